@@ -1,0 +1,41 @@
+//! Showing bytes from a directory or a user, so that they cannot act on a terminal or forge a
+//! line of a log.
+
+use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub struct Escaped<'a>(pub &'a [u8]);
+
+impl<'a> Escaped<'a> {
+    pub fn path(path: &'a Path) -> Self {
+        Self(path.as_os_str().as_bytes())
+    }
+}
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                match character {
+                    '\'' => f.write_char(character)?,
+                    '\0'..='\x7f' => (character as u8).escape_ascii().fmt(f)?,
+                    _ => character.escape_debug().fmt(f)?,
+                }
+            }
+            chunk.invalid().escape_ascii().fmt(f)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn letters_stay_and_controls_are_spelt_out() {
+        let shown = Escaped(b"andr\xc3\xa9 o'n \n\x1b\"\\\xe9\xc2\x9b\xe2\x80\xae").to_string();
+        assert_eq!(shown, r#"andré o'n \n\x1b\"\\\xe9\u{9b}\u{202e}"#);
+    }
+}

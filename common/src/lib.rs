@@ -1,0 +1,52 @@
+//! Reading nsscache's maps: their records, their index, and the way from a key to an answer.
+//!
+//! This code runs inside other people's processes. On the paths that the NSS module takes it
+//! must not panic, wait for a lock, keep a descriptor, or allocate without checking.
+
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::print_stderr,
+    clippy::print_stdout,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod enumeration;
+mod error;
+mod escaped;
+pub mod image;
+pub mod index;
+pub mod key_line;
+pub mod key_list;
+mod map;
+mod map_file;
+mod mapping;
+mod memory;
+mod places;
+pub mod record;
+pub mod scan;
+mod skipped;
+mod stamp;
+mod store;
+mod text;
+mod versions;
+
+pub use enumeration::Enumeration;
+pub use error::{Error, Result};
+pub use escaped::Escaped;
+pub use map::{Key, Keys, Map};
+pub use map_file::MapFile;
+pub use memory::Buffer;
+pub use places::{DIR_VARIABLE, Place, Places, SPARE_INDEX_FOLDER};
+pub use skipped::{Skipped, skipped_lines};
+pub use stamp::Stamp;
+pub use store::{Store, Via};
+pub use text::{Piece, Text};
+
+/// The largest map that is read. Offsets into its text fit in 32 bits.
+pub const MAX_MAP_BYTES: u64 = 4 << 30;
+
+/// The longest line that is read, not counting its newline.
+pub const MAX_LINE_BYTES: usize = 64 << 20;

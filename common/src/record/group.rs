@@ -1,0 +1,37 @@
+use super::fields::Fields;
+use super::{Names, Record, Skip};
+
+#[derive(Clone, Debug)]
+pub struct Group<'a> {
+    pub name: &'a [u8],
+    pub password: &'a [u8],
+    pub gid: u32,
+    pub members: Names<'a>,
+}
+
+impl<'a> Record<'a> for Group<'a> {
+    #[inline]
+    fn parse(line: &'a [u8]) -> Result<Self, Skip> {
+        let (name, mut fields) = Fields::after_name(line)?;
+        let password = fields.required()?;
+        let gid = fields.id(Skip::BadGid)?;
+        Ok(Self { name, password, gid, members: Names(fields.last()?) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Gshadow<'a> {
+    pub name: &'a [u8],
+    pub password: &'a [u8],
+    pub admins: Names<'a>,
+    pub members: Names<'a>,
+}
+
+impl<'a> Record<'a> for Gshadow<'a> {
+    fn parse(line: &'a [u8]) -> Result<Self, Skip> {
+        let (name, mut fields) = Fields::after_name(line)?;
+        let password = fields.optional()?;
+        let admins = Names(fields.optional()?);
+        Ok(Self { name, password, admins, members: Names(fields.last()?) })
+    }
+}

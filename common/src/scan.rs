@@ -1,0 +1,107 @@
+//! Answers from the text alone: search for the key's bytes, and parse only the lines they are in.
+
+use std::io::Write;
+use std::ops::ControlFlow;
+
+use memchr::{memmem, memrchr};
+
+use crate::memory::push;
+use crate::record::first_line;
+use crate::{Buffer, Key, Piece, Result, Text};
+
+/// The first line that `key` finds.
+pub fn first(text: &Text, key: Key<'_>) -> Result<Option<Buffer>> {
+    let mut digits = [0; 10];
+    let needle = match key {
+        Key::Name(name) => name,
+        Key::Id(id) => decimal(id, &mut digits),
+    };
+    text.steadily(|| {
+        let mut found = None;
+        lines_holding(text, needle, &mut |line| {
+            if !text.map().matches(line, key) {
+                return Ok(ControlFlow::Continue(()));
+            }
+            found = Some(Buffer::copy_of(text.map(), line)?);
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(found)
+    })
+}
+
+/// Every line of this name, in file order.
+pub fn all_named(text: &Text, name: &[u8]) -> Result<Buffer> {
+    text.steadily(|| {
+        let mut found = Buffer::new(text.map());
+        lines_holding(text, name, &mut |line| {
+            if text.map().matches(line, Key::Name(name)) {
+                found.append(line)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found)
+    })
+}
+
+/// The gids of the groups that list `user`, each once, in file order.
+pub fn gids_of(text: &Text, user: &[u8]) -> Result<Vec<u32>> {
+    text.steadily(|| {
+        let mut gids = Vec::new();
+        lines_holding(text, user, &mut |line| {
+            if let Ok(mut keys) = text.map().keys(line)
+                && let Some(gid) = keys.id
+                && keys.members.any(|member| member == user)
+            {
+                push(&mut gids, gid)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        drop_repeats(&mut gids)?;
+        Ok(gids)
+    })
+}
+
+/// Keeps the first of each gid, in order, in time that stays near linear.
+pub(crate) fn drop_repeats(gids: &mut Vec<u32>) -> Result<()> {
+    if gids.is_sorted_by(|a, b| a < b) {
+        return Ok(());
+    }
+    let mut numbered = Vec::new();
+    numbered.try_reserve_exact(gids.len())?;
+    numbered.extend(gids.drain(..).zip(0_u32..));
+    numbered.sort_unstable();
+    numbered.dedup_by_key(|(gid, _)| *gid);
+    numbered.sort_unstable_by_key(|&(_, position)| position);
+    gids.extend(numbered.iter().map(|&(gid, _)| gid));
+    Ok(())
+}
+
+fn lines_holding(
+    text: &Text,
+    needle: &[u8],
+    visit: &mut dyn FnMut(&[u8]) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let finder = memmem::Finder::new(needle);
+    text.walk(&mut |piece| {
+        let Piece::Lines(mut rest) = piece else { return Ok(ControlFlow::Continue(())) };
+        while !rest.is_empty()
+            && let Some(before) = finder.find(rest).and_then(|hit| rest.get(..hit))
+        {
+            let start = memrchr(b'\n', before).map_or(0, |newline| newline + 1);
+            let line = first_line(rest.get(start..).unwrap_or_default());
+            if visit(line)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            rest = rest.get(start + line.len()..).unwrap_or_default();
+        }
+        Ok(ControlFlow::Continue(()))
+    })
+}
+
+fn decimal(id: u32, digits: &mut [u8; 10]) -> &[u8] {
+    let mut unused = digits.as_mut_slice();
+    // Ten digits hold any u32.
+    let _ = write!(unused, "{id}");
+    let unused = unused.len();
+    digits.get(..digits.len() - unused).unwrap_or_default()
+}

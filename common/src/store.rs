@@ -1,0 +1,239 @@
+//! What a process remembers of one map, and which of the three ways answers a lookup.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+
+use nix::time::ClockId;
+
+use crate::image::{self, Image, Unusable};
+use crate::index::{self, Index};
+use crate::stamp::now;
+use crate::versions::Versions;
+use crate::{Buffer, Key, Map, MapFile, Places, Result, Stamp, Text, scan};
+
+/// How long one look at the files holds. A replaced file must show within 1 ms.
+const FRESH_NANOS: u64 = 500_000;
+
+/// What opening a text costs, as the number of bytes that could be scanned instead.
+const OPEN_COST: u64 = 64 << 10;
+
+/// What comparing a text with an index costs, and what building an image does, in full scans.
+const COMPARE_SCANS: u64 = 3;
+const BUILD_SCANS: u64 = 32;
+
+/// Building takes a few times the text's size. Under a cgroup limit that would not fail, but get
+/// the host killed.
+const MAX_BUILT_TEXT: u64 = 256 << 20;
+
+/// The way in which a lookup was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    Index,
+    Memory,
+    Scan,
+}
+
+/// The files that an image stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Origin {
+    text: Stamp,
+    /// The number of the index's place, and its stamp.
+    index: Option<(usize, Stamp)>,
+}
+
+impl Origin {
+    fn still_holds(&self, file: &MapFile<'_>) -> bool {
+        file.stamp() == Ok(self.text)
+            && self.index.is_none_or(|(number, stamp)| {
+                file.places.indexes(file.map).nth(number).map(Stamp::at) == Some(Ok(stamp))
+            })
+    }
+}
+
+struct Loaded {
+    image: Image,
+    origin: Origin,
+    /// A time before the origin was last seen to hold.
+    checked_at: AtomicI64,
+}
+
+impl Loaded {
+    fn new(image: Image, text: &Text, index: Option<(usize, Stamp)>, started: i64) -> Self {
+        Self { image, origin: Origin { text: text.stamp(), index }, checked_at: started.into() }
+    }
+}
+
+/// The line that the last scan found, so that a caller who returns with a larger buffer does not
+/// pay for another.
+struct LastHit {
+    text: Stamp,
+    by_id: bool,
+    line: Buffer,
+}
+
+/// One map in one process. Every call must name the same places.
+pub struct Store {
+    map: Map,
+    loaded: Versions<Loaded>,
+    /// Bytes scanned since an image was last made or tried.
+    scanned: AtomicU64,
+    /// Only ever tried, like the locks of [`Versions`].
+    last_hit: Mutex<Option<LastHit>>,
+}
+
+impl Store {
+    pub const fn new(map: Map) -> Self {
+        Self {
+            map,
+            loaded: Versions::new(),
+            scanned: AtomicU64::new(0),
+            last_hit: Mutex::new(None),
+        }
+    }
+
+    /// What `take` makes of the first line that `key` finds.
+    pub fn first<T>(
+        &self,
+        places: Places<'_>,
+        key: Key<'_>,
+        take: &dyn Fn(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        let from_image = |image: &Image| Ok(image.first(key)?.map(take));
+        let from_text = |text: &Text| self.scan_first(text, key, take);
+        Ok(self.answer(places, from_image, from_text)?.0)
+    }
+
+    /// Every line of this name, in file order.
+    pub fn all_named(&self, places: Places<'_>, name: &[u8]) -> Result<(Buffer, Via)> {
+        self.answer(places, |image| image.all_named(name), |text| scan::all_named(text, name))
+    }
+
+    /// The gids of the groups that list `user`, each once, in file order.
+    pub fn gids_of(&self, places: Places<'_>, user: &[u8]) -> Result<Vec<u32>> {
+        Ok(self.answer(places, |image| image.gids_of(user), |text| scan::gids_of(text, user))?.0)
+    }
+
+    fn answer<T>(
+        &self,
+        places: Places<'_>,
+        from_image: impl Fn(&Image) -> std::result::Result<T, Unusable>,
+        from_text: impl Fn(&Text) -> Result<T>,
+    ) -> Result<(T, Via)> {
+        let file = MapFile::new(self.map, places);
+        // Read before any look at the files, so that a change during the look counts as after it.
+        let started = now(ClockId::CLOCK_BOOTTIME)?;
+        let ask_if_fresh = || {
+            self.loaded.with_current(|loaded| {
+                let is_fresh = loaded.checked_at.load(Relaxed).abs_diff(started) < FRESH_NANOS;
+                is_fresh.then(|| (from_image(&loaded.image), loaded.origin.index.is_some()))
+            })
+        };
+        match ask_if_fresh().or_else(|| self.recheck(&file, started).and_then(|()| ask_if_fresh()))
+        {
+            Some((Ok(answer), true)) => return Ok((answer, Via::Index)),
+            Some((Ok(answer), false)) => return Ok((answer, Via::Memory)),
+            Some((Err(_), _)) => self.loaded.retire(|_| true),
+            None => {}
+        }
+
+        file.read(|text| {
+            for (number, index) in index::candidates(&file) {
+                if index.is_made_from(text)
+                    && let Ok(answer) = from_image(&index.image)
+                {
+                    self.keep_index(text, number, index, started);
+                    return Ok((answer, Via::Index));
+                }
+            }
+            let answer = from_text(text)?;
+            self.count_scan(&file, text, started);
+            Ok((answer, Via::Scan))
+        })
+    }
+
+    /// Renews the loaded image's freshness if its files are unchanged, and retires it otherwise.
+    fn recheck(&self, file: &MapFile<'_>, started: i64) -> Option<()> {
+        let origin = self.loaded.with_current(|loaded| Some(loaded.origin));
+        if !origin.is_some_and(|origin| origin.still_holds(file)) {
+            self.loaded.retire(|loaded| Some(loaded.origin) == origin);
+            return None;
+        }
+        self.loaded.sweep();
+        self.loaded.with_current(|loaded| {
+            (Some(loaded.origin) == origin).then(|| loaded.checked_at.store(started, Relaxed))
+        })
+    }
+
+    fn scan_first<T>(
+        &self,
+        text: &Text,
+        key: Key<'_>,
+        take: &dyn Fn(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        // The first line of its id need not be the first of its name.
+        let by_id = matches!(key, Key::Id(_));
+        if let Ok(Some(hit)) = self.last_hit.try_lock().as_deref()
+            && (hit.text, hit.by_id) == (text.stamp(), by_id)
+            && self.map.matches(&hit.line, key)
+        {
+            return Ok(Some(take(&hit.line)));
+        }
+        let Some(line) = scan::first(text, key)? else { return Ok(None) };
+        let taken = take(&line);
+        if self.may_remember(text) {
+            self.set_last_hit(Some(LastHit { text: text.stamp(), by_id, line }));
+        }
+        Ok(Some(taken))
+    }
+
+    fn set_last_hit(&self, hit: Option<LastHit>) {
+        if let Ok(mut last_hit) = self.last_hit.try_lock() {
+            *last_hit = hit;
+        }
+    }
+
+    fn may_remember(&self, text: &Text) -> bool {
+        text.is_settled() && !self.map.is_secret()
+    }
+
+    fn keep_index(&self, text: &Text, number: usize, index: Index, started: i64) {
+        // An index records only a settled stamp, so the text's own need not be settled yet.
+        if !self.map.is_secret() {
+            let origin = Some((number, index.stamp));
+            self.loaded.publish(Loaded::new(index.image, text, origin, started));
+        }
+    }
+
+    /// Turns to an image once the scans so far have cost as much as getting one does. A short
+    /// process then never pays for an image, and a long one pays at most twice what it had to.
+    fn count_scan(&self, file: &MapFile<'_>, text: &Text, started: i64) {
+        if !self.may_remember(text) {
+            return;
+        }
+        let cost = text.bytes_read() + OPEN_COST;
+        let before = self.scanned.fetch_add(cost, Relaxed);
+        let full_scan = text.stamp().size + OPEN_COST;
+        let (compare_at, build_at) = (COMPARE_SCANS * full_scan, BUILD_SCANS * full_scan);
+        // Of several threads, only the one that empties the count goes on to build.
+        let builds = before + cost >= build_at && self.scanned.swap(0, Relaxed) >= build_at;
+        if !builds && !(before..before + cost).contains(&compare_at) {
+            return;
+        }
+
+        let is_sound_copy =
+            |index: &Index| index.image.is_copy_of(text) == Ok(true) && index.image.check().is_ok();
+        if let Some((number, index)) =
+            index::candidates(file).find(|(_, index)| is_sound_copy(index))
+        {
+            self.scanned.store(0, Relaxed);
+            self.keep_index(text, number, index, started);
+        } else if builds
+            && text.stamp().size <= MAX_BUILT_TEXT
+            && let Ok(bytes) = image::build(text)
+            && let Ok(image) = Image::from_buffer(self.map, bytes)
+        {
+            self.loaded.publish(Loaded::new(image, text, None, started));
+            self.set_last_hit(None);
+        }
+    }
+}

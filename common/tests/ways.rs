@@ -1,0 +1,248 @@
+//! The three ways to an answer agree, and a store moves between them when it should.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use nsscache_common::image::{self, Image};
+use nsscache_common::index::Index;
+use nsscache_common::{
+    Enumeration, Error, Key, Map, MapFile, Place, Places, Store, Text, Via, scan,
+};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use tempfile::{TempDir, tempdir};
+
+const NAMES: &[&[u8]] = &[
+    b"ann", b"anna", b"joann", b"ANN", b"a", b"1", b"10", b"x", b"a n", b"\xe9", b"", b"+ann",
+    b"#ann",
+];
+const IDS: &[u32] = &[0, 1, 10, 100, 101, 2_147_483_648, 4_294_967_294, 4_294_967_295];
+
+fn file(folder: &Path, map: Map) -> MapFile<'_> {
+    MapFile::new(map, Places::Folder(folder))
+}
+
+fn settled(folder: &Path, map: Map) -> Text {
+    loop {
+        match file(folder, map).open().unwrap() {
+            text if text.is_settled() => return text,
+            _ => sleep(Duration::from_millis(2)),
+        }
+    }
+}
+
+fn folder_with(map: Map, content: &[u8]) -> TempDir {
+    let folder = tempdir().unwrap();
+    fs::write(Place::text(folder.path(), map).to_path_buf(), content).unwrap();
+    folder
+}
+
+fn write_index(folder: &Path, map: Map) {
+    let bytes = image::build(&settled(folder, map)).unwrap();
+    fs::write(Place::text(folder, map).index().to_path_buf(), &*bytes).unwrap();
+}
+
+fn enumerate(folder: &Path, map: Map) -> Vec<Vec<u8>> {
+    let mut enumeration = Enumeration::start(&file(folder, map)).unwrap();
+    let take = |line: &[u8]| Ok::<_, ()>(map.keys(line).is_ok().then(|| line.to_vec()));
+    std::iter::from_fn(|| enumeration.next_with(take).unwrap()).collect()
+}
+
+/// Lines made of the same few names and ids, so that keys repeat and hide in other fields.
+fn content() -> impl Strategy<Value = Vec<u8>> {
+    let name = || select(NAMES).prop_map(<[u8]>::to_vec);
+    let id = || {
+        (select(&["", "", "", "0", " ", "-"][..]), select(IDS))
+            .prop_map(|(lead, id)| format!("{lead}{id}").into_bytes())
+    };
+    let field = prop_oneof![
+        30 => id(),
+        30 => prop::collection::vec(name(), 0..5).prop_map(|names| names.join(&b',')),
+        20 => Just(vec![]),
+        1 => Just(b"\0".to_vec()),
+        // Makes lines cross the chunks of a scan and the blocks of an image.
+        1 => (0..50_000_usize).prop_map(|len| vec![b'z'; len]),
+    ];
+    let line = (
+        select(&["", "", "", " "][..]),
+        name(),
+        id(),
+        prop::collection::vec(field, 0..8),
+        select(&["\n", "\n", "\r\n"][..]),
+    )
+        .prop_map(|(indent, name, id, rest, end)| {
+            let fields = [vec![name, b"x".to_vec(), id], rest].concat().join(&b':');
+            [indent.as_bytes(), &fields, end.as_bytes()].concat()
+        });
+    (select(&["", "\u{feff}"][..]), prop::collection::vec(line, 0..120), 0..4_usize).prop_map(
+        |(mark, lines, cut)| {
+            let all = lines.concat();
+            [mark.as_bytes(), &all[..all.len().saturating_sub(cut)]].concat()
+        },
+    )
+}
+
+/// Holds every way to what reading all the lines in order gives.
+fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) {
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+    let is_valid = |line: &&[u8]| !line.contains(&0) && map.keys(line).is_ok();
+    let valid: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').filter(is_valid).collect();
+
+    assert_eq!(enumerate(folder, map), valid);
+    write_index(folder, map);
+    assert_eq!(enumerate(folder, map), valid);
+
+    let text = settled(folder, map);
+    let images = [
+        Image::from_buffer(map, image::build(&text).unwrap()).unwrap(),
+        Index::open(map, Place::text(folder, map).index(), |_| Ok(())).unwrap().image,
+    ];
+    for &key in keys {
+        let found: Vec<_> = valid.iter().copied().filter(|line| map.matches(line, key)).collect();
+        assert_eq!(scan::first(&text, key).unwrap().as_deref(), found.first().copied());
+        for image in &images {
+            assert_eq!(image.first(key).unwrap(), found.first().copied());
+        }
+
+        let Key::Name(name) = key else { continue };
+        let mut gids = Vec::new();
+        for mut keys in valid.iter().map(|line| map.keys(line).unwrap()) {
+            if keys.members.any(|member| member == name) && !gids.contains(&keys.id.unwrap()) {
+                gids.extend(keys.id);
+            }
+        }
+        assert_eq!(*scan::all_named(&text, name).unwrap(), found.concat());
+        assert_eq!(scan::gids_of(&text, name).unwrap(), gids);
+        for image in &images {
+            assert_eq!(*image.all_named(name).unwrap(), found.concat());
+            assert_eq!(image.gids_of(name).unwrap(), gids);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 100,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn scan_memory_and_index_agree(content in content()) {
+        let names = NAMES.iter().copied().chain([&b"ann:x"[..], b"ann\n", b"nobody"]).map(Key::Name);
+        let keys: Vec<_> = names.chain(IDS.iter().copied().map(Key::Id)).collect();
+        for (map, folder) in Map::ALL.map(|map| (map, folder_with(map, &content))) {
+            assert_ways_agree(map, &content, folder.path(), &keys);
+        }
+    }
+}
+
+#[test]
+fn names_with_the_same_hash_stay_apart() {
+    let mut seen = HashMap::new();
+    let (one, other) = (0..)
+        .map(|number| format!("u{number}"))
+        .find_map(|name| {
+            let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 32;
+            seen.insert(hash, name.clone()).map(|earlier| (earlier, name))
+        })
+        .unwrap();
+    let content =
+        format!("{one}:x:1:{other}\n{other}:x:2:{one}\ng:x:3:{other},{one}\nh:x:4:{other}\n");
+    let folder = folder_with(Map::Group, content.as_bytes());
+    let keys = [Key::Name(one.as_bytes()), Key::Name(other.as_bytes())];
+    assert_ways_agree(Map::Group, content.as_bytes(), folder.path(), &keys);
+}
+
+/// The ways that many lookups take, without repeats.
+fn ways_taken(map: Map, folder: &Path, expected: &[u8]) -> Vec<Via> {
+    settled(folder, map);
+    let store = Store::new(map);
+    let ask = |_| {
+        let (line, via) = store.all_named(Places::Folder(folder), b"ann").unwrap();
+        assert_eq!(*line, *expected);
+        via
+    };
+    let mut ways: Vec<_> = (0..100).map(ask).collect();
+    ways.dedup();
+    ways
+}
+
+#[test]
+fn a_store_takes_the_cheapest_way_that_is_right() {
+    let (line, same_size) = (b"ann:x:1:2:3:4:5:6:7\n", b"ann:x:9:2:3:4:5:6:7\n");
+    for (map, unindexed, copied) in [
+        (Map::Passwd, &[Via::Scan, Via::Memory][..], &[Via::Scan, Via::Index][..]),
+        (Map::Shadow, &[Via::Scan], &[Via::Scan]),
+    ] {
+        let folder = folder_with(map, line);
+        let (folder, text) = (folder.path(), Place::text(folder.path(), map).to_path_buf());
+        assert_eq!(ways_taken(map, folder, line), unindexed);
+        write_index(folder, map);
+        assert_eq!(ways_taken(map, folder, line), [Via::Index]);
+        fs::write(&text, line).unwrap();
+        assert_eq!(ways_taken(map, folder, line), copied);
+        fs::write(&text, same_size).unwrap();
+        assert_eq!(ways_taken(map, folder, same_size), unindexed);
+    }
+}
+
+#[test]
+fn a_read_during_which_the_text_changed_is_done_again() {
+    let folder = folder_with(Map::Passwd, b"ann:x:1:1:::\n");
+    settled(folder.path(), Map::Passwd);
+    let mut outcomes = Vec::new();
+    let line = file(folder.path(), Map::Passwd).read(|text| {
+        let outcome = text.steadily(|| {
+            let line = scan::first(text, Key::Name(b"ann"))?.map(|line| line.to_vec());
+            if outcomes.is_empty() {
+                fs::write(folder.path().join("passwd.cache"), b"ann:x:2:2:::\n").unwrap();
+            }
+            Ok(line)
+        });
+        outcomes.push(outcome.clone());
+        outcome
+    });
+    assert_eq!(outcomes[0], Err(Error::Changing));
+    assert_eq!(line.unwrap().unwrap(), b"ann:x:2:2:::\n");
+}
+
+#[test]
+fn no_changed_byte_of_an_index_changes_an_answer() {
+    // Long enough for the text and the tables to lie in different blocks.
+    let content: String =
+        (0..120).map(|n| format!("group-{n}:x:{n}:user-{n},user-{}\n", n / 2)).collect();
+    let folder = folder_with(Map::Group, content.as_bytes());
+    let sound = image::build(&settled(folder.path(), Map::Group)).unwrap();
+    let answers = |image: &Image, n: u32| {
+        let line = |key| image.first(key).map(|line| line.map(<[u8]>::to_vec));
+        let name = format!("group-{n}");
+        Ok::<_, image::Unusable>((
+            line(Key::Name(name.as_bytes()))?,
+            line(Key::Id(n))?,
+            image.gids_of(format!("user-{n}").as_bytes())?,
+        ))
+    };
+    let open = |change: Option<usize>| {
+        let mut bytes = nsscache_common::Buffer::copy_of(Map::Group, &sound).unwrap();
+        if let Some(at) = change {
+            bytes[at] ^= 1 << (at % 8);
+        }
+        Image::from_buffer(Map::Group, bytes)
+    };
+    let expected: Vec<_> = (0..=120).map(|n| answers(&open(None).unwrap(), n).unwrap()).collect();
+    for at in 0..sound.len() {
+        let Ok(image) = open(Some(at)) else { continue };
+        for (n, expected) in (0..).zip(&expected) {
+            // A store gives up an image at its first failure.
+            let Ok(found) = answers(&image, n) else { break };
+            assert_eq!(found, *expected, "byte {at}");
+        }
+        assert!(image.check().is_err(), "byte {at}");
+    }
+}

@@ -1,0 +1,61 @@
+//! Replacing a file so that a crash or a full disk leaves the old one whole.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use tempfile::NamedTempFile;
+
+use crate::access::Access;
+
+pub fn replace(path: &Path, content: &[u8], access: &Access) -> Result<()> {
+    let mut draft = new_draft(path)?;
+    draft.as_file_mut().write_all(content)?;
+    access.apply_to(draft.as_file()).with_context(|| {
+        format!("setting owner {}:{} and mode {:04o}", access.uid, access.gid, access.mode)
+    })?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map_err(|failure| failure.error)?;
+    Ok(File::open(folder_of(path))?.sync_all()?)
+}
+
+/// Removes the drafts of `path` that dead processes have left. A live writer holds a lock on its own.
+pub fn remove_litter(path: &Path) {
+    let prefix = draft_prefix(path);
+    // Litter that cannot be listed or removed harms no answer, and the next write reports the folder.
+    for entry in fs::read_dir(folder_of(path)).into_iter().flatten().flatten() {
+        if entry.file_name().as_bytes().starts_with(prefix.as_bytes())
+            && let Ok(draft) =
+                File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(entry.path())
+            && draft.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// An empty, locked file beside `path` that only its owner can read.
+fn new_draft(path: &Path) -> Result<NamedTempFile> {
+    loop {
+        let draft =
+            tempfile::Builder::new().prefix(&draft_prefix(path)).tempfile_in(folder_of(path))?;
+        draft.as_file().lock()?;
+        // Another run may have taken it for litter before it was locked.
+        if draft.as_file().metadata()?.nlink() > 0 {
+            return Ok(draft);
+        }
+    }
+}
+
+fn draft_prefix(path: &Path) -> OsString {
+    [".".as_ref(), path.file_name().unwrap_or_default(), ".tmp-".as_ref()].into_iter().collect()
+}
