@@ -1,0 +1,36 @@
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+export CARGO CARGO_TARGET_DIR
+
+RELEASE = $(CARGO_TARGET_DIR)/release
+PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
+
+.PHONY: build demo test lint install
+
+build:
+	$(CARGO) build --release --locked
+
+demo: build
+	@scripts/demo
+
+test:
+	@scripts/test
+
+lint:
+	$(CARGO) fmt --check
+	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) clippy --all-targets --locked -- -D warnings
+	shellcheck .ci/run scripts/*
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
+
+# Builds only what is missing, because root often has no cargo.
+install: $(PRODUCTS)
+	install -D -m 644 $(RELEASE)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
+	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+
+$(PRODUCTS):
+	$(MAKE) build

@@ -1,0 +1,87 @@
+//! The release build, and the C callers that drive it.
+
+use std::env;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::{Run, node};
+
+/// Each caller's name and its compiler arguments.
+const CALLERS: [(&str, &[&str]); 4] = [
+    ("repl", &["repl.c", "ask.c"]),
+    ("guest", &["guest.c", "ask.c"]),
+    ("starved-guest", &["guest.c", "ask.c", "-DSTARVED", "-rdynamic"]),
+    ("direct", &["direct.c"]),
+];
+
+static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
+    if node::is_inside() {
+        return node::TARGET.into();
+    }
+    let executable = env::current_exe().unwrap();
+    let profile = executable.ancestors().find(|folder| folder.join(".fingerprint").is_dir());
+    let target = profile.and_then(Path::parent).expect("cargo built this program");
+    build(target);
+    target.into()
+});
+
+pub fn project() -> &'static Path {
+    let outside = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    if node::is_inside() { Path::new(node::PROJECT) } else { outside }
+}
+
+/// Cargo's target folder, once everything in it is up to date.
+pub fn target() -> &'static Path {
+    &TARGET
+}
+
+pub fn release(name: &str) -> PathBuf {
+    target().join("release").join(name)
+}
+
+/// Holds the callers, and the module under its soname.
+pub fn rig_folder() -> PathBuf {
+    target().join("rig")
+}
+
+fn build(target: &Path) {
+    let folder = target.join("rig");
+    fs::create_dir_all(&folder).unwrap();
+    // Test runners may start several processes at once.
+    let lock = File::open(&folder).unwrap();
+    lock.lock().unwrap();
+
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project()).ok();
+    let module = folder.join("libnss_cache.so.2");
+    if !module.is_symlink() {
+        symlink("../release/libnss_cache.so", module).unwrap();
+    }
+
+    let sources = project().join("tests/callers");
+    let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+    let newest = sources.read_dir().unwrap().map(|source| modified(source.unwrap().path())).max();
+    for (name, arguments) in CALLERS {
+        if modified(folder.join(name)) <= newest.flatten() {
+            Command::new("cc")
+                .args([
+                    "-std=gnu11",
+                    "-O1",
+                    "-g",
+                    "-pthread",
+                    "-Wall",
+                    "-Wextra",
+                    "-Wconversion",
+                    "-Werror",
+                ])
+                .args(arguments)
+                .args(["-ldl", "-o"])
+                .arg(folder.join(name))
+                .current_dir(&sources)
+                .ok();
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The rig of the end-to-end tests: the release build, folders of cache files, throwaway nodes
+//! and the real programs that run on them.
+
+pub mod built;
+pub mod node;
+mod repl;
+mod run;
+mod site;
+pub mod ssh;
+
+pub use repl::Repl;
+pub use run::{Background, Ran, Run, sh, wait_until};
+pub use site::{Site, WAYS, Way, sample, samples};

@@ -1,0 +1,114 @@
+//! Real keys, and a real sshd on a node.
+
+use std::fs;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Background, Run, node, wait_until};
+
+pub struct KeyPair {
+    folder: TempDir,
+}
+
+impl KeyPair {
+    pub fn new(comment: &str) -> Self {
+        Self::of_type("ed25519", comment)
+    }
+
+    pub fn of_type(key_type: &str, comment: &str) -> Self {
+        let key = Self { folder: TempDir::new().unwrap() };
+        Command::new("ssh-keygen")
+            .args(["-q", "-t", key_type, "-N", "", "-C", comment, "-f"])
+            .arg(key.private())
+            .ok();
+        key
+    }
+
+    pub fn private(&self) -> PathBuf {
+        self.folder.path().join("key")
+    }
+
+    pub fn public(&self) -> PathBuf {
+        self.folder.path().join("key.pub")
+    }
+
+    /// The public key as a line of `authorized_keys`, without a newline.
+    pub fn line(&self) -> String {
+        fs::read_to_string(self.public()).unwrap().trim_end().into()
+    }
+
+    pub fn blob(&self) -> String {
+        self.line().split(' ').nth(1).unwrap().into()
+    }
+
+    pub fn fingerprint(&self, hash: &str) -> String {
+        let listing =
+            Command::new("ssh-keygen").args(["-l", "-E", hash, "-f"]).arg(self.public()).ok();
+        listing.split(' ').nth(1).unwrap().into()
+    }
+
+    /// Gives `key` a certificate, which `ssh` then offers.
+    pub fn certify(&self, key: &Self, principal: &str) {
+        Command::new("ssh-keygen")
+            .args(["-q", "-I", "test", "-n", principal, "-s"])
+            .args([self.private(), key.public()])
+            .ok();
+    }
+}
+
+pub struct Sshd(pub Background);
+
+impl Sshd {
+    /// Starts sshd with our key command, given these arguments.
+    pub fn with_key_command(arguments: &str) -> Self {
+        Self::configure(&format!(
+            "AuthorizedKeysCommand /usr/local/bin/nsscache-authkeys {arguments}\n\
+             AuthorizedKeysCommandUser nobody\n"
+        ));
+        Self::start()
+    }
+
+    /// Writes an `sshd_config` that lets nobody in, other than by these settings.
+    pub fn configure(settings: &str) {
+        assert!(node::is_inside());
+        crate::sh(
+            "mkdir -p /run/sshd; rm -rf /etc/ssh/sshd_config.d/* /etc/ssh/ssh_host_*
+                   ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key",
+        )
+        .ok();
+        let base = "ListenAddress 127.0.0.1\nHostKey /etc/ssh/ssh_host_ed25519_key\nUsePAM yes\n\
+                    PasswordAuthentication no\nKbdInteractiveAuthentication no\n";
+        fs::write("/etc/ssh/sshd_config", format!("{base}{settings}")).unwrap();
+    }
+
+    pub fn start() -> Self {
+        let sshd =
+            Command::new("/usr/sbin/sshd").args(["-D", "-E", "/run/sshd.log"]).in_background();
+        wait_until("sshd listens", || TcpStream::connect("127.0.0.1:22").is_ok());
+        Self(sshd)
+    }
+
+    /// What `command` prints for `user`, or `None` if the key is refused.
+    pub fn login(&self, user: &str, key: &KeyPair, command: &str) -> Option<String> {
+        let ran = Command::new("ssh")
+            .args([
+                "-F",
+                "none",
+                "-oBatchMode=yes",
+                "-oIdentitiesOnly=yes",
+                "-oStrictHostKeyChecking=no",
+            ])
+            .args(["-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256", "-i"])
+            .arg(key.private())
+            .args(["-l", user, "127.0.0.1", command])
+            .run();
+        let is_refused = ["Permission denied", "Connection closed by"]
+            .iter()
+            .any(|sign| ran.stderr.contains(sign));
+        assert!(ran.code == Some(0) || is_refused, "{ran:?}");
+        (ran.code == Some(0)).then_some(ran.stdout)
+    }
+}

@@ -1,0 +1,166 @@
+//! The module inside a demanding host. `callers/guest.c` has the scenarios.
+
+use std::env;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rig::node::on_node;
+use rig::{Run, Site, WAYS, Way, built, wait_until};
+
+use crate::changes::while_changing;
+use crate::faulty_file::{Fault, FaultyFile};
+
+const QUESTIONS: [&str; 13] = [
+    "passwd name user39",
+    "passwd id 1007",
+    "passwd name absent",
+    "passwd all",
+    "group name group39",
+    "group id 2003",
+    "group of user1",
+    "group all",
+    "shadow name user20",
+    "shadow all",
+    "gshadow name group7",
+    "gshadow name absent",
+    "gshadow all",
+];
+
+fn maps() -> [(&'static str, String); 4] {
+    let text = |line: &dyn Fn(u32) -> String| (0..40).map(line).collect();
+    let members = |n: u32| (0..n % 9).map(|m| format!("user{m}")).collect::<Vec<_>>().join(",");
+    [
+        ("passwd", text(&|n| format!("user{n}:x:{}:1:User {n}:/home/user{n}:/bin/sh\n", 1000 + n))),
+        ("group", text(&|n| format!("group{n}:x:{}:{}\n", 2000 + n, members(n)))),
+        ("shadow", text(&|n| format!("user{n}:hash{n}:{n}::::::\n"))),
+        ("gshadow", text(&|n| format!("group{n}:!:user{n}:{}\n", members(n)))),
+    ]
+}
+
+/// The scenario, with the answers that a plain single-threaded process gets.
+fn host(site: &Site, caller: &str, scenario: &str) -> Command {
+    // For a run under valgrind; see docs/development.md.
+    let mut host = match env::var("RIG_GUEST_WRAPPER") {
+        Ok(wrapper) if caller == "guest" => {
+            let mut command = site.command("env");
+            command.args(wrapper.split(' ')).arg(built::rig_folder().join(caller));
+            command
+        }
+        _ => site.caller(caller),
+    };
+    host.arg(scenario);
+    let mut repl = site.repl();
+    for question in QUESTIONS {
+        let answer = repl.ask(question);
+        assert_eq!(answer == "none", question.ends_with("absent"), "{question}");
+        host.args([question, &answer]);
+    }
+    host
+}
+
+#[track_caller]
+fn assert_passes_silently(host: &mut Command) {
+    let ran = host.run();
+    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(0), "", ""));
+}
+
+fn assert_passes_with_and_without_indexes(caller: &str, scenario: &str) {
+    let site = Site::with(&maps());
+    site.settle();
+    assert_passes_silently(&mut host(&site, caller, scenario));
+    site.index();
+    assert_passes_silently(&mut host(&site, caller, scenario));
+}
+
+/// The texts keep their content, and stay long enough for images to be built and indexes mapped.
+fn assert_passes_while_refreshing(scenario: &str) {
+    let site = Site::with(&maps());
+    let mut host = host(&site, "guest", scenario);
+    let refresh = |round| {
+        maps().iter().for_each(|(map, text)| site.write(map, text));
+        sleep(Duration::from_millis(30));
+        if round % 2 == 1 {
+            site.index();
+        }
+    };
+    while_changing(refresh, || assert_passes_silently(&mut host));
+}
+
+#[test]
+fn thirty_two_threads_get_the_single_threaded_answers() {
+    assert_passes_with_and_without_indexes("guest", "threads");
+    assert_passes_while_refreshing("threads");
+}
+
+#[test]
+fn children_forked_among_busy_threads_can_look_up_at_once() {
+    assert_passes_while_refreshing("forks");
+}
+
+#[test]
+fn lookups_work_in_exit_handlers_and_thread_destructors() {
+    assert_passes_with_and_without_indexes("guest", "exits");
+}
+
+#[test]
+fn lookups_work_on_a_small_stack() {
+    assert_passes_with_and_without_indexes("guest", "small-stack");
+}
+
+#[test]
+fn a_cancelled_thread_finishes_its_lookup() {
+    assert_passes_with_and_without_indexes("guest", "cancelled");
+}
+
+#[test]
+fn every_buffer_gives_erange_or_the_whole_entry() {
+    assert_passes_with_and_without_indexes("guest", "buffers");
+}
+
+#[test]
+fn a_failed_allocation_is_an_error_or_a_scan() {
+    assert_passes_with_and_without_indexes("starved-guest", "starved");
+}
+
+#[test]
+fn no_descriptor_thread_or_signal_handler_stays_behind() {
+    let site = Site::with(&maps());
+    for way in WAYS {
+        let mut untouched = site.repl();
+        untouched.ask("buffer 0");
+        let footprint = |repl: &rig::Repl| {
+            (
+                repl.descriptors(),
+                repl.number("status", "Threads:"),
+                repl.number("status", "SigCgt:"),
+            )
+        };
+        let mut repl = site.repl_by(way);
+        for question in QUESTIONS.into_iter().chain(["passwd next", "group next", "shadow next"]) {
+            repl.ask(question);
+            assert_eq!(footprint(&repl), footprint(&untouched), "{question}, by {way:?}");
+        }
+        repl.ask("close-all");
+        assert!(repl.ask("passwd next").starts_with("user1|"));
+        assert!(repl.ask("shadow next").starts_with("user1|"));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_thread_stuck_in_a_read_holds_up_no_other() {
+    on_node(|| {
+        for stuck in ["passwd name user1", "passwd next"] {
+            let site = Site::with(&maps());
+            let mut repl = site.repl_by(Way::Memory);
+            let file = FaultyFile::at(&site.text("passwd"), Fault::NoReply);
+            site.settle();
+            repl.ask(format!("aside {stuck}"));
+            wait_until("the other thread is stuck", || file.has_stuck_reader());
+            site.write("passwd", "ann:x:1:1:::\n");
+            repl.warm_up("passwd");
+            assert_eq!(repl.ask("passwd name ann"), "ann|x|1|1|||");
+        }
+    });
+}

@@ -1,0 +1,19 @@
+//! End-to-end tests of the release build. Those that need a throwaway node need root, and are
+//! marked as ignored so that cargo lists them; `make test` runs them when it can.
+
+mod changes;
+mod deadline;
+mod faulty_file;
+mod guest;
+mod index_files;
+mod index_verb;
+mod key_filters;
+mod keys;
+mod limits;
+mod login;
+mod lookups;
+mod parsing;
+mod samples;
+mod secrets;
+mod shipping;
+mod statuses;

@@ -1,0 +1,77 @@
+//! What is built and installed.
+
+use std::process::Command;
+
+use rig::{Run, Site, built, sh};
+
+fn inspect_module(tool: &str, flags: &[&str]) -> String {
+    Command::new(tool).args(flags).arg(built::release("libnss_cache.so")).ok()
+}
+
+#[test]
+fn the_module_exports_its_entry_points_and_nothing_else() {
+    let symbols = inspect_module("nm", &["-D", "--defined-only", "-j"]);
+    let mut expected = ["initgroups_dyn", "getpwuid_r", "getgrgid_r"].map(String::from).to_vec();
+    for db in ["pw", "gr", "sp", "sg"] {
+        expected.extend([
+            format!("get{db}nam_r"),
+            format!("set{db}ent"),
+            format!("get{db}ent_r"),
+            format!("end{db}ent"),
+        ]);
+    }
+    expected.sort();
+    let mut found: Vec<_> =
+        symbols.lines().map(|name| name.strip_prefix("_nss_cache_").expect(name)).collect();
+    found.sort_unstable();
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn the_module_has_its_soname_and_needs_only_glibc() {
+    let dynamic = inspect_module("readelf", &["-d"]);
+    assert!(dynamic.contains("[libnss_cache.so.2]"), "{dynamic}");
+    for needed in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
+        assert!(needed.contains("[libc.so.6]") || needed.contains("[ld-linux"), "{needed}");
+    }
+}
+
+#[test]
+fn the_module_cannot_start_a_thread_or_catch_a_signal() {
+    let imports = inspect_module("nm", &["-D", "--undefined-only", "-j"]);
+    let imports: Vec<_> = imports.lines().map(|name| name.split('@').next().unwrap()).collect();
+    assert!(imports.contains(&"secure_getenv"));
+    for name in ["pthread_create", "clone", "fork", "sigaction", "signal", "sigaltstack"] {
+        assert!(!imports.contains(&name), "{name}");
+    }
+}
+
+fn make(goal: &str) -> Command {
+    let mut make = Command::new("make");
+    make.args(["-s", goal]).current_dir(built::project()).env("CARGO_TARGET_DIR", built::target());
+    make
+}
+
+#[test]
+fn make_install_honours_destdir_and_prefix() {
+    let root = Site::empty();
+    make("install").arg("PREFIX=/opt/x").arg(format!("DESTDIR={}", root.folder.display())).ok();
+    assert_eq!(
+        sh("find . -type f -printf '%p %m\n' | LC_ALL=C sort").current_dir(&root.folder).ok(),
+        "./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n"
+    );
+}
+
+#[test]
+fn the_demo_answers_from_its_example() {
+    let output = make("demo").ok();
+    for answer in [
+        "passwd.cache.idx: built",
+        "\njdoe:x:10001:10000:Jane Doe:/home/jdoe:/bin/bash\n",
+        "\ngpu:*:10002:jdoe,ravi\n",
+        " 10001 10002\n",
+        " jdoe@laptop\n",
+    ] {
+        assert!(output.contains(answer), "no {answer:?} in {output}");
+    }
+}
