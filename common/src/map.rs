@@ -30,6 +30,11 @@ impl Map {
         matches!(self, Self::Shadow | Self::Gshadow)
     }
 
+    /// Whether the lines of one name add up. In the other maps, the first wins.
+    pub const fn every_line_counts(self) -> bool {
+        matches!(self, Self::Sshkey)
+    }
+
     pub fn keys(self, line: &[u8]) -> Result<Keys<'_>, Skip> {
         let named = |name| Keys { name, id: None, members: Names::default() };
         match self {

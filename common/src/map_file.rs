@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::stat::lstat;
 use nix::time::ClockId;
 
-use crate::stamp::{TICK, now};
+use crate::stamp::now;
 use crate::{Error, MAX_MAP_BYTES, Map, Place, Places, Result, Stamp, Text};
 
 /// How often a symlink that leads nowhere is followed again before its target counts as missing.
@@ -52,17 +52,14 @@ impl<'a> MapFile<'a> {
     /// Opens the text for `read`, and does so again for as long as `read` finds it changing.
     pub fn read<T>(&self, mut read: impl FnMut(&Text) -> Result<T>) -> Result<T> {
         let start = now(ClockId::CLOCK_MONOTONIC)?;
-        let mut waited = Duration::ZERO;
+        let waited =
+            || now(ClockId::CLOCK_MONOTONIC).map(|now| Duration::from_nanos(now.abs_diff(start)));
         loop {
             let text = self.open()?;
-            if waited > TICK || !text.looks_half_written() {
-                match read(&text) {
-                    Err(Error::Changing) if waited < RETRY_LIMIT => {}
-                    outcome => return outcome,
-                }
+            match text.check_writer_is_done().and_then(|()| read(&text)) {
+                Err(Error::Changing) if waited()? < RETRY_LIMIT => sleep(RETRY_PAUSE),
+                outcome => return outcome,
             }
-            sleep(RETRY_PAUSE);
-            waited = Duration::from_nanos(now(ClockId::CLOCK_MONOTONIC)?.abs_diff(start));
         }
     }
 

@@ -29,12 +29,13 @@ pub fn first(text: &Text, key: Key<'_>) -> Result<Option<Buffer>> {
     })
 }
 
-/// Every line of this name, in file order.
+/// The lines that count for this name, in file order.
 pub fn all_named(text: &Text, name: &[u8]) -> Result<Buffer> {
     text.steadily(|| {
         let mut found = Buffer::new(text.map());
         lines_holding(text, name, &mut |line| {
-            if text.map().matches(line, Key::Name(name)) {
+            let counts = found.is_empty() || text.map().every_line_counts();
+            if counts && text.map().matches(line, Key::Name(name)) {
                 found.append(line)?;
             }
             Ok(ControlFlow::Continue(()))

@@ -1,7 +1,9 @@
 //! What a process remembers of one map, and which of the three ways answers a lookup.
 
+use std::process;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use nix::time::ClockId;
 
@@ -77,6 +79,8 @@ pub struct Store {
     loaded: Versions<Loaded>,
     /// Bytes scanned since an image was last made or tried.
     scanned: AtomicU64,
+    /// The process in which a thread is building an image, or 0. A flag would outlive a fork.
+    builder: AtomicU32,
     /// Only ever tried, like the locks of [`Versions`].
     last_hit: Mutex<Option<LastHit>>,
 }
@@ -87,6 +91,7 @@ impl Store {
             map,
             loaded: Versions::new(),
             scanned: AtomicU64::new(0),
+            builder: AtomicU32::new(0),
             last_hit: Mutex::new(None),
         }
     }
@@ -103,7 +108,7 @@ impl Store {
         Ok(self.answer(places, from_image, from_text)?.0)
     }
 
-    /// Every line of this name, in file order.
+    /// The lines that count for this name, in file order.
     pub fn all_named(&self, places: Places<'_>, name: &[u8]) -> Result<(Buffer, Via)> {
         self.answer(places, |image| image.all_named(name), |text| scan::all_named(text, name))
     }
@@ -213,22 +218,37 @@ impl Store {
         let cost = text.bytes_read() + OPEN_COST;
         let before = self.scanned.fetch_add(cost, Relaxed);
         let full_scan = text.stamp().size + OPEN_COST;
-        let (compare_at, build_at) = (COMPARE_SCANS * full_scan, BUILD_SCANS * full_scan);
-        // Of several threads, only the one that empties the count goes on to build.
-        let builds = before + cost >= build_at && self.scanned.swap(0, Relaxed) >= build_at;
-        if !builds && !(before..before + cost).contains(&compare_at) {
+        let builds = before + cost >= BUILD_SCANS * full_scan;
+        if !builds && !(before..before + cost).contains(&(COMPARE_SCANS * full_scan)) {
             return;
         }
+        // One thread at a time, or each would hold an image of its own. The others go on scanning.
+        let this_process = process::id();
+        if self.builder.swap(this_process, Acquire) == this_process {
+            return;
+        }
+        // Another thread may have finished since this one counted.
+        if self.scanned.load(Relaxed) >= before + cost {
+            let adopted = self.adopt_copied_index(file, text, started);
+            if builds && !adopted {
+                self.build_image(text, started);
+            }
+            if builds || adopted {
+                self.scanned.store(0, Relaxed);
+            }
+        }
+        self.builder.store(0, Release);
+    }
 
+    fn adopt_copied_index(&self, file: &MapFile<'_>, text: &Text, started: i64) -> bool {
         let is_sound_copy =
-            |index: &Index| index.image.is_copy_of(text) == Ok(true) && index.image.check().is_ok();
-        if let Some((number, index)) =
-            index::candidates(file).find(|(_, index)| is_sound_copy(index))
-        {
-            self.scanned.store(0, Relaxed);
-            self.keep_index(text, number, index, started);
-        } else if builds
-            && text.stamp().size <= MAX_BUILT_TEXT
+            |image: &Image| image.is_copy_of(text) == Ok(true) && image.check().is_ok();
+        let copy = index::candidates(file).find(|(_, index)| is_sound_copy(&index.image));
+        copy.map(|(number, index)| self.keep_index(text, number, index, started)).is_some()
+    }
+
+    fn build_image(&self, text: &Text, started: i64) {
+        if text.stamp().size <= MAX_BUILT_TEXT
             && let Ok(bytes) = image::build(text)
             && let Ok(image) = Image::from_buffer(self.map, bytes)
         {

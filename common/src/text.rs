@@ -4,12 +4,14 @@
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::sleep;
 
 use memchr::{memchr, memrchr};
 use nix::errno::Errno;
 use nix::sys::uio::pread;
 
 use crate::record::{Skip, first_line, lines};
+use crate::stamp::TICK;
 use crate::{Buffer, Error, MAX_LINE_BYTES, Map, Result, Stamp};
 
 /// Large enough to make system calls cheap, small enough to need few fresh pages.
@@ -58,12 +60,28 @@ impl Text {
         self.bytes_read.get()
     }
 
-    /// A text that changed a moment ago and stops in mid-line probably has its writer at work.
-    pub(crate) fn looks_half_written(&self) -> bool {
+    /// A text that changed a moment ago and stops in mid-line may have its writer at work, so it
+    /// has to stay as it is for a tick.
+    pub(crate) fn check_writer_is_done(&self) -> Result<()> {
+        const STEPS: u32 = 20;
         let mut last = [0];
-        !self.settled
-            && self.fill(&mut last, self.stamp.size.saturating_sub(1)).is_ok()
-            && last != *b"\n"
+        if !self.settled {
+            self.fill(&mut last, self.stamp.size.saturating_sub(1))?;
+        }
+        for _ in 0..STEPS {
+            if last == *b"\n" || self.settled || self.stamp.is_settled() {
+                break;
+            }
+            sleep(TICK / STEPS);
+            self.check_unwritten()?;
+        }
+        Ok(())
+    }
+
+    fn check_unwritten(&self) -> Result<()> {
+        let now = Stamp::of(self)?;
+        let is_same = (now.size, now.mtime) == (self.stamp.size, self.stamp.mtime);
+        is_same.then_some(()).ok_or(Error::Changing)
     }
 
     /// What `read` gives for one version of the text, or [`Error::Changing`].
@@ -74,13 +92,10 @@ impl Text {
         }
         // The stamp cannot decide: it may miss a write within the tick, and being renamed over
         // changes a file's ctime but not its content. A second reading decides.
-        let same_content = || {
-            Stamp::of(self).map(|now| (now.size, now.mtime) == (self.stamp.size, self.stamp.mtime))
-        };
-        if same_content()? && read()? == first && same_content()? {
-            return Ok(first);
-        }
-        Err(Error::Changing)
+        self.check_unwritten()?;
+        let second = read()?;
+        self.check_unwritten()?;
+        (first == second).then_some(first).ok_or(Error::Changing)
     }
 
     /// Appends all the lines that are not dropped.

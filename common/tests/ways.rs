@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nsscache_common::image::{self, Image};
 use nsscache_common::index::Index;
@@ -102,7 +103,9 @@ fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) 
         Index::open(map, Place::text(folder, map).index(), |_| Ok(())).unwrap().image,
     ];
     for &key in keys {
-        let found: Vec<_> = valid.iter().copied().filter(|line| map.matches(line, key)).collect();
+        let mut found: Vec<_> =
+            valid.iter().copied().filter(|line| map.matches(line, key)).collect();
+        found.truncate(if map == Map::Sshkey { usize::MAX } else { 1 });
         assert_eq!(scan::first(&text, key).unwrap().as_deref(), found.first().copied());
         for image in &images {
             assert_eq!(image.first(key).unwrap(), found.first().copied());
@@ -245,4 +248,48 @@ fn no_changed_byte_of_an_index_changes_an_answer() {
         }
         assert!(image.check().is_err(), "byte {at}");
     }
+}
+
+#[test]
+fn duplicates_take_no_room_in_the_tables() {
+    let content = "ann:x:1:1:::\n".repeat(1_000);
+    let folder = folder_with(Map::Passwd, content.as_bytes());
+    assert!(
+        image::build(&settled(folder.path(), Map::Passwd)).unwrap().len() < content.len() + 200
+    );
+}
+
+#[test]
+fn a_line_that_its_writer_is_still_at_is_not_read() {
+    let folder = folder_with(Map::Group, b"");
+    let path = folder.path().join("group.cache");
+    // Far longer than a tick in all, and always stopping where `anna` reads as `ann`.
+    let write = || {
+        let (mut file, mut longest_stall) = (fs::File::create(&path).unwrap(), Duration::ZERO);
+        for gid in 0..100 {
+            let start = Instant::now();
+            file.write_all(format!("a\ng:x:{gid}:ann").as_bytes()).unwrap();
+            sleep(Duration::from_millis(1));
+            longest_stall = longest_stall.max(start.elapsed());
+        }
+        file.write_all(b"a\n").unwrap();
+        longest_stall
+    };
+    // A writer that a busy machine stalls for a tick is beyond the promise, so that round is void.
+    let gids = loop {
+        let (gids, longest_stall) = std::thread::scope(|scope| {
+            let (writer, store) = (scope.spawn(write), Store::new(Map::Group));
+            let mut gids = Vec::new();
+            while !writer.is_finished() {
+                gids.extend(
+                    store.gids_of(Places::Folder(folder.path()), b"ann").unwrap_or_default(),
+                );
+            }
+            (gids, writer.join().unwrap())
+        });
+        if longest_stall < Duration::from_millis(8) || gids.is_empty() {
+            break gids;
+        }
+    };
+    assert_eq!(gids, []);
 }

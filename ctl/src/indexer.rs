@@ -36,8 +36,14 @@ pub fn default_folder(file: &MapFile<'_>) -> PathBuf {
     if is_standard && is_read_only { SPARE_INDEX_FOLDER.into() } else { folder_of(&text).into() }
 }
 
-pub fn remove_drafts(map: Map, folder: &Path) {
-    remove_litter(&Place::text(folder, map).index().to_path_buf());
+/// Cleans up after crashed runs, also for a map that has gone since.
+pub fn remove_drafts(places: Places<'_>, out: Option<&Path>) {
+    for map in Map::ALL {
+        let folder = out.map_or_else(|| default_folder(&MapFile::new(map, places)), PathBuf::from);
+        for index in places.indexes(map).chain([Place::text(&folder, map).index()]) {
+            remove_litter(&index.to_path_buf());
+        }
+    }
 }
 
 pub fn update(file: &MapFile<'_>, folder: &Path) -> Result<Indexed> {

@@ -40,7 +40,13 @@ impl<E: Entry> Database<E> {
     pub fn rewind(&self) -> Outcome {
         let mut cursor = self.cursor()?;
         *cursor = Cursor::Closed;
-        *cursor = Self::open()?;
+        match Self::open() {
+            Ok(open) => *cursor = open,
+            // This call has no `errnop`, so glibc would pass on a stale errno, even 0. The first
+            // `next` tries again, and can say what is wrong.
+            Err(error) if error.is_passing() => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(())
     }
 

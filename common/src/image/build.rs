@@ -80,7 +80,29 @@ fn gather(map: Map, text: &[u8]) -> Result<Entries> {
             push(&mut entries.memberships, Membership { name, gid: id })?;
         }
     }
+    for slots in [&mut entries.names, &mut entries.ids] {
+        slots.sort_unstable_by_key(|slot| slot.rank());
+    }
+    let keys = |slot: &Slot| map.keys(part(text, slot)).ok();
+    keep_first_of_each(&mut entries.ids, |slot| keys(slot).map(|keys| keys.id));
+    if !map.every_line_counts() {
+        keep_first_of_each(&mut entries.names, |slot| keys(slot).map(|keys| keys.name));
+    }
     Ok(entries)
+}
+
+fn part<'a>(text: &'a [u8], slot: &Slot) -> &'a [u8] {
+    let start = slot.offset as usize;
+    text.get(start..start + slot.len as usize).unwrap_or_default()
+}
+
+/// Drops the duplicates from sorted `slots`. No lookup would reach them, and thousands of one id
+/// would push other keys far from their homes.
+fn keep_first_of_each<K: Ord>(slots: &mut Vec<Slot>, key: impl Fn(&Slot) -> K) {
+    for same_hash in slots.chunk_by_mut(|a, b| a.hash == b.hash) {
+        same_hash.sort_unstable_by_key(|slot| (key(slot), slot.offset));
+    }
+    slots.dedup_by(|later, first| later.hash == first.hash && key(later) == key(first));
 }
 
 /// The lists section, with one list for each member, and the slots that point at them.
@@ -89,10 +111,7 @@ fn member_lists(
     text: &[u8],
     mut memberships: Vec<Membership>,
 ) -> Result<(Vec<Slot>, Buffer)> {
-    let name_of = |membership: &Membership| {
-        let start = membership.name.offset as usize;
-        text.get(start..start + membership.name.len as usize).unwrap_or_default()
-    };
+    let name_of = |membership: &Membership| part(text, &membership.name);
     memberships.sort_unstable_by_key(|membership| membership.name.rank());
     let (mut slots, mut lists, mut gids) = (Vec::new(), Buffer::new(map), Vec::new());
     for same_hash in memberships.chunk_by_mut(|a, b| a.name.hash == b.name.hash) {
@@ -126,9 +145,8 @@ fn append_list(lists: &mut Buffer, name: &[u8], gids: &[u32]) -> Result<()> {
     gids.iter().try_for_each(|gid| lists.append(&gid.to_le_bytes()))
 }
 
-/// Sorts `slots` and lays them out with gaps, each at its home or as soon after it as is free.
-fn append_table(image: &mut Buffer, mut slots: Vec<Slot>) -> Result<Table> {
-    slots.sort_unstable_by_key(|slot| slot.rank());
+/// Lays out sorted `slots` with gaps, each at its home or as soon after it as is free.
+fn append_table(image: &mut Buffer, slots: Vec<Slot>) -> Result<Table> {
     // With a fifth of the homes spare, a slot stands two places from its home on average.
     let homes = slots.len() as u64 + slots.len() as u64 / 4;
     let positions = || {

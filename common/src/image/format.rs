@@ -166,7 +166,7 @@ impl Slot {
         Some(Self { hash, offset, len })
     }
 
-    /// The order of a table: by hash, and then as in the file.
+    /// Orders by hash, and then as in the file.
     pub fn rank(self) -> u64 {
         u64::from(self.hash) << 32 | u64::from(self.offset)
     }

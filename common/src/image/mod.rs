@@ -95,7 +95,7 @@ impl Image {
         self.lines(key).next().transpose()
     }
 
-    /// Every line of this name, in file order.
+    /// The lines that count for this name, in file order.
     pub fn all_named(&self, name: &[u8]) -> Result<Buffer> {
         let mut found = Buffer::new(self.map);
         for line in self.lines(Key::Name(name)) {

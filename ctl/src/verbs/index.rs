@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nsscache_common::{Map, MapFile};
+use nsscache_common::MapFile;
 
 use crate::cache_dir::CacheDir;
 use crate::indexer::{self, Indexed};
@@ -25,10 +25,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<bool> {
     let folder_for =
         |file: &MapFile<'_>| args.out.clone().unwrap_or_else(|| indexer::default_folder(file));
-    // Also for a map that has gone since a run crashed.
-    for map in Map::ALL {
-        indexer::remove_drafts(map, &folder_for(&args.cache.file(map)));
-    }
+    indexer::remove_drafts(args.cache.places(), args.out.as_deref());
     let mut is_well = true;
     for file in args.cache.present()? {
         match indexer::update(&file, &folder_for(&file)) {

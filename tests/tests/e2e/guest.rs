@@ -164,3 +164,19 @@ fn a_thread_stuck_in_a_read_holds_up_no_other() {
         }
     });
 }
+
+#[test]
+fn of_many_threads_only_one_builds_the_image() {
+    let text: String =
+        (0..100_000).map(|n| format!("user{n}:x:{n}:1:User {n}:/home/user{n}:/bin/sh\n")).collect();
+    let site = Site::with(&[("passwd", &text)]);
+    site.settle();
+    let mut repl = site.repl();
+    // The threads' own buffers and stacks are small beside the text.
+    for _ in 0..300 {
+        repl.ask("aside passwd name absent");
+    }
+    wait_until("the threads end", || repl.number("status", "Threads:") == 1);
+    let peak_bytes = repl.number("status", "VmHWM:") as usize * 1024;
+    assert!(peak_bytes < 8 * text.len(), "{peak_bytes} bytes");
+}

@@ -173,3 +173,15 @@ fn a_set_uid_program_ignores_the_variable() {
         assert_eq!(answers(), format!("{ANN}ssh-rsa AAAAreal\n"));
     });
 }
+
+#[test]
+fn an_enumeration_that_cannot_go_on_from_files_says_so() {
+    let site = Site::with(&[("passwd", ANN)]);
+    let mut repl = Repl::start(site.caller("repl").arg("files cache"));
+    assert_eq!(repl.ask("passwd name ann"), "ann|x|1|1|||");
+    repl.ask("passwd set");
+    repl.ask("files 3");
+    let after_local_users =
+        std::iter::repeat_with(|| repl.ask("passwd next")).find(|answer| !answer.contains('|'));
+    assert_eq!(after_local_users.unwrap(), EAGAIN);
+}
