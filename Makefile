@@ -8,7 +8,7 @@ export CARGO CARGO_TARGET_DIR
 RELEASE = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
 
-.PHONY: build demo test lint install
+.PHONY: build demo test bench bench-quick lint install
 
 build:
 	$(CARGO) build --release --locked
@@ -19,10 +19,16 @@ demo: build
 test:
 	@scripts/test
 
+bench: build
+	@scripts/bench
+
+bench-quick: build
+	@scripts/bench --quick
+
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
-	$(CARGO) clippy --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
 

@@ -121,6 +121,9 @@ pub fn set_up() {
     symlink("pts/ptmx", "/dev/ptmx").unwrap();
     symlink("/proc/self/fd", "/dev/fd").unwrap();
 
+    // What has no overlay is the machine's own.
+    remount_read_only("/");
+
     sethostname("localhost").unwrap();
     // sshd refuses a command below a folder that a group may write to, as on some CI machines.
     sh("ip link set lo up
@@ -143,7 +146,8 @@ pub fn mount_read_only(folder: &Path, place: &str) {
     remount_read_only(place);
 }
 
-fn bind(from: &str, to: &str) {
+pub fn bind(from: &str, to: &str) {
+    assert!(is_inside());
     mount(Some(from), to, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
 }
 

@@ -1,0 +1,65 @@
+//! The benchmark. `docs/performance.md` has its method.
+//!
+//! The program starts itself again on a throwaway node. There it starts one worker for each
+//! contestant and size, in a mount namespace with that contestant's `/etc`, and gives them turns.
+
+mod chart;
+mod contestant;
+mod data;
+mod glibc;
+mod measure;
+mod peers;
+mod report;
+mod targets;
+mod turns;
+mod work;
+
+use std::process::{ExitCode, Stdio};
+use std::{env, fs};
+
+use rig::{built, node};
+
+use crate::report::Results;
+use crate::turns::Plan;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["worker", contestant, users] => {
+            measure::serve(contestant::named(contestant), users.parse().unwrap())
+        }
+        ["afresh", work, users] => measure::afresh(work::named(work), users.parse().unwrap()),
+        _ => {
+            let Some(plan) = Plan::from_arguments(&arguments) else {
+                eprintln!("usage: nsscache-bench [--quick] [WORK]...");
+                return ExitCode::from(2);
+            };
+            if node::is_inside() {
+                node::set_up();
+                turns::run(&plan);
+            } else {
+                run_on_node(&arguments);
+            }
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn run_on_node(arguments: &[&str]) {
+    let output =
+        node::this_program_on_new_node().args(arguments).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "the benchmark failed");
+    let table = String::from_utf8(output.stdout).unwrap();
+    let results = Results::parse(&table);
+    let report = format!("{}\n{}", results.tables(), targets::table(&results));
+    print!("{report}");
+
+    let folder = built::target().join("bench");
+    for (name, content) in
+        [("results.tsv", table), ("report.md", report), ("chart.svg", chart::draw(&results))]
+    {
+        fs::write(folder.join(name), content).unwrap();
+    }
+    eprintln!("\nresults.tsv, report.md and chart.svg are in {}", folder.display());
+}

@@ -1,0 +1,108 @@
+//! The ratios that the project holds itself to.
+
+use rig::built;
+
+use crate::contestant::Contestant::{self, *};
+use crate::report::{Results, markdown, with_commas};
+use crate::work::Work::{self, *};
+
+const LOOKUPS: [Work; 4] = [Getpwnam, Getpwuid, Miss, Getgrgid];
+
+#[derive(Clone, Copy)]
+enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+use Bound::*;
+
+/// A Markdown table of the targets that `results` has figures for.
+pub fn table(results: &Results) -> String {
+    let mut rows =
+        vec![["Work", "Users", "Ratio", "Measured", "Target", "Met"].map(String::from).to_vec()];
+    let mut add = |work: &str, users: String, ratio: &str, value: Option<f64>, bound: Bound| {
+        let Some(value) = value else { return };
+        let (target, is_met) = match bound {
+            AtMost(limit) => (format!("≤ {limit}"), value <= limit),
+            AtLeast(limit) => (format!("≥ {limit}"), value >= limit),
+        };
+        let value =
+            if value < 50.0 { format!("{value:.2}") } else { with_commas(value.round() as u64) };
+        rows.push(vec![
+            work.into(),
+            users,
+            ratio.into(),
+            value,
+            target,
+            if is_met { "yes" } else { "NO" }.into(),
+        ]);
+    };
+
+    for (work, users, over, under, bound) in between_contestants() {
+        let value = results.median(work, users, over).zip(results.median(work, users, under));
+        let under = if work == Authkeys { "`/bin/true`" } else { under.label() };
+        add(
+            work.label(),
+            with_commas(users.into()),
+            &format!("{} ÷ {under}", over.label()),
+            value.map(|(a, b)| a / b),
+            bound,
+        );
+    }
+    let growths = LOOKUPS
+        .into_iter()
+        .chain([Getgrouplist])
+        .map(|work| (work, 1.5))
+        .chain([(IndexTime, 15.0)]);
+    for (work, limit) in growths {
+        let value = results.median(work, 1_000_000, Ours).zip(results.median(work, 100_000, Ours));
+        add(
+            work.label(),
+            "1,000,000".into(),
+            "÷ the same at 100,000",
+            value.map(|(a, b)| a / b),
+            AtMost(limit),
+        );
+    }
+    for (work, users, unit, limit) in [
+        (IndexMemory, 100_000, "", 4.0),
+        (IndexMemory, 1_000_000, "", 4.0),
+        (PrivateMemory, 100_000, "KiB", 256.0),
+    ] {
+        add(
+            work.label(),
+            with_commas(users.into()),
+            unit,
+            results.median(work, users, Ours),
+            AtMost(limit),
+        );
+    }
+    for (file, limit) in [("libnss_cache.so", 450.0), ("nsscache-authkeys", 1024.0)] {
+        let kib = built::release(file).metadata().unwrap().len() as f64 / 1024.0;
+        add(&format!("Stripped size of `{file}`"), String::new(), "KiB", Some(kib), AtMost(limit));
+    }
+    markdown(&rows)
+}
+
+/// A work, a size, the contestants over and under the fraction, and its bound.
+fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
+    let mut targets = Vec::new();
+    targets.extend(LOOKUPS.map(|work| (work, 100_000, Ours, Floor, AtMost(1.5))));
+    targets.extend(LOOKUPS.map(|work| (work, 100_000, Libnss, Ours, AtLeast(15.0))));
+    targets.extend([
+        (Getpwnam, 1_000, Ours, Sssd, AtMost(1.0)),
+        (Getgrouplist, 100_000, Libnss, Ours, AtLeast(1000.0)),
+        (Enumerate, 100_000, Libnss, Ours, AtLeast(3.0)),
+        (Id, 100_000, Libnss, Ours, AtLeast(12.0)),
+        (Getent, 100_000, Ours, Libnss, AtMost(1.1)),
+        (Id, 10_000, LibnssUnindexed, OursUnindexed, AtLeast(6.0)),
+    ]);
+    targets.extend(LOOKUPS.map(|work| (work, 10_000, OursUnindexed, Floor, AtMost(1.5))));
+    targets.extend(
+        [1_000, 10_000, 100_000, 1_000_000]
+            .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.6))),
+    );
+    targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
+    targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));
+    targets
+}
