@@ -1,4 +1,4 @@
-//! Reads and writes that give up at the deadline.
+//! Waiting and writing that give up at the deadline.
 
 use std::ffi::c_int;
 use std::os::fd::AsFd;
@@ -12,6 +12,7 @@ use nix::unistd;
 /// After the deadline the alarm repeats, so that a call which starts just after one is cut too.
 const ALARM_INTERVAL: Duration = Duration::from_millis(10);
 
+#[derive(PartialEq)]
 pub enum Failure {
     TimedOut(Duration),
     WorkerDied,
@@ -71,20 +72,6 @@ impl Deadline {
         self.start.elapsed()
     }
 
-    /// Reads to the end of `input`.
-    pub fn read_all(&self, input: impl AsFd) -> Result<Vec<u8>, Failure> {
-        let (mut bytes, mut chunk) = (Vec::new(), [0; 4096]);
-        loop {
-            self.check()?;
-            match unistd::read(&input, &mut chunk) {
-                Ok(0) => return Ok(bytes),
-                Ok(count) => bytes.extend_from_slice(&chunk[..count]),
-                Err(Errno::EINTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-    }
-
     /// Writes `bytes`, and leaves in it what was not written. It tries once even past the deadline.
     pub fn write(&self, output: impl AsFd, bytes: &mut &[u8]) -> Result<(), Failure> {
         while !bytes.is_empty() {
@@ -105,7 +92,7 @@ impl Deadline {
         self.write(output, &mut bytes)
     }
 
-    fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), Failure> {
         if self.elapsed() < self.timeout { Ok(()) } else { Err(Failure::TimedOut(self.timeout)) }
     }
 }

@@ -12,33 +12,19 @@ use nsscache_common::{
 use crate::local_account;
 use crate::options::Options;
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct Found {
     /// The lines to print.
     pub keys: Vec<u8>,
-    /// `index`, `scan`, or `none` if the cache was not read.
-    pub via: String,
-    /// What went wrong, on one line, or nothing.
-    pub problem: String,
-    /// Whether the problem is more than a warning.
-    pub failed: bool,
-}
-
-impl Report {
-    pub fn failed(problem: String) -> Self {
-        Self { keys: Vec::new(), via: "none".into(), problem, failed: true }
-    }
-}
-
-pub fn gather(options: &Options) -> Report {
-    try_gather(options).unwrap_or_else(Report::failed)
+    pub via: Via,
+    /// Why some keys are left out.
+    pub warning: Option<String>,
 }
 
 pub fn describe(file: &MapFile<'_>, error: Error) -> String {
     format!("{}: {error}", Escaped::path(&file.path()))
 }
 
-fn try_gather(options: &Options) -> Result<Report, String> {
+pub fn gather(options: &Options) -> Result<Found, String> {
     let variable = dir_variable();
     let usual_places = Places::from_variable(variable.as_deref());
     let places = options.cache_file.as_deref().map_or(usual_places, Places::File);
@@ -59,8 +45,7 @@ fn try_gather(options: &Options) -> Result<Report, String> {
             Err(_) => has_bad_list = true,
         }
     }
-    let mut problem =
-        if has_bad_list { name_bad_line(&file, &options.user) } else { String::new() };
+    let mut warning = has_bad_list.then(|| name_bad_line(&file, &options.user));
 
     if !keys.is_empty() && !options.allow_local.contains(&options.user) {
         let beside_keys =
@@ -68,11 +53,10 @@ fn try_gather(options: &Options) -> Result<Report, String> {
         let directories = [Some(usual_places), beside_keys.as_deref().map(Places::File)];
         if let Some(clash) = local_account::clash(&options.user, directories.into_iter().flatten())?
         {
-            (keys, problem) = (Vec::new(), clash);
+            (keys, warning) = (Vec::new(), Some(clash));
         }
     }
-    let via = if via == Via::Scan { "scan" } else { "index" };
-    Ok(Report { keys, via: via.into(), problem, failed: false })
+    Ok(Found { keys, via, warning })
 }
 
 /// Reads the text again: line numbers are not worth counting on every run.

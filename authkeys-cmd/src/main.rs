@@ -7,18 +7,20 @@ mod deadline;
 mod filter;
 mod gather;
 mod local_account;
+mod log;
 mod options;
-mod syslog;
 mod worker;
 
 use std::ffi::c_int;
-use std::io::{stderr, stdout};
+use std::fmt::Arguments;
+use std::io::stdout;
 
 use deadline::{Deadline, Failure};
-use gather::Report;
-use nsscache_common::Escaped;
+use gather::gather;
+use log::Severity;
+use nix::errno::Errno;
+use nsscache_common::{Escaped, Via};
 use options::{Options, Request};
-use syslog::Severity;
 
 const EXIT_FAILURE: c_int = 1;
 const EXIT_USAGE: c_int = 2;
@@ -41,45 +43,61 @@ extern "C" fn main() -> c_int {
             Err(_) => EXIT_FAILURE,
         },
         Err(error) => {
-            let problem = format!("{error}; see --help");
-            syslog::send(Severity::Error, &format!("usage: {problem}"));
-            complain(&problem, &deadline);
+            log::to_syslog(Severity::Error, format_args!("usage: {error}"));
+            log::to_stderr(format_args!("{error}; see --help"), &deadline);
             EXIT_USAGE
         }
     }
 }
 
 fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
-    let mut report = worker::run(deadline, || gather::gather(options))
-        .unwrap_or_else(|failure| Report::failed(format!("reading the cache: {failure}")));
-    let mut unwritten = report.keys.as_slice();
-    match deadline.write(stdout(), &mut unwritten) {
-        // sshd may stop reading at a match, and would cancel that match for a failure.
-        Ok(()) | Err(Failure::System(nix::errno::Errno::EPIPE)) => {}
-        Err(failure) => {
-            (report.failed, report.problem) = (true, format!("printing the keys: {failure}"))
-        }
-    }
-    let count_lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
-    let printed = count_lines(&report.keys) - count_lines(unwritten);
-
-    let user = Escaped(&options.user[..options.user.len().min(MAX_LOGGED_NAME)]);
-    let millis = deadline.elapsed().as_secs_f64() * 1e3;
-    let mut line = format!("user=\"{user}\" keys={printed} via={} time={millis:.2}ms", report.via);
-    let severity = match (report.failed, report.problem.is_empty()) {
-        (true, _) => Severity::Error,
-        (false, false) => Severity::Warning,
-        (false, true) => Severity::Info,
+    let run = Run { user: &options.user, deadline, via: "none", printed: 0 };
+    let give_up = |failure| run.end(Severity::Error, format_args!("reading the cache: {failure}"));
+    // SAFETY: this program starts no thread, and `Run::end` only reads the options and the clock.
+    #[allow(unsafe_code)]
+    let found = match unsafe { worker::run(deadline, &|| gather(options), give_up) } {
+        Ok(found) => found,
+        Err(problem) => return run.end(Severity::Error, format_args!("{problem}")),
     };
-    if !report.problem.is_empty() {
-        line = format!("{line}: {}", report.problem);
-        complain(&report.problem, deadline);
+
+    let mut unwritten = found.keys.as_slice();
+    let written = deadline.write(stdout(), &mut unwritten);
+    let count_lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
+    let printed = count_lines(&found.keys) - count_lines(unwritten);
+    let run = Run { via: if found.via == Via::Scan { "scan" } else { "index" }, printed, ..run };
+    match (written, found.warning) {
+        // sshd may stop reading at a match, and would cancel that match for a failure.
+        (Err(failure), _) if failure != Failure::System(Errno::EPIPE) => {
+            run.end(Severity::Error, format_args!("printing the keys: {failure}"))
+        }
+        (_, Some(warning)) => run.end(Severity::Warning, format_args!("{warning}")),
+        (_, None) => run.end(Severity::Info, format_args!("")),
     }
-    syslog::send(severity, &line);
-    if report.failed { EXIT_FAILURE } else { 0 }
 }
 
-fn complain(problem: &str, deadline: &Deadline) {
-    // There is nowhere left to report a failure of this.
-    let _ = deadline.write_all(stderr(), format!("nsscache-authkeys: {problem}\n").as_bytes());
+/// What the log line tells of a run.
+struct Run<'a> {
+    user: &'a [u8],
+    deadline: &'a Deadline,
+    via: &'static str,
+    printed: usize,
+}
+
+impl Run<'_> {
+    /// Logs the run, without allocating, and gives its exit status.
+    fn end(&self, severity: Severity, problem: Arguments<'_>) -> c_int {
+        let Self { user, deadline, via, printed } = self;
+        let user = Escaped(&user[..user.len().min(MAX_LOGGED_NAME)]);
+        let micros = deadline.elapsed().as_micros();
+        let time = format_args!("{}.{:03}ms", micros / 1000, micros % 1000);
+        let colon = if severity == Severity::Info { "" } else { ": " };
+        log::to_syslog(
+            severity,
+            format_args!("user=\"{user}\" keys={printed} via={via} time={time}{colon}{problem}"),
+        );
+        if severity != Severity::Info {
+            log::to_stderr(problem, deadline);
+        }
+        if severity == Severity::Error { EXIT_FAILURE } else { 0 }
+    }
 }

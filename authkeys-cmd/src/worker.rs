@@ -1,91 +1,101 @@
 //! Touching the filesystem in a child process.
 //!
 //! A call into a dead NFS or FUSE mount ignores alarms, and may outlast even SIGKILL. A thread
-//! stuck there would keep this process, and so sshd, waiting. A child can be left behind.
+//! stuck there would keep this process, and so sshd, waiting. A child can be left behind. This one
+//! shares the parent's memory, as after `vfork`, because a `fork` costs more than all the rest.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
+#![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, fork, pipe};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 
 use crate::deadline::{Deadline, Failure};
-use crate::gather::Report;
 
-/// Ends each part of a report. Keys and messages never hold it.
-const END: u8 = 0;
+const STACK_BYTES: usize = 1 << 20;
 
-#[allow(unsafe_code)]
-pub fn run(deadline: &Deadline, work: impl FnOnce() -> Report) -> Result<Report, Failure> {
-    let (from_worker, to_parent) = pipe()?;
-    // SAFETY: this program has one thread, so the child may do all that the parent could.
-    let ForkResult::Parent { child } = (unsafe { fork() })? else {
-        drop(from_worker);
-        be_worker(to_parent, work);
-    };
-    drop(to_parent);
-    let received = deadline.read_all(from_worker).inspect_err(|_| {
-        let _ = kill(child, Signal::SIGKILL);
-    })?;
-    // The pipe has closed, so the child is ending. A container's first process may never reap it.
-    let _ = waitpid(child, None);
-    decode(&received).ok_or(Failure::WorkerDied)
+/// A whole number of pages on every architecture.
+const GUARD_BYTES: usize = 64 << 10;
+
+struct Job<'a, T> {
+    work: &'a dyn Fn() -> T,
+    outcome: Option<T>,
 }
 
-#[allow(unsafe_code)]
-fn be_worker(to_parent: OwnedFd, work: impl FnOnce() -> Report) -> ! {
-    // sshd reads until the last holder of our output has closed it.
-    for output in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
-        if output != to_parent.as_raw_fd() {
-            // SAFETY: nothing in the child owns or uses this descriptor.
-            unsafe { libc::close(output) };
-        }
+/// What `work` gives in time. Otherwise the process exits with the status that `give_up` gives.
+///
+/// # Safety
+/// The process has one thread. `give_up` neither allocates nor frees, nor uses anything that
+/// `work` changes: the child may have been stopped anywhere, or may still be running.
+pub unsafe fn run<T>(
+    deadline: &Deadline,
+    work: &dyn Fn() -> T,
+    give_up: impl FnOnce(Failure) -> c_int,
+) -> T {
+    let mut job = Job { work, outcome: None };
+    // SAFETY: until the child has ended, this process only waits or gives up, and `job` stays put.
+    let waited = match unsafe { start(&raw mut job) } {
+        // Emulators such as qemu-user cannot share memory between processes.
+        Err(Errno::EINVAL) => return work(),
+        started => started.map_err(Failure::from).and_then(|child| wait(child, deadline)),
+    };
+    match waited.and_then(|()| job.outcome.take().ok_or(Failure::WorkerDied)) {
+        Ok(outcome) => outcome,
+        // SAFETY: ends the process without destructors or exit handlers, which could use the heap.
+        Err(failure) => unsafe { libc::_exit(give_up(failure)) },
     }
-    let mut to_parent = File::from(to_parent);
-    let _ = to_parent.write_all(&encode(&work()));
-    drop(to_parent);
-    // SAFETY: ends the child without running exit handlers that belong to the parent.
-    unsafe { libc::_exit(0) }
 }
 
-fn encode(report: &Report) -> Vec<u8> {
-    let failed: &[u8] = if report.failed { b"failed" } else { b"" };
-    [failed, report.via.as_bytes(), report.problem.as_bytes(), &report.keys, b""].join(&END)
-}
-
-/// Gives nothing for a report that is cut short.
-fn decode(bytes: &[u8]) -> Option<Report> {
-    let [failed, via, problem, keys, b""] =
-        bytes.split(|&byte| byte == END).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).ok();
-    Some(Report {
-        failed: !failed.is_empty(),
-        via: text(via)?,
-        problem: text(problem)?,
-        keys: keys.to_vec(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_whole_report_is_taken() {
-        let report = Report {
-            keys: b"k1\nk2\n".to_vec(),
-            via: "scan".into(),
-            ..Report::failed("why".into())
+/// # Safety
+/// Until the child ends, it alone may use `job`, the heap and this thread's local storage.
+unsafe fn start<T>(job: *mut Job<'_, T>) -> nix::Result<Pid> {
+    extern "C" fn be_worker<T>(job: *mut c_void) -> c_int {
+        // SAFETY: `job` is the child's by the promise to `start`, and so are its copies of the
+        // descriptors. sshd reads until the last holder of our output has closed it.
+        let job = unsafe {
+            libc::close(libc::STDOUT_FILENO);
+            libc::close(libc::STDERR_FILENO);
+            &mut *job.cast::<Job<'_, T>>()
         };
-        let bytes = encode(&report);
-        assert_eq!(decode(&bytes), Some(report));
-        for end in 0..bytes.len() {
-            assert_eq!(decode(&bytes[..end]), None, "cut at {end}");
+        job.outcome = Some((job.work)());
+        0
+    }
+
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
+    // SAFETY: the stack is a new mapping that is never unmapped, with a guard at its low end.
+    unsafe {
+        let stack = libc::mmap(
+            ptr::null_mut(),
+            STACK_BYTES,
+            libc::PROT_READ | libc::PROT_WRITE,
+            flags,
+            -1,
+            0,
+        );
+        Errno::result(stack)?;
+        Errno::result(libc::mprotect(stack, GUARD_BYTES, libc::PROT_NONE))?;
+        // With no exit signal, an inherited SIG_IGN for SIGCHLD cannot take the child from `wait`.
+        let child =
+            libc::clone(be_worker::<T>, stack.byte_add(STACK_BYTES), libc::CLONE_VM, job.cast());
+        Errno::result(child).map(Pid::from_raw)
+    }
+}
+
+/// The two share one errno, so this makes no call that fails before the alarm.
+fn wait(child: Pid, deadline: &Deadline) -> Result<(), Failure> {
+    loop {
+        let failure = match waitpid(child, Some(WaitPidFlag::__WALL)) {
+            Ok(WaitStatus::Exited(_, 0)) => return Ok(()),
+            Ok(_) => return Err(Failure::WorkerDied),
+            Err(_) => deadline.check().err(),
+        };
+        if let Some(failure) = failure {
+            let _ = kill(child, Signal::SIGKILL);
+            return Err(failure);
         }
     }
 }
