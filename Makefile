@@ -20,10 +20,10 @@ test:
 	@scripts/test
 
 bench: build
-	@scripts/bench
+	@scripts/bench $(ARGS)
 
 bench-quick: build
-	@scripts/bench --quick
+	@scripts/bench --quick $(ARGS)
 
 lint:
 	$(CARGO) fmt --check

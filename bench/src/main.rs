@@ -26,13 +26,13 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     match arguments[..] {
-        ["worker", contestant, users] => {
-            measure::serve(contestant::named(contestant), users.parse().unwrap())
+        ["worker", contestant, users, is_bare] => {
+            measure::serve(contestant::named(contestant), users.parse().unwrap(), is_bare == "true")
         }
         ["afresh", work, users] => measure::afresh(work::named(work), users.parse().unwrap()),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
-                eprintln!("usage: nsscache-bench [--quick] [WORK]...");
+                eprintln!("usage: nsscache-bench [--quick] [--bare] [WORK]...");
                 return ExitCode::from(2);
             };
             if node::is_inside() {

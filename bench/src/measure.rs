@@ -34,8 +34,8 @@ struct Worker {
 }
 
 /// Answers `warm WORK` with an empty line, and `turn WORK` with a line of samples.
-pub fn serve(contestant: Contestant, users: u32) {
-    let _daemon = peers::enter(contestant, users);
+pub fn serve(contestant: Contestant, users: u32, is_bare: bool) {
+    let _daemon = peers::enter(contestant, users, is_bare);
     let mut worker = Worker {
         contestant,
         directory: Directory::new(users),
@@ -131,7 +131,12 @@ impl Worker {
     }
 
     fn keys(&self, work: Work) -> u32 {
-        if work == Work::Getgrgid { self.directory.groups() } else { self.directory.users }
+        match work {
+            Work::Getgrgid => self.directory.groups(),
+            // Warming these up takes milliseconds a user.
+            Work::Getgrouplist | Work::Id | Work::Getent if self.contestant.is_daemon() => 100,
+            _ => self.directory.users,
+        }
     }
 
     fn sample(&mut self, work: Work, key: u32) -> f64 {

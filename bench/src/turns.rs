@@ -10,11 +10,13 @@ use crate::peers;
 use crate::report::Row;
 use crate::work::{self, WORKS, Work};
 
-const FEWEST_ROUNDS: usize = 3;
+const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
 pub struct Plan {
     sizes: &'static [u32],
     works: Vec<Work>,
+    /// Whether `/etc` is a plain folder, where `stat` is cheaper than in a container's overlay.
+    is_bare: bool,
     rounds: usize,
     /// A contestant that has taken this long over one work sits out the remaining rounds.
     patience: Duration,
@@ -22,26 +24,21 @@ pub struct Plan {
 
 impl Plan {
     pub fn from_arguments(arguments: &[&str]) -> Option<Self> {
-        let names = arguments.strip_prefix(&["--quick"]);
-        let works: Vec<_> = names
-            .unwrap_or(arguments)
-            .iter()
-            .map(|name| work::find(name))
-            .collect::<Option<_>>()?;
+        let (flags, names): (Vec<&str>, Vec<&str>) =
+            arguments.iter().partition(|word| matches!(**word, "--quick" | "--bare"));
+        let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let works = if works.is_empty() { WORKS.into() } else { works };
-        Some(match names {
-            Some(_) => Self {
-                sizes: &[1_000, 10_000, 100_000],
+        let is_bare = flags.contains(&"--bare");
+        Some(if flags.contains(&"--quick") {
+            Self {
+                sizes: &SIZES[..3],
                 works,
+                is_bare,
                 rounds: 6,
-                patience: Duration::from_millis(400),
-            },
-            None => Self {
-                sizes: &[1_000, 10_000, 100_000, 1_000_000],
-                works,
-                rounds: 30,
-                patience: Duration::from_secs(5),
-            },
+                patience: Duration::from_millis(150),
+            }
+        } else {
+            Self { sizes: &SIZES, works, is_bare, rounds: 40, patience: Duration::from_secs(8) }
         })
     }
 }
@@ -67,7 +64,12 @@ pub fn run(plan: &Plan) {
         for contestant in contestants {
             let mut worker = Command::new("unshare");
             worker.arg("--mount").arg(built::release("nsscache-bench"));
-            worker.args(["worker".into(), format!("{contestant:?}"), users.to_string()]);
+            worker.args([
+                "worker".into(),
+                format!("{contestant:?}"),
+                users.to_string(),
+                plan.is_bare.to_string(),
+            ]);
             entrants.push(Entrant { contestant, users, worker: Repl::start(&mut worker) });
         }
     }
@@ -87,9 +89,9 @@ fn take_turns<'a>(plan: &Plan, work: Work, entrants: impl Iterator<Item = &'a mu
     for (entrant, ..) in &mut tallies {
         entrant.worker.ask(format!("warm {work:?}"));
     }
-    for round in 0..plan.rounds {
+    for _ in 0..plan.rounds {
         for (entrant, samples, spent) in &mut tallies {
-            if round < FEWEST_ROUNDS || *spent < plan.patience {
+            if *spent < plan.patience {
                 let start = Instant::now();
                 let reply = entrant.worker.ask(format!("turn {work:?}"));
                 samples.extend(reply.split(' ').map(|sample| sample.parse::<f64>().unwrap()));

@@ -36,26 +36,18 @@ impl Map {
     }
 
     pub fn keys(self, line: &[u8]) -> Result<Keys<'_>, Skip> {
-        let named = |name| Keys { name, id: None, members: Names::default() };
         match self {
-            Self::Passwd => Passwd::parse(line).map(|r| Keys { id: Some(r.uid), ..named(r.name) }),
-            Self::Group => Group::parse(line).map(|r| Keys {
-                name: r.name,
-                id: Some(r.gid),
-                members: r.members,
-            }),
-            Self::Shadow => Shadow::parse(line).map(|r| named(r.name)),
-            Self::Gshadow => Gshadow::parse(line).map(|r| named(r.name)),
-            Self::Sshkey => Sshkey::parse(line).map(|r| named(r.name)),
+            Self::Passwd => Passwd::parse(line).map(|record| record.keys()),
+            Self::Group => Group::parse(line).map(|record| record.keys()),
+            Self::Shadow => Shadow::parse(line).map(|record| record.keys()),
+            Self::Gshadow => Gshadow::parse(line).map(|record| record.keys()),
+            Self::Sshkey => Sshkey::parse(line).map(|record| record.keys()),
         }
     }
 
     /// Whether `line` is a valid record that `key` finds.
     pub fn matches(self, line: &[u8], key: Key<'_>) -> bool {
-        self.keys(line).is_ok_and(|keys| match key {
-            Key::Name(name) => keys.name == name,
-            Key::Id(id) => keys.id == Some(id),
-        })
+        self.keys(line).is_ok_and(|keys| keys.has(key))
     }
 }
 
@@ -72,4 +64,19 @@ pub struct Keys<'a> {
     pub id: Option<u32>,
     /// The users who are granted `id`.
     pub members: Names<'a>,
+}
+
+impl<'a> Keys<'a> {
+    #[inline]
+    pub(crate) fn named(name: &'a [u8]) -> Self {
+        Self { name, id: None, members: Names::default() }
+    }
+
+    #[inline]
+    pub fn has(&self, key: Key<'_>) -> bool {
+        match key {
+            Key::Name(name) => self.name == name,
+            Key::Id(id) => self.id == Some(id),
+        }
+    }
 }

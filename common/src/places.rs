@@ -84,13 +84,18 @@ impl<'a> Place<'a> {
         call: impl FnOnce(&CStr) -> nix::Result<T>,
     ) -> nix::Result<T> {
         let mut path = [0; nix::libc::PATH_MAX as usize];
+        call(self.join_into(&mut path).ok_or(Errno::ENAMETOOLONG)?)
+    }
+
+    /// `zeros` supplies the final NUL.
+    #[inline(never)]
+    fn join_into(self, zeros: &mut [u8]) -> Option<&CStr> {
         let mut end = 0;
         for part in self.parts() {
-            path.get_mut(end..end + part.len()).ok_or(Errno::ENAMETOOLONG)?.copy_from_slice(part);
+            zeros.get_mut(end..end + part.len())?.copy_from_slice(part);
             end += part.len();
         }
-        let with_nul = path.get(..=end).ok_or(Errno::ENAMETOOLONG)?;
-        call(CStr::from_bytes_with_nul(with_nul).or(Err(Errno::EINVAL))?)
+        CStr::from_bytes_with_nul(zeros.get(..=end)?).ok()
     }
 
     fn parts(self) -> [&'a [u8]; 5] {

@@ -67,13 +67,15 @@ pub(crate) fn drop_repeats(gids: &mut Vec<u32>) -> Result<()> {
     if gids.is_sorted_by(|a, b| a < b) {
         return Ok(());
     }
+    // Each gid above its position, and then below it: one kind of sort serves both ways.
     let mut numbered = Vec::new();
     numbered.try_reserve_exact(gids.len())?;
-    numbered.extend(gids.drain(..).zip(0_u32..));
+    numbered.extend(gids.drain(..).zip(0..).map(|(gid, position)| u64::from(gid) << 32 | position));
     numbered.sort_unstable();
-    numbered.dedup_by_key(|(gid, _)| *gid);
-    numbered.sort_unstable_by_key(|&(_, position)| position);
-    gids.extend(numbered.iter().map(|&(gid, _)| gid));
+    numbered.dedup_by_key(|pair| *pair >> 32);
+    numbered.iter_mut().for_each(|pair| *pair = pair.rotate_left(32));
+    numbered.sort_unstable();
+    gids.extend(numbered.iter().map(|&pair| pair as u32));
     Ok(())
 }
 

@@ -89,6 +89,7 @@ impl Stamp {
 }
 
 /// A clock's reading in nanoseconds. The standard library's clocks panic on failure.
+#[inline]
 pub(crate) fn now(clock: ClockId) -> Result<i64> {
     let time = clock_gettime(clock)?;
     Ok(nanos(time.tv_sec(), time.tv_nsec()))

@@ -63,6 +63,11 @@ impl Loaded {
     fn new(image: Image, text: &Text, index: Option<(usize, Stamp)>, started: i64) -> Self {
         Self { image, origin: Origin { text: text.stamp(), index }, checked_at: started.into() }
     }
+
+    #[inline]
+    fn is_fresh(&self, now: i64) -> bool {
+        self.checked_at.load(Relaxed).abs_diff(now) < FRESH_NANOS
+    }
 }
 
 /// The line that the last scan found, so that a caller who returns with a larger buffer does not
@@ -96,41 +101,55 @@ impl Store {
         }
     }
 
-    /// What `take` makes of the first line that `key` finds.
+    /// What `take` makes of the first line that `key` finds. It parses the line anyway, so it is
+    /// also the one to refuse a line of another key.
     pub fn first<T>(
         &self,
         places: Places<'_>,
         key: Key<'_>,
-        take: &dyn Fn(&[u8]) -> T,
+        take: &dyn Fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>> {
-        let from_image = |image: &Image| Ok(image.first(key)?.map(take));
+        let from_image = |image: &Image| image.find(key, take);
         let from_text = |text: &Text| self.scan_first(text, key, take);
-        Ok(self.answer(places, from_image, from_text)?.0)
+        Ok(self.answer(places, &from_image, &from_text)?.0)
+    }
+
+    /// What [`Self::first`] gives, if a fresh image can tell without a system call.
+    pub fn first_at_once<T>(
+        &self,
+        key: Key<'_>,
+        take: &dyn Fn(&[u8]) -> Option<T>,
+    ) -> Option<Option<T>> {
+        let started = now(ClockId::CLOCK_BOOTTIME).ok()?;
+        self.loaded.with_current(|loaded| {
+            loaded.is_fresh(started).then(|| loaded.image.find(key, take).ok())?
+        })
     }
 
     /// The lines that count for this name, in file order.
     pub fn all_named(&self, places: Places<'_>, name: &[u8]) -> Result<(Buffer, Via)> {
-        self.answer(places, |image| image.all_named(name), |text| scan::all_named(text, name))
+        self.answer(places, &|image| image.all_named(name), &|text| scan::all_named(text, name))
     }
 
     /// The gids of the groups that list `user`, each once, in file order.
     pub fn gids_of(&self, places: Places<'_>, user: &[u8]) -> Result<Vec<u32>> {
-        Ok(self.answer(places, |image| image.gids_of(user), |text| scan::gids_of(text, user))?.0)
+        Ok(self.answer(places, &|image| image.gids_of(user), &|text| scan::gids_of(text, user))?.0)
     }
 
     fn answer<T>(
         &self,
         places: Places<'_>,
-        from_image: impl Fn(&Image) -> std::result::Result<T, Unusable>,
-        from_text: impl Fn(&Text) -> Result<T>,
+        from_image: &dyn Fn(&Image) -> std::result::Result<T, Unusable>,
+        from_text: &dyn Fn(&Text) -> Result<T>,
     ) -> Result<(T, Via)> {
         let file = MapFile::new(self.map, places);
         // Read before any look at the files, so that a change during the look counts as after it.
         let started = now(ClockId::CLOCK_BOOTTIME)?;
         let ask_if_fresh = || {
             self.loaded.with_current(|loaded| {
-                let is_fresh = loaded.checked_at.load(Relaxed).abs_diff(started) < FRESH_NANOS;
-                is_fresh.then(|| (from_image(&loaded.image), loaded.origin.index.is_some()))
+                loaded
+                    .is_fresh(started)
+                    .then(|| (from_image(&loaded.image), loaded.origin.index.is_some()))
             })
         };
         match ask_if_fresh().or_else(|| self.recheck(&file, started).and_then(|()| ask_if_fresh()))
@@ -173,7 +192,7 @@ impl Store {
         &self,
         text: &Text,
         key: Key<'_>,
-        take: &dyn Fn(&[u8]) -> T,
+        take: &dyn Fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>> {
         // The first line of its id need not be the first of its name.
         let by_id = matches!(key, Key::Id(_));
@@ -181,14 +200,14 @@ impl Store {
             && (hit.text, hit.by_id) == (text.stamp(), by_id)
             && self.map.matches(&hit.line, key)
         {
-            return Ok(Some(take(&hit.line)));
+            return Ok(take(&hit.line));
         }
         let Some(line) = scan::first(text, key)? else { return Ok(None) };
         let taken = take(&line);
         if self.may_remember(text) {
             self.set_last_hit(Some(LastHit { text: text.stamp(), by_id, line }));
         }
-        Ok(Some(taken))
+        Ok(taken)
     }
 
     fn set_last_hit(&self, hit: Option<LastHit>) {

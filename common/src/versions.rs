@@ -8,7 +8,7 @@ use std::sync::RwLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Room for the current value, and for old ones that are still read or were lost to a fork.
-const SLOTS: usize = 8;
+const SLOTS: usize = 4;
 const NONE: usize = usize::MAX;
 
 pub(crate) struct Versions<T> {
@@ -30,6 +30,7 @@ impl<T> Versions<T> {
     }
 
     /// Makes `value` current, or drops it if every slot is in use.
+    #[inline(never)]
     pub fn publish(&self, value: T) {
         let mut slots = self.slots.iter().enumerate();
         let free = slots.find_map(|(number, slot)| {
@@ -54,6 +55,7 @@ impl<T> Versions<T> {
     }
 
     /// Frees the old values that nobody reads any more.
+    #[inline(never)]
     pub fn sweep(&self) {
         for (number, slot) in self.slots.iter().enumerate() {
             let is_old = || number != self.current.load(Relaxed);

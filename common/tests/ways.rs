@@ -47,6 +47,10 @@ fn write_index(folder: &Path, map: Map) {
     fs::write(Place::text(folder, map).index().to_path_buf(), &*bytes).unwrap();
 }
 
+fn first(image: &Image, map: Map, key: Key<'_>) -> Result<Option<Vec<u8>>, image::Unusable> {
+    image.find(key, |line| map.matches(line, key).then(|| line.to_vec()))
+}
+
 fn enumerate(folder: &Path, map: Map) -> Vec<Vec<u8>> {
     let mut enumeration = Enumeration::start(&file(folder, map)).unwrap();
     let take = |line: &[u8]| Ok::<_, ()>(map.keys(line).is_ok().then(|| line.to_vec()));
@@ -108,7 +112,7 @@ fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) 
         found.truncate(if map == Map::Sshkey { usize::MAX } else { 1 });
         assert_eq!(scan::first(&text, key).unwrap().as_deref(), found.first().copied());
         for image in &images {
-            assert_eq!(image.first(key).unwrap(), found.first().copied());
+            assert_eq!(first(image, map, key).unwrap().as_deref(), found.first().copied());
         }
 
         let Key::Name(name) = key else { continue };
@@ -223,7 +227,7 @@ fn no_changed_byte_of_an_index_changes_an_answer() {
     let folder = folder_with(Map::Group, content.as_bytes());
     let sound = image::build(&settled(folder.path(), Map::Group)).unwrap();
     let answers = |image: &Image, n: u32| {
-        let line = |key| image.first(key).map(|line| line.map(<[u8]>::to_vec));
+        let line = |key| first(image, Map::Group, key);
         let name = format!("group-{n}");
         Ok::<_, image::Unusable>((
             line(Key::Name(name.as_bytes()))?,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use nsscache_common::image::{self, Image};
+use nsscache_common::record::claimed_name;
 use nsscache_common::{Buffer, Key, Map, MapFile, Places};
 
 /// A sound image of one block, without its checksum.
@@ -33,11 +34,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 fn read(bytes: Buffer) {
     let Ok(image) = Image::from_buffer(Map::Group, bytes) else { return };
     for (name, id) in [b"a", b"b", b"c", b"d"].into_iter().zip(1..) {
-        for key in [Key::Name(name), Key::Id(id)] {
-            if let Ok(Some(line)) = image.first(key) {
-                assert!(Map::Group.matches(line, key));
-            }
+        if let Ok(found) = image.all_named(name) {
+            assert!(found.is_empty() || claimed_name(&found) == name);
         }
-        let _ = (image.all_named(name), image.gids_of(name), image.check());
+        let line = image.find(Key::Id(id), |line| Map::Group.keys(line).ok().map(|keys| keys.id));
+        let _ = (line, image.gids_of(name), image.check());
     }
 }

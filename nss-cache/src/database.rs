@@ -28,9 +28,12 @@ impl<E: Entry> Database<E> {
     }
 
     pub fn find(&self, key: Key<'_>, destination: &Destination<E>) -> Outcome {
-        let fill = |line: &[u8]| destination.fill(line);
-        let filled = without_cancellation(|| self.store.first(places()?, key, &fill))?;
-        filled.transpose()?.flatten().ok_or(Refusal::NotFound)
+        let fill = |line: &[u8]| destination.fill(line, Some(key));
+        let filled = match self.store.first_at_once(key, &fill) {
+            Some(filled) => filled,
+            None => without_cancellation(|| self.store.first(places()?, key, &fill))?,
+        };
+        filled.unwrap_or(Err(Refusal::NotFound))
     }
 
     pub fn gids_of(&self, user: &[u8]) -> Result<Vec<u32>, Refusal> {
@@ -70,7 +73,7 @@ impl<E: Entry> Database<E> {
             return Err(error.into());
         }
         if let Cursor::Open(lines) = &mut *cursor
-            && lines.next_with(|line| destination.fill(line))?.is_some()
+            && lines.next_with(|line| destination.fill(line, None).transpose())?.is_some()
         {
             return Ok(());
         }

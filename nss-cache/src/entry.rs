@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_long, c_ulong};
 
-use nsscache_common::Map;
 use nsscache_common::record::{Group, Gshadow, Passwd, Record, Shadow};
+use nsscache_common::{Key, Map};
 
-use crate::guest::Refusal;
+use crate::guest::{Outcome, Refusal};
 use crate::packer::Packer;
 
 pub trait Entry: Sized {
@@ -104,14 +104,19 @@ impl<E: Entry> Destination<E> {
         Self { result, buffer, len }
     }
 
-    /// Stores the entry of `line`, if it has one. The result is written whole or not at all.
+    /// Stores the entry of `line`, unless it has none or `key` does not find it.
+    pub fn fill(&self, line: &[u8], key: Option<Key<'_>>) -> Option<Outcome> {
+        let record = E::Record::parse(line).ok()?;
+        key.is_none_or(|key| record.keys().has(key)).then(|| self.store(record))
+    }
+
+    /// The result is written whole or not at all.
     #[inline]
-    pub fn fill(&self, line: &[u8]) -> Result<Option<()>, Refusal> {
-        let Ok(record) = E::Record::parse(line) else { return Ok(None) };
-        // SAFETY: the buffer is writable by the promise to `new`, and `line` is the module's own.
+    fn store(&self, record: E::Record<'_>) -> Outcome {
+        // SAFETY: the buffer is writable by the promise to `new`, and the record is the module's own.
         let entry = E::pack(record, &mut unsafe { Packer::new(self.buffer, self.len) })?;
         // SAFETY: the result is writable by the promise to `new`.
         unsafe { self.result.write(entry) };
-        Ok(Some(()))
+        Ok(())
     }
 }

@@ -70,6 +70,7 @@ pub unsafe fn enter(errnop: *mut c_int, body: impl FnOnce() -> Outcome) -> c_int
 
 /// Runs code that may reach a cancellation point, such as `open`. A host's `pthread_cancel` would
 /// unwind through it, which aborts the process; this way it acts after our return.
+#[cold]
 pub fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(c_int);
     impl Drop for Restore {

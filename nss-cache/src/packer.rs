@@ -4,6 +4,8 @@
 use std::ffi::c_char;
 use std::ptr;
 
+use nsscache_common::record::Names;
+
 use crate::guest::Refusal;
 
 pub struct Packer {
@@ -37,17 +39,22 @@ impl Packer {
     }
 
     /// An aligned array of strings that ends in a null pointer.
-    #[inline]
-    pub fn list<'a>(
-        &mut self,
-        strings: impl Iterator<Item = &'a [u8]>,
-    ) -> Result<*mut *mut c_char, Refusal> {
+    pub fn list(&mut self, names: Names<'_>) -> Result<*mut *mut c_char, Refusal> {
         let address = self.buffer.addr().wrapping_add(self.start);
         self.take_from_start(address.wrapping_neg() % align_of::<*mut c_char>())?;
         let list = self.buffer.wrapping_add(self.start).cast();
-        for string in strings {
-            let string = self.string(string)?;
-            self.pointer(string)?;
+        // One copy of all the names, cut up in place. A list too long fails before any work.
+        let all = names.as_bytes();
+        if !all.is_empty() {
+            let copy = self.string(all)?;
+            // A copy stays in registers; `self` would be stored again after each write to the buffer.
+            let mut packer = Self { ..*self };
+            names.try_each_range(|name| {
+                // SAFETY: the copy has one byte more than `all`.
+                unsafe { copy.add(name.end.min(all.len())).write(0) };
+                packer.pointer(copy.wrapping_add(name.start))
+            })?;
+            *self = packer;
         }
         self.pointer(ptr::null_mut())?;
         Ok(list)

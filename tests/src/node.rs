@@ -100,7 +100,7 @@ pub fn set_up() {
         remount_read_only(place);
     }
     for folder in ["/etc", "/usr", "/var"] {
-        overlay(folder);
+        overlay(folder, folder);
     }
     for (folder, options) in
         [("/tmp", "mode=1777"), ("/home", "mode=755"), ("/root", "mode=700"), ("/dev", "mode=755")]
@@ -156,12 +156,14 @@ fn remount_read_only(place: &str) {
     mount(None::<&str>, place, None::<&str>, flags, None::<&str>).unwrap();
 }
 
-fn overlay(folder: &str) {
-    let [upper, work] = ["upper", "work"].map(|part| format!("/run/overlays{folder}/{part}"));
+/// Shows `lower` at `folder`, and keeps all changes to it in memory.
+pub fn overlay(lower: &str, folder: &str) {
+    assert!(is_inside());
+    let [upper, work] = ["upper", "work"].map(|part| format!("/run/overlays{lower}/{part}"));
     for part in [&upper, &work] {
         fs::create_dir_all(part).unwrap();
     }
-    let options = format!("lowerdir={folder},upperdir={upper},workdir={work}");
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work}");
     mount(Some("overlay"), folder, Some("overlay"), MsFlags::empty(), Some(options.as_str()))
         .unwrap();
 }

@@ -4,22 +4,25 @@ use super::format::{
     self, BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, Header, SLOT_BYTES, Slot, Table, WORD_BYTES,
 };
 use crate::memory::push;
-use crate::record::lines;
+use crate::record::{claimed_name, lines};
 use crate::scan::drop_repeats;
 use crate::{Buffer, Error, Key, Map, Result, Text};
 
-/// One name in one group's member list.
-struct Membership {
-    /// The name's hash, and where it stands in the text.
-    name: Slot,
-    gid: u32,
+/// A line's name or id, or one name in a group's member list. One type serves all three, because
+/// each type that is sorted adds several kilobytes to the module.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// The key's hash, and where the line or the member's name stands in the text.
+    slot: Slot,
+    /// The line's id, if it has one.
+    id: u32,
 }
 
 #[derive(Default)]
 struct Entries {
-    names: Vec<Slot>,
-    ids: Vec<Slot>,
-    memberships: Vec<Membership>,
+    names: Vec<Entry>,
+    ids: Vec<Entry>,
+    members: Vec<Entry>,
 }
 
 /// The bytes of an image of `text`, or [`Error::Changing`] if its stamp cannot vouch for them.
@@ -37,14 +40,17 @@ pub fn build(text: &Text) -> Result<Buffer> {
     let text_section = HEADER_BYTES..image.len();
     let all_lines = image.get(text_section.clone()).unwrap_or_default();
     let entries = gather(map, all_lines)?;
-    let (member_slots, lists) = member_lists(map, all_lines, entries.memberships)?;
+    let name_of = |entry: &Entry| claimed_name(part(all_lines, entry.slot));
+    let names = line_slots(map, entries.names, &|a, b| name_of(a) == name_of(b))?;
+    let ids = line_slots(map, entries.ids, &|a, b| a.id == b.id)?;
+    let (members, lists) = member_lists(map, all_lines, entries.members)?;
 
     let header = Header {
         identity: text.stamp().into(),
         text: text_section,
-        names: append_table(&mut image, entries.names)?,
-        ids: append_table(&mut image, entries.ids)?,
-        members: append_table(&mut image, member_slots)?,
+        names: append_table(&mut image, names)?,
+        ids: append_table(&mut image, ids)?,
+        members: append_table(&mut image, members)?,
         lists: image.len()..image.len() + lists.len(),
     };
     image.reserve(lists.len() + header.blocks() * CHECKSUM_BYTES)?;
@@ -65,75 +71,91 @@ pub fn seal(image: &mut Buffer) -> Result<()> {
 }
 
 fn gather(map: Map, text: &[u8]) -> Result<Entries> {
-    let slot = |key, part: &[u8]| -> Result<Slot> {
-        let offset = narrow(part.as_ptr().addr() - text.as_ptr().addr())?;
-        Ok(Slot { hash: format::hash(key), offset, len: narrow(part.len())? })
-    };
     let mut entries = Entries::default();
     for line in lines(text) {
         let Ok(keys) = map.keys(line) else { continue };
-        push(&mut entries.names, slot(Key::Name(keys.name), line)?)?;
-        let Some(id) = keys.id else { continue };
-        push(&mut entries.ids, slot(Key::Id(id), line)?)?;
-        for member in keys.members {
-            let name = slot(Key::Name(member), member)?;
-            push(&mut entries.memberships, Membership { name, gid: id })?;
+        let entry = |key, part: &[u8]| -> Result<Entry> {
+            let offset = narrow(part.as_ptr().addr() - text.as_ptr().addr())?;
+            let slot = Slot { hash: format::hash(key), offset, len: narrow(part.len())? };
+            Ok(Entry { slot, id: keys.id.unwrap_or_default() })
+        };
+        push(&mut entries.names, entry(Key::Name(keys.name), line)?)?;
+        if let Some(id) = keys.id {
+            push(&mut entries.ids, entry(Key::Id(id), line)?)?;
         }
-    }
-    for slots in [&mut entries.names, &mut entries.ids] {
-        slots.sort_unstable_by_key(|slot| slot.rank());
-    }
-    let keys = |slot: &Slot| map.keys(part(text, slot)).ok();
-    keep_first_of_each(&mut entries.ids, |slot| keys(slot).map(|keys| keys.id));
-    if !map.every_line_counts() {
-        keep_first_of_each(&mut entries.names, |slot| keys(slot).map(|keys| keys.name));
+        for member in keys.members {
+            push(&mut entries.members, entry(Key::Name(member), member)?)?;
+        }
     }
     Ok(entries)
 }
 
-fn part<'a>(text: &'a [u8], slot: &Slot) -> &'a [u8] {
+fn part(text: &[u8], slot: Slot) -> &[u8] {
     let start = slot.offset as usize;
     text.get(start..start + slot.len as usize).unwrap_or_default()
 }
 
-/// Drops the duplicates from sorted `slots`. No lookup would reach them, and thousands of one id
-/// would push other keys far from their homes.
-fn keep_first_of_each<K: Ord>(slots: &mut Vec<Slot>, key: impl Fn(&Slot) -> K) {
-    for same_hash in slots.chunk_by_mut(|a, b| a.hash == b.hash) {
-        same_hash.sort_unstable_by_key(|slot| (key(slot), slot.offset));
+type SameKey<'a> = &'a dyn Fn(&Entry, &Entry) -> bool;
+
+/// Shows `visit` each key's entries in file order, and the keys in the order of their hashes.
+fn each_key(
+    mut entries: Vec<Entry>,
+    same_key: SameKey<'_>,
+    visit: &mut dyn FnMut(Slot, &[Entry]) -> Result<()>,
+) -> Result<()> {
+    entries.sort_unstable_by_key(|entry| entry.slot.rank());
+    let mut collisions = Vec::new();
+    for mut same_hash in entries.chunk_by_mut(|a, b| a.slot.hash == b.slot.hash) {
+        // Nearly always one key, and so one round.
+        while let Some(&first) = same_hash.first() {
+            let mut count = 1;
+            for at in 1..same_hash.len() {
+                match same_hash.get(at) {
+                    Some(entry) if !same_key(&first, entry) => push(&mut collisions, *entry)?,
+                    _ => {
+                        same_hash.swap(count, at);
+                        count += 1;
+                    }
+                }
+            }
+            let (of_key, rest) = same_hash.split_at_mut(count);
+            visit(first.slot, of_key)?;
+            rest.copy_from_slice(&collisions);
+            collisions.clear();
+            same_hash = rest;
+        }
     }
-    slots.dedup_by(|later, first| later.hash == first.hash && key(later) == key(first));
+    Ok(())
+}
+
+/// The lines that count for each key. Thousands of duplicates would push other keys far from their
+/// homes.
+fn line_slots(map: Map, entries: Vec<Entry>, same_key: SameKey<'_>) -> Result<Vec<Slot>> {
+    let mut slots = Vec::new();
+    slots.try_reserve_exact(entries.len())?;
+    let most = if map.every_line_counts() { usize::MAX } else { 1 };
+    each_key(entries, same_key, &mut |_, lines| {
+        lines.iter().take(most).try_for_each(|line| push(&mut slots, line.slot))
+    })?;
+    Ok(slots)
 }
 
 /// The lists section, with one list for each member, and the slots that point at them.
-fn member_lists(
-    map: Map,
-    text: &[u8],
-    mut memberships: Vec<Membership>,
-) -> Result<(Vec<Slot>, Buffer)> {
-    let name_of = |membership: &Membership| part(text, &membership.name);
-    memberships.sort_unstable_by_key(|membership| membership.name.rank());
+fn member_lists(map: Map, text: &[u8], members: Vec<Entry>) -> Result<(Vec<Slot>, Buffer)> {
     let (mut slots, mut lists, mut gids) = (Vec::new(), Buffer::new(map), Vec::new());
-    for same_hash in memberships.chunk_by_mut(|a, b| a.name.hash == b.name.hash) {
-        // Nearly always one name. The rare others are brought together here.
-        if !same_hash.is_sorted_by_key(name_of) {
-            same_hash
-                .sort_unstable_by_key(|membership| (name_of(membership), membership.name.offset));
-        }
-        for same_name in same_hash.chunk_by(|a, b| name_of(a) == name_of(b)) {
-            let Some(first) = same_name.first() else { continue };
-            gids.clear();
-            gids.try_reserve(same_name.len())?;
-            gids.extend(same_name.iter().map(|membership| membership.gid));
-            drop_repeats(&mut gids)?;
+    let same_name = |a: &Entry, b: &Entry| part(text, a.slot) == part(text, b.slot);
+    each_key(members, &same_name, &mut |first, memberships| {
+        gids.clear();
+        gids.try_reserve(memberships.len())?;
+        gids.extend(memberships.iter().map(|membership| membership.id));
+        drop_repeats(&mut gids)?;
 
-            let start = lists.len();
-            append_list(&mut lists, name_of(first), &gids)?;
-            let offset = narrow(start / WORD_BYTES)?;
-            let len = narrow((lists.len() - start) / WORD_BYTES)?;
-            push(&mut slots, Slot { hash: first.name.hash, offset, len })?;
-        }
-    }
+        let start = lists.len();
+        append_list(&mut lists, part(text, first), &gids)?;
+        let offset = narrow(start / WORD_BYTES)?;
+        let len = narrow((lists.len() - start) / WORD_BYTES)?;
+        push(&mut slots, Slot { hash: first.hash, offset, len })
+    })?;
     Ok((slots, lists))
 }
 

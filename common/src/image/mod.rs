@@ -6,7 +6,7 @@ mod format;
 
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::{fmt, iter};
+use std::{fmt, hint, iter};
 
 use memmap2::Mmap;
 
@@ -90,18 +90,34 @@ impl Image {
         self.header.identity
     }
 
-    /// The first line that `key` finds.
-    pub fn first(&self, key: Key<'_>) -> Result<Option<&[u8]>> {
-        self.lines(key).next().transpose()
+    /// Offers `take` the lines that have the hash of `key`, until it makes something of one. Hashes
+    /// collide, so it has to refuse a line that `key` does not find.
+    #[inline]
+    pub fn find<T>(
+        &self,
+        key: Key<'_>,
+        mut take: impl FnMut(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let table = match key {
+            Key::Name(_) => &self.header.names,
+            Key::Id(_) => &self.header.ids,
+        };
+        for slot in self.slots(table, key) {
+            let line = self.target(slot?, &self.header.text, 1)?;
+            prefetch(line);
+            if let Some(taken) = take(line) {
+                return Ok(Some(taken));
+            }
+        }
+        Ok(None)
     }
 
     /// The lines that count for this name, in file order.
     pub fn all_named(&self, name: &[u8]) -> Result<Buffer> {
-        let mut found = Buffer::new(self.map);
-        for line in self.lines(Key::Name(name)) {
-            found.append(line?)?;
-        }
-        Ok(found)
+        let (key, mut found) = (Key::Name(name), Buffer::new(self.map));
+        let failure =
+            self.find(key, |line| self.map.matches(line, key).then(|| found.append(line))?.err())?;
+        failure.map_or(Ok(found), |error| Err(error.into()))
     }
 
     /// The gids of the groups that list `user`, each once, in file order.
@@ -151,18 +167,8 @@ impl Image {
         self.storage.bytes()
     }
 
-    fn lines(&self, key: Key<'_>) -> impl Iterator<Item = Result<&[u8]>> {
-        let table = match key {
-            Key::Name(_) => &self.header.names,
-            Key::Id(_) => &self.header.ids,
-        };
-        self.slots(table, key)
-            .map(|slot| self.target(slot?, &self.header.text, 1))
-            // Hashes collide, so the line itself has the last word.
-            .filter(move |line| line.map_or(true, |line| self.map.matches(line, key)))
-    }
-
     /// The slots of `table` that carry the hash of `key`.
+    #[inline(always)]
     fn slots(&self, table: &Table, key: Key<'_>) -> impl Iterator<Item = Result<Slot>> {
         let hash = format::hash(key);
         let mut numbers = format::home(hash, table.homes)..table.bytes.len() / SLOT_BYTES;
@@ -180,6 +186,7 @@ impl Image {
     }
 
     /// What `slot` points at in `section`, which it counts in units of `unit` bytes.
+    #[inline(always)]
     fn target(&self, slot: Slot, section: &Range<usize>, unit: usize) -> Result<&[u8]> {
         let start = u64::from(slot.offset) * unit as u64;
         let end = start + u64::from(slot.len) * unit as u64;
@@ -190,7 +197,7 @@ impl Image {
     }
 
     /// The only way to an image's bytes during a lookup: each block is checked on first use.
-    #[inline]
+    #[inline(always)]
     fn read(&self, range: Range<usize>) -> Result<&[u8]> {
         for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
             let word = self.checked.get(block / 32).ok_or(Unusable::Damaged)?;
@@ -210,6 +217,12 @@ impl Image {
         let expected = checksums.as_chunks::<CHECKSUM_BYTES>().0.get(number)?;
         (format::checksum(self.header_digest, number, block) == *expected).then_some(())
     }
+}
+
+/// Starts to fetch a line's first kilobyte all at once, so that its cache misses overlap.
+#[inline]
+fn prefetch(line: &[u8]) {
+    hint::black_box(line.iter().step_by(64).take(16).fold(0, |sum, byte| sum ^ byte));
 }
 
 /// A member's name and gids.

@@ -1,6 +1,9 @@
 //! What all record formats share: blanks, colons, ids and lists of names.
 
+use std::ops::Range;
+
 use super::Skip;
+use super::split::{self, Split};
 
 /// C's `isspace`, which unlike Rust's counts the vertical tab.
 #[inline]
@@ -29,37 +32,17 @@ pub(crate) fn trim(bytes: &[u8]) -> &[u8] {
     bytes
 }
 
-/// Splits around the first `separator`.
-///
-/// Fields are a few bytes long, so a word at a time beats the set-up of a vector search.
-#[inline]
-fn split_at(separator: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let around = |at: usize| Some((bytes.get(..at)?, bytes.get(at + 1..)?));
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (number, word) in words.iter().enumerate() {
-        let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(separator));
-        // The lowest bit set here is in the first byte of `others` that is zero.
-        let zeros = others.wrapping_sub(ONES) & !others & (ONES << 7);
-        if zeros != 0 {
-            return around(number * 8 + zeros.trailing_zeros() as usize / 8);
-        }
-    }
-    around(words.len() * 8 + tail.iter().position(|&byte| byte == separator)?)
-}
-
 /// The fields of a line that are still to be read.
 pub(super) struct Fields<'a> {
-    /// `None` once the last field is taken.
-    rest: Option<&'a [u8]>,
+    parts: Split<'a, b':'>,
     has_newline: bool,
 }
 
 impl<'a> Fields<'a> {
     /// The line's name, and the fields after it.
-    #[inline]
+    #[inline(always)]
     pub fn after_name(line: &'a [u8]) -> Result<(&'a [u8], Self), Skip> {
-        let mut fields = Self { rest: Some(trim(line)), has_newline: line.ends_with(b"\n") };
+        let mut fields = Self { parts: Split::new(trim(line)), has_newline: line.ends_with(b"\n") };
         match fields.peek_rest().first() {
             None | Some(b'#') => Err(Skip::Comment),
             Some(b':') => Err(Skip::EmptyName),
@@ -68,28 +51,25 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn required(&mut self) -> Result<&'a [u8], Skip> {
-        let rest = self.rest.ok_or_else(|| self.too_few())?;
-        let split = split_at(b':', rest);
-        self.rest = split.map(|(_, rest)| rest);
-        Ok(split.map_or(rest, |(field, _)| field))
+        self.parts.next().ok_or_else(|| self.too_few())
     }
 
     /// A field that a whole line may leave out.
-    #[inline]
+    #[inline(always)]
     pub fn optional(&mut self) -> Result<&'a [u8], Skip> {
-        if self.rest.is_some() { self.required() } else { self.last() }
+        self.parts.next().map_or_else(|| self.last(), Ok)
     }
 
     /// The last field, colons and all. Only a line that has its newline may leave it out: any
     /// other may have been cut short in the middle of an earlier field.
     #[inline]
-    pub fn last(&mut self) -> Result<&'a [u8], Skip> {
-        self.rest.take().or(self.has_newline.then_some(&[])).ok_or(Skip::CutShort)
+    pub fn last(&self) -> Result<&'a [u8], Skip> {
+        self.parts.rest().or(self.has_newline.then_some(&[])).ok_or(Skip::CutShort)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn id(&mut self, bad: Skip) -> Result<u32, Skip> {
         let id = decimal(trim_start(self.required()?)).and_then(|id| u32::try_from(id).ok());
         // To `setuid` and `chown`, all ones means "leave as it is".
@@ -98,7 +78,12 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn peek_rest(&self) -> &'a [u8] {
-        self.rest.unwrap_or_default()
+        self.parts.rest().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn has_several_left(&self) -> bool {
+        self.parts.clone().next().is_some_and(|field| field.len() < self.peek_rest().len())
     }
 
     pub fn too_few(&self) -> Skip {
@@ -110,29 +95,55 @@ impl<'a> Fields<'a> {
 #[inline]
 pub(super) fn decimal(digits: &[u8]) -> Option<u64> {
     digits.first()?;
-    digits.iter().try_fold(0_u64, |number, byte| {
-        let digit = byte.is_ascii_digit().then(|| u64::from(byte - b'0'))?;
-        number.checked_mul(10)?.checked_add(digit)
-    })
+    let digit = |byte: &u8| byte.is_ascii_digit().then(|| u64::from(byte - b'0'));
+    // Nineteen digits cannot overflow, and checking each step would double their cost.
+    let (first, more) = digits.split_at_checked(19).unwrap_or((digits, &[]));
+    let number = first.iter().try_fold(0, |number, byte| Some(number * 10 + digit(byte)?))?;
+    more.iter().try_fold(number, |number, byte| number.checked_mul(10)?.checked_add(digit(byte)?))
 }
 
 /// A comma-separated list. It yields each name without the blanks around it, and no empty ones.
 #[derive(Clone, Debug, Default)]
-pub struct Names<'a>(pub(super) &'a [u8]);
+pub struct Names<'a>(Split<'a, b','>);
+
+impl<'a> Names<'a> {
+    #[inline]
+    pub fn new(list: &'a [u8]) -> Self {
+        Self(Split::new(list))
+    }
+
+    /// The names still to come, as they stand in the line.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.0.rest().unwrap_or_default()
+    }
+
+    /// Shows `visit` where in [`Self::as_bytes`] each name stands. For a long list this takes a
+    /// third of the instructions that iterating does.
+    #[inline(always)]
+    pub fn try_each_range<E>(
+        self,
+        mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let all = self.as_bytes();
+        let has_blanks = all.iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= b' ';
+        if !has_blanks {
+            return split::try_each_range(b',', all, |part| {
+                if part.is_empty() { Ok(()) } else { visit(part) }
+            });
+        }
+        self.into_iter().try_for_each(|name| {
+            let start = name.as_ptr().addr() - all.as_ptr().addr();
+            visit(start..start + name.len())
+        })
+    }
+}
 
 impl<'a> Iterator for Names<'a> {
     type Item = &'a [u8];
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
-        while !self.0.is_empty() {
-            let (name, rest) = split_at(b',', self.0).unwrap_or((self.0, &[]));
-            self.0 = rest;
-            let name = trim(name);
-            if !name.is_empty() {
-                return Some(name);
-            }
-        }
-        None
+        self.0.by_ref().map(trim).find(|name| !name.is_empty())
     }
 }

@@ -1,5 +1,6 @@
 use super::fields::Fields;
 use super::{Names, Record, Skip};
+use crate::Keys;
 
 #[derive(Clone, Debug)]
 pub struct Group<'a> {
@@ -10,12 +11,17 @@ pub struct Group<'a> {
 }
 
 impl<'a> Record<'a> for Group<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(line: &'a [u8]) -> Result<Self, Skip> {
         let (name, mut fields) = Fields::after_name(line)?;
         let password = fields.required()?;
         let gid = fields.id(Skip::BadGid)?;
-        Ok(Self { name, password, gid, members: Names(fields.last()?) })
+        Ok(Self { name, password, gid, members: Names::new(fields.last()?) })
+    }
+
+    #[inline]
+    fn keys(&self) -> Keys<'a> {
+        Keys { name: self.name, id: Some(self.gid), members: self.members.clone() }
     }
 }
 
@@ -31,7 +37,12 @@ impl<'a> Record<'a> for Gshadow<'a> {
     fn parse(line: &'a [u8]) -> Result<Self, Skip> {
         let (name, mut fields) = Fields::after_name(line)?;
         let password = fields.optional()?;
-        let admins = Names(fields.optional()?);
-        Ok(Self { name, password, admins, members: Names(fields.last()?) })
+        let admins = Names::new(fields.optional()?);
+        Ok(Self { name, password, admins, members: Names::new(fields.last()?) })
+    }
+
+    #[inline]
+    fn keys(&self) -> Keys<'a> {
+        Keys::named(self.name)
     }
 }

@@ -7,10 +7,12 @@ mod fields;
 mod group;
 mod passwd;
 mod shadow;
+mod split;
 mod sshkey;
 
 use std::fmt;
 
+use crate::Keys;
 pub use fields::Names;
 pub(crate) use fields::{is_blank, trim};
 pub use group::{Group, Gshadow};
@@ -20,6 +22,8 @@ pub use sshkey::Sshkey;
 
 pub trait Record<'a>: Sized {
     fn parse(line: &'a [u8]) -> Result<Self, Skip>;
+
+    fn keys(&self) -> Keys<'a>;
 }
 
 /// Why a line gives no record.

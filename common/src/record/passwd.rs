@@ -1,5 +1,6 @@
 use super::fields::Fields;
 use super::{Record, Skip};
+use crate::Keys;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Passwd<'a> {
@@ -13,7 +14,7 @@ pub struct Passwd<'a> {
 }
 
 impl<'a> Record<'a> for Passwd<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(line: &'a [u8]) -> Result<Self, Skip> {
         let (name, mut fields) = Fields::after_name(line)?;
         let password = fields.required()?;
@@ -23,11 +24,16 @@ impl<'a> Record<'a> for Passwd<'a> {
         let mut gecos = fields.optional()?;
         let mut home = fields.optional()?;
         let mut shell = fields.last()?;
-        if shell.contains(&b':') {
+        if fields.has_several_left() {
             // nsscache writes a colon in a full name as it is, so count from the other end.
             let mut backwards = from_gecos.rsplitn(3, |&byte| byte == b':');
             [shell, home, gecos] = [(); 3].map(|()| backwards.next().unwrap_or_default());
         }
         Ok(Self { name, password, uid, gid, gecos, home, shell })
+    }
+
+    #[inline]
+    fn keys(&self) -> Keys<'a> {
+        Keys { id: Some(self.uid), ..Keys::named(self.name) }
     }
 }

@@ -1,5 +1,6 @@
 use super::fields::{Fields, decimal, trim_start};
 use super::{Record, Skip};
+use crate::Keys;
 
 /// Numbers are days, as in shadow(5); `None` is unset.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +36,11 @@ impl<'a> Record<'a> for Shadow<'a> {
         }
         entry.flag = number(flag)?;
         Ok(entry)
+    }
+
+    #[inline]
+    fn keys(&self) -> Keys<'a> {
+        Keys::named(self.name)
     }
 }
 

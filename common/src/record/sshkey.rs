@@ -1,5 +1,6 @@
 use super::fields::{Fields, is_blank};
 use super::{Record, Skip};
+use crate::Keys;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sshkey<'a> {
@@ -18,5 +19,10 @@ impl<'a> Record<'a> for Sshkey<'a> {
         let value = fields.peek_rest();
         fields.required()?;
         Ok(Self { name, value })
+    }
+
+    #[inline]
+    fn keys(&self) -> Keys<'a> {
+        Keys::named(self.name)
     }
 }
