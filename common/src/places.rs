@@ -49,7 +49,7 @@ impl<'a> Places<'a> {
         let given = match self {
             Self::Standard => None,
             Self::Folder(folder) => Some(Place::text(folder, map)),
-            Self::File(path) => Some(Place { start: path, map: None, is_index: false }),
+            Self::File(path) => Some(Place::file(path)),
         };
         let standard = folders.iter().map(move |folder| Place::text(Path::new(*folder), map));
         given.into_iter().chain(standard)
@@ -68,6 +68,10 @@ pub struct Place<'a> {
 impl<'a> Place<'a> {
     pub fn text(folder: &'a Path, map: Map) -> Self {
         Self { start: folder, map: Some(map), is_index: false }
+    }
+
+    pub fn file(path: &'a Path) -> Self {
+        Self { start: path, map: None, is_index: false }
     }
 
     /// The index beside this text.

@@ -27,6 +27,10 @@ impl Access {
         Ok(Self { uid, gid, mode, acl: read_acl(&file)? })
     }
 
+    pub fn of_root(mode: u32) -> Self {
+        Self { uid: 0, gid: 0, mode, acl: None }
+    }
+
     /// The access for a read-only copy in `folder` of the file at `path`, which has this access.
     pub fn for_copy(&self, path: &Path, folder: &Path) -> io::Result<Self> {
         // A closed folder above the file may be all that keeps others out, and so may an ACL,

@@ -20,6 +20,12 @@ pub struct CacheDir {
     variable: Option<PathBuf>,
 }
 
+/// Whether the module finds this text by itself, and so looks for its index in the standard folders.
+pub fn is_standard(file: &MapFile<'_>) -> bool {
+    let text = file.path();
+    Places::Standard.texts(file.map).any(|place| place.to_path_buf() == text)
+}
+
 impl CacheDir {
     pub fn places(&self) -> Places<'_> {
         let by_variable = Places::from_variable(self.variable.as_ref().map(|dir| dir.as_os_str()));

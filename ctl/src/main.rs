@@ -2,9 +2,17 @@
 
 mod access;
 mod cache_dir;
+mod checks;
+mod diagnosis;
+mod entries;
+mod home;
+mod index_state;
 mod indexer;
+mod keys;
 mod output;
 mod replace;
+mod setup;
+mod system;
 mod verbs;
 
 use std::process::ExitCode;

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use nsscache_common::Escaped;
+use serde::Serialize;
 
 macro_rules! say {
     ($($argument:tt)*) => {{
@@ -22,4 +24,14 @@ pub(crate) use {say, warn_on_stderr as warn};
 
 pub fn shown(path: &Path) -> String {
     Escaped::path(path).to_string()
+}
+
+pub fn say_json(value: &impl Serialize) -> Result<()> {
+    say!("{}", serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+/// `1 error`, `2 errors`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

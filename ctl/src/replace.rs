@@ -1,10 +1,10 @@
 //! Replacing a file so that a crash or a full disk leaves the old one whole.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -37,6 +37,20 @@ pub fn remove_litter(path: &Path) {
             let _ = fs::remove_file(entry.path());
         }
     }
+}
+
+/// Creates what is missing of `folder`, open to every process whatever the operator's umask.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    if !folder.is_dir() {
+        create_folder(folder_of(folder))?;
+        match fs::create_dir(folder) {
+            Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,
+            // Another run has made it meanwhile.
+            Err(_) if folder.is_dir() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 pub fn folder_of(path: &Path) -> &Path {

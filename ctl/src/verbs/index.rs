@@ -1,11 +1,9 @@
-use std::path::PathBuf;
-
 use anyhow::Result;
-use nsscache_common::MapFile;
+use serde_json::json;
 
 use crate::cache_dir::CacheDir;
-use crate::indexer::{self, Indexed};
-use crate::output::{say, shown, warn};
+use crate::indexer::Indexer;
+use crate::output::{say_json, shown, warn};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -16,39 +14,38 @@ pub struct Args {
     #[command(flatten)]
     cache: CacheDir,
 
-    /// The folder for the indexes [default: beside each map, or /var/cache/nsscache if /etc or
-    /// /etc/nsscache is read-only]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    #[command(flatten)]
+    indexer: Indexer,
+
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let folder_for =
-        |file: &MapFile<'_>| args.out.clone().unwrap_or_else(|| indexer::default_folder(file));
-    indexer::remove_drafts(args.cache.places(), args.out.as_deref());
-    let mut is_well = true;
+    args.indexer.remove_drafts(args.cache.places());
+    let (mut is_well, mut maps) = (true, Vec::new());
     for file in args.cache.present()? {
-        match indexer::update(&file, &folder_for(&file)) {
-            Ok(indexed) => report(&file, &indexed),
-            Err(error) => {
-                warn!("nsscachectl: {error:#}");
-                is_well = false;
+        let outcome = args.indexer.update(&file);
+        is_well &= outcome.is_ok();
+        match outcome {
+            Ok(indexed) if args.json => {
+                let skipped = indexed
+                    .skipped
+                    .iter()
+                    .map(|line| json!({"line": line.line, "cause": line.cause.to_string()}));
+                let (index, skipped) = (shown(&indexed.index), skipped.collect::<Vec<_>>());
+                maps.push(json!({"map": file.map.name(), "index": index, "action": indexed.action, "skipped": skipped}));
             }
+            Ok(indexed) => indexed.print(&file),
+            Err(error) if args.json => {
+                maps.push(json!({"map": file.map.name(), "problem": format!("{error:#}")}))
+            }
+            Err(error) => warn!("nsscachectl: {error:#}"),
         }
     }
+    if args.json {
+        say_json(&json!({"ok": is_well, "maps": maps}))?;
+    }
     Ok(is_well)
-}
-
-fn report(file: &MapFile<'_>, indexed: &Indexed) {
-    let text = shown(&file.path());
-    for skipped in &indexed.skipped {
-        warn!("{text}:{}: skipped: {}", skipped.line, skipped.cause);
-    }
-    if let Ok(Err(distrust)) = file.stamp().map(|stamp| stamp.check_trust()) {
-        warn!("{text}: {distrust}");
-    }
-    match indexed.written {
-        Some(bytes) => say!("{}: built, {bytes} bytes", shown(&indexed.index)),
-        None => say!("{}: up to date", shown(&indexed.index)),
-    }
 }

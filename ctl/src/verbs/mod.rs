@@ -1,6 +1,14 @@
-//! One file a verb.
+//! One file a verb. Each `run` says whether all is well.
 
+mod check;
+mod disable;
+mod doctor;
+mod enable;
+mod homes;
 mod index;
+mod manuals;
+mod status;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -8,13 +16,30 @@ use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
+    Enable(enable::Args),
+    Disable(disable::Args),
+    Doctor(doctor::Args),
+    Check(check::Args),
+    Status(status::Args),
     Index(index::Args),
+    Watch(watch::Args),
+    Homes(homes::Args),
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 impl Verb {
     pub fn run(self) -> Result<ExitCode> {
         let is_well = match self {
+            Self::Enable(args) => enable::run(args),
+            Self::Disable(args) => disable::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
+            Self::Check(args) => check::run(&args),
+            Self::Status(args) => status::run(&args),
             Self::Index(args) => index::run(&args),
+            Self::Watch(args) => watch::run(&args),
+            Self::Homes(args) => homes::run(&args),
+            Self::Manuals(args) => manuals::run(&args),
         }?;
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

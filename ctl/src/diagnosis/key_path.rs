@@ -1,0 +1,197 @@
+//! From `sshkey.cache` through the key command to sshd.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use nsscache_common::key_line::KeyLine;
+use nsscache_common::record::{Record, Sshkey, lines};
+use nsscache_common::{Escaped, Map, Places, Store, key_list};
+
+use super::account::Account;
+use super::{ENABLE, Steps};
+use crate::keys::fingerprint;
+use crate::output::shown;
+use crate::setup::sshd_hook::is_our_command;
+use crate::system::programs::{self, check_ownership, output_of};
+use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
+use crate::system::{from_bytes, sshd_config, to_bytes};
+
+const ADD_KEY: &str = "add the public key in the directory, and sync";
+
+pub struct OfferedKey {
+    key_type: String,
+    blob: String,
+    fingerprint: String,
+}
+
+impl OfferedKey {
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let line = lines(text).next().unwrap_or_default().trim_ascii();
+        let fingerprint =
+            fingerprint(line).map_err(|fault| anyhow!("not an OpenSSH public key: {fault}"))?;
+        let key = KeyLine::parse(line).context("not an OpenSSH public key")?;
+        Ok(Self { key_type: from_bytes(key.key_type), blob: from_bytes(key.blob), fingerprint })
+    }
+
+    fn is_on(&self, line: &[u8]) -> bool {
+        KeyLine::parse(line)
+            .is_some_and(|key| key.blob == self.blob.as_bytes() && !key.is_cert_authority())
+    }
+}
+
+/// Says whether `offered` is among the user's keys.
+pub fn check_listing(user: &OsStr, offered: Option<&OfferedKey>, steps: &mut Steps) -> bool {
+    // A map that cannot be read has failed a step of its own.
+    let Ok((found, _)) = Store::new(Map::Sshkey).all_named(Places::Standard, user.as_bytes())
+    else {
+        return false;
+    };
+    let mut keys = Vec::new();
+    for line in lines(&found) {
+        match Sshkey::parse(line).and_then(|record| key_list::parse(record.value)) {
+            Ok(listed) => keys.extend(listed),
+            Err(cause) => steps.fail(
+                "keys",
+                format!("one of the user's lines gives no keys: {cause}"),
+                "see `nsscachectl check`",
+            ),
+        }
+    }
+    if keys.is_empty() {
+        steps.fail("keys", "the user has no keys in sshkey.cache", ADD_KEY);
+    }
+    for line in &keys {
+        match fingerprint(line).map(|fingerprint| (fingerprint, KeyLine::parse(line))) {
+            Ok((fingerprint, Some(key))) => {
+                let options = if key.options.is_empty() {
+                    String::new()
+                } else {
+                    format!(", with {}", Escaped(key.options))
+                };
+                steps.ok(
+                    "keys",
+                    format!(
+                        "{fingerprint} {} ({}){options}",
+                        Escaped(key.comment),
+                        Escaped(key.key_type)
+                    ),
+                );
+            }
+            broken => steps.warn(
+                "keys",
+                format!("a key is broken: {}", broken.err().unwrap_or_default()),
+                ADD_KEY,
+            ),
+        }
+    }
+    let Some(offered) = offered else { return false };
+    let is_listed = keys.iter().any(|line| offered.is_on(line));
+    if is_listed {
+        steps.ok("key", format!("{} is listed", offered.fingerprint));
+    } else {
+        steps.fail("key", format!("{} is not listed", offered.fingerprint), ADD_KEY);
+    }
+    is_listed
+}
+
+pub fn check_command(
+    settings: &Effective,
+    account: Option<&Account>,
+    listed: Option<&OfferedKey>,
+    steps: &mut Steps,
+) {
+    const STEP: &str = "key command";
+    let words = sshd_config::words(settings.get(KEY_COMMAND));
+    let shown_command = Escaped(&to_bytes(settings.get(KEY_COMMAND))).to_string();
+    if words == ["none"] {
+        return steps.fail(STEP, "sshd has no AuthorizedKeysCommand", ENABLE);
+    } else if !is_our_command(&words) {
+        let fix = "run `nsscachectl enable --force`, or change the Match block that sets it";
+        return steps.fail(
+            STEP,
+            format!("sshd runs another AuthorizedKeysCommand: {shown_command}"),
+            fix,
+        );
+    }
+    let program = os_string(&words[0]);
+    if let Err(error) = check_ownership(Path::new(&program)) {
+        let fix = "install it so that root owns it and every folder above it, and nobody else may write them";
+        return steps.fail(
+            STEP,
+            format!("sshd refuses to run {}: {error:#}", shown(program.as_ref())),
+            fix,
+        );
+    }
+
+    let tokens = Tokens { account, key: listed };
+    let runner = tokens.expand(settings.get(KEY_COMMAND_USER));
+    let shown_runner = Escaped(runner.as_bytes());
+    let Ok(gid) = output_of(programs::command("id").args(["-g", "--"]).arg(&runner)) else {
+        let fix = "run `nsscachectl enable --command-user USER`";
+        return steps.fail(
+            STEP,
+            format!("its AuthorizedKeysCommandUser, {shown_runner}, does not exist"),
+            fix,
+        );
+    };
+    let arguments = if words.len() == 1 { &["%u".to_owned()][..] } else { &words[1..] };
+    let mut command = programs::command("setpriv");
+    command
+        .args(["--init-groups", "--regid", String::from_utf8_lossy(&gid).trim(), "--reuid"])
+        .args([&runner, &program]);
+    match (output_of(command.args(arguments.iter().map(|word| tokens.expand(word)))), listed) {
+        (Err(error), _) => {
+            let fix = format!(
+                "let {shown_runner} run it and read sshkey.cache and passwd.cache, or choose another --command-user"
+            );
+            steps.fail(STEP, format!("it fails as {shown_runner}: {error:#}"), fix);
+        }
+        (Ok(printed), Some(key)) if !lines(&printed).any(|line| key.is_on(line.trim_ascii())) => {
+            steps.fail(
+                STEP,
+                format!("{shown_command} does not print the key"),
+                "check its conditions, and for a local account of the same name",
+            );
+        }
+        (Ok(_), _) => steps.ok(STEP, format!("{shown_command} works as {shown_runner}")),
+    }
+}
+
+/// What sshd puts for `%u` and its like. Without a user, one is made up, which still makes the
+/// command read the cache.
+struct Tokens<'a> {
+    account: Option<&'a Account>,
+    key: Option<&'a OfferedKey>,
+}
+
+impl Tokens<'_> {
+    fn expand(&self, word: &str) -> OsString {
+        let (mut expanded, mut characters) = (String::new(), word.chars());
+        while let Some(character) = characters.next() {
+            match (character == '%').then(|| characters.next()).flatten() {
+                Some(token) => expanded += &self.value(token).unwrap_or_default(),
+                None => expanded.push(character),
+            }
+        }
+        os_string(&expanded)
+    }
+
+    fn value(&self, token: char) -> Option<String> {
+        Some(match token {
+            '%' => "%".into(),
+            'u' => self.account.map_or("nobody".into(), |account| from_bytes(&account.name)),
+            'U' => self.account?.uid.to_string(),
+            'h' => from_bytes(&self.account?.home),
+            't' => self.key?.key_type.clone(),
+            'k' => self.key?.blob.clone(),
+            'f' => self.key?.fingerprint.clone(),
+            _ => return None,
+        })
+    }
+}
+
+fn os_string(setting: &str) -> OsString {
+    OsString::from_vec(to_bytes(setting))
+}

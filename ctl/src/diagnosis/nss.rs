@@ -1,0 +1,121 @@
+//! From glibc to our module: `nsswitch.conf`, the library and nscd.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use memchr::memmem;
+use nsscache_common::{Escaped, Map};
+
+use super::{ENABLE, Steps, Verdict, maps};
+use crate::output::shown;
+use crate::system::nsswitch::{self, INITGROUPS, Line, SERVICE};
+use crate::system::{nscd, programs, read_settings, to_bytes};
+
+const MODULE: &str = "libnss_cache.so.2";
+
+pub fn check(steps: &mut Steps) {
+    match read_settings(nsswitch::PATH) {
+        Ok(settings) => check_lines(&settings.unwrap_or_default(), steps),
+        Err(error) => steps.fail("nsswitch", format!("{error:#}"), "make it readable by everyone"),
+    }
+
+    let install = "install the package libnss-cache-rs, or run `make install`";
+    match load_module().and_then(|path| Ok((fs::read(&path)?, shown(&path)))) {
+        // Google's module has no entry point for initgroups.
+        Ok((library, path)) if memmem::find(&library, b"_nss_cache_initgroups_dyn").is_none() => {
+            steps.fail(
+                "module",
+                format!("{path} loads, but is not ours"),
+                format!("remove it, and {install}"),
+            );
+        }
+        Ok((_, path)) => steps.ok("module", format!("{path} loads and is ours")),
+        Err(error) => steps.fail("module", format!("{MODULE} does not load: {error:#}"), install),
+    }
+
+    if nscd::is_running() {
+        let fix = "stop nscd, or keep `nsscachectl watch` running to flush it";
+        steps.warn(
+            "nscd",
+            "nscd is running: it answers first, with answers up to an hour old",
+            fix,
+        );
+    } else {
+        steps.ok("nscd", "not running");
+    }
+}
+
+fn check_lines(settings: &str, steps: &mut Steps) {
+    for (database, lender) in [
+        ("passwd", None),
+        ("group", None),
+        ("shadow", Some("passwd")),
+        ("gshadow", Some("group")),
+        (INITGROUPS, None),
+    ] {
+        let line = Line::find(settings, database).or_else(|| Line::find(settings, lender?));
+        // Hardly a site has a gshadow map, and no login needs one.
+        let is_unused = database == "gshadow" && maps::file(Map::Gshadow).stamp().is_err();
+        if is_unused || (database == INITGROUPS && line.is_none()) {
+            continue;
+        }
+        let (verdict, effect) = match database {
+            "passwd" => (Verdict::Fail, "the cache's users do not exist"),
+            "shadow" => (Verdict::Fail, "pam_unix refuses the cache's users, even with a good key"),
+            "gshadow" => (Verdict::Warn, "the gshadow map is not used"),
+            _ => (Verdict::Fail, "users lack the cache's groups"),
+        };
+        match line.as_ref().map_or(Some("has no line".into()), fault) {
+            Some(fault) => steps.fault(
+                verdict,
+                "nsswitch",
+                format!("`{database}:` {fault}, so {effect}"),
+                ENABLE,
+            ),
+            None if line.is_some_and(|line| line.position() < line.local_position()) => {
+                let detail = format!(
+                    "`{database}:` has `{SERVICE}` before `files`, so the directory can override local accounts"
+                );
+                steps.warn("nsswitch", detail, ENABLE);
+            }
+            None => steps.ok("nsswitch", format!("{database} uses `{SERVICE}`")),
+        }
+    }
+}
+
+fn fault(line: &Line<'_>) -> Option<String> {
+    let name = |service: &str| Escaped(&to_bytes(service)).to_string();
+    if line.position().is_none() {
+        Some(format!("lacks `{SERVICE}`"))
+    } else if !line.has_newline() {
+        Some("is the last line and has no newline, and glibc ignores it".into())
+    } else if let Some(blocker) = line.blocker() {
+        Some(format!("stops when `{}` finds nothing", name(blocker.name)))
+    } else {
+        let hider = line.hider().filter(|hider| hider.name != SERVICE)?;
+        Some(format!("stops once `{}` knows one group, which hides the rest", name(hider.name)))
+    }
+}
+
+/// Has the loader find and link the module in a new process, as it would for sshd, and list it
+/// without running anything.
+fn load_module() -> Result<PathBuf> {
+    let variables = [
+        ("LD_PRELOAD", MODULE),
+        ("LD_TRACE_LOADED_OBJECTS", "1"),
+        ("LD_BIND_NOW", "1"),
+        ("LD_WARN", "1"),
+    ];
+    let output = programs::command(env::current_exe()?).envs(variables).output()?;
+    if !output.stderr.is_empty() || !output.status.success() {
+        bail!("{}", Escaped(output.stderr.trim_ascii()));
+    }
+    let listed = output.stdout.split(|&byte| byte == b'\n').find_map(|line| {
+        let path = line.trim_ascii().strip_prefix(format!("{MODULE} => ").as_bytes())?;
+        path.get(..memmem::rfind(path, b" (")?)
+    });
+    Ok(OsStr::from_bytes(listed.context("the loader does not list it")?).into())
+}

@@ -1,0 +1,86 @@
+//! sshd's effective settings, and whom they let in.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use glob::Pattern;
+use nix::unistd::geteuid;
+
+use super::account::Account;
+use super::{AS_ROOT, Steps};
+use crate::output::shown;
+use crate::system::sshd::Effective;
+use crate::system::{from_bytes, sshd_config};
+
+pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effective> {
+    if !geteuid().is_root() {
+        steps.warn("sshd", "its settings are not checked", AS_ROOT);
+        return None;
+    }
+    let settings = Effective::read(user)
+        .inspect_err(|error| steps.fail("sshd", format!("{error:#}"), "correct sshd's settings"))
+        .ok()?;
+    if settings.get("pubkeyauthentication") == "no" {
+        steps.fail(
+            "sshd",
+            "PubkeyAuthentication is off",
+            "set `PubkeyAuthentication yes`, and reload sshd",
+        );
+    }
+    // sshd writes its pid file anew on each reload.
+    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let loaded = modified(Path::new(settings.get("pidfile")));
+    let mut files =
+        sshd_config::settings(&[]).unwrap_or_default().into_iter().map(|setting| setting.file);
+    match (settings.listener(), files.find(|file| modified(file) > loaded)) {
+        (None, _) => steps.warn(
+            "sshd",
+            "no running sshd was found by its pid file",
+            "start sshd, unless a socket unit does",
+        ),
+        (Some(_), Some(file)) => steps.warn(
+            "sshd",
+            format!("{} has changed since sshd read it", shown(&file)),
+            "reload sshd",
+        ),
+        (Some(pid), None) => {
+            steps.ok("sshd", format!("running as pid {pid}, with its present settings"))
+        }
+    }
+    Some(settings)
+}
+
+/// A pattern with a host part depends on the client, so it is taken to allow and not to deny.
+pub fn check_access(settings: &Effective, account: &Account, steps: &mut Steps) {
+    let user = [account.name.clone()];
+    for (setting, names, allows) in [
+        ("DenyUsers", &user[..], false),
+        ("AllowUsers", &user[..], true),
+        ("DenyGroups", &account.groups, false),
+        ("AllowGroups", &account.groups, true),
+    ] {
+        let keyword = setting.to_ascii_lowercase();
+        let patterns: Vec<_> = settings.all(&keyword).collect();
+        let is_named = patterns.iter().any(|pattern| {
+            let without_host =
+                pattern.rsplit_once('@').filter(|_| allows && setting.ends_with("Users"));
+            names
+                .iter()
+                .any(|name| fits(without_host.map_or(pattern, |(user, _)| user), &from_bytes(name)))
+        });
+        if !patterns.is_empty() && is_named != allows {
+            steps.fail(
+                "sshd",
+                format!("{setting} keeps the user out"),
+                format!("change {setting}, and reload sshd"),
+            );
+        }
+    }
+}
+
+/// sshd's patterns know `*` and `?` only.
+fn fits(pattern: &str, name: &str) -> bool {
+    let pattern = pattern.replace('[', "[[]");
+    Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(name))
+}

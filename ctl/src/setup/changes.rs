@@ -1,0 +1,153 @@
+//! Changes to several files that are made together or not at all.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nsscache_common::Escaped;
+
+use crate::access::Access;
+use crate::output::{say, shown, warn};
+use crate::replace::{create_folder, folder_of, remove_litter, replace};
+use crate::system::{read_settings, to_bytes};
+
+/// A file's content and access, or `None` for no file.
+type Version = Option<(String, Access)>;
+
+struct Change {
+    path: &'static str,
+    /// Where the path leads. An administrator's symlink stays a symlink.
+    target: PathBuf,
+    old: Version,
+    new: Version,
+}
+
+#[derive(Default)]
+pub struct Changes(Vec<Change>);
+
+impl Changes {
+    /// Plans the content of one of our own files, which is root's and has this mode.
+    pub fn own(&mut self, path: &'static str, content: Option<String>, mode: u32) -> Result<()> {
+        self.plan(path, path.into(), content, |_| Access::of_root(mode))
+    }
+
+    /// Plans the content of one of the site's files, which keeps its owner and mode.
+    pub fn edit(&mut self, path: &'static str, content: Option<String>) -> Result<()> {
+        let target = fs::canonicalize(path).unwrap_or(path.into());
+        self.plan(path, target, content, |old| old.cloned().unwrap_or(Access::of_root(0o644)))
+    }
+
+    /// Puts the last change first.
+    pub fn do_last_first(&mut self) {
+        let count = self.0.len().min(1);
+        self.0.rotate_right(count);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn touches(&self, path: &str) -> bool {
+        self.0.iter().any(|change| change.path == path)
+    }
+
+    pub fn new_content(&self, path: &str) -> Option<&str> {
+        let change = self.0.iter().find(|change| change.path == path)?;
+        change.new.as_ref().map(|(content, _)| content.as_str())
+    }
+
+    /// The folders that writing these changes, and then `also`, would create. Deeper ones come first.
+    pub fn missing_folders(&self, also: &str) -> Vec<PathBuf> {
+        let written = self
+            .0
+            .iter()
+            .filter(|change| change.new.is_some())
+            .map(|change| change.target.as_path());
+        let folders = written.chain([Path::new(also)]).flat_map(|path| path.ancestors().skip(1));
+        folders.filter(|folder| !folder.exists()).map(PathBuf::from).collect()
+    }
+
+    /// Makes the changes, and takes them back unless `verify` passes.
+    pub fn apply(&self, verify: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (new_folders, mut begun) = (self.missing_folders("/"), 0);
+        let outcome = self.0.iter().try_for_each(|change| {
+            begun += 1;
+            change.put(&change.new)
+        });
+        let Err(error) = outcome.and_then(|()| verify()) else { return Ok(()) };
+        let mut is_restored = true;
+        for change in self.0[..begun].iter().rev() {
+            if read(&change.target).ok().as_ref() != Some(&change.old)
+                && let Err(failure) = change.put(&change.old)
+            {
+                warn!("nsscachectl: could not restore {failure:#}");
+                is_restored = false;
+            }
+        }
+        remove_if_empty(&new_folders);
+        Err(if is_restored { error.context("nothing was changed") } else { error })
+    }
+
+    /// Names each file, with the lines that come and go in those not called `quiet`.
+    pub fn print(&self, is_dry_run: bool, quiet: &str) {
+        for Change { path, old, new, .. } in &self.0 {
+            let (would, did) = match (old, new) {
+                (None, _) => ("would create", "created"),
+                (_, None) => ("would remove", "removed"),
+                _ => ("would change", "changed"),
+            };
+            say!("{} {path}", if is_dry_run { would } else { did });
+            let [old, new] =
+                [old, new].map(|version| version.as_ref().map_or("", |(content, _)| content));
+            for (sign, these, others) in [('-', old, new), ('+', new, old)] {
+                let is_shown = |line: &&str| {
+                    *path != quiet
+                        && !line.starts_with('#')
+                        && !others.lines().any(|other| other == *line)
+                };
+                for line in these.lines().filter(is_shown) {
+                    say!("  {sign} {}", Escaped(&to_bytes(&line.replace('\t', " "))));
+                }
+            }
+        }
+    }
+
+    fn plan(
+        &mut self,
+        path: &'static str,
+        target: PathBuf,
+        content: Option<String>,
+        access: impl FnOnce(Option<&Access>) -> Access,
+    ) -> Result<()> {
+        let old = read(&target)?;
+        let new = content.map(|content| (content, access(old.as_ref().map(|(_, access)| access))));
+        if new != old {
+            self.0.push(Change { path, target, old, new });
+        }
+        Ok(())
+    }
+}
+
+impl Change {
+    fn put(&self, version: &Version) -> Result<()> {
+        remove_litter(&self.target);
+        match version {
+            Some((content, access)) => create_folder(folder_of(&self.target))
+                .and_then(|()| replace(&self.target, &to_bytes(content), access)),
+            None => fs::remove_file(&self.target).map_err(Into::into),
+        }
+        .with_context(|| shown(&self.target))
+    }
+}
+
+pub fn remove_if_empty(folders: &[PathBuf]) {
+    for folder in folders {
+        // It fails for a folder that somebody has put to use since, which is right.
+        let _ = fs::remove_dir(folder);
+    }
+}
+
+fn read(path: &Path) -> Result<Version> {
+    let Some(content) = read_settings(path)? else { return Ok(None) };
+    Ok(Some((content, File::open(path).and_then(Access::of).with_context(|| shown(path))?)))
+}

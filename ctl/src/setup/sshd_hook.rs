@@ -1,0 +1,124 @@
+//! Making sshd run our key command, without editing any setting of the site's.
+//!
+//! sshd takes the first value that it reads. So our drop-in only has to come first, and another
+//! command is back in force as soon as the drop-in goes.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use super::HEADING;
+use super::changes::Changes;
+use crate::output::{say, shown};
+use crate::system::sshd::{self, Effective, KEY_COMMAND, KEY_COMMAND_USER};
+use crate::system::sshd_config::{self, MAIN, Setting, effective};
+use crate::system::{programs, read_settings, to_bytes};
+
+const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-nsscache.conf";
+
+/// Tops the main file where its own `Include` is missing or comes too late.
+const INCLUDE: [&str; 2] = [
+    "# The next line belongs to `nsscachectl enable`.",
+    "Include /etc/ssh/sshd_config.d/00-nsscache.conf",
+];
+
+pub fn plan_adding(changes: &mut Changes, command_user: &str, force: bool) -> Result<()> {
+    let present = sshd_config::settings(&[])?;
+    let is_in_drop_in = |setting: &Setting| setting.file == Path::new(DROP_IN);
+    for setting in
+        present.iter().filter(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional)
+    {
+        say!("{}: this Match block keeps its own AuthorizedKeysCommand", place(setting));
+    }
+    match effective(&present, KEY_COMMAND)
+        .filter(|setting| !is_in_drop_in(setting) && setting.words != ["none"])
+    {
+        Some(own) if is_our_command(&own.words) => {
+            say!(
+                "{}: sshd already runs {}, and that line stays",
+                place(own),
+                programs::KEY_COMMAND
+            );
+            return Ok(());
+        }
+        Some(other) if !force => bail!(
+            "{}: sshd already has another AuthorizedKeysCommand; --force overrides it",
+            place(other)
+        ),
+        _ => {}
+    }
+
+    let command = programs::key_command()?;
+    let is_plain = |path: &&str| {
+        path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(&byte))
+    };
+    let Some(command) = command.to_str().filter(is_plain) else {
+        bail!("{} has too odd a path for sshd_config", shown(&command))
+    };
+    let drop_in = format!(
+        "{HEADING}AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser {command_user}\n"
+    );
+    let main = main_without_include()?.unwrap_or_default();
+    let drafted = sshd_config::settings(&[(MAIN, &main), (DROP_IN, &drop_in)])?;
+    let comes_first = [KEY_COMMAND, KEY_COMMAND_USER]
+        .iter()
+        .all(|keyword| effective(&drafted, keyword).is_some_and(is_in_drop_in));
+    changes.own(DROP_IN, Some(drop_in), 0o644)?;
+    changes.edit(
+        MAIN,
+        Some(if comes_first { main } else { format!("{}\n{main}", INCLUDE.join("\n")) }),
+    )
+}
+
+pub fn plan_removing(changes: &mut Changes) -> Result<()> {
+    changes.edit(MAIN, main_without_include()?)?;
+    changes.own(DROP_IN, None, 0)
+}
+
+pub fn is_touched_by(changes: &Changes) -> bool {
+    changes.touches(MAIN) || changes.touches(DROP_IN)
+}
+
+pub fn is_our_command(words: &[String]) -> bool {
+    let program = words.first().map(|path| fs::canonicalize(path).unwrap_or(path.into()));
+    program.is_some_and(|program| program.ends_with(programs::KEY_COMMAND))
+}
+
+/// `sshd -t` on the planned drop-in and the site's settings together, before either is touched.
+pub fn check_draft(changes: &Changes, scratch: &Path) -> Result<()> {
+    let draft = scratch.join("sshd_config");
+    let drop_in = changes.new_content(DROP_IN).unwrap_or_default();
+    fs::write(&draft, to_bytes(&format!("{drop_in}Include {MAIN}\n")))?;
+    sshd::check(&draft)
+}
+
+pub fn check_installed() -> Result<()> {
+    let command = Effective::read(None)?.get(KEY_COMMAND).to_owned();
+    ensure!(
+        is_our_command(&sshd_config::words(&command)),
+        "sshd would still run {command:?} for keys"
+    );
+    Ok(())
+}
+
+fn main_without_include() -> Result<Option<String>> {
+    let without = |main: String| {
+        let lines: Vec<_> = main.split_inclusive('\n').collect();
+        // Without our comment above it, the same line is the site's.
+        let is_ours = |at: usize| {
+            lines
+                .get(at..at + 2)
+                .is_some_and(|pair| pair.iter().map(|line| line.trim_ascii()).eq(INCLUDE))
+        };
+        (0..lines.len())
+            .filter(|&at| !is_ours(at) && !at.checked_sub(1).is_some_and(is_ours))
+            .map(|at| lines[at])
+            .collect()
+    };
+    Ok(read_settings(MAIN)?.map(without))
+}
+
+fn place(setting: &Setting) -> String {
+    format!("{}:{}", shown(&setting.file), setting.line)
+}

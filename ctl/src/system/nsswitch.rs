@@ -1,0 +1,285 @@
+//! Reading `nsswitch.conf`, and editing it in place so that the rest of each line stays.
+
+use std::ops::Range;
+
+pub const PATH: &str = "/etc/nsswitch.conf";
+pub const SERVICE: &str = "cache";
+
+/// The databases that always get our service. An `initgroups:` line does only if it is there.
+const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "gshadow"];
+pub const INITGROUPS: &str = "initgroups";
+
+const GO_ON: &str = " [SUCCESS=continue]";
+
+/// One line that names a database.
+pub struct Line<'a> {
+    text: &'a str,
+    pub database: &'a str,
+    /// Where a service can be added after all the others.
+    end: usize,
+    pub services: Vec<Service<'a>>,
+}
+
+pub struct Service<'a> {
+    pub name: &'a str,
+    /// The bracket after the name, if any.
+    actions: &'a str,
+    /// From the blanks before the name to the end of the actions.
+    span: Range<usize>,
+    name_end: usize,
+}
+
+impl Service<'_> {
+    pub fn is_local(&self) -> bool {
+        matches!(self.name, "files" | "compat")
+    }
+
+    /// Whether glibc asks no further service after this status.
+    pub fn stops_on(&self, status: &str) -> bool {
+        let words = self.actions.split(|c: char| "[]=".contains(c) || c.is_ascii_whitespace());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let applies = |named: &str| match named.strip_prefix('!') {
+            Some(other) => !other.eq_ignore_ascii_case(status),
+            None => named.eq_ignore_ascii_case(status),
+        };
+        let action = words.as_chunks().0.iter().rfind(|[named, _]| applies(named));
+        action.map_or(status == "SUCCESS", |[_, action]| action.eq_ignore_ascii_case("return"))
+    }
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let is_blank = |c: char| c.is_ascii_whitespace();
+        let code = text.split('#').next()?.trim_end_matches(is_blank);
+        let (database, _) = code.split_once(':')?;
+        let (mut at, mut services) = (database.len() + 1, Vec::new());
+        while at < code.len() {
+            let rest = code[at..].trim_start_matches(is_blank);
+            let (name, rest) =
+                rest.split_at(rest.find(|c| is_blank(c) || c == '[').unwrap_or(rest.len()));
+            let name_end = code.len() - rest.len();
+            let has_actions = rest.trim_start_matches(is_blank).starts_with('[');
+            let actions = if has_actions { rest.split_inclusive(']').next()? } else { "" };
+            let end = name_end + actions.len();
+            services.push(Service { name, actions, span: at..end, name_end });
+            at = end;
+        }
+        Some(Self { text, database: database.trim_matches(is_blank), end: at, services })
+    }
+
+    /// The line that glibc uses for `database`.
+    pub fn find(settings: &'a str, database: &str) -> Option<Self> {
+        settings
+            .split_inclusive('\n')
+            .filter_map(Line::parse)
+            .rfind(|line| line.database == database)
+    }
+
+    pub fn has_newline(&self) -> bool {
+        self.text.ends_with('\n')
+    }
+
+    pub fn position(&self) -> Option<usize> {
+        self.services.iter().position(|service| service.name == SERVICE)
+    }
+
+    pub fn local_position(&self) -> Option<usize> {
+        self.services.iter().position(Service::is_local)
+    }
+
+    /// An earlier service after which glibc never gets to ours.
+    pub fn blocker(&self) -> Option<&Service<'a>> {
+        self.services[..self.position()?].iter().find(|service| service.stops_on("NOTFOUND"))
+    }
+
+    /// A service whose answer hides the groups that a later one knows, ours being one of the two.
+    pub fn hider(&self) -> Option<&Service<'a>> {
+        let last = self.position()?.min(self.services.len().checked_sub(2)?);
+        self.services[..=last]
+            .iter()
+            .find(|service| self.database == INITGROUPS && service.stops_on("SUCCESS"))
+    }
+
+    fn is_ours_to_edit(&self) -> bool {
+        DATABASES.contains(&self.database) || self.database == INITGROUPS
+    }
+
+    fn replacing(&self, span: Range<usize>, new: &str) -> String {
+        [&self.text[..span.start], new, &self.text[span.end..]].concat()
+    }
+
+    fn without_service(&self) -> Option<String> {
+        Some(self.replacing(self.services[self.position()?].span.clone(), ""))
+    }
+
+    /// The line one step nearer to right, unless it is right.
+    fn improved(&self) -> Option<String> {
+        let Some(position) = self.position() else { return Some(self.with_service()) };
+        let local = self.local_position();
+        if local.is_some_and(|local| {
+            position < local || (self.blocker().is_some() && position != local + 1)
+        }) {
+            return self.without_service();
+        }
+        if let Some(blocker) = self.blocker().filter(|blocker| blocker.is_local()) {
+            // The bracket moves behind our service, and so still ends the chain.
+            let ours = &self.services[position];
+            return Some(self.replacing(
+                blocker.name_end..ours.span.end,
+                &format!(" {SERVICE}{}", blocker.actions),
+            ));
+        }
+        let hider = self.hider()?;
+        Some(match hider.actions.strip_suffix(']') {
+            Some(_) => self.replacing(hider.span.end - 1..hider.span.end, &GO_ON.replace('[', "")),
+            None if hider.actions.is_empty() => {
+                self.replacing(hider.span.end..hider.span.end, GO_ON)
+            }
+            None => return None,
+        })
+    }
+
+    fn with_service(&self) -> String {
+        let local = self.local_position().map(|position| &self.services[position]);
+        let at = local.map_or(self.end, |local| local.span.end);
+        // The services after `files [SUCCESS=merge]` must go on being merged.
+        let merges = local
+            .filter(|local| at < self.end && local.actions.to_ascii_lowercase().contains("merge"));
+        self.replacing(at..at, &format!(" {SERVICE}{}", merges.map_or("", |local| local.actions)))
+    }
+}
+
+/// `settings` with our service after `files` for every database. Lines are changed or appended,
+/// never moved, which [`reverted`] relies on.
+pub fn enabled(settings: &str) -> String {
+    let enabled_line = |text: &str| {
+        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+            return text.to_owned();
+        };
+        // glibc ignores a last line that has no newline.
+        let mut text = if line.has_newline() { text.to_owned() } else { format!("{text}\n") };
+        // Each step mends one service. The bound is for brackets that glibc would reject too.
+        for _ in 0..3 * line.services.len() + 3 {
+            let Some(better) = Line::parse(&text).and_then(|line| line.improved()) else { break };
+            text = better;
+        }
+        text
+    };
+    let mut result: String = settings.split_inclusive('\n').map(enabled_line).collect();
+    for database in DATABASES {
+        if Line::find(&result, database).is_none() {
+            // Without a line of their own, shadow uses the services of passwd and gshadow those of group.
+            let lender = Line::find(&result, if database == "shadow" { "passwd" } else { "group" });
+            let lent = lender
+                .filter(|_| database.ends_with("shadow"))
+                .map(|line| line.services.iter().map(|service| service.name).collect::<Vec<_>>());
+            let services = lent.map_or(format!("files {SERVICE}"), |names| names.join(" "));
+            let newline = if result.is_empty() || result.ends_with('\n') { "" } else { "\n" };
+            result += &format!("{newline}{database}: {services}\n");
+        }
+    }
+    result
+}
+
+/// `current` without what was done in turning `before` into `after`, but with what others have
+/// done since.
+pub fn reverted(current: &str, before: &str, after: &str) -> String {
+    if current == after {
+        return before.to_owned();
+    }
+    let originals = before.split_inclusive('\n').map(Some).chain(std::iter::repeat(None));
+    let edits: Vec<_> = after.split_inclusive('\n').zip(originals).collect();
+    let reverted_line = |text: &str| {
+        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+            return text.to_owned();
+        };
+        if let Some((_, original)) = edits.iter().find(|(written, _)| *written == text) {
+            return original
+                .map(|original| format!("{}\n", original.trim_end_matches('\n')))
+                .unwrap_or_default();
+        }
+        let [original, written] =
+            [before, after].map(|settings| Line::find(settings, line.database));
+        let was_added = |is_in: fn(&Line<'_>) -> bool| {
+            written.as_ref().is_some_and(is_in) && !original.as_ref().is_some_and(is_in)
+        };
+        let text = line
+            .without_service()
+            .filter(|_| was_added(|line| line.position().is_some()))
+            .unwrap_or(text.to_owned());
+        if was_added(|line| line.text.contains(GO_ON)) { text.replace(GO_ON, "") } else { text }
+    };
+    current.split_inclusive('\n').map(reverted_line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_gets_the_service_and_keeps_its_meaning() {
+        for (before, after) in [
+            ("passwd:  files systemd # cache\n", "passwd:  files cache systemd # cache\n"),
+            ("passwd:\tcompat\r\n", "passwd:\tcompat cache\r\n"),
+            ("passwd: files", "passwd: files cache\n"),
+            ("passwd: sss\n", "passwd: sss cache\n"),
+            ("passwd: files sss cache\n", "passwd: files sss cache\n"),
+            ("passwd: cache files\n", "passwd: files cache\n"),
+            (
+                "passwd: files [NOTFOUND=return] ldap\n",
+                "passwd: files cache [NOTFOUND=return] ldap\n",
+            ),
+            (
+                "passwd: files [ !UNAVAIL = return ] cache\n",
+                "passwd: files cache [ !UNAVAIL = return ]\n",
+            ),
+            (
+                "passwd: files sss [notfound=return] cache\n",
+                "passwd: files cache sss [notfound=return]\n",
+            ),
+            (
+                "group: files [SUCCESS=merge] systemd\n",
+                "group: files [SUCCESS=merge] cache [SUCCESS=merge] systemd\n",
+            ),
+            ("initgroups: files\n", "initgroups: files [SUCCESS=continue] cache\n"),
+            ("initgroups: files cache\n", "initgroups: files [SUCCESS=continue] cache\n"),
+            (
+                "initgroups: files sss\n",
+                "initgroups: files [SUCCESS=continue] cache [SUCCESS=continue] sss\n",
+            ),
+            (
+                "initgroups: files [UNAVAIL=return]\n",
+                "initgroups: files [UNAVAIL=return SUCCESS=continue] cache\n",
+            ),
+            ("#passwd: files\n", "#passwd: files\n"),
+            ("hosts: files dns\n", "hosts: files dns\n"),
+        ] {
+            let all = enabled(before);
+            assert_eq!(all.split_inclusive('\n').next(), Some(after));
+            assert_eq!(enabled(&all), all);
+            assert_eq!(reverted(&all, before, &all), before);
+        }
+    }
+
+    #[test]
+    fn missing_lines_get_the_services_that_they_borrowed() {
+        assert_eq!(
+            enabled("passwd: files sss\nhosts: dns"),
+            "passwd: files cache sss\nhosts: dns\ngroup: files cache\nshadow: files cache sss\ngshadow: files cache\n"
+        );
+    }
+
+    #[test]
+    fn reverting_keeps_what_others_have_done() {
+        let before = "passwd: files\ngroup: files cache\nshadow: files\ninitgroups: files\n";
+        let after = enabled(before);
+        let current = after
+            .replace("passwd: files cache", "passwd: files cache sss")
+            .replace("continue] cache", "continue] cache sss")
+            + "hosts: dns\n";
+        assert_eq!(
+            reverted(&current, before, &after),
+            "passwd: files sss\ngroup: files cache\nshadow: files\ninitgroups: files sss\nhosts: dns\n"
+        );
+    }
+}

@@ -1,0 +1,33 @@
+use anyhow::Result;
+use serde_json::json;
+
+use crate::cache_dir::CacheDir;
+use crate::checks::{self, Severity};
+use crate::output::{count, say, say_json};
+
+/// Find faults in the cache files; errors fail, warnings alone do not
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscachectl check --dir /etc/nsscache")]
+pub struct Args {
+    #[command(flatten)]
+    cache: CacheDir,
+
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<bool> {
+    let findings = checks::run(&args.cache);
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let warnings = findings.len() - errors;
+    if args.json {
+        say_json(
+            &json!({"ok": errors == 0, "errors": errors, "warnings": warnings, "findings": findings}),
+        )?;
+    } else {
+        findings.iter().for_each(|finding| say!("{finding}"));
+        say!("{}, {}", count(errors, "error"), count(warnings, "warning"));
+    }
+    Ok(errors == 0)
+}

@@ -1,0 +1,51 @@
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::diagnosis::{self, OfferedKey, Verdict};
+use crate::output::{count, say, say_json, shown};
+
+/// Follow the path of a login on this machine, and say how to fix each step that fails
+///
+/// Run it as root: shadow and sshd's settings are closed to others.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscachectl doctor jdoe --key id_ed25519.pub")]
+pub struct Args {
+    /// Also follow this user's account, groups, home and keys
+    user: Option<OsString>,
+
+    /// Also tell whether this public key is listed for the user
+    #[arg(long, value_name = "FILE.pub", requires = "user")]
+    key: Option<PathBuf>,
+
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<bool> {
+    let read_key = |path: &PathBuf| {
+        fs::read(path)
+            .map_err(Into::into)
+            .and_then(|text| OfferedKey::parse(&text))
+            .with_context(|| shown(path))
+    };
+    let key = args.key.as_ref().map(read_key).transpose()?;
+    let steps = diagnosis::run(args.user.as_deref(), key.as_ref());
+    let tally = |verdict| steps.iter().filter(|step| step.verdict == verdict).count();
+    let is_well = tally(Verdict::Fail) == 0;
+    if args.json {
+        say_json(&json!({"ok": is_well, "steps": steps}))?;
+    } else {
+        steps.iter().for_each(|step| say!("{step}"));
+        say!(
+            "{}, {}",
+            count(tally(Verdict::Fail), "problem"),
+            count(tally(Verdict::Warn), "warning")
+        );
+    }
+    Ok(is_well)
+}
