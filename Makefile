@@ -8,7 +8,7 @@ export CARGO CARGO_TARGET_DIR
 RELEASE = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
 
-.PHONY: build demo test bench bench-quick lint install
+.PHONY: build demo test bench bench-quick lint install deb
 
 build:
 	$(CARGO) build --release --locked
@@ -29,8 +29,11 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
+
+deb: build
+	@scripts/deb
 
 # Builds only what is missing, because root often has no cargo.
 install: $(PRODUCTS)

@@ -47,6 +47,27 @@ pub fn rig_folder() -> PathBuf {
     target().join("rig")
 }
 
+/// `make GOAL` in the checkout.
+pub fn make(goal: &str) -> Command {
+    let mut make = Command::new("make");
+    make.args(["-s", goal]).current_dir(project()).env("CARGO_TARGET_DIR", target());
+    make
+}
+
+/// A Debian package that must never be installed on this machine itself. A node has no network,
+/// so a test asks for it before it goes there.
+pub fn downloaded(package: &str) -> PathBuf {
+    let path = rig_folder().join(format!("{package}.deb"));
+    if !node::is_inside() && !path.exists() {
+        let scratch = tempfile::tempdir_in(rig_folder()).unwrap();
+        let script = "get() { apt-get download -qq -o APT::Sandbox::User=root $package; }
+                      get || { apt-get update -qq; get; }
+                      mv ./*.deb \"$path\"";
+        crate::sh(script).env("package", package).env("path", &path).current_dir(&scratch).ok();
+    }
+    path
+}
+
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();

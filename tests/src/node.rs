@@ -38,7 +38,7 @@ pub fn on_node(body: impl FnOnce()) {
 /// Installs the product on this node, and names it in `nsswitch.conf`.
 pub fn install() {
     assert!(is_inside());
-    sh("make -s install").current_dir(PROJECT).env("CARGO_TARGET_DIR", TARGET).ok();
+    built::make("install").ok();
     use_services("files cache");
 }
 
@@ -127,7 +127,7 @@ pub fn set_up() {
     sethostname("localhost").unwrap();
     // sshd refuses a command below a folder that a group may write to, as on some CI machines.
     sh("ip link set lo up
-        rm -rf /etc/hosts /etc/nsscache /etc/*.cache.i* /var/cache/nsscache
+        rm -rf /etc/hosts /etc/nsscache /etc/*.cache.i* /var/cache/nsscache /var/lib/nsscache
         rm -f /etc/passwd.cache /etc/group.cache /etc/shadow.cache /etc/gshadow.cache /etc/sshkey.cache
         echo '127.0.0.1 localhost' >/etc/hosts
         chmod go-w /usr/local /usr/local/bin")

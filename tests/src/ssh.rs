@@ -1,7 +1,6 @@
 //! Real keys, and a real sshd on a node.
 
 use std::fs;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -85,10 +84,28 @@ impl Sshd {
     }
 
     pub fn start() -> Self {
+        let _ = fs::remove_file("/run/sshd.pid");
         let sshd =
             Command::new("/usr/sbin/sshd").args(["-D", "-E", "/run/sshd.log"]).in_background();
-        wait_until("sshd listens", || TcpStream::connect("127.0.0.1:22").is_ok());
+        Self::wait_for_pid_file();
         Self(sshd)
+    }
+
+    /// Runs `work`, which has to make sshd reload, and waits until it listens again.
+    pub fn reloaded_by<T>(&self, work: impl FnOnce() -> T) -> T {
+        let starts =
+            || fs::read_to_string("/run/sshd.log").unwrap().matches("Server listening").count();
+        let before = starts();
+        let outcome = work();
+        wait_until("sshd has reloaded", || starts() > before);
+        Self::wait_for_pid_file();
+        outcome
+    }
+
+    fn wait_for_pid_file() {
+        wait_until("sshd is up", || {
+            fs::read("/run/sshd.pid").is_ok_and(|pid| pid.ends_with(b"\n"))
+        });
     }
 
     /// What `command` prints for `user`, or `None` if the key is refused.

@@ -179,3 +179,18 @@ fn an_index_has_the_owner_of_its_text_and_no_more_readers() {
         assert_eq!(access(Path::new("/var/cache/nsscache/shadow.cache.idx")), (7, 42, 0o400));
     });
 }
+
+#[test]
+fn a_dry_run_writes_nothing_and_json_tells_the_same() {
+    let site = Site::with(&[("passwd", format!("{ANN}bad\n"))]);
+    let report = |flags: &[&str]| {
+        crate::machine::json(site.ctl().args(["index", "--json"]).args(flags))["maps"][0].clone()
+    };
+    assert_eq!(report(&["--dry-run"])["action"], "would-build");
+    assert_eq!(listing(&site.folder), "passwd.cache ");
+    assert_eq!(report(&[])["action"], "built");
+    assert_eq!(
+        report(&[])["skipped"],
+        serde_json::json!([{"line": 2, "cause": "the line has too few fields"}])
+    );
+}

@@ -1,30 +1,14 @@
 //! The whole path on a throwaway node: getent, id, su, sudo and sshd.
 
-use std::fs;
-
 use rig::node::{self, on_node};
 use rig::ssh::{KeyPair, Sshd};
-use rig::{Run, Site, sample, sh};
+use rig::{Run, Site, sh};
 
-const JDOE_ID: &str = "uid=10001(jdoe) gid=10000(slurm-users) groups=10000(slurm-users)\n";
-
-/// The seed sample and one more user, who is an admin.
-fn maps(keys: &str) -> [(&'static str, String); 4] {
-    let seed = |map: &str| fs::read_to_string(sample("seed").join(format!("{map}.cache"))).unwrap();
-    [
-        ("passwd", seed("passwd") + "ann:x:10002:10000:Ann:/home/ann:/bin/sh\n"),
-        ("group", seed("group") + "cache-admins:*:10002:ann\n"),
-        ("shadow", seed("shadow") + "ann:*:::::::\n"),
-        ("sshkey", seed("sshkey") + keys),
-    ]
-}
+use crate::machine::{JDOE_ID, fill_etc, maps};
 
 fn install_in_etc(keys: &str) -> Site {
     node::install();
-    let site = Site::on_node("/etc").filled_from(&sample("seed"));
-    maps(keys).iter().for_each(|(map, text)| site.write(map, text));
-    site.chmod("shadow", 0o600);
-    site
+    fill_etc(keys)
 }
 
 /// Calls `lay_out` with the lines of `sshkey.cache`, and logs in before and after indexing.

@@ -2,9 +2,13 @@
 //! marked as ignored so that cargo lists them; `make test` runs them when it can.
 
 mod changes;
+mod check;
 mod deadline;
+mod doctor;
+mod enable;
 mod faulty_file;
 mod guest;
+mod homes;
 mod index_files;
 mod index_verb;
 mod key_filters;
@@ -12,8 +16,13 @@ mod keys;
 mod limits;
 mod login;
 mod lookups;
+mod machine;
+mod packages;
 mod parsing;
 mod samples;
 mod secrets;
 mod shipping;
+mod slurm;
+mod status;
 mod statuses;
+mod watch;

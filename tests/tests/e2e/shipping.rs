@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use rig::built::make;
 use rig::{Run, Site, built, sh};
 
 fn inspect_module(tool: &str, flags: &[&str]) -> String {
@@ -46,12 +47,6 @@ fn the_module_cannot_start_a_thread_or_catch_a_signal() {
     }
 }
 
-fn make(goal: &str) -> Command {
-    let mut make = Command::new("make");
-    make.args(["-s", goal]).current_dir(built::project()).env("CARGO_TARGET_DIR", built::target());
-    make
-}
-
 #[test]
 fn make_install_honours_destdir_and_prefix() {
     let root = Site::empty();
@@ -73,5 +68,20 @@ fn the_demo_answers_from_its_example() {
         " jdoe@laptop\n",
     ] {
         assert!(output.contains(answer), "no {answer:?} in {output}");
+    }
+}
+
+#[test]
+fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
+    let site = Site::empty();
+    for verb in ["enable", "disable", "doctor", "check", "status", "index", "watch", "homes"] {
+        assert!(
+            site.ctl()
+                .args([verb, "--help"])
+                .ok()
+                .contains(&format!("Example:\n  nsscachectl {verb} ")),
+            "{verb}"
+        );
+        assert_eq!(site.ctl().args([verb, "--no-such-flag"]).run().code, Some(2), "{verb}");
     }
 }

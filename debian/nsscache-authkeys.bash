@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+# bash-completion takes the flags from --help.
+complete -F _longopt nsscache-authkeys
