@@ -1,5 +1,7 @@
 //! Making an image from a text.
 
+use std::hint;
+
 use super::format::{
     self, BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, Header, SLOT_BYTES, Slot, Table, WORD_BYTES,
 };
@@ -7,6 +9,8 @@ use crate::memory::push;
 use crate::record::{claimed_name, lines};
 use crate::scan::drop_repeats;
 use crate::{Buffer, Error, Key, Map, Result, Text};
+
+const NAMES_A_BATCH: usize = 256;
 
 /// A line's name or id, or one name in a group's member list. One type serves all three, because
 /// each type that is sorted adds several kilobytes to the module.
@@ -96,16 +100,18 @@ fn part(text: &[u8], slot: Slot) -> &[u8] {
 }
 
 type SameKey<'a> = &'a dyn Fn(&Entry, &Entry) -> bool;
+type VisitKey<'a> = &'a mut dyn FnMut(Slot, &[Entry]) -> Result<()>;
 
-/// Shows `visit` each key's entries in file order, and the keys in the order of their hashes.
-fn each_key(
-    mut entries: Vec<Entry>,
-    same_key: SameKey<'_>,
-    visit: &mut dyn FnMut(Slot, &[Entry]) -> Result<()>,
-) -> Result<()> {
+/// Sorts by hash, and then as in the file.
+#[inline(never)]
+fn sort(entries: &mut [Entry]) {
     entries.sort_unstable_by_key(|entry| entry.slot.rank());
+}
+
+/// Shows `visit` the first slot and all the entries of each key in `sorted`.
+fn each_key(sorted: &mut [Entry], same_key: SameKey<'_>, visit: VisitKey<'_>) -> Result<()> {
     let mut collisions = Vec::new();
-    for mut same_hash in entries.chunk_by_mut(|a, b| a.slot.hash == b.slot.hash) {
+    for mut same_hash in sorted.chunk_by_mut(|a, b| a.slot.hash == b.slot.hash) {
         // Nearly always one key, and so one round.
         while let Some(&first) = same_hash.first() {
             let mut count = 1;
@@ -130,21 +136,22 @@ fn each_key(
 
 /// The lines that count for each key. Thousands of duplicates would push other keys far from their
 /// homes.
-fn line_slots(map: Map, entries: Vec<Entry>, same_key: SameKey<'_>) -> Result<Vec<Slot>> {
+fn line_slots(map: Map, mut entries: Vec<Entry>, same_key: SameKey<'_>) -> Result<Vec<Slot>> {
     let mut slots = Vec::new();
     slots.try_reserve_exact(entries.len())?;
     let most = if map.every_line_counts() { usize::MAX } else { 1 };
-    each_key(entries, same_key, &mut |_, lines| {
+    sort(&mut entries);
+    each_key(&mut entries, same_key, &mut |_, lines| {
         lines.iter().take(most).try_for_each(|line| push(&mut slots, line.slot))
     })?;
     Ok(slots)
 }
 
 /// The lists section, with one list for each member, and the slots that point at them.
-fn member_lists(map: Map, text: &[u8], members: Vec<Entry>) -> Result<(Vec<Slot>, Buffer)> {
+fn member_lists(map: Map, text: &[u8], mut members: Vec<Entry>) -> Result<(Vec<Slot>, Buffer)> {
     let (mut slots, mut lists, mut gids) = (Vec::new(), Buffer::new(map), Vec::new());
     let same_name = |a: &Entry, b: &Entry| part(text, a.slot) == part(text, b.slot);
-    each_key(members, &same_name, &mut |first, memberships| {
+    let mut add_list = |first: Slot, memberships: &[Entry]| {
         gids.clear();
         gids.try_reserve(memberships.len())?;
         gids.extend(memberships.iter().map(|membership| membership.id));
@@ -155,7 +162,17 @@ fn member_lists(map: Map, text: &[u8], members: Vec<Entry>) -> Result<(Vec<Slot>
         let offset = narrow(start / WORD_BYTES)?;
         let len = narrow((lists.len() - start) / WORD_BYTES)?;
         push(&mut slots, Slot { hash: first.hash, offset, len })
-    })?;
+    };
+    sort(&mut members);
+    // In hash order the names lie all over the text. Touching a few hundred in one tight loop lets
+    // their cache misses overlap, which those of the comparisons do not.
+    let batch_bits = 32_u32.saturating_sub((members.len() / NAMES_A_BATCH).max(1).ilog2());
+    let batch_of = |entry: &Entry| u64::from(entry.slot.hash) >> batch_bits;
+    for batch in members.chunk_by_mut(|a, b| batch_of(a) == batch_of(b)) {
+        let first_bytes = batch.iter().filter_map(|entry| text.get(entry.slot.offset as usize));
+        hint::black_box(first_bytes.fold(0, |sum, byte| sum ^ byte));
+        each_key(batch, &same_name, &mut add_list)?;
+    }
     Ok((slots, lists))
 }
 
