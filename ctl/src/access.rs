@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use xattr::FileExt;
 
-const ACL: &str = "system.posix_acl_access";
+pub const ACL: &str = "system.posix_acl_access";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {

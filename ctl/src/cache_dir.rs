@@ -44,6 +44,17 @@ impl CacheDir {
         Ok(present)
     }
 
+    /// Without passwd, no user resolves whatever else is there.
+    pub fn require_passwd(&self) -> Result<()> {
+        self.present()?;
+        ensure!(
+            self.file(Map::Passwd).stamp() != Err(Error::Missing),
+            "no passwd.cache in {}",
+            self.describe()
+        );
+        Ok(())
+    }
+
     fn describe(&self) -> String {
         match self.places() {
             Places::Folder(path) | Places::File(path) => shown(path),

@@ -78,10 +78,20 @@ fn check_access(file: &MapFile<'_>, stamp: Stamp, entries: &Entries, notes: &mut
     let path = file.path();
     let is_writable =
         statvfs(folder_of(&path)).is_ok_and(|volume| !volume.flags().contains(FsFlags::ST_RDONLY));
-    if is_writable
-        && fs::metadata(folder_of(&path)).is_ok_and(|folder| folder.mode() & 0o1002 == 0o002)
-    {
+    let Some(folder) = fs::metadata(folder_of(&path)).ok().filter(|_| is_writable) else { return };
+    if folder.mode() & 0o1002 == 0o002 {
         notes.error(None, "its folder is world-writable, so anyone can remove it");
+    } else if ![0, stamp.uid].contains(&folder.uid())
+        || (folder.mode() & 0o1020 == 0o020 && folder.gid() != 0)
+    {
+        notes.warning(
+            None,
+            format!(
+                "its folder, owned by {}:{}, lets others than root remove it",
+                folder.uid(),
+                folder.gid()
+            ),
+        );
     }
 }
 

@@ -42,6 +42,12 @@ pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
             (None, Some(local_name)) if id != 0 => {
                 notes.error(number, format!("{name} clashes with the local {} in {local_file}: both have {id_word} {id}", Escaped(local_name)));
             }
+            (Some(_), _) if keys.members.clone().next().is_some() => {
+                notes.warning(
+                    number,
+                    format!("{name} adds members to the local group of that name"),
+                );
+            }
             _ => {}
         }
     }

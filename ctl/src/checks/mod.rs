@@ -74,7 +74,7 @@ type Maps = BTreeMap<Map, Option<Entries>>;
 /// The findings, in the order of files and lines.
 pub fn run(cache: &CacheDir) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(error) = cache.present() {
+    if let Err(error) = cache.require_passwd() {
         Notes::on(&cache.file(Map::Passwd).path(), &mut findings).error(None, error);
     }
     let maps: Maps = Map::ALL

@@ -20,6 +20,7 @@ use crate::system::{from_bytes, sshd_config, to_bytes};
 
 const ADD_KEY: &str = "add the public key in the directory, and sync";
 
+#[derive(Clone)]
 pub struct OfferedKey {
     key_type: String,
     blob: String,
@@ -41,13 +42,14 @@ impl OfferedKey {
     }
 }
 
-/// Says whether `offered` is among the user's keys.
-pub fn check_listing(user: &OsStr, offered: Option<&OfferedKey>, steps: &mut Steps) -> bool {
+/// Gives a listed key to try the command with: `offered`, or else the first.
+pub fn check_listing(
+    user: &OsStr,
+    offered: Option<&OfferedKey>,
+    steps: &mut Steps,
+) -> Option<OfferedKey> {
     // A map that cannot be read has failed a step of its own.
-    let Ok((found, _)) = Store::new(Map::Sshkey).all_named(Places::Standard, user.as_bytes())
-    else {
-        return false;
-    };
+    let (found, _) = Store::new(Map::Sshkey).all_named(Places::Standard, user.as_bytes()).ok()?;
     let mut keys = Vec::new();
     for line in lines(&found) {
         match Sshkey::parse(line).and_then(|record| key_list::parse(record.value)) {
@@ -59,8 +61,8 @@ pub fn check_listing(user: &OsStr, offered: Option<&OfferedKey>, steps: &mut Ste
             ),
         }
     }
-    if keys.is_empty() {
-        steps.fail("keys", "the user has no keys in sshkey.cache", ADD_KEY);
+    if keys.iter().all(|line| fingerprint(line).is_err()) {
+        steps.fail("keys", "the user has no keys in sshkey.cache that sshd can use", ADD_KEY);
     }
     for line in &keys {
         match fingerprint(line).map(|fingerprint| (fingerprint, KeyLine::parse(line))) {
@@ -86,14 +88,18 @@ pub fn check_listing(user: &OsStr, offered: Option<&OfferedKey>, steps: &mut Ste
             ),
         }
     }
-    let Some(offered) = offered else { return false };
+    let Some(offered) = offered else {
+        return keys
+            .iter()
+            .find_map(|line| OfferedKey::parse(line).ok().filter(|key| key.is_on(line)));
+    };
     let is_listed = keys.iter().any(|line| offered.is_on(line));
     if is_listed {
         steps.ok("key", format!("{} is listed", offered.fingerprint));
     } else {
         steps.fail("key", format!("{} is not listed", offered.fingerprint), ADD_KEY);
     }
-    is_listed
+    is_listed.then(|| offered.clone())
 }
 
 pub fn check_command(

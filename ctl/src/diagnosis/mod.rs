@@ -86,9 +86,14 @@ pub fn run(user: Option<&OsStr>, key: Option<&OfferedKey>) -> Vec<Step> {
     if let Some((settings, account)) = settings.as_ref().zip(account.as_ref()) {
         sshd_rules::check_access(settings, account, &mut steps);
     }
-    let is_listed = user.is_some_and(|user| key_path::check_listing(user, key, &mut steps));
+    let listed = user.and_then(|user| key_path::check_listing(user, key, &mut steps));
     if let Some(settings) = &settings {
-        key_path::check_command(settings, account.as_ref(), key.filter(|_| is_listed), &mut steps);
+        key_path::check_command(
+            settings,
+            account.as_ref(),
+            listed.as_ref().filter(|_| account.is_some()),
+            &mut steps,
+        );
     }
     steps.0
 }

@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
@@ -22,8 +23,13 @@ pub fn check(steps: &mut Steps) {
         Err(error) => steps.fail("nsswitch", format!("{error:#}"), "make it readable by everyone"),
     }
 
+    check_public("nsswitch", Path::new(nsswitch::PATH), steps);
+
     let install = "install the package libnss-cache-rs, or run `make install`";
-    match load_module().and_then(|path| Ok((fs::read(&path)?, shown(&path)))) {
+    match load_module().and_then(|path| {
+        check_public("module", &path, steps);
+        Ok((fs::read(&path)?, shown(&path)))
+    }) {
         // Google's module has no entry point for initgroups.
         Ok((library, path)) if memmem::find(&library, b"_nss_cache_initgroups_dyn").is_none() => {
             steps.fail(
@@ -45,6 +51,18 @@ pub fn check(steps: &mut Steps) {
         );
     } else {
         steps.ok("nscd", "not running");
+    }
+}
+
+/// Root can read it whatever its mode, and so would notice nothing.
+fn check_public(step: &'static str, path: &Path, steps: &mut Steps) {
+    if fs::metadata(path).is_ok_and(|file| file.mode() & 0o004 == 0) {
+        let path = shown(path);
+        steps.fail(
+            step,
+            format!("{path} is not world-readable, so only root sees the cache"),
+            format!("chmod 644 {path}"),
+        );
     }
 }
 

@@ -8,7 +8,7 @@ use glob::Pattern;
 use nix::unistd::geteuid;
 
 use super::account::Account;
-use super::{AS_ROOT, Steps};
+use super::{AS_ROOT, Steps, Verdict};
 use crate::output::shown;
 use crate::system::sshd::Effective;
 use crate::system::{from_bytes, sshd_config};
@@ -26,6 +26,25 @@ pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effectiv
             "sshd",
             "PubkeyAuthentication is off",
             "set `PubkeyAuthentication yes`, and reload sshd",
+        );
+    }
+    let methods = settings.get("authenticationmethods");
+    if !methods.split(' ').any(|list| matches!(list, "any" | "publickey")) {
+        let verdict = if methods.contains("publickey") { Verdict::Warn } else { Verdict::Fail };
+        steps.fault(
+            verdict,
+            "sshd",
+            format!("a key alone does not meet AuthenticationMethods {methods}"),
+            "add `publickey` to it as a list of its own",
+        );
+    }
+    for notice in
+        ["/etc/nologin", "/run/nologin"].into_iter().filter(|path| Path::new(path).exists())
+    {
+        steps.fail(
+            "sshd",
+            format!("{notice} keeps out everyone but root"),
+            "remove it, or wait until the boot has ended",
         );
     }
     // sshd writes its pid file anew on each reload.

@@ -13,6 +13,7 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::record::Passwd;
 
+use crate::access::ACL;
 use crate::output::{count, shown};
 use entry::Entry;
 
@@ -91,7 +92,7 @@ impl<'a> Home<'a> {
         );
         home.set_mode(HOME_MODE)?;
         skeleton::copy_into(&home)?;
-        self.hand_over_content(&home, &mut Vec::new())?;
+        self.hand_over_content(&home, false, &mut Vec::new())?;
         match parent.rename_without_replacing(draft.path(), self.name) {
             // A login elsewhere was quicker.
             Err(error)
@@ -110,14 +111,13 @@ impl<'a> Home<'a> {
     }
 
     fn take_over(&self, home: &Entry, recursive: bool, dry_run: bool) -> Result<()> {
-        let (owner, group, mode) =
-            (home.metadata.uid(), home.metadata.gid(), home.metadata.mode() & 0o7777);
+        let (owner, mode) = (home.metadata.uid(), home.metadata.mode());
         ensure!(owner == 0, "it is owned by uid {owner}");
         ensure!(
             self.name.as_bytes() == self.user.name,
             "it is root's, and not named after the user"
         );
-        ensure!(!self.is_of_another_group(home), "it is shared with gid {group}");
+        ensure!(!is_shared_folder(home), "it is shared, by its group, an ACL or the sticky bit");
         ensure!(
             recursive || skeleton::is_all_in(home, self.user.uid)?,
             "it holds more than the skeleton; --recursive would take it over"
@@ -131,7 +131,7 @@ impl<'a> Home<'a> {
             skeleton::copy_into(home)?;
         }
         let mut left = Vec::new();
-        self.hand_over_content(home, &mut left)?;
+        self.hand_over_content(home, false, &mut left)?;
         // Last, so that a run that is cut short can be repeated.
         home.give_to(self.user)?;
         if let Some(first) = left.first() {
@@ -141,7 +141,12 @@ impl<'a> Home<'a> {
     }
 
     /// Adds to `left` what has to stay as it is, and why.
-    fn hand_over_content(&self, folder: &Entry, left: &mut Vec<String>) -> Result<()> {
+    fn hand_over_content(
+        &self,
+        folder: &Entry,
+        is_open: bool,
+        left: &mut Vec<String>,
+    ) -> Result<()> {
         for name in folder.names()? {
             let entry = folder.child(&name)?;
             let (kind, owner) = (entry.metadata.file_type(), entry.metadata.uid());
@@ -153,15 +158,18 @@ impl<'a> Home<'a> {
                 Some("has other hard links")
             } else if owner == 0 && !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {
                 Some("is a device, socket or FIFO")
+            } else if owner == 0 && is_open {
+                // Anyone who can write here could have linked or moved it in.
+                Some("is root's in a folder that others can write")
             } else {
-                (owner == 0 && self.is_of_another_group(&entry)).then_some("is shared with a group")
+                (owner == 0 && is_shared_folder(&entry)).then_some("is shared")
             };
             if let Some(objection) = objection {
                 left.push(format!("{}, which {objection}", shown(&entry.path)));
                 continue;
             }
             if kind.is_dir() {
-                self.hand_over_content(&entry, left)?;
+                self.hand_over_content(&entry, owner != 0 || entry.mode() & 0o002 != 0, left)?;
             }
             if owner == 0 {
                 entry.give_to(self.user)?;
@@ -169,12 +177,14 @@ impl<'a> Home<'a> {
         }
         Ok(())
     }
+}
 
-    fn is_of_another_group(&self, entry: &Entry) -> bool {
-        entry.metadata.is_dir()
-            && ![0, self.user.gid].contains(&entry.metadata.gid())
-            && entry.metadata.mode() & 0o020 != 0
-    }
+/// Whether a folder is set up for several people: by its group, an ACL or the sticky bit.
+fn is_shared_folder(entry: &Entry) -> bool {
+    let mode = entry.metadata.mode();
+    let group_is_favoured = entry.metadata.gid() != 0 && (mode >> 3) & !(mode & 0o5) & 0o7 != 0;
+    let has_acl = || xattr::get_deref(entry.handle(), ACL).is_ok_and(|acl| acl.is_some());
+    entry.metadata.is_dir() && (group_is_favoured || mode & 0o1000 != 0 || has_acl())
 }
 
 /// Only root may be able to replace what is in a parent.

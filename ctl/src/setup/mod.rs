@@ -29,6 +29,7 @@ pub struct Record {
     pub nsswitch_after: String,
     pub sudo_groups: Vec<String>,
     pub command_user: String,
+    pub created_files: Vec<String>,
     pub created_folders: Vec<PathBuf>,
 }
 
@@ -41,15 +42,25 @@ impl Record {
             nsswitch_after: String::new(),
             sudo_groups: Vec::new(),
             command_user: "nobody".into(),
+            created_files: Vec::new(),
             created_folders: Vec::new(),
         }
     }
 
     pub fn read() -> Result<Self> {
         let Some(json) = read_settings(RECORD)? else { return Ok(Self::blank()) };
-        let record: Self = serde_json::from_slice(&to_bytes(&json)).context(RECORD)?;
+        let record = serde_json::from_slice(&to_bytes(&json)).unwrap_or_else(|error| {
+            warn!("nsscachectl: {RECORD} is damaged, and ignored: {error}");
+            Self::blank()
+        });
         ensure!(record.version == RECORD_VERSION, "{RECORD} is from a later release");
         Ok(record)
+    }
+
+    /// Whether the drop-in at `path` is ours to write and remove, and not a file of the site's.
+    pub fn owns(&self, path: &str) -> Result<bool> {
+        Ok(self.created_files.iter().any(|file| file == path)
+            || read_settings(path)?.is_none_or(|text| text.starts_with(HEADING)))
     }
 
     /// `nsswitch.conf` as it would be without us.

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::HEADING;
 use super::changes::Changes;
+use super::{HEADING, Record};
 use crate::output::{say, shown};
 use crate::system::sshd::{self, Effective, KEY_COMMAND, KEY_COMMAND_USER};
 use crate::system::sshd_config::{self, MAIN, Setting, effective};
 use crate::system::{programs, read_settings, to_bytes};
 
-const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-nsscache.conf";
+pub const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-nsscache.conf";
 
 /// Tops the main file where its own `Include` is missing or comes too late.
 const INCLUDE: [&str; 2] = [
@@ -56,8 +56,17 @@ pub fn plan_adding(changes: &mut Changes, command_user: &str, force: bool) -> Re
     let Some(command) = command.to_str().filter(is_plain) else {
         bail!("{} has too odd a path for sshd_config", shown(&command))
     };
+    // A Match block's command relies on the site's user, so then ours has to share it.
+    let is_sites_user = |setting: &Setting| {
+        setting.keyword == KEY_COMMAND_USER && !setting.is_conditional && !is_in_drop_in(setting)
+    };
+    let has_own_blocks =
+        present.iter().any(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional);
+    let sites_user = present.iter().find(|setting| has_own_blocks && is_sites_user(setting));
+    let user =
+        sites_user.and_then(|setting| setting.words.first()).map_or(command_user, String::as_str);
     let drop_in = format!(
-        "{HEADING}AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser {command_user}\n"
+        "{HEADING}AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser {user}\n"
     );
     let main = main_without_include()?.unwrap_or_default();
     let drafted = sshd_config::settings(&[(MAIN, &main), (DROP_IN, &drop_in)])?;
@@ -71,9 +80,9 @@ pub fn plan_adding(changes: &mut Changes, command_user: &str, force: bool) -> Re
     )
 }
 
-pub fn plan_removing(changes: &mut Changes) -> Result<()> {
+pub fn plan_removing(changes: &mut Changes, record: &Record) -> Result<()> {
     changes.edit(MAIN, main_without_include()?)?;
-    changes.own(DROP_IN, None, 0)
+    if record.owns(DROP_IN)? { changes.own(DROP_IN, None, 0) } else { Ok(()) }
 }
 
 pub fn is_touched_by(changes: &Changes) -> bool {

@@ -51,8 +51,13 @@ impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let is_blank = |c: char| c.is_ascii_whitespace();
         let code = text.split('#').next()?.trim_end_matches(is_blank);
-        let (database, _) = code.split_once(':')?;
-        let (mut at, mut services) = (database.len() + 1, Vec::new());
+        // glibc ends the name at a colon or a blank, and needs no colon.
+        let ends_name = |c: char| c == ':' || is_blank(c);
+        let named = code.trim_start_matches(is_blank);
+        let (database, rest) = named.split_at(named.find(ends_name)?);
+        let has_colon = rest.trim_start_matches(is_blank).starts_with(':');
+        let rest = if has_colon { rest.split_once(':')?.1 } else { rest };
+        let (mut at, mut services) = (code.len() - rest.len(), Vec::new());
         while at < code.len() {
             let rest = code[at..].trim_start_matches(is_blank);
             let (name, rest) =
@@ -64,7 +69,7 @@ impl<'a> Line<'a> {
             services.push(Service { name, actions, span: at..end, name_end });
             at = end;
         }
-        Some(Self { text, database: database.trim_matches(is_blank), end: at, services })
+        Some(Self { text, database, end: at, services })
     }
 
     /// The line that glibc uses for `database`.
@@ -149,8 +154,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// `settings` with our service after `files` for every database. Lines are changed or appended,
-/// never moved, which [`reverted`] relies on.
+/// `settings` with our service after `files` for every database.
 pub fn enabled(settings: &str) -> String {
     let enabled_line = |text: &str| {
         let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
@@ -187,13 +191,17 @@ pub fn reverted(current: &str, before: &str, after: &str) -> String {
     if current == after {
         return before.to_owned();
     }
-    let originals = before.split_inclusive('\n').map(Some).chain(std::iter::repeat(None));
-    let edits: Vec<_> = after.split_inclusive('\n').zip(originals).collect();
     let reverted_line = |text: &str| {
         let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
             return text.to_owned();
         };
-        if let Some((_, original)) = edits.iter().find(|(written, _)| *written == text) {
+        let lines_of = |settings| {
+            str::split_inclusive(settings, '\n').filter(|text| {
+                Line::parse(text).is_some_and(|other| other.database == line.database)
+            })
+        };
+        if let Some(place) = lines_of(after).position(|written| written == text) {
+            let original = lines_of(before).nth(place);
             return original
                 .map(|original| format!("{}\n", original.trim_end_matches('\n')))
                 .unwrap_or_default();
@@ -222,6 +230,7 @@ mod tests {
             ("passwd:  files systemd # cache\n", "passwd:  files cache systemd # cache\n"),
             ("passwd:\tcompat\r\n", "passwd:\tcompat cache\r\n"),
             ("passwd: files", "passwd: files cache\n"),
+            ("passwd files sss\n", "passwd files cache sss\n"),
             ("passwd: sss\n", "passwd: sss cache\n"),
             ("passwd: files sss cache\n", "passwd: files sss cache\n"),
             ("passwd: cache files\n", "passwd: files cache\n"),
@@ -266,6 +275,18 @@ mod tests {
         assert_eq!(
             enabled("passwd: files sss\nhosts: dns"),
             "passwd: files cache sss\nhosts: dns\ngroup: files cache\nshadow: files cache sss\ngshadow: files cache\n"
+        );
+    }
+
+    #[test]
+    fn reverting_after_a_repair_loses_no_line() {
+        let before = "passwd: files\ngroup: files\n";
+        let added = "hosts: dns\nnetgroup: nis\ninitgroups: files sss\n";
+        let drifted = enabled(before) + added;
+        let (before, after) = (reverted(&drifted, before, &enabled(before)), enabled(&drifted));
+        assert_eq!(
+            reverted(&format!("{after}# new\n"), &before, &after),
+            format!("passwd: files\ngroup: files\n{added}# new\n")
         );
     }
 

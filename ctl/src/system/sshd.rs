@@ -30,15 +30,16 @@ pub struct Effective(String);
 impl Effective {
     /// The settings outside `Match` blocks, or those for `user` coming from this machine.
     pub fn read(user: Option<&OsStr>) -> Result<Self> {
-        let mut arguments = vec!["-T".into()];
+        // sshd insists on a port if any block matches on one. No block is likely to match port 1.
+        let mut connection = OsString::from("lport=1");
         // A comma would start another part of the connection's description.
         if let Some(user) = user.filter(|user| !user.as_encoded_bytes().contains(&b',')) {
-            arguments.extend([
-                "-C".into(),
-                ["host=localhost,addr=127.0.0.1,user=".as_ref(), user].join("".as_ref()),
-            ]);
+            let port = Self::read(None)?.get("port").to_owned();
+            connection =
+                format!("lport={port},laddr=127.0.0.1,host=localhost,addr=127.0.0.1,user=").into();
+            connection.push(user);
         }
-        run(&arguments.iter().map(OsString::as_os_str).collect::<Vec<_>>()).map(Self)
+        run(&["-T".as_ref(), "-C".as_ref(), &connection]).map(Self)
     }
 
     pub fn all(&self, keyword: &str) -> impl Iterator<Item = &str> {

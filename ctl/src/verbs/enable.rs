@@ -18,7 +18,8 @@ use crate::system::{from_bytes, nsswitch, read_settings, sshd, sudoers, to_bytes
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nsscachectl enable --sudo-group slurm-admins")]
 pub struct Args {
-    /// Let this group's members run anything with sudo, without a password; may be repeated
+    /// Let this group's members run anything with sudo, without a password; may be repeated, and
+    /// replaces the groups of an earlier run
     #[arg(long, value_name = "GROUP", value_parser = OsStringValueParser::new().try_map(group_name))]
     sudo_group: Vec<String>,
 
@@ -90,6 +91,14 @@ fn plan(mut record: Record, force: bool) -> Result<Changes> {
         }
     }
 
+    for path in
+        [sshd_hook::DROP_IN, sudoers::DROP_IN].into_iter().filter(|path| changes.touches(path))
+    {
+        ensure!(record.owns(path)?, "{path} is not ours; move it away first");
+        if !record.created_files.iter().any(|file| file == path) {
+            record.created_files.push(path.into());
+        }
+    }
     for folder in changes.missing_folders(RECORD) {
         if !record.created_folders.contains(&folder) {
             record.created_folders.push(folder);

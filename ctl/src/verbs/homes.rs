@@ -57,8 +57,16 @@ pub fn run(args: &Args) -> Result<bool> {
         return Ok(true);
     }
     let file = MapFile::new(Map::Passwd, args.cache.places());
-    let (directory, local) =
-        (Entries::read(&file).with_context(|| shown(&file.path()))?, Entries::local(Map::Passwd));
+    let local = Entries::local(Map::Passwd);
+    // Whatever state the cache is in, a local admin has to get her session.
+    let is_local_login = args.users.is_empty()
+        && from_caller
+            .as_ref()
+            .is_some_and(|name| local.named::<Passwd<'_>>(name.as_bytes()).is_some());
+    if is_local_login {
+        return Ok(true);
+    }
+    let directory = Entries::read(&file).with_context(|| shown(&file.path()))?;
     let users = Users::new(&directory, &local);
     let base = std::path::absolute(&args.base)?;
 

@@ -44,11 +44,9 @@ struct MapStatus {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let mut problems = Vec::new();
-    let files = args.cache.present().unwrap_or_else(|error| {
-        problems.push(error.to_string());
-        Vec::new()
-    });
+    let mut problems =
+        Vec::from_iter(args.cache.require_passwd().err().map(|error| error.to_string()));
+    let files = args.cache.present().unwrap_or_default();
     let maps: Vec<_> =
         files.iter().map(|file| examine(file, args.max_age, &mut problems)).collect();
     if args.json {

@@ -111,6 +111,12 @@ fn each_fault_in_a_line_is_named_with_its_place() {
             "3: warning: repaired: a member's name has blanks around it",
         ),
         ("group", "g:*:10000:", 1, "3: error: duplicate gid 10000 for g; line 1 wins"),
+        (
+            "group",
+            "sudo:*:27:jdoe",
+            0,
+            "3: warning: sudo adds members to the local group of that name",
+        ),
         ("group", "g:*:0:", 1, "3: error: g has gid 0"),
         (
             "group",
@@ -215,7 +221,7 @@ fn each_fault_of_a_file_is_named() {
 fn an_unsafe_owner_is_named() {
     on_node(|| {
         let site = seed();
-        sh("chown 4000 passwd.cache; chgrp 4000 group.cache; chmod 664 group.cache")
+        sh("chown 4000 . passwd.cache; chgrp 4000 group.cache; chmod 664 group.cache")
             .current_dir(&site.folder)
             .ok();
         let (code, findings) = check(&site);
@@ -225,6 +231,10 @@ fn an_unsafe_owner_is_named() {
             "{findings}"
         );
         assert!(findings.contains("group.cache: error: writable by gid 4000"), "{findings}");
+        assert!(
+            findings.contains("group.cache: warning: its folder, owned by 4000:0,"),
+            "{findings}"
+        );
         let as_owner = site
             .command("setpriv")
             .args(["--reuid", "4000"])

@@ -51,6 +51,21 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "nsswitch",
         "before `files`",
     ),
+    ("chmod 600 nsswitch.conf", "fail", "nsswitch", "not world-readable"),
+    ("chmod 600 $module", "fail", "module", "not world-readable"),
+    (
+        "echo 'AuthenticationMethods password' >>ssh/sshd_config; sed -i 's/PasswordAuthentication no//' ssh/sshd_config",
+        "fail",
+        "sshd",
+        "AuthenticationMethods",
+    ),
+    ("touch nologin", "fail", "sshd", "/etc/nologin keeps out"),
+    (
+        "sed -i '/^ann/s/AAAA/AAA/' sshkey.cache",
+        "fail",
+        "keys",
+        "no keys in sshkey.cache that sshd can use",
+    ),
     ("rm $module", "fail", "module", "does not load"),
     ("rm $module; echo text >$module", "fail", "module", "does not load"),
     (
@@ -182,7 +197,7 @@ fn doctor_passes_a_healthy_node_and_names_each_fault() {
             ];
             sh(plant).envs(variables).current_dir("/etc").ok();
             assert_named(verdict, step, words);
-            sh("rm -rf /etc/nsscache /etc/*.idx; chmod 755 /usr/local; tar -xpPf /tmp/healthy.tar")
+            sh("rm -rf /etc/nologin /etc/nsscache /etc/*.idx; chmod 755 /usr/local; tar -xpPf /tmp/healthy.tar")
                 .ok();
         }
         let _nscd = start_nscd();

@@ -213,3 +213,27 @@ fn an_image_without_host_keys_and_a_node_without_sshd_or_sudo_are_fine() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_sites_match_blocks_and_files_of_our_names_are_respected() {
+    on_node(|| {
+        machine(&KeyPair::new("ann"));
+        sh("printf 'AuthorizedKeysCommandUser daemon\nMatch LocalPort 2222\nAuthorizedKeysCommand /bin/true\n' >>/etc/ssh/sshd_config
+            echo '%ops ALL=(ALL) ALL' >/etc/sudoers.d/nsscache").ok();
+        let before = login_settings();
+        assert!(ctl(&ENABLE).run().stderr.contains("/etc/sudoers.d/nsscache is not ours"));
+        ctl(&["enable"]).ok();
+        assert!(
+            sh("sshd -T -C lport=2222")
+                .ok()
+                .contains("authorizedkeyscommand /bin/true\nauthorizedkeyscommanduser daemon\n")
+        );
+        ctl(&["disable"]).ok();
+        assert_eq!(login_settings(), before);
+
+        sh("nsscachectl enable; : >/var/lib/nsscache/enabled.json").ok();
+        assert!(ctl(&["disable"]).ok().contains("`cache` stays"));
+        sh("test ! -e /etc/ssh/sshd_config.d/00-nsscache.conf").ok();
+    });
+}

@@ -74,7 +74,10 @@ fn what_is_not_plainly_hers_is_left_alone() {
             ("/home/x/ann", "", "mkdir x; chown 5001 x", "/home/x is not owned by root", false),
             ("/home/ann", "", "mkdir ann; chmod 777 .", "writable by others", false),
             ("/home/ann", "", "mkdir ann; chown 5001 ann", "owned by uid 5001", false),
-            ("/home/ann", "", "mkdir -m 2770 ann; chgrp 7000 ann", "shared with gid 7000", false),
+            ("/home/ann", "", "mkdir -m 2770 ann; chgrp 7000 ann", "it is shared, by", false),
+            ("/home/ann", "", "mkdir -m 750 ann; chgrp 6000 ann", "it is shared, by", false),
+            ("/home/ann", "", "mkdir -m 1777 ann", "it is shared, by", false),
+            ("/home/ann", "", "mkdir ann; setfacl -m u:5001:rwx ann", "it is shared, by", false),
             ("/home/data", "", "mkdir data", "not named after the user", false),
             ("/home/ann", "/home//ann/", "mkdir ann", "shared with another user", false),
             ("/home/ann", "/home/ann/bob", "mkdir ann", "shared with another user", false),
@@ -116,17 +119,17 @@ fn recursive_takes_only_roots_own_single_files() {
         node::install();
         machine("/home/ann", "");
         sh("mkdir -p ann/work ann/bobs ann/mount; cd ann; touch work/notes bobs/roots ../elsewhere; chown 5001 bobs
-            ln -s /tmp/outside escape; ln ../elsewhere linked; mkfifo fifo; mount --bind /tmp/outside mount")
+            ln -s /tmp/outside escape; ln ../elsewhere linked; mkdir hers; touch hers/planted; chown 5000 hers; mkfifo fifo; mount --bind /tmp/outside mount")
         .current_dir("/home")
         .ok();
         let ran = ctl(&["homes", "--recursive"]).run();
         assert!(
-            ran.code == Some(1) && ran.stderr.contains("handed over, but for 4 files"),
+            ran.code == Some(1) && ran.stderr.contains("handed over, but for 5 files"),
             "{ran:?}"
         );
         assert_eq!(
             sh("find /home /tmp/outside -uid 5000 | LC_ALL=C sort").ok(),
-            "/home/ann\n/home/ann/escape\n/home/ann/work\n/home/ann/work/notes\n"
+            "/home/ann\n/home/ann/escape\n/home/ann/hers\n/home/ann/work\n/home/ann/work/notes\n"
         );
     });
 }
@@ -159,6 +162,7 @@ fn from_pam_exec_it_serves_the_one_who_logs_in() {
             sshd.login("ann", &key, "stat -c '%U %n' $PWD").as_deref(),
             Some("ann /home/ann\n")
         );
+        fs::remove_file("/etc/passwd.cache").unwrap();
         assert_eq!(sshd.login("root", &key, "ls /home").as_deref(), Some("ann\n"));
     });
 }

@@ -92,6 +92,10 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
         assert_eq!(login_settings(), enabled);
         assert_eq!(sshd.login("jdoe", &key, "id").as_deref(), Some(JDOE_ID));
 
+        run("echo 'AuthorizedKeysCommand /usr/bin/nsscache-authkeys' >/etc/ssh/sshd_config.d/site.conf
+             if /var/lib/dpkg/info/nsscache-authkeys.prerm remove 2>/tmp/why; then exit 1; fi
+             grep site.conf /tmp/why; rm /etc/ssh/sshd_config.d/site.conf");
+
         // Removing the key command alone must not leave sshd pointing at it.
         sshd.reloaded_by(|| run("apt-get remove -y nsscache-authkeys"));
         assert_eq!(login_settings(), before);

@@ -66,6 +66,8 @@ fn as_a_probe_it_fails_for_old_unusable_or_no_maps() {
         untrusted.code == Some(1) && untrusted.stdout.contains("\nnsscache_ok 0\n"),
         "{untrusted:?}"
     );
+    std::fs::remove_file(site.text("passwd")).unwrap();
+    assert!(probe(&[]).stderr.contains("no passwd.cache in") && probe(&[]).code == Some(1));
     assert_eq!(machine::json(Site::empty().ctl().args(["status", "--json"]))["ok"], false);
 }
 
