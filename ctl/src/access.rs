@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::unistd::{getegid, geteuid};
 use xattr::FileExt;
 
 pub const ACL: &str = "system.posix_acl_access";
@@ -25,6 +26,10 @@ impl Access {
         let metadata = file.metadata()?;
         let (uid, gid, mode) = (metadata.uid(), metadata.gid(), metadata.mode() & 0o7777);
         Ok(Self { uid, gid, mode, acl: read_acl(&file)? })
+    }
+
+    pub fn of_caller(mode: u32) -> Self {
+        Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), mode, acl: None }
     }
 
     pub fn of_root(mode: u32) -> Self {

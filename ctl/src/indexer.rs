@@ -22,7 +22,7 @@ use crate::replace::{create_folder, folder_of, remove_litter, replace};
 const SETTLE_LIMIT: Duration = Duration::from_secs(5);
 
 /// Where the indexes go, and whether to write them.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Indexer {
     /// The folder for the indexes [default: beside each map, or /var/cache/nsscache if /etc or
     /// /etc/nsscache is read-only]

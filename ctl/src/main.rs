@@ -3,12 +3,12 @@
 mod access;
 mod cache_dir;
 mod checks;
+mod delivery;
 mod diagnosis;
 mod entries;
 mod home;
 mod index_state;
 mod indexer;
-mod keys;
 mod output;
 mod replace;
 mod setup;
@@ -21,17 +21,24 @@ use clap::Parser;
 
 use crate::output::warn;
 
+/// nsscache's status for a run that found another at work.
+const EXIT_LOCKED: u8 = 200;
+
 /// Look after the cache files that libnss_cache and nsscache-authkeys answer from
 #[derive(Parser)]
 #[command(version, after_help = "Exit status: 0 when all is well, 1 for a problem, 2 for usage.")]
 struct Cli {
+    #[command(flatten)]
+    for_sync: verbs::sync::Common,
+
     #[command(subcommand)]
     verb: verbs::Verb,
 }
 
 fn main() -> ExitCode {
-    Cli::parse().verb.run().unwrap_or_else(|error| {
+    let cli = Cli::parse();
+    cli.verb.run(cli.for_sync).unwrap_or_else(|error| {
         warn!("nsscachectl: {error:#}");
-        ExitCode::FAILURE
+        if error.is::<delivery::Locked>() { EXIT_LOCKED.into() } else { ExitCode::FAILURE }
     })
 }

@@ -1,6 +1,7 @@
 //! Printing that goes on when the reader has gone, so that `| head` cannot leave work half done.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use nsscache_common::Escaped;
@@ -34,4 +35,9 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
 /// `1 error`, `2 errors`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A duration as an operator types it. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }

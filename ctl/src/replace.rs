@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
@@ -14,14 +14,30 @@ use tempfile::NamedTempFile;
 use crate::access::Access;
 
 pub fn replace(path: &Path, content: &[u8], access: &Access) -> Result<()> {
-    let mut draft = new_draft(path)?;
-    draft.as_file_mut().write_all(content)?;
-    access.apply_to(draft.as_file()).with_context(|| {
-        format!("setting owner {}:{} and mode {:04o}", access.uid, access.gid, access.mode)
-    })?;
-    draft.as_file().sync_all()?;
-    draft.persist(path).map_err(|failure| failure.error)?;
-    Ok(File::open(folder_of(path))?.sync_all()?)
+    Draft::write(path, content, access)?.put_in_place()
+}
+
+/// A new version of a file, whole on the disk beside it. Dropping it removes it.
+pub struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn write(path: &Path, content: &[u8], access: &Access) -> Result<Self> {
+        let mut file = new_draft(path)?;
+        file.as_file_mut().write_all(content)?;
+        access.apply_to(file.as_file()).with_context(|| {
+            format!("setting owner {}:{} and mode {:04o}", access.uid, access.gid, access.mode)
+        })?;
+        file.as_file().sync_all()?;
+        Ok(Self { file, path: path.into() })
+    }
+
+    pub fn put_in_place(self) -> Result<()> {
+        self.file.persist(&self.path).map_err(|failure| failure.error)?;
+        Ok(File::open(folder_of(&self.path))?.sync_all()?)
+    }
 }
 
 /// Removes the drafts of `path` that dead processes have left. A live writer holds a lock on its own.

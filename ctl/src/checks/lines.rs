@@ -2,10 +2,10 @@
 
 use nsscache_common::record::{Record, Skip, Sshkey};
 use nsscache_common::{Escaped, Map, key_list};
+use nsscache_sync::keys;
 
 use super::Notes;
 use crate::entries::Entries;
-use crate::keys;
 
 pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
     for (number, line) in entries.lines() {
@@ -27,7 +27,7 @@ pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
 
 fn check_keys(record: &Sshkey<'_>, number: u64, notes: &mut Notes<'_>) -> Result<(), Skip> {
     for (place, key) in (1..).zip(key_list::parse(record.value)?) {
-        if let Err(fault) = keys::fingerprint(&key) {
+        if let Err(fault) = keys::check(&key) {
             notes.error(
                 number,
                 format!("key {place} of {} is broken: {fault}", Escaped(record.name)),

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, anyhow};
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::{Record, Sshkey, lines};
 use nsscache_common::{Escaped, Map, Places, Store, key_list};
+use nsscache_sync::keys::fingerprint;
 
 use super::account::Account;
 use super::{ENABLE, Steps};
-use crate::keys::fingerprint;
 use crate::output::shown;
 use crate::setup::sshd_hook::is_our_command;
 use crate::system::programs::{self, check_ownership, output_of};

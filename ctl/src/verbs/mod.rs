@@ -8,6 +8,7 @@ mod homes;
 mod index;
 mod manuals;
 mod status;
+pub mod sync;
 mod watch;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
+    Sync(sync::Args),
     Enable(enable::Args),
     Disable(disable::Args),
     Doctor(doctor::Args),
@@ -29,8 +31,9 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, for_sync: sync::Common) -> Result<ExitCode> {
         let is_well = match self {
+            Self::Sync(args) => sync::run(args, for_sync),
             Self::Enable(args) => enable::run(args),
             Self::Disable(args) => disable::run(&args),
             Self::Doctor(args) => doctor::run(&args),

@@ -6,6 +6,14 @@ use sha2::{Digest, Sha256};
 
 /// The SHA256 fingerprint of the key on `line`, or why sshd cannot use it.
 pub fn fingerprint(line: &[u8]) -> Result<String, &'static str> {
+    Ok(format!("SHA256:{}", BASE64_NOPAD.encode(&Sha256::digest(check(line)?))))
+}
+
+/// The blob of the key on `line`, or why sshd cannot use it.
+pub fn check(line: &[u8]) -> Result<Vec<u8>, &'static str> {
+    if line.contains(&0) {
+        return Err("it holds a NUL byte");
+    }
     let key =
         KeyLine::parse(line).ok_or("it is not of the form [options] type base64 [comment]")?;
     let blob = BASE64.decode(key.blob).or(Err("its base64 is damaged"))?;
@@ -19,7 +27,7 @@ pub fn fingerprint(line: &[u8]) -> Result<String, &'static str> {
             return Err("it has the wrong number of parts");
         }
     }
-    Ok(format!("SHA256:{}", BASE64_NOPAD.encode(&Sha256::digest(blob))))
+    Ok(blob)
 }
 
 /// A blob is a row of strings, each after its length in four bytes.

@@ -1,0 +1,236 @@
+//! `nsscache.conf`. Values stay text until something asks for a number or a switch.
+
+mod ini;
+mod known;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::{Escaped, Map};
+
+use ini::{DEFAULT, Section, Value};
+
+/// In the order of writing. passwd leads, so that no name has keys before it has its own uid.
+const MAPS: [Map; 4] = [Map::Passwd, Map::Shadow, Map::Group, Map::Sshkey];
+
+pub struct Config {
+    file: String,
+    /// For each map, its own section on top of `[DEFAULT]`.
+    sections: BTreeMap<Map, Section>,
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = Escaped::path(path).to_string();
+        let bytes = fs::read(path).with_context(|| file.clone())?;
+        ensure!(!bytes.contains(&0), "{file}: encoded as UTF-16, or not text; save it as UTF-8");
+        Self::parse(&String::from_utf8_lossy(&bytes), file)
+    }
+
+    fn parse(text: &str, file: String) -> Result<Self> {
+        let written = ini::parse(text, &file)?;
+        let mut warnings = Vec::new();
+        for (name, section) in &written {
+            if let Some(nearest) =
+                known::correction(name, known::SECTIONS.into_iter().map(String::from))
+            {
+                warnings.push(format!(
+                    "{file}: the section [{}] is ignored; did you mean [{nearest}]?",
+                    Escaped(name.as_bytes())
+                ));
+            }
+            for (key, value) in section.iter().filter(|_| name != "suffix") {
+                if let Some(nearest) = known::correction(key, known::keys()) {
+                    warnings.push(format!(
+                        "{file}:{}: the key {} is ignored; did you mean {nearest}?",
+                        value.line,
+                        Escaped(key.as_bytes())
+                    ));
+                }
+            }
+        }
+        let mut sections = BTreeMap::new();
+        for map in MAPS {
+            let merged: BTreeMap<_, _> = [DEFAULT, map.name()]
+                .iter()
+                .filter_map(|name| written.get(*name))
+                .flatten()
+                .collect();
+            let look_up = |key: &str| merged.get(&key.to_owned()).map(|value| value.text.as_str());
+            let expanded = merged.iter().map(|(&key, &Value { text, line })| {
+                let text =
+                    ini::expand(text, &look_up).with_context(|| format!("{file}:{line}: {key}"))?;
+                Ok((key.clone(), Value { text, line: *line }))
+            });
+            sections.insert(map, expanded.collect::<Result<_>>()?);
+        }
+        Ok(Self { file, sections, warnings })
+    }
+
+    pub fn settings(&self, map: Map) -> Settings<'_> {
+        Settings { map, file: &self.file, section: &self.sections[&map] }
+    }
+
+    /// The maps to write: those `asked` for, or else all that `maps` lists.
+    pub fn maps(&self, asked: &[String]) -> Result<Vec<Map>> {
+        let settings = self.settings(Map::Passwd);
+        settings.required("maps")?;
+        let (listed, place) = (settings.list("maps"), settings.place("maps"));
+        let names = if asked.is_empty() {
+            listed.clone()
+        } else {
+            asked.iter().map(String::as_str).collect()
+        };
+        for name in &names {
+            ensure!(
+                MAPS.iter().any(|map| map.name() == *name),
+                "{place}: the map {name:?} is not supported, only passwd, group, shadow and sshkey"
+            );
+            ensure!(listed.contains(name), "{place}: the map {name} is not among them");
+        }
+        Ok(MAPS.into_iter().filter(|map| names.contains(&map.name())).collect())
+    }
+
+    pub(crate) fn has_map(&self, map: Map) -> bool {
+        self.settings(map).list("maps").contains(&map.name())
+    }
+
+    /// The settings that say who the users are: passwd's, on any site that has that map.
+    pub(crate) fn user_settings(&self) -> Settings<'_> {
+        let first =
+            [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&map| self.has_map(map));
+        self.settings(first.unwrap_or(Map::Passwd))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub map: Map,
+    file: &'a str,
+    section: &'a Section,
+}
+
+impl<'a> Settings<'a> {
+    /// Also if it is empty.
+    pub fn written(&self, key: &str) -> Option<&'a str> {
+        self.section.get(key).map(|value| value.text.as_str())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.written(key).filter(|text| !text.is_empty())
+    }
+
+    pub fn required(&self, key: &str) -> Result<&'a str> {
+        self.get(key).with_context(|| {
+            format!("{}: {key} is not set, in [{}] or [DEFAULT]", self.file, self.map.name())
+        })
+    }
+
+    /// Where `key` is set, for the start of a message.
+    pub fn place(&self, key: &str) -> String {
+        let line = self.section.get(key).map(|value| format!(":{}", value.line));
+        format!("{}{}: {key}", self.file, line.unwrap_or_default())
+    }
+
+    pub fn list(&self, key: &str) -> Vec<&'a str> {
+        let items = self.get(key).unwrap_or_default().split([',', '\n']).map(str::trim);
+        items.filter(|item| !item.is_empty()).collect()
+    }
+
+    pub fn switch(&self, key: &str, default: bool) -> Result<bool> {
+        Ok(match self.written(key).map(str::to_lowercase).as_deref() {
+            None => default,
+            Some("1" | "true" | "yes" | "on") => true,
+            Some("" | "0" | "false" | "no" | "off") => false,
+            Some(other) => bail!("{}: {other:?} is neither true nor false", self.place(key)),
+        })
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &str| {
+            text.parse()
+                .ok()
+                .with_context(|| format!("{}: {text:?} is not a number that fits", self.place(key)))
+        };
+        self.get(key).map(parse).transpose()
+    }
+
+    /// A negative time counts as zero.
+    pub fn seconds(&self, key: &str) -> Result<Option<Duration>> {
+        let span =
+            |seconds: f64| Duration::from_secs_f64(seconds.max(0.0).min(f64::from(u32::MAX)));
+        Ok(self.number(key)?.map(span))
+    }
+
+    /// From the file that `KEY_file` names, or from `KEY`, or from the environment.
+    pub fn secret(&self, key: &str, variable: &str) -> Result<Option<String>> {
+        let file_key = format!("{key}_file");
+        let secret = match self.get(&file_key) {
+            Some(path) => {
+                let text = fs::read_to_string(path)
+                    .with_context(|| format!("{}: {path}", self.place(&file_key)))?;
+                Some(text.trim_end_matches(['\r', '\n']).into())
+            }
+            None => self.get(key).map(String::from).or_else(|| env::var(variable).ok()),
+        };
+        Ok(secret.filter(|secret| !secret.is_empty()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text, "conf".into())
+    }
+
+    #[test]
+    fn values_are_read_as_python_reads_them_but_stay_text() {
+        let config = parse(
+            "\u{feff}[DEFAULT]\r\nmaps = passwd,\r\n  group\r\nLDAP_Base: dc=a # b\r\n; note\r\nldap_ad = False\r\n\
+             ldap_bind_password = '007'\r\nldap_override_home_dir = /h/%%u/%u\r\n\
+             [group]\r\n  ldap_ad = yes\r\n  ldap_filter = (%(ldap_base)s)\r\n",
+        )
+        .unwrap();
+        let (passwd, group) = (config.settings(Map::Passwd), config.settings(Map::Group));
+        assert_eq!(config.maps(&[]).unwrap(), [Map::Passwd, Map::Group]);
+        assert_eq!(passwd.secret("ldap_bind_password", "UNSET").unwrap().as_deref(), Some("007"));
+        assert_eq!(passwd.get("ldap_override_home_dir"), Some("/h/%u/%u"));
+        assert_eq!(group.get("ldap_filter"), Some("(dc=a # b)"));
+        assert_eq!(
+            [passwd, group].map(|settings| settings.switch("ldap_ad", true).unwrap()),
+            [false, true]
+        );
+        assert!(config.warnings.is_empty());
+    }
+
+    #[test]
+    fn faults_are_named_with_their_line() {
+        let error =
+            |text| format!("{:#}", parse(text).and_then(|config| config.maps(&[])).unwrap_err());
+        assert_eq!(error("[DEFAULT]\nhunter2\n"), "conf:2: neither a section nor a `key = value`");
+        assert_eq!(error("maps = passwd\n"), "conf:1: a key before any [section]");
+        assert_eq!(
+            error("[DEFAULT]\nmaps = a\nMAPS = b\n"),
+            "conf:3: maps is already set on line 2"
+        );
+        assert!(error("[DEFAULT]\nmaps = %(maps)s\n").starts_with("conf:2: maps: a %(key)s"));
+        assert!(
+            error("[DEFAULT]\nmaps = passwd, netgroup\n")
+                .starts_with("conf:2: maps: the map \"netgroup\" is not supported")
+        );
+        assert_eq!(
+            parse("[DEFAULT]\nldap_fitler = x\n[groups]\n").unwrap().warnings,
+            [
+                "conf:2: the key ldap_fitler is ignored; did you mean ldap_filter?",
+                "conf: the section [groups] is ignored; did you mean [group]?"
+            ]
+        );
+    }
+}

@@ -1,0 +1,76 @@
+//! Comparing distinguished names, which servers spell in many ways (RFC 4514).
+
+use data_encoding::HEXLOWER_PERMISSIVE;
+
+use crate::directory::Origin;
+
+/// One spelling for all that name the same entry: lower case, no optional blanks, the parts of a
+/// multi-valued RDN sorted, and only separators escaped.
+pub fn normal(dn: &[u8]) -> Origin {
+    // `uniqueMember` may end in a bit string.
+    let bits =
+        dn.strip_suffix(b"'B").and_then(|rest| rest.windows(2).rposition(|pair| pair == b"#'"));
+    let dn = &dn[..bits.unwrap_or(dn.len())];
+    if dn.iter().all(|byte| byte.is_ascii() && !b"\\ +".contains(byte)) {
+        return dn.to_ascii_lowercase().into();
+    }
+    let normal_rdn = |rdn| {
+        let normal_pair = |pair: &[u8]| {
+            pair.splitn(2, |&byte| byte == b'=').map(normal_text).collect::<Vec<_>>().join(&b'=')
+        };
+        let mut pairs: Vec<_> = split_unescaped(rdn, b'+').map(normal_pair).collect();
+        pairs.sort();
+        pairs.join(&b'+')
+    };
+    split_unescaped(dn, b',').map(normal_rdn).collect::<Vec<_>>().join(&b',').into()
+}
+
+fn split_unescaped(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut is_escaped = false;
+    text.split(move |&byte| {
+        let splits = byte == separator && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        splits
+    })
+}
+
+fn normal_text(mut text: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::new();
+    while let Some(&byte) = text.split_off_first() {
+        let by_hex = text
+            .get(..2)
+            .filter(|_| byte == b'\\')
+            .and_then(|digits| HEXLOWER_PERMISSIVE.decode(digits).ok());
+        match by_hex {
+            Some(decoded) => {
+                plain.extend(decoded);
+                text = &text[2..];
+            }
+            None if byte == b'\\' => plain.extend(text.split_off_first()),
+            None => plain.push(byte),
+        }
+    }
+    // Outer blanks mean nothing to LDAP's matching rules for names, escaped or not.
+    let plain = plain.trim_ascii();
+    let lower = str::from_utf8(plain)
+        .map_or_else(|_| plain.to_ascii_lowercase(), |text| text.to_lowercase().into_bytes());
+    lower
+        .into_iter()
+        .flat_map(|byte| b",+\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_entry_agree_and_others_do_not() {
+        let same = |a: &str, b: &str| normal(a.as_bytes()) == normal(b.as_bytes());
+        assert!(same(r"CN=Doe\, Jane, OU = A", r"cn=doe\2C jane,ou=a"));
+        assert!(same("cn=É+uid=b,dc=c", r"UID=b+cn=\C3\A9,dc=c"));
+        assert!(same("uid=a,dc=c#'01'B", "uid=A, dc=c"));
+        assert!(!same(r"cn=a\,ou=b,dc=c", "cn=a,ou=b,dc=c"));
+        assert!(!same(r"cn=a\\,ou=b", r"cn=a\,ou=b"));
+    }
+}

@@ -1,0 +1,188 @@
+//! Who the users are, and their passwd and shadow lines.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Write;
+
+use nsscache_common::record::{claimed_name, lines};
+
+use super::policy::{Policy, SYSTEM_USERS};
+use super::{Names, Past};
+use crate::Progress;
+use crate::directory::{Bytes, EXPIRE, Shadow, User, label};
+
+/// So that no user can swell the map, or her line beyond what the module reads.
+const MAX_FIELD_BYTES: usize = 64 << 10;
+
+pub struct Users {
+    /// Sorted by name, so that sorting their positions sorts their names.
+    pub winners: Vec<User>,
+    by_origin: HashMap<Bytes, usize>,
+    by_name: HashMap<Bytes, usize>,
+    /// The names of the entries that were left out.
+    losers: HashSet<Bytes>,
+}
+
+impl Users {
+    /// Of entries with one name, or one uid, the lowest uid wins, then the first name, then the
+    /// first origin. Without a passwd map to write, only the names are judged.
+    pub fn settle(
+        mut fetched: Vec<User>,
+        shadows: &[Shadow],
+        policy: &Policy<'_>,
+        has_passwd: bool,
+        progress: &dyn Progress,
+    ) -> Self {
+        fetched
+            .sort_unstable_by(|a, b| (&a.name, a.uid, &a.origin).cmp(&(&b.name, b.uid, &b.origin)));
+        // Paging can repeat an entry.
+        fetched.dedup_by(|a, b| a.origin == b.origin);
+        let bad_shadows: HashSet<_> = shadows
+            .iter()
+            .filter(|shadow| shadow.numbers.is_none())
+            .map(|shadow| &shadow.origin)
+            .collect();
+        let mut users = Self {
+            winners: Vec::new(),
+            by_origin: HashMap::new(),
+            by_name: HashMap::new(),
+            losers: HashSet::new(),
+        };
+        let mut by_uid = HashMap::new();
+        for user in fetched {
+            let rival = || {
+                users
+                    .by_name
+                    .get(&user.name)
+                    .map(|&at| ("name", at))
+                    .or(by_uid.get(&user.uid).filter(|_| has_passwd).map(|&at| ("uid", at)))
+            };
+            let verdict = policy
+                .check_name(&user.name, SYSTEM_USERS)
+                .and_then(|()| if has_passwd { check_fields(&user, policy) } else { Ok(()) });
+            let fault = verdict
+                .err()
+                .or_else(|| {
+                    bad_shadows
+                        .contains(&user.origin)
+                        .then(|| "one of its shadow fields is not a number".into())
+                })
+                .or_else(|| {
+                    let (shared, at) = rival()?;
+                    let winner: &User = &users.winners[at];
+                    Some(format!(
+                        "duplicate {shared}; {} wins",
+                        label("user", &winner.name, &winner.origin)
+                    ))
+                });
+            if let Some(fault) = fault {
+                progress
+                    .warn(&format!("skipped {}: {fault}", label("user", &user.name, &user.origin)));
+                users.losers.insert(user.name);
+                continue;
+            }
+            let at = users.winners.len();
+            by_uid.insert(user.uid, at);
+            users.by_name.insert(user.name.clone(), at);
+            users.by_origin.insert(user.origin.clone(), at);
+            users.winners.push(user);
+        }
+        users
+    }
+
+    pub fn position_of_entry(&self, origin: &[u8]) -> Option<usize> {
+        self.by_origin.get(origin).copied()
+    }
+
+    pub fn position_of_name(&self, name: &[u8]) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn has_lost(&self, name: &[u8]) -> bool {
+        self.losers.contains(name)
+    }
+
+    /// The names that were users' once and are not now.
+    pub fn gone_since(&self, past: &Past<'_>) -> Names {
+        let earlier =
+            lines(past.passwd).map(claimed_name).chain(past.departed.iter().map(Vec::as_slice));
+        earlier.filter(|name| !self.by_name.contains_key(*name)).map(Vec::from).collect()
+    }
+
+    /// For each winner, the item that comes from her own entry.
+    pub fn own<'a, T>(&self, items: &'a [T], origin: impl Fn(&T) -> &[u8]) -> Vec<Option<&'a T>> {
+        let mut own = vec![None; self.winners.len()];
+        for item in items {
+            if let Some(at) = self.position_of_entry(origin(item)) {
+                own[at] = Some(item);
+            }
+        }
+        own
+    }
+
+    pub fn passwd(&self) -> Vec<u8> {
+        let mut text = Vec::new();
+        for user in &self.winners {
+            text.extend_from_slice(&user.name);
+            let _ = write!(text, ":x:{}:{}:", user.uid.unwrap_or(-1), user.gid.unwrap_or(-1));
+            text.extend(
+                user.gecos.iter().map(|&byte| if breaks_a_line(byte) { b' ' } else { byte }),
+            );
+            text.extend([b":", &*user.home, b":", &user.shell, b"\n"].concat());
+        }
+        text
+    }
+
+    pub fn shadow(&self, shadows: &[Shadow], progress: &dyn Progress) -> Vec<u8> {
+        let mut text = Vec::new();
+        for (user, shadow) in self.winners.iter().zip(self.own(shadows, |shadow| &shadow.origin)) {
+            if shadow.is_none() && !user.is_disabled && user.expires.is_none() {
+                continue;
+            }
+            let mut numbers = shadow.and_then(|shadow| shadow.numbers).unwrap_or_default();
+            numbers[EXPIRE] = if user.is_disabled {
+                Some(1)
+            } else {
+                numbers[EXPIRE].into_iter().chain(user.expires).min()
+            };
+            // An empty hash would mean that no password is needed.
+            let hash = shadow.and_then(|shadow| shadow.password.as_deref()).filter(|hash| {
+                let is_sound = !hash.is_empty() && !hash.iter().copied().any(breaks_a_line);
+                if !is_sound {
+                    progress.warn(&format!(
+                        "dropped the password hash of {}: it is empty or malformed",
+                        label("user", &user.name, &user.origin)
+                    ));
+                }
+                is_sound
+            });
+            text.extend([&user.name, &b":"[..], hash.unwrap_or(b"*")].concat());
+            for number in numbers {
+                text.push(b':');
+                text.extend(number.map(|number| number.to_string()).unwrap_or_default().bytes());
+            }
+            text.push(b'\n');
+        }
+        text
+    }
+}
+
+fn check_fields(user: &User, policy: &Policy<'_>) -> Result<(), String> {
+    policy.check_id("uid", user.uid, &user.name)?;
+    policy.check_id("gid", user.gid, &user.name)?;
+    for (field, value) in [("home", &user.home), ("shell", &user.shell)] {
+        if value.iter().copied().any(breaks_a_line) {
+            return Err(format!("its {field} holds a colon or a control character"));
+        }
+    }
+    if user.shell.ends_with(b" ") {
+        return Err("its shell ends with a blank".into());
+    }
+    if user.name.len() + user.gecos.len() + user.home.len() + user.shell.len() > MAX_FIELD_BYTES {
+        return Err("its fields are longer than 64 KiB".into());
+    }
+    user.fault.map_or(Ok(()), |fault| Err(fault.into()))
+}
+
+fn breaks_a_line(byte: u8) -> bool {
+    byte == b':' || byte.is_ascii_control()
+}
