@@ -10,6 +10,7 @@ mod glibc;
 mod measure;
 mod peers;
 mod report;
+mod syncing;
 mod targets;
 mod turns;
 mod work;

@@ -14,8 +14,8 @@ use rig::{Run, node};
 use crate::contestant::Contestant;
 use crate::data::Directory;
 use crate::glibc::Caller;
-use crate::peers;
 use crate::work::{self, Work};
+use crate::{peers, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -60,6 +60,7 @@ pub fn afresh(work: Work, users: u32) {
         let line = content.lines().find_map(|line| line.strip_prefix(label)).unwrap();
         line.trim_end_matches("kB").trim().parse().unwrap()
     };
+    let peak_bytes = || getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() as f64 * 1024.0;
     if work == Work::PrivateMemory {
         let private = || kib("smaps_rollup", "Anonymous:") + kib("status", "VmPTE:");
         let (mut caller, name) = (Caller::new(), c_name(users / 2));
@@ -67,9 +68,12 @@ pub fn afresh(work: Work, users: u32) {
         caller.getpwnam(&name);
         println!("{}", private() - before);
         assert_eq!(caller.uid(), Some(Directory::uid(users / 2)));
+    } else if work == Work::SyncMemory {
+        syncing::sync(users)();
+        println!("{}", peak_bytes() / 1e6);
     } else {
         build_indexes();
-        let peak = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() as f64 * 1024.0;
+        let peak = peak_bytes();
         let size = |map| fs::metadata(format!("/etc/{map}.cache")).unwrap().len();
         println!(
             "{}",
@@ -176,7 +180,13 @@ impl Worker {
             Work::TwoThreads => return 2.0 * self.time_threads(1) / self.time_threads(2),
             Work::Id | Work::Getent | Work::Authkeys => return self.time_process(work, key),
             Work::IndexTime => return build_indexes(),
-            Work::PrivateMemory | Work::IndexMemory => {
+            Work::Sync if is_floor => return timed(|| syncing::ldapsearch(directory.users)).0,
+            Work::Sync => {
+                let (nanos, check) = timed(|| syncing::sync(directory.users));
+                check();
+                return nanos;
+            }
+            Work::PrivateMemory | Work::IndexMemory | Work::SyncMemory => {
                 let arguments = ["afresh".into(), format!("{work:?}"), directory.users.to_string()];
                 return Command::new(env::current_exe().unwrap())
                     .args(arguments)

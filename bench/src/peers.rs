@@ -44,7 +44,7 @@ pub fn install() {
 
 /// Lays out the `/etc` of each of these contestants. They share one copy of the texts.
 pub fn prepare(contestants: &[Contestant], users: u32) {
-    let texts = format!("/run/bench/{users}");
+    let texts = texts(users);
     fs::create_dir_all(&texts).unwrap();
     Directory::new(users).write(Path::new(&texts));
     // A new link changes a file's ctime, so all are made before any index.
@@ -105,6 +105,10 @@ pub fn enter(contestant: Contestant, users: u32, is_bare: bool) -> Option<Backgr
         _ => {}
     }
     None
+}
+
+pub fn texts(users: u32) -> String {
+    format!("/run/bench/{users}")
 }
 
 fn etc(contestant: Contestant, users: u32) -> String {

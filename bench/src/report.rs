@@ -88,8 +88,7 @@ impl Results {
             let mut rows = vec![[work.label().to_owned()].into_iter().chain(headings).collect()];
             for contestant in CONTESTANTS.into_iter().filter(|&contestant| work.is_for(contestant))
             {
-                let is_true = (work, contestant) == (Work::Authkeys, Contestant::Floor);
-                let label = if is_true { "`/bin/true`" } else { contestant.label() };
+                let label = work.label_of(contestant);
                 let cell =
                     |&users| self.row(work, users, contestant).map(Row::cell).unwrap_or_default();
                 rows.push([label.to_owned()].into_iter().chain(sizes.iter().map(cell)).collect());

@@ -40,7 +40,7 @@ pub fn table(results: &Results) -> String {
 
     for (work, users, over, under, bound) in between_contestants() {
         let value = results.median(work, users, over).zip(results.median(work, users, under));
-        let under = if work == Authkeys { "`/bin/true`" } else { under.label() };
+        let under = work.label_of(under);
         add(
             work.label(),
             with_commas(users.into()),
@@ -49,11 +49,11 @@ pub fn table(results: &Results) -> String {
             bound,
         );
     }
-    let growths = LOOKUPS
-        .into_iter()
-        .chain([Getgrouplist])
-        .map(|work| (work, 1.5))
-        .chain([(IndexTime, 15.0)]);
+    let growths = LOOKUPS.into_iter().chain([Getgrouplist]).map(|work| (work, 1.5)).chain([
+        (IndexTime, 15.0),
+        (Sync, 15.0),
+        (SyncMemory, 15.0),
+    ]);
     for (work, limit) in growths {
         let value = results.median(work, 1_000_000, Ours).zip(results.median(work, 100_000, Ours));
         add(
@@ -68,6 +68,7 @@ pub fn table(results: &Results) -> String {
         (IndexMemory, 100_000, "", 4.0),
         (IndexMemory, 1_000_000, "", 4.0),
         (PrivateMemory, 100_000, "KiB", 256.0),
+        (SyncMemory, 100_000, "MB", 300.0),
     ] {
         add(
             work.label(),
@@ -104,5 +105,6 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     );
     targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
     targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));
+    targets.push((Sync, 100_000, Ours, Floor, AtMost(1.5)));
     targets
 }

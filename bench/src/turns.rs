@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rig::{Repl, built};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
-use crate::peers;
 use crate::report::Row;
 use crate::work::{self, WORKS, Work};
+use crate::{peers, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
@@ -52,7 +52,7 @@ struct Entrant {
 /// Prints one row for each work, size and contestant.
 pub fn run(plan: &Plan) {
     peers::install();
-    let mut entrants = Vec::new();
+    let (mut entrants, mut servers) = (Vec::new(), Vec::new());
     for &users in plan.sizes {
         eprintln!("preparing {users} users");
         let takes_part = |contestant: &Contestant| {
@@ -61,6 +61,9 @@ pub fn run(plan: &Plan) {
         };
         let contestants: Vec<_> = CONTESTANTS.into_iter().filter(takes_part).collect();
         peers::prepare(&contestants, users);
+        if plan.works.iter().any(|work| matches!(work, Work::Sync | Work::SyncMemory)) {
+            servers.push(syncing::serve(&peers::texts(users), users));
+        }
         for contestant in contestants {
             let mut worker = Command::new("unshare");
             worker.arg("--mount").arg(built::release("nsscache-bench"));

@@ -18,11 +18,13 @@ pub enum Work {
     PrivateMemory,
     IndexTime,
     IndexMemory,
+    Sync,
+    SyncMemory,
 }
 
 use Work::*;
 
-pub const WORKS: [Work; 14] = [
+pub const WORKS: [Work; 16] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -37,6 +39,8 @@ pub const WORKS: [Work; 14] = [
     PrivateMemory,
     IndexTime,
     IndexMemory,
+    Sync,
+    SyncMemory,
 ];
 
 pub fn find(name: &str) -> Option<Work> {
@@ -62,6 +66,8 @@ impl Work {
             Getent => "Whole `getent passwd USER`",
             Authkeys => "Whole `nsscache-authkeys USER`",
             PrivateMemory => "Private memory added by a lookup",
+            Sync => "`nsscachectl sync` from slapd",
+            SyncMemory => "Peak memory of `nsscachectl sync`",
             IndexTime => "`nsscachectl index`",
             IndexMemory => "Peak memory of `nsscachectl index` over the largest map",
         }
@@ -73,9 +79,18 @@ impl Work {
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Id | Getent => contestant != Floor,
-            // The floor of the key command is /bin/true.
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
-            PrivateMemory | IndexTime | IndexMemory => contestant == Ours,
+            Sync => matches!(contestant, Ours | Floor),
+            PrivateMemory | IndexTime | IndexMemory | SyncMemory => contestant == Ours,
+        }
+    }
+
+    /// What stands for the floor where there is no lookup through glibc.
+    pub fn label_of(self, contestant: Contestant) -> &'static str {
+        match (self, contestant) {
+            (Authkeys, Floor) => "`/bin/true`",
+            (Sync, Floor) => "`ldapsearch`",
+            _ => contestant.label(),
         }
     }
 
@@ -92,6 +107,7 @@ impl Work {
         match self {
             TwoThreads | IndexMemory => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
+            SyncMemory => format!("{value:.0} MB"),
             _ if value < 1e3 => three_digits(value, "ns"),
             _ if value < 1e6 => three_digits(value / 1e3, "µs"),
             _ if value < 1e9 => three_digits(value / 1e6, "ms"),

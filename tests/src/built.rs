@@ -68,6 +68,16 @@ pub fn downloaded(package: &str) -> PathBuf {
     path
 }
 
+/// The folder into which a package from PyPI is installed. As with [`downloaded`], ask early.
+pub fn python_package(requirement: &str) -> PathBuf {
+    let path = rig_folder().join(requirement.replace("==", "-"));
+    if !node::is_inside() && !path.exists() {
+        let script = "/usr/bin/python3 -m pip install -q --upgrade --target \"$path.new\" $requirement; mv \"$path.new\" \"$path\"";
+        crate::sh(script).env("requirement", requirement).env("path", &path).ok();
+    }
+    path
+}
+
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();

@@ -6,6 +6,7 @@ pub mod node;
 mod repl;
 mod run;
 mod site;
+pub mod slapd;
 pub mod ssh;
 
 pub use repl::Repl;

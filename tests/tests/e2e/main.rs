@@ -25,4 +25,5 @@ mod shipping;
 mod slurm;
 mod status;
 mod statuses;
+mod sync;
 mod watch;

@@ -36,6 +36,8 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/zsh/vendor-completions/_nsscachectl",
         "/fish/vendor_completions.d/nsscachectl.fish",
         "/systemd/system/nsscache-watch.service",
+        "/systemd/system/nsscache-sync.timer",
+        "/examples/active-directory.conf",
     ] {
         assert!(files.contains(&format!("{file}\n")), "no {file} in {files}");
     }

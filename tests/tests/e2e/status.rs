@@ -32,7 +32,7 @@ fn tells_entries_size_age_and_index_in_each_format() {
 
     let table = site.ctl().arg("status").ok();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!([row[0], row[1], row[2], row[4]], ["passwd", "2", "40", "current"]);
+    assert_eq!([row[0], row[1], row[2], row[5]], ["passwd", "2", "40", "current"]);
     assert!(row[3].ends_with('d'));
 
     let metrics = site.ctl().args(["status", "--prometheus"]).ok();

@@ -17,7 +17,7 @@ fn wait_for_current_indexes(site: &Site) {
     });
 }
 
-fn assert_stops_cleanly(mut watcher: Background) {
+pub fn assert_stops_cleanly(mut watcher: Background) {
     kill(Pid::from_raw(watcher.0.id() as i32), Signal::SIGTERM).unwrap();
     assert_eq!(watcher.0.wait().unwrap().code(), Some(0));
 }

@@ -1,0 +1,115 @@
+//! `nsscachectl sync`, against real servers.
+
+mod active_directory;
+mod entries;
+mod ldap;
+mod proxy;
+mod runs;
+mod scim;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use rig::{Ran, Run, sh};
+
+use crate::machine::{ctl, json};
+
+/// Writes `/etc/nsscache.conf`. A `key = value` line of `changes` replaces the last line of that
+/// key, or else joins `[DEFAULT]`.
+fn configure(base: &str, changes: &str) {
+    let mut lines: Vec<_> = base.lines().collect();
+    for change in changes.lines() {
+        let key = |line: &str| line.split(" =").next().map(String::from);
+        match lines.iter().rposition(|line| key(line) == key(change)) {
+            Some(at) => lines[at] = change,
+            None => lines
+                .insert(lines.iter().position(|line| *line == "[DEFAULT]").unwrap() + 1, change),
+        }
+    }
+    fs::write("/etc/nsscache.conf", lines.join("\n")).unwrap();
+}
+
+/// The warnings of a run that has to succeed.
+#[track_caller]
+fn sync() -> String {
+    let ran = ctl(&["sync"]).run();
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    ran.stderr
+}
+
+fn text(map: &str) -> String {
+    fs::read_to_string(format!("/etc/nsscache/{map}.cache")).unwrap()
+}
+
+/// Every map, index, draft and timestamp, with its inode and content.
+fn files() -> String {
+    sh("find /etc/nsscache /var/lib/nsscache -type f ! -name .nsscache-sync -printf '%i ' -exec cksum {} ';' | sort").run().stdout
+}
+
+#[track_caller]
+fn assert_fails_unchanged(cause: &str) -> Ran {
+    let before = files();
+    let ran = ctl(&["sync"]).run();
+    assert!(ran.code == Some(1) && ran.stderr.contains(cause), "no {cause:?} in {ran:?}");
+    assert_eq!(files(), before, "{cause}");
+    ran
+}
+
+/// A posixAccount under `ou=users`, with more attributes.
+fn user(rdn: &str, name: &str, uid: u32, more: &str) -> String {
+    let base64 = |text: &str| data_encoding::BASE64.encode(text.as_bytes());
+    let home = if more.contains("homeDirectory") { "" } else { "homeDirectory: /home/u\n" };
+    let gid = if more.contains("gidNumber") { "" } else { "gidNumber: 10000\n" };
+    let cn = rdn.strip_prefix("cn=").unwrap_or("User").replace('\\', "");
+    format!(
+        "dn: {rdn},ou=users,dc=example,dc=local\nobjectClass: account\nobjectClass: posixAccount\n\
+         objectClass: extensibleObject\ncn: {cn}\nuid:: {}\nuidNumber: {uid}\n{gid}{home}{more}\n",
+        base64(name)
+    )
+}
+
+fn group(name: &str, gid: u32, more: &str) -> String {
+    format!(
+        "dn: cn={name},ou=groups,dc=example,dc=local\nobjectClass: posixGroup\nobjectClass: extensibleObject\ncn: {name}\ngidNumber: {gid}\n{more}\n"
+    )
+}
+
+fn many_users(count: u32) -> String {
+    (0..count).map(|n| user(&format!("uid=u{n}"), &format!("u{n}"), 20_000 + n, "")).collect()
+}
+
+/// The lines of a sample's map by name, and ours.
+fn lines_by_name(text: &str) -> BTreeMap<String, String> {
+    text.lines().map(|line| (line.split(':').next().unwrap().into(), line.into())).collect()
+}
+
+/// Holds our files to a sample's, but for the lines in `fixed`, where a bare name means none.
+/// Keys are compared by what the key command prints.
+fn assert_matches_sample(name: &str, fixed: &[(&str, &str, &str)]) {
+    let theirs = rig::Site::empty().filled_from(&rig::sample(name));
+    let fixes = |map: &'static str| {
+        fixed.iter().filter(move |fix| (fix.0, fix.1) == (name, map)).map(|fix| fix.2)
+    };
+    for map in ["passwd", "group", "shadow"] {
+        let mut expected = lines_by_name(&fs::read_to_string(theirs.text(map)).unwrap());
+        expected.extend(fixes(map).flat_map(lines_by_name));
+        let expected: String = expected
+            .into_values()
+            .filter(|line| line.contains(':'))
+            .map(|line| line + "\n")
+            .collect();
+        assert_eq!(text(map), expected, "{map} of {name}");
+    }
+    for user in lines_by_name(&text("passwd")).into_keys() {
+        let expected = if fixes("sshkey").any(|keyless| keyless == user) {
+            String::new()
+        } else {
+            theirs.authkeys(&[&user]).ok()
+        };
+        assert_eq!(
+            sh("nsscache-authkeys $user").env("user", &user).ok(),
+            expected,
+            "{user} of {name}"
+        );
+    }
+}
