@@ -1,6 +1,7 @@
 //! The release build, and the C callers that drive it.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -49,7 +50,7 @@ pub fn rig_folder() -> PathBuf {
 
 /// `make GOAL` in the checkout.
 pub fn make(goal: &str) -> Command {
-    let mut make = Command::new("make");
+    let mut make = outside_cargo("make");
     make.args(["-s", goal]).current_dir(project()).env("CARGO_TARGET_DIR", target());
     make
 }
@@ -78,6 +79,19 @@ pub fn python_package(requirement: &str) -> PathBuf {
     path
 }
 
+/// Without the variables that cargo sets for a test. Build scripts watch them, so they would
+/// cause a rebuild of what `make` has just built.
+fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    let is_for_this_test =
+        |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_for_this_test))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();
@@ -85,7 +99,7 @@ fn build(target: &Path) {
     let lock = File::open(&folder).unwrap();
     lock.lock().unwrap();
 
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project()).ok();
     let module = folder.join("libnss_cache.so.2");
     if !module.is_symlink() {

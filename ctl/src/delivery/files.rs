@@ -7,9 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::statvfs;
+use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Places};
 use nsscache_sync::config::Settings;
 
+use super::outcome;
 use crate::access::Access;
 use crate::indexer::Indexer;
 use crate::output::shown;
@@ -63,7 +65,7 @@ impl Target {
         let model = File::open(system_file(self.map))
             .and_then(Access::of)
             .ok()
-            .filter(|_| nix::unistd::geteuid().is_root());
+            .filter(|_| geteuid().is_root());
         let mut access =
             model.unwrap_or(Access::of_caller(if self.map.is_secret() { 0o600 } else { usual }));
         access.mode = access.mode & if self.map.is_secret() { 0o640 } else { 0o664 } | 0o400;
@@ -117,11 +119,12 @@ pub fn write<'a>(
     }
     for target in &changed {
         let volume = statvfs(&target.folder).with_context(|| shown(&target.folder))?;
+        let blocks =
+            if geteuid().is_root() { volume.blocks_free() } else { volume.blocks_available() };
         let is_limited = volume.blocks() > 0;
         ensure!(
             !is_limited
-                || u128::from(volume.blocks_free()) * u128::from(volume.fragment_size())
-                    >= index_bytes as u128,
+                || u128::from(blocks) * u128::from(volume.fragment_size()) >= index_bytes as u128,
             "{}: No space left on device for the indexes",
             shown(&target.folder)
         );
@@ -139,7 +142,12 @@ pub fn write<'a>(
 
 /// Flushes nscd and brings the indexes up to date.
 pub fn announce(targets: &[Target], changed: &[Map]) -> Result<()> {
-    let flushed = changed.iter().try_for_each(|&map| nscd::flush(map));
+    // It may have been the flush that failed last time.
+    let has_failed =
+        |target: &Target| outcome::read(&target.folder).values().any(|last| last.failure.is_some());
+    let mut stale =
+        targets.iter().filter(|target| changed.contains(&target.map) || has_failed(target));
+    let flushed = stale.try_for_each(|target| nscd::flush(target.map));
     for target in targets.iter().filter(|target| target.is_indexed) {
         let (indexer, places) = (Indexer::default(), Places::Folder(&target.folder));
         indexer.remove_drafts(places);

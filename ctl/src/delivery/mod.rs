@@ -43,8 +43,12 @@ pub fn run(request: &Request<'_>) -> Result<()> {
     if request.dry_run {
         return sync(request, &config, &targets, console);
     }
-    let _lock = lock::take(config.settings(Map::Passwd).get("lockfile"))?;
-    let synced = sync(request, &config, &targets, console);
+    let (_lock, synced) = match lock::take(config.settings(Map::Passwd).get("lockfile")) {
+        Ok(lock) => (Some(lock), sync(request, &config, &targets, console)),
+        // The run that has the lock records its own outcome.
+        Err(error) if error.is::<Locked>() => return Err(error),
+        Err(error) => (None, Err(error)),
+    };
     let recorded = outcome::record(&targets, request.maps.is_empty(), &synced);
     synced.and(recorded)
 }
@@ -86,7 +90,11 @@ fn sync(
         changes.iter().for_each(|(map, change)| print(*map, change, true));
     }
     if !request.force_write {
-        for (map, change) in &changes {
+        let unwritten = rendered
+            .unwritten_passwd
+            .as_ref()
+            .map(|new| (Map::Passwd, Change::between(Map::Passwd, past.passwd, new)));
+        for (map, change) in unwritten.iter().chain(&changes) {
             change.check(
                 &config.settings(*map),
                 hints.iter().find(|(hinted, _)| hinted == map).map(|(_, hint)| hint.as_str()),
@@ -94,7 +102,7 @@ fn sync(
         }
         ensure!(
             !rendered.hides_members,
-            "refused: the server tells no group's members, in its list or singly, and the groups had some; --force-write allows that"
+            "refused: the server tells no group's members, or not every group's, and the groups had some; --force-write allows that"
         );
     }
     if request.dry_run {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::known;
 
 pub const DEFAULT: &str = "DEFAULT";
 
@@ -25,6 +27,13 @@ pub fn parse(text: &str, file: &str) -> Result<BTreeMap<String, Section>> {
         let continued = open_key.as_ref().filter(|&&(_, key_indent)| indent > key_indent);
         if let Some(value) = continued.and_then(|(key, _)| sections.get_mut(section?)?.get_mut(key))
         {
+            // Swallowed by the value above, a secret would be quoted in that value's error.
+            let first_word =
+                content.split(['=', ':']).next().unwrap_or_default().trim().to_lowercase();
+            ensure!(
+                !known::keys().any(|key| key == first_word),
+                "{file}:{line}: {first_word} is indented, so it continues the key above"
+            );
             value.text = format!("{}\n{content}", value.text).trim_start().into();
         } else if let Some((name, _)) =
             content.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
@@ -34,6 +43,7 @@ pub fn parse(text: &str, file: &str) -> Result<BTreeMap<String, Section>> {
         } else {
             let (key, text) = content
                 .split_once(['=', ':'])
+                .filter(|(key, _)| !key.trim().contains([' ', '\t']))
                 .with_context(|| format!("{file}:{line}: neither a section nor a `key = value`"))?;
             let section =
                 section.with_context(|| format!("{file}:{line}: a key before any [section]"))?;

@@ -215,6 +215,14 @@ mod tests {
         let error =
             |text| format!("{:#}", parse(text).and_then(|config| config.maps(&[])).unwrap_err());
         assert_eq!(error("[DEFAULT]\nhunter2\n"), "conf:2: neither a section nor a `key = value`");
+        assert_eq!(
+            error("[DEFAULT]\nscim_auth_token hunter2==\n"),
+            "conf:2: neither a section nor a `key = value`"
+        );
+        assert_eq!(
+            error("[DEFAULT]\nmaps = a\n scim_auth_token = hunter2\n"),
+            "conf:3: scim_auth_token is indented, so it continues the key above"
+        );
         assert_eq!(error("maps = passwd\n"), "conf:1: a key before any [section]");
         assert_eq!(
             error("[DEFAULT]\nmaps = a\nMAPS = b\n"),

@@ -24,11 +24,13 @@ const ACTIVE_DIRECTORY: &[u8] = b"1.2.840.113556.1.4.800";
 pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<Directory> {
     let fetcher = Fetcher { progress, hints: Mutex::default() };
     let wanted = |map| maps.contains(&map).then(|| config.settings(map));
+    // A bad shadow field puts its user out of every map.
+    let shadow = config.has_map(Map::Shadow).then(|| config.settings(Map::Shadow));
     let mut directory = thread::scope(|scope| -> Result<_> {
         let groups = scope
             .spawn(|| fetcher.all(wanted(Map::Group), Schema::group_attributes, Schema::group));
-        let shadows = scope
-            .spawn(|| fetcher.all(wanted(Map::Shadow), Schema::shadow_attributes, Schema::shadow));
+        let shadows =
+            scope.spawn(|| fetcher.all(shadow, Schema::shadow_attributes, Schema::shadow));
         let keys =
             scope.spawn(|| fetcher.all(wanted(Map::Sshkey), Schema::key_attributes, Schema::keys));
         let users = scope.spawn(|| {

@@ -37,6 +37,13 @@ impl<'a> Server<'a> {
             .split([',', ' ', '\t', '\n'])
             .filter(|uri| !uri.is_empty())
             .collect();
+        let uris =
+            uris.into_iter().map(with_host).collect::<Option<Vec<_>>>().with_context(|| {
+                format!(
+                    "{}: not of the form ldap://HOST, ldaps://HOST or ldapi://",
+                    settings.place("ldap_uri")
+                )
+            })?;
         ensure!(!uris.is_empty(), "{}: names no server", settings.place("ldap_uri"));
         let timelimit = Some(settings.seconds("ldap_timelimit")?.unwrap_or(DEFAULT_TIMELIMIT))
             .filter(|limit| !limit.is_zero());
@@ -200,6 +207,18 @@ impl Session {
             None => &mut self.connection,
         }
     }
+}
+
+/// OpenLDAP lets a URI leave out its host, and ldap3 does not.
+fn with_host(uri: &str) -> Option<&str> {
+    let (scheme, rest) = uri.split_once("://")?;
+    let default = match scheme.to_lowercase().as_str() {
+        "ldap" => "ldap://localhost",
+        "ldaps" => "ldaps://localhost",
+        "ldapi" => "ldapi://%2Fvar%2Frun%2Fslapd%2Fldapi",
+        _ => return None,
+    };
+    Some(if rest.is_empty() || rest == "/" { default } else { uri })
 }
 
 fn broken(error: LdapError, doing: &str) -> Failure {

@@ -6,18 +6,17 @@ mod key_lines;
 mod policy;
 mod users;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use nsscache_common::Map;
-use nsscache_common::record::{claimed_name, lines};
 
 pub use change::Change;
 
 use crate::config::Config;
 use crate::{Directory, Progress};
 use policy::Policy;
-use users::Users;
+use users::{PasswdRole, Users};
 
 pub type Names = BTreeSet<Vec<u8>>;
 
@@ -32,6 +31,9 @@ pub struct Past<'a> {
 
 pub struct Texts {
     pub texts: Vec<(Map, Vec<u8>)>,
+    /// The passwd text of a run that leaves it alone. The other maps rest on it, so it too has to
+    /// pass the guards.
+    pub unwritten_passwd: Option<Vec<u8>>,
     /// For the next run's [`Past`].
     pub departed: Names,
     /// Whether the groups have lost their members only because the server does not tell them.
@@ -45,21 +47,15 @@ pub fn render(
     past: &Past<'_>,
     progress: &dyn Progress,
 ) -> Result<Texts> {
-    let users = std::mem::take(&mut directory.users);
-    let users = Users::settle(
-        users,
-        &directory.shadows,
-        &Policy::read(&config.user_settings())?,
-        config.has_map(Map::Passwd),
-        progress,
-    );
+    let role = match (maps.contains(&Map::Passwd), config.has_map(Map::Passwd)) {
+        (true, _) => PasswdRole::Written,
+        (false, true) => PasswdRole::LeftAlone,
+        (false, false) => PasswdRole::Absent,
+    };
+    let (settings, fetched) = (config.user_settings(), std::mem::take(&mut directory.users));
+    let users =
+        Users::settle(fetched, &directory.shadows, &Policy::read(&settings)?, role, past, progress);
     let mut departed = users.gone_since(past);
-    if !maps.contains(&Map::Passwd) && !past.passwd.is_empty() {
-        // The key command keeps keys out of a local account only if passwd has the name too.
-        let written: HashSet<_> = lines(past.passwd).map(claimed_name).collect();
-        let is_written = |at: usize| written.contains(&*users.winners[at].name);
-        directory.keys.retain(|keys| users.position_of_entry(&keys.origin).is_some_and(is_written));
-    }
     let mut texts = Vec::new();
     for &map in maps {
         let settings = config.settings(map);
@@ -79,5 +75,6 @@ pub fn render(
         texts.push((map, text));
     }
     let hides_members = directory.hides_members && groups::lists_any_of(past.group, &users);
-    Ok(Texts { texts, departed, hides_members })
+    let unwritten_passwd = (role == PasswdRole::LeftAlone).then(|| users.passwd());
+    Ok(Texts { texts, unwritten_passwd, departed, hides_members })
 }

@@ -27,7 +27,10 @@ impl<'a> Policy<'a> {
         if let Some(fault) = name_fault(name) {
             return Err(format!("its name {fault}"));
         }
-        if system_names.iter().any(|system| system.as_bytes() == name) && !self.allows(name) {
+        // sudo matches names whatever their case.
+        if system_names.iter().any(|system| system.as_bytes().eq_ignore_ascii_case(name))
+            && !self.allows(name)
+        {
             return Err("its name is the system's; allow_privileged can list it".into());
         }
         Ok(())
@@ -38,11 +41,10 @@ impl<'a> Policy<'a> {
         let id = id.and_then(|id| u32::try_from(id).ok()).filter(|&id| id != u32::MAX);
         let id = id.ok_or_else(|| format!("it has no {kind} from 0 to 4294967294"))?;
         let is_ordinary = id >= self.min_id || (kind == "gid" && ORDINARY_GIDS.contains(&id));
-        // A name of digits must not pass for an id that the site has allowed.
-        let is_allowed = || {
-            self.allows(id.to_string().as_bytes())
-                || (self.allows(name) && !name.iter().all(u8::is_ascii_digit))
-        };
+        // Id 0 has to be asked for outright, and a name of digits must not pass for an id.
+        let may_go_by_name = (id != 0 || name == b"root") && !name.iter().all(u8::is_ascii_digit);
+        let is_allowed =
+            || self.allows(id.to_string().as_bytes()) || (may_go_by_name && self.allows(name));
         if is_ordinary || is_allowed() {
             return Ok(id);
         }
@@ -50,6 +52,13 @@ impl<'a> Policy<'a> {
             "its {kind} {id} is below min_id ({}); allow_privileged can list it",
             self.min_id
         ))
+    }
+
+    /// A site that lists `docker` means the group, and not a user who takes that name.
+    pub fn check_users_id(&self, kind: &str, id: Option<i64>, name: &[u8]) -> Result<u32, String> {
+        let means_a_group =
+            name != b"root" && SYSTEM_GROUPS.iter().any(|group| group.as_bytes() == name);
+        self.check_id(kind, id, if means_a_group { b"" } else { name })
     }
 
     fn allows(&self, word: &[u8]) -> bool {

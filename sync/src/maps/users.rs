@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
-use nsscache_common::record::{claimed_name, lines};
+use nsscache_common::record::{Passwd, Record, claimed_name, lines};
 
 use super::policy::{Policy, SYSTEM_USERS};
 use super::{Names, Past};
@@ -13,8 +13,18 @@ use crate::directory::{Bytes, EXPIRE, Shadow, User, label};
 /// So that no user can swell the map, or her line beyond what the module reads.
 const MAX_FIELD_BYTES: usize = 64 << 10;
 
+/// What this run does with the passwd map.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PasswdRole {
+    Written,
+    LeftAlone,
+    /// The site has none.
+    Absent,
+}
+
+#[derive(Default)]
 pub struct Users {
-    /// Sorted by name, so that sorting their positions sorts their names.
+    /// Sorted by name.
     pub winners: Vec<User>,
     by_origin: HashMap<Bytes, usize>,
     by_name: HashMap<Bytes, usize>,
@@ -23,15 +33,20 @@ pub struct Users {
 }
 
 impl Users {
-    /// Of entries with one name, or one uid, the lowest uid wins, then the first name, then the
-    /// first origin. Without a passwd map to write, only the names are judged.
+    /// Of entries with one name or one uid, the one that passwd has already wins, so that no
+    /// newcomer takes over an account. Otherwise the first by name, uid and origin does.
     pub fn settle(
         mut fetched: Vec<User>,
         shadows: &[Shadow],
         policy: &Policy<'_>,
-        has_passwd: bool,
+        passwd: PasswdRole,
+        past: &Past<'_>,
         progress: &dyn Progress,
     ) -> Self {
+        let written = lines(past.passwd).filter_map(|line| Passwd::parse(line).ok());
+        let written: HashSet<_> =
+            written.map(|user| (user.name, Some(i64::from(user.uid)))).collect();
+        let is_new = |user: &User| !written.contains(&(&*user.name, user.uid));
         fetched
             .sort_unstable_by(|a, b| (&a.name, a.uid, &a.origin).cmp(&(&b.name, b.uid, &b.origin)));
         // Paging can repeat an entry.
@@ -41,50 +56,52 @@ impl Users {
             .filter(|shadow| shadow.numbers.is_none())
             .map(|shadow| &shadow.origin)
             .collect();
-        let mut users = Self {
-            winners: Vec::new(),
-            by_origin: HashMap::new(),
-            by_name: HashMap::new(),
-            losers: HashSet::new(),
+        let judge = |user: &User| -> Result<(), String> {
+            policy.check_name(&user.name, SYSTEM_USERS)?;
+            if passwd != PasswdRole::Absent {
+                check_fields(user, policy)?;
+            } else if user.uid.is_some() {
+                policy.check_users_id("uid", user.uid, &user.name)?;
+            }
+            if bad_shadows.contains(&user.origin) {
+                return Err("one of its shadow fields is not a number".into());
+            }
+            // Her keys would otherwise open whatever account has her name now.
+            if passwd == PasswdRole::LeftAlone && !written.is_empty() && is_new(user) {
+                return Err("passwd does not have it yet".into());
+            }
+            Ok(())
         };
-        let mut by_uid = HashMap::new();
-        for user in fetched {
-            let rival = || {
-                users
-                    .by_name
-                    .get(&user.name)
-                    .map(|&at| ("name", at))
-                    .or(by_uid.get(&user.uid).filter(|_| has_passwd).map(|&at| ("uid", at)))
+
+        let (mut by_name, mut by_uid, mut faults) =
+            (HashMap::new(), HashMap::new(), HashMap::new());
+        let (newcomers, incumbents): (Vec<_>, Vec<_>) =
+            fetched.iter().enumerate().partition(|(_, user)| is_new(user));
+        for (at, user) in incumbents.into_iter().chain(newcomers) {
+            let same_uid = user.uid.and_then(|uid| by_uid.get(&uid)).map(|&winner| ("uid", winner));
+            let rival = by_name.get(&user.name).map(|&winner| ("name", winner)).or(same_uid);
+            let duplicate = |(shared, winner): (_, &User)| {
+                format!("duplicate {shared}; {} wins", label("user", &winner.name, &winner.origin))
             };
-            let verdict = policy
-                .check_name(&user.name, SYSTEM_USERS)
-                .and_then(|()| if has_passwd { check_fields(&user, policy) } else { Ok(()) });
-            let fault = verdict
-                .err()
-                .or_else(|| {
-                    bad_shadows
-                        .contains(&user.origin)
-                        .then(|| "one of its shadow fields is not a number".into())
-                })
-                .or_else(|| {
-                    let (shared, at) = rival()?;
-                    let winner: &User = &users.winners[at];
-                    Some(format!(
-                        "duplicate {shared}; {} wins",
-                        label("user", &winner.name, &winner.origin)
-                    ))
-                });
-            if let Some(fault) = fault {
+            if let Some(fault) = judge(user).err().or(rival.map(duplicate)) {
+                faults.insert(at, fault);
+            } else {
+                by_name.insert(&user.name, user);
+                by_uid.extend(user.uid.map(|uid| (uid, user)));
+            }
+        }
+
+        let mut users = Self::default();
+        for (at, user) in fetched.into_iter().enumerate() {
+            if let Some(fault) = faults.get(&at) {
                 progress
                     .warn(&format!("skipped {}: {fault}", label("user", &user.name, &user.origin)));
                 users.losers.insert(user.name);
-                continue;
+            } else {
+                users.by_name.insert(user.name.clone(), users.winners.len());
+                users.by_origin.insert(user.origin.clone(), users.winners.len());
+                users.winners.push(user);
             }
-            let at = users.winners.len();
-            by_uid.insert(user.uid, at);
-            users.by_name.insert(user.name.clone(), at);
-            users.by_origin.insert(user.origin.clone(), at);
-            users.winners.push(user);
         }
         users
     }
@@ -167,8 +184,8 @@ impl Users {
 }
 
 fn check_fields(user: &User, policy: &Policy<'_>) -> Result<(), String> {
-    policy.check_id("uid", user.uid, &user.name)?;
-    policy.check_id("gid", user.gid, &user.name)?;
+    policy.check_users_id("uid", user.uid, &user.name)?;
+    policy.check_users_id("gid", user.gid, &user.name)?;
     for (field, value) in [("home", &user.home), ("shell", &user.shell)] {
         if value.iter().copied().any(breaks_a_line) {
             return Err(format!("its {field} holds a colon or a control character"));

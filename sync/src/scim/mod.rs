@@ -95,6 +95,7 @@ fn fetch_groups(
                 .context("the URL has no path")?
                 .push(&String::from_utf8_lossy(&resource::origin(group)));
             let single = client.try_get(&url)?.ok();
+            directory.hides_members |= single.is_none();
             if let Some((members, group)) = single
                 .as_ref()
                 .and_then(|single| resource::field(single, list))
@@ -103,9 +104,11 @@ fn fetch_groups(
                 group.insert(list.into(), members.clone());
             }
         }
-        directory.hides_members = groups.iter().all(|group| resource::field(group, list).is_none());
+        directory.hides_members |=
+            groups.iter().all(|group| resource::field(group, list).is_none());
     }
-    let ids = directory.users.iter().map(|user| &*user.origin).collect();
-    directory.groups = groups.iter().map(|group| resource::group(settings, group, &ids)).collect();
+    let known = resource::Known::new(&directory.users, &groups, list);
+    directory.groups =
+        groups.iter().map(|group| resource::group(settings, group, &known)).collect();
     Ok(())
 }

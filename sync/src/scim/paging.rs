@@ -62,7 +62,7 @@ impl Listing {
         }]))?)?;
         if first.cursor.is_some() {
             self.follow_cursor(client, first, &mut pages)?;
-        } else if !wants_cursor {
+        } else if !wants_cursor || pages.total.is_some() {
             self.follow_index(client, first, &mut pages)?;
         }
         let (seen, total) = (pages.seen.len(), pages.total.unwrap_or_default());

@@ -96,20 +96,42 @@ pub fn member_path<'s>(settings: &Settings<'s>) -> (&'s str, &'s str) {
     path.split_once('/').filter(|(list, _)| !list.starts_with("urn:")).unwrap_or(("members", path))
 }
 
-/// `ids` are those of all the users.
-pub fn group(settings: &Settings<'_>, resource: &Value, ids: &HashSet<&[u8]>) -> Group {
+/// The users whom a member can stand for.
+pub struct Known<'a> {
+    ids: HashSet<&'a [u8]>,
+    names: HashSet<&'a [u8]>,
+    /// Whether this server's members carry their user's id.
+    uses_ids: bool,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(users: &'a [User], groups: &[Value], list: &str) -> Self {
+        let ids: HashSet<_> = users.iter().map(|user| &*user.origin).collect();
+        let mut members = groups.iter().filter_map(|group| field(group, list)).flat_map(items);
+        let uses_ids =
+            members.any(|member| member_value(member).is_some_and(|id| ids.contains(&*id)));
+        Self { ids, names: users.iter().map(|user| &*user.name).collect(), uses_ids }
+    }
+}
+
+fn member_value(member: &Value) -> Option<Bytes> {
+    text(field(member, "value").unwrap_or(member))
+}
+
+pub fn group(settings: &Settings<'_>, resource: &Value, known: &Known<'_>) -> Group {
     let (list, name_path) = member_path(settings);
     let member = |item: &Value| {
-        let id = text(field(item, "value").unwrap_or(item));
+        let id = member_value(item);
         let name = first_text(item, [Some(name_path)]);
         let is_group = first_text(item, [Some("type")])
             .is_some_and(|kind| kind.eq_ignore_ascii_case(b"group"));
         match (id, name) {
             _ if is_group => None,
-            (Some(id), _) | (_, Some(id)) if ids.contains(&*id) => Some(Member::Entry(id)),
-            // This is somebody whom the list of users leaves out, and people choose their own
-            // display names.
-            (Some(id), Some(name)) if name_path == "display" && id != name => None,
+            (Some(id), _) | (None, Some(id)) if known.ids.contains(&*id) => Some(Member::Entry(id)),
+            (Some(value), _) if known.names.contains(&*value) => Some(Member::Name(value)),
+            // Somebody whom the list of users leaves out. Her name may be another's by now, and a
+            // display name is anyone's to choose.
+            (Some(_), _) if known.uses_ids || name_path == "display" => None,
             (id, name) => name.or(id).map(Member::Name),
         }
     };

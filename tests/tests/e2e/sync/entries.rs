@@ -24,12 +24,13 @@ fn a_bad_or_privileged_entry_is_named_and_contributes_nothing() {
             ["work: laptop", "planted"].map(|comment| KeyPair::new(comment).line());
         let planted = attribute("sshPublicKey", &planted) + "userPassword: {crypt}planted\n";
         let bad_names =
-            ["a:b", "a,mallory", "a\tb", "\u{feff}a", " a", "a ", "#a", "+a", "-a", "root"];
+            ["a:b", "a,mallory", "a\tb", "\u{feff}a", " a", "a ", "#a", "+a", "-a", "root", "Root"];
         let mut bad: Vec<_> = bad_names.iter().map(|name| (*name, 0, String::new())).collect();
         bad.extend([
             ("ann", 0, String::new()),
             ("same-uid", 10_001, String::new()),
             ("low-uid", 999, String::new()),
+            ("sudo", 998, String::new()),
             ("low-gid", 0, "gidNumber: 27\n".into()),
             ("huge", 4_294_967_295, String::new()),
             ("home", 0, attribute("homeDirectory", "/h:x")),
@@ -65,6 +66,8 @@ fn a_bad_or_privileged_entry_is_named_and_contributes_nothing() {
             group("lab", 10_000, &members),
             group("twin", 10_000, "memberUid: mallory\n"),
             group("sudo", 10_005, "memberUid: mallory\n"),
+            group("Wheel", 10_006, "memberUid: mallory\n"),
+            group("low-uid", 0, "memberUid: mallory\n"),
             group("low", 27, "memberUid: mallory\n"),
             group("others", 513, ""),
         ];

@@ -144,6 +144,7 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
             ("ldap_base = ou=nowhere,dc=example,dc=local", "no such base"),
             ("ldap_filter = (uid=", "not a valid LDAP filter"),
             ("ldap_use_sasl = True", "SASL is not supported"),
+            ("ldap_uri = ldap:host", "not of the form"),
             ("source = http", "the source \"http\" is not supported"),
             ("maps = passwd, automount", "the map \"automount\" is not supported"),
             ("ldap_base = dc=example,dc=local", "set ldap_scope = sub"),
@@ -152,7 +153,7 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
             configure(&admin, change);
             assert!(!assert_fails_unchanged(cause).stderr.contains("hunter2"));
         }
-        configure(&admin, "ldap_bind_password =\nldap_use_sasl = False");
+        configure(&admin, "ldap_bind_password =\nldap_use_sasl = False\nldap_uri = ldap:///");
         ctl(&["sync"]).env("NSSCACHE_LDAP_BIND_PASSWORD", PASSWORD).ok();
         assert_eq!(text("passwd").lines().count(), 2_501);
     });

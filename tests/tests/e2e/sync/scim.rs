@@ -257,12 +257,23 @@ fn members_and_activity_are_read_with_care() {
             use_server(&url, "");
         };
         serve(Some(
-            json!([{"value": "2"}, {"value": "4", "display": "ann"}, {"value": "9", "display": "ann"}, {"display": "a,ann"}, "bob"]),
+            json!([{"value": "2"}, {"value": "4", "display": "ann"}, {"value": "9", "display": "ann"}, {"value": "8"}, {"display": "a,ann"}, "bob"]),
         ));
         sync();
         assert_eq!(text("group"), "lab:x:6000:bob\n");
         assert_eq!(text("shadow"), "ann:*:::::::\nbob:*:::::::\noff:*::::::1:\n");
         serve(None);
+        assert_fails_unchanged("tells no group's members");
+        let unanswered = mock(|path, _| match path {
+            "/Users" => {
+                ok(json!({"totalResults": 1, "Resources": [{"id": "5003", "userName": "bob"}]}))
+            }
+            "/Groups" => ok(
+                json!({"totalResults": 1, "Resources": [{"id": "lab", "members": [], POSIX: {"gidNumber": 6000}}]}),
+            ),
+            _ => ("404 Not Found".into(), json!({})),
+        });
+        use_server(&unanswered, "");
         assert_fails_unchanged("tells no group's members");
         serve(Some(json!([])));
         sync();
