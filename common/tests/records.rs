@@ -34,6 +34,7 @@ fn passwd_lines() {
         (" -u:x:1:2:g:/h:/s\n", Skip::SignedName),
         ("u:x:1\n", Skip::TooFewFields),
         ("ann:x:10092:10", Skip::CutShort),
+        ("ann:x:1:1::/a:/s\rbob:x:2:2::/b:/s\r", Skip::EndsInCr),
         ("ann:x:10092:10000:Ann:/ho", Skip::CutShort),
     ];
     for (line, cause) in bad {

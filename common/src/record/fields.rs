@@ -47,6 +47,10 @@ impl<'a> Fields<'a> {
             None | Some(b'#') => Err(Skip::Comment),
             Some(b':') => Err(Skip::EmptyName),
             Some(b'+' | b'-') => Err(Skip::SignedName),
+            // A whole file with such line ends is one line, whose fields belong to many entries.
+            Some(_) if !fields.has_newline && fields.peek_rest().contains(&b'\r') => {
+                Err(Skip::EndsInCr)
+            }
             Some(_) => Ok((fields.required()?, fields)),
         }
     }

@@ -42,6 +42,7 @@ pub enum Skip {
     TooFewFields,
     TooManyFields,
     CutShort,
+    EndsInCr,
     BadKeyList,
 }
 
@@ -60,6 +61,7 @@ impl fmt::Display for Skip {
             Self::TooFewFields => "the line has too few fields",
             Self::TooManyFields => "the line has too many fields",
             Self::CutShort => "the last line is cut short: it lacks fields and its newline",
+            Self::EndsInCr => "lines end in CR alone; save the file with LF or CRLF",
             Self::BadKeyList => "the key list is malformed or cut short",
         })
     }
