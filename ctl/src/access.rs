@@ -28,6 +28,10 @@ impl Access {
         Ok(Self { uid, gid, mode, acl: read_acl(&file)? })
     }
 
+    pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::of(File::open(path)?)
+    }
+
     pub fn of_caller(mode: u32) -> Self {
         Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), mode, acl: None }
     }

@@ -1,6 +1,5 @@
 //! Bringing one map's index up to date.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -143,5 +142,5 @@ impl Indexer {
 fn is_current(place: Place<'_>, text: &Text, access: &Access) -> bool {
     Index::open(text.map(), place, |_| Ok(()))
         .is_ok_and(|index| index.is_made_from(text) && index.image.check().is_ok())
-        && File::open(place.to_path_buf()).and_then(Access::of).is_ok_and(|found| found == *access)
+        && Access::at(place.to_path_buf()).is_ok_and(|found| found == *access)
 }

@@ -1,7 +1,6 @@
 //! Putting the texts in place, all of them or none.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,7 +15,7 @@ use crate::access::Access;
 use crate::indexer::Indexer;
 use crate::output::shown;
 use crate::replace::{Draft, create_folder, remove_litter};
-use crate::system::nscd;
+use crate::system::{nscd, read_if_present};
 
 /// Where one map goes.
 pub struct Target {
@@ -53,19 +52,13 @@ impl Target {
     }
 
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
-        match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => read.map(Some).with_context(|| shown(&self.path)),
-        }
+        read_if_present(&self.path)
     }
 
     /// As nsscache does, it follows `/etc/<map>`. Shadow is never left open to everyone.
     fn access(&self) -> Access {
         let usual = if self.map == Map::Sshkey { 0o444 } else { 0o644 };
-        let model = File::open(system_file(self.map))
-            .and_then(Access::of)
-            .ok()
-            .filter(|_| geteuid().is_root());
+        let model = Access::at(system_file(self.map)).ok().filter(|_| geteuid().is_root());
         let mut access =
             model.unwrap_or(Access::of_caller(if self.map.is_secret() { 0o600 } else { usual }));
         access.mode = access.mode & if self.map.is_secret() { 0o640 } else { 0o664 } | 0o400;
@@ -101,8 +94,8 @@ pub fn write<'a>(
         let (update, modify) = (target.timestamp("update"), target.timestamp("modify"));
         [&target.path, &update, &modify].into_iter().for_each(|path| remove_litter(path));
         let access = target.access();
-        let is_same = old == Some(new)
-            && File::open(&target.path).and_then(Access::of).is_ok_and(|found| found == access);
+        let is_same =
+            old == Some(new) && Access::at(&target.path).is_ok_and(|found| found == access);
         if !is_same {
             drafts.push(draft(&target.path, new, &access)?);
             changed.push(target);

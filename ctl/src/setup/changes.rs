@@ -1,6 +1,6 @@
 //! Changes to several files that are made together or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -149,5 +149,5 @@ pub fn remove_if_empty(folders: &[PathBuf]) {
 
 fn read(path: &Path) -> Result<Version> {
     let Some(content) = read_settings(path)? else { return Ok(None) };
-    Ok(Some((content, File::open(path).and_then(Access::of).with_context(|| shown(path))?)))
+    Ok(Some((content, Access::at(path).with_context(|| shown(path))?)))
 }

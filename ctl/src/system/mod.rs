@@ -20,9 +20,13 @@ use crate::output::shown;
 /// Each byte becomes one character, so that comments in any encoding come back from [`to_bytes`]
 /// as they were.
 pub fn read_settings(path: impl AsRef<Path>) -> Result<Option<String>> {
-    match fs::read(&path) {
+    Ok(read_if_present(path.as_ref())?.as_deref().map(from_bytes))
+}
+
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => Ok(Some(from_bytes(&read.with_context(|| shown(path.as_ref()))?))),
+        read => read.map(Some).with_context(|| shown(path)),
     }
 }
 
