@@ -14,7 +14,7 @@ use crate::output::shown;
 pub struct CacheDir {
     /// The folder of the <map>.cache files [default: $NSSCACHE_DIR, or /etc and then /etc/nsscache]
     #[arg(long, value_name = "DIR")]
-    dir: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
 
     #[arg(skip = env::var_os(OsStr::from_bytes(DIR_VARIABLE.to_bytes())).map(PathBuf::from))]
     variable: Option<PathBuf>,

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use nsscache_common::Escaped;
+use nsscache_common::{Escaped, Map};
+use nsscache_sync::Progress;
 use serde::Serialize;
 
 macro_rules! say {
@@ -22,6 +23,17 @@ macro_rules! warn_on_stderr {
 }
 
 pub(crate) use {say, warn_on_stderr as warn};
+
+/// For work that has warnings and no count to show.
+pub struct Warnings;
+
+impl Progress for Warnings {
+    fn fetched(&self, _: Map, _: usize) {}
+
+    fn warn(&self, message: &str) {
+        warn!("nsscachectl: warning: {message}");
+    }
+}
 
 pub fn shown(path: &Path) -> String {
     Escaped::path(path).to_string()

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use tempfile::NamedTempFile;
 
 use crate::access::Access;
+use crate::output::shown;
 
 pub fn replace(path: &Path, content: &[u8], access: &Access) -> Result<()> {
     Draft::write(path, content, access)?.put_in_place()
@@ -52,6 +53,14 @@ pub fn remove_litter(path: &Path) {
         {
             let _ = fs::remove_file(entry.path());
         }
+    }
+}
+
+/// Says whether it was there.
+pub fn remove_if_present(path: &Path) -> Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true).with_context(|| shown(path)),
     }
 }
 

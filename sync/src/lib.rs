@@ -1,8 +1,10 @@
-//! From a directory to the texts of its maps: complete, or an error. Nothing here writes a file.
+//! From a directory to the texts of its maps, complete or an error, and from there to Kubernetes.
+//! Nothing here writes a file.
 
 pub mod config;
 mod directory;
 pub mod keys;
+pub mod kubernetes;
 mod ldap;
 pub mod maps;
 mod retry;

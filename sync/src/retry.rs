@@ -1,17 +1,50 @@
 //! Trying again after a fault that may pass.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Error, Result};
+use ureq::http::HeaderMap;
 
 use crate::Progress;
 use crate::config::Settings;
+
+/// A longer wait would hold the lock, and revocations, for too long. The next run tries again.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub enum Failure {
     /// With the pause that the server asked for, if it did.
     Passing(Error, Option<Duration>),
     Lasting(Error),
+}
+
+impl Failure {
+    /// Of an HTTP server that cannot answer now, and may say when it can.
+    pub fn busy(status: Error, headers: &HeaderMap) -> Self {
+        let pause = headers.get("Retry-After").and_then(|value| parse_pause(value.to_str().ok()?));
+        match pause {
+            Some(long) if long > MAX_PAUSE => {
+                status.context(format!("the server asks us to wait {} s", long.as_secs())).into()
+            }
+            _ => Self::Passing(status, pause),
+        }
+    }
+
+    pub fn context(self, context: &str) -> Self {
+        match self {
+            Self::Passing(error, pause) => Self::Passing(error.context(context.to_owned()), pause),
+            Self::Lasting(error) => Self::Lasting(error.context(context.to_owned())),
+        }
+    }
+}
+
+/// `Retry-After` holds seconds or a date.
+fn parse_pause(value: &str) -> Option<Duration> {
+    let until = || {
+        let date = httpdate::parse_http_date(value).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    };
+    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 impl From<Error> for Failure {
@@ -22,8 +55,8 @@ impl From<Error> for Failure {
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Retry {
-    attempts: u32,
-    delay: Duration,
+    pub attempts: u32,
+    pub delay: Duration,
 }
 
 impl Retry {

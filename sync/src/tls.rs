@@ -1,4 +1,4 @@
-//! TLS settings for LDAP.
+//! TLS settings for LDAP and HTTP.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsConfigBuilder};
 
 use crate::config::Settings;
 
@@ -20,12 +21,19 @@ use crate::config::Settings;
     deprecated,
     reason = "the other provider takes minutes more to build, for post-quantum key exchange"
 )]
-pub fn provider() -> Arc<CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
 pub fn system_roots() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
+}
+
+pub fn for_http(roots: &[CertificateDer<'_>]) -> TlsConfigBuilder {
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider())
+        .root_certs(RootCerts::from(roots))
 }
 
 pub fn for_ldap(settings: &Settings<'_>) -> Result<Arc<ClientConfig>> {

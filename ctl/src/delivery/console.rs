@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nsscache_common::Map;
 use nsscache_sync::Progress;
 
-use crate::output::warn;
+use crate::output::Warnings;
 
 pub struct Console(ProgressBar);
 
@@ -35,6 +35,6 @@ impl Progress for Console {
     }
 
     fn warn(&self, message: &str) {
-        self.0.suspend(|| warn!("nsscachectl: warning: {message}"));
+        self.0.suspend(|| Warnings.warn(message));
     }
 }

@@ -9,10 +9,12 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Places};
 use nsscache_sync::config::Settings;
+use nsscache_sync::maps::Texts;
 
 use super::outcome;
 use crate::access::Access;
 use crate::indexer::Indexer;
+use crate::map_drafts::{self, Destination};
 use crate::output::shown;
 use crate::replace::{Draft, create_folder, remove_litter};
 use crate::system::{nscd, read_if_present};
@@ -55,6 +57,10 @@ impl Target {
         read_if_present(&self.path)
     }
 
+    fn destination(&self) -> Destination {
+        Destination { map: self.map, path: self.path.clone(), access: self.access() }
+    }
+
     /// As nsscache does, it follows `/etc/<map>`. Shadow is never left open to everyone.
     fn access(&self) -> Access {
         let usual = if self.map == Map::Sshkey { 0o444 } else { 0o644 };
@@ -74,42 +80,39 @@ fn system_file(map: Map) -> PathBuf {
     Path::new("/etc").join(map.name())
 }
 
-/// Writes every draft before it renames any, and gives the maps whose text has changed. Each of
-/// `texts` is a target with its old text and its new one.
-pub fn write<'a>(
-    texts: impl Iterator<Item = (&'a Target, Option<&'a [u8]>, &'a [u8])>,
+/// Writes every draft before it renames any, and gives the maps whose text has changed.
+pub fn write(
+    targets: &[Target],
+    (old, new): (&Texts, &Texts),
     extra: Option<(PathBuf, Vec<u8>)>,
     started: SystemTime,
 ) -> Result<Vec<Map>> {
-    let time = format!("{}\n", humantime::format_rfc3339_seconds(started));
-    let draft = |path: &Path, content: &[u8], access: &Access| {
-        Draft::write(path, content, access).with_context(|| shown(path))
+    for folder in targets.iter().flat_map(|target| [&target.folder, &target.timestamps]) {
+        create_folder(folder).with_context(|| shown(folder))?;
+    }
+    let destinations: Vec<_> = targets.iter().map(Target::destination).collect();
+    let (due, mut drafts): (Vec<_>, Vec<_>) =
+        map_drafts::write(&destinations, old, new)?.into_iter().unzip();
+    let changed: Vec<_> = targets.iter().filter(|target| due.contains(&target.map)).collect();
+
+    let note = |path: &Path, content: &[u8]| {
+        remove_litter(path);
+        Draft::write(path, content, &Access::of_caller(0o644)).with_context(|| shown(path))
     };
-    let (mut drafts, mut stamps, mut changed, mut index_bytes) =
-        (Vec::new(), Vec::new(), Vec::new(), 0);
-    for (target, old, new) in texts {
-        for folder in [&target.folder, &target.timestamps] {
-            create_folder(folder).with_context(|| shown(folder))?;
-        }
+    let time = format!("{}\n", humantime::format_rfc3339_seconds(started));
+    for target in targets {
         let (update, modify) = (target.timestamp("update"), target.timestamp("modify"));
-        [&target.path, &update, &modify].into_iter().for_each(|path| remove_litter(path));
-        let access = target.access();
-        let is_same =
-            old == Some(new) && Access::at(&target.path).is_ok_and(|found| found == access);
-        if !is_same {
-            drafts.push(draft(&target.path, new, &access)?);
-            changed.push(target);
-            index_bytes += most_index_bytes(target, new);
-        }
-        for path in [update].into_iter().chain((!is_same || !modify.exists()).then_some(modify)) {
-            stamps.push(draft(&path, time.as_bytes(), &Access::of_caller(0o644))?);
+        let is_modified = due.contains(&target.map) || !modify.exists();
+        for path in [update].into_iter().chain(is_modified.then_some(modify)) {
+            drafts.push(note(&path, time.as_bytes())?);
         }
     }
     if let Some((path, content)) = extra {
-        remove_litter(&path);
         // Before the maps, or a crash could lose the names for good.
-        drafts.insert(0, draft(&path, &content, &Access::of_caller(0o644))?);
+        drafts.insert(0, note(&path, &content)?);
     }
+    let index_bytes: usize =
+        changed.iter().map(|target| most_index_bytes(target, &new[&target.map])).sum();
     for target in &changed {
         let volume = statvfs(&target.folder).with_context(|| shown(&target.folder))?;
         let blocks =
@@ -129,7 +132,7 @@ pub fn write<'a>(
             let _ = fs::remove_file([target.path.as_os_str(), suffix.as_ref()].join("".as_ref()));
         }
     }
-    drafts.into_iter().chain(stamps).try_for_each(Draft::put_in_place)?;
+    drafts.into_iter().try_for_each(Draft::put_in_place)?;
     Ok(changed.into_iter().map(|target| target.map).collect())
 }
 

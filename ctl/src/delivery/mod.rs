@@ -1,9 +1,11 @@
 //! One run of `sync`: fetch everything, judge it, and only then write.
 
 mod console;
+mod departed;
 mod files;
 mod lock;
 pub mod outcome;
+mod secrets;
 
 use std::fs;
 use std::path::Path;
@@ -13,7 +15,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use nsscache_common::{Escaped, Map};
 use nsscache_sync::config::Config;
-use nsscache_sync::maps::{self, Change, Names, Past};
+use nsscache_sync::kubernetes::{Connection, Layout};
+use nsscache_sync::maps::{self, Change, Loss, MAX_REMOVED_PERCENT, Past, Rendered, Texts};
 use nsscache_sync::{Progress, fetch};
 
 pub use lock::Locked;
@@ -21,8 +24,9 @@ pub use lock::Locked;
 use crate::output::say;
 use console::Console;
 use files::Target;
+use secrets::Secrets;
 
-/// Held while files are written, so that a stop by signal can wait for the end of that.
+/// Held while files and Secrets are written, so that a stop by signal can wait for the end of that.
 pub static WRITING: Mutex<()> = Mutex::new(());
 
 pub struct Request<'a> {
@@ -31,6 +35,7 @@ pub struct Request<'a> {
     pub force_write: bool,
     pub dry_run: bool,
     pub verbose: bool,
+    pub publish: Option<(Connection, Layout)>,
 }
 
 pub fn run(request: &Request<'_>) -> Result<()> {
@@ -64,82 +69,86 @@ fn sync(
     let mut directory = fetch(config, &maps, &console)?;
     let hints = std::mem::take(&mut directory.hints);
 
-    let old = targets.iter().map(Target::read).collect::<Result<Vec<_>>>()?;
-    let old_of = |map| maps.iter().position(|&own| own == map).and_then(|at| old[at].as_deref());
-    let departed_path = targets.first().context("no map to sync")?.folder.join(DEPARTED);
+    // A cluster out of reach fails the run, but does not hold up this machine's own files.
+    let secrets = request.publish.as_ref().map(|cluster| Secrets::read(cluster, &maps));
+    let reached = secrets.as_ref().and_then(|secrets| secrets.as_ref().ok());
+    let mut old = Texts::new();
+    for target in targets {
+        old.extend(target.read()?.map(|text| (target.map, text)));
+    }
+    // What the pods have comes first: the folder may be empty, or behind another publisher.
+    let known =
+        |map| reached.and_then(|secrets| secrets.published.texts.get(&map)).or(old.get(&map));
+    let known = |map| known(map).map_or(&[][..], Vec::as_slice);
     // Even a run that leaves passwd alone must know who has gone from it.
     let unsynced_passwd = if maps.contains(&Map::Passwd) {
         None
     } else {
         Target::new(&config.settings(Map::Passwd)).and_then(|target| target.read()).ok().flatten()
     };
+    let departed_path = targets.first().context("no map to sync")?.folder.join(departed::FILE);
+    let own_departed = departed::parse(&fs::read(&departed_path).unwrap_or_default());
     let past = Past {
-        passwd: old_of(Map::Passwd).or(unsynced_passwd.as_deref()).unwrap_or_default(),
-        group: old_of(Map::Group).unwrap_or_default(),
-        departed: read_names(&departed_path),
+        passwd: unsynced_passwd.as_deref().unwrap_or(known(Map::Passwd)),
+        group: known(Map::Group),
+        departed: reached.map_or(own_departed.clone(), |secrets| &own_departed | &secrets.departed),
     };
     let rendered = maps::render(directory, config, &maps, &past, &console)?;
     console.finish();
 
-    let changes: Vec<_> = rendered
-        .texts
-        .iter()
-        .map(|(map, new)| (*map, Change::between(*map, old_of(*map).unwrap_or_default(), new)))
-        .collect();
+    let change = |&map: &Map| Change::between(map, known(map), &rendered.texts[&map]);
+    let changes: Vec<_> = maps.iter().map(change).collect();
     if request.dry_run {
-        changes.iter().for_each(|(map, change)| print(*map, change, true));
+        changes.iter().for_each(|change| print(change, true));
     }
     if !request.force_write {
-        let unwritten = rendered
-            .unwritten_passwd
-            .as_ref()
-            .map(|new| (Map::Passwd, Change::between(Map::Passwd, past.passwd, new)));
-        for (map, change) in unwritten.iter().chain(&changes) {
-            change.check(
-                &config.settings(*map),
-                hints.iter().find(|(hinted, _)| hinted == map).map(|(_, hint)| hint.as_str()),
-            )?;
-        }
-        ensure!(
-            !rendered.hides_members,
-            "refused: the server tells no group's members, or not every group's, and the groups had some; --force-write allows that"
-        );
+        let unwritten = rendered.unwritten_passwd.iter();
+        let unwritten = unwritten.map(|new| Change::between(Map::Passwd, past.passwd, new).loss());
+        let in_pods =
+            reached.into_iter().flat_map(|secrets| secrets.published.losses(&rendered.texts));
+        let losses = unwritten.chain(changes.iter().map(Change::loss)).chain(in_pods);
+        guard(config, losses, &hints, &rendered)?;
     }
     if request.dry_run {
+        secrets.map_or(Ok(()), |secrets| secrets?.write(&rendered, true))?;
         say!("dry run: nothing was written");
         return Ok(());
     }
 
     let _writing = WRITING.lock();
-    let departed = (rendered.departed != past.departed)
-        .then(|| (departed_path, join_names(&rendered.departed)));
-    let texts = targets
-        .iter()
-        .zip(&old)
-        .zip(&rendered.texts)
-        .map(|((target, old), (_, new))| (target, old.as_deref(), new.as_slice()));
-    let changed = files::write(texts, departed, started)?;
-    changes.iter().for_each(|(map, change)| print(*map, change, request.verbose));
-    // Indexing takes as much memory again.
+    let departed = (rendered.departed != own_departed)
+        .then(|| (departed_path, departed::join(&rendered.departed)));
+    let changed = files::write(targets, (&old, &rendered.texts), departed, started)?;
+    changes.iter().for_each(|change| print(change, request.verbose));
+    // Publishing and indexing each take as much memory again.
     drop(changes);
-    drop((rendered, old));
-    files::announce(targets, &changed)
+    drop(old);
+    let published = secrets.map_or(Ok(()), |secrets| secrets?.write(&rendered, false));
+    drop(rendered);
+    let announced = files::announce(targets, &changed);
+    published.context("the files are written, but not published").and(announced)
 }
 
-/// Beside the maps: the deleted users whom the directory's groups still list, one a line.
-const DEPARTED: &str = ".nsscache-departed";
-
-fn read_names(path: &Path) -> Names {
-    let text = fs::read(path).unwrap_or_default();
-    text.split(|&byte| byte == b'\n').filter(|name| !name.is_empty()).map(Vec::from).collect()
+fn guard(
+    config: &Config,
+    losses: impl Iterator<Item = Loss>,
+    hints: &[(Map, String)],
+    rendered: &Rendered,
+) -> Result<()> {
+    for loss in losses {
+        let limit = config.settings(loss.map).number("max_removed_percent")?;
+        let hint = hints.iter().find(|(map, _)| *map == loss.map).map(|(_, hint)| hint.as_str());
+        loss.check(limit.unwrap_or(MAX_REMOVED_PERCENT), hint)?;
+    }
+    ensure!(
+        !rendered.hides_members,
+        "refused: the server tells no group's members, or not every group's, and the groups had some; --force-write allows that"
+    );
+    Ok(())
 }
 
-fn join_names(names: &Names) -> Vec<u8> {
-    names.iter().flat_map(|name| name.iter().copied().chain([b'\n'])).collect()
-}
-
-fn print(map: Map, change: &Change<'_>, with_names: bool) {
-    let Change { added, changed, removed, after, .. } = change;
+fn print(change: &Change<'_>, with_names: bool) {
+    let Change { map, added, changed, removed, after, .. } = change;
     say!(
         "{}: {after} entries; {} added, {} changed, {} removed",
         map.name(),

@@ -7,6 +7,7 @@ mod enable;
 mod homes;
 mod index;
 mod manuals;
+mod publish;
 mod status;
 pub mod sync;
 mod watch;
@@ -18,6 +19,7 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Verb {
     Sync(sync::Args),
+    Publish(publish::Args),
     Enable(enable::Args),
     Disable(disable::Args),
     Doctor(doctor::Args),
@@ -34,6 +36,7 @@ impl Verb {
     pub fn run(self, for_sync: sync::Common) -> Result<ExitCode> {
         let is_well = match self {
             Self::Sync(args) => sync::run(args, for_sync),
+            Self::Publish(args) => publish::run(args),
             Self::Enable(args) => enable::run(args),
             Self::Disable(args) => disable::run(&args),
             Self::Doctor(args) => doctor::run(&args),

@@ -7,6 +7,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::delivery::{self, Request, WRITING};
 use crate::output::{parse_duration, warn};
+use crate::publishing::{Cluster, parse_name};
 
 /// The options that nsscache takes before its verb. They work on either side of it.
 #[derive(clap::Args)]
@@ -49,6 +50,13 @@ pub struct Args {
     /// Run again after about this long, such as 60s, until SIGTERM; a failed run does not end it
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     every: Option<Duration>,
+
+    /// After each good sync, do as `publish --prefix PREFIX` does
+    #[arg(id = "prefix", long = "publish", value_name = "PREFIX", value_parser = parse_name, conflicts_with = "map")]
+    publish: Option<String>,
+
+    #[command(flatten)]
+    cluster: Cluster,
 }
 
 pub fn run(args: Args, before_verb: Common) -> Result<bool> {
@@ -63,6 +71,7 @@ pub fn run(args: Args, before_verb: Common) -> Result<bool> {
         force_write: args.force_write,
         dry_run: args.dry_run,
         verbose: args.common.verbose > 0 || before_verb.verbose > 0,
+        publish: args.publish.map(|prefix| args.cluster.with_prefix(prefix)),
     };
     let Some(period) = args.every else { return delivery::run(&request).map(|()| true) };
     exit_on_signal()?;

@@ -14,7 +14,7 @@ use nsscache_common::{Escaped, Map};
 
 use ini::{DEFAULT, Section, Value};
 
-/// In the order of writing. passwd leads, so that no name has keys before it has its own uid.
+/// Those that a directory can give.
 const MAPS: [Map; 4] = [Map::Passwd, Map::Shadow, Map::Group, Map::Sshkey];
 
 pub struct Config {
@@ -55,7 +55,7 @@ impl Config {
             }
         }
         let mut sections = BTreeMap::new();
-        for map in MAPS {
+        for map in Map::ALL {
             let merged: BTreeMap<_, _> = [DEFAULT, map.name()]
                 .iter()
                 .filter_map(|name| written.get(*name))

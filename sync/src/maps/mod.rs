@@ -4,14 +4,16 @@ mod change;
 mod groups;
 mod key_lines;
 mod policy;
+mod steps;
 mod users;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use nsscache_common::Map;
 
-pub use change::Change;
+pub use change::{Change, Loss, MAX_REMOVED_PERCENT, count_entries};
+pub use steps::steps;
 
 use crate::config::Config;
 use crate::{Directory, Progress};
@@ -19,6 +21,9 @@ use policy::Policy;
 use users::{PasswdRole, Users};
 
 pub type Names = BTreeSet<Vec<u8>>;
+
+/// In the order of `Map`, which has passwd first and sshkey last.
+pub type Texts = BTreeMap<Map, Vec<u8>>;
 
 /// What earlier runs have left.
 #[derive(Default)]
@@ -29,8 +34,8 @@ pub struct Past<'a> {
     pub departed: Names,
 }
 
-pub struct Texts {
-    pub texts: Vec<(Map, Vec<u8>)>,
+pub struct Rendered {
+    pub texts: Texts,
     /// The passwd text of a run that leaves it alone. The other maps rest on it, so it too has to
     /// pass the guards.
     pub unwritten_passwd: Option<Vec<u8>>,
@@ -46,7 +51,7 @@ pub fn render(
     maps: &[Map],
     past: &Past<'_>,
     progress: &dyn Progress,
-) -> Result<Texts> {
+) -> Result<Rendered> {
     let role = match (maps.contains(&Map::Passwd), config.has_map(Map::Passwd)) {
         (true, _) => PasswdRole::Written,
         (false, true) => PasswdRole::LeftAlone,
@@ -56,7 +61,7 @@ pub fn render(
     let users =
         Users::settle(fetched, &directory.shadows, &Policy::read(&settings)?, role, past, progress);
     let mut departed = users.gone_since(past);
-    let mut texts = Vec::new();
+    let mut texts = Texts::new();
     for &map in maps {
         let settings = config.settings(map);
         let text = match map {
@@ -72,9 +77,9 @@ pub fn render(
             Map::Shadow => users.shadow(&directory.shadows, progress),
             _ => users.passwd(),
         };
-        texts.push((map, text));
+        texts.insert(map, text);
     }
     let hides_members = directory.hides_members && groups::lists_any_of(past.group, &users);
     let unwritten_passwd = (role == PasswdRole::LeftAlone).then(|| users.passwd());
-    Ok(Texts { texts, unwritten_passwd, departed, hides_members })
+    Ok(Rendered { texts, unwritten_passwd, departed, hides_members })
 }

@@ -1,12 +1,11 @@
 //! Requests to a SCIM server.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::Response;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 
 use crate::config::Settings;
@@ -15,9 +14,6 @@ use crate::{Progress, tls};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_REPLY_BYTES: u64 = 1 << 30;
-
-/// A longer wait would hold the lock, and revocations, for too long. The next run tries again.
-const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Client<'a> {
     agent: Agent,
@@ -32,11 +28,7 @@ impl<'a> Client<'a> {
         let token = token.with_context(|| {
             format!("{} is not set, nor its file or variable", settings.place("scim_auth_token"))
         })?;
-        let roots =
-            tls::system_roots().into_iter().map(|root| Certificate::from_der(&root).to_owned());
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(tls::provider())
-            .root_certs(RootCerts::from(roots))
+        let tls = tls::for_http(&tls::system_roots())
             .disable_verification(!settings.switch("scim_verify_ssl", true)?);
         let timeout = settings.seconds("scim_timeout")?.unwrap_or(Duration::from_secs(60));
         let agent = Agent::config_builder()
@@ -55,14 +47,7 @@ impl<'a> Client<'a> {
     /// The reply's JSON, or the status with which the server called the request wrong.
     pub fn try_get(&self, url: &Url) -> Result<Result<Value, u16>> {
         let shown = &url[url::Position::BeforeHost..url::Position::AfterPath];
-        let attempt = || {
-            self.attempt(url.clone()).map_err(|failure| match failure {
-                Failure::Passing(error, pause) => {
-                    Failure::Passing(error.context(shown.to_owned()), pause)
-                }
-                Failure::Lasting(error) => Failure::Lasting(error.context(shown.to_owned())),
-            })
-        };
+        let attempt = || self.attempt(url.clone()).map_err(|failure| failure.context(shown));
         self.retry.run(self.progress, attempt)
     }
 
@@ -93,15 +78,7 @@ impl<'a> Client<'a> {
                 301..=303 | 307 | 308 => url = redirect(&url, header(&reply, "Location"))?,
                 wrong @ (400 | 404) => return Ok(Err(wrong)),
                 401 | 403 => return Err(status.context("the server refused the token").into()),
-                408 | 429 | 500.. => {
-                    let pause = header(&reply, "Retry-After").and_then(pause);
-                    return Err(match pause {
-                        Some(long) if long > MAX_PAUSE => status
-                            .context(format!("the server asks us to wait {} s", long.as_secs()))
-                            .into(),
-                        _ => Failure::Passing(status, pause),
-                    });
-                }
+                408 | 429 | 500.. => return Err(Failure::busy(status, reply.headers())),
                 _ => return Err(status.into()),
             }
         }
@@ -121,17 +98,4 @@ fn redirect(from: &Url, location: Option<&str>) -> Result<Url> {
         to.origin().ascii_serialization()
     );
     Ok(to)
-}
-
-/// `Retry-After` holds seconds or a date.
-fn pause(value: &str) -> Option<Duration> {
-    let until = || {
-        Some(
-            httpdate::parse_http_date(value)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
-    };
-    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }

@@ -1,0 +1,57 @@
+//! Delivering the maps as Secrets, which the kubelets carry to the pods.
+
+mod api;
+pub mod parts;
+mod published;
+mod publisher;
+
+use anyhow::{Result, ensure};
+use nsscache_common::Map;
+
+pub use api::Connection;
+use api::Slot;
+pub use published::Published;
+pub use publisher::{Publisher, Stored};
+
+/// What the values of one Secret may add up to.
+pub const SECRET_BYTES: usize = 1 << 20;
+
+/// Which Secrets hold the maps.
+pub struct Layout {
+    pub prefix: String,
+    /// With none, each map has a Secret of its own.
+    pub parts: Option<usize>,
+}
+
+impl Layout {
+    fn of_map(&self, map: Map) -> Slot {
+        self.slot(map.name(), format!("{}.cache", map.name()))
+    }
+
+    fn of_part(&self, part: usize) -> Slot {
+        self.slot(&parts::key(part), parts::key(part))
+    }
+
+    fn of_departed(&self) -> Slot {
+        self.slot("state", "departed".into())
+    }
+
+    fn slot(&self, suffix: &str, key: String) -> Slot {
+        Slot { secret: format!("{}-{suffix}", self.prefix), key }
+    }
+}
+
+/// Holds a prefix or a namespace to the rule for a Secret's name, which also keeps it one segment
+/// of a URL.
+pub fn check_name(name: &str) -> Result<()> {
+    let is_label = |label: &str| {
+        label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && !label.is_empty()
+            && label.trim_matches('-') == label
+    };
+    ensure!(
+        name.split('.').all(is_label),
+        "use lower-case letters and digits, with `-` or `.` only between them"
+    );
+    Ok(())
+}
