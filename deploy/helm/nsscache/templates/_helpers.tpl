@@ -1,0 +1,50 @@
+{{/* 52 characters is the limit of a CronJob's name. */}}
+{{- define "nsscache.name" -}}
+{{ printf "%s-sync" (.Release.Name | trunc 47 | trimSuffix "-") }}
+{{- end }}
+
+{{- define "nsscache.selector" -}}
+app.kubernetes.io/name: nsscache
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "nsscache.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "nsscache.selector" . | nindent 2 }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "nsscache.credentials" -}}
+{{- if .Values.existingSecret -}}
+{{ .Values.existingSecret }}
+{{- else if or .Values.credentials.ldapPassword .Values.credentials.scimAuthToken -}}
+{{ include "nsscache.name" . }}-credentials
+{{- end }}
+{{- end }}
+
+{{/* What both pods have alike. */}}
+{{- define "nsscache.podSettings" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: { type: RuntimeDefault }
+{{- range $key, $value := pick .Values "imagePullSecrets" "tolerations" "affinity" "nodeSelector" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes an image's values and the chart. */}}
+{{- define "nsscache.containerSettings" -}}
+{{- $image := first . -}}
+image: {{ printf "%s:%v" $image.repository ($image.tag | default (last .).AppVersion) | quote }}
+imagePullPolicy: {{ $image.pullPolicy | default "IfNotPresent" }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+{{- end }}

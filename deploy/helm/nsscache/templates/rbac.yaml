@@ -1,0 +1,44 @@
+{{- $name := include "nsscache.name" . }}
+{{- $prefix := .Values.prefix }}
+{{- $maps := regexFindAll "[a-z]+" (get (include "nsscache.sections" . | fromJson).default "maps") -1 }}
+{{- if not $maps }}{{ fail "nsscacheConfig.default.maps names no map" }}{{ end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  {{- include "nsscache.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  {{- include "nsscache.metadata" . | nindent 2 }}
+rules:
+  # With names listed, `create` allows a server-side apply of these and no POST at all.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch]
+    resourceNames:
+      - {{ $prefix }}-state
+      {{- range until (int .Values.parts) }}
+      - {{ $prefix }}-part-{{ . }}
+      {{- end }}
+  {{- if .Values.parts }}
+  # The guard of the first run with parts compares with these.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+    resourceNames:
+  {{- end }}
+      {{- range $maps }}
+      - {{ $prefix }}-{{ . }}
+      {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  {{- include "nsscache.metadata" . | nindent 2 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }} }
+subjects:
+  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }} }

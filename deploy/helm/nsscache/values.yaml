@@ -1,0 +1,67 @@
+# docs/kubernetes.md explains the chart. Where SUNK's `nsscache:` block has a value of the same
+# meaning, the name here is the same.
+
+# Build it from deploy/Containerfile; none is published.
+image:
+  repository: nsscachectl
+  tag: "" # The chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Deployment or CronJob.
+kind: Deployment
+# For a Deployment: the seconds between runs.
+fetchInterval: 60
+# For a Deployment: it is not ready while its last run has failed, or is longer ago than this.
+maxAge: 15m
+# For a CronJob.
+cronJobSchedule: "* * * * *"
+
+# The Secrets are <prefix>-passwd and so on.
+prefix: slurm-nsscache
+# Above 0, they are this many of <prefix>-part-<n> instead, and each pod needs the sidecar.
+parts: 0
+
+# A Secret with the key nsscache-ldap-password or nsscache-scim-auth-token.
+existingSecret: ""
+# Without one, the chart makes it of these.
+credentials:
+  ldapPassword: ""
+  scimAuthToken: ""
+
+# nsscache.conf, by section: default, passwd, group, shadow and sshkey. Lists are joined with
+# commas, and empty values are left out. The chart chooses the folders, the lock and the suffix.
+nsscacheConfig:
+  default:
+    source: ldap
+    maps: [passwd, group, shadow, sshkey]
+
+# Groups that the pods give sudo to. They are synced even with a name such as wheel or a low gid.
+sudoGroups: []
+
+# Enough for 100,000 users.
+resources:
+  requests: { cpu: 50m, memory: 128Mi }
+  limits: { memory: 1Gi }
+tolerations: []
+affinity: {}
+nodeSelector: {}
+podAnnotations: {}
+
+# For a private CA's certificate, say.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# For evaluation only: it has no TLS, anyone may read it, and a restart loses all but `ldif`.
+# It is the default of ldap_uri and ldap_base.
+openldap:
+  enabled: false
+  image:
+    repository: nsscache-openldap
+    tag: ""
+    pullPolicy: IfNotPresent
+  # The key of the example user, jdoe.
+  sshPublicKey: ""
+  # Entries below dc=example,dc=local, in place of jdoe and her group.
+  ldif: ""
