@@ -79,6 +79,21 @@ pub fn python_package(requirement: &str) -> PathBuf {
     path
 }
 
+/// The folder into which packages from conda-forge are installed. As with [`downloaded`], ask early.
+pub fn conda_packages(name: &str, packages: &str) -> PathBuf {
+    let path = rig_folder().join(name);
+    if !node::is_inside() {
+        // Several tests ask at once.
+        let script = "exec 9>\"$path.lock\"; flock 9; [ ! -e \"$path/.whole\" ] || exit 0
+            command -v micromamba || { echo \"needs micromamba, to install $packages\" >&2; exit 1; }
+            rm -rf \"$path\"
+            micromamba create -q -y --always-copy -p \"$path\" --override-channels -c conda-forge $packages
+            touch \"$path/.whole\"";
+        crate::sh(script).env("packages", packages).env("path", &path).ok();
+    }
+    path
+}
+
 /// Without the variables that cargo sets for a test. Build scripts watch them, so they would
 /// cause a rebuild of what `make` has just built.
 fn outside_cargo(program: impl AsRef<OsStr>) -> Command {

@@ -2,12 +2,16 @@
 //! and the real programs that run on them.
 
 pub mod built;
+pub mod cluster;
 pub mod node;
+pub mod pod;
 mod repl;
 mod run;
+pub mod scim;
 mod site;
 pub mod slapd;
 pub mod ssh;
+mod volume;
 
 pub use repl::Repl;
 pub use run::{Background, Ran, Run, sh, wait_until};

@@ -2,15 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
+use crate::volume::{self, VolumeFile};
 use crate::{Repl, Run, built, node};
 
 /// The three ways to an answer.
@@ -34,7 +34,6 @@ pub fn samples() -> Vec<PathBuf> {
 
 pub struct Site {
     pub folder: PathBuf,
-    generation: AtomicU64,
     /// A temporary folder is named by `NSSCACHE_DIR`. A node's folder is found without help.
     temporary: Option<TempDir>,
 }
@@ -43,7 +42,7 @@ impl Site {
     pub fn empty() -> Self {
         let temporary = TempDir::new().unwrap();
         fs::set_permissions(&temporary, Permissions::from_mode(0o755)).unwrap();
-        Self { folder: temporary.path().into(), generation: 0.into(), temporary: Some(temporary) }
+        Self { folder: temporary.path().into(), temporary: Some(temporary) }
     }
 
     /// A temporary site with these maps and their texts.
@@ -56,7 +55,7 @@ impl Site {
     pub fn on_node(folder: &str) -> Self {
         assert!(node::is_inside());
         fs::create_dir_all(folder).unwrap();
-        Self { folder: folder.into(), generation: 0.into(), temporary: None }
+        Self { folder: folder.into(), temporary: None }
     }
 
     /// Copies in a sample, with nsscache's own indexes newer than its texts.
@@ -91,25 +90,14 @@ impl Site {
         fs::set_permissions(self.text(map), Permissions::from_mode(mode)).unwrap();
     }
 
-    /// Updates the folder as a kubelet updates a volume: a new folder, one rename of `..data`,
-    /// links for new names, and then away with the old folder.
+    /// Updates the folder as a kubelet updates a volume.
     pub fn project<T: AsRef<[u8]>>(&self, maps: &[(&str, T)]) {
-        let generation = format!("..{}", self.generation.fetch_add(1, Ordering::Relaxed));
-        let [new, data, draft] =
-            [&generation, "..data", "..data_tmp"].map(|name| self.folder.join(name));
-        fs::create_dir(&new).unwrap();
-        for (map, text) in maps {
-            replace(&new.join(format!("{map}.cache")), text.as_ref());
-        }
-        let old = fs::read_link(&data);
-        symlink(&generation, &draft).unwrap();
-        fs::rename(&draft, &data).unwrap();
-        for (map, _) in maps.iter().filter(|(map, _)| !self.text(map).is_symlink()) {
-            symlink(format!("..data/{map}.cache"), self.text(map)).unwrap();
-        }
-        if let Ok(old) = old {
-            fs::remove_dir_all(self.folder.join(old)).unwrap();
-        }
+        let file = |(map, text): &(&str, T)| VolumeFile {
+            name: format!("{map}.cache"),
+            content: text.as_ref().into(),
+            mode: 0o644,
+        };
+        volume::project(&self.folder, &maps.iter().map(file).collect::<Vec<_>>(), None);
     }
 
     /// Waits until the module may remember the texts.

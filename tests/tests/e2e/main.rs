@@ -13,6 +13,7 @@ mod index_files;
 mod index_verb;
 mod key_filters;
 mod keys;
+mod kubernetes;
 mod limits;
 mod login;
 mod lookups;

@@ -74,9 +74,10 @@ fn the_demo_answers_from_its_example() {
 #[test]
 fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
     let site = Site::empty();
-    for verb in
-        ["sync", "enable", "disable", "doctor", "check", "status", "index", "watch", "homes"]
-    {
+    for verb in [
+        "sync", "publish", "enable", "disable", "doctor", "check", "status", "index", "watch",
+        "homes",
+    ] {
         assert!(
             site.ctl()
                 .args([verb, "--help"])

@@ -16,7 +16,7 @@ use crate::machine::{ctl, json};
 
 /// Writes `/etc/nsscache.conf`. A `key = value` line of `changes` replaces the last line of that
 /// key, or else joins `[DEFAULT]`.
-fn configure(base: &str, changes: &str) {
+pub fn configure(base: &str, changes: &str) {
     let mut lines: Vec<_> = base.lines().collect();
     for change in changes.lines() {
         let key = |line: &str| line.split(" =").next().map(String::from);
@@ -56,7 +56,7 @@ fn assert_fails_unchanged(cause: &str) -> Ran {
 }
 
 /// A posixAccount under `ou=users`, with more attributes.
-fn user(rdn: &str, name: &str, uid: u32, more: &str) -> String {
+pub fn user(rdn: &str, name: &str, uid: u32, more: &str) -> String {
     let base64 = |text: &str| data_encoding::BASE64.encode(text.as_bytes());
     let home = if more.contains("homeDirectory") { "" } else { "homeDirectory: /home/u\n" };
     let gid = if more.contains("gidNumber") { "" } else { "gidNumber: 10000\n" };
@@ -68,13 +68,13 @@ fn user(rdn: &str, name: &str, uid: u32, more: &str) -> String {
     )
 }
 
-fn group(name: &str, gid: u32, more: &str) -> String {
+pub fn group(name: &str, gid: u32, more: &str) -> String {
     format!(
         "dn: cn={name},ou=groups,dc=example,dc=local\nobjectClass: posixGroup\nobjectClass: extensibleObject\ncn: {name}\ngidNumber: {gid}\n{more}\n"
     )
 }
 
-fn many_users(count: u32) -> String {
+pub fn many_users(count: u32) -> String {
     (0..count).map(|n| user(&format!("uid=u{n}"), &format!("u{n}"), 20_000 + n, "")).collect()
 }
 

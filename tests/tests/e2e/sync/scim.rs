@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rig::node::{self, on_node};
+use rig::scim::{self, ScimServer};
 use rig::ssh::KeyPair;
-use rig::{built, sample, wait_until};
+use rig::{built, sample};
 use serde_json::{Value, json};
 
 use super::*;
@@ -29,39 +29,21 @@ fn use_server(url: &str, changes: &str) {
 #[test]
 #[ignore = "needs root"]
 fn a_real_server_is_paged_and_its_members_resolve_by_id() {
-    let packages = built::python_package("scim2-server==0.8.3");
+    scim::packages();
     on_node(|| {
         node::install();
-        let mut server = Command::new("/usr/bin/python3");
-        server
-            .arg(packages.join("bin/scim2-server"))
-            .args(["--bearer-token", "t0ken"])
-            .env("PYTHONPATH", &packages);
-        let _server = server.stdout(Stdio::null()).stderr(Stdio::null()).in_background();
-        wait_until("scim2-server listens", || TcpStream::connect("127.0.0.1:8080").is_ok());
-        let call = |method: &str, path: &str, body: Value| {
-            let script = "curl -sS --fail-with-body -X $method -H 'Authorization: Bearer t0ken' -H 'Content-Type: application/scim+json' -d \"$body\" http://127.0.0.1:8080/v2/$path";
-            serde_json::from_str::<Value>(
-                &sh(script)
-                    .envs([("method", method), ("path", path), ("body", &body.to_string())])
-                    .ok(),
-            )
-            .unwrap_or_default()["id"]
-                .clone()
-        };
-        let schema = |kind| json!([format!("urn:ietf:params:scim:schemas:core:2.0:{kind}")]);
+        let server = ScimServer::start();
         let key = KeyPair::new("work: laptop").line();
         let ids: Vec<_> = (0..7)
             .map(|n| {
                 let name = json!({"givenName": "U", "familyName": n.to_string()});
-                call("POST", "Users", json!({"schemas": schema("User"), "userName": format!("u{n}"), "externalId": format!("500{n}"), "name": name, "active": n != 1, "entitlements": [{"value": key}]}))
+                server.create("User", json!({"userName": format!("u{n}"), "externalId": format!("500{n}"), "name": name, "active": n != 1, "entitlements": [{"value": key}]}))
             })
             .collect();
         let members = [0, 1, 6].map(|n| json!({"value": ids[n]}));
-        call(
-            "POST",
-            "Groups",
-            json!({"schemas": schema("Group"), "displayName": "lab", "externalId": "6000", "members": members}),
+        server.create(
+            "Group",
+            json!({"displayName": "lab", "externalId": "6000", "members": members}),
         );
 
         let paths = "scim_path_gid = externalId\nscim_path_ssh_keys = entitlements\nscim_shadow_default_min = 0";
@@ -69,7 +51,7 @@ fn a_real_server_is_paged_and_its_members_resolve_by_id() {
             "scim_users_parameters = count=3&filter=userName sw \"u\"",
             "scim_groups_parameters = excludedAttributes=members",
         ] {
-            use_server("http://127.0.0.1:8080/v2", &format!("{paths}\n{parameters}"));
+            use_server(scim::URL, &format!("{paths}\n{parameters}"));
             assert_eq!(sync(), "");
             assert!(
                 text("passwd").lines().count() == 7
@@ -79,7 +61,7 @@ fn a_real_server_is_paged_and_its_members_resolve_by_id() {
             assert!(text("shadow").starts_with("u0:*::0:::::\nu1:*::0::::1:\n"));
             assert!(text("sshkey").starts_with(&format!("u0:['{key}']\nu1:\n")));
         }
-        call("DELETE", &format!("Users/{}", ids[0].as_str().unwrap()), Value::Null);
+        server.delete("User", &ids[0]);
         sync();
         assert!(
             ["passwd", "group", "shadow", "sshkey"]
