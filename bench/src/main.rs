@@ -9,6 +9,7 @@ mod data;
 mod glibc;
 mod measure;
 mod peers;
+mod publishing;
 mod report;
 mod syncing;
 mod targets;
@@ -40,6 +41,9 @@ fn main() -> ExitCode {
                 node::set_up();
                 turns::run(&plan);
             } else {
+                if plan.has_kubernetes {
+                    rig::cluster::programs();
+                }
                 run_on_node(&arguments);
             }
         }

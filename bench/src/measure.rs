@@ -15,7 +15,7 @@ use crate::contestant::Contestant;
 use crate::data::Directory;
 use crate::glibc::Caller;
 use crate::work::{self, Work};
-use crate::{peers, syncing};
+use crate::{peers, publishing, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -53,6 +53,11 @@ pub fn serve(contestant: Contestant, users: u32, is_bare: bool) {
     }
 }
 
+pub fn afresh_sample(work: Work, users: u32) -> f64 {
+    let arguments = ["afresh".into(), format!("{work:?}"), users.to_string()];
+    Command::new(env::current_exe().unwrap()).args(arguments).ok().trim().parse().unwrap()
+}
+
 /// Prints one sample of a work that needs a new process.
 pub fn afresh(work: Work, users: u32) {
     let kib = |file: &str, label: &str| -> f64 {
@@ -70,6 +75,9 @@ pub fn afresh(work: Work, users: u32) {
         assert_eq!(caller.uid(), Some(Directory::uid(users / 2)));
     } else if work == Work::SyncMemory {
         syncing::sync(users)();
+        println!("{}", peak_bytes() / 1e6);
+    } else if work == Work::InstallMemory {
+        publishing::install();
         println!("{}", peak_bytes() / 1e6);
     } else {
         build_indexes();
@@ -187,14 +195,9 @@ impl Worker {
                 return nanos;
             }
             Work::PrivateMemory | Work::IndexMemory | Work::SyncMemory => {
-                let arguments = ["afresh".into(), format!("{work:?}"), directory.users.to_string()];
-                return Command::new(env::current_exe().unwrap())
-                    .args(arguments)
-                    .ok()
-                    .trim()
-                    .parse()
-                    .unwrap();
+                return afresh_sample(work, directory.users);
             }
+            _ => unreachable!("{work:?} has no worker"),
         };
         let words = |line: Option<String>| {
             line.map(|line| sorted(line.split([':', ',']).map(String::from)))
@@ -283,7 +286,7 @@ fn build_indexes() -> f64 {
     nanos
 }
 
-fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let start = Instant::now();
     let outcome = work();
     (start.elapsed().as_nanos() as f64, outcome)

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use crate::contestant::{self, CONTESTANTS, Contestant};
-use crate::work::{self, WORKS, Work};
+use crate::work::{self, Work};
 
 /// With fewer samples, the 99th percentile is only the maximum.
 const FEWEST_FOR_P99: usize = 100;
@@ -82,7 +82,7 @@ impl Results {
         sizes.sort_unstable();
         sizes.dedup();
         let mut text = String::new();
-        for work in WORKS.into_iter().filter(|&work| self.0.iter().any(|row| row.work == work)) {
+        for work in work::all().filter(|&work| self.0.iter().any(|row| row.work == work)) {
             let headings =
                 sizes.iter().map(|&users| format!("{} users", with_commas(users.into())));
             let mut rows = vec![[work.label().to_owned()].into_iter().chain(headings).collect()];

@@ -7,14 +7,15 @@ use rig::{Repl, built};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, WORKS, Work};
-use crate::{peers, syncing};
+use crate::work::{self, OF_KUBERNETES, Work};
+use crate::{peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
 pub struct Plan {
     sizes: &'static [u32],
     works: Vec<Work>,
+    pub has_kubernetes: bool,
     /// Whether `/etc` is a plain folder, where `stat` is cheaper than in a container's overlay.
     is_bare: bool,
     rounds: usize,
@@ -27,18 +28,27 @@ impl Plan {
         let (flags, names): (Vec<&str>, Vec<&str>) =
             arguments.iter().partition(|word| matches!(**word, "--quick" | "--bare"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
-        let works = if works.is_empty() { WORKS.into() } else { works };
+        let mut works = if works.is_empty() { work::all().collect() } else { works };
+        let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
         let is_bare = flags.contains(&"--bare");
         Some(if flags.contains(&"--quick") {
             Self {
                 sizes: &SIZES[..3],
                 works,
+                has_kubernetes,
                 is_bare,
                 rounds: 6,
                 patience: Duration::from_millis(150),
             }
         } else {
-            Self { sizes: &SIZES, works, is_bare, rounds: 40, patience: Duration::from_secs(8) }
+            Self {
+                sizes: &SIZES,
+                works,
+                has_kubernetes,
+                is_bare,
+                rounds: 40,
+                patience: Duration::from_secs(8),
+            }
         })
     }
 }
@@ -52,8 +62,13 @@ struct Entrant {
 /// Prints one row for each work, size and contestant.
 pub fn run(plan: &Plan) {
     peers::install();
+    if plan.has_kubernetes {
+        publishing::run(
+            plan.sizes.iter().copied().filter(|&users| users <= publishing::MOST_USERS),
+        );
+    }
     let (mut entrants, mut servers) = (Vec::new(), Vec::new());
-    for &users in plan.sizes {
+    for &users in plan.sizes.iter().filter(|_| !plan.works.is_empty()) {
         eprintln!("preparing {users} users");
         let takes_part = |contestant: &Contestant| {
             plan.works.iter().any(|work| work.is_for(*contestant))

@@ -20,11 +20,20 @@ pub enum Work {
     IndexMemory,
     Sync,
     SyncMemory,
+    Parts,
+    PartBytes,
+    Publish,
+    PublishUnchanged,
+    Install,
+    InstallMemory,
+    InstalledBytes,
+    NodeBytes,
+    NodeTime,
 }
 
 use Work::*;
 
-pub const WORKS: [Work; 16] = [
+const WORKS: [Work; 16] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -43,8 +52,25 @@ pub const WORKS: [Work; 16] = [
     SyncMemory,
 ];
 
+/// These are measured together, when any of them is asked for.
+pub const OF_KUBERNETES: [Work; 9] = [
+    Parts,
+    PartBytes,
+    Publish,
+    PublishUnchanged,
+    Install,
+    InstallMemory,
+    InstalledBytes,
+    NodeBytes,
+    NodeTime,
+];
+
+pub fn all() -> impl Iterator<Item = Work> {
+    WORKS.into_iter().chain(OF_KUBERNETES)
+}
+
 pub fn find(name: &str) -> Option<Work> {
-    WORKS.into_iter().find(|work| format!("{work:?}").eq_ignore_ascii_case(name))
+    all().find(|work| format!("{work:?}").eq_ignore_ascii_case(name))
 }
 
 pub fn named(name: &str) -> Work {
@@ -70,6 +96,15 @@ impl Work {
             SyncMemory => "Peak memory of `nsscachectl sync`",
             IndexTime => "`nsscachectl index`",
             IndexMemory => "Peak memory of `nsscachectl index` over the largest map",
+            Parts => "Fewest parts",
+            PartBytes => "Size of all parts",
+            Publish => "`publish --parts` after a change",
+            PublishUnchanged => "`publish --parts` with no change",
+            Install => "`watch --from --once`",
+            InstallMemory => "Peak memory of `watch --from --once`",
+            InstalledBytes => "Size of the maps and indexes in a pod",
+            NodeBytes => "Sent to each node for a change",
+            NodeTime => "API server's processor time for each node and change",
         }
     }
 
@@ -80,8 +115,9 @@ impl Work {
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Id | Getent => contestant != Floor,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
-            Sync => matches!(contestant, Ours | Floor),
-            PrivateMemory | IndexTime | IndexMemory | SyncMemory => contestant == Ours,
+            Sync | PartBytes | Publish | Install => matches!(contestant, Ours | Floor),
+            PrivateMemory | IndexTime | IndexMemory | SyncMemory | Parts | PublishUnchanged
+            | InstallMemory | InstalledBytes | NodeBytes | NodeTime => contestant == Ours,
         }
     }
 
@@ -90,6 +126,9 @@ impl Work {
         match (self, contestant) {
             (Authkeys, Floor) => "`/bin/true`",
             (Sync, Floor) => "`ldapsearch`",
+            (PartBytes, Floor) => "the texts",
+            (Publish, Floor) => "`kubectl apply` of the finished parts",
+            (Install, Floor) => "`index` alone",
             _ => contestant.label(),
         }
     }
@@ -107,7 +146,9 @@ impl Work {
         match self {
             TwoThreads | IndexMemory => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
-            SyncMemory => format!("{value:.0} MB"),
+            SyncMemory | InstallMemory => format!("{value:.0} MB"),
+            Parts => format!("{value:.0}"),
+            PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),
             _ if value < 1e6 => three_digits(value / 1e3, "µs"),
             _ if value < 1e9 => three_digits(value / 1e6, "ms"),
