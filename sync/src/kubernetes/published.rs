@@ -25,6 +25,12 @@ impl Snapshot {
         Some(self.0.get(&slot.secret)?.data.get(&slot.key)?)
     }
 
+    /// The other keys of the slot's Secret, with their values.
+    pub fn beside(&self, slot: &Slot) -> impl Iterator<Item = (&String, &Vec<u8>)> {
+        let data = self.0.get(&slot.secret).into_iter().flat_map(|secret| &secret.data);
+        data.filter(|(key, _)| **key != slot.key)
+    }
+
     /// Reads those of `layout`.
     pub fn take(api: &Api<'_>, layout: &Layout, maps: &[Map]) -> Result<Self> {
         let slots: Vec<_> = match layout.parts {

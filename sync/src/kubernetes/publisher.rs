@@ -62,6 +62,7 @@ impl<'a> Publisher<'a> {
         let items = self.items(texts, &published)?;
         let (mut snapshot, mut changed) = (published.snapshot, BTreeSet::new());
         self.check_sizes(&items, &snapshot, texts)?;
+        self.warn_of_old_indexes(&items, &snapshot);
         let maps: Vec<_> = texts.keys().copied().collect();
         for round in 0.. {
             let due = self.due(&items, &snapshot, texts);
@@ -154,11 +155,23 @@ impl<'a> Publisher<'a> {
         Ok(true)
     }
 
+    /// libnss-cache would follow them into the new text, and miss or mistake users.
+    fn warn_of_old_indexes(&self, items: &[Item<'_>], snapshot: &Snapshot) {
+        for (slot, _) in items {
+            let indexes = format!("{}.ix", slot.key);
+            for (key, _) in snapshot.beside(slot).filter(|(key, _)| key.starts_with(&indexes)) {
+                self.progress.warn(&format!(
+                    "the Secret {} also holds {key}, which misleads libnss-cache once the map changes; remove that key",
+                    slot.secret
+                ));
+            }
+        }
+    }
+
     fn check_sizes(&self, items: &[Item<'_>], snapshot: &Snapshot, texts: &Texts) -> Result<()> {
         // Of parts, which are all alike, one will do.
         for (slot, content) in items.iter().take(self.layout.parts.map_or(usize::MAX, |_| 1)) {
-            let data = snapshot.0.get(&slot.secret).into_iter().flat_map(|secret| &secret.data);
-            let others = data.filter(|(key, _)| **key != slot.key).map(|(_, value)| value.len());
+            let others = snapshot.beside(slot).map(|(_, value)| value.len());
             let (name, bytes) = (&slot.secret, content.len() + others.sum::<usize>());
             if bytes > SECRET_BYTES && self.layout.parts.is_none() {
                 let fewest = Packed::new(texts)?.fewest_parts();

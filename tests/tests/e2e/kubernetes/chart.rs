@@ -8,7 +8,6 @@ use std::thread;
 use rig::pod::Pod;
 use rig::slapd::{ADMIN, PASSWORD, SUFFIX, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
-use rig::wait_until;
 
 use super::*;
 use crate::machine::JDOE_ID;

@@ -3,8 +3,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use rig::wait_until;
-
 use super::stepped::Stepped;
 use super::*;
 
@@ -62,6 +60,15 @@ fn a_lasting_refusal_is_named_and_changes_no_secret() {
             assert_refused(sh(&script).env("dir", &new.folder), &[cause]);
         };
         assert_refused_with("", "outside a pod, give --server");
+        let mut in_pod = sh(&format!(
+            "nsscachectl publish --prefix p {}",
+            flags.replace(&format!("--server {}", cluster::SERVER), "")
+        ));
+        in_pod.envs([("KUBERNETES_SERVICE_HOST", "::1"), ("KUBERNETES_SERVICE_PORT", "1")]);
+        assert_refused(
+            in_pod.env("NSSCACHE_DIR", &new.folder),
+            &["no answer from https://[::1]:1"],
+        );
         assert_refused_with(
             &flags.replace(cluster::NAMESPACE, "none"),
             "namespaces 'none' not found",

@@ -13,7 +13,7 @@ use std::fs;
 use std::process::Command;
 
 use rig::cluster::{self, ADMIN_TOKEN_FILE, Cluster};
-use rig::{Run, Site, node, sh};
+use rig::{Run, Site, node, sh, wait_until};
 
 use crate::machine::ctl;
 
@@ -101,6 +101,8 @@ fn account(name: &str, roles: &[&str]) -> String {
         ))
         .ok();
     }
+    let rules = format!("kubectl auth can-i --list --token $(cat /run/{name}.token)");
+    wait_until("the roles count", || sh(&rules).ok().matches("\nsecrets ").count() >= roles.len());
     format!("/run/{name}.token")
 }
 

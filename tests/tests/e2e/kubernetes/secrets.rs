@@ -42,6 +42,9 @@ fn each_map_becomes_a_secret_and_only_changes_are_written() {
         assert!(output.ends_with("unchanged\nSecret p-sshkey: 15 bytes, written\n"), "{output}");
         assert_eq!(in_pods(&cluster)["sshkey.cache"], b"a0:ssh-rsa new\n");
 
+        sh("kubectl patch secret p-group -p 'stringData: {group.cache.ixgid: x}'").ok();
+        assert!(publish(&cluster, &site, "").run().stderr.contains("also holds group.cache.ixgid"));
+
         // In the pods it would be root's, and trusted.
         site.chmod("passwd", 0o666);
         assert_refused(&mut publish(&cluster, &site, ""), &["passwd.cache: ", "writ"]);

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use nix::libc::O_NONBLOCK;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
-use rig::{Background, wait_until};
+use rig::Background;
 
 use super::*;
 

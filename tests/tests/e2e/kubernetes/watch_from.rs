@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use rig::{Ran, built, sample, wait_until};
+use rig::{Ran, built, sample};
 
 use super::*;
 

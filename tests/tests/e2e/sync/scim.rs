@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rig::node::{self, on_node};
 use rig::scim::{self, ScimServer};
 use rig::ssh::KeyPair;
-use rig::{built, sample};
+use rig::{built, sample, wait_until};
 use serde_json::{Value, json};
 
 use super::*;
@@ -70,6 +70,31 @@ fn a_real_server_is_paged_and_its_members_resolve_by_id() {
         );
         fs::write("/etc/nsscache.secret", "hunter2").unwrap();
         assert!(!assert_fails_unchanged("HTTP 401").stderr.contains("hunter2"));
+        use_server(scim::URL, &format!("{paths}\nscim_auth_token_file ="));
+        ctl(&["sync"]).env("NSSCACHE_SCIM_AUTH_TOKEN", scim::TOKEN).ok();
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn https_is_verified_unless_the_site_says_otherwise() {
+    on_node(|| {
+        node::install();
+        let serve = "cd /tmp
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=scim -keyout key.pem -out cert.pem \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+            exec openssl s_server -quiet -www -accept 127.0.0.1:443 -key key.pem -cert cert.pem 2>/dev/null";
+        let _server = sh(serve).in_background();
+        wait_until("it listens", || TcpStream::connect("127.0.0.1:443").is_ok());
+        // It answers with a web page, so that is how far a good handshake gets.
+        let answered = "the reply is not JSON";
+        use_server("https://127.0.0.1", "");
+        assert_fails_unchanged("invalid peer certificate");
+        assert!(
+            ctl(&["sync"]).env("SSL_CERT_FILE", "/tmp/cert.pem").run().stderr.contains(answered)
+        );
+        use_server("https://127.0.0.1", "scim_verify_ssl = False");
+        assert_fails_unchanged(answered);
     });
 }
 
