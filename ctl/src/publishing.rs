@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use nsscache_sync::kubernetes::parts::MAX_PARTS;
-use nsscache_sync::kubernetes::{Connection, Layout, Published, Publisher, check_name};
+use nsscache_sync::kubernetes::{Connection, Layout, Published, Publisher, State, check_name};
 use nsscache_sync::maps::Texts;
 
 use crate::output::say;
@@ -50,10 +50,11 @@ pub fn parse_name(name: &str) -> Result<String> {
 pub fn publish(
     publisher: &Publisher<'_>,
     texts: &Texts,
+    state: &State,
     published: Published,
     dry_run: bool,
 ) -> Result<()> {
-    for stored in publisher.publish(texts, published, dry_run)? {
+    for stored in publisher.publish(texts, state, published, dry_run)? {
         let action = match (stored.is_changed, dry_run) {
             (false, _) => "unchanged",
             (true, false) => "written",

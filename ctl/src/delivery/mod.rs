@@ -77,9 +77,8 @@ fn sync(
         old.extend(target.read()?.map(|text| (target.map, text)));
     }
     // What the pods have comes first: the folder may be empty, or behind another publisher.
-    let known =
-        |map| reached.and_then(|secrets| secrets.published.texts.get(&map)).or(old.get(&map));
-    let known = |map| known(map).map_or(&[][..], Vec::as_slice);
+    let in_pods = |map| reached.and_then(|secrets| secrets.published.texts.get(&map));
+    let known = |map| in_pods(map).or(old.get(&map)).map(Vec::as_slice);
     // Even a run that leaves passwd alone must know who has gone from it.
     let unsynced_passwd = if maps.contains(&Map::Passwd) {
         None
@@ -88,15 +87,17 @@ fn sync(
     };
     let departed_path = targets.first().context("no map to sync")?.folder.join(departed::FILE);
     let own_departed = departed::parse(&fs::read(&departed_path).unwrap_or_default());
+    let passwd = unsynced_passwd.as_deref().or(known(Map::Passwd));
     let past = Past {
-        passwd: unsynced_passwd.as_deref().unwrap_or(known(Map::Passwd)),
-        group: known(Map::Group),
-        departed: reached.map_or(own_departed.clone(), |secrets| &own_departed | &secrets.departed),
+        passwd: passwd.or(reached.map(Secrets::contested)).unwrap_or_default(),
+        group: known(Map::Group).unwrap_or_default(),
+        departed: &own_departed | &reached.map(Secrets::departed).unwrap_or_default(),
     };
     let rendered = maps::render(directory, config, &maps, &past, &console)?;
     console.finish();
 
-    let change = |&map: &Map| Change::between(map, known(map), &rendered.texts[&map]);
+    let new = |map| &rendered.texts[&map];
+    let change = |&map: &Map| Change::between(map, known(map).unwrap_or_default(), new(map));
     let changes: Vec<_> = maps.iter().map(change).collect();
     if request.dry_run {
         changes.iter().for_each(|change| print(change, true));
@@ -104,9 +105,13 @@ fn sync(
     if !request.force_write {
         let unwritten = rendered.unwritten_passwd.iter();
         let unwritten = unwritten.map(|new| Change::between(Map::Passwd, past.passwd, new).loss());
-        let in_pods =
-            reached.into_iter().flat_map(|secrets| secrets.published.losses(&rendered.texts));
-        let losses = unwritten.chain(changes.iter().map(Change::loss)).chain(in_pods);
+        let of_pods = reached.into_iter().flat_map(|it| it.published.losses(&rendered.texts));
+        // The files can be ahead of the Secrets. What is published already has been let through.
+        let of_files =
+            old.iter().filter(|&(&map, _)| in_pods(map).is_some_and(|text| text != new(map)));
+        let of_files = of_files.map(|(&map, old)| Change::between(map, old, new(map)).loss());
+        let losses =
+            unwritten.chain(changes.iter().map(Change::loss)).chain(of_pods).chain(of_files);
         guard(config, losses, &hints, &rendered)?;
     }
     if request.dry_run {

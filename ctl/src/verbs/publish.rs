@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nsscache_common::{Error, MapFile, Text};
-use nsscache_sync::kubernetes::Publisher;
+use nsscache_sync::kubernetes::{Publisher, State};
 use nsscache_sync::maps::{MAX_REMOVED_PERCENT, Texts};
 
 use crate::cache_dir::CacheDir;
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<bool> {
         let losses = published.losses(&texts);
         losses.iter().try_for_each(|loss| loss.check(args.max_removed_percent, None))?;
     }
-    publishing::publish(&publisher, &texts, published, args.dry_run).map(|()| true)
+    publishing::publish(&publisher, &texts, &State::new(), published, args.dry_run).map(|()| true)
 }
 
 /// Only files that the module would use: in the pods, they are root's.

@@ -15,7 +15,7 @@ use nsscache_common::{Escaped, Map};
 use ini::{DEFAULT, Section, Value};
 
 /// Those that a directory can give.
-const MAPS: [Map; 4] = [Map::Passwd, Map::Shadow, Map::Group, Map::Sshkey];
+pub(crate) const MAPS: [Map; 4] = [Map::Passwd, Map::Shadow, Map::Group, Map::Sshkey];
 
 pub struct Config {
     file: String,

@@ -11,8 +11,8 @@ use nsscache_common::Escaped;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
-use ureq::Agent;
 use ureq::http::Response;
+use ureq::{Agent, Proxy};
 use url::{Host, Url};
 
 use super::check_name;
@@ -57,8 +57,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub const FORBIDDEN: u16 = 403;
-    pub const NOT_FOUND: u16 = 404;
+    const FORBIDDEN: u16 = 403;
+    const NOT_FOUND: u16 = 404;
     pub const CONFLICT: u16 = 409;
 
     pub fn is(error: &anyhow::Error, status: u16) -> bool {
@@ -94,7 +94,10 @@ impl<'a> Api<'a> {
         check_name(&namespace).with_context(|| format!("the namespace {namespace:?}"))?;
         let ca_file = connection.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists()));
         let roots = ca_file.map_or_else(|| Ok(tls::system_roots()), |file| read_roots(&file))?;
+        // A pod's proxy is for its directory, and `ureq` does not read the ranges of NO_PROXY.
+        let is_direct = connection.server.is_none() || is_local(&server);
         let agent = Agent::config_builder()
+            .proxy(Proxy::try_from_env().filter(|_| !is_direct))
             .tls_config(tls::for_http(&roots).build())
             .user_agent(concat!("nsscachectl/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(Some(CONNECT_TIMEOUT))
@@ -116,6 +119,14 @@ impl<'a> Api<'a> {
         }
     }
 
+    /// For a Secret that the role need not name.
+    pub fn get_if_allowed(&self, name: &str) -> Result<Option<Secret>> {
+        match self.get(name) {
+            Err(error) if Refusal::is(&error, Refusal::FORBIDDEN) => Ok(None),
+            secret => secret,
+        }
+    }
+
     /// Gives the Secret's new version. With a `version` that is not its present one, it is refused.
     ///
     /// A server-side apply leaves labels and other keys alone, and unlike a POST it creates under a
@@ -128,7 +139,9 @@ impl<'a> Api<'a> {
         is_trial: bool,
     ) -> Result<String> {
         let mut url = self.url(&slot.secret);
-        let query = [("fieldManager", "nsscachectl"), ("force", "true")];
+        // An apply removes the keys that its manager set before and now leaves out.
+        let manager = format!("nsscachectl-{}", slot.key);
+        let query = [("fieldManager", &*manager), ("force", "true")];
         url.query_pairs_mut()
             .extend_pairs(query)
             .extend_pairs(is_trial.then_some(("dryRun", "All")));
@@ -210,15 +223,18 @@ fn server_of_pod() -> Result<String> {
     Ok(format!("https://{host}:{port}"))
 }
 
-fn parse_server(text: &str) -> Result<Url> {
-    let url = Url::parse(text)?;
-    let is_local = match url.host() {
+fn is_local(server: &Url) -> bool {
+    match server.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         name => name == Some(Host::Domain("localhost")),
-    };
+    }
+}
+
+fn parse_server(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
     ensure!(
-        url.scheme() == "https" || (url.scheme() == "http" && is_local),
+        url.scheme() == "https" || (url.scheme() == "http" && is_local(&url)),
         "it must start with https://, or the token and the maps would travel in the clear"
     );
     Ok(url)

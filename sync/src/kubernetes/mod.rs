@@ -1,9 +1,13 @@
 //! Delivering the maps as Secrets, which the kubelets carry to the pods.
 
 mod api;
+mod checks;
 pub mod parts;
 mod published;
 mod publisher;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use nsscache_common::Map;
@@ -15,6 +19,12 @@ pub use publisher::{Publisher, Stored};
 
 /// What the values of one Secret may add up to.
 pub const SECRET_BYTES: usize = 1 << 20;
+
+/// What the sync keeps in a Secret for its next run, by key.
+pub type State = BTreeMap<String, Vec<u8>>;
+
+/// A slot, and what it is to hold.
+type Item<'a> = (Slot, Cow<'a, [u8]>);
 
 /// Which Secrets hold the maps.
 pub struct Layout {
@@ -32,8 +42,8 @@ impl Layout {
         self.slot(&parts::key(part), parts::key(part))
     }
 
-    fn of_departed(&self) -> Slot {
-        self.slot("state", "departed".into())
+    fn of_state(&self, key: &str) -> Slot {
+        self.slot("state", key.into())
     }
 
     fn slot(&self, suffix: &str, key: String) -> Slot {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use nsscache_common::Map;
 
 use super::Layout;
-use super::api::{Api, Refusal, Secret, Slot};
+use super::api::{Api, Secret, Slot};
 use super::parts::{self, Generation};
 use crate::Progress;
 use crate::maps::{Change, Loss, Texts, count_entries};
@@ -72,7 +72,7 @@ impl Published {
             let guard =
                 if published.entries.is_empty() { "nothing" } else { "only counts of entries" };
             progress.warn(&format!(
-                "the published parts make no whole ({fault:#}), so the guard has {guard} from them"
+                "the parts that we may read make no whole ({fault:#}), so the guard has {guard} from them"
             ));
         }
         Ok(published)
@@ -88,7 +88,7 @@ impl Published {
         // After a change of layout the pods' maps are in other Secrets, which the role may not name.
         let look_up = |slot: Slot, is_in_layout: bool| match is_in_layout {
             true => Ok(snapshot.value(&slot).map(Vec::from)),
-            false => value_if_allowed(api, &slot),
+            false => api.get_if_allowed(&slot.secret).map(|secret| secret?.data.remove(&slot.key)),
         };
         let (mut published, mut fault) = (Self::default(), None);
         if layout.parts.is_some() || snapshot.0.is_empty() {
@@ -134,12 +134,5 @@ impl Published {
             }
         };
         Map::ALL.into_iter().filter_map(loss).collect()
-    }
-}
-
-pub(super) fn value_if_allowed(api: &Api<'_>, slot: &Slot) -> Result<Option<Vec<u8>>> {
-    match api.get(&slot.secret) {
-        Err(error) if Refusal::is(&error, Refusal::FORBIDDEN) => Ok(None),
-        secret => Ok(secret?.and_then(|mut secret| secret.data.remove(&slot.key))),
     }
 }

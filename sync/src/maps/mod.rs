@@ -41,6 +41,8 @@ pub struct Rendered {
     pub unwritten_passwd: Option<Vec<u8>>,
     /// For the next run's [`Past`].
     pub departed: Names,
+    /// The passwd lines of the users who won against another entry of their name or uid.
+    pub contested: Vec<u8>,
     /// Whether the groups have lost their members only because the server does not tell them.
     pub hides_members: bool,
 }
@@ -81,5 +83,11 @@ pub fn render(
     }
     let hides_members = directory.hides_members && groups::lists_any_of(past.group, &users);
     let unwritten_passwd = (role == PasswdRole::LeftAlone).then(|| users.passwd());
-    Ok(Rendered { texts, unwritten_passwd, departed, hides_members })
+    Ok(Rendered {
+        texts,
+        unwritten_passwd,
+        departed,
+        contested: users.contested_passwd(),
+        hides_members,
+    })
 }

@@ -30,6 +30,8 @@ pub struct Users {
     by_name: HashMap<Bytes, usize>,
     /// The names of the entries that were left out.
     losers: HashSet<Bytes>,
+    /// The names of the winners who had a rival.
+    contested: HashSet<Bytes>,
 }
 
 impl Users {
@@ -75,6 +77,7 @@ impl Users {
 
         let (mut by_name, mut by_uid, mut faults) =
             (HashMap::new(), HashMap::new(), HashMap::new());
+        let mut users = Self::default();
         let (newcomers, incumbents): (Vec<_>, Vec<_>) =
             fetched.iter().enumerate().partition(|(_, user)| is_new(user));
         for (at, user) in incumbents.into_iter().chain(newcomers) {
@@ -83,6 +86,7 @@ impl Users {
             let duplicate = |(shared, winner): (_, &User)| {
                 format!("duplicate {shared}; {} wins", label("user", &winner.name, &winner.origin))
             };
+            users.contested.extend(rival.map(|(_, winner): (_, &User)| winner.name.clone()));
             if let Some(fault) = judge(user).err().or(rival.map(duplicate)) {
                 faults.insert(at, fault);
             } else {
@@ -91,7 +95,6 @@ impl Users {
             }
         }
 
-        let mut users = Self::default();
         for (at, user) in fetched.into_iter().enumerate() {
             if let Some(fault) = faults.get(&at) {
                 progress
@@ -137,16 +140,11 @@ impl Users {
     }
 
     pub fn passwd(&self) -> Vec<u8> {
-        let mut text = Vec::new();
-        for user in &self.winners {
-            text.extend_from_slice(&user.name);
-            let _ = write!(text, ":x:{}:{}:", user.uid.unwrap_or(-1), user.gid.unwrap_or(-1));
-            text.extend(
-                user.gecos.iter().map(|&byte| if breaks_a_line(byte) { b' ' } else { byte }),
-            );
-            text.extend([b":", &*user.home, b":", &user.shell, b"\n"].concat());
-        }
-        text
+        passwd_of(self.winners.iter())
+    }
+
+    pub fn contested_passwd(&self) -> Vec<u8> {
+        passwd_of(self.winners.iter().filter(|user| self.contested.contains(&user.name)))
     }
 
     pub fn shadow(&self, shadows: &[Shadow], progress: &dyn Progress) -> Vec<u8> {
@@ -181,6 +179,17 @@ impl Users {
         }
         text
     }
+}
+
+fn passwd_of<'a>(users: impl Iterator<Item = &'a User>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for user in users {
+        text.extend_from_slice(&user.name);
+        let _ = write!(text, ":x:{}:{}:", user.uid.unwrap_or(-1), user.gid.unwrap_or(-1));
+        text.extend(user.gecos.iter().map(|&byte| if breaks_a_line(byte) { b' ' } else { byte }));
+        text.extend([b":", &*user.home, b":", &user.shell, b"\n"].concat());
+    }
+    text
 }
 
 fn check_fields(user: &User, policy: &Policy<'_>) -> Result<(), String> {

@@ -2,6 +2,11 @@
 {{- $prefix := .Values.prefix }}
 {{- $maps := regexFindAll "[a-z]+" (get (include "nsscache.sections" . | fromJson).default "maps") -1 }}
 {{- if not $maps }}{{ fail "nsscacheConfig.default.maps names no map" }}{{ end }}
+{{- $ofMaps := list }}
+{{- range $maps }}{{ $ofMaps = append $ofMaps (print $prefix "-" .) }}{{ end }}
+{{- $ofParts := list }}
+{{- range until (int .Values.parts) }}{{ $ofParts = append $ofParts (print $prefix "-part-" .) }}{{ end }}
+{{- $hasParts := not (empty $ofParts) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -18,21 +23,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch]
-    resourceNames:
-      - {{ $prefix }}-state
-      {{- range until (int .Values.parts) }}
-      - {{ $prefix }}-part-{{ . }}
-      {{- end }}
-  {{- if .Values.parts }}
-  # The guard of the first run with parts compares with these.
+    resourceNames: {{ append (ternary $ofParts $ofMaps $hasParts) (print $prefix "-state") | toJson }}
+  # After a change of layout, the guard compares with these.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
-    resourceNames:
-  {{- end }}
-      {{- range $maps }}
-      - {{ $prefix }}-{{ . }}
-      {{- end }}
+    resourceNames: {{ ternary $ofMaps (list (print $prefix "-part-0")) $hasParts | toJson }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

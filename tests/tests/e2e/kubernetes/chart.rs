@@ -218,6 +218,14 @@ fn users_log_in_through_the_cron_job_and_parts_that_come_late_and_out_of_order()
             pod.start("nsscache-first").ok();
             assert!(pod.exec(container, &["id", "u1499"]).ok().starts_with("uid=21499"));
         }
+
+        // With fewer parts or none, the role no longer names them all.
+        drop(slapd);
+        let _slapd = start_directory(&first, "");
+        for parts in [2, 0] {
+            helm("upgrade", &format!("{values}kind: CronJob\nparts: {parts}")).ok();
+            assert_refused(&mut job(), &["passwd would lose 1500 of its 1501"]);
+        }
     });
 }
 

@@ -66,10 +66,12 @@ fn texts(site: &Site) -> BTreeMap<String, Vec<u8>> {
 
 /// What a pod would make of the Secrets `p-*`: its maps, or none if the parts make no whole.
 fn in_pods(cluster: &Cluster) -> BTreeMap<String, Vec<u8>> {
-    let secrets = cluster.secrets().into_iter().filter(|(name, _)| name.starts_with("p-"));
-    let mut files: BTreeMap<_, _> = secrets.flat_map(|(_, data)| data).collect();
+    let secrets = cluster
+        .secrets()
+        .into_iter()
+        .filter(|(name, _)| name.starts_with("p-") && name != "p-state");
+    let files: BTreeMap<_, _> = secrets.flat_map(|(_, data)| data).collect();
     if !files.keys().any(|name| name.starts_with("part-")) {
-        files.remove("departed");
         return files;
     }
     let (parts, pod) = (Site::empty(), Site::empty());

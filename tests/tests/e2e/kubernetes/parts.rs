@@ -31,6 +31,14 @@ fn maps_beyond_the_limit_go_in_as_many_parts_as_the_error_asks_for() {
         publish(&cluster, &site, "--parts 4").ok();
         assert!(cluster.secrets().len() == 5 && in_pods(&cluster) == texts(&site));
 
+        // Each trial passes this quota, but the second new Secret does not.
+        let before = texts(&site);
+        sh("kubectl create quota few --hard secrets=6
+            kubectl patch quota few --subresource status -p 'status: {hard: {secrets: 6}, used: {secrets: 5}}'")
+        .ok();
+        assert!(publish(&cluster, &site, "--parts 7").run().stderr.contains("exceeded quota"));
+        assert!(in_pods(&cluster) == before);
+
         fs::remove_file(site.text("sshkey")).unwrap();
         assert_refused(&mut publish(&cluster, &site, "--parts 4"), &["sshkey would lose 5000"]);
     });
@@ -49,7 +57,7 @@ fn after_a_publisher_has_died_half_way_the_guard_holds_and_the_next_run_mends_it
         drop(publisher);
         assert!(in_pods(&cluster).is_empty());
 
-        let causes = ["the published parts make no whole", "passwd would lose 51 of its 101"];
+        let causes = ["make no whole", "passwd would lose 51 of its 101"];
         assert_refused(&mut publish(&cluster, &few, "--parts 3"), &causes);
         publish(&cluster, &new, "--parts 3").ok();
         assert_eq!(in_pods(&cluster), texts(&new));

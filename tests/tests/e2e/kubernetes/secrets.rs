@@ -45,6 +45,9 @@ fn each_map_becomes_a_secret_and_only_changes_are_written() {
         sh("kubectl patch secret p-group -p 'stringData: {group.cache.ixgid: x}'").ok();
         assert!(publish(&cluster, &site, "").run().stderr.contains("also holds group.cache.ixgid"));
 
+        fs::remove_file(site.text("sshkey")).unwrap();
+        assert!(publish(&cluster, &site, "").run().stderr.contains("revocations: p-sshkey;"));
+
         // In the pods it would be root's, and trusted.
         site.chmod("passwd", 0o666);
         assert_refused(&mut publish(&cluster, &site, ""), &["passwd.cache: ", "writ"]);
@@ -89,7 +92,12 @@ fn a_mass_removal_is_refused_by_what_is_published_in_either_layout() {
             assert_refused(&mut publish(&cluster, &few, next), &[too_many, "--force-write"]);
             let strict = format!("{next} --max-removed-percent 10");
             assert_refused(&mut publish(&cluster, &most, &strict), &["would lose 20"]);
-            publish(&cluster, &most, next).ok();
+            let ran = publish(&cluster, &most, next).run();
+            let is_other_layout = published.is_empty() != next.is_empty();
+            assert_eq!(
+                (ran.code, ran.stderr.contains("misses revocations")),
+                (Some(0), is_other_layout)
+            );
             publish(&cluster, &few, &format!("{next} --force-write")).ok();
         }
     });
@@ -118,7 +126,9 @@ fn a_sync_into_an_empty_folder_knows_what_the_last_one_knew() {
             let before = versions();
             assert!(job("--dry-run").ok().contains("0 added, 0 changed, 1 removed\n  - u0\n"));
             assert_eq!(versions(), before);
-            for _ in ["u0 goes", "u0 stays out of the group that still lists her"] {
+            // u0 goes, and stays out of the group that still lists her.
+            for lost in ["p-none", "p-none", "p-part-1"] {
+                sh(&format!("kubectl delete secret {lost} --ignore-not-found")).ok();
                 job("").ok();
                 assert_eq!(text("group").unwrap(), "lab:*:10000:u1\n");
                 assert!(text("passwd").unwrap().starts_with("u1:x:20001:"));
@@ -131,18 +141,36 @@ fn a_sync_into_an_empty_folder_knows_what_the_last_one_knew() {
             job("--force-write").ok();
             assert_eq!(text("passwd").unwrap().lines().count(), 19);
         }
+    });
+}
 
-        // A cluster out of reach fails the run and `status`, but not this machine's own files.
-        let slapd =
-            Slapd::start(&format!("{TREE}{}{}", many_users(50), group("lab", 10_000, "")), "");
+#[test]
+#[ignore = "needs root"]
+fn a_sync_that_cannot_publish_fails_but_still_writes_and_guards_its_own_files() {
+    on_cluster!(|cluster| {
+        let lab = group("lab", 10_000, "memberUid: u0\n");
+        let serve = |users: &str| Slapd::start(&format!("{TREE}{users}{lab}"), "");
+        let sync =
+            |token: &str| sh(&format!("nsscachectl sync --publish p {}", cluster.flags(token)));
+        let slapd = serve(&many_users(20));
         configure(&Slapd::config(&slapd.uri), "");
-        let flags = cluster.flags(&account("idle", &[]));
-        assert_refused(
-            &mut sh(&format!("nsscachectl sync --publish p {flags}")),
-            &["not published", "403"],
-        );
-        assert!(sh("id u49").ok().starts_with("uid=20049"));
+        // Nothing listens there.
+        sync(ADMIN_TOKEN_FILE).env("HTTPS_PROXY", "http://127.0.0.1:1").ok();
+        drop(slapd);
+
+        let slapd = serve(&many_users(100));
+        assert_refused(&mut sync(&account("idle", &[])), &["not published", "403"]);
+        assert!(sh("id u99").ok().starts_with("uid=20099"));
         assert!(ctl(&["status"]).run().stderr.contains("not published"));
+
+        // Not even the list of deleted users is written.
+        slapd.modify(&format!("dn: uid=u0,ou=users,{SUFFIX}\nchangetype: delete\n"));
+        sh("kubectl patch secret p-shadow -p 'immutable: true'").ok();
+        assert_refused(&mut sync(ADMIN_TOKEN_FILE), &["no Secret was changed", "422"]);
+        drop(slapd);
+
+        let _slapd = serve(&many_users(21));
+        assert_refused(&mut sync(ADMIN_TOKEN_FILE), &["passwd would lose 79 of its 99"]);
     });
 }
 
