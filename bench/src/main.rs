@@ -19,7 +19,7 @@ mod work;
 use std::process::{ExitCode, Stdio};
 use std::{env, fs};
 
-use rig::{built, node};
+use rig::{Run, built, cluster, node, sh};
 
 use crate::report::Results;
 use crate::turns::Plan;
@@ -41,8 +41,8 @@ fn main() -> ExitCode {
                 node::set_up();
                 turns::run(&plan);
             } else {
-                if plan.has_kubernetes {
-                    rig::cluster::programs();
+                if plan.has_kubernetes && sh("command -v micromamba").run().code == Some(0) {
+                    cluster::programs();
                 }
                 run_on_node(&arguments);
             }

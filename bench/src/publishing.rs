@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use data_encoding::BASE64;
-use rig::cluster::{ADMIN_TOKEN_FILE, CA_FILE, Cluster, NAMESPACE, SERVER};
+use rig::cluster::{self, ADMIN_TOKEN_FILE, CA_FILE, Cluster, NAMESPACE, SERVER};
 use rig::{Background, Run, sh, wait_until};
 
 use crate::contestant::Contestant::{self, Floor, Ours};
@@ -28,6 +28,9 @@ const FOLDER: &str = "/run/publishing";
 
 /// Prints the rows of all the works of Kubernetes.
 pub fn run(sizes: impl Iterator<Item = u32>) {
+    if !cluster::programs().exists() {
+        return eprintln!("leaving out Kubernetes, which it takes micromamba to install");
+    }
     let cluster = Cluster::start();
     for users in sizes {
         eprintln!("publishing {users} users");

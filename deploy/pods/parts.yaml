@@ -19,10 +19,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
             seccompProfile: { type: RuntimeDefault }
-          # Enough for 100,000 users. The volume's memory counts too.
+          # Enough for 100,000 users, with the volume's memory. Were the requests lower than the
+          # limits, a Guaranteed worker would turn Burstable and lose its exclusive CPUs.
           resources: &resources
-            requests: { cpu: 10m, memory: 128Mi }
-            limits: { memory: 512Mi }
+            requests: { cpu: 100m, memory: 384Mi }
+            limits: { cpu: 100m, memory: 384Mi }
           volumeMounts: &mounts
             - { name: nsscache-parts, mountPath: /run/nsscache-parts, readOnly: true }
             - { name: nsscache, mountPath: /etc/nsscache }
@@ -36,6 +37,7 @@ spec:
       volumes:
         - name: nsscache
           emptyDir: { medium: Memory }
+          projected: null # Removes that of secrets.yaml.
         # The parts hold shadow, so no other container may mount them. They are optional so that
         # `parts` can change, up to the number listed here, with no change to the pods.
         - name: nsscache-parts

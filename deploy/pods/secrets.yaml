@@ -16,4 +16,4 @@ spec:
                   name: slurm-nsscache-shadow
                   items:
                     - { key: shadow.cache, path: shadow.cache, mode: 256 } # 0400
-              - secret: { name: slurm-nsscache-sshkey }
+              - secret: { name: slurm-nsscache-sshkey, optional: true }

@@ -4,7 +4,7 @@
 # Build it from deploy/Containerfile; none is published.
 image:
   repository: nsscachectl
-  tag: "" # The chart's appVersion.
+  tag: "" # The chart's appVersion. It may end in @sha256:...
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -12,10 +12,14 @@ imagePullSecrets: []
 kind: Deployment
 # For a Deployment: the seconds between runs.
 fetchInterval: 60
-# For a Deployment: it is not ready while its last run has failed, or is longer ago than this.
-maxAge: 15m
+# For a Deployment: it is not ready while its last run has failed, or is longer ago than this:
+# by default 15m, or three intervals if that is more.
+maxAge: ""
 # For a CronJob.
 cronJobSchedule: "* * * * *"
+
+# Only log what would change. A Deployment is then never ready.
+dryRun: false
 
 # The Secrets are <prefix>-passwd and so on.
 prefix: slurm-nsscache
@@ -46,6 +50,7 @@ resources:
 tolerations: []
 affinity: {}
 nodeSelector: {}
+priorityClassName: ""
 podAnnotations: {}
 
 # For a private CA's certificate, say.

@@ -11,13 +11,12 @@
 {{- $dir := "/var/lib/nsscache" }}
 {{- $fixed := dict "files_dir" $dir "timestamp_dir" $dir "lockfile" (print $dir "/lock") "files_cache_filename_suffix" "cache" }}
 {{- $sections := dict "default" dict "passwd" dict "group" dict "shadow" dict "sshkey" dict }}
-{{- range $name, $given := .Values.nsscacheConfig }}
-  {{- $section := get $sections (lower $name) | default dict }}
+{{- range $name, $given := pick .Values.nsscacheConfig "default" "passwd" "group" "shadow" "sshkey" }}
+  {{- $section := get $sections $name }}
   {{- range $key, $value := $given }}
     {{- $text := include "nsscache.value" $value }}
     {{- if and $text (not (hasKey $fixed (lower $key))) }}{{ $_ := set $section (lower $key) $text }}{{ end }}
   {{- end }}
-  {{- $_ := set $sections (lower $name) $section }}
 {{- end }}
 {{- $default := merge $sections.default $fixed }}
 
@@ -31,10 +30,16 @@
   {{- fail (printf "set nsscacheConfig.default.%s, or openldap.enabled to try the chart out" $server) }}
 {{- end }}
 
-{{- if not (or $isScim (get $default "ldap_filter")) }}
-  {{- $users := get $sections.passwd "ldap_filter" | default "(objectClass=posixAccount)" }}
-  {{- range $map, $filter := dict "passwd" $users "shadow" $users "sshkey" $users "group" "(objectClass=posixGroup)" }}
-    {{- $_ := merge (get $sections $map) (dict "ldap_filter" $filter) }}
+{{- if not $isScim }}
+  {{- if not $default.ldap_filter }}
+    {{- $_ := merge $sections.passwd (dict "ldap_filter" "(objectClass=posixAccount)") }}
+    {{- $_ := merge $sections.group (dict "ldap_filter" "(objectClass=posixGroup)") }}
+  {{- end }}
+  {{- /* With passwd's filter and another base, these would be empty. */}}
+  {{- range $section := pick $sections "shadow" "sshkey" }}
+    {{- if not (or $section.ldap_filter $default.ldap_filter) }}
+      {{- $_ := merge $section (pick $sections.passwd "ldap_base" "ldap_scope" "ldap_filter") }}
+    {{- end }}
   {{- end }}
 {{- end }}
 

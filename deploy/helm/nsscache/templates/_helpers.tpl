@@ -31,7 +31,7 @@ securityContext:
   runAsGroup: 65532
   fsGroup: 65532
   seccompProfile: { type: RuntimeDefault }
-{{- range $key, $value := pick .Values "imagePullSecrets" "tolerations" "affinity" "nodeSelector" }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "tolerations" "affinity" "nodeSelector" "priorityClassName" }}
 {{- if $value }}
 {{ $key }}: {{ toJson $value }}
 {{- end }}

@@ -22,6 +22,9 @@ spec:
         {{- with .Values.parts }}
         - --parts={{ int . }}
         {{- end }}
+        {{- if .Values.dryRun }}
+        - --dry-run
+        {{- end }}
         {{- if not $isJob }}
         - --every={{ int .Values.fetchInterval }}s
         {{- end }}
@@ -35,7 +38,7 @@ spec:
       # Not a liveness probe: no restart mends a directory, and the back-off would delay recovery.
       readinessProbe:
         exec:
-          command: [nsscachectl, status, --max-age={{ .Values.maxAge }}]
+          command: [nsscachectl, status, --max-age={{ .Values.maxAge | default (max 900 (mul 3 .Values.fetchInterval)) }}]
         periodSeconds: 30
         timeoutSeconds: 10
       {{- end }}

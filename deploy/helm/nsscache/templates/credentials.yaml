@@ -5,6 +5,6 @@ metadata:
   name: {{ include "nsscache.credentials" . }}
   {{- include "nsscache.metadata" . | nindent 2 }}
 data:
-  nsscache-ldap-password: {{ .Values.credentials.ldapPassword | b64enc | quote }}
-  nsscache-scim-auth-token: {{ .Values.credentials.scimAuthToken | b64enc | quote }}
+  nsscache-ldap-password: {{ .Values.credentials.ldapPassword | default "" | b64enc | quote }}
+  nsscache-scim-auth-token: {{ .Values.credentials.scimAuthToken | default "" | b64enc | quote }}
 {{- end }}

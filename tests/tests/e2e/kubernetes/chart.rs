@@ -49,7 +49,7 @@ fn every_form_of_the_chart_passes_a_server_side_dry_run() {
             .ok();
         let placed = "tolerations: [{key: lock, operator: Exists}]
 affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone, labelSelector: {}}]}}
-resources: {limits: {memory: 2Gi}}\nnodeSelector: {pool: cpu}\nimagePullSecrets: [{name: pull}]
+resources: {limits: {memory: 2Gi}}\nnodeSelector: {pool: cpu}\npriorityClassName: high\nimagePullSecrets: [{name: pull}]
 extraEnv: [{name: SSL_CERT_FILE, value: /ca/ca.crt}]\npodAnnotations: {a: b}
 extraVolumes: [{name: ca, configMap: {name: ca}}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
         for kind in ["Deployment", "CronJob"] {
@@ -68,8 +68,15 @@ extraVolumes: [{name: ca, configMap: {name: ca}}]\nextraVolumeMounts: [{name: ca
         assert!(spec["affinity"]["podAntiAffinity"].is_object());
         assert_eq!(spec["containers"][0]["resources"]["limits"]["memory"], "2Gi");
 
-        for (values, cause) in [("", "ldap_uri"), ("kind: Job", "kind"), ("prefix: A_b", "prefix")]
-        {
+        for (values, cause) in [
+            ("", "ldap_uri"),
+            ("kind: Job", "kind"),
+            ("prefix: A_b", "prefix"),
+            ("fetchInterval:", "fetchInterval"),
+            ("image: {tag: 1.10}", "tag"),
+            ("nsscacheConfig: {DEFAULT: {}}", "DEFAULT"),
+            ("nsscacheConfig: {default: {ldap_bind_password: 007}}", "password"),
+        ] {
             assert!(helm("template", values).run().stderr.contains(cause), "{values}");
         }
     });
@@ -83,7 +90,7 @@ fn values_reach_the_configuration_as_they_are_written() {
 nsscacheConfig:
   default: {ldap_uri: [ldap://a, ldap://b], ldap_offset: 2000000, ldap_ad: false, ldap_rfc2307bis: 0,
             ldap_bind_password: , files_dir: /etc/nsscache, allow_privileged: '500'}
-  passwd: {ldap_override_home_dir: /mnt/home/%%u, ldap_filter: (objectClass=user)}
+  passwd: {ldap_override_home_dir: /mnt/home/%%u, ldap_filter: (objectClass=user), ldap_base: ou=p}
   shadow:\n";
         helm("install", values).ok();
         let conf = cluster.get("configmap nsscache-sync")["data"]["nsscache.conf"].clone();
@@ -96,7 +103,7 @@ nsscacheConfig:
             "files_dir = /var/lib/nsscache",
             "[group]\nallow_privileged = 500, wheel",
             "ldap_override_home_dir = /mnt/home/%%u",
-            "[shadow]\nldap_filter = (objectClass=user)",
+            "[shadow]\nldap_base = ou=p\nldap_filter = (objectClass=user)",
         ] {
             assert!(conf.contains(&format!("\n{line}\n")), "no {line:?} in {conf}");
         }

@@ -126,7 +126,8 @@ spec:
     metadata: {{labels: {{app: {name}}}}}
     spec: {{containers: [{{name: {container}, image: slurm}}]}}"
     ));
-    for snippet in [volume, role] {
+    // Parts are what a cluster moves on to.
+    for snippet in ["secrets", role, volume] {
         let file = format!("{}/deploy/pods/{snippet}.yaml", node::PROJECT);
         sh(&format!("kubectl patch statefulset {name} --patch-file {file}")).ok();
     }

@@ -48,7 +48,7 @@ fn add_image_layer() {
 fn follow_manual(text: &str) {
     let page = fs::read_to_string(built::project().join("docs/sunk.md")).unwrap();
     let mut blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    sh(blocks.find(|block| block.contains(text)).unwrap()).ok();
+    sh(blocks.find(|block| block.contains(text)).unwrap()).current_dir(node::PROJECT).ok();
 }
 
 fn mount_nsswitch(shadow_line: &str) {
@@ -82,8 +82,6 @@ fn a_cluster_moves_over_with_its_values_mounts_and_secrets() {
         mount_nsswitch("");
         assert_eq!(sh("id -Gn jdoe").ok(), "slurm-users\n");
 
-        follow_manual("suspend");
-        assert_eq!(cluster.get("cronjob slurm-nsscache-update")["spec"]["suspend"], true);
         let values = format!(
             "enabled: true\nkind: CronJob\nexistingSecret: ldap\ncronJobSchedule: '*/5 * * * *'\nsudoGroups: [wheel]
 nsswitchConfig: {{passwd: [files, cache], group: [files, cache], shadow: []}}
@@ -98,8 +96,14 @@ nsscacheConfig:
   sshkey: {{ldap_filter: (objectClass=ldapPublicKey)}}",
             slapd.uri
         );
-        helm("install", &values).ok();
-        let ran = Pod::of(&cluster, "cronjob/nsscache-sync").start("sync").run();
+        let job = || Pod::of(&cluster, "cronjob/nsscache-sync").start("sync");
+        helm("install --set dryRun=true", &values).ok();
+        let before = cluster.secrets();
+        assert!(job().ok().contains("\n  + wheel\n") && cluster.secrets() == before);
+        follow_manual("suspend");
+        assert_eq!(cluster.get("cronjob slurm-nsscache-update")["spec"]["suspend"], true);
+        follow_manual("dryRun=false");
+        let ran = job().run();
         assert!(ran.code == Some(0) && ran.stderr.is_empty(), "{ran:?}");
         assert_eq!(
             sh("kubectl get secrets -l app.kubernetes.io/name=nsscache -o name | grep -c slurm-")
@@ -114,7 +118,9 @@ nsscacheConfig:
             "slurm-users wheel\n/mnt/home/jdoe\n"
         );
 
+        node::use_services("files");
         add_image_layer();
+        assert_eq!(sh("grep -c 'files cache$' /etc/nsswitch.conf").ok(), "3\n");
         let sshd = Sshd::start();
         let as_root = || sshd.login("jdoe", &key, "sudo -n whoami");
         let doctor = || ctl(&["doctor", "jdoe"]).run().stdout;

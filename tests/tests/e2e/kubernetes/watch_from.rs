@@ -1,6 +1,7 @@
 //! `watch --from`, on the stored parts of format 1, which every later release has to read.
 
 use std::io::Write;
+use std::process::Stdio;
 
 use rig::{Ran, built, sample};
 
@@ -74,7 +75,7 @@ fn anything_less_leaves_the_previous_generation_serving() {
 #[test]
 fn the_sidecar_mends_what_is_done_to_its_folder() {
     let (parts, pod) = (stored_parts(), Site::empty());
-    let _sidecar = watch(&parts, &pod).in_background();
+    let _sidecar = watch(&parts, &pod).stdout(Stdio::null()).in_background();
     let is_right = || modes(&pod) == MODES;
     wait_until("it has installed the maps", is_right);
     let installed = texts(&pod);
