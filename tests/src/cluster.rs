@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use data_encoding::BASE64;
+use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -79,8 +80,16 @@ impl Cluster {
 
     /// What the API server has used so far.
     pub fn processor_time(&self) -> Duration {
-        let process = Pid::from_raw(self.api_server.0.id().try_into().unwrap());
-        clock_getcpuclockid(process).unwrap().now().unwrap().into()
+        clock_getcpuclockid(self.process()).unwrap().now().unwrap().into()
+    }
+
+    /// Sends it to the API server.
+    pub fn signal(&self, signal: Signal) {
+        kill(self.process(), signal).unwrap();
+    }
+
+    fn process(&self) -> Pid {
+        Pid::from_raw(self.api_server.0.id().try_into().unwrap())
     }
 
     pub fn get(&self, object: &str) -> Value {

@@ -2,6 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Stdio;
+
+use nix::sys::signal::Signal;
 
 use super::stepped::Stepped;
 use super::*;
@@ -24,6 +27,19 @@ spec:
   rules:
     - subjects: [{kind: ServiceAccount, serviceAccount: {name: jailed, namespace: tenant-slurm}}]
       resourceRules: [{verbs: ['*'], apiGroups: ['*'], resources: ['*'], namespaces: ['*']}]
+";
+
+/// Nothing listens there, so the server fails each change of a Secret.
+const DEAD_WEBHOOK: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: dead}
+webhooks:
+  - name: dead.example.com
+    clientConfig: {url: 'https://127.0.0.1:1'}
+    rules: [{operations: [UPDATE], apiGroups: [''], apiVersions: [v1], resources: [secrets]}]
+    admissionReviewVersions: [v1]
+    sideEffects: None
 ";
 
 #[test]
@@ -108,14 +124,37 @@ fn a_passing_refusal_is_tried_again() {
         assert_eq!(in_pods(&cluster), texts(&site));
 
         // 409: the Secret changes between our reading and our one write.
-        let relabel = || sh("kubectl label --overwrite secret p-group n=$$").ok();
+        let relabel = || sh("kubectl label --overwrite secret p-group n=$$");
         let old = in_pods(&cluster);
         site.write("group", "lab:*:10000:\n");
         let mut publisher = Stepped::start(&cluster, &site, "");
         MAPS.iter().for_each(|_| assert!(publisher.step()));
-        relabel();
+        relabel().ok();
         assert!(publisher.step() && in_pods(&cluster) == old);
         assert_eq!(publisher.finish(), (Some(0), String::new()));
+        assert_eq!(in_pods(&cluster), texts(&site));
+
+        cluster.apply(DEAD_WEBHOOK);
+        wait_until("the webhook counts", || relabel().run().code != Some(0));
+        site.write("group", "lab:*:10000:a1\n");
+        let causes = ["p-group: HTTP 500", "failed calling webhook", "trying again in"];
+        assert_refused(&mut publish(&cluster, &site, ""), &causes);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_hangs_is_asked_again() {
+    on_cluster!(|cluster| {
+        let site = directory('a', 2, 40);
+        cluster.signal(Signal::SIGSTOP);
+        let mut publisher = publish(&cluster, &site, "").stderr(Stdio::piped()).in_background();
+        let mut warnings = BufReader::new(publisher.0.stderr.take().unwrap()).lines();
+        let warning = warnings.next().unwrap().unwrap();
+        let causes = ["no answer from https://127.0.0.1:6443", "timeout", "trying again in"];
+        assert!(causes.iter().all(|cause| warning.contains(cause)), "{warning}");
+        cluster.signal(Signal::SIGCONT);
+        assert!(publisher.0.wait().unwrap().success());
         assert_eq!(in_pods(&cluster), texts(&site));
     });
 }
@@ -168,6 +207,24 @@ fn two_publishers_leave_the_maps_of_one_however_their_requests_interleave() {
                 );
             }
         }
+    });
+}
+
+/// No write conflicts here, so only reading back shows the mixture.
+#[test]
+#[ignore = "needs root"]
+fn a_publisher_puts_right_what_a_rival_changed_in_a_secret_that_it_had_found_right() {
+    on_cluster!(|cluster| {
+        let [old, slow, quick] = [(); 3].map(|()| directory('a', 1, 40));
+        slow.write("passwd", "a0:x:20000:10000::/:/bin/bash\n");
+        quick.write("group", "lab:*:10000:\n");
+        publish(&cluster, &old, "").ok();
+        let mut publisher = Stepped::start(&cluster, &slow, "");
+        MAPS.iter().for_each(|_| assert!(publisher.step()));
+        publish(&cluster, &quick, "").ok();
+        assert_eq!(in_pods(&cluster), texts(&quick));
+        assert_eq!(publisher.finish(), (Some(0), String::new()));
+        assert_eq!(in_pods(&cluster), texts(&slow));
     });
 }
 
