@@ -1,9 +1,13 @@
 //! Publishing the directory as parts to a real API server, and what each node then costs.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
-use std::process::Command;
-use std::thread::sleep;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use data_encoding::BASE64;
@@ -21,8 +25,11 @@ pub const MOST_USERS: u32 = 100_000;
 
 const ROUNDS: u32 = 5;
 
-/// How many kubelets are imitated.
-const NODES: usize = 20;
+/// Enough for their cost to stand out from that of publishing. `Work::label_of` repeats it.
+const NODES: usize = 200;
+
+/// The server counts as done after this long with nothing to send.
+const QUIET: Duration = Duration::from_millis(200);
 
 const FOLDER: &str = "/run/publishing";
 
@@ -39,6 +46,8 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         let parts = fewest_parts(&cluster);
         let mut samples = vec![(Parts, Ours, parts as f64)];
         (0..ROUNDS).for_each(|_| samples.extend(publish_and_install(&cluster, parts)));
+        let unwatched = |_| server_time_of_a_change(&cluster, parts, || sleep(QUIET));
+        samples.extend((0..ROUNDS).map(unwatched).map(|time| (ServerTime, Floor, time)));
         let kubelets = Kubelets::start(parts);
         (0..ROUNDS).for_each(|_| samples.extend(kubelets.cost_of_a_change(&cluster, parts)));
         samples.sort_by_key(|&(work, contestant, _)| (work as u8, contestant as u8));
@@ -97,44 +106,66 @@ fn publish_and_install(cluster: &Cluster, parts: usize) -> Vec<(Work, Contestant
 
 /// Each holds one HTTP/2 connection with a watch on each part, and asks for protobuf.
 struct Kubelets {
-    _processes: Vec<Background>,
+    processes: Vec<Background>,
+    received: Arc<AtomicUsize>,
 }
 
 impl Kubelets {
     fn start(parts: usize) -> Self {
+        // Without a version, the server can give up waiting for its cache to catch up with etcd.
         let watch = format!(
-            "exec curl -s --no-buffer --parallel --parallel-max 300 --no-progress-meter --cacert {CA_FILE} \
+            "exec curl -sS --no-buffer --parallel --parallel-max 300 --no-progress-meter --cacert {CA_FILE} \
              --oauth2-bearer $(cat {ADMIN_TOKEN_FILE}) -H 'Accept: application/vnd.kubernetes.protobuf' \
-             -o nodes/$$-#1 '{SERVER}/api/v1/namespaces/{NAMESPACE}/secrets?watch=1&fieldSelector=metadata.name%3Dp-part-[0-{}]'",
+             '{SERVER}/api/v1/namespaces/{NAMESPACE}/secrets?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dp-part-[0-{}]'",
             parts - 1
         );
-        in_folder("mkdir nodes").ok();
-        let processes = (0..NODES).map(|_| in_folder(&watch).in_background()).collect();
-        wait_for_a_generation(0.0);
-        Self { _processes: processes }
+        let mut kubelets = Self { processes: Vec::new(), received: Arc::default() };
+        // One at a time: curl would not renew a watch that a busy server dropped.
+        for _ in 0..NODES {
+            kubelets.add(sh(&watch).stdout(Stdio::piped()).in_background());
+            wait_until("the node has every part", || {
+                kubelets.received_by_each() >= bytes_in("parts")
+            });
+        }
+        kubelets
     }
 
-    /// The server's time for the same publishing with no node listening is taken off.
+    fn add(&mut self, mut process: Background) {
+        let (mut events, received) = (process.0.stdout.take().unwrap(), self.received.clone());
+        thread::spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            while let Ok(bytes @ 1..) = events.read(&mut buffer) {
+                received.fetch_add(bytes, Relaxed);
+            }
+        });
+        self.processes.push(process);
+    }
+
     fn cost_of_a_change(&self, cluster: &Cluster, parts: usize) -> [(Work, Contestant, f64); 2] {
-        let server_time = || cluster.processor_time().as_nanos() as f64;
-        add_group();
-        let (start, received) = (server_time(), bytes_in("nodes"));
-        publish(cluster, "unwatched", parts).ok();
-        let middle = server_time();
-        publish(cluster, "p", parts).ok();
-        wait_for_a_generation(received);
-        let for_nodes = (server_time() - middle) - (middle - start);
-        let bytes = bytes_in("nodes") - received;
-        [(NodeTime, Ours, for_nodes / NODES as f64), (NodeBytes, Ours, bytes / NODES as f64)]
+        let before = self.received_by_each();
+        let time = server_time_of_a_change(cluster, parts, || self.wait_for_a_generation(before));
+        [(ServerTime, Ours, time), (NodeBytes, Ours, self.received_by_each() - before)]
+    }
+
+    fn received_by_each(&self) -> f64 {
+        self.received.load(Relaxed) as f64 / self.processes.len() as f64
+    }
+
+    fn wait_for_a_generation(&self, before: f64) {
+        wait_until("every node has every part", || {
+            let so_far = self.received_by_each();
+            sleep(QUIET);
+            so_far - before >= bytes_in("parts") && so_far == self.received_by_each()
+        });
     }
 }
 
-fn wait_for_a_generation(received: f64) {
-    wait_until("every node has every part", || {
-        let before = bytes_in("nodes");
-        sleep(Duration::from_millis(200));
-        before - received >= bytes_in("parts") * NODES as f64 && before == bytes_in("nodes")
-    });
+fn server_time_of_a_change(cluster: &Cluster, parts: usize, wait: impl Fn()) -> f64 {
+    add_group();
+    let start = cluster.processor_time();
+    publish(cluster, "p", parts).ok();
+    wait();
+    (cluster.processor_time() - start).as_nanos() as f64
 }
 
 /// As the error for too few says.

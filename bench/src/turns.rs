@@ -28,10 +28,13 @@ impl Plan {
         let (flags, names): (Vec<&str>, Vec<&str>) =
             arguments.iter().partition(|word| matches!(**word, "--quick" | "--bare"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
-        let mut works = if works.is_empty() { work::all().collect() } else { works };
+        let is_quick = flags.contains(&"--quick");
+        // Kubernetes takes minutes at any pace.
+        let usual = work::all().filter(|work| !is_quick || !OF_KUBERNETES.contains(work));
+        let mut works = if works.is_empty() { usual.collect() } else { works };
         let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
         let is_bare = flags.contains(&"--bare");
-        Some(if flags.contains(&"--quick") {
+        Some(if is_quick {
             Self {
                 sizes: &SIZES[..3],
                 works,

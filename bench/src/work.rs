@@ -28,7 +28,7 @@ pub enum Work {
     InstallMemory,
     InstalledBytes,
     NodeBytes,
-    NodeTime,
+    ServerTime,
 }
 
 use Work::*;
@@ -62,7 +62,7 @@ pub const OF_KUBERNETES: [Work; 9] = [
     InstallMemory,
     InstalledBytes,
     NodeBytes,
-    NodeTime,
+    ServerTime,
 ];
 
 pub fn all() -> impl Iterator<Item = Work> {
@@ -104,7 +104,7 @@ impl Work {
             InstallMemory => "Peak memory of `watch --from --once`",
             InstalledBytes => "Size of the maps and indexes in a pod",
             NodeBytes => "Sent to each node for a change",
-            NodeTime => "API server's processor time for each node and change",
+            ServerTime => "API server's processor time for a change",
         }
     }
 
@@ -115,9 +115,9 @@ impl Work {
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Id | Getent => contestant != Floor,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
-            Sync | PartBytes | Publish | Install => matches!(contestant, Ours | Floor),
+            Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
             PrivateMemory | IndexTime | IndexMemory | SyncMemory | Parts | PublishUnchanged
-            | InstallMemory | InstalledBytes | NodeBytes | NodeTime => contestant == Ours,
+            | InstallMemory | InstalledBytes | NodeBytes => contestant == Ours,
         }
     }
 
@@ -128,6 +128,8 @@ impl Work {
             (Sync, Floor) => "`ldapsearch`",
             (PartBytes, Floor) => "the texts",
             (Publish, Floor) => "`kubectl apply` of the finished parts",
+            (ServerTime, Floor) => "no node",
+            (ServerTime, Ours) => "200 nodes",
             (Install, Floor) => "`index` alone",
             _ => contestant.label(),
         }
