@@ -26,5 +26,6 @@ mod shipping;
 mod slurm;
 mod status;
 mod statuses;
+mod stored;
 mod sync;
 mod watch;

@@ -1,0 +1,57 @@
+//! What a node holds in the first format of each file, which every later release has to read.
+
+use std::fs;
+
+use rig::node::{self, on_node};
+use rig::slapd::{SUFFIX, Slapd, TREE};
+use rig::{Run, sh};
+
+use crate::machine::{ctl, json, reset_login_settings};
+use crate::sync::{configure, group, many_users};
+
+/// It is enabled. Its directory had lost `u0`, and then its last sync was refused.
+fn restore_node() {
+    node::install();
+    reset_login_settings();
+    sh(&format!("cp -r --no-preserve=mode {}/tests/stored/node-1/* /", node::PROJECT)).ok();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn its_indexes_and_the_outcome_of_its_last_sync_are_read() {
+    on_node(|| {
+        restore_node();
+        let report = json(&mut ctl(&["status", "--json"]));
+        let maps = report["maps"].as_array().unwrap();
+        assert_eq!(maps.iter().map(|map| &map["index"]).collect::<Vec<_>>(), ["copied"; 4]);
+        assert!(maps.iter().all(|map| map["sync_age_seconds"].is_u64()), "{report}");
+        assert!(report["problems"].to_string().contains("passwd would be empty"), "{report}");
+        assert_eq!(sh("id u1").ok(), "uid=20001(u1) gid=10000(lab) groups=10000(lab)\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn its_deleted_user_stays_out_of_her_group() {
+    on_node(|| {
+        restore_node();
+        let lab = group("lab", 10_000, "memberUid: u0\nmemberUid: u1\n");
+        let slapd = Slapd::start(&format!("{TREE}{}{lab}", many_users(3)), "");
+        slapd.modify(&format!("dn: uid=u0,ou=users,{SUFFIX}\nchangetype: delete\n"));
+        configure(&Slapd::config(&slapd.uri), "");
+        ctl(&["sync"]).ok();
+        assert_eq!(sh("getent group lab").ok(), "lab:*:10000:u1\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn disable_takes_back_just_what_its_enable_did() {
+    on_node(|| {
+        restore_node();
+        ctl(&["disable"]).ok();
+        let before = b"# caf\xe9\npasswd: files\ngroup: files cache\n";
+        assert_eq!(fs::read("/etc/nsswitch.conf").unwrap(), before);
+        assert_eq!(sh("find /etc/sudoers.d /etc/ssh -name '*nsscache*'").ok(), "");
+    });
+}
