@@ -81,13 +81,7 @@ impl<'a> Server<'a> {
                     Err(Failure::Passing(error, _)) if uris.peek().is_some() => {
                         progress.warn(&format!("{uri}: {error:#}; trying the next server"))
                     }
-                    Err(Failure::Passing(error, pause)) => {
-                        return Err(Failure::Passing(error.context(uri.to_string()), pause));
-                    }
-                    Err(Failure::Lasting(error)) => {
-                        return Err(error.context(uri.to_string()).into());
-                    }
-                    done => return done,
+                    outcome => return outcome.map_err(|failure| failure.context(uri)),
                 }
             }
         })

@@ -83,11 +83,8 @@ pub fn shadow(numbers: [Option<i32>; 7], resource: &Value) -> Shadow {
 }
 
 pub fn keys(path: &str, resource: &Value) -> Keys {
-    let key = |item| text(field(item, "value").unwrap_or(item));
-    Keys {
-        origin: origin(resource),
-        values: at(resource, path).map(items).unwrap_or_default().iter().filter_map(key).collect(),
-    }
+    let keys = at(resource, path).map(items).unwrap_or_default();
+    Keys { origin: origin(resource), values: keys.iter().filter_map(value_of).collect() }
 }
 
 /// The attribute that lists a group's members, and the path to a name within each.
@@ -108,20 +105,15 @@ impl<'a> Known<'a> {
     pub fn new(users: &'a [User], groups: &[Value], list: &str) -> Self {
         let ids: HashSet<_> = users.iter().map(|user| &*user.origin).collect();
         let mut members = groups.iter().filter_map(|group| field(group, list)).flat_map(items);
-        let uses_ids =
-            members.any(|member| member_value(member).is_some_and(|id| ids.contains(&*id)));
+        let uses_ids = members.any(|member| value_of(member).is_some_and(|id| ids.contains(&*id)));
         Self { ids, names: users.iter().map(|user| &*user.name).collect(), uses_ids }
     }
-}
-
-fn member_value(member: &Value) -> Option<Bytes> {
-    text(field(member, "value").unwrap_or(member))
 }
 
 pub fn group(settings: &Settings<'_>, resource: &Value, known: &Known<'_>) -> Group {
     let (list, name_path) = member_path(settings);
     let member = |item: &Value| {
-        let id = member_value(item);
+        let id = value_of(item);
         let name = first_text(item, [Some(name_path)]);
         let is_group = first_text(item, [Some("type")])
             .is_some_and(|kind| kind.eq_ignore_ascii_case(b"group"));
@@ -160,6 +152,11 @@ fn at<'v>(resource: &'v Value, path: &str) -> Option<&'v Value> {
 /// A single value stands for a list of one.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// An item of a list is a value, or an object that has one.
+fn value_of(item: &Value) -> Option<Bytes> {
+    text(field(item, "value").unwrap_or(item))
 }
 
 fn text(value: &Value) -> Option<Bytes> {
