@@ -105,10 +105,14 @@ fn sync(
     if !request.force_write {
         let unwritten = rendered.unwritten_passwd.iter();
         let unwritten = unwritten.map(|new| Change::between(Map::Passwd, past.passwd, new).loss());
-        let of_pods = reached.into_iter().flat_map(|it| it.published.losses(&rendered.texts));
+        // `changes` has compared the rest with the pods' texts.
+        let of_pods =
+            Map::ALL.into_iter().filter(|&map| in_pods(map).is_none() || !maps.contains(&map));
+        let of_pods = of_pods.filter_map(|map| reached?.published.loss(map, &rendered.texts));
         // The files can be ahead of the Secrets. What is published already has been let through.
-        let of_files =
-            old.iter().filter(|&(&map, _)| in_pods(map).is_some_and(|text| text != new(map)));
+        let of_files = old.iter().filter(|&(&map, own)| {
+            in_pods(map).is_some_and(|text| text != own && text != new(map))
+        });
         let of_files = of_files.map(|(&map, old)| Change::between(map, old, new(map)).loss());
         let losses =
             unwritten.chain(changes.iter().map(Change::loss)).chain(of_pods).chain(of_files);

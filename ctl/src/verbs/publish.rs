@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use nsscache_common::{Error, MapFile, Text};
+use nsscache_common::{Error, Map, MapFile, Text};
 use nsscache_sync::kubernetes::{Publisher, State};
 use nsscache_sync::maps::{MAX_REMOVED_PERCENT, Texts};
 
@@ -50,8 +50,8 @@ pub fn run(args: Args) -> Result<bool> {
     let publisher = Publisher::new(&connection, &layout, &Warnings)?;
     let published = publisher.read(&Vec::from_iter(texts.keys().copied()))?;
     if !args.force_write {
-        let losses = published.losses(&texts);
-        losses.iter().try_for_each(|loss| loss.check(args.max_removed_percent, None))?;
+        let mut losses = Map::ALL.into_iter().filter_map(|map| published.loss(map, &texts));
+        losses.try_for_each(|loss| loss.check(args.max_removed_percent, None))?;
     }
     publishing::publish(&publisher, &texts, &State::new(), published, args.dry_run).map(|()| true)
 }

@@ -119,20 +119,17 @@ impl Published {
         Ok((Self { snapshot, ..published }, fault))
     }
 
-    /// What each map that changes would lose. A map that parts no longer hold loses all.
-    pub fn losses(&self, new: &Texts) -> Vec<Loss> {
-        let loss = |map| {
-            let (old, new) = (self.texts.get(&map), new.get(&map));
-            let [old_text, new_text] = [old, new].map(|text| text.map_or(&[][..], Vec::as_slice));
-            match self.entries.get(&map) {
-                Some(&before) => {
-                    let after = count_entries(map, new_text);
-                    let removed = before.saturating_sub(after);
-                    (removed > 0).then_some(Loss { map, before, after, removed })
-                }
-                None => (old != new).then(|| Change::between(map, old_text, new_text).loss()),
+    /// What `map` would lose, if it changes. One that parts no longer hold loses all.
+    pub fn loss(&self, map: Map, new: &Texts) -> Option<Loss> {
+        let (old, new) = (self.texts.get(&map), new.get(&map));
+        let [old_text, new_text] = [old, new].map(|text| text.map_or(&[][..], Vec::as_slice));
+        match self.entries.get(&map) {
+            Some(&before) => {
+                let after = count_entries(map, new_text);
+                let removed = before.saturating_sub(after);
+                (removed > 0).then_some(Loss { map, before, after, removed })
             }
-        };
-        Map::ALL.into_iter().filter_map(loss).collect()
+            None => (old != new).then(|| Change::between(map, old_text, new_text).loss()),
+        }
     }
 }
