@@ -4,12 +4,11 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use nsscache_common::record::{Record, Sshkey, claimed_name, lines};
+use nsscache_common::record::claimed_name;
 use nsscache_common::{
-    DIR_VARIABLE, Error, Escaped, Map, MapFile, Places, Store, Via, key_list, skipped_lines,
+    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, local_account, skipped_lines,
 };
 
-use crate::local_account;
 use crate::options::Options;
 
 pub struct Found {
@@ -20,32 +19,19 @@ pub struct Found {
     pub warning: Option<String>,
 }
 
-pub fn describe(file: &MapFile<'_>, error: Error) -> String {
-    format!("{}: {error}", Escaped::path(&file.path()))
-}
-
 pub fn gather(options: &Options) -> Result<Found, String> {
     let variable = dir_variable();
     let usual_places = Places::from_variable(variable.as_deref());
     let places = options.cache_file.as_deref().map_or(usual_places, Places::File);
     let file = MapFile::new(Map::Sshkey, places);
-    let (found, via) = Store::new(Map::Sshkey)
-        .all_named(places, &options.user)
-        .map_err(|error| describe(&file, error))?;
+    let listed = UserKeys::gather(places, &options.user).map_err(|error| file.describe(error))?;
 
-    let (mut keys, mut has_bad_list) = (Vec::new(), false);
-    for line in lines(&found) {
-        match Sshkey::parse(line).and_then(|record| key_list::parse(record.value)) {
-            Ok(listed) => {
-                for key in listed.iter().filter(|key| options.filter.keeps(key)) {
-                    keys.extend_from_slice(key);
-                    keys.push(b'\n');
-                }
-            }
-            Err(_) => has_bad_list = true,
-        }
+    let mut keys = Vec::new();
+    for key in listed.keys.iter().filter(|key| options.filter.keeps(key)) {
+        keys.extend_from_slice(key);
+        keys.push(b'\n');
     }
-    let mut warning = has_bad_list.then(|| name_bad_line(&file, &options.user));
+    let mut warning = listed.faults.first().map(|_| name_bad_line(&file, &options.user));
 
     if !keys.is_empty() && !options.allow_local.contains(&options.user) {
         let beside_keys =
@@ -56,7 +42,7 @@ pub fn gather(options: &Options) -> Result<Found, String> {
             (keys, warning) = (Vec::new(), Some(clash));
         }
     }
-    Ok(Found { keys, via, warning })
+    Ok(Found { keys, via: listed.via, warning })
 }
 
 /// Reads the text again: line numbers are not worth counting on every run.

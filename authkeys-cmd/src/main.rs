@@ -6,7 +6,6 @@
 mod deadline;
 mod filter;
 mod gather;
-mod local_account;
 mod log;
 mod options;
 mod worker;

@@ -3,6 +3,8 @@
 //! The program starts itself again on a throwaway node. There it starts one worker for each
 //! contestant and size, in a mount namespace with that contestant's `/etc`, and gives them turns.
 
+#![allow(clippy::wildcard_enum_match_arm, reason = "it tells works apart, and no maps")]
+
 mod chart;
 mod contestant;
 mod data;
@@ -11,6 +13,7 @@ mod measure;
 mod peers;
 mod publishing;
 mod report;
+mod sampling;
 mod syncing;
 mod targets;
 mod turns;
@@ -28,13 +31,15 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     match arguments[..] {
-        ["worker", contestant, users, is_bare] => {
-            measure::serve(contestant::named(contestant), users.parse().unwrap(), is_bare == "true")
-        }
+        ["worker", contestant, users, is_overlay] => measure::serve(
+            contestant::named(contestant),
+            users.parse().unwrap(),
+            is_overlay == "true",
+        ),
         ["afresh", work, users] => measure::afresh(work::named(work), users.parse().unwrap()),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
-                eprintln!("usage: nsscache-bench [--quick] [--bare] [WORK]...");
+                eprintln!("usage: nsscache-bench [--quick] [--overlay] [WORK]...");
                 return ExitCode::from(2);
             };
             if node::is_inside() {

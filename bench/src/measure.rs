@@ -5,7 +5,7 @@ use std::io::{self, BufRead};
 use std::process::Command;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use fastrand::Rng;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -14,6 +14,7 @@ use rig::{Run, node};
 use crate::contestant::Contestant;
 use crate::data::Directory;
 use crate::glibc::Caller;
+use crate::sampling::{afresh_sample, timed};
 use crate::work::{self, Work};
 use crate::{peers, publishing, syncing};
 
@@ -34,8 +35,8 @@ struct Worker {
 }
 
 /// Answers `warm WORK` with an empty line, and `turn WORK` with a line of samples.
-pub fn serve(contestant: Contestant, users: u32, is_bare: bool) {
-    let _daemon = peers::enter(contestant, users, is_bare);
+pub fn serve(contestant: Contestant, users: u32, is_overlay: bool) {
+    let _daemon = peers::enter(contestant, users, is_overlay);
     let mut worker = Worker {
         contestant,
         directory: Directory::new(users),
@@ -51,11 +52,6 @@ pub fn serve(contestant: Contestant, users: u32, is_bare: bool) {
         };
         println!("{}", samples.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
     }
-}
-
-pub fn afresh_sample(work: Work, users: u32) -> f64 {
-    let arguments = ["afresh".into(), format!("{work:?}"), users.to_string()];
-    Command::new(env::current_exe().unwrap()).args(arguments).ok().trim().parse().unwrap()
 }
 
 /// Prints one sample of a work that needs a new process.
@@ -284,12 +280,6 @@ fn build_indexes() -> f64 {
     assert_eq!(output.matches(": built").count(), 4);
     fs::remove_dir_all(out).unwrap();
     nanos
-}
-
-pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let start = Instant::now();
-    let outcome = work();
-    (start.elapsed().as_nanos() as f64, outcome)
 }
 
 fn c_name(user: u32) -> CString {

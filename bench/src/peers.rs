@@ -78,9 +78,9 @@ pub fn prepare(contestants: &[Contestant], users: u32) {
 }
 
 /// Turns this process's own mount namespace into the contestant's machine.
-pub fn enter(contestant: Contestant, users: u32, is_bare: bool) -> Option<Background> {
+pub fn enter(contestant: Contestant, users: u32, is_overlay: bool) -> Option<Background> {
     let etc = etc(contestant, users);
-    (if is_bare { node::bind } else { node::overlay })(&etc, "/etc");
+    (if is_overlay { node::overlay } else { node::bind })(&etc, "/etc");
     // The daemons look up their own accounts.
     node::use_services(&format!("files {}", contestant.service()));
     match contestant {

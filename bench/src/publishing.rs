@@ -16,8 +16,8 @@ use rig::{Background, Run, sh, wait_until};
 
 use crate::contestant::Contestant::{self, Floor, Ours};
 use crate::data::Directory;
-use crate::measure::{afresh_sample, timed};
 use crate::report::Row;
+use crate::sampling::{afresh_sample, timed};
 use crate::work::Work::{self, *};
 
 /// A million users would be beyond the design.

@@ -16,8 +16,8 @@ pub struct Plan {
     sizes: &'static [u32],
     works: Vec<Work>,
     pub has_kubernetes: bool,
-    /// Whether `/etc` is a plain folder, where `stat` is cheaper than in a container's overlay.
-    is_bare: bool,
+    /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
+    is_overlay: bool,
     rounds: usize,
     /// A contestant that has taken this long over one work sits out the remaining rounds.
     patience: Duration,
@@ -25,21 +25,22 @@ pub struct Plan {
 
 impl Plan {
     pub fn from_arguments(arguments: &[&str]) -> Option<Self> {
+        // `--bare` asks for the default.
         let (flags, names): (Vec<&str>, Vec<&str>) =
-            arguments.iter().partition(|word| matches!(**word, "--quick" | "--bare"));
+            arguments.iter().partition(|word| matches!(**word, "--quick" | "--overlay" | "--bare"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
         // Kubernetes takes minutes at any pace.
         let usual = work::all().filter(|work| !is_quick || !OF_KUBERNETES.contains(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
         let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
-        let is_bare = flags.contains(&"--bare");
+        let is_overlay = flags.contains(&"--overlay");
         Some(if is_quick {
             Self {
                 sizes: &SIZES[..3],
                 works,
                 has_kubernetes,
-                is_bare,
+                is_overlay,
                 rounds: 6,
                 patience: Duration::from_millis(150),
             }
@@ -48,7 +49,7 @@ impl Plan {
                 sizes: &SIZES,
                 works,
                 has_kubernetes,
-                is_bare,
+                is_overlay,
                 rounds: 40,
                 patience: Duration::from_secs(8),
             }
@@ -89,7 +90,7 @@ pub fn run(plan: &Plan) {
                 "worker".into(),
                 format!("{contestant:?}"),
                 users.to_string(),
-                plan.is_bare.to_string(),
+                plan.is_overlay.to_string(),
             ]);
             entrants.push(Entrant { contestant, users, worker: Repl::start(&mut worker) });
         }

@@ -41,17 +41,20 @@ impl Error {
                     | EOVERFLOW
                     | EINVAL
             ),
-            _ => false,
+            Self::Missing
+            | Self::NotRegular
+            | Self::WrongOwner(_)
+            | Self::WorldWritable
+            | Self::TooLarge
+            | Self::Utf16 => false,
         }
     }
 }
 
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
-        match errno {
-            Errno::ENOENT | Errno::ENOTDIR => Self::Missing,
-            other => Self::System(other),
-        }
+        let is_missing = matches!(errno, Errno::ENOENT | Errno::ENOTDIR);
+        if is_missing { Self::Missing } else { Self::System(errno) }
     }
 }
 

@@ -13,6 +13,15 @@ impl<'a> Escaped<'a> {
     }
 }
 
+pub fn shown(path: &Path) -> String {
+    Escaped::path(path).to_string()
+}
+
+/// `1 error`, `2 errors`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {

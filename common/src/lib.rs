@@ -20,6 +20,7 @@ pub mod image;
 pub mod index;
 pub mod key_line;
 pub mod key_list;
+pub mod local_account;
 mod map;
 mod map_file;
 mod mapping;
@@ -31,12 +32,13 @@ mod skipped;
 mod stamp;
 mod store;
 mod text;
+mod user_keys;
 mod versions;
 
 pub use enumeration::Enumeration;
 pub use error::{Error, Result};
-pub use escaped::Escaped;
-pub use map::{Key, Keys, Map};
+pub use escaped::{Escaped, count, shown};
+pub use map::{About, Key, Keys, Map};
 pub use map_file::MapFile;
 pub use memory::Buffer;
 pub use places::{DIR_VARIABLE, Place, Places, SPARE_INDEX_FOLDER};
@@ -44,6 +46,7 @@ pub use skipped::{Skipped, skipped_lines};
 pub use stamp::Stamp;
 pub use store::{Store, Via};
 pub use text::{Piece, Text};
+pub use user_keys::UserKeys;
 
 /// The largest map that is read. Offsets into its text fit in 32 bits.
 pub const MAX_MAP_BYTES: u64 = 4 << 30;

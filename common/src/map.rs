@@ -1,7 +1,8 @@
-//! The maps, and what a line of each can be found by.
+//! The maps, the one table that describes them, and what a line of each can be found by.
 
 use crate::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Skip, Sshkey};
 
+/// Their order is that of reports, and nothing else rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Map {
     Passwd,
@@ -11,28 +12,118 @@ pub enum Map {
     Sshkey,
 }
 
+/// What tells one map from another, but for its record.
+pub struct About {
+    pub name: &'static str,
+    /// What each field of a line is called.
+    pub fields: &'static [&'static str],
+    /// What its id is called, if its lines have one.
+    pub id: Option<&'static str>,
+    /// The fields from this one on are lists of users.
+    pub lists_from: Option<usize>,
+    /// It holds password hashes, which no process may keep between calls.
+    pub is_secret: bool,
+    /// The lines of one name add up. In the other maps, the first wins.
+    pub every_line_counts: bool,
+    /// Every process asks for it, nscd keeps it, and no site can do with an empty one.
+    pub is_basic: bool,
+    /// A directory can give it.
+    pub is_synced: bool,
+    /// That of its file, where the machine has no `/etc/<map>` to follow.
+    pub mode: u32,
+    /// Lower turns are written first. A user has to be in passwd before her keys come.
+    pub turn: u8,
+}
+
 impl Map {
     pub const ALL: [Self; 5] =
         [Self::Passwd, Self::Group, Self::Shadow, Self::Gshadow, Self::Sshkey];
 
-    pub const fn name(self) -> &'static str {
+    #[inline]
+    pub const fn about(self) -> About {
         match self {
-            Self::Passwd => "passwd",
-            Self::Group => "group",
-            Self::Shadow => "shadow",
-            Self::Gshadow => "gshadow",
-            Self::Sshkey => "sshkey",
+            Self::Passwd => About {
+                name: "passwd",
+                fields: &["name", "password", "uid", "gid", "gecos", "home", "shell"],
+                id: Some("uid"),
+                lists_from: None,
+                is_secret: false,
+                every_line_counts: false,
+                is_basic: true,
+                is_synced: true,
+                mode: 0o644,
+                turn: 0,
+            },
+            Self::Group => About {
+                name: "group",
+                fields: &["name", "password", "gid", "members"],
+                id: Some("gid"),
+                lists_from: Some(3),
+                is_secret: false,
+                every_line_counts: false,
+                is_basic: true,
+                is_synced: true,
+                mode: 0o644,
+                turn: 1,
+            },
+            Self::Shadow => About {
+                name: "shadow",
+                fields: &[
+                    "name", "password", "lstchg", "min", "max", "warn", "inact", "expire", "flag",
+                ],
+                id: None,
+                lists_from: None,
+                is_secret: true,
+                every_line_counts: false,
+                is_basic: false,
+                is_synced: true,
+                mode: 0o600,
+                turn: 2,
+            },
+            Self::Gshadow => About {
+                name: "gshadow",
+                fields: &["name", "password", "admins", "members"],
+                id: None,
+                lists_from: Some(2),
+                is_secret: true,
+                every_line_counts: false,
+                is_basic: false,
+                is_synced: false,
+                mode: 0o600,
+                turn: 3,
+            },
+            Self::Sshkey => About {
+                name: "sshkey",
+                fields: &["name", "keys"],
+                id: None,
+                lists_from: None,
+                is_secret: false,
+                every_line_counts: true,
+                is_basic: false,
+                is_synced: true,
+                mode: 0o444,
+                turn: 4,
+            },
         }
     }
 
-    /// Whether the map holds password hashes, which no process may keep between calls.
-    pub const fn is_secret(self) -> bool {
-        matches!(self, Self::Shadow | Self::Gshadow)
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|map| map.name() == name)
     }
 
-    /// Whether the lines of one name add up. In the other maps, the first wins.
+    #[inline]
+    pub const fn name(self) -> &'static str {
+        self.about().name
+    }
+
+    #[inline]
+    pub const fn is_secret(self) -> bool {
+        self.about().is_secret
+    }
+
+    #[inline]
     pub const fn every_line_counts(self) -> bool {
-        matches!(self, Self::Sshkey)
+        self.about().every_line_counts
     }
 
     pub fn keys(self, line: &[u8]) -> Result<Keys<'_>, Skip> {

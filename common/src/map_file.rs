@@ -8,7 +8,7 @@ use nix::sys::stat::lstat;
 use nix::time::ClockId;
 
 use crate::stamp::now;
-use crate::{Error, MAX_MAP_BYTES, Map, Place, Places, Result, Stamp, Text};
+use crate::{Error, Escaped, MAX_MAP_BYTES, Map, Place, Places, Result, Stamp, Text};
 
 /// How often a symlink that leads nowhere is followed again before its target counts as missing.
 const LINK_ATTEMPTS: usize = 16;
@@ -68,6 +68,11 @@ impl<'a> MapFile<'a> {
         let exists = |place: &Place<'_>| Stamp::at(*place) != Err(Error::Missing);
         let places = || self.places.texts(self.map);
         places().find(exists).or(places().next()).map(Place::to_path_buf).unwrap_or_default()
+    }
+
+    /// `error` as a message that names this file.
+    pub fn describe(&self, error: Error) -> String {
+        format!("{}: {error}", Escaped::path(&self.path()))
     }
 
     fn accept(&self, stamp: Stamp) -> Result<Stamp> {

@@ -1,26 +1,19 @@
 //! `nsscachectl`: the operator's tool.
 
-mod access;
-mod cache_dir;
+mod audit;
+mod changes;
 mod checks;
-mod delivery;
+mod console;
 mod diagnosis;
-mod entries;
-mod home;
-mod index_state;
-mod indexer;
-mod installer;
-mod map_drafts;
+mod edits;
+mod flags;
 mod output;
-mod publishing;
-mod replace;
-mod setup;
-mod system;
 mod verbs;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use nsscache_node::maps::lock::Locked;
 
 use crate::output::warn;
 
@@ -42,6 +35,6 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.verb.run(cli.for_sync).unwrap_or_else(|error| {
         warn!("nsscachectl: {error:#}");
-        if error.is::<delivery::Locked>() { EXIT_LOCKED.into() } else { ExitCode::FAILURE }
+        if error.is::<Locked>() { EXIT_LOCKED.into() } else { ExitCode::FAILURE }
     })
 }

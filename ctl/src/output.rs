@@ -1,11 +1,11 @@
 //! Printing that goes on when the reader has gone, so that `| head` cannot leave work half done.
 
-use std::path::Path;
-use std::time::Duration;
-
 use anyhow::Result;
-use nsscache_common::{Escaped, Map};
-use nsscache_sync::Progress;
+use nsscache_common::{MapFile, shown};
+use nsscache_delivery::kubernetes::Stored;
+use nsscache_node::Notes;
+use nsscache_node::maps::indexer::{Action, Indexed};
+use nsscache_node::maps::watcher::Watching;
 use serde::Serialize;
 
 macro_rules! say {
@@ -24,19 +24,8 @@ macro_rules! warn_on_stderr {
 
 pub(crate) use {say, warn_on_stderr as warn};
 
-/// For work that has warnings and no count to show.
-pub struct Warnings;
-
-impl Progress for Warnings {
-    fn fetched(&self, _: Map, _: usize) {}
-
-    fn warn(&self, message: &str) {
-        warn!("nsscachectl: warning: {message}");
-    }
-}
-
-pub fn shown(path: &Path) -> String {
-    Escaped::path(path).to_string()
+pub fn warning(message: &str) {
+    warn!("nsscachectl: warning: {message}");
 }
 
 pub fn say_json(value: &impl Serialize) -> Result<()> {
@@ -44,12 +33,44 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
     Ok(())
 }
 
-/// `1 error`, `2 errors`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn say_stored(stored: &[Stored], dry_run: bool) {
+    for Stored { secret, bytes, is_changed } in stored {
+        let action = match (is_changed, dry_run) {
+            (false, _) => "unchanged",
+            (true, false) => "written",
+            (true, true) => "would be written",
+        };
+        say!("Secret {secret}: {bytes} bytes, {action}");
+    }
 }
 
-/// A duration as an operator types it. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+/// Prints what the libraries have to say.
+pub struct Printer;
+
+impl Notes for Printer {
+    fn tell(&self, news: &str) {
+        say!("{news}");
+    }
+
+    fn complain(&self, problem: &str) {
+        warn!("nsscachectl: {problem}");
+    }
+}
+
+impl Watching for Printer {
+    fn indexed(&self, file: &MapFile<'_>, indexed: &Indexed) {
+        let text = shown(&file.path());
+        for skipped in &indexed.skipped {
+            warn!("{text}:{}: skipped: {}", skipped.line, skipped.cause);
+        }
+        if let Ok(Err(distrust)) = file.stamp().map(|stamp| stamp.check_trust()) {
+            warn!("{text}: {distrust}");
+        }
+        let action = match indexed.action {
+            Action::UpToDate => "up to date",
+            Action::Built => "built",
+            Action::WouldBuild => "would be built",
+        };
+        say!("{}: {action}", shown(&indexed.index));
+    }
 }

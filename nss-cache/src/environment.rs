@@ -2,46 +2,37 @@
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use nsscache_common::{DIR_VARIABLE, Error, Places, Result};
+use once_cell::race::OnceBox;
 
 unsafe extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
 }
 
-/// Null until the first call, then a string that is never changed or freed. It is a copy, read
-/// once, because hosts overwrite their environment and fill it with what users send.
-static FOLDER: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
+/// An array of one, because only a `Vec` can become a box without a chance of aborting.
+type Value = [Vec<u8>; 1];
+
+/// A copy, read once, because hosts overwrite their environment and fill it with what users send.
+/// Threads race to set it rather than wait, since one that waits could be left waiting by a fork.
+static FOLDER: OnceBox<Value> = OnceBox::new();
 
 pub fn places() -> Result<Places<'static>> {
-    let mut folder = FOLDER.load(Ordering::Acquire);
-    if folder.is_null() {
-        folder = read_variable()?;
-    }
-    // SAFETY: the pointer is one that FOLDER holds.
-    let folder = unsafe { CStr::from_ptr(folder) };
-    Ok(Places::from_variable(Some(OsStr::from_bytes(folder.to_bytes()))))
+    let [folder] = FOLDER.get_or_try_init(read_variable)?;
+    Ok(Places::from_variable(Some(OsStr::from_bytes(folder))))
 }
 
-/// Threads race rather than wait, since one that waits could be left waiting by a fork.
 #[cold]
-fn read_variable() -> Result<*mut c_char> {
+fn read_variable() -> Result<Box<Value>> {
     // SAFETY: the name is a C string, and so is the value when there is one.
-    let copy = unsafe {
+    let value = unsafe {
         let value = secure_getenv(DIR_VARIABLE.as_ptr());
-        libc::strdup(if value.is_null() { c"".as_ptr() } else { value })
+        if value.is_null() { c"" } else { CStr::from_ptr(value) }
     };
-    if copy.is_null() {
-        return Err(Error::OUT_OF_MEMORY);
-    }
-    match FOLDER.compare_exchange(ptr::null_mut(), copy, Ordering::AcqRel, Ordering::Acquire) {
-        Ok(_) => Ok(copy),
-        Err(winner) => {
-            // SAFETY: `copy` came from `strdup`, and nobody else has seen it.
-            unsafe { libc::free(copy.cast()) };
-            Ok(winner)
-        }
-    }
+    let (mut copy, mut boxed) = (Vec::new(), Vec::new());
+    copy.try_reserve_exact(value.count_bytes())?;
+    copy.extend_from_slice(value.to_bytes());
+    boxed.try_reserve_exact(1)?;
+    boxed.push(copy);
+    boxed.try_into().or(Err(Error::OUT_OF_MEMORY))
 }

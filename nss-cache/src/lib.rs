@@ -18,3 +18,5 @@ mod exports;
 mod guest;
 mod initgroups;
 mod packer;
+#[cfg(test)]
+mod referee;

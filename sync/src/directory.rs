@@ -1,5 +1,7 @@
 //! What a source has fetched, before any of it is judged.
 
+use std::collections::BTreeMap;
+
 use nsscache_common::{Escaped, Map};
 
 pub type Bytes = Box<[u8]>;
@@ -14,7 +16,7 @@ pub struct Directory {
     pub(crate) shadows: Vec<Shadow>,
     pub(crate) keys: Vec<Keys>,
     /// The likely causes of an empty map.
-    pub hints: Vec<(Map, String)>,
+    pub hints: BTreeMap<Map, String>,
     /// Whether the server told of no group who its members are.
     pub(crate) hides_members: bool,
     pub(crate) group_password: &'static str,

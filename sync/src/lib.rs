@@ -1,21 +1,20 @@
-//! From a directory to the texts of its maps, complete or an error, and from there to Kubernetes.
-//! Nothing here writes a file.
+//! From a directory to a generation, complete or an error. It reaches files and Secrets only
+//! through the destinations that it is given.
 
 pub mod config;
 mod directory;
-pub mod keys;
-pub mod kubernetes;
+mod judge;
 mod ldap;
-pub mod maps;
-mod retry;
+mod past;
+mod run;
 mod scim;
-mod tls;
+mod source;
 
-use anyhow::{Result, bail, ensure};
 use nsscache_common::Map;
+use nsscache_generation::Change;
 
-use config::Config;
-pub use directory::Directory;
+pub use past::STATE_FILES;
+pub use run::{Run, WRITING};
 
 /// Hears how a run is going.
 pub trait Progress: Sync {
@@ -24,32 +23,7 @@ pub trait Progress: Sync {
 
     /// Something that the operator should know even if the run succeeds.
     fn warn(&self, message: &str);
-}
 
-/// Fetches what `maps` need. The users are among that, since they decide whose entries count.
-pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<Directory> {
-    let users = config.user_settings();
-    let source = users.required("source")?;
-    for &map in maps {
-        let settings = config.settings(map);
-        ensure!(
-            settings.required("source")? == source,
-            "{}: all maps must have the same source",
-            settings.place("source")
-        );
-        let cache = settings.get("cache").unwrap_or("files");
-        ensure!(
-            cache == "files",
-            "{}: the cache {cache:?} is not supported, only files",
-            settings.place("cache")
-        );
-    }
-    match source {
-        "ldap" => ldap::fetch(config, maps, progress),
-        "scim" => scim::fetch(config, maps, progress),
-        other => bail!(
-            "{}: the source {other:?} is not supported, only ldap and scim",
-            users.place("source")
-        ),
-    }
+    /// What has been written, or in a dry run would be.
+    fn changed(&self, changes: &[Change<'_>]);
 }

@@ -22,7 +22,7 @@ include /etc/ldap/schema/core.schema\ninclude /etc/ldap/schema/cosine.schema
 include /etc/ldap/schema/nis.schema\ninclude /etc/ldap/schema/inetorgperson.schema
 attributetype ( 1.3.6.1.4.1.24552.500.1.1.1.13 NAME 'sshPublicKey' EQUALITY octetStringMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.40 )
 objectclass ( 1.3.6.1.4.1.24552.500.1.1.2.0 NAME 'ldapPublicKey' AUXILIARY MAY ( sshPublicKey $ uid ) )
-modulepath /usr/lib/ldap\nmoduleload back_mdb\n";
+modulepath /usr/lib/ldap\nmoduleload back_mdb\nloglevel 0\n";
 
 pub struct Slapd {
     pub uri: String,

@@ -7,11 +7,11 @@ use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::uio::pread;
 use nsscache_common::{Error, MapFile, Place, Stamp, Text};
+use nsscache_node::maps::entries::Entries;
+use nsscache_node::maps::index_state::{IndexState, index_places};
+use nsscache_node::replace::folder_of;
 
 use super::{Finding, Notes, Severity};
-use crate::entries::Entries;
-use crate::index_state::{IndexState, index_places};
-use crate::replace::folder_of;
 
 /// `None` if the map is not there, and otherwise its entries if they can be read.
 pub fn check(file: &MapFile<'_>, findings: &mut Vec<Finding>) -> Option<Option<Entries>> {

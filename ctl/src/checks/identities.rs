@@ -5,15 +5,15 @@ use std::hash::Hash;
 
 use nsscache_common::record::Passwd;
 use nsscache_common::{Escaped, Keys, Map};
+use nsscache_node::maps::entries::Entries;
 
 use super::Notes;
-use crate::entries::Entries;
 
 pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
     if map.every_line_counts() {
         return;
     }
-    let id_word = if map == Map::Passwd { "uid" } else { "gid" };
+    let id_word = map.about().id.unwrap_or_default();
     let local_file = format!("/etc/{}", map.name());
     let local = if map.is_secret() { Entries::default() } else { Entries::local(map) };
     let local_ids = first_of_each(keys(map, &local).map(|(_, keys)| (keys.name, keys.id)));

@@ -2,10 +2,10 @@
 
 use nsscache_common::record::{Record, Skip, Sshkey};
 use nsscache_common::{Escaped, Map, key_list};
-use nsscache_sync::keys;
+use nsscache_generation::keys;
+use nsscache_node::maps::entries::Entries;
 
 use super::Notes;
-use crate::entries::Entries;
 
 pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
     for (number, line) in entries.lines() {
@@ -42,11 +42,7 @@ fn repairs(map: Map, line: &[u8]) -> impl Iterator<Item = &'static str> {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let content = line.strip_suffix(b"\r").unwrap_or(line);
     let fields = || content.trim_ascii().split(|&byte| byte == b':');
-    let list_fields = match map {
-        Map::Group => 3,
-        Map::Gshadow => 2,
-        _ => usize::MAX,
-    };
+    let list_fields = map.about().lists_from.unwrap_or(usize::MAX);
     let mut members = fields().skip(list_fields).flat_map(|list| list.split(|&byte| byte == b','));
     [
         (content.len() < line.len(), "the line ends in CRLF"),

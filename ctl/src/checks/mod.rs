@@ -9,12 +9,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use nsscache_common::Map;
+use nsscache_common::{Map, shown};
+use nsscache_node::maps::entries::Entries;
+use nsscache_node::maps::folders::Cache;
 use serde::Serialize;
-
-use crate::cache_dir::CacheDir;
-use crate::entries::Entries;
-use crate::output::shown;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -72,7 +70,7 @@ impl<'a> Notes<'a> {
 type Maps = BTreeMap<Map, Option<Entries>>;
 
 /// The findings, in the order of files and lines.
-pub fn run(cache: &CacheDir) -> Vec<Finding> {
+pub fn run(cache: Cache<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = cache.require_passwd() {
         Notes::on(&cache.file(Map::Passwd).path(), &mut findings).error(None, error);

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use nsscache_common::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Sshkey};
-use nsscache_common::{Escaped, Map, key_list};
+use nsscache_common::{Escaped, Map, count, key_list};
+use nsscache_node::maps::entries::Entries;
 
 use super::{Maps, Notes};
-use crate::entries::Entries;
-use crate::output::count;
 
 pub fn check(map: Map, entries: &Entries, maps: &Maps, notes: &mut Notes<'_>) {
     let none = Entries::default();

@@ -9,13 +9,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
 use nsscache_common::record::{Group, Passwd, Record, Shadow, claimed_name};
-use nsscache_common::{Escaped, Map};
+use nsscache_common::{Escaped, Map, shown};
+use nsscache_node::maps::entries::Entries;
+use nsscache_node::system::programs::{command, output_of};
+use nsscache_node::system::sshd::Effective;
 
 use super::{AS_ROOT, Steps, Verdict, maps, uses_pam};
-use crate::entries::Entries;
-use crate::output::shown;
-use crate::system::programs::{command, output_of};
-use crate::system::sshd::Effective;
 
 const IN_DIRECTORY: &str = "change it in the directory, and sync";
 const SEE_ABOVE: &str = "fix the steps above";

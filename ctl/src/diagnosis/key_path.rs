@@ -6,24 +6,23 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::key_line::KeyLine;
-use nsscache_common::record::{Record, Sshkey, lines};
-use nsscache_common::{Escaped, Map, Places, Store, key_list};
-use nsscache_sync::keys::fingerprint;
+use nsscache_common::record::lines;
+use nsscache_common::{Escaped, Places, UserKeys, shown};
+use nsscache_generation::keys::fingerprint;
+use nsscache_node::setup::sshd_hook::is_our_command;
+use nsscache_node::system::programs::{self, check_ownership, output_of};
+use nsscache_node::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
+use nsscache_node::system::sshd_config;
 
 use super::account::Account;
 use super::{ENABLE, Steps};
-use crate::output::shown;
-use crate::setup::sshd_hook::is_our_command;
-use crate::system::programs::{self, check_ownership, output_of};
-use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
-use crate::system::{from_bytes, sshd_config, to_bytes};
 
 const ADD_KEY: &str = "add the public key in the directory, and sync";
 
 #[derive(Clone)]
 pub struct OfferedKey {
-    key_type: String,
-    blob: String,
+    key_type: Vec<u8>,
+    blob: Vec<u8>,
     fingerprint: String,
 }
 
@@ -33,12 +32,11 @@ impl OfferedKey {
         let fingerprint =
             fingerprint(line).map_err(|fault| anyhow!("not an OpenSSH public key: {fault}"))?;
         let key = KeyLine::parse(line).context("not an OpenSSH public key")?;
-        Ok(Self { key_type: from_bytes(key.key_type), blob: from_bytes(key.blob), fingerprint })
+        Ok(Self { key_type: key.key_type.into(), blob: key.blob.into(), fingerprint })
     }
 
     fn is_on(&self, line: &[u8]) -> bool {
-        KeyLine::parse(line)
-            .is_some_and(|key| key.blob == self.blob.as_bytes() && !key.is_cert_authority())
+        KeyLine::parse(line).is_some_and(|key| key.blob == self.blob && !key.is_cert_authority())
     }
 }
 
@@ -49,17 +47,10 @@ pub fn check_listing(
     steps: &mut Steps,
 ) -> Option<OfferedKey> {
     // A map that cannot be read has failed a step of its own.
-    let (found, _) = Store::new(Map::Sshkey).all_named(Places::Standard, user.as_bytes()).ok()?;
-    let mut keys = Vec::new();
-    for line in lines(&found) {
-        match Sshkey::parse(line).and_then(|record| key_list::parse(record.value)) {
-            Ok(listed) => keys.extend(listed),
-            Err(cause) => steps.fail(
-                "keys",
-                format!("one of the user's lines gives no keys: {cause}"),
-                "see `nsscachectl check`",
-            ),
-        }
+    let UserKeys { keys, faults, .. } = UserKeys::gather(Places::Standard, user.as_bytes()).ok()?;
+    for cause in faults {
+        let detail = format!("one of the user's lines gives no keys: {cause}");
+        steps.fail("keys", detail, "see `nsscachectl check`");
     }
     if keys.iter().all(|line| fingerprint(line).is_err()) {
         steps.fail("keys", "the user has no keys in sshkey.cache that sshd can use", ADD_KEY);
@@ -110,7 +101,7 @@ pub fn check_command(
 ) {
     const STEP: &str = "key command";
     let words = sshd_config::words(settings.get(KEY_COMMAND));
-    let shown_command = Escaped(&to_bytes(settings.get(KEY_COMMAND))).to_string();
+    let shown_command = Escaped(settings.get(KEY_COMMAND));
     if words == ["none"] {
         return steps.fail(STEP, "sshd has no AuthorizedKeysCommand", ENABLE);
     } else if !is_our_command(&words) {
@@ -121,7 +112,7 @@ pub fn check_command(
             fix,
         );
     }
-    let program = os_string(&words[0]);
+    let program = OsStr::from_bytes(&words[0]);
     if let Err(error) = check_ownership(Path::new(&program)) {
         let fix = "install it so that root owns it and every folder above it, and nobody else may write them";
         return steps.fail(
@@ -142,11 +133,11 @@ pub fn check_command(
             fix,
         );
     };
-    let arguments = if words.len() == 1 { &["%u".to_owned()][..] } else { &words[1..] };
+    let arguments = if words.len() == 1 { &["%u".into()][..] } else { &words[1..] };
     let mut command = programs::command("setpriv");
     command
         .args(["--init-groups", "--regid", String::from_utf8_lossy(&gid).trim(), "--reuid"])
-        .args([&runner, &program]);
+        .args([&runner, program]);
     match (output_of(command.args(arguments.iter().map(|word| tokens.expand(word)))), listed) {
         (Err(error), _) => {
             let fix = format!(
@@ -173,31 +164,27 @@ struct Tokens<'a> {
 }
 
 impl Tokens<'_> {
-    fn expand(&self, word: &str) -> OsString {
-        let (mut expanded, mut characters) = (String::new(), word.chars());
-        while let Some(character) = characters.next() {
-            match (character == '%').then(|| characters.next()).flatten() {
-                Some(token) => expanded += &self.value(token).unwrap_or_default(),
-                None => expanded.push(character),
+    fn expand(&self, word: &[u8]) -> OsString {
+        let (mut expanded, mut bytes) = (Vec::new(), word.iter().copied());
+        while let Some(byte) = bytes.next() {
+            match (byte == b'%').then(|| bytes.next()).flatten() {
+                Some(token) => expanded.extend(self.value(token).unwrap_or_default()),
+                None => expanded.push(byte),
             }
         }
-        os_string(&expanded)
+        OsString::from_vec(expanded)
     }
 
-    fn value(&self, token: char) -> Option<String> {
+    fn value(&self, token: u8) -> Option<Vec<u8>> {
         Some(match token {
-            '%' => "%".into(),
-            'u' => self.account.map_or("nobody".into(), |account| from_bytes(&account.name)),
-            'U' => self.account?.uid.to_string(),
-            'h' => from_bytes(&self.account?.home),
-            't' => self.key?.key_type.clone(),
-            'k' => self.key?.blob.clone(),
-            'f' => self.key?.fingerprint.clone(),
+            b'%' => "%".into(),
+            b'u' => self.account.map_or("nobody".into(), |account| account.name.clone()),
+            b'U' => self.account?.uid.to_string().into(),
+            b'h' => self.account?.home.clone(),
+            b't' => self.key?.key_type.clone(),
+            b'k' => self.key?.blob.clone(),
+            b'f' => self.key?.fingerprint.clone().into(),
             _ => return None,
         })
     }
-}
-
-fn os_string(setting: &str) -> OsString {
-    OsString::from_vec(to_bytes(setting))
 }

@@ -1,12 +1,11 @@
 //! The cache files, where a login looks for them.
 
 use nix::errno::Errno;
-use nsscache_common::{Error, Map, MapFile, Places, Stamp, skipped_lines};
+use nsscache_common::{Error, Map, MapFile, Places, Stamp, count, shown, skipped_lines};
+use nsscache_node::maps::index_state::IndexState;
+use nsscache_node::system::sshd;
 
 use super::{AS_ROOT, Steps, Verdict};
-use crate::index_state::IndexState;
-use crate::output::{count, shown};
-use crate::system::sshd;
 
 /// sshd, su and sudo pass on no `NSSCACHE_DIR`.
 pub fn file(map: Map) -> MapFile<'static> {
@@ -20,9 +19,7 @@ pub fn check(steps: &mut Steps) {
             Ok((text.stamp(), skipped_lines(text, |_| true)?, IndexState::best(&file, text)))
         });
         match read {
-            Ok((stamp, ..))
-                if matches!(map, Map::Passwd | Map::Group) && stamp.mode & 0o004 == 0 =>
-            {
+            Ok((stamp, ..)) if map.about().is_basic && stamp.mode & 0o004 == 0 => {
                 steps.fail(
                     "files",
                     format!(

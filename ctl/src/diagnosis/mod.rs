@@ -9,11 +9,10 @@ mod sshd_rules;
 use std::ffi::OsStr;
 use std::fmt;
 
+use nsscache_node::system::sshd::{self, Effective};
 use serde::Serialize;
 
 pub use key_path::OfferedKey;
-
-use crate::system::sshd::{self, Effective};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

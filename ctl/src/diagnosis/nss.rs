@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use memchr::memmem;
-use nsscache_common::{Escaped, Map};
+use bstr::ByteSlice;
+use nsscache_common::{Escaped, Map, shown};
+use nsscache_node::replace::read_if_present;
+use nsscache_node::system::nsswitch::{self, INITGROUPS, Line, SERVICE};
+use nsscache_node::system::{nscd, programs};
 
 use super::{ENABLE, Steps, Verdict, maps};
-use crate::output::shown;
-use crate::system::nsswitch::{self, INITGROUPS, Line, SERVICE};
-use crate::system::{nscd, programs, read_settings, to_bytes};
 
 const MODULE: &str = "libnss_cache.so.2";
 
 pub fn check(steps: &mut Steps) {
-    match read_settings(nsswitch::PATH) {
+    match read_if_present(Path::new(nsswitch::PATH)) {
         Ok(settings) => check_lines(&settings.unwrap_or_default(), steps),
         Err(error) => steps.fail("nsswitch", format!("{error:#}"), "make it readable by everyone"),
     }
@@ -31,7 +31,7 @@ pub fn check(steps: &mut Steps) {
         Ok((fs::read(&path)?, shown(&path)))
     }) {
         // Google's module has no entry point for initgroups.
-        Ok((library, path)) if memmem::find(&library, b"_nss_cache_initgroups_dyn").is_none() => {
+        Ok((library, path)) if !library.contains_str("_nss_cache_initgroups_dyn") => {
             steps.fail(
                 "module",
                 format!("{path} loads, but is not ours"),
@@ -66,7 +66,7 @@ fn check_public(step: &'static str, path: &Path, steps: &mut Steps) {
     }
 }
 
-fn check_lines(settings: &str, steps: &mut Steps) {
+fn check_lines(settings: &[u8], steps: &mut Steps) {
     for (database, lender) in [
         ("passwd", None),
         ("group", None),
@@ -105,16 +105,15 @@ fn check_lines(settings: &str, steps: &mut Steps) {
 }
 
 fn fault(line: &Line<'_>) -> Option<String> {
-    let name = |service: &str| Escaped(&to_bytes(service)).to_string();
     if line.position().is_none() {
         Some(format!("lacks `{SERVICE}`"))
     } else if !line.has_newline() {
         Some("is the last line and has no newline, and glibc ignores it".into())
     } else if let Some(blocker) = line.blocker() {
-        Some(format!("stops when `{}` finds nothing", name(blocker.name)))
+        Some(format!("stops when `{}` finds nothing", Escaped(blocker.name)))
     } else {
-        let hider = line.hider().filter(|hider| hider.name != SERVICE)?;
-        Some(format!("stops once `{}` knows one group, which hides the rest", name(hider.name)))
+        let hider = line.hider().filter(|hider| !hider.is_ours())?;
+        Some(format!("stops once `{}` knows one group, which hides the rest", Escaped(hider.name)))
     }
 }
 
@@ -133,7 +132,7 @@ fn load_module() -> Result<PathBuf> {
     }
     let listed = output.stdout.split(|&byte| byte == b'\n').find_map(|line| {
         let path = line.trim_ascii().strip_prefix(format!("{MODULE} => ").as_bytes())?;
-        path.get(..memmem::rfind(path, b" (")?)
+        path.get(..path.rfind(" (")?)
     });
     Ok(OsStr::from_bytes(listed.context("the loader does not list it")?).into())
 }

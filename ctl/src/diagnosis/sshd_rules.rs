@@ -4,14 +4,15 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
-use glob::Pattern;
+use bstr::ByteSlice;
 use nix::unistd::geteuid;
+use nsscache_common::shown;
+use nsscache_node::system::sshd::Effective;
+use nsscache_node::system::sshd_config;
+use wildcard::WildcardBuilder;
 
 use super::account::Account;
 use super::{AS_ROOT, Steps, Verdict};
-use crate::output::shown;
-use crate::system::sshd::Effective;
-use crate::system::{from_bytes, sshd_config};
 
 pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effective> {
     if !geteuid().is_root() {
@@ -29,8 +30,8 @@ pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effectiv
         );
     }
     let methods = settings.get("authenticationmethods");
-    if !methods.split(' ').any(|list| matches!(list, "any" | "publickey")) {
-        let verdict = if methods.contains("publickey") { Verdict::Warn } else { Verdict::Fail };
+    if !methods.fields_with(|c| c == ' ').any(|list| matches!(list, b"any" | b"publickey")) {
+        let verdict = if methods.contains_str("publickey") { Verdict::Warn } else { Verdict::Fail };
         steps.fault(
             verdict,
             "sshd",
@@ -49,7 +50,7 @@ pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effectiv
     }
     // sshd writes its pid file anew on each reload.
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let loaded = modified(Path::new(settings.get("pidfile")));
+    let loaded = modified(settings.pid_file());
     let mut files =
         sshd_config::settings(&[]).unwrap_or_default().into_iter().map(|setting| setting.file);
     match (settings.listener(), files.find(|file| modified(file) > loaded)) {
@@ -83,10 +84,8 @@ pub fn check_access(settings: &Effective, account: &Account, steps: &mut Steps) 
         let patterns: Vec<_> = settings.all(&keyword).collect();
         let is_named = patterns.iter().any(|pattern| {
             let without_host =
-                pattern.rsplit_once('@').filter(|_| allows && setting.ends_with("Users"));
-            names
-                .iter()
-                .any(|name| fits(without_host.map_or(pattern, |(user, _)| user), &from_bytes(name)))
+                pattern.rsplit_once_str("@").filter(|_| allows && setting.ends_with("Users"));
+            names.iter().any(|name| fits(without_host.map_or(pattern, |(user, _)| user), name))
         });
         if !patterns.is_empty() && is_named != allows {
             steps.fail(
@@ -99,7 +98,9 @@ pub fn check_access(settings: &Effective, account: &Account, steps: &mut Steps) 
 }
 
 /// sshd's patterns know `*` and `?` only.
-fn fits(pattern: &str, name: &str) -> bool {
-    let pattern = pattern.replace('[', "[[]");
-    Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(name))
+fn fits(pattern: &[u8], name: &[u8]) -> bool {
+    WildcardBuilder::new(pattern)
+        .without_escape()
+        .build()
+        .is_ok_and(|pattern| pattern.is_match(name))
 }

@@ -1,9 +1,10 @@
 use anyhow::Result;
+use nsscache_common::count;
 use serde_json::json;
 
-use crate::cache_dir::CacheDir;
 use crate::checks::{self, Severity};
-use crate::output::{count, say, say_json};
+use crate::flags::CacheDir;
+use crate::output::{say, say_json};
 
 /// Find faults in the cache files; errors fail, warnings alone do not
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let findings = checks::run(&args.cache);
+    let findings = checks::run(args.cache.cache());
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let warnings = findings.len() - errors;
     if args.json {

@@ -3,10 +3,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use nsscache_common::{count, shown};
 use serde_json::json;
 
 use crate::diagnosis::{self, OfferedKey, Verdict};
-use crate::output::{count, say, say_json, shown};
+use crate::output::{say, say_json};
 
 /// Follow the path of a login on this machine, and say how to fix each step that fails
 ///

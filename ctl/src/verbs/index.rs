@@ -1,9 +1,10 @@
 use anyhow::Result;
+use nsscache_common::shown;
+use nsscache_node::maps::watcher::Watching;
 use serde_json::json;
 
-use crate::cache_dir::CacheDir;
-use crate::indexer::Indexer;
-use crate::output::{say_json, shown, warn};
+use crate::flags::{CacheDir, IndexFlags};
+use crate::output::{Printer, say_json, warn};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ pub struct Args {
     cache: CacheDir,
 
     #[command(flatten)]
-    indexer: Indexer,
+    indexes: IndexFlags,
 
     /// Report as JSON
     #[arg(long)]
@@ -23,10 +24,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    args.indexer.remove_drafts(args.cache.places());
+    let (cache, indexer) = (args.cache.cache(), args.indexes.indexer());
+    indexer.remove_drafts(cache.0);
     let (mut is_well, mut maps) = (true, Vec::new());
-    for file in args.cache.present()? {
-        let outcome = args.indexer.update(&file);
+    for file in cache.present()? {
+        let outcome = indexer.update(&file);
         is_well &= outcome.is_ok();
         match outcome {
             Ok(indexed) if args.json => {
@@ -37,7 +39,7 @@ pub fn run(args: &Args) -> Result<bool> {
                 let (index, skipped) = (shown(&indexed.index), skipped.collect::<Vec<_>>());
                 maps.push(json!({"map": file.map.name(), "index": index, "action": indexed.action, "skipped": skipped}));
             }
-            Ok(indexed) => indexed.print(&file),
+            Ok(indexed) => Printer.indexed(&file, &indexed),
             Err(error) if args.json => {
                 maps.push(json!({"map": file.map.name(), "problem": format!("{error:#}")}))
             }

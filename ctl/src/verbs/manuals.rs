@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Shell, generate_to};
 use clap_mangen::Man;
+use nsscache_node::replace::create_folder;
 
 use crate::Cli;
-use crate::replace::create_folder;
 
 /// Write the manual pages and shell completions, for packagers
 #[derive(clap::Args)]

@@ -1,16 +1,11 @@
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::fd::AsFd;
+use anyhow::Result;
+use nsscache_common::Map;
+use nsscache_delivery::kubernetes::Secrets;
+use nsscache_generation::{Change, Destination, Generation, Guard, MAX_REMOVED_PERCENT};
 
-use anyhow::{Context, Result, ensure};
-use nix::errno::Errno;
-use nsscache_common::{Error, Map, MapFile, Text};
-use nsscache_sync::kubernetes::{Publisher, State};
-use nsscache_sync::maps::{MAX_REMOVED_PERCENT, Texts};
-
-use crate::cache_dir::CacheDir;
-use crate::output::{Warnings, shown};
-use crate::publishing::{self, Cluster, parse_name};
+use crate::flags::{CacheDir, Cluster, parse_name};
+use crate::output::{say_stored, warning};
+use crate::{audit, changes};
 
 /// Store the maps as Kubernetes Secrets, for the kubelets to bring to every pod
 ///
@@ -45,39 +40,29 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<bool> {
-    let texts = read_texts(&args.cache)?;
-    let (connection, layout) = args.cluster.with_prefix(args.prefix);
-    let publisher = Publisher::new(&connection, &layout, &Warnings)?;
-    let published = publisher.read(&Vec::from_iter(texts.keys().copied()))?;
-    if !args.force_write {
-        let mut losses = Map::ALL.into_iter().filter_map(|map| published.loss(map, &texts));
-        losses.try_for_each(|loss| loss.check(args.max_removed_percent, None))?;
+    let (verb, dry_run) = (format!("publish --prefix {}", args.prefix), args.dry_run);
+    let outcome = publish(args);
+    if !dry_run {
+        audit::record(&verb, outcome.as_deref().unwrap_or_default(), &outcome);
     }
-    publishing::publish(&publisher, &texts, &State::new(), published, args.dry_run).map(|()| true)
+    outcome.map(|_| true)
 }
 
-/// Only files that the module would use: in the pods, they are root's.
-fn read_texts(cache: &CacheDir) -> Result<Texts> {
-    let files = cache.present()?;
-    let stamps = || files.iter().map(MapFile::stamp).collect::<Vec<_>>();
-    let read = |file: &MapFile<'_>| {
-        let text = MapFile::new(file.map, file.places).read(|text| {
-            text.each_line(|_, _, _| {})?;
-            text.steadily(|| exact_bytes(text))
-        });
-        Ok((file.map, text.with_context(|| shown(&file.path()))?))
-    };
-    let before = stamps();
-    let texts = files.iter().map(read).collect::<Result<_>>()?;
-    ensure!(stamps() == before, "the maps changed while they were read; run this after the sync");
-    Ok(texts)
-}
-
-fn exact_bytes(text: &Text) -> nsscache_common::Result<Vec<u8>> {
-    let read = || -> io::Result<_> {
-        let (mut file, mut bytes) = (File::from(text.as_fd().try_clone_to_owned()?), Vec::new());
-        file.rewind()?;
-        file.read_to_end(&mut bytes).map(|_| bytes)
-    };
-    read().map_err(|error| Error::System(error.try_into().unwrap_or(Errno::ENOMEM)))
+/// Gives the changes, for the audit trail.
+fn publish(args: Args) -> Result<Vec<String>> {
+    let new = Generation { texts: args.cache.cache().texts()?, ..Generation::default() };
+    let (connection, layout) = args.cluster.with_prefix(args.prefix);
+    let mut secrets =
+        Secrets::new(connection, layout, new.texts.keys().copied().collect(), &warning);
+    let held = secrets.read()?;
+    if !args.force_write {
+        let percents = Map::ALL.map(|map| (map, args.max_removed_percent)).into();
+        Guard { percents, ..Guard::default() }.check_all(&held, &new.texts)?;
+    }
+    secrets.write(&held, &new, args.dry_run)?;
+    say_stored(&secrets.stored, args.dry_run);
+    let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
+    let changes =
+        changed.map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text));
+    Ok(changes::for_audit(&changes.collect::<Vec<_>>()))
 }

@@ -4,18 +4,16 @@ mod ini;
 mod known;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::{Escaped, Map};
+use nsscache_common::{Escaped, Map, shown};
+use nsscache_net::Retry;
 
 use ini::{DEFAULT, Section, Value};
-
-/// Those that a directory can give.
-pub(crate) const MAPS: [Map; 4] = [Map::Passwd, Map::Shadow, Map::Group, Map::Sshkey];
 
 pub struct Config {
     file: String,
@@ -26,7 +24,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = Escaped::path(path).to_string();
+        let file = shown(path);
         let bytes = fs::read(path).with_context(|| file.clone())?;
         ensure!(!bytes.contains(&0), "{file}: encoded as UTF-16, or not text; save it as UTF-8");
         Self::parse(&String::from_utf8_lossy(&bytes), file)
@@ -86,22 +84,24 @@ impl Config {
         } else {
             asked.iter().map(String::as_str).collect()
         };
+        let synced = || Map::ALL.into_iter().filter(|map| map.about().is_synced);
         for name in &names {
             ensure!(
-                MAPS.iter().any(|map| map.name() == *name),
-                "{place}: the map {name:?} is not supported, only passwd, group, shadow and sshkey"
+                synced().any(|map| map.name() == *name),
+                "{place}: the map {name:?} is not supported, only {}",
+                synced().map(Map::name).collect::<Vec<_>>().join(", ")
             );
             ensure!(listed.contains(name), "{place}: the map {name} is not among them");
         }
-        Ok(MAPS.into_iter().filter(|map| names.contains(&map.name())).collect())
+        Ok(synced().filter(|map| names.contains(&map.name())).collect())
     }
 
-    pub(crate) fn has_map(&self, map: Map) -> bool {
+    pub fn has_map(&self, map: Map) -> bool {
         self.settings(map).list("maps").contains(&map.name())
     }
 
     /// The settings that say who the users are: passwd's, on any site that has that map.
-    pub(crate) fn user_settings(&self) -> Settings<'_> {
+    pub fn user_settings(&self) -> Settings<'_> {
         let first =
             [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&map| self.has_map(map));
         self.settings(first.unwrap_or(Map::Passwd))
@@ -165,6 +165,28 @@ impl<'a> Settings<'a> {
         let span =
             |seconds: f64| Duration::from_secs_f64(seconds.max(0.0).min(f64::from(u32::MAX)));
         Ok(self.number(key)?.map(span))
+    }
+
+    /// `source` is `ldap` or `scim`.
+    pub(crate) fn retry(&self, source: &str) -> Result<Retry> {
+        let delay = self.seconds(&format!("{source}_retry_delay"))?;
+        Ok(Retry {
+            attempts: self.number(&format!("{source}_retry_max"))?.unwrap_or(3),
+            delay: delay.unwrap_or(Duration::from_secs(5)),
+        })
+    }
+
+    /// Where the map's text goes.
+    pub fn path(&self) -> Result<PathBuf> {
+        let key = "files_cache_filename_suffix";
+        let name = match self.written(key).unwrap_or("cache") {
+            "" => self.map.name().into(),
+            suffix => format!("{}.{suffix}", self.map.name()),
+        };
+        let path = Path::new(self.required("files_dir")?).join(name);
+        let is_the_systems = path == Path::new("/etc").join(self.map.name());
+        ensure!(!is_the_systems, "{}: this would replace {}", self.place(key), shown(&path));
+        Ok(path)
     }
 
     /// From the file that `KEY_file` names, or from `KEY`, or from the environment.

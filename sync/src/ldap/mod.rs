@@ -4,7 +4,9 @@ mod dn;
 mod entry;
 mod schema;
 mod server;
+mod tls;
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::thread::{self, ScopedJoinHandle};
 
@@ -12,8 +14,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ldap3::Scope;
 use nsscache_common::{Escaped, Map};
 
+use crate::Progress;
 use crate::config::{Config, Settings};
-use crate::{Directory, Progress};
+use crate::directory::Directory;
 use entry::Entry;
 use schema::Schema;
 use server::{Search, Server, Session};
@@ -58,7 +61,7 @@ fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
 
 struct Fetcher<'a> {
     progress: &'a dyn Progress,
-    hints: Mutex<Vec<(Map, String)>>,
+    hints: Mutex<BTreeMap<Map, String>>,
 }
 
 impl Fetcher<'_> {

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ldap3::controls::{ControlType, PagedResults};
 use ldap3::{LdapConn, LdapConnSettings, LdapError, LdapResult, Scope, SearchOptions};
 use nsscache_common::Escaped;
+use nsscache_net::{Failure, Retry};
 
 use super::entry::{Entry, range_of};
+use super::tls;
+use crate::Progress;
 use crate::config::Settings;
-use crate::retry::{Failure, Retry};
-use crate::{Progress, tls};
 
 const PAGE_SIZE: i32 = 1000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,7 +53,7 @@ impl<'a> Server<'a> {
             .set_conn_timeout(CONNECT_TIMEOUT.min(timelimit.unwrap_or(CONNECT_TIMEOUT)))
             .set_starttls(starttls);
         if starttls || uris.iter().any(|uri| uri.to_lowercase().starts_with("ldaps:")) {
-            options = options.set_config(tls::for_ldap(settings)?);
+            options = options.set_config(tls::config(settings)?);
         }
         let bind = match (
             settings.get("ldap_bind_dn"),
@@ -64,7 +65,7 @@ impl<'a> Server<'a> {
             ),
             (dn, password) => dn.zip(password),
         };
-        Ok(Self { uris, options, bind, timelimit, retry: Retry::read(settings, "ldap")? })
+        Ok(Self { uris, options, bind, timelimit, retry: settings.retry("ldap")? })
     }
 
     /// What `work` gives on one connection. After a passing fault it starts anew, on the next server.
@@ -73,7 +74,7 @@ impl<'a> Server<'a> {
         progress: &dyn Progress,
         work: impl Fn(&mut Session) -> Result<T, Failure>,
     ) -> Result<T> {
-        self.retry.run(progress, || {
+        self.retry.run(&|warning| progress.warn(warning), || {
             let mut uris = self.uris.iter().peekable();
             loop {
                 let uri = uris.next().context("no server")?;
@@ -216,12 +217,13 @@ fn with_host(uri: &str) -> Option<&str> {
 }
 
 fn broken(error: LdapError, doing: &str) -> Failure {
-    let cause = match error {
-        LdapError::Timeout { .. } => "timed out".into(),
-        LdapError::EndOfStream | LdapError::OpSend { .. } | LdapError::ResultRecv { .. } => {
-            "the connection was lost".into()
-        }
-        other => other.to_string(),
+    use LdapError::{EndOfStream, OpSend, ResultRecv, Timeout};
+    let cause = if let Timeout { .. } = error {
+        "timed out".into()
+    } else if let EndOfStream | OpSend { .. } | ResultRecv { .. } = error {
+        "the connection was lost".into()
+    } else {
+        error.to_string()
     };
     Failure::Passing(anyhow!("{doing}: {cause}"), None)
 }

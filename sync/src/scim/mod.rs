@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use nsscache_common::Map;
 use serde_json::Value;
 
+use crate::Progress;
 use crate::config::{Config, Settings};
-use crate::{Directory, Progress};
+use crate::directory::Directory;
 use client::Client;
 use paging::Listing;
 
@@ -52,14 +53,16 @@ fn fetch_users(
             None => passes.push((listing, settings, vec![map])),
         }
     }
+    let warn = |warning: &str| progress.warn(warning);
     for (listing, settings, served) in passes {
-        listing.each(&Client::read(&settings, progress)?, &mut |user| {
+        listing.each(&Client::read(&settings, &warn)?, &mut |user| {
             for &map in &served {
                 progress.fetched(map, 1);
                 match map {
                     Map::Shadow => directory.shadows.push(resource::shadow(numbers, &user)),
                     Map::Sshkey => directory.keys.push(resource::keys(key_path, &user)),
-                    _ => directory.users.push(resource::user(&users, &user)),
+                    Map::Passwd => directory.users.push(resource::user(&users, &user)),
+                    Map::Group | Map::Gshadow => {}
                 }
             }
         })?;
@@ -73,8 +76,9 @@ fn fetch_groups(
     directory: &mut Directory,
 ) -> Result<()> {
     settings.required("scim_path_gid")?;
+    let warn = |warning: &str| progress.warn(warning);
     let (client, listing) =
-        (Client::read(settings, progress)?, Listing::read(settings, "groups", "Groups")?);
+        (Client::read(settings, &warn)?, Listing::read(settings, "groups", "Groups")?);
     let mut groups = Vec::new();
     listing.each(&client, &mut |group| {
         progress.fetched(Map::Group, 1);

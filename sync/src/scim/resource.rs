@@ -163,7 +163,7 @@ fn text(value: &Value) -> Option<Bytes> {
     match value {
         Value::String(text) => Some(text.as_bytes().into()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string().into_bytes().into()),
-        _ => None,
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
     }
 }
 

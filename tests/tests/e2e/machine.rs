@@ -1,7 +1,9 @@
 //! What the tests of a whole machine share.
 
 use std::fs;
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
 
 use rig::ssh::Sshd;
 use rig::{Background, Run, Site, built, node, sample, sh, wait_until};
@@ -56,6 +58,32 @@ pub fn json(command: &mut Command) -> serde_json::Value {
         serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
     assert_eq!(ran.code, Some(if report["ok"] == true { 0 } else { 1 }));
     report
+}
+
+pub struct Syslog(Receiver<String>);
+
+impl Syslog {
+    /// It reads all the time, since other programs wait while the socket is full.
+    pub fn listen() -> Self {
+        let (socket, (sender, lines)) = (UnixDatagram::bind("/dev/log").unwrap(), channel());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 65_536];
+            while let Ok(length) = socket.recv(&mut buffer) {
+                let _ = sender.send(String::from_utf8_lossy(&buffer[..length]).into());
+            }
+        });
+        Self(lines)
+    }
+
+    /// What `nsscachectl` has sent since the last call: each line's priority and message.
+    pub fn lines(&self) -> Vec<String> {
+        UnixDatagram::unbound().unwrap().send_to(b"end", "/dev/log").unwrap();
+        let ours = |line: String| {
+            let (head, message) = line.split_once("]: ")?;
+            head.contains(" nsscachectl[").then(|| format!("{}{message}", &head[..4]))
+        };
+        self.0.iter().take_while(|line| line != "end").filter_map(ours).collect()
+    }
 }
 
 /// Starts a real nscd that keeps its answers until it is told otherwise.

@@ -1,6 +1,7 @@
 //! End-to-end tests of the release build. Those that need a throwaway node need root, and are
 //! marked as ignored so that cargo lists them; `make test` runs them when it can.
 
+mod audit;
 mod changes;
 mod check;
 mod deadline;
@@ -20,6 +21,7 @@ mod lookups;
 mod machine;
 mod packages;
 mod parsing;
+mod rooms;
 mod samples;
 mod secrets;
 mod shipping;

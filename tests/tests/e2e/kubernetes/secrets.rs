@@ -38,7 +38,11 @@ fn each_map_becomes_a_secret_and_only_changes_are_written() {
             4
         );
         site.write("sshkey", "a0:ssh-rsa new\n");
+        let syslog = crate::machine::Syslog::listen();
         let output = publish_as(&cluster, &keys_only, &site, "").ok();
+        let audited =
+            "<85>publish --prefix p by uid 0: sshkey: 1 entries; 0 added, 1 changed, 2 removed";
+        assert!(matches!(&syslog.lines()[..], [line] if line.starts_with(audited)));
         assert!(output.ends_with("unchanged\nSecret p-sshkey: 15 bytes, written\n"), "{output}");
         assert_eq!(in_pods(&cluster)["sshkey.cache"], b"a0:ssh-rsa new\n");
 

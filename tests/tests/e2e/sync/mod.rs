@@ -37,6 +37,15 @@ fn sync() -> String {
     ran.stderr
 }
 
+/// Runs `command`, and kills it as it starts that rename, counted from 1. Says whether it got there.
+fn killed_at_rename(number: u32, command: &str) -> bool {
+    let calls = "?rename,?renameat,renameat2";
+    let inject = format!("-e trace={calls} -e inject={calls}:signal=KILL:when={number}");
+    let ran = sh(&format!("exec strace -o /dev/null {inject} {command}")).run();
+    assert!(matches!(ran.code, Some(0) | None), "{ran:?}");
+    ran.code.is_none()
+}
+
 fn text(map: &str) -> String {
     fs::read_to_string(format!("/etc/nsscache/{map}.cache")).unwrap()
 }

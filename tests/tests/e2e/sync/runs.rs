@@ -1,5 +1,6 @@
 //! Guards, locks, crashes and loops.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Stdio;
 use std::thread::sleep;
@@ -75,8 +76,12 @@ fn a_run_keeps_nsscaches_lock_and_timestamps_and_rewrites_only_what_changed() {
         assert_eq!(run(&["sync"]).code, Some(0));
         sh("cd /var/lib/nsscache; for map in passwd group shadow sshkey; do
                 grep -xE '[0-9-]{10}T[0-9:]{8}Z' timestamp-$map-update; grep . timestamp-$map-modify
-            done; ! nsscachectl status | tail -n +2 | grep -v current")
+            done")
         .ok();
+        let status = json(&mut ctl(&["status", "--json"]));
+        let indexes: Vec<_> =
+            status["maps"].as_array().unwrap().iter().map(|it| &it["index"]).collect();
+        assert_eq!(indexes, ["current"; 4]);
 
         delete(&slapd, 0..1);
         slapd.modify(&(user("uid=new", "new", 30_000, "") + "dn: uid=u1,ou=users,dc=example,dc=local\nchangetype: modify\nadd: gecos\ngecos: G\n"));
@@ -152,6 +157,38 @@ fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
         }
         sync();
         assert!(!files().contains(".tmp-"));
+    });
+}
+
+/// Each run swaps one user with keys for another, and dies at one rename later than the last.
+#[test]
+#[ignore = "needs root"]
+fn wherever_a_run_is_killed_no_user_has_keys_without_a_passwd_line() {
+    on_node(|| {
+        let slapd = directory(1);
+        let key = format!("sshPublicKey: {}\n", rig::ssh::KeyPair::new("key").line());
+        slapd.modify(
+            &(user("uid=ann", "ann", 30_000, &key) + &user("uid=bob", "bob", 30_001, &key)),
+        );
+        let leave_out = |name: &str| {
+            let filter = format!("ldap_filter = (&(objectClass=posixAccount)(!(uid={name})))");
+            configure(&Slapd::config(&slapd.uri), &filter);
+        };
+        let mut states = BTreeSet::new();
+        for rename in 1.. {
+            leave_out("bob");
+            sync();
+            leave_out("ann");
+            let killed = killed_at_rename(rename, "nsscachectl sync");
+            let names = |map| lines_by_name(&text(map)).into_keys().collect::<Vec<_>>().join(" ");
+            states.insert([names("passwd"), names("sshkey")]);
+            if !killed {
+                break;
+            }
+        }
+        let expected =
+            [["ann u0", "ann u0"], ["ann u0", "u0"], ["bob u0", "bob u0"], ["bob u0", "u0"]];
+        assert_eq!(Vec::from_iter(states), expected);
     });
 }
 

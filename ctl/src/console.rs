@@ -1,0 +1,58 @@
+//! A sync as the operator sees it: warnings, a running count on a terminal, and the changes.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use nsscache_common::Map;
+use nsscache_generation::Change;
+use nsscache_sync::Progress;
+
+use crate::changes;
+use crate::output::warning;
+
+pub struct Console {
+    bar: ProgressBar,
+    with_names: bool,
+    audited: OnceLock<Vec<String>>,
+}
+
+impl Console {
+    pub fn new(with_names: bool) -> Self {
+        let style = ProgressStyle::with_template(
+            "{spinner} fetched {human_pos} entries in {elapsed} {msg}",
+        );
+        let bar = ProgressBar::new_spinner()
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self {
+            bar: bar.with_finish(ProgressFinish::AndClear),
+            with_names,
+            audited: OnceLock::new(),
+        }
+    }
+
+    /// Gives the changes, for the audit trail.
+    pub fn finish(self) -> Vec<String> {
+        self.audited.into_inner().unwrap_or_default()
+    }
+}
+
+impl Progress for Console {
+    fn fetched(&self, map: Map, entries: usize) {
+        self.bar.set_message(map.name());
+        self.bar.inc(entries as u64);
+    }
+
+    fn warn(&self, message: &str) {
+        self.bar.suspend(|| warning(message));
+    }
+
+    fn changed(&self, changes: &[Change<'_>]) {
+        self.bar.finish_and_clear();
+        changes.iter().for_each(|change| changes::print(change, self.with_names));
+        self.audited.get_or_init(|| changes::for_audit(changes));
+    }
+}

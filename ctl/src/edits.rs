@@ -1,0 +1,34 @@
+//! Saying what `enable` and `disable` do to the login settings.
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use nsscache_common::Escaped;
+use nsscache_node::setup::RECORD;
+use nsscache_node::setup::changes::{Action, Changes, Edit};
+
+use crate::audit;
+use crate::output::say;
+
+/// Prints the changes, and unless they are a dry run's, puts them in the audit trail.
+pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Changes> {
+    let mut audited = Vec::new();
+    for Edit { path, action, lines } in outcome.iter().flat_map(Changes::edits) {
+        let (would, did) = match action {
+            Action::Create => ("would create", "created"),
+            Action::Change => ("would change", "changed"),
+            Action::Remove => ("would remove", "removed"),
+        };
+        let mut told = format!("{} {path}", if dry_run { would } else { did });
+        say!("{told}");
+        for (sign, line) in lines.into_iter().filter(|_| path != RECORD) {
+            let line = Escaped(&line.replace("\t", " ")).to_string();
+            say!("  {sign} {line}");
+            told += &format!(" {sign}\"{line}\"");
+        }
+        audited.push(told);
+    }
+    if !dry_run {
+        audit::record(verb, &audited, &outcome);
+    }
+    outcome
+}

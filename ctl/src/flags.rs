@@ -1,0 +1,92 @@
+//! The options that several verbs share.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use nsscache_common::{DIR_VARIABLE, Places};
+use nsscache_delivery::kubernetes::{Connection, Layout, check_name};
+use nsscache_generation::parts::MAX_PARTS;
+use nsscache_node::maps::folders::Cache;
+use nsscache_node::maps::indexer::Indexer;
+
+#[derive(clap::Args)]
+pub struct CacheDir {
+    /// The folder of the <map>.cache files [default: $NSSCACHE_DIR, or /etc and then /etc/nsscache]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+
+    #[arg(skip = env::var_os(OsStr::from_bytes(DIR_VARIABLE.to_bytes())).map(PathBuf::from))]
+    variable: Option<PathBuf>,
+}
+
+impl CacheDir {
+    pub fn cache(&self) -> Cache<'_> {
+        let by_variable = Places::from_variable(self.variable.as_ref().map(|dir| dir.as_os_str()));
+        Cache(self.dir.as_deref().map_or(by_variable, Places::Folder))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct IndexFlags {
+    /// The folder for the indexes [default: beside each map, or /var/cache/nsscache if /etc or
+    /// /etc/nsscache is read-only]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl IndexFlags {
+    pub fn indexer(&self) -> Indexer {
+        Indexer { out: self.out.clone(), dry_run: self.dry_run }
+    }
+}
+
+/// Its user has an argument with the id `prefix`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct Cluster {
+    /// Compress the maps, and split them over the Secrets PREFIX-part-0 to PREFIX-part-<N-1>
+    #[arg(long, value_name = "N", requires = "prefix",
+          value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_PARTS as u64))]
+    parts: Option<usize>,
+
+    /// The API server [default: the pod's]
+    #[arg(long, value_name = "URL", requires = "prefix")]
+    server: Option<String>,
+
+    /// The namespace of the Secrets [default: the pod's]
+    #[arg(long, value_name = "NAME", requires = "prefix", value_parser = parse_name)]
+    namespace: Option<String>,
+
+    /// The bearer token, read anew for each request [default: the service account's]
+    #[arg(long, value_name = "FILE", requires = "prefix")]
+    token_file: Option<PathBuf>,
+
+    /// The certificates to trust [default: the service account's, or else the system's]
+    #[arg(long, value_name = "FILE", requires = "prefix")]
+    ca_file: Option<PathBuf>,
+}
+
+impl Cluster {
+    pub fn with_prefix(self, prefix: String) -> (Connection, Layout) {
+        let Self { parts, server, namespace, token_file, ca_file } = self;
+        (Connection { server, namespace, token_file, ca_file }, Layout { prefix, parts })
+    }
+}
+
+pub fn parse_name(name: &str) -> Result<String> {
+    check_name(name).map(|()| name.into())
+}
+
+/// A duration as an operator types it. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

@@ -1,0 +1,248 @@
+//! The two requests that we make of an API server: reading a Secret, and setting one key of it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use data_encoding::BASE64;
+use nsscache_common::{Escaped, shown};
+use nsscache_net::http::{Client, Method, Options, Reply, Request, is_local};
+use nsscache_net::tls::Trust;
+use nsscache_net::{Failure, Retry, Warn};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::check_name;
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const RETRY: Retry = Retry { attempts: 4, delay: Duration::from_secs(1) };
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_REPLY_BYTES: u64 = 10 << 20;
+
+/// So that a write's reply does not bring the data back.
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
+
+/// How to reach a cluster. What is not given comes from the pod's service account.
+#[derive(Clone)]
+pub struct Connection {
+    pub server: Option<String>,
+    pub namespace: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Secret {
+    pub version: String,
+    pub data: BTreeMap<String, Vec<u8>>,
+}
+
+/// One key of one Secret.
+#[derive(Clone)]
+pub struct Slot {
+    pub secret: String,
+    pub key: String,
+}
+
+/// A status that the server does not take back when asked again, and its reason.
+#[derive(Debug)]
+pub struct Refusal {
+    status: u16,
+    message: String,
+}
+
+impl Refusal {
+    const FORBIDDEN: u16 = 403;
+    const NOT_FOUND: u16 = 404;
+    pub const CONFLICT: u16 = 409;
+
+    pub fn is(error: &anyhow::Error, status: u16) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub struct Api<'a> {
+    client: Client<'a>,
+    server: Url,
+    namespace: String,
+    token_file: PathBuf,
+}
+
+impl<'a> Api<'a> {
+    pub fn new(connection: &Connection, warn: Warn<'a>) -> Result<Self> {
+        let own = |name| Path::new(SERVICE_ACCOUNT).join(name);
+        let server = connection.server.clone().map_or_else(server_of_pod, Ok)?;
+        let server = parse_server(&server).with_context(|| format!("the server {server:?}"))?;
+        let namespace = match &connection.namespace {
+            Some(namespace) => namespace.clone(),
+            None => read_word(&own("namespace")).context("outside a pod, give --namespace")?,
+        };
+        check_name(&namespace).with_context(|| format!("the namespace {namespace:?}"))?;
+        let ca_file = connection.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists()));
+        let read_roots = |file: PathBuf| Trust::file(&file).with_context(|| shown(&file));
+        let options = Options {
+            trust: ca_file.map_or_else(|| Ok(Trust::system()), read_roots)?,
+            // A pod's proxy is for its directory.
+            uses_proxy: connection.server.is_some() && !is_local(&server),
+            timeout: Some(TIMEOUT),
+            max_reply_bytes: MAX_REPLY_BYTES,
+            retry: RETRY,
+        };
+        let token_file = connection.token_file.clone().unwrap_or(own("token"));
+        Ok(Self { client: Client::new(&options, warn), server, namespace, token_file })
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<Secret>> {
+        let reply = self.request(&format!("reading the Secret {name}"), &self.url(name), None);
+        match reply {
+            Err(error) if Refusal::is(&error, Refusal::NOT_FOUND) => Ok(None),
+            reply => parse_secret(&reply?).with_context(|| format!("the Secret {name}")).map(Some),
+        }
+    }
+
+    /// For a Secret that the role need not name.
+    pub fn get_if_allowed(&self, name: &str) -> Result<Option<Secret>> {
+        match self.get(name) {
+            Err(error) if Refusal::is(&error, Refusal::FORBIDDEN) => Ok(None),
+            secret => secret,
+        }
+    }
+
+    /// Gives the Secret's new version. With a `version` that is not its present one, it is refused.
+    ///
+    /// A server-side apply leaves labels and other keys alone, and unlike a POST it creates under a
+    /// role that lists the Secrets by name.
+    pub fn set(
+        &self,
+        slot: &Slot,
+        content: &[u8],
+        version: Option<&str>,
+        is_trial: bool,
+    ) -> Result<String> {
+        let mut url = self.url(&slot.secret);
+        // An apply removes the keys that its manager set before and now leaves out.
+        let manager = format!("nsscachectl-{}", slot.key);
+        let query = [("fieldManager", &*manager), ("force", "true")];
+        url.query_pairs_mut()
+            .extend_pairs(query)
+            .extend_pairs(is_trial.then_some(("dryRun", "All")));
+        let mut secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": slot.secret},
+            "data": {&slot.key: BASE64.encode(content)},
+        });
+        if let Some(version) = version {
+            secret["metadata"]["resourceVersion"] = version.into();
+        }
+        let purpose = format!("writing the Secret {}", slot.secret);
+        let reply = self.request(&purpose, &url, Some(secret.to_string().as_bytes()))?;
+        Ok(version_of(&reply).unwrap_or_default().into())
+    }
+
+    fn url(&self, secret: &str) -> Url {
+        let mut url = self.server.clone();
+        let root = self.server.path().trim_end_matches('/');
+        url.set_path(&format!("{root}/api/v1/namespaces/{}/secrets/{secret}", self.namespace));
+        url
+    }
+
+    fn request(&self, purpose: &str, url: &Url, patch: Option<&[u8]>) -> Result<Value> {
+        let of_patch =
+            [("Content-Type", "application/apply-patch+yaml"), ("Accept", METADATA_ONLY)];
+        let (method, headers) =
+            if patch.is_some() { (Method::PATCH, &of_patch[..]) } else { (Method::GET, &[][..]) };
+        // The kubelet rotates it.
+        let token = || read_word(&self.token_file).context("no token; see --token-file");
+        let request = Request { method, url, headers, body: patch, token: &token, purpose };
+        self.client.send(&request, |reply| self.judge(reply))
+    }
+
+    fn judge(&self, reply: &Reply) -> Result<Value, Failure> {
+        let body = serde_json::from_slice::<Value>(reply.body()).ok();
+        if reply.status().is_success() {
+            return Ok(body.context("the reply is not JSON")?);
+        }
+        let status = reply.status().as_u16();
+        let reason = body.as_ref().and_then(|body| body["message"].as_str()).map(|reason| {
+            // Escaping would put a backslash before each of the server's many quotes.
+            format!(": {}", Escaped(reason.replace('"', "'").as_bytes()))
+        });
+        let message = format!("HTTP {}{}", reply.status(), reason.as_deref().unwrap_or_default());
+        Err(match status {
+            401 => {
+                let file = Escaped::path(&self.token_file);
+                Failure::Passing(anyhow!("the server refused the token in {file}: {message}"), None)
+            }
+            // Another server's "not found" must not pass for a missing Secret, which lifts the guard.
+            _ if reason.is_none() => anyhow!("{message}, and not from a Kubernetes API").into(),
+            _ => anyhow!(Refusal { status, message }).into(),
+        })
+    }
+}
+
+fn server_of_pod() -> Result<String> {
+    let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(env::var);
+    let (host, port) = host.ok().zip(port.ok()).context("outside a pod, give --server")?;
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    Ok(format!("https://{host}:{port}"))
+}
+
+fn parse_server(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
+    ensure!(
+        url.scheme() == "https" || (url.scheme() == "http" && is_local(&url)),
+        "it must start with https://, or the token and the maps would travel in the clear"
+    );
+    Ok(url)
+}
+
+fn read_word(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| Escaped::path(path).to_string())?;
+    let word = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{}: not one word of ASCII",
+        Escaped::path(path)
+    );
+    Ok(word.into())
+}
+
+fn version_of(object: &Value) -> Option<&str> {
+    object["metadata"]["resourceVersion"].as_str()
+}
+
+fn parse_secret(object: &Value) -> Result<Secret> {
+    let version = version_of(object).context("the reply is not a Secret")?.into();
+    let decoded = |(key, value): (&String, &Value)| {
+        Ok((key.clone(), BASE64.decode(value.as_str().unwrap_or_default().as_bytes())?))
+    };
+    let data = object["data"].as_object().into_iter().flatten().map(decoded);
+    Ok(Secret { version, data: data.collect::<Result<_>>()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_this_machine_alone() {
+        for server in ["https://k8s.example:6443/x", "http://127.0.0.1:8001", "http://[::1]"] {
+            assert!(parse_server(server).is_ok(), "{server}");
+        }
+        for server in ["http://k8s.example", "http://localhost.example", "localhost:6443", "k8s"] {
+            assert!(parse_server(server).is_err(), "{server}");
+        }
+    }
+}

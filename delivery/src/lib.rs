@@ -1,0 +1,3 @@
+//! Getting a generation to other machines.
+
+pub mod kubernetes;

@@ -1,0 +1,51 @@
+//! What counts as an entry, for the guard and for every report: a name that has a valid line. In
+//! sshkey, it is a user who has keys.
+
+use std::collections::HashSet;
+
+use nsscache_common::Map;
+use nsscache_common::record::{Record, Sshkey, lines};
+
+/// Counts the entries of a text that is read line by line.
+pub struct Tally {
+    map: Map,
+    names: HashSet<Box<[u8]>>,
+}
+
+impl Tally {
+    pub fn new(map: Map) -> Self {
+        Self { map, names: HashSet::new() }
+    }
+
+    pub fn add(&mut self, line: &[u8]) {
+        self.names.extend(entry_name(self.map, line).map(Box::from));
+    }
+
+    pub fn entries(&self) -> usize {
+        self.names.len()
+    }
+}
+
+pub fn count_entries(map: Map, text: &[u8]) -> usize {
+    named_lines(map, text).map(|(name, _)| name).collect::<HashSet<_>>().len()
+}
+
+/// The lines that make entries, each after its name.
+pub(crate) fn named_lines(map: Map, text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    lines(text).filter_map(move |line| Some((entry_name(map, line)?, line)))
+}
+
+fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {
+    if line.contains(&0) {
+        return None;
+    }
+    match map {
+        Map::Sshkey => {
+            let Sshkey { name, value } = Sshkey::parse(line).ok()?;
+            // nsscache spells no keys as nothing, `[]` or `['']`.
+            value.iter().any(|byte| !b"[]'\" ".contains(byte)).then_some(name)
+        }
+        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow => Some(map.keys(line).ok()?.name),
+    }
+}

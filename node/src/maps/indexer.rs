@@ -1,0 +1,123 @@
+//! Bringing one map's index up to date.
+
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nsscache_common::index::Index;
+use nsscache_common::{
+    Error, Map, MapFile, Place, Places, SPARE_INDEX_FOLDER, Skipped, Text, image, shown,
+    skipped_lines,
+};
+use serde::Serialize;
+
+use super::folders::is_standard;
+use crate::access::Access;
+use crate::replace::{create_folder, folder_of, remove_litter, replace};
+
+/// Longer than a text takes to settle on a filesystem that keeps whole seconds.
+const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Where the indexes go, and whether to write them.
+#[derive(Default)]
+pub struct Indexer {
+    /// With none, each goes beside its map, or to the spare folder if a standard one is read-only.
+    pub out: Option<PathBuf>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    UpToDate,
+    Built,
+    WouldBuild,
+}
+
+pub struct Indexed {
+    pub index: PathBuf,
+    pub action: Action,
+    pub skipped: Vec<Skipped>,
+}
+
+impl Indexer {
+    pub fn index_of(&self, file: &MapFile<'_>) -> PathBuf {
+        Place::text(&self.folder_for(file), file.map).index().to_path_buf()
+    }
+
+    /// Cleans up after crashed runs, also for a map that has gone since.
+    pub fn remove_drafts(&self, places: Places<'_>) {
+        for map in Map::ALL.into_iter().filter(|_| !self.dry_run) {
+            let usual = places.indexes(map).map(Place::to_path_buf);
+            usual
+                .chain([self.index_of(&MapFile::new(map, places))])
+                .for_each(|index| remove_litter(&index));
+        }
+    }
+
+    pub fn update(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let start = Instant::now();
+        loop {
+            match self.try_update(file) {
+                Err(error)
+                    if error.downcast_ref() == Some(&Error::Changing)
+                        && start.elapsed() < SETTLE_LIMIT =>
+                {
+                    sleep(Duration::from_millis(5));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {
+        let beside = folder_of(&file.path()).to_owned();
+        let is_read_only =
+            || statvfs(&beside).is_ok_and(|volume| volume.flags().contains(FsFlags::ST_RDONLY));
+        match &self.out {
+            Some(out) => out.clone(),
+            None if is_standard(file) && is_read_only() => SPARE_INDEX_FOLDER.into(),
+            None => beside,
+        }
+    }
+
+    fn try_update(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let text_path = file.path();
+        let in_text = || shown(&text_path);
+        let text = file.open().with_context(in_text)?;
+        if !text.is_settled() {
+            return Err(Error::Changing).with_context(in_text);
+        }
+        let skipped = skipped_lines(&text, |_| true).with_context(in_text)?;
+
+        let folder = self.folder_for(file);
+        let place = Place::text(&folder, file.map).index();
+        let index = place.to_path_buf();
+        if !self.dry_run {
+            create_folder(&folder).with_context(|| shown(&folder))?;
+        }
+        let access = || {
+            Access::of(&text)
+                .and_then(|access| access.for_copy(&text_path, &folder))
+                .with_context(in_text)
+        };
+        let action = if folder.exists() && is_current(place, &text, &access()?) {
+            Action::UpToDate
+        } else if self.dry_run {
+            Action::WouldBuild
+        } else {
+            let bytes = image::build(&text).with_context(in_text)?;
+            replace(&index, &bytes, &access()?).with_context(|| shown(&index))?;
+            Action::Built
+        };
+        Ok(Indexed { index, action, skipped })
+    }
+}
+
+fn is_current(place: Place<'_>, text: &Text, access: &Access) -> bool {
+    Index::open(text.map(), place, |_| Ok(()))
+        .is_ok_and(|index| index.is_made_from(text) && index.image.check().is_ok())
+        && Access::at(place.to_path_buf()).is_ok_and(|found| found == *access)
+}

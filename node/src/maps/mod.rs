@@ -1,0 +1,13 @@
+//! The maps' files: reading, indexing and replacing them.
+
+mod drafts;
+pub mod entries;
+pub mod files;
+pub mod folders;
+pub mod index_state;
+pub mod indexer;
+pub mod installer;
+pub mod lock;
+pub mod outcome;
+pub mod status;
+pub mod watcher;

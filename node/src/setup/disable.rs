@@ -1,0 +1,37 @@
+//! Taking back what `enable` did.
+
+use anyhow::Result;
+
+use super::changes::{Changes, remove_if_empty};
+use super::record::{RECORD, Record};
+use super::sshd_hook;
+use crate::Notes;
+use crate::system::nsswitch::{self, Line};
+use crate::system::sudoers;
+
+/// Gives what was changed, or in a dry run would be. On failure nothing is.
+pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
+    let record = Record::read(notes)?;
+    let mut changes = Changes::default();
+    if record.owns(sudoers::DROP_IN)? {
+        changes.own(sudoers::DROP_IN, None, 0)?;
+    }
+    sshd_hook::plan_removing(&mut changes, &record)?;
+    let settings = record.nsswitch_without_us()?;
+    if settings.as_deref().and_then(|text| Line::find(text, "passwd")?.position()).is_some() {
+        notes.tell(&format!(
+            "`{}` stays in {}: there is no record that enable put it there",
+            nsswitch::SERVICE,
+            nsswitch::PATH
+        ));
+    }
+    changes.edit(nsswitch::PATH, settings)?;
+    changes.own(RECORD, None, 0)?;
+    if !dry_run {
+        // A fault elsewhere in the settings must not keep ours in place, so nothing can veto this.
+        // sshd is reloaded only if its settings pass.
+        changes.apply(notes, || Ok(()))?;
+        remove_if_empty(&record.created_folders);
+    }
+    Ok(changes)
+}

@@ -1,0 +1,108 @@
+//! Making this machine use the cache.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::User;
+
+use super::changes::Changes;
+use super::record::{Bytes, HEADING, RECORD, Record};
+use super::sshd_hook;
+use crate::Notes;
+use crate::replace::read_if_present;
+use crate::system::{nsswitch, sshd, sudoers};
+
+/// Those that are left out keep their recorded values.
+pub struct Options {
+    pub sudo_groups: Vec<Vec<u8>>,
+    pub command_user: Option<String>,
+    /// Whether to override another `AuthorizedKeysCommand`.
+    pub force: bool,
+}
+
+/// Gives what was changed, or in a dry run would be. On failure nothing is.
+pub fn enable(options: Options, dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
+    let mut record = Record::read(notes)?;
+    if !options.sudo_groups.is_empty() {
+        record.sudo_groups = options.sudo_groups.into_iter().map(Bytes).collect();
+    }
+    record.command_user = options.command_user.unwrap_or(record.command_user);
+    let changes = plan(record, options.force, notes)?;
+    if !dry_run && !changes.is_empty() {
+        check_and_apply(&changes, notes)?;
+    }
+    Ok(changes)
+}
+
+fn plan(mut record: Record, force: bool, notes: &dyn Notes) -> Result<Changes> {
+    let mut changes = Changes::default();
+    let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
+    let enabled = nsswitch::enabled(&current);
+    if enabled != current {
+        record.nsswitch_before = record.nsswitch_without_us()?.map(Bytes);
+        record.nsswitch_after = Bytes(enabled.clone());
+        changes.edit(nsswitch::PATH, Some(enabled))?;
+    }
+
+    if sshd::is_installed() {
+        ensure!(
+            User::from_name(&record.command_user)?.is_some(),
+            "there is no account {} to run the key command as; see --command-user",
+            record.command_user
+        );
+        sshd_hook::plan_adding(&mut changes, &record.command_user, force, notes)?;
+    } else {
+        notes.tell("sshd is not installed; run this again if it is later");
+    }
+
+    if !record.sudo_groups.is_empty() {
+        if sudoers::is_installed() {
+            let rules = bstr::concat(record.sudo_groups.iter().map(|Bytes(it)| sudoers::rule(it)));
+            changes.own(sudoers::DROP_IN, Some([HEADING, &rules].concat()), 0o440)?;
+        } else {
+            notes.tell("sudo is not installed; run this again if it is later");
+        }
+    }
+
+    for path in
+        [sshd_hook::DROP_IN, sudoers::DROP_IN].into_iter().filter(|path| changes.touches(path))
+    {
+        ensure!(record.owns(path)?, "{path} is not ours; move it away first");
+        if !record.created_files.iter().any(|file| file == path) {
+            record.created_files.push(path.into());
+        }
+    }
+    for folder in changes.missing_folders(RECORD) {
+        if !record.created_folders.contains(&folder) {
+            record.created_folders.push(folder);
+        }
+    }
+    let json = (serde_json::to_string_pretty(&record)? + "\n").into();
+    changes.own(RECORD, Some(json), 0o644)?;
+    // After a crash half-way, `disable` must know what may have been done.
+    if changes.touches(RECORD) {
+        changes.do_last_first();
+    }
+    Ok(changes)
+}
+
+fn check_and_apply(changes: &Changes, notes: &dyn Notes) -> Result<()> {
+    let (for_sshd, rules) =
+        (sshd_hook::is_touched_by(changes), changes.new_content(sudoers::DROP_IN));
+    let scratch = tempfile::tempdir()?;
+    if for_sshd {
+        sshd_hook::check_draft(changes, scratch.path()).context("nothing was changed")?;
+    }
+    if let Some(rules) = rules {
+        let draft = scratch.path().join("sudoers");
+        fs::write(&draft, rules)?;
+        sudoers::check_draft(&draft).context("nothing was changed")?;
+    }
+    changes.apply(notes, || {
+        if for_sshd {
+            sshd_hook::check_installed()?;
+        }
+        rules.map_or(Ok(()), |_| sudoers::check_installed())
+    })
+}

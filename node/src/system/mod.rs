@@ -1,0 +1,8 @@
+//! The programs and settings of the machine that a login passes through.
+
+pub mod nscd;
+pub mod nsswitch;
+pub mod programs;
+pub mod sshd;
+pub mod sshd_config;
+pub mod sudoers;

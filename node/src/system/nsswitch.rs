@@ -1,0 +1,316 @@
+//! Reading `nsswitch.conf`, and editing it in place so that the rest of each line stays.
+
+use std::ops::Range;
+
+use bstr::{B, ByteSlice};
+
+pub const PATH: &str = "/etc/nsswitch.conf";
+pub const SERVICE: &str = "cache";
+
+/// The databases that always get our service. An `initgroups:` line does only if it is there.
+const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "gshadow"];
+pub const INITGROUPS: &str = "initgroups";
+
+const GO_ON: &str = " [SUCCESS=continue]";
+
+/// One line that names a database.
+pub struct Line<'a> {
+    text: &'a [u8],
+    pub database: &'a [u8],
+    /// Where a service can be added after all the others.
+    end: usize,
+    pub services: Vec<Service<'a>>,
+}
+
+pub struct Service<'a> {
+    pub name: &'a [u8],
+    /// The bracket after the name, if any.
+    actions: &'a [u8],
+    /// From the blanks before the name to the end of the actions.
+    span: Range<usize>,
+    name_end: usize,
+}
+
+impl Service<'_> {
+    pub fn is_local(&self) -> bool {
+        matches!(self.name, b"files" | b"compat")
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.name == B(SERVICE)
+    }
+
+    /// Whether glibc asks no further service after this status.
+    pub fn stops_on(&self, status: &str) -> bool {
+        let words: Vec<_> =
+            self.actions.fields_with(|c| "[]=".contains(c) || c.is_ascii_whitespace()).collect();
+        let applies = |named: &[u8]| match named.strip_prefix(b"!") {
+            Some(other) => !other.eq_ignore_ascii_case(B(status)),
+            None => named.eq_ignore_ascii_case(B(status)),
+        };
+        let action = words.as_chunks().0.iter().rfind(|[named, _]| applies(named));
+        action.map_or(status == "SUCCESS", |[_, action]| action.eq_ignore_ascii_case(b"return"))
+    }
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
+        let code = text.split_str("#").next()?.trim_ascii_end();
+        // glibc ends the name at a colon or a blank, and needs no colon.
+        let named = code.trim_ascii_start();
+        let (database, rest) = named.split_at(named.find_byteset(": \t\r\x0c")?);
+        let rest = rest.trim_ascii_start().strip_prefix(b":").unwrap_or(rest);
+        let (mut at, mut services) = (code.len() - rest.len(), Vec::new());
+        while at < code.len() {
+            let rest = code[at..].trim_ascii_start();
+            let (name, rest) = rest.split_at(rest.find_byteset("[ \t\r\x0c").unwrap_or(rest.len()));
+            let name_end = code.len() - rest.len();
+            let has_actions = rest.trim_ascii_start().starts_with(b"[");
+            let actions =
+                if has_actions { rest.split_inclusive(|&byte| byte == b']').next()? } else { b"" };
+            let end = name_end + actions.len();
+            services.push(Service { name, actions, span: at..end, name_end });
+            at = end;
+        }
+        Some(Self { text, database, end: at, services })
+    }
+
+    /// The line that glibc uses for `database`.
+    pub fn find(settings: &'a [u8], database: impl AsRef<[u8]>) -> Option<Self> {
+        let mut lines = settings.lines_with_terminator().filter_map(Line::parse);
+        lines.rfind(|line| line.database == database.as_ref())
+    }
+
+    pub fn has_newline(&self) -> bool {
+        self.text.ends_with(b"\n")
+    }
+
+    pub fn position(&self) -> Option<usize> {
+        self.services.iter().position(Service::is_ours)
+    }
+
+    pub fn local_position(&self) -> Option<usize> {
+        self.services.iter().position(Service::is_local)
+    }
+
+    /// An earlier service after which glibc never gets to ours.
+    pub fn blocker(&self) -> Option<&Service<'a>> {
+        self.services[..self.position()?].iter().find(|service| service.stops_on("NOTFOUND"))
+    }
+
+    /// A service whose answer hides the groups that a later one knows, ours being one of the two.
+    pub fn hider(&self) -> Option<&Service<'a>> {
+        let last = self.position()?.min(self.services.len().checked_sub(2)?);
+        self.services[..=last]
+            .iter()
+            .find(|service| self.database == B(INITGROUPS) && service.stops_on("SUCCESS"))
+    }
+
+    fn is_ours_to_edit(&self) -> bool {
+        DATABASES.iter().chain([&INITGROUPS]).any(|database| self.database == B(database))
+    }
+
+    fn replacing(&self, span: Range<usize>, new: &[u8]) -> Vec<u8> {
+        [&self.text[..span.start], new, &self.text[span.end..]].concat()
+    }
+
+    fn without_service(&self) -> Option<Vec<u8>> {
+        Some(self.replacing(self.services[self.position()?].span.clone(), b""))
+    }
+
+    /// The line one step nearer to right, unless it is right.
+    fn improved(&self) -> Option<Vec<u8>> {
+        let Some(position) = self.position() else { return Some(self.with_service()) };
+        let local = self.local_position();
+        if local.is_some_and(|local| {
+            position < local || (self.blocker().is_some() && position != local + 1)
+        }) {
+            return self.without_service();
+        }
+        if let Some(blocker) = self.blocker().filter(|blocker| blocker.is_local()) {
+            // The bracket moves behind our service, and so still ends the chain.
+            let span = blocker.name_end..self.services[position].span.end;
+            return Some(self.replacing(span, &ours_with(blocker.actions)));
+        }
+        let hider = self.hider()?;
+        let end = hider.span.end;
+        match hider.actions {
+            [.., b']'] => Some(self.replacing(end - 1..end, &B(GO_ON).replace("[", ""))),
+            [] => Some(self.replacing(end..end, B(GO_ON))),
+            _ => None,
+        }
+    }
+
+    fn with_service(&self) -> Vec<u8> {
+        let local = self.local_position().map(|position| &self.services[position]);
+        let at = local.map_or(self.end, |local| local.span.end);
+        // The services after `files [SUCCESS=merge]` must go on being merged.
+        let merges = local.filter(|local| {
+            at < self.end && local.actions.to_ascii_lowercase().contains_str("merge")
+        });
+        self.replacing(at..at, &ours_with(merges.map_or(b"", |local| local.actions)))
+    }
+}
+
+fn ours_with(actions: &[u8]) -> Vec<u8> {
+    [b" ", B(SERVICE), actions].concat()
+}
+
+fn with_newline(text: &[u8]) -> Vec<u8> {
+    [text.strip_suffix(b"\n").unwrap_or(text), b"\n"].concat()
+}
+
+/// `settings` with our service after `files` for every database.
+pub fn enabled(settings: &[u8]) -> Vec<u8> {
+    let enabled_line = |text: &[u8]| {
+        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+            return text.to_owned();
+        };
+        // glibc ignores a last line that has no newline.
+        let mut text = with_newline(text);
+        // Each step mends one service. The bound is for brackets that glibc would reject too.
+        for _ in 0..3 * line.services.len() + 3 {
+            let Some(better) = Line::parse(&text).and_then(|line| line.improved()) else { break };
+            text = better;
+        }
+        text
+    };
+    let mut result: Vec<_> = settings.lines_with_terminator().flat_map(enabled_line).collect();
+    for database in DATABASES {
+        if Line::find(&result, database).is_none() {
+            // Without a line of their own, shadow uses the services of passwd and gshadow those of group.
+            let lender = Line::find(&result, if database == "shadow" { "passwd" } else { "group" });
+            let lent = lender
+                .filter(|_| database.ends_with("shadow"))
+                .map(|line| bstr::join(" ", line.services.iter().map(|service| service.name)));
+            let services = lent.unwrap_or(format!("files {SERVICE}").into());
+            let newline = if result.is_empty() || result.ends_with(b"\n") { "" } else { "\n" };
+            result.extend([B(newline), B(database), b": ", &services, b"\n"].concat());
+        }
+    }
+    result
+}
+
+/// `current` without what was done in turning `before` into `after`, but with what others have
+/// done since.
+pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
+    if current == after {
+        return before.to_owned();
+    }
+    let reverted_line = |text: &[u8]| {
+        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+            return text.to_owned();
+        };
+        let lines_of = |settings| {
+            <[u8]>::lines_with_terminator(settings).filter(|text| {
+                Line::parse(text).is_some_and(|other| other.database == line.database)
+            })
+        };
+        if let Some(place) = lines_of(after).position(|written| written == text) {
+            return lines_of(before).nth(place).map(with_newline).unwrap_or_default();
+        }
+        let [original, written] =
+            [before, after].map(|settings| Line::find(settings, line.database));
+        let was_added = |is_in: fn(&Line<'_>) -> bool| {
+            written.as_ref().is_some_and(is_in) && !original.as_ref().is_some_and(is_in)
+        };
+        let text = line
+            .without_service()
+            .filter(|_| was_added(|line| line.position().is_some()))
+            .unwrap_or(text.to_owned());
+        if was_added(|line| line.text.contains_str(GO_ON)) { text.replace(GO_ON, "") } else { text }
+    };
+    current.lines_with_terminator().flat_map(reverted_line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    fn enabled(settings: &str) -> String {
+        String::from_utf8(super::enabled(settings.as_bytes())).unwrap()
+    }
+
+    fn reverted(current: &str, before: &str, after: &str) -> String {
+        let [current, before, after] = [current, before, after].map(str::as_bytes);
+        String::from_utf8(super::reverted(current, before, after)).unwrap()
+    }
+
+    #[test]
+    fn a_line_gets_the_service_and_keeps_its_meaning() {
+        for (before, after) in [
+            ("passwd:  files systemd # cache\n", "passwd:  files cache systemd # cache\n"),
+            ("passwd:\tcompat\r\n", "passwd:\tcompat cache\r\n"),
+            ("passwd: files", "passwd: files cache\n"),
+            ("passwd files sss\n", "passwd files cache sss\n"),
+            ("passwd: sss\n", "passwd: sss cache\n"),
+            ("passwd: files sss cache\n", "passwd: files sss cache\n"),
+            ("passwd: cache files\n", "passwd: files cache\n"),
+            (
+                "passwd: files [NOTFOUND=return] ldap\n",
+                "passwd: files cache [NOTFOUND=return] ldap\n",
+            ),
+            (
+                "passwd: files [ !UNAVAIL = return ] cache\n",
+                "passwd: files cache [ !UNAVAIL = return ]\n",
+            ),
+            (
+                "passwd: files sss [notfound=return] cache\n",
+                "passwd: files cache sss [notfound=return]\n",
+            ),
+            (
+                "group: files [SUCCESS=merge] systemd\n",
+                "group: files [SUCCESS=merge] cache [SUCCESS=merge] systemd\n",
+            ),
+            ("initgroups: files\n", "initgroups: files [SUCCESS=continue] cache\n"),
+            ("initgroups: files cache\n", "initgroups: files [SUCCESS=continue] cache\n"),
+            (
+                "initgroups: files sss\n",
+                "initgroups: files [SUCCESS=continue] cache [SUCCESS=continue] sss\n",
+            ),
+            (
+                "initgroups: files [UNAVAIL=return]\n",
+                "initgroups: files [UNAVAIL=return SUCCESS=continue] cache\n",
+            ),
+            ("#passwd: files\n", "#passwd: files\n"),
+            ("hosts: files dns\n", "hosts: files dns\n"),
+        ] {
+            let all = enabled(before);
+            assert_eq!(all.split_inclusive('\n').next(), Some(after));
+            assert_eq!(enabled(&all), all);
+            assert_eq!(reverted(&all, before, &all), before);
+        }
+    }
+
+    #[test]
+    fn missing_lines_get_the_services_that_they_borrowed() {
+        assert_eq!(
+            enabled("passwd: files sss\nhosts: dns"),
+            "passwd: files cache sss\nhosts: dns\ngroup: files cache\nshadow: files cache sss\ngshadow: files cache\n"
+        );
+    }
+
+    #[test]
+    fn reverting_after_a_repair_loses_no_line() {
+        let before = "passwd: files\ngroup: files\n";
+        let added = "hosts: dns\nnetgroup: nis\ninitgroups: files sss\n";
+        let drifted = enabled(before) + added;
+        let (before, after) = (reverted(&drifted, before, &enabled(before)), enabled(&drifted));
+        assert_eq!(
+            reverted(&format!("{after}# new\n"), &before, &after),
+            format!("passwd: files\ngroup: files\n{added}# new\n")
+        );
+    }
+
+    #[test]
+    fn reverting_keeps_what_others_have_done() {
+        let before = "passwd: files\ngroup: files cache\nshadow: files\ninitgroups: files\n";
+        let after = enabled(before);
+        let current = after
+            .replace("passwd: files cache", "passwd: files cache sss")
+            .replace("continue] cache", "continue] cache sss")
+            + "hosts: dns\n";
+        assert_eq!(
+            reverted(&current, before, &after),
+            "passwd: files sss\ngroup: files cache\nshadow: files\ninitgroups: files sss\nhosts: dns\n"
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding and running other programs.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::{Escaped, shown};
+
+pub const KEY_COMMAND: &str = "nsscache-authkeys";
+
+/// Searched whatever `PATH` holds, which under pam_exec or cron is little or nothing.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn find(name: &str) -> Option<PathBuf> {
+    env::split_paths(SYSTEM_PATH).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+/// A program with the bare environment that it would have during a login.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", SYSTEM_PATH).stdin(Stdio::null());
+    command
+}
+
+/// What a successful run prints. A failed one gives an error with what it complained of.
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let program = shown(command.get_program().as_ref());
+    let output = command.output().with_context(|| program.clone())?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let complaint = if output.stderr.is_empty() { output.stdout } else { output.stderr };
+    let lines = complaint
+        .split(|&byte| byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| !line.is_empty());
+    let lines: Vec<_> = lines.map(|line| Escaped(line).to_string()).collect();
+    bail!("{program} failed ({}): {}", output.status, lines.join("; "))
+}
+
+/// The key command that sshd would agree to run: the one beside this program, or the system's.
+pub fn key_command() -> Result<PathBuf> {
+    let beside = env::current_exe().ok().map(|this| this.with_file_name(KEY_COMMAND));
+    let found: Vec<_> =
+        beside.filter(|path| path.is_file()).into_iter().chain(find(KEY_COMMAND)).collect();
+    let first = found.first().with_context(|| format!("{KEY_COMMAND} is not installed"))?;
+    let chosen = found.iter().find(|path| check_ownership(path).is_ok()).unwrap_or(first);
+    check_ownership(chosen)
+        .with_context(|| format!("sshd would refuse to run {}", shown(chosen)))?;
+    Ok(chosen.clone())
+}
+
+/// sshd's rule for a command: it and every folder above it are root's, and nobody else may write.
+pub fn check_ownership(program: &Path) -> Result<()> {
+    ensure!(program.is_absolute(), "{} is not an absolute path", shown(program));
+    let real = fs::canonicalize(program).with_context(|| shown(program))?;
+    ensure!(real.is_file(), "{} is not a regular file", shown(&real));
+    for part in real.ancestors() {
+        let metadata = fs::metadata(part).with_context(|| shown(part))?;
+        ensure!(metadata.uid() == 0, "{} is not owned by root", shown(part));
+        ensure!(
+            metadata.mode() & 0o022 == 0,
+            "{} is writable by its group or by others",
+            shown(part)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Where sshd's settings stand. `sshd -T` tells their values, but not which file has them, nor
+//! what they would be after a change.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use bstr::{BString, ByteSlice};
+use glob::Pattern;
+use nsscache_common::shown;
+
+use crate::replace::read_if_present;
+
+pub const MAIN: &str = "/etc/ssh/sshd_config";
+
+/// sshd's own limit.
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+pub struct Setting {
+    pub file: PathBuf,
+    pub line: usize,
+    /// In lower case.
+    pub keyword: BString,
+    pub words: Vec<BString>,
+    /// Whether it stands in a `Match` block.
+    pub is_conditional: bool,
+}
+
+/// Every setting in the order that sshd reads them, as if the `drafts` had been written.
+pub fn settings(drafts: &[(&str, &[u8])]) -> Result<Vec<Setting>> {
+    let mut walk = Walk { drafts, settings: Vec::new() };
+    walk.read(Path::new(MAIN), false, 0)?;
+    Ok(walk.settings)
+}
+
+/// The setting that holds outside `Match` blocks: the first.
+pub fn effective<'a>(settings: &'a [Setting], keyword: &str) -> Option<&'a Setting> {
+    settings.iter().find(|setting| setting.keyword == keyword && !setting.is_conditional)
+}
+
+/// Splits at blanks outside quotes, up to a comment.
+pub fn words(mut text: &[u8]) -> Vec<BString> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<BString>, None);
+    while let Some(&byte) = text.split_off_first() {
+        match byte {
+            b'#' if word.is_none() => break,
+            _ if quote.is_none() && byte.is_ascii_whitespace() => words.extend(word.take()),
+            _ if quote == Some(byte) => quote = None,
+            b'"' | b'\'' if quote.is_none() => {
+                (quote, word) = (Some(byte), Some(word.unwrap_or_default()))
+            }
+            b'\\' if matches!(text, [b'"' | b'\'' | b'\\' | b' ', ..]) => {
+                word.get_or_insert_default().extend(text.split_off_first())
+            }
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    words.extend(word);
+    words
+}
+
+struct Walk<'a> {
+    drafts: &'a [(&'a str, &'a [u8])],
+    settings: Vec<Setting>,
+}
+
+impl Walk<'_> {
+    fn read(&mut self, file: &Path, is_in_match: bool, depth: usize) -> Result<()> {
+        ensure!(depth <= MAX_INCLUDE_DEPTH, "{}: its includes never end", shown(file));
+        let text = match self.drafts.iter().find(|(path, _)| file == Path::new(path)) {
+            Some((_, draft)) => (*draft).to_owned(),
+            None => read_if_present(file)?.unwrap_or_default(),
+        };
+        let mut is_conditional = is_in_match;
+        for (line, text) in (1..).zip(text.lines()) {
+            let text = text.trim_ascii_start();
+            let Some((keyword, rest)) = text.find_byteset(" \t=").map(|end| text.split_at(end))
+            else {
+                continue;
+            };
+            let rest = rest.trim_start_with(|c| matches!(c, ' ' | '\t' | '='));
+            let (keyword, words) = (BString::from(keyword.to_ascii_lowercase()), words(rest));
+            match keyword.as_slice() {
+                b"match" => {
+                    is_conditional =
+                        is_in_match || !bstr::concat(&words).eq_ignore_ascii_case(b"all")
+                }
+                b"include" => {
+                    for included in words
+                        .iter()
+                        .flat_map(|pattern| self.matching(&pattern.to_str_lossy()))
+                        .collect::<Vec<_>>()
+                    {
+                        self.read(&included, is_conditional, depth + 1)?;
+                    }
+                }
+                [b'#', ..] => {}
+                _ => self.settings.push(Setting {
+                    file: file.into(),
+                    line,
+                    keyword,
+                    words,
+                    is_conditional,
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    fn matching(&self, pattern: &str) -> Vec<PathBuf> {
+        let pattern = if pattern.starts_with('/') {
+            pattern.to_owned()
+        } else {
+            format!("/etc/ssh/{pattern}")
+        };
+        let options = glob::MatchOptions {
+            require_literal_separator: true,
+            require_literal_leading_dot: true,
+            case_sensitive: true,
+        };
+        let fits = |path: &&str| {
+            Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches_with(path, options))
+        };
+        let drafts = self.drafts.iter().map(|(path, _)| *path).filter(fits).map(PathBuf::from);
+        let mut paths: Vec<_> = glob::glob_with(&pattern, options)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .chain(drafts)
+            .collect();
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_are_split_as_sshd_splits_them() {
+        assert_eq!(
+            words(br#" /a\ b --user="%u x" '' \d a#b # c"#),
+            ["/a b", "--user=%u x", "", r"\d", "a#b"]
+        );
+    }
+
+    #[test]
+    fn the_first_setting_outside_match_holds() {
+        let main = "#Port 1\nInclude nowhere/*.conf\nPORT = 4\nMatch User a\nBanner b\nMatch all\nBanner c\n";
+        let drafts = [
+            (MAIN, main),
+            ("/etc/ssh/nowhere/b.conf", "Port 3\n"),
+            ("/etc/ssh/nowhere/a.conf", "Match User a\nPort 2\n"),
+        ];
+        let settings = settings(&drafts.map(|(path, text)| (path, text.as_bytes()))).unwrap();
+        assert_eq!(effective(&settings, "port").unwrap().words, ["3"]);
+        assert_eq!(effective(&settings, "banner").unwrap().line, 7);
+    }
+}

@@ -1,0 +1,103 @@
+//! The sshkey map, in nsscache's list spelling.
+
+use std::io::Write;
+
+use nsscache_generation::keys;
+
+use super::users::Users;
+use crate::Progress;
+use crate::directory::{Keys, label};
+
+const DEFAULT_MAX_KEY_BYTES: usize = 64 << 10;
+
+pub fn render(
+    fetched: &[Keys],
+    users: &Users,
+    max_bytes: Option<usize>,
+    progress: &dyn Progress,
+) -> Vec<u8> {
+    let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_KEY_BYTES);
+    let mut text = Vec::new();
+    for (user, own) in users.winners.iter().zip(users.own(fetched, |keys| &keys.origin)) {
+        let Some(own) = own else { continue };
+        let warn = |what: String| {
+            progress.warn(&format!("{}: dropped {what}", label("user", &user.name, &user.origin)))
+        };
+        let lines = own
+            .values
+            .iter()
+            .filter(|_| !user.is_disabled)
+            .flat_map(|value| value.split(|&byte| byte == b'\n'));
+        let lines = lines.map(<[u8]>::trim_ascii).filter(|line| !matches!(line, [] | [b'#', ..]));
+        let (mut literals, mut used, mut too_many) = (Vec::new(), 0, 0);
+        for (number, line) in (1..).zip(lines) {
+            let literal = python_literal(line);
+            match keys::check(line) {
+                Err(fault) => warn(format!("key {number}: {fault}")),
+                Ok(_) if literals.contains(&literal) => {}
+                Ok(_) if used + literal.len() > max_bytes => too_many += 1,
+                Ok(_) => {
+                    used += literal.len();
+                    literals.push(literal);
+                }
+            }
+        }
+        if too_many > 0 {
+            warn(format!("{too_many} of its keys, beyond max_key_bytes ({max_bytes})"));
+        }
+        text.extend_from_slice(&user.name);
+        text.push(b':');
+        if !literals.is_empty() {
+            text.extend([b"[", &literals.join(&b", "[..])[..], b"]"].concat());
+        }
+        text.push(b'\n');
+    }
+    text
+}
+
+/// As Python's `repr` writes a string. Bytes that are not UTF-8 get Python's stand-ins for them.
+fn python_literal(text: &[u8]) -> Vec<u8> {
+    let quote = if text.contains(&b'\'') && !text.contains(&b'"') { '"' } else { '\'' };
+    let mut literal = Vec::with_capacity(text.len() + 2);
+    literal.push(quote as u8);
+    for chunk in text.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            // Writing to memory cannot fail.
+            let _ = match character {
+                _ if character == quote || character == '\\' => write!(literal, "\\{character}"),
+                ' '..='~' => literal.write_all(&[character as u8]),
+                '\t' => write!(literal, "\\t"),
+                _ if character.escape_debug().len() == 1 => write!(literal, "{character}"),
+                ..='\u{ff}' => write!(literal, "\\x{:02x}", character as u32),
+                ..='\u{ffff}' => write!(literal, "\\u{:04x}", character as u32),
+                _ => write!(literal, "\\U{:08x}", character as u32),
+            };
+        }
+        literal.extend(
+            chunk.invalid().iter().flat_map(|byte| format!("\\udc{byte:02x}").into_bytes()),
+        );
+    }
+    literal.push(quote as u8);
+    literal
+}
+
+#[cfg(test)]
+mod tests {
+    use nsscache_common::key_list;
+
+    use super::*;
+
+    #[test]
+    fn any_two_bytes_come_back_from_the_list() {
+        let inner = |byte: &u8| !matches!(byte, 0 | b'\n');
+        for (a, b) in
+            (0..=255).filter(inner).flat_map(|a| (0..=255).filter(inner).map(move |b| (a, b)))
+        {
+            let key = [&[b'k', a, b][..], "'\u{200b}🔑\u{e0001}k".as_bytes()].concat();
+            assert_eq!(
+                key_list::parse(&[b"[", &python_literal(&key)[..], b"]"].concat()),
+                Ok(vec![key])
+            );
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Which crate may use which, as `docs/architecture.md` has it.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use rig::{Run, built, sh};
+
+const LIBRARIES: [&str; 6] = ["common", "generation", "node", "net", "sync", "delivery"];
+
+/// The names of the crates that the one in `folder` links, down to this depth.
+fn linked(folder: &str, depth: u8) -> BTreeSet<String> {
+    let mut tree = Command::new(env!("CARGO"));
+    tree.args([
+        "tree",
+        "--locked",
+        "--offline",
+        "--all-features",
+        "--edges",
+        "normal,no-proc-macro",
+    ]);
+    tree.args(["--prefix", "none", "--depth", &depth.to_string()]);
+    let tree = tree.current_dir(built::project().join(folder)).ok();
+    tree.lines().skip(1).map(|line| line.split(' ').next().unwrap().into()).collect()
+}
+
+#[test]
+fn each_crate_uses_just_these_of_ours() {
+    for (folder, expected) in [
+        ("common", ""),
+        ("nss-cache", "common"),
+        ("authkeys-cmd", "common"),
+        ("generation", "common"),
+        ("node", "common generation"),
+        ("net", ""),
+        ("sync", "common generation net"),
+        ("delivery", "common generation net"),
+        ("ctl", "common delivery generation node sync"),
+    ] {
+        let linked = linked(folder, 1);
+        let ours: Vec<_> =
+            linked.iter().filter_map(|name| name.strip_prefix("nsscache-")).collect();
+        assert_eq!(ours.join(" "), expected, "{folder}");
+    }
+}
+
+/// A list of what is allowed also keeps out the LDAP, TLS and HTTP crates that we have not heard of.
+#[test]
+fn the_module_and_the_key_command_link_just_these() {
+    let of_both = "bitflags bytemuck cfg-if libc memchr memmap2 nix nsscache-common safe_arch wide \
+                   xxhash-rust zeroize";
+    let of_keys = "block-buffer cpufeatures crypto-common data-encoding digest hybrid-array lexopt \
+                   md-5 memoffset regex-lite sha2 typenum";
+    for (folder, own) in [("nss-cache", "once_cell"), ("authkeys-cmd", of_keys)] {
+        let mut linked = linked(folder, u8::MAX);
+        assert!(linked.contains("memmap2"), "{linked:?}");
+        linked.retain(|name| !of_both.split(' ').chain(own.split(' ')).any(|it| it == name));
+        assert_eq!(linked, BTreeSet::new(), "{folder}");
+    }
+}
+
+#[test]
+fn only_sync_links_ldap_and_only_net_speaks_http() {
+    for library in LIBRARIES {
+        assert_eq!(linked(library, u8::MAX).contains("ldap3"), library == "sync", "{library}");
+        assert_eq!(linked(library, 1).contains("ureq"), library == "net", "{library}");
+    }
+}
+
+#[test]
+fn libraries_neither_print_nor_parse_flags() {
+    let prints = |folder: &str| {
+        let grep = r"grep -rnE '\b(e?print(ln)?|dbg)!|io::std(out|err)\b|env::args' $folder/src";
+        sh(grep).env("folder", folder).current_dir(built::project()).run().code
+    };
+    assert_eq!(prints("ctl"), Some(0));
+    for library in LIBRARIES {
+        assert_eq!(prints(library), Some(1), "{library}");
+        assert!(!linked(library, u8::MAX).contains("clap"), "{library}");
+    }
+}
