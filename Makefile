@@ -8,10 +8,17 @@ export CARGO CARGO_TARGET_DIR
 RELEASE = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
 
-.PHONY: build demo test bench bench-quick lint install deb
+.PHONY: build all build-packages demo test bench bench-quick lint install deb
 
 build:
 	$(CARGO) build --release --locked
+
+# Every program with every feature.
+all: build-packages
+	$(CARGO) build --release --locked --all-features
+
+build-packages:
+	@scripts/need-packages libclang-dev libkrb5-dev pkg-config
 
 demo: build
 	@scripts/demo
@@ -25,15 +32,16 @@ bench: build
 bench-quick: build
 	@scripts/bench --quick $(ARGS)
 
-lint:
+lint: build-packages
 	$(CARGO) fmt --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
 
-deb: build
+deb: all
 	@scripts/deb
 
 # Builds only what is missing, because root often has no cargo.

@@ -24,8 +24,8 @@ Options:
       --username USER          The user, instead of the argument
       --cache-file FILE        Read FILE, not /etc/sshkey.cache or /etc/nsscache/sshkey.cache
       --timeout SECONDS        Give up after this long [default: 2]
-      --allow-local NAME       Print NAME's keys even if a local account of that name has
-                               another uid than the directory's user; may be repeated
+      --allow-local NAME       Print NAME's keys even if a local account has just one of
+                               that user's name and uid; may be repeated
   -h, --help                   Print this help
   -V, --version                Print the version
 

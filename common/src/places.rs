@@ -56,7 +56,7 @@ impl<'a> Places<'a> {
     }
 }
 
-/// A path kept in parts, so that the module needs no allocation to use it.
+/// A path kept in parts, so that the module needs no allocation for a usual one.
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
     /// A folder if there is a map to name the file after, or else the text's own path.
@@ -87,8 +87,15 @@ impl<'a> Place<'a> {
         self,
         call: impl FnOnce(&CStr) -> nix::Result<T>,
     ) -> nix::Result<T> {
-        let mut path = [0; nix::libc::PATH_MAX as usize];
-        call(self.join_into(&mut path).ok_or(Errno::ENAMETOOLONG)?)
+        // A thread of the host may have little stack, so a long path goes on the heap.
+        let (mut short, mut long) = ([0; 128], Vec::new());
+        let length = self.parts().iter().map(|part| part.len()).sum::<usize>() + 1;
+        if length > short.len() {
+            long.try_reserve_exact(length).or(Err(Errno::ENOMEM))?;
+            long.resize(length, 0);
+        }
+        let zeros = if long.is_empty() { &mut short[..] } else { &mut long };
+        call(self.join_into(zeros).ok_or(Errno::ENAMETOOLONG)?)
     }
 
     /// `zeros` supplies the final NUL.

@@ -7,6 +7,7 @@ use memchr::{memmem, memrchr};
 
 use crate::memory::push;
 use crate::record::first_line;
+use crate::sort::sort_by_key;
 use crate::{Buffer, Key, Piece, Result, Text};
 
 /// The first line that `key` finds.
@@ -71,15 +72,17 @@ pub(crate) fn drop_repeats(gids: &mut Vec<u32>) -> Result<()> {
     let mut numbered = Vec::new();
     numbered.try_reserve_exact(gids.len())?;
     numbered.extend(gids.drain(..).zip(0..).map(|(gid, position)| u64::from(gid) << 32 | position));
-    numbered.sort_unstable();
+    let sort = |pairs: &mut [u64]| sort_by_key(pairs, &|&pair| pair);
+    sort(&mut numbered);
     numbered.dedup_by_key(|pair| *pair >> 32);
     numbered.iter_mut().for_each(|pair| *pair = pair.rotate_left(32));
-    numbered.sort_unstable();
+    sort(&mut numbered);
     gids.extend(numbered.iter().map(|&pair| pair as u32));
     Ok(())
 }
 
-fn lines_holding(
+/// Shows `visit` each line that has `needle` in it.
+pub fn lines_holding(
     text: &Text,
     needle: &[u8],
     visit: &mut dyn FnMut(&[u8]) -> Result<ControlFlow<()>>,

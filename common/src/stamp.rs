@@ -1,10 +1,11 @@
 //! Which version of a file this is, and whether to trust it.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::{OFlag, open};
-use nix::libc::{S_IFMT, S_IFREG, S_IWOTH};
+use nix::libc::{S_IFMT, S_IFREG, S_IROTH, S_IWOTH, S_IXOTH};
 use nix::sys::stat::{FileStat, Mode, fstat, stat};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::geteuid;
@@ -86,6 +87,14 @@ impl Stamp {
         now(ClockId::CLOCK_REALTIME)
             .is_ok_and(|now| Duration::from_nanos(now.abs_diff(self.ctime)) > tick)
     }
+}
+
+/// Whether the file's mode, and those of the folders above it, let everyone read it.
+pub fn is_world_readable(path: &Path) -> bool {
+    let allows = |path: &Path, bit| stat(path).is_ok_and(|found| found.st_mode & bit != 0);
+    path.canonicalize().is_ok_and(|path| {
+        allows(&path, S_IROTH) && path.ancestors().skip(1).all(|folder| allows(folder, S_IXOTH))
+    })
 }
 
 /// A clock's reading in nanoseconds. The standard library's clocks panic on failure.

@@ -3,12 +3,13 @@
 use std::process;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
 use nix::time::ClockId;
 
 use crate::image::{self, Image, Unusable};
 use crate::index::{self, Index};
+use crate::pace::Pace;
 use crate::stamp::now;
 use crate::versions::Versions;
 use crate::{Buffer, Key, Map, MapFile, Places, Result, Stamp, Text, scan};
@@ -82,8 +83,11 @@ struct LastHit {
 pub struct Store {
     map: Map,
     loaded: Versions<Loaded>,
+    pub pace: Pace,
     /// Bytes scanned since an image was last made or tried.
     scanned: AtomicU64,
+    /// Whether a copied index has been looked for since then.
+    has_compared: AtomicBool,
     /// The process in which a thread is building an image, or 0. A flag would outlive a fork.
     builder: AtomicU32,
     /// Only ever tried, like the locks of [`Versions`].
@@ -95,6 +99,8 @@ impl Store {
         Self {
             map,
             loaded: Versions::new(),
+            pace: Pace::new(),
+            has_compared: AtomicBool::new(false),
             scanned: AtomicU64::new(0),
             builder: AtomicU32::new(0),
             last_hit: Mutex::new(None),
@@ -160,17 +166,23 @@ impl Store {
             None => {}
         }
 
+        let is_busy = self.pace.count(started);
+        let mut has_index = false;
         file.read(|text| {
             for (number, index) in index::candidates(&file) {
+                has_index |= index.image.identity().size == text.stamp().size;
                 if index.is_made_from(text)
                     && let Ok(answer) = from_image(&index.image)
                 {
-                    self.keep_index(text, number, index, started);
+                    if is_busy {
+                        self.keep_index(text, number, index, started);
+                    }
                     return Ok((answer, Via::Index));
                 }
             }
             let answer = from_text(text)?;
-            self.count_scan(&file, text, started);
+            // An index that may be a copy is better than an image of its own, once it may be kept.
+            self.count_scan(&file, text, started, is_busy || !has_index);
             Ok((answer, Via::Scan))
         })
     }
@@ -230,7 +242,7 @@ impl Store {
 
     /// Turns to an image once the scans so far have cost as much as getting one does. A short
     /// process then never pays for an image, and a long one pays at most twice what it had to.
-    fn count_scan(&self, file: &MapFile<'_>, text: &Text, started: i64) {
+    fn count_scan(&self, file: &MapFile<'_>, text: &Text, started: i64, may_turn: bool) {
         if !self.may_remember(text) {
             return;
         }
@@ -238,7 +250,9 @@ impl Store {
         let before = self.scanned.fetch_add(cost, Relaxed);
         let full_scan = text.stamp().size + OPEN_COST;
         let builds = before + cost >= BUILD_SCANS * full_scan;
-        if !builds && !(before..before + cost).contains(&(COMPARE_SCANS * full_scan)) {
+        let compares =
+            before + cost >= COMPARE_SCANS * full_scan && !self.has_compared.load(Relaxed);
+        if !may_turn || !(builds || compares) {
             return;
         }
         // One thread at a time, or each would hold an image of its own. The others go on scanning.
@@ -252,6 +266,7 @@ impl Store {
             if builds && !adopted {
                 self.build_image(text, started);
             }
+            self.has_compared.store(!builds && !adopted, Relaxed);
             if builds || adopted {
                 self.scanned.store(0, Relaxed);
             }

@@ -175,7 +175,7 @@ fn ways_taken(map: Map, folder: &Path, expected: &[u8]) -> Vec<Via> {
         assert_eq!(*line, *expected);
         via
     };
-    let mut ways: Vec<_> = (0..100).map(ask).collect();
+    let mut ways: Vec<_> = (0..200).map(ask).collect();
     ways.dedup();
     ways
 }

@@ -7,20 +7,30 @@ use crate::output::say;
 
 /// Each map's share of the audit line.
 const MAX_AUDITED_BYTES: usize = 1_700;
+const MAX_AUDITED_ENTRY_CHARS: usize = 300;
 
-pub fn print(change: &Change<'_>, with_names: bool) {
+pub fn print(change: &Change<'_>, with_entries: bool) {
     say!("{}", heading(change));
-    entries(change).filter(|_| with_names).for_each(|entry| say!("  {entry}"));
+    if with_entries {
+        added(change)
+            .chain(changed(change))
+            .chain(removed(change))
+            .for_each(|entry| say!("  {entry}"));
+    }
 }
 
-/// One part for each map that has changed.
+/// One part for each map that has changed. Newcomers come last, since a first run has thousands.
 pub fn for_audit(changes: &[Change<'_>]) -> Vec<String> {
+    let shortened = |entry: String| match entry.char_indices().nth(MAX_AUDITED_ENTRY_CHARS) {
+        Some((end, _)) => format!("{}...", &entry[..end]),
+        None => entry,
+    };
     let part = |change| {
-        let mut entries = entries(change).peekable();
-        entries.peek()?;
-        let mut part = heading(change) + ":";
+        let mut entries =
+            changed(change).chain(removed(change)).chain(added(change)).map(shortened).peekable();
+        let mut part = format!("{}: {}", heading(change), entries.next()?);
         while let Some(entry) = entries.next_if(|it| part.len() + it.len() < MAX_AUDITED_BYTES) {
-            part += &format!(" {entry}");
+            part += &format!(", {entry}");
         }
         Some(if entries.peek().is_some() { part + " and more" } else { part })
     };
@@ -29,13 +39,18 @@ pub fn for_audit(changes: &[Change<'_>]) -> Vec<String> {
 
 fn heading(change: &Change<'_>) -> String {
     let Change { map, added, changed, removed, after, .. } = change;
-    let [added, changed, removed] = [added, changed, removed].map(Vec::len);
+    let [added, changed, removed] = [added.len(), changed.len(), removed.len()];
     format!("{}: {after} entries; {added} added, {changed} changed, {removed} removed", map.name())
 }
 
-fn entries(change: &Change<'_>) -> impl Iterator<Item = String> {
-    let signed = [('+', &change.added), ('~', &change.changed), ('-', &change.removed)];
-    signed
-        .into_iter()
-        .flat_map(|(sign, names)| names.iter().map(move |name| format!("{sign} {}", Escaped(name))))
+fn added(change: &Change<'_>) -> impl Iterator<Item = String> {
+    change.added.iter().map(|entry| format!("+ {}", entry.describe(change.map, None)))
+}
+
+fn changed(change: &Change<'_>) -> impl Iterator<Item = String> {
+    change.changed.iter().map(|[old, new]| format!("~ {}", new.describe(change.map, Some(old))))
+}
+
+fn removed(change: &Change<'_>) -> impl Iterator<Item = String> {
+    change.removed.iter().map(|entry| format!("- {}", Escaped(entry.name)))
 }

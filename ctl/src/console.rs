@@ -11,14 +11,23 @@ use nsscache_sync::Progress;
 use crate::changes;
 use crate::output::warning;
 
+/// How much is said of the changes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Detail {
+    Nothing,
+    #[default]
+    Counts,
+    Entries,
+}
+
 pub struct Console {
     bar: ProgressBar,
-    with_names: bool,
+    detail: Detail,
     audited: OnceLock<Vec<String>>,
 }
 
 impl Console {
-    pub fn new(with_names: bool) -> Self {
+    pub fn new(detail: Detail) -> Self {
         let style = ProgressStyle::with_template(
             "{spinner} fetched {human_pos} entries in {elapsed} {msg}",
         );
@@ -27,11 +36,7 @@ impl Console {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self {
-            bar: bar.with_finish(ProgressFinish::AndClear),
-            with_names,
-            audited: OnceLock::new(),
-        }
+        Self { bar: bar.with_finish(ProgressFinish::AndClear), detail, audited: OnceLock::new() }
     }
 
     /// Gives the changes, for the audit trail.
@@ -42,8 +47,10 @@ impl Console {
 
 impl Progress for Console {
     fn fetched(&self, map: Map, entries: usize) {
-        self.bar.set_message(map.name());
-        self.bar.inc(entries as u64);
+        if !self.bar.is_hidden() {
+            self.bar.set_message(map.name());
+            self.bar.inc(entries as u64);
+        }
     }
 
     fn warn(&self, message: &str) {
@@ -52,7 +59,9 @@ impl Progress for Console {
 
     fn changed(&self, changes: &[Change<'_>]) {
         self.bar.finish_and_clear();
-        changes.iter().for_each(|change| changes::print(change, self.with_names));
+        for change in changes.iter().filter(|_| self.detail != Detail::Nothing) {
+            changes::print(change, self.detail == Detail::Entries);
+        }
         self.audited.get_or_init(|| changes::for_audit(changes));
     }
 }

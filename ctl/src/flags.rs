@@ -14,13 +14,47 @@ use nsscache_generation::parts::MAX_PARTS;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::indexer::Indexer;
 
+pub const DEFAULT_CONFIG: &str = "/etc/nsscache.conf";
+
+/// The options that nsscache takes before its verb. They work on either side of it.
+#[derive(clap::Args)]
+pub struct Common {
+    /// For sync, verify and status: the configuration [default: $NSSCACHE_CONFIG, or /etc/nsscache.conf]
+    #[arg(short = 'c', long, value_name = "FILE", visible_alias = "config")]
+    pub config_file: Option<PathBuf>,
+
+    /// For sync: also say what changes in each entry
+    #[arg(short, long, action = clap::ArgAction::Count, visible_short_alias = 'd', visible_alias = "debug")]
+    pub verbose: u8,
+}
+
+impl Common {
+    pub fn or(&self, other: &Self) -> Self {
+        Self {
+            config_file: self.config_file.clone().or(other.config_file.clone()),
+            verbose: self.verbose.max(other.verbose),
+        }
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.config_file
+            .clone()
+            .or(env::var_os("NSSCACHE_CONFIG").map(PathBuf::from))
+            .unwrap_or(DEFAULT_CONFIG.into())
+    }
+}
+
+pub fn variable_folder() -> Option<PathBuf> {
+    env::var_os(OsStr::from_bytes(DIR_VARIABLE.to_bytes())).map(PathBuf::from)
+}
+
 #[derive(clap::Args)]
 pub struct CacheDir {
     /// The folder of the <map>.cache files [default: $NSSCACHE_DIR, or /etc and then /etc/nsscache]
     #[arg(long, value_name = "DIR")]
     pub dir: Option<PathBuf>,
 
-    #[arg(skip = env::var_os(OsStr::from_bytes(DIR_VARIABLE.to_bytes())).map(PathBuf::from))]
+    #[arg(skip = variable_folder())]
     variable: Option<PathBuf>,
 }
 

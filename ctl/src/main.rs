@@ -7,7 +7,10 @@ mod console;
 mod diagnosis;
 mod edits;
 mod flags;
+mod metrics;
 mod output;
+mod syncing;
+mod timestamps;
 mod verbs;
 
 use std::process::ExitCode;
@@ -25,7 +28,7 @@ const EXIT_LOCKED: u8 = 200;
 #[command(version, after_help = "Exit status: 0 when all is well, 1 for a problem, 2 for usage.")]
 struct Cli {
     #[command(flatten)]
-    for_sync: verbs::sync::Common,
+    before_verb: flags::Common,
 
     #[command(subcommand)]
     verb: verbs::Verb,
@@ -33,7 +36,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.verb.run(cli.for_sync).unwrap_or_else(|error| {
+    cli.verb.run(&cli.before_verb).unwrap_or_else(|error| {
         warn!("nsscachectl: {error:#}");
         if error.is::<Locked>() { EXIT_LOCKED.into() } else { ExitCode::FAILURE }
     })

@@ -1,6 +1,8 @@
 //! Printing that goes on when the reader has gone, so that `| head` cannot leave work half done.
 
-use anyhow::Result;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
 use nsscache_common::{MapFile, shown};
 use nsscache_delivery::kubernetes::Stored;
 use nsscache_node::Notes;
@@ -28,9 +30,17 @@ pub fn warning(message: &str) {
     warn!("nsscachectl: warning: {message}");
 }
 
-pub fn say_json(value: &impl Serialize) -> Result<()> {
-    say!("{}", serde_json::to_string_pretty(value)?);
-    Ok(())
+/// Prints what a verb is run for, so that here a failure counts. A reader that has gone is none.
+pub fn report(text: &str) -> Result<()> {
+    let mut output = io::stdout();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("writing the report"),
+    }
+}
+
+pub fn report_json(value: &impl Serialize) -> Result<()> {
+    report(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
 pub fn say_stored(stored: &[Stored], dry_run: bool) {

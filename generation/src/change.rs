@@ -5,45 +5,54 @@ use std::collections::HashMap;
 
 use nsscache_common::Map;
 
-use crate::Loss;
 use crate::entries::named_lines;
 
-/// Names, sorted.
+/// The lists are sorted by name.
 pub struct Change<'a> {
     pub map: Map,
-    pub added: Vec<&'a [u8]>,
-    pub changed: Vec<&'a [u8]>,
-    pub removed: Vec<&'a [u8]>,
-    before: usize,
+    pub added: Vec<Entry<'a>>,
+    /// Each as it was, and as it is.
+    pub changed: Vec<[Entry<'a>; 2]>,
+    pub removed: Vec<Entry<'a>>,
+    pub before: usize,
     pub after: usize,
+    pub(crate) old_text: &'a [u8],
+}
+
+pub struct Entry<'a> {
+    pub name: &'a [u8],
+    /// Those that count.
+    pub(crate) lines: Cow<'a, [u8]>,
 }
 
 impl<'a> Change<'a> {
-    pub fn between(map: Map, old: &'a [u8], new: &'a [u8]) -> Self {
-        let (mut old, new) = (by_name(map, old), by_name(map, new));
-        let (mut added, mut changed, before, after) =
-            (Vec::new(), Vec::new(), old.len(), new.len());
-        for (name, lines) in new {
-            match old.remove(name) {
-                None => added.push(name),
-                Some(earlier) if earlier != lines => changed.push(name),
-                Some(_) => {}
+    pub fn between(map: Map, old_text: &'a [u8], new_text: &'a [u8]) -> Self {
+        let new = by_name(map, new_text);
+        let (mut added, mut changed, mut removed, after) =
+            (Vec::new(), Vec::new(), Vec::new(), new.len());
+        let mut before = after;
+        if old_text != new_text {
+            let mut old = by_name(map, old_text);
+            before = old.len();
+            for (name, lines) in new {
+                match old.remove(name) {
+                    None => added.push(Entry { name, lines }),
+                    Some(earlier) if earlier == lines => {}
+                    Some(earlier) => {
+                        changed.push([earlier, lines].map(|lines| Entry { name, lines }))
+                    }
+                }
             }
+            removed.extend(old.into_iter().map(|(name, lines)| Entry { name, lines }));
         }
-        let mut removed: Vec<_> = old.into_keys().collect();
-        [&mut added, &mut changed, &mut removed]
+        [&mut added, &mut removed]
             .into_iter()
-            .for_each(|names| names.sort_unstable());
-        Self { map, added, changed, removed, before, after }
-    }
-
-    pub fn loss(&self) -> Loss {
-        let &Self { map, before, after, .. } = self;
-        Loss { map, before, after, removed: self.removed.len() }
+            .for_each(|list| list.sort_unstable_by_key(|it| it.name));
+        changed.sort_unstable_by_key(|[entry, _]| entry.name);
+        Self { map, added, changed, removed, before, after, old_text }
     }
 }
 
-/// The lines that count for each entry.
 fn by_name(map: Map, text: &[u8]) -> HashMap<&[u8], Cow<'_, [u8]>> {
     let mut entries = HashMap::<_, Cow<'_, [u8]>>::new();
     for (name, line) in named_lines(map, text) {

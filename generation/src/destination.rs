@@ -5,14 +5,26 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use nsscache_common::Map;
 
-use crate::{Change, Generation, Loss, State, Texts, count_entries};
+use crate::{Generation, Texts};
+
+/// The ledger's key in [`Held::state`].
+pub const LEDGER: &str = "ledger";
+
+/// Runs the guards again, on what a rival has written meanwhile.
+pub type Recheck<'a> = &'a dyn Fn(&Held) -> Result<()>;
 
 pub trait Destination {
     /// What it holds now.
     fn read(&mut self) -> Result<Held>;
 
     /// Takes `new` in the place of what [`Self::read`] gave. A dry run only tries whether it could.
-    fn write(&mut self, held: &Held, new: &Generation, dry_run: bool) -> Result<()>;
+    fn write(
+        &mut self,
+        held: &Held,
+        new: &Generation,
+        recheck: Recheck<'_>,
+        dry_run: bool,
+    ) -> Result<()>;
 
     /// Work that can wait until every destination has the texts, and their memory is free.
     fn finish(&mut self) -> Result<()> {
@@ -25,7 +37,10 @@ pub struct Held {
     pub texts: Texts,
     /// The entries of maps whose texts cannot be had.
     pub counts: BTreeMap<Map, usize>,
-    pub state: State,
+    /// What the sync has kept for its next run: the ledger, or what an earlier release had for it.
+    pub state: BTreeMap<String, Vec<u8>>,
+    /// Where the ledger is, for messages.
+    pub state_place: String,
     /// Whether a map that the next generation lacks goes. Otherwise it stays as it is.
     pub is_replaced_whole: bool,
 }
@@ -35,20 +50,11 @@ impl Held {
         self.texts.get(&map).map(Vec::as_slice)
     }
 
-    /// What `map` would lose here, if it changes.
-    pub fn loss(&self, map: Map, new: &Texts) -> Option<Loss> {
-        let (old, new) = (self.text(map), new.get(&map).map(Vec::as_slice));
-        if new.is_none() && !self.is_replaced_whole {
-            return None;
-        }
-        let [old_text, new_text] = [old, new].map(Option::unwrap_or_default);
-        match self.counts.get(&map) {
-            Some(&before) => {
-                let after = count_entries(map, new_text);
-                let removed = before.saturating_sub(after);
-                (removed > 0).then_some(Loss { map, before, after, removed })
-            }
-            None => (old != new).then(|| Change::between(map, old_text, new_text).loss()),
-        }
+    /// The ledger of `new`, unless this holds it already.
+    pub fn due_ledger<'a>(&self, new: &'a Generation) -> Option<&'a [u8]> {
+        new.ledger
+            .as_ref()
+            .filter(|&ledger| self.state.get(LEDGER) != Some(ledger))
+            .map(Vec::as_slice)
     }
 }

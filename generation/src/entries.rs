@@ -31,7 +31,7 @@ pub fn count_entries(map: Map, text: &[u8]) -> usize {
 }
 
 /// The lines that make entries, each after its name.
-pub(crate) fn named_lines(map: Map, text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub fn named_lines(map: Map, text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     lines(text).filter_map(move |line| Some((entry_name(map, line)?, line)))
 }

@@ -1,11 +1,12 @@
 //! Refusing a generation that loses more than is to be believed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use nsscache_common::Map;
+use nsscache_common::record::{Record, Shadow};
 
-use crate::{Held, Texts};
+use crate::{Change, Held, Texts, count_entries, named_lines};
 
 /// So few may always go, however small the map.
 const FREE_REMOVALS: usize = 10;
@@ -13,40 +14,115 @@ const FREE_REMOVALS: usize = 10;
 /// Unless the site sets another.
 pub const MAX_REMOVED_PERCENT: f64 = 20.0;
 
-/// What the guard judges, in entries.
+/// What the guard judges.
 pub struct Loss {
-    pub map: Map,
-    pub before: usize,
-    pub after: usize,
-    pub removed: usize,
+    map: Map,
+    /// `entries` or `memberships`.
+    unit: &'static str,
+    before: usize,
+    removed: usize,
+    /// Whether a map that no site can do without would be empty, and was not known to be.
+    is_emptied: bool,
+}
+
+impl Loss {
+    /// Where the old entries are known only by their number.
+    pub fn between_counts(map: Map, before: usize, after: usize) -> Self {
+        let is_emptied = map.about().is_basic && after == 0 && before > 0;
+        Self { map, unit: "entries", before, removed: before.saturating_sub(after), is_emptied }
+    }
 }
 
 #[derive(Default)]
 pub struct Guard {
     /// How much of each map one run may remove.
     pub percents: BTreeMap<Map, f64>,
+    /// So many may go from each map, whatever share of it they are.
+    pub allow_removed: usize,
     /// The likely cause of an empty map.
     pub hints: BTreeMap<Map, String>,
+    /// Users who are disabled or gone. Their memberships go with them, and do not count again.
+    pub shut_out: HashSet<Vec<u8>>,
 }
 
 impl Guard {
-    /// Judges every map that `new` would change in `held`.
-    pub fn check_all(&self, held: &Held, new: &Texts) -> Result<()> {
-        let mut losses = Map::ALL.into_iter().filter_map(|map| held.loss(map, new));
-        losses.try_for_each(|loss| self.check(&loss))
+    /// Finds who is shut out, for a publisher that has only the texts.
+    pub fn shut_out_by(held: &Held, new: &Texts) -> HashSet<Vec<u8>> {
+        let text = |map| new.get(&map).map_or(&[][..], Vec::as_slice);
+        let users = Change::between(
+            Map::Passwd,
+            held.text(Map::Passwd).unwrap_or_default(),
+            text(Map::Passwd),
+        );
+        let shadows = named_lines(Map::Shadow, text(Map::Shadow))
+            .filter_map(|(_, line)| Shadow::parse(line).ok());
+        let disabled = shadows.filter(|shadow| shadow.expire == Some(1)).map(|shadow| shadow.name);
+        users.removed.iter().map(|user| user.name).chain(disabled).map(Vec::from).collect()
     }
 
-    pub fn check(&self, loss: &Loss) -> Result<()> {
-        let (map, &Loss { before, removed, .. }) = (loss.map.name(), loss);
-        let limit = self.percents.get(&loss.map).copied().unwrap_or(MAX_REMOVED_PERCENT);
-        let hint = self.hints.get(&loss.map).map(|hint| format!(" ({hint})")).unwrap_or_default();
-        if loss.after == 0 && loss.map.about().is_basic {
-            bail!("refused: {map} would be empty{hint}; --force-write allows that");
+    /// Judges every map that `new` would change in `held`.
+    pub fn check_all(&self, held: &Held, new: &Texts) -> Result<()> {
+        self.check(Map::ALL.into_iter().flat_map(|map| self.losses_in(held, map, new)).collect())
+    }
+
+    /// What `map` would lose in `held`.
+    pub fn losses_in(&self, held: &Held, map: Map, new: &Texts) -> Vec<Loss> {
+        let (old, new) = (held.text(map), new.get(&map).map(Vec::as_slice));
+        let [old_text, new_text] = [old, new].map(Option::unwrap_or_default);
+        match held.counts.get(&map) {
+            _ if new.is_none() && !held.is_replaced_whole => Vec::new(),
+            Some(&before) => vec![Loss::between_counts(map, before, count_entries(map, new_text))],
+            None if old == new => Vec::new(),
+            None => self.losses(&Change::between(map, old_text, new_text), old.is_none()),
         }
-        ensure!(
-            removed <= FREE_REMOVALS || removed as f64 * 100.0 <= limit * before as f64,
-            "refused: {map} would lose {removed} of its {before} entries, more than max_removed_percent ({limit}){hint}; --force-write allows that",
-        );
-        Ok(())
+    }
+
+    /// `is_first` says that there was no such map, not even an empty one.
+    pub fn losses(&self, change: &Change<'_>, is_first: bool) -> Vec<Loss> {
+        let &Change { map, before, after, .. } = change;
+        let is_emptied = map.about().is_basic && after == 0 && (before > 0 || is_first);
+        let of_entries =
+            Loss { map, unit: "entries", before, removed: change.removed.len(), is_emptied };
+        [of_entries].into_iter().chain(self.memberships_lost(change)).collect()
+    }
+
+    pub fn check(&self, losses: Vec<Loss>) -> Result<()> {
+        let percent = |map| self.percents.get(&map).copied().unwrap_or(MAX_REMOVED_PERCENT);
+        let hint = |map| self.hints.get(&map).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        if let Some(&Loss { map, .. }) = losses.iter().find(|loss| loss.is_emptied) {
+            bail!("refused: {} would be empty{}; --force-write allows that", map.name(), hint(map));
+        }
+        let is_believable = |loss: &Loss| {
+            loss.removed <= FREE_REMOVALS.max(self.allow_removed)
+                || loss.removed as f64 * 100.0 <= percent(loss.map) * loss.before as f64
+        };
+        let refused: Vec<_> = losses.iter().filter(|loss| !is_believable(loss)).collect();
+        let Some(&&Loss { map, unit, before, removed, .. }) = refused.first() else {
+            return Ok(());
+        };
+        bail!(
+            "refused: {} would lose {removed} of its {before} {unit}, more than max_removed_percent ({}){}; \
+             --dry-run shows who would go, --allow-removed {} lets that many go, and --force-write lifts every guard",
+            map.name(),
+            percent(map),
+            hint(map),
+            refused.iter().map(|loss| loss.removed).max().unwrap_or(removed),
+        )
+    }
+
+    /// From the groups that stay. Those of a group that goes are part of that one entry.
+    fn memberships_lost(&self, change: &Change<'_>) -> Option<Loss> {
+        let map = change.map;
+        map.about().id.and(map.about().lists_from)?;
+        let lost = change.changed.iter().map(|[old, new]| {
+            old.items(map)
+                .difference(&new.items(map))
+                .filter(|it| !self.shut_out.contains(*it))
+                .count()
+        });
+        let removed = Some(lost.sum()).filter(|&removed| removed > FREE_REMOVALS)?;
+        let lists = named_lines(map, change.old_text).filter_map(|(_, line)| map.keys(line).ok());
+        let before = lists.map(|keys| keys.members.count()).sum();
+        Some(Loss { map, unit: "memberships", before, removed, is_emptied: false })
     }
 }

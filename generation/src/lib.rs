@@ -3,6 +3,7 @@
 
 mod change;
 mod destination;
+mod details;
 mod entries;
 mod guard;
 pub mod keys;
@@ -13,19 +14,17 @@ use std::collections::BTreeMap;
 
 use nsscache_common::Map;
 
-pub use change::Change;
-pub use destination::{Destination, Held};
-pub use entries::{Tally, count_entries};
+pub use change::{Change, Entry};
+pub use destination::{Destination, Held, LEDGER, Recheck};
+pub use entries::{Tally, count_entries, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT};
 pub use steps::{in_turn, steps};
 
 pub type Texts = BTreeMap<Map, Vec<u8>>;
 
-/// What the sync keeps for its next run, by key.
-pub type State = BTreeMap<String, Vec<u8>>;
-
 #[derive(Default)]
 pub struct Generation {
     pub texts: Texts,
-    pub state: State,
+    /// What the sync keeps for its next run: lines, of which any that survive make sense.
+    pub ledger: Option<Vec<u8>>,
 }

@@ -4,7 +4,7 @@
 //! has to be in passwd from before her keys come until after they have gone.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use nsscache_common::Map;
 use nsscache_common::record::{claimed_name, lines};
@@ -31,25 +31,32 @@ pub fn steps<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Vec<(Map
     early_keys.map(|keys| (Map::Sshkey, keys.into())).into_iter().chain(due).collect()
 }
 
-/// If someone with keys is about to leave passwd: the new keys, but for those of newcomers.
+/// If someone with keys is about to leave passwd, or her name to get another uid: the new keys, but
+/// for those that passwd is not ready for.
 fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<Vec<u8>> {
     let (old_keys, new_keys) = (old(Map::Sshkey)?, new.get(&Map::Sshkey)?);
     let (old_passwd, new_passwd) = (old(Map::Passwd)?, new.get(&Map::Passwd)?);
     if old_passwd == new_passwd || old_keys == new_keys {
         return None;
     }
-    let (before, after) = (names(old_passwd), names(new_passwd));
-    let is_only_in = |one: &HashSet<&[u8]>, other: &HashSet<&[u8]>, line: &[u8]| {
-        one.contains(claimed_name(line)) && !other.contains(claimed_name(line))
+    let (before, after) = (uids(old_passwd), uids(new_passwd));
+    let is_moving = |line: &&[u8]| before.get(claimed_name(line)) != after.get(claimed_name(line));
+    let [old_lines, new_lines] =
+        [old_keys, new_keys].map(|keys| lines(keys).filter(is_moving).collect::<HashSet<_>>());
+    // A line that both texts have is right for the old account and the new.
+    let has_to_go =
+        |line: &&[u8]| before.contains_key(claimed_name(line)) && !new_lines.contains(line);
+    let has_to_wait = |line: &&[u8]| {
+        is_moving(line) && after.contains_key(claimed_name(line)) && !old_lines.contains(line)
     };
-    lines(old_keys).any(|line| is_only_in(&before, &after, line)).then(|| {
-        let kept = lines(new_keys).filter(|line| !is_only_in(&after, &before, line));
-        kept.collect::<Vec<_>>().concat()
-    })
+    let kept = lines(new_keys).filter(|line| !has_to_wait(line));
+    old_lines.iter().any(has_to_go).then(|| kept.collect::<Vec<_>>().concat())
 }
 
-fn names(passwd: &[u8]) -> HashSet<&[u8]> {
-    lines(passwd).map(claimed_name).collect()
+/// A faulty line has no uid, but still makes the key command see a directory user.
+fn uids(passwd: &[u8]) -> HashMap<&[u8], Option<u32>> {
+    let uid = |line| Map::Passwd.keys(line).ok()?.id;
+    lines(passwd).map(|line| (claimed_name(line), uid(line))).collect()
 }
 
 #[cfg(test)]
@@ -62,6 +69,17 @@ mod tests {
             users.chars().flat_map(|user| format!("{user}:{rest}\n").into_bytes()).collect()
         };
         [(Map::Passwd, text(users, "x")), (Map::Sshkey, text(&format!("l{users}"), "key"))].into()
+    }
+
+    #[test]
+    fn a_name_that_changes_hands_has_neither_ones_keys_meanwhile() {
+        let account = |uid: u32, key: &str| -> Texts {
+            [(Map::Passwd, format!("a:x:{uid}:1:::\n").into()), (Map::Sshkey, key.into())].into()
+        };
+        let (old, new) = (account(1, "a:old\n"), account(2, "a:new\n"));
+        let steps = steps(|map| old.get(&map).map(Vec::as_slice), &new);
+        let steps: Vec<_> = steps.iter().map(|(_, text)| str::from_utf8(text).unwrap()).collect();
+        assert_eq!(steps, ["", "a:x:2:1:::\n", "a:new\n"]);
     }
 
     #[test]

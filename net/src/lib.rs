@@ -2,9 +2,18 @@
 
 pub mod http;
 mod retry;
+pub mod stream;
 pub mod tls;
 
-pub use retry::{Failure, Retry};
+use std::net::IpAddr;
+
+pub use retry::{Deadline, Failure, Retry};
 
 /// Hears what the operator should know even if the work succeeds.
 pub type Warn<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// Whether `host` names this machine.
+pub fn is_local(host: &str) -> bool {
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}

@@ -1,7 +1,7 @@
 //! Trying again after a fault that may pass.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 
@@ -10,13 +10,24 @@ use crate::Warn;
 pub enum Failure {
     /// With the pause that the server asked for, if it did.
     Passing(Error, Option<Duration>),
+    /// Trying again cannot mend it, but another server may not have it.
+    OfThisServer(Error),
     Lasting(Error),
+}
+
+/// When all attempts have to be over.
+#[derive(Clone)]
+pub struct Deadline {
+    pub at: Instant,
+    /// Heads the error of an attempt that ends after it.
+    pub why: String,
 }
 
 impl Failure {
     pub fn context(self, context: &str) -> Self {
         match self {
             Self::Passing(error, pause) => Self::Passing(error.context(context.to_owned()), pause),
+            Self::OfThisServer(error) => Self::OfThisServer(error.context(context.to_owned())),
             Self::Lasting(error) => Self::Lasting(error.context(context.to_owned())),
         }
     }
@@ -37,21 +48,27 @@ pub struct Retry {
 impl Retry {
     pub fn run<T>(
         self,
+        deadline: Option<&Deadline>,
         warn: Warn<'_>,
         mut attempt: impl FnMut() -> Result<T, Failure>,
     ) -> Result<T> {
         let mut made = 0;
         loop {
             made += 1;
-            match attempt() {
+            let (error, pause) = match attempt() {
                 Ok(value) => return Ok(value),
-                Err(Failure::Passing(error, pause)) if made < self.attempts => {
-                    let pause = pause.unwrap_or(self.delay);
-                    warn(&format!("{error:#}; trying again in {:.0} s", pause.as_secs_f64()));
-                    sleep(pause);
-                }
-                Err(Failure::Passing(error, _) | Failure::Lasting(error)) => return Err(error),
+                Err(Failure::Passing(error, pause)) => (error, pause.unwrap_or(self.delay)),
+                Err(Failure::OfThisServer(error) | Failure::Lasting(error)) => return Err(error),
+            };
+            let pause = Some(pause).filter(|_| made < self.attempts);
+            if let Some(Deadline { at, why }) = deadline
+                && Instant::now() + pause.unwrap_or_default() >= *at
+            {
+                return Err(error.context(why.clone()));
             }
+            let Some(pause) = pause else { return Err(error) };
+            warn(&format!("{error:#}; trying again in {:.0} s", pause.as_secs_f64()));
+            sleep(pause);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
@@ -36,8 +37,24 @@ impl Draft {
     }
 
     pub fn put_in_place(self) -> Result<()> {
-        self.file.persist(&self.path).map_err(|failure| failure.error)?;
-        Ok(File::open(folder_of(&self.path))?.sync_all()?)
+        self.rename().map(drop)
+    }
+
+    /// Gives the file, which stays locked for as long as it is open.
+    pub fn put_in_place_as_of(self, mtime: SystemTime) -> Result<File> {
+        self.file.as_file().set_modified(mtime)?;
+        self.rename()
+    }
+
+    fn rename(self) -> Result<File> {
+        let renamed = self.file.persist(&self.path).map_err(|failure| failure.error);
+        let file =
+            renamed.with_context(|| format!("renaming the draft of {}", shown(&self.path)))?;
+        let folder = folder_of(&self.path);
+        File::open(folder)
+            .and_then(|it| it.sync_all())
+            .with_context(|| format!("syncing the folder {}", shown(folder)))?;
+        Ok(file)
     }
 }
 

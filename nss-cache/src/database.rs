@@ -31,7 +31,13 @@ impl<E: Entry> Database<E> {
         let fill = |line: &[u8]| destination.fill(line, Some(key));
         let filled = match self.store.first_at_once(key, &fill) {
             Some(filled) => filled,
-            None => without_cancellation(|| self.store.first(places()?, key, &fill))?,
+            None => {
+                let filled = without_cancellation(|| self.store.first(places()?, key, &fill))?;
+                if matches!(filled, Some(Err(Refusal::BufferTooSmall))) {
+                    self.store.pace.expect_repeat();
+                }
+                filled
+            }
         };
         filled.unwrap_or(Err(Refusal::NotFound))
     }
@@ -78,7 +84,7 @@ impl<E: Entry> Database<E> {
             return Ok(());
         }
         *cursor = Cursor::Ended;
-        Err(Refusal::NotFound)
+        Err(Refusal::Ended)
     }
 
     fn file() -> nsscache_common::Result<MapFile<'static>> {

@@ -21,6 +21,8 @@ unsafe extern "C" {
 #[derive(Clone, Copy)]
 pub enum Refusal {
     NotFound,
+    /// A listing has no more.
+    Ended,
     BufferTooSmall,
     Unavailable,
     TryAgain,
@@ -50,6 +52,8 @@ pub unsafe fn enter(errnop: *mut c_int, body: impl FnOnce() -> Outcome) -> c_int
     let (status, cause) = match outcome {
         Ok(()) => (SUCCESS, None),
         Err(Refusal::NotFound) => (NOTFOUND, Some(libc::ENOENT)),
+        // Callers of `getpwent` take any errno for a listing that was cut short.
+        Err(Refusal::Ended) => (NOTFOUND, None),
         Err(Refusal::BufferTooSmall) => (TRYAGAIN, Some(libc::ERANGE)),
         Err(Refusal::TryAgain) => (TRYAGAIN, Some(libc::EAGAIN)),
         // With any other errno, glibc would turn every unknown name into an error.

@@ -3,80 +3,219 @@
 use std::collections::BTreeMap;
 
 use nsscache_common::{Escaped, Map};
+use sha2::{Digest, Sha256};
+
+use crate::list::List;
 
 pub type Bytes = Box<[u8]>;
 
-/// Which entry of the directory something comes from: a DN in normal form, or a SCIM id.
+/// Where in the directory something comes from: a DN in normal form, or a SCIM id.
 pub type Origin = Bytes;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Directory {
-    pub(crate) users: Vec<User>,
-    pub(crate) groups: Vec<Group>,
-    pub(crate) shadows: Vec<Shadow>,
-    pub(crate) keys: Vec<Keys>,
+    pub users: Vec<User>,
+    pub groups: Vec<Group>,
+    pub shadows: Vec<Shadow>,
+    pub keys: Vec<Keys>,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
-    /// Whether the server told of no group who its members are.
-    pub(crate) hides_members: bool,
-    pub(crate) group_password: &'static str,
+    pub silence: Option<Silence>,
+    pub group_password: &'static str,
 }
 
-#[derive(Default)]
-pub(crate) struct User {
+/// How a server has told of no group who its members are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Silence {
+    /// It leaves the lists out, or will not show each group.
+    NoLists,
+    /// Every list is empty, which may also be the truth.
+    EmptyLists,
+}
+
+/// Which entry this is, and what it asks for. Users and groups are alike in that.
+#[derive(Clone, Default)]
+pub struct Claim {
     pub origin: Origin,
+    /// A digest of the id that stays with the entry through a rename.
+    pub lasting_id: Option<u64>,
     pub name: Bytes,
-    pub uid: Option<i64>,
+    /// The further values of the attribute that has its name.
+    pub other_names: List,
+    /// Its uid or gid. One that is there but makes no sense is negative.
+    pub id: Option<i64>,
+}
+
+#[derive(Clone, Default)]
+pub struct User {
+    pub claim: Claim,
     pub gid: Option<i64>,
     pub gecos: Bytes,
     pub home: Bytes,
+    /// Whether `%u` in the home stands for her name.
+    pub is_home_a_pattern: bool,
     pub shell: Bytes,
-    pub is_disabled: bool,
+    /// Why she is disabled, if she is.
+    pub disabled: Option<&'static str>,
     /// The day from which the account will be expired.
     pub expires: Option<i32>,
     /// The SID of a group that does not list her as a member, though she is one.
     pub primary_group: Option<Bytes>,
-    /// Why the source could not make sense of the entry.
-    pub fault: Option<&'static str>,
 }
 
-#[derive(Default)]
-pub(crate) struct Group {
-    pub origin: Origin,
-    pub name: Bytes,
-    pub gid: Option<i64>,
+#[derive(Clone, Default)]
+pub struct Group {
+    pub claim: Claim,
     pub sid: Option<Bytes>,
-    pub members: Vec<Member>,
+    pub members: Members,
+    /// Members in attributes that we were not told to read, each after the advice that would help.
+    pub unread: Vec<(&'static str, Members)>,
 }
 
-pub(crate) enum Member {
-    Name(Bytes),
-    /// A user or a group.
-    Entry(Origin),
+#[derive(Clone, Copy)]
+pub enum Member<'a> {
+    Name(&'a [u8]),
+    /// The origin of a user or a group.
+    Entry(&'a [u8]),
+    /// The origin of a group, where users can have the same.
+    Group(&'a [u8]),
+    /// A value that the site's expression makes no name of.
+    Unmatched(&'a [u8]),
 }
 
-pub(crate) struct Shadow {
+#[derive(Clone, Default)]
+pub struct Members(List);
+
+#[derive(Clone)]
+pub struct Shadow {
     pub origin: Origin,
     pub password: Option<Bytes>,
     /// The seven fields after the password, or `None` if one of them is no number.
     pub numbers: Option<[Option<i32>; 7]>,
 }
 
-pub(crate) struct Keys {
+#[derive(Clone)]
+pub struct Keys {
     pub origin: Origin,
     /// Each may hold several lines.
-    pub values: Vec<Bytes>,
+    pub values: List,
 }
 
-/// Where `Shadow::numbers` has the day of expiry.
-pub(crate) const EXPIRE: usize = 5;
+impl Directory {
+    /// Each kind of record comes from one search.
+    pub fn take_from(&mut self, other: Self) {
+        fn take<T>(own: &mut Vec<T>, other: Vec<T>) {
+            if !other.is_empty() {
+                *own = other;
+            }
+        }
+        take(&mut self.users, other.users);
+        take(&mut self.groups, other.groups);
+        take(&mut self.shadows, other.shadows);
+        take(&mut self.keys, other.keys);
+        self.hints.extend(other.hints);
+    }
+}
 
-pub(crate) fn integer(text: &[u8]) -> Option<i64> {
+impl Claim {
+    pub fn valid_id(&self) -> Option<u32> {
+        valid_id(self.id)
+    }
+
+    pub fn label(&self, kind: &str) -> String {
+        label(kind, &self.name, &self.origin)
+    }
+}
+
+impl AsMut<Claim> for User {
+    fn as_mut(&mut self) -> &mut Claim {
+        &mut self.claim
+    }
+}
+
+impl AsRef<Claim> for User {
+    fn as_ref(&self) -> &Claim {
+        &self.claim
+    }
+}
+
+impl AsMut<Claim> for Group {
+    fn as_mut(&mut self) -> &mut Claim {
+        &mut self.claim
+    }
+}
+
+impl AsRef<Claim> for Group {
+    fn as_ref(&self) -> &Claim {
+        &self.claim
+    }
+}
+
+impl User {
+    pub fn home(&self) -> Vec<u8> {
+        match str::from_utf8(&self.home).ok().filter(|_| self.is_home_a_pattern) {
+            Some(pattern) => {
+                pattern.split("%u").map(str::as_bytes).collect::<Vec<_>>().join(&*self.claim.name)
+            }
+            None => self.home.to_vec(),
+        }
+    }
+}
+
+impl Members {
+    pub fn push(&mut self, member: Member<'_>) {
+        let (tag, value) = match member {
+            Member::Name(value) => (b"n", value),
+            Member::Entry(value) => (b"e", value),
+            Member::Group(value) => (b"g", value),
+            Member::Unmatched(value) => (b"u", value),
+        };
+        self.0.push(&[tag, value]);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Member<'_>> {
+        self.0.iter().map(|item| match item.split_at(1) {
+            (b"n", value) => Member::Name(value),
+            (b"e", value) => Member::Entry(value),
+            (b"g", value) => Member::Group(value),
+            (_, value) => Member::Unmatched(value),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn shrunk(self) -> Self {
+        Self(self.0.shrunk())
+    }
+}
+
+impl Keys {
+    /// Without blank lines and comments.
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.values.iter().flat_map(|value| value.split(|&byte| byte == b'\n'));
+        lines.map(<[u8]>::trim_ascii).filter(|line| !matches!(line, [] | [b'#', ..]))
+    }
+}
+
+/// `kind` is the attribute, so that one which users may write cannot pass for another.
+pub fn lasting_id(kind: &str, value: &[u8]) -> Option<u64> {
+    let digest = Sha256::new().chain_update(kind).chain_update(value).finalize();
+    digest.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// To `setuid` and `chown`, all ones means "leave as it is".
+pub fn valid_id(id: Option<i64>) -> Option<u32> {
+    u32::try_from(id?).ok().filter(|&id| id != u32::MAX)
+}
+
+pub fn integer(text: &[u8]) -> Option<i64> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
 /// Empty and -1 are both unset, and 0 stays 0.
-pub(crate) fn shadow_numbers(fields: [&[u8]; 7]) -> Option<[Option<i32>; 7]> {
+pub fn shadow_numbers(fields: [&[u8]; 7]) -> Option<[Option<i32>; 7]> {
     let mut numbers = [None; 7];
     for (number, field) in numbers.iter_mut().zip(fields).filter(|(_, field)| !field.is_empty()) {
         let value = i32::try_from(integer(field)?).ok().filter(|&value| value >= -1)?;
@@ -85,20 +224,7 @@ pub(crate) fn shadow_numbers(fields: [&[u8]; 7]) -> Option<[Option<i32>; 7]> {
     Some(numbers)
 }
 
-impl User {
-    /// Sets the home from a pattern in which `%u` is the name.
-    pub fn set_home_from(&mut self, pattern: &str) {
-        if pattern.contains("%u")
-            && (self.name.contains(&b'/') || matches!(&*self.name, b"." | b".."))
-        {
-            self.fault = Some("its name would lead its home into another folder");
-        }
-        self.home =
-            pattern.split("%u").map(str::as_bytes).collect::<Vec<_>>().join(&*self.name).into();
-    }
-}
-
 /// An entry, for a message.
-pub(crate) fn label(kind: &str, name: &[u8], origin: &[u8]) -> String {
+pub fn label(kind: &str, name: &[u8], origin: &[u8]) -> String {
     format!("{kind} \"{}\" ({})", Escaped(name), Escaped(origin))
 }

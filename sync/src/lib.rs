@@ -1,19 +1,22 @@
 //! From a directory to a generation, complete or an error. It reaches files and Secrets only
 //! through the destinations that it is given.
 
+mod bounds;
 pub mod config;
 mod directory;
 mod judge;
 mod ldap;
+pub mod ledger;
+mod list;
 mod past;
 mod run;
 mod scim;
 mod source;
+mod summary;
 
 use nsscache_common::Map;
 use nsscache_generation::Change;
 
-pub use past::STATE_FILES;
 pub use run::{Run, WRITING};
 
 /// Hears how a run is going.

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use nsscache_common::Map;
 
+use crate::bounds::Bounds;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::{Progress, ldap, scim};
@@ -25,9 +26,10 @@ pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<D
             settings.place("cache")
         );
     }
+    let bounds = Bounds::read(config)?;
     match source {
-        "ldap" => ldap::fetch(config, maps, progress),
-        "scim" => scim::fetch(config, maps, progress),
+        "ldap" => ldap::fetch(config, maps, &bounds, progress),
+        "scim" => scim::fetch(config, maps, &bounds, progress),
         other => bail!(
             "{}: the source {other:?} is not supported, only ldap and scim",
             users.place("source")

@@ -5,8 +5,10 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <grp.h>
+#include <gshadow.h>
 #include <pthread.h>
 #include <pwd.h>
+#include <shadow.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -112,7 +114,7 @@ static void exits(void) {
 
 static void *check_until_images_are_built(void *unused) {
   (void)unused;
-  for (int round = 0; round < 50; round++) check_all();
+  for (int round = 0; round < 100; round++) check_all();
   return NULL;
 }
 
@@ -120,8 +122,19 @@ static void small_stack(void) {
   pthread_attr_t attributes;
   CHECK(pthread_attr_init(&attributes) == 0);
   size_t least = (size_t)sysconf(_SC_THREAD_STACK_MIN);
-  CHECK(pthread_attr_setstacksize(&attributes, least > 64 << 10 ? least : 64 << 10) == 0);
+  CHECK(pthread_attr_setstacksize(&attributes, least) == 0);
   run_thread(check_until_images_are_built, &attributes, NULL);
+}
+
+/* Callers take any errno after a listing for its failure. */
+static void listings(void) {
+  check_all();
+  errno = 0;
+  while (getpwent()) CHECK(errno == 0);
+  while (getgrent()) CHECK(errno == 0);
+  while (getspent()) CHECK(errno == 0);
+  while (getsgent()) CHECK(errno == 0);
+  CHECK(errno == 0);
 }
 
 static void *ask_while_cancelled(void *unused) {
@@ -231,6 +244,7 @@ static const struct {
 } scenarios[] = {
     {"threads", threads},         {"forks", forks},         {"exits", exits},
     {"small-stack", small_stack}, {"cancelled", cancelled}, {"buffers", buffers},
+    {"listings", listings},
 #ifdef STARVED
     {"starved", starved},
 #endif

@@ -69,6 +69,35 @@ pub fn downloaded(package: &str) -> PathBuf {
     path
 }
 
+/// The folder of such a package, and of those that it needs and this machine lacks.
+pub fn downloaded_with_dependencies(package: &str) -> PathBuf {
+    let path = rig_folder().join(package);
+    if !node::is_inside() && !path.exists() {
+        let script = "mkdir -p \"$path.new/partial\"; apt-get update -qq
+            apt-get install -qq --download-only --no-install-recommends -o APT::Sandbox::User=root \\
+                -o Dir::Cache::archives=\"$path.new\" -o Debug::NoLocking=1 $package
+            mv \"$path.new\" \"$path\"";
+        crate::sh(script).env("package", package).env("path", &path).ok();
+    }
+    path
+}
+
+/// The folder into which a program from crates.io is installed. As with [`downloaded`], ask early.
+pub fn crates_program(name: &str, version: &str) -> PathBuf {
+    let path = rig_folder().join(format!("{name}-{version}"));
+    if !node::is_inside() {
+        // Several tests ask at once.
+        let lock = File::create(rig_folder().join(format!("{name}.lock"))).unwrap();
+        lock.lock().unwrap();
+        if !path.join("bin").exists() {
+            let arguments =
+                ["install", "--debug", "--locked", name, "--version", version, "--root"];
+            cargo().args(arguments).arg(&path).ok();
+        }
+    }
+    path
+}
+
 /// The folder into which a package from PyPI is installed. As with [`downloaded`], ask early.
 pub fn python_package(requirement: &str) -> PathBuf {
     let path = rig_folder().join(requirement.replace("==", "-"));
@@ -107,6 +136,10 @@ fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+fn cargo() -> Command {
+    outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();
@@ -114,8 +147,11 @@ fn build(target: &Path) {
     let lock = File::open(&folder).unwrap();
     lock.lock().unwrap();
 
-    let mut cargo = outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project()).ok();
+    let mut cargo = cargo();
+    cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project());
+    // As `make deb` will, which must not replace a program while another test runs it.
+    let has_kerberos = crate::sh("pkg-config krb5-gssapi").run().code == Some(0);
+    cargo.args(has_kerberos.then_some("--all-features")).ok();
     let module = folder.join("libnss_cache.so.2");
     if !module.is_symlink() {
         symlink("../release/libnss_cache.so", module).unwrap();

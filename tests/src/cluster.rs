@@ -39,7 +39,7 @@ impl Cluster {
         let script = format!(
             "ln -sf $programs/kubectl $programs/helm /usr/local/bin
             openssl genrsa -out sa.key 2048
-            echo admin-token >{ADMIN_TOKEN_FILE}
+            (umask 77; echo admin-token >{ADMIN_TOKEN_FILE})
             echo admin-token,admin,1,system:masters >tokens.csv
             kubectl config set-cluster rig --server={SERVER} --certificate-authority={CA_FILE}
             kubectl config set-credentials admin --token=admin-token

@@ -3,6 +3,8 @@
 
 pub mod built;
 pub mod cluster;
+pub mod ds389;
+mod newer;
 pub mod node;
 pub mod pod;
 mod repl;

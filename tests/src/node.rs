@@ -12,7 +12,7 @@ use std::process::{self, Command};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{geteuid, sethostname};
 
-use crate::{Run, built, sh};
+use crate::{Run, built, newer, sh};
 
 /// Where the checkout and cargo's target folder are on a node.
 pub const PROJECT: &str = "/run/project";
@@ -22,17 +22,39 @@ pub const TARGET: &str = "/run/target";
 const OUTER_NAMESPACE: &str = "RIG_OUTER_NAMESPACE";
 const OUTER_PROJECT: &str = "RIG_OUTER_PROJECT";
 const OUTER_TARGET: &str = "RIG_OUTER_TARGET";
+const HAS_NEWER_PROGRAMS: &str = "RIG_HAS_NEWER_PROGRAMS";
 
 /// Runs the body of a test on a new node, by starting the test again there.
 pub fn on_node(body: impl FnOnce()) {
+    on_nodes(&[false], body);
+}
+
+/// The same, once with this machine's sshd and sudo, and once with OpenSSH 10.5 and sudo-rs.
+pub fn on_old_and_new_nodes(body: impl FnOnce()) {
+    newer::fetch();
+    on_nodes(&[false, true], body);
+}
+
+pub fn has_newer_programs() -> bool {
+    env::var_os(HAS_NEWER_PROGRAMS).is_some()
+}
+
+fn on_nodes(are_newer: &[bool], body: impl FnOnce()) {
     if is_inside() {
         set_up();
+        if has_newer_programs() {
+            newer::install();
+        }
         return body();
     }
     let (_, closure) = type_name_of_val(&body).split_once("::").unwrap();
     let test = closure.strip_suffix("::{{closure}}").expect("a closure written in the test");
-    let output = this_program_on_new_node().args(["--exact", test, "--include-ignored"]).ok();
-    assert!(output.contains(" 1 passed;"), "{output}");
+    for &is_newer in are_newer {
+        let mut program = this_program_on_new_node();
+        program.envs(is_newer.then_some((HAS_NEWER_PROGRAMS, "1")));
+        let output = program.args(["--exact", test, "--include-ignored"]).ok();
+        assert!(output.contains(" 1 passed;"), "{output}");
+    }
 }
 
 /// Installs the product on this node, and names it in `nsswitch.conf`.

@@ -7,6 +7,9 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use crate::run::text;
 use crate::{Background, built};
 
+/// More than it takes for a process to keep an index mapped.
+const BUSY_LOOKUPS: usize = 200;
+
 pub struct Repl {
     questions: ChildStdin,
     answers: BufReader<ChildStdout>,
@@ -34,10 +37,12 @@ impl Repl {
         text(&answer)
     }
 
-    /// Looks up missing names until the module has stopped reading the text for them.
+    /// Looks up missing names until the process is busy, and has stopped reading the text for them.
     pub fn warm_up(&mut self, database: &str) {
         crate::wait_until("the module holds an image", || {
-            let (question, before) = (format!("{database} name nobody-at-all"), self.bytes_read());
+            let question = format!("{database} name nobody-at-all");
+            (0..BUSY_LOOKUPS).for_each(|_| drop(self.ask(&question)));
+            let before = self.bytes_read();
             self.ask(&question);
             self.bytes_read() - before == question.len() as u64 + 1
         });

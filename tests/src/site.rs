@@ -13,15 +13,16 @@ use tempfile::TempDir;
 use crate::volume::{self, VolumeFile};
 use crate::{Repl, Run, built, node};
 
-/// The three ways to an answer.
+/// The three ways to an answer, and the index as a busy process uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     Scan,
     Memory,
     Index,
+    KeptIndex,
 }
 
-pub const WAYS: [Way; 3] = [Way::Scan, Way::Memory, Way::Index];
+pub const WAYS: [Way; 4] = [Way::Scan, Way::Memory, Way::Index, Way::KeptIndex];
 
 pub fn sample(name: &str) -> PathBuf {
     built::project().join("tests/samples").join(name)
@@ -145,7 +146,7 @@ impl Site {
 
     /// A process whose first lookups by key go this way, as far as the map allows.
     pub fn repl_by(&self, way: Way) -> Repl {
-        if way == Way::Index {
+        if matches!(way, Way::Index | Way::KeptIndex) {
             self.index();
         } else {
             for map in ["passwd", "group", "shadow", "gshadow"] {
@@ -153,14 +154,14 @@ impl Site {
             }
         }
         let mut repl = self.repl();
-        if way == Way::Memory {
+        if matches!(way, Way::Memory | Way::KeptIndex) {
             repl.warm_up("passwd");
             repl.warm_up("group");
         }
         repl
     }
 
-    /// Checks the answers to these questions, by each of the three ways.
+    /// Checks the answers to these questions, by each of the ways.
     #[track_caller]
     pub fn assert_answers<Q: AsRef<str>, A: AsRef<str>>(&self, answers: &[(Q, A)]) {
         for way in WAYS {

@@ -43,7 +43,9 @@ impl Slapd {
         let database = format!(
             "database mdb\nmaxsize 17179869184\ndbnosync\nsuffix {SUFFIX}\nrootdn {ADMIN}\nrootpw {PASSWORD}\ndirectory {folder}\n"
         );
-        fs::write(format!("{folder}/slapd.conf"), format!("{SCHEMAS}{settings}\n{database}"))
+        // From the first overlay on, the settings are the database's.
+        let (global, own) = settings.split_at(settings.find("overlay ").unwrap_or(settings.len()));
+        fs::write(format!("{folder}/slapd.conf"), format!("{SCHEMAS}{global}\n{database}{own}\n"))
             .unwrap();
         sh("slapadd -q -f slapd.conf -l data.ldif; rm data.ldif").current_dir(folder).ok();
         let uri = format!("ldap://127.0.0.1:{port}");

@@ -8,12 +8,12 @@ use super::format::{
 use crate::memory::push;
 use crate::record::{claimed_name, lines};
 use crate::scan::drop_repeats;
+use crate::sort::sort_by_key;
 use crate::{Buffer, Error, Key, Map, Result, Text};
 
 const NAMES_A_BATCH: usize = 256;
 
-/// A line's name or id, or one name in a group's member list. One type serves all three, because
-/// each type that is sorted adds several kilobytes to the module.
+/// A line's name or id, or one name in a group's member list.
 #[derive(Clone, Copy)]
 struct Entry {
     /// The key's hash, and where the line or the member's name stands in the text.
@@ -105,7 +105,7 @@ type VisitKey<'a> = &'a mut dyn FnMut(Slot, &[Entry]) -> Result<()>;
 /// Sorts by hash, and then as in the file.
 #[inline(never)]
 fn sort(entries: &mut [Entry]) {
-    entries.sort_unstable_by_key(|entry| entry.slot.rank());
+    sort_by_key(entries, &|entry| entry.slot.rank());
 }
 
 /// Shows `visit` the first slot and all the entries of each key in `sorted`.

@@ -9,9 +9,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use nsscache_common::record::Passwd;
 use nsscache_common::{Map, shown};
 use nsscache_node::maps::entries::Entries;
 use nsscache_node::maps::folders::Cache;
+use nsscache_node::maps::health::{self, Hiding, NO_USERS};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -75,6 +77,10 @@ pub fn run(cache: Cache<'_>) -> Vec<Finding> {
     if let Err(error) = cache.require_passwd() {
         Notes::on(&cache.file(Map::Passwd).path(), &mut findings).error(None, error);
     }
+    // The files may be sound, if old, so this is for `status` and `doctor` to fail on.
+    for problem in health::sync_problems(cache, &Map::ALL) {
+        Notes::on(&cache.file(Map::Passwd).path(), &mut findings).warning(None, problem);
+    }
     let maps: Maps = Map::ALL
         .into_iter()
         .filter_map(|map| Some((map, files::check(&cache.file(map), &mut findings)?)))
@@ -82,6 +88,16 @@ pub fn run(cache: Cache<'_>) -> Vec<Finding> {
     for (&map, entries) in &maps {
         let Some(entries) = entries else { continue };
         let mut notes = Notes::on(&cache.file(map).path(), &mut findings);
+        if map == Map::Passwd && entries.records::<Passwd<'_>>().next().is_none() {
+            notes.error(None, format!("it {NO_USERS}"));
+        }
+        if let Some(hiding) = Hiding::of(&cache.file(map)) {
+            notes.add(
+                if hiding.is_fault { Severity::Error } else { Severity::Warning },
+                None,
+                hiding.describe(),
+            );
+        }
         lines::check(map, entries, &mut notes);
         identities::check(map, entries, &mut notes);
         references::check(map, entries, &maps, &mut notes);

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
 use nsscache_common::record::{Group, Passwd, Record, Shadow, claimed_name};
-use nsscache_common::{Escaped, Map, shown};
+use nsscache_common::{Escaped, Map, Places, local_account, shown};
 use nsscache_node::maps::entries::Entries;
 use nsscache_node::system::programs::{command, output_of};
 use nsscache_node::system::sshd::Effective;
@@ -72,7 +72,12 @@ fn identify<'a>(
     let shown_name = Escaped(name);
     let local_user = local.named::<Passwd<'_>>(name);
     match (directory.named::<Passwd<'_>>(name), &local_user) {
-        (Some(user), None) => return Some(user),
+        (Some(user), None) => {
+            if let Ok(Some(clash)) = local_account::clash(name, [Places::Standard].into_iter()) {
+                steps.fail("user", clash, "give one of the two another uid");
+            }
+            return Some(user);
+        }
         (Some(user), Some(local_user)) => {
             let verdict = if user.uid == local_user.uid { Verdict::Warn } else { Verdict::Fail };
             let detail = format!(
@@ -213,7 +218,11 @@ fn check_shell(user: &Passwd<'_>, steps: &mut Steps) {
 
 fn check_home(user: &Passwd<'_>, steps: &mut Steps) {
     let home = Path::new(OsStr::from_bytes(user.home));
-    let (path, homes) = (shown(home), "run `nsscachectl homes USER`");
+    let base = home.parent().filter(|_| !home.starts_with("/home"));
+    let base = base.map(|base| format!(" --base {}", shell_word(base.as_os_str().as_bytes())));
+    let homes =
+        format!("run `nsscachectl homes{} {}`", base.unwrap_or_default(), shell_word(user.name));
+    let path = shown(home);
     match fs::metadata(home).map(|folder| (folder.is_dir(), folder.uid())) {
         Ok((true, owner)) if owner == user.uid => {
             steps.ok("home", format!("{path} is owned by the user"))
@@ -229,4 +238,11 @@ fn check_home(user: &Passwd<'_>, steps: &mut Steps) {
             steps.warn("home", format!("{path}: {error}; a login starts in / instead"), homes)
         }
     }
+}
+
+/// The operator may paste it into root's shell, and it comes from the directory.
+fn shell_word(text: &[u8]) -> String {
+    let is_plain = text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-@".contains(byte));
+    let shown = Escaped(text).to_string();
+    if is_plain { shown } else { format!("'{}'", shown.replace('\'', r"'\''")) }
 }

@@ -1,7 +1,12 @@
 //! The cache files, where a login looks for them.
 
+use std::collections::HashMap;
+
 use nix::errno::Errno;
-use nsscache_common::{Error, Map, MapFile, Places, Stamp, count, shown, skipped_lines};
+use nsscache_common::record::Passwd;
+use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
+use nsscache_node::maps::entries::Entries;
+use nsscache_node::maps::health::{Hiding, NO_USERS};
 use nsscache_node::maps::index_state::IndexState;
 use nsscache_node::system::sshd;
 
@@ -58,19 +63,50 @@ pub fn check(steps: &mut Steps) {
             Err(error) => steps.fail("files", format!("{path}: {error}"), "write the file again"),
         }
 
-        let mut stamps = file
-            .places
-            .texts(map)
-            .filter_map(|place| Some((shown(&place.to_path_buf()), Stamp::at(place).ok()?)));
-        if let (Some((first, used)), Some((second, hidden))) = (stamps.next(), stamps.next())
-            && used != hidden
-        {
-            steps.warn(
+        if let Some(hiding) = Hiding::of(&file) {
+            let verdict = if hiding.is_fault { Verdict::Fail } else { Verdict::Warn };
+            steps.fault(
+                verdict,
                 "files",
-                format!("{first} hides {second}"),
+                hiding.describe(),
                 "remove the one that is not kept up to date",
             );
         }
+    }
+}
+
+/// With `of_all`, also whether any of them has a local account's uid.
+pub fn check_users(of_all: bool, steps: &mut Steps) {
+    // A map that cannot be read has failed a step of its own.
+    let Ok(directory) = Entries::read(&file(Map::Passwd)) else { return };
+    if directory.records::<Passwd<'_>>().next().is_none() {
+        steps.fail(
+            "files",
+            format!("{} {NO_USERS}", shown(&file(Map::Passwd).path())),
+            "write the file again",
+        );
+    }
+    let local = Entries::local(Map::Passwd);
+    let mut names_by_uid = HashMap::<_, Vec<_>>::new();
+    local
+        .records()
+        .for_each(|user: Passwd<'_>| names_by_uid.entry(user.uid).or_default().push(user.name));
+    let mut clashes = directory.records::<Passwd<'_>>().filter(|_| of_all).filter_map(|user| {
+        Some((
+            user.name,
+            names_by_uid.get(&user.uid).filter(|names| !names.contains(&user.name))?[0],
+        ))
+    });
+    if let Some((user, local)) = clashes.next() {
+        let (user, local, others) =
+            (Escaped(user), Escaped(local), count(clashes.count(), "other user"));
+        let detail =
+            format!("{user} has the uid of the local account {local}, and {others} that of one");
+        steps.fail(
+            "files",
+            detail,
+            "give one of each pair another uid; `nsscachectl check` lists them",
+        );
     }
 }
 

@@ -5,6 +5,7 @@ mod key_path;
 mod maps;
 mod nss;
 mod sshd_rules;
+mod sync;
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -76,6 +77,9 @@ pub fn run(user: Option<&OsStr>, key: Option<&OfferedKey>) -> Vec<Step> {
     let mut steps = Steps::default();
     nss::check(&mut steps);
     maps::check(&mut steps);
+    maps::check_users(user.is_none(), &mut steps);
+    sync::check(&mut steps);
+    user.inspect(|user| sync::check_user(user.as_encoded_bytes(), &mut steps));
     let settings =
         sshd::is_installed().then(|| sshd_rules::read_settings(user, &mut steps)).flatten();
     if !sshd::is_installed() {

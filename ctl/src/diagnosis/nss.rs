@@ -86,6 +86,9 @@ fn check_lines(settings: &[u8], steps: &mut Steps) {
             "gshadow" => (Verdict::Warn, "the gshadow map is not used"),
             _ => (Verdict::Fail, "users lack the cache's groups"),
         };
+        if let Some(rival) = line.as_ref().and_then(Line::rival) {
+            steps.warn("nsswitch", rival, "remove it, or move it behind");
+        }
         match line.as_ref().map_or(Some("has no line".into()), fault) {
             Some(fault) => steps.fault(
                 verdict,

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::checks::{self, Severity};
 use crate::flags::CacheDir;
-use crate::output::{say, say_json};
+use crate::output::{report, report_json};
 
 /// Find faults in the cache files; errors fail, warnings alone do not
 #[derive(clap::Args)]
@@ -23,12 +23,12 @@ pub fn run(args: &Args) -> Result<bool> {
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let warnings = findings.len() - errors;
     if args.json {
-        say_json(
+        report_json(
             &json!({"ok": errors == 0, "errors": errors, "warnings": warnings, "findings": findings}),
         )?;
     } else {
-        findings.iter().for_each(|finding| say!("{finding}"));
-        say!("{}, {}", count(errors, "error"), count(warnings, "warning"));
+        let lines: String = findings.iter().map(|finding| format!("{finding}\n")).collect();
+        report(&format!("{lines}{}, {}\n", count(errors, "error"), count(warnings, "warning")))?;
     }
     Ok(errors == 0)
 }

@@ -7,7 +7,7 @@ use nsscache_common::{count, shown};
 use serde_json::json;
 
 use crate::diagnosis::{self, OfferedKey, Verdict};
-use crate::output::{say, say_json};
+use crate::output::{report, report_json};
 
 /// Follow the path of a login on this machine, and say how to fix each step that fails
 ///
@@ -39,14 +39,12 @@ pub fn run(args: &Args) -> Result<bool> {
     let tally = |verdict| steps.iter().filter(|step| step.verdict == verdict).count();
     let is_well = tally(Verdict::Fail) == 0;
     if args.json {
-        say_json(&json!({"ok": is_well, "steps": steps}))?;
+        report_json(&json!({"ok": is_well, "steps": steps}))?;
     } else {
-        steps.iter().for_each(|step| say!("{step}"));
-        say!(
-            "{}, {}",
-            count(tally(Verdict::Fail), "problem"),
-            count(tally(Verdict::Warn), "warning")
-        );
+        let lines: String = steps.iter().map(|step| format!("{step}\n")).collect();
+        let (problems, warnings) =
+            (count(tally(Verdict::Fail), "problem"), count(tally(Verdict::Warn), "warning"));
+        report(&format!("{lines}{problems}, {warnings}\n"))?;
     }
     Ok(is_well)
 }

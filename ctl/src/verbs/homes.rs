@@ -3,11 +3,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Escaped, Map, MapFile, shown};
-use nsscache_node::home::{Outcome, Rules, Users};
+use nsscache_node::home::{Homes, Outcome, Provided};
 use nsscache_node::maps::entries::Entries;
 
 use crate::flags::CacheDir;
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<bool> {
     {
         return Ok(true);
     }
-    let file = MapFile::new(Map::Passwd, args.cache.cache().0);
+    let passwd = MapFile::new(Map::Passwd, args.cache.cache().0);
     let local = Entries::local(Map::Passwd);
     // Whatever state the cache is in, a local admin has to get her session.
     let is_local_login = args.users.is_empty()
@@ -56,31 +56,36 @@ pub fn run(args: &Args) -> Result<bool> {
     if is_local_login {
         return Ok(true);
     }
-    let directory = Entries::read(&file).with_context(|| shown(&file.path()))?;
-    let users = Users::new(&directory, &local);
     let base = std::path::absolute(&args.base)?;
-    let rules = Rules { base: &base, recursive: args.recursive, dry_run: args.dry_run };
-
-    let is_named = !args.users.is_empty();
-    let mut names: Vec<&[u8]> = match &from_caller {
-        _ if is_named => args.users.iter().map(|user| user.as_bytes()).collect(),
-        Some(user) => vec![user.as_bytes()],
-        None => users.names().collect(),
+    let homes = Homes {
+        passwd,
+        local: &local,
+        base: &base,
+        recursive: args.recursive,
+        dry_run: args.dry_run,
     };
-    names.sort_unstable();
+
     let mut is_well = true;
-    for name in names {
-        let (would, did, home) = match users.provide(name, is_named, &rules) {
-            Ok(None | Some((Outcome::AlreadyHers, _))) => continue,
+    let mut report = |name: &[u8], provided: Provided| {
+        let (would, did, home) = match provided {
+            Ok(None | Some((Outcome::AlreadyHers, _))) => return,
             Ok(Some((Outcome::Created, home))) => ("would create", "created", home),
             Ok(Some((Outcome::HandedOver, home))) => ("would hand over", "handed over", home),
             Err(error) => {
-                warn!("nsscachectl: {}: {error:#}", Escaped(name));
                 is_well = false;
-                continue;
+                return warn!("nsscachectl: {}: {error:#}", Escaped(name));
             }
         };
-        say!("{}: {} {}", Escaped(name), if args.dry_run { would } else { did }, shown(home));
+        say!("{}: {} {}", Escaped(name), if args.dry_run { would } else { did }, shown(&home));
+    };
+    let is_named = !args.users.is_empty();
+    let mut names = if is_named { args.users.clone() } else { Vec::from_iter(from_caller) };
+    names.sort_unstable();
+    if names.is_empty() {
+        homes.provide_all(&mut report)?;
+    }
+    for name in names {
+        report(name.as_bytes(), homes.provide_one(name.as_bytes(), is_named));
     }
     Ok(is_well)
 }

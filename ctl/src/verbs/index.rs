@@ -4,7 +4,7 @@ use nsscache_node::maps::watcher::Watching;
 use serde_json::json;
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::output::{Printer, say_json, warn};
+use crate::output::{Printer, report_json, warn};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<bool> {
         }
     }
     if args.json {
-        say_json(&json!({"ok": is_well, "maps": maps}))?;
+        report_json(&json!({"ok": is_well, "maps": maps}))?;
     }
     Ok(is_well)
 }

@@ -9,16 +9,20 @@ mod index;
 mod manuals;
 mod publish;
 mod status;
-pub mod sync;
+mod sync;
+mod verify;
 mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::flags::Common;
+
 #[derive(clap::Subcommand)]
 pub enum Verb {
     Sync(sync::Args),
+    Verify(verify::Args),
     Publish(publish::Args),
     Enable(enable::Args),
     Disable(disable::Args),
@@ -33,15 +37,16 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(self, for_sync: sync::Common) -> Result<ExitCode> {
+    pub fn run(self, before_verb: &Common) -> Result<ExitCode> {
         let is_well = match self {
-            Self::Sync(args) => sync::run(args, for_sync),
+            Self::Sync(args) => sync::run(args, before_verb),
+            Self::Verify(args) => verify::run(&args, before_verb),
             Self::Publish(args) => publish::run(args),
             Self::Enable(args) => enable::run(args),
             Self::Disable(args) => disable::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Check(args) => check::run(&args),
-            Self::Status(args) => status::run(&args),
+            Self::Status(args) => status::run(&args, before_verb),
             Self::Index(args) => index::run(&args),
             Self::Watch(args) => watch::run(&args),
             Self::Homes(args) => homes::run(&args),

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use nsscache_common::Map;
 use nsscache_delivery::kubernetes::Secrets;
-use nsscache_generation::{Change, Destination, Generation, Guard, MAX_REMOVED_PERCENT};
+use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMOVED_PERCENT};
 
 use crate::flags::{CacheDir, Cluster, parse_name};
 use crate::output::{say_stored, warning};
@@ -27,11 +27,15 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value_t = MAX_REMOVED_PERCENT)]
     max_removed_percent: f64,
 
+    /// Let up to N entries or memberships go from each map, whatever share of it they are
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    allow_removed: usize,
+
     /// Publish even an empty map, or one that has lost many entries
     #[arg(long)]
     force_write: bool,
 
-    /// Have the server check each write, and change nothing
+    /// Show what would change, have the server check each write, and change nothing
     #[arg(long)]
     dry_run: bool,
 
@@ -55,14 +59,21 @@ fn publish(args: Args) -> Result<Vec<String>> {
     let mut secrets =
         Secrets::new(connection, layout, new.texts.keys().copied().collect(), &warning);
     let held = secrets.read()?;
-    if !args.force_write {
-        let percents = Map::ALL.map(|map| (map, args.max_removed_percent)).into();
-        Guard { percents, ..Guard::default() }.check_all(&held, &new.texts)?;
-    }
-    secrets.write(&held, &new, args.dry_run)?;
-    say_stored(&secrets.stored, args.dry_run);
+    let guard = Guard {
+        percents: Map::ALL.map(|map| (map, args.max_removed_percent)).into(),
+        allow_removed: args.allow_removed,
+        shut_out: Guard::shut_out_by(&held, &new.texts),
+        ..Guard::default()
+    };
+    let check =
+        |held: &Held| if args.force_write { Ok(()) } else { guard.check_all(held, &new.texts) };
     let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
-    let changes =
-        changed.map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text));
-    Ok(changes::for_audit(&changes.collect::<Vec<_>>()))
+    let changes: Vec<_> = changed
+        .map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text))
+        .collect();
+    changes.iter().filter(|_| args.dry_run).for_each(|change| changes::print(change, true));
+    check(&held)?;
+    let written = secrets.write(&held, &new, &check, args.dry_run);
+    say_stored(&secrets.stored, args.dry_run);
+    written.map(|()| changes::for_audit(&changes))
 }

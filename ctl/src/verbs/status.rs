@@ -1,12 +1,19 @@
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+use std::{env, fs};
 
-use anyhow::Result;
-use nsscache_node::maps::index_state::IndexState;
+use anyhow::{Context, Result};
+use nsscache_common::{Places, shown};
+use nsscache_node::access::Access;
+use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::status::{MapStatus, Status, rough};
+use nsscache_node::replace::{remove_litter, replace};
+use nsscache_sync::config::Config;
 use serde_json::json;
 
-use crate::flags::{CacheDir, parse_duration};
-use crate::output::{say, say_json, warn};
+use crate::flags::{CacheDir, Common, parse_duration};
+use crate::output::{report, warn};
+use crate::{metrics, timestamps};
 
 /// Show each map's entries, size, age and index; fail if one is unusable or too old
 #[derive(clap::Args)]
@@ -15,77 +22,140 @@ pub struct Args {
     #[command(flatten)]
     cache: CacheDir,
 
+    #[command(flatten)]
+    common: Common,
+
     /// Fail if a map was last synced, or else changed, longer ago than this, such as 90s, 15m or 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_age: Option<Duration>,
 
     /// Report as JSON
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["epoch", "template"])]
     json: bool,
 
     /// Report in the format of the node exporter's textfile collector
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "epoch", "template"])]
     prometheus: bool,
+
+    /// Write the report to this file, by a rename, also when the check fails
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    as_nsscache: AsNsscache,
 }
 
-pub fn run(args: &Args) -> Result<bool> {
-    let Status { maps, problems } = Status::of(args.cache.cache(), args.max_age);
-    if args.json {
-        say_json(&json!({"ok": problems.is_empty(), "maps": maps, "problems": problems}))?;
+#[derive(clap::Args)]
+#[command(next_help_heading = "As nsscache, with each map's timestamps in place of the table")]
+struct AsNsscache {
+    /// Only this map; may be repeated
+    #[arg(short, long)]
+    map: Vec<String>,
+
+    /// Show times as seconds since 1970
+    #[arg(long)]
+    epoch: bool,
+
+    /// The format, with %(map)s, %(key)s and %(value)s
+    #[arg(long, value_name = "FORMAT")]
+    template: Option<String>,
+
+    /// Accepted; there is no automount map
+    #[arg(long, value_name = "FORMAT")]
+    automount_template: Option<String>,
+}
+
+pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
+    let common = args.common.or(before_verb);
+    let (status, timestamps) = args.examine(&common).unwrap_or_else(|error| {
+        (Status { maps: Vec::new(), problems: vec![format!("{error:#}")] }, None)
+    });
+    let Status { maps, problems } = &status;
+    let text = if args.json {
+        serde_json::to_string_pretty(
+            &json!({"ok": problems.is_empty(), "maps": maps, "problems": problems}),
+        )? + "\n"
+    } else if args.prometheus {
+        metrics::render(&status, UNIX_EPOCH.elapsed()?.as_secs())
     } else {
-        if args.prometheus {
-            print_metrics(&maps, problems.is_empty())
-        } else {
-            print_table(&maps)
-        }
+        timestamps.unwrap_or_else(|| table(maps))
+    };
+    let written =
+        args.output.as_ref().map_or_else(|| report(&text), |path| write_file(path, &text));
+    if !args.json || args.output.is_some() {
         problems.iter().for_each(|problem| warn!("nsscachectl: {problem}"));
     }
-    Ok(problems.is_empty())
+    written.map(|()| problems.is_empty())
 }
 
-fn print_table(maps: &[MapStatus]) {
-    let print = |[map, entries, bytes, age, synced, index, file]: [&str; 7]| {
-        say!("{map:8} {entries:>9} {bytes:>11} {age:>8} {synced:>8}  {index:13} {file}");
+impl Args {
+    /// Also gives nsscache's report, if that is asked for.
+    fn examine(&self, common: &Common) -> Result<(Status, Option<String>)> {
+        let AsNsscache { map, epoch, template, automount_template } = &self.as_nsscache;
+        let is_called_nsscache =
+            env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("nsscache"));
+        let as_nsscache = is_called_nsscache
+            || !map.is_empty()
+            || *epoch
+            || template.is_some()
+            || automount_template.is_some();
+        if !as_nsscache && (common.config_file.is_none() || self.cache.dir.is_some()) {
+            return Ok((Status::of(self.cache.cache(), self.max_age), None));
+        }
+        let config = Config::read(&common.config_path())?;
+        let (mut status, mut text) = (Status::default(), String::new());
+        for settings in config.maps(map)?.into_iter().map(|map| config.settings(map)) {
+            let path = self.cache.dir.is_none().then(|| settings.path()).transpose()?;
+            let cache =
+                path.as_deref().map_or(self.cache.cache(), |path| Cache(Places::File(path)));
+            status.add_required(cache, settings.map, self.max_age);
+            let folder = Path::new(settings.required("timestamp_dir")?);
+            if as_nsscache {
+                text += &timestamps::render(
+                    settings.map,
+                    folder,
+                    template.as_deref().unwrap_or(timestamps::TEMPLATE),
+                    *epoch,
+                )?;
+            }
+        }
+        Ok((status, as_nsscache.then_some(text)))
+    }
+}
+
+fn write_file(path: &Path, text: &str) -> Result<()> {
+    remove_litter(path);
+    // A rename would replace `/dev/stdout` itself.
+    let written = match fs::metadata(path) {
+        Ok(found) if !found.is_file() => fs::write(path, text).map_err(Into::into),
+        _ => replace(
+            &fs::canonicalize(path).unwrap_or(path.into()),
+            text.as_bytes(),
+            &Access::of_caller(0o644),
+        ),
     };
-    print(["MAP", "ENTRIES", "BYTES", "AGE", "SYNCED", "INDEX", "FILE"]);
-    for status in maps {
-        let number = |figure: Option<u64>| figure.map_or("-".into(), |figure| figure.to_string());
+    written.with_context(|| shown(path))
+}
+
+fn table(maps: &[MapStatus]) -> String {
+    let line = |[map, entries, bytes, age, synced, index, file]: [&str; 7]| {
+        format!("{map:8} {entries:>9} {bytes:>11} {age:>8} {synced:>8}  {index:13} {file}\n")
+    };
+    let row = |status: &MapStatus| {
+        let [entries, bytes] =
+            [status.entries, status.bytes].map(|it| it.map_or("-".into(), |it| it.to_string()));
         let [age, synced] =
             [status.age_seconds, status.sync_age_seconds].map(|age| age.map_or("-".into(), rough));
-        print([
+        line([
             status.map,
-            &number(status.entries),
-            &number(status.bytes),
+            &entries,
+            &bytes,
             &age,
             &synced,
             status.index.unwrap_or("-"),
             &status.file,
-        ]);
-    }
-}
-
-fn print_metrics(maps: &[MapStatus], is_well: bool) {
-    let head = |name: &str, help: &str| {
-        say!("# HELP nsscache_{name} {help}\n# TYPE nsscache_{name} gauge")
+        ])
     };
-    head("ok", "Whether every map is usable and young enough.");
-    say!("nsscache_ok {}", u8::from(is_well));
-    let gauge = |name: &str, help: &str, figure: fn(&MapStatus) -> Option<u64>| {
-        head(name, help);
-        for (map, figure) in maps.iter().filter_map(|status| Some((status.map, figure(status)?))) {
-            say!("nsscache_{name}{{map=\"{map}\"}} {figure}");
-        }
-    };
-    gauge("map_entries", "Names in the map; in sshkey, users who have keys.", |status| {
-        status.entries
-    });
-    gauge("map_size_bytes", "Size of the map's text.", |status| status.bytes);
-    gauge("map_modified_timestamp_seconds", "When the map last changed.", |status| status.modified);
-    gauge("map_age_seconds", "Time since the map last changed.", |status| status.age_seconds);
-    gauge("map_sync_age_seconds", "Time since the map was last synced.", |status| {
-        status.sync_age_seconds
-    });
-    gauge("map_index_current", "Whether the map has a current index.", |status| {
-        status.index.map(|state| (state == IndexState::Current.name()).into())
-    });
+    line(["MAP", "ENTRIES", "BYTES", "AGE", "SYNCED", "INDEX", "FILE"])
+        + &maps.iter().map(row).collect::<String>()
 }

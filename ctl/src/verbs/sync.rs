@@ -1,39 +1,19 @@
-use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, process, thread};
+use std::{process, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
-use nsscache_common::Map;
-use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
-use nsscache_generation::Destination;
-use nsscache_node::maps::files::{Files, Target};
-use nsscache_node::maps::lock::{self, Locked};
-use nsscache_node::maps::outcome;
-use nsscache_sync::config::Config;
-use nsscache_sync::{Progress, Run, STATE_FILES, WRITING};
+use nsscache_sync::WRITING;
 
-use crate::audit;
-use crate::console::Console;
-use crate::flags::{Cluster, parse_duration, parse_name};
-use crate::output::{say, say_stored, warn};
-
-/// The options that nsscache takes before its verb. They work on either side of it.
-#[derive(clap::Args)]
-pub struct Common {
-    /// For sync: the configuration [default: $NSSCACHE_CONFIG, or /etc/nsscache.conf]
-    #[arg(short = 'c', long, value_name = "FILE", visible_alias = "config")]
-    config_file: Option<PathBuf>,
-
-    /// For sync: also name each entry that is added, changed or removed
-    #[arg(short, long, action = clap::ArgAction::Count, visible_short_alias = 'd', visible_alias = "debug")]
-    verbose: u8,
-}
+use crate::console::Detail;
+use crate::flags::{Cluster, Common, parse_duration, parse_name};
+use crate::output::{say, warn};
+use crate::syncing::{RUNNING, Request};
 
 /// Fetch the directory from LDAP or SCIM, and write all of its maps or none
 #[derive(clap::Args)]
 #[command(
-    visible_alias = "update",
+    visible_aliases = ["update", "repair"],
     after_help = "Example:\n  nsscachectl sync -c /etc/nsscache.conf --dry-run"
 )]
 pub struct Args {
@@ -48,16 +28,28 @@ pub struct Args {
     #[arg(short, long)]
     full: bool,
 
-    /// Write even an empty map, or one that has lost many entries
-    #[arg(long)]
+    /// Wait this long before the first run
+    #[arg(short, long, value_name = "SECONDS", value_parser = parse_duration)]
+    sleep: Option<Duration>,
+
+    /// Let up to N entries or memberships go from each map, whatever share of it they are
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    allow_removed: usize,
+
+    /// Lift every guard: write even an empty map, or one that has lost many entries
+    #[arg(long, alias = "force")]
     force_write: bool,
+
+    /// Send SIGTERM to a run that holds the lock, and take it
+    #[arg(long)]
+    force_lock: bool,
 
     /// Show who would be added, changed and removed, and write nothing
     #[arg(long)]
     dry_run: bool,
 
     /// Run again after about this long, such as 60s, until SIGTERM; a failed run does not end it
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_period)]
     every: Option<Duration>,
 
     /// After each good sync, do as `publish --prefix PREFIX` does
@@ -68,33 +60,32 @@ pub struct Args {
     cluster: Cluster,
 }
 
-struct Request<'a> {
-    config: &'a Path,
-    maps: &'a [String],
-    force_write: bool,
-    dry_run: bool,
-    verbose: bool,
-    publish: Option<(Connection, Layout)>,
-}
-
-pub fn run(args: Args, before_verb: Common) -> Result<bool> {
-    let named = args
-        .common
-        .config_file
-        .or(before_verb.config_file)
-        .or(env::var_os("NSSCACHE_CONFIG").map(PathBuf::from));
+pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
+    let common = args.common.or(before_verb);
     let request = Request {
-        config: &named.unwrap_or("/etc/nsscache.conf".into()),
+        config: common.config_path(),
         maps: &args.map,
         force_write: args.force_write,
+        force_lock: args.force_lock,
+        allow_removed: args.allow_removed,
         dry_run: args.dry_run,
-        verbose: args.common.verbose > 0 || before_verb.verbose > 0,
+        detail: if common.verbose > 0 || args.dry_run { Detail::Entries } else { Detail::Counts },
         publish: args.publish.map(|prefix| args.cluster.with_prefix(prefix)),
     };
-    let Some(period) = args.every else { return request.run().map(|()| true) };
-    exit_on_signal()?;
+    let run_once = || {
+        request.run().inspect(|()| {
+            if request.dry_run {
+                say!("dry run: nothing was written");
+            }
+        })
+    };
+    if args.every.is_some() {
+        exit_on_signal()?;
+    }
+    thread::sleep(args.sleep.unwrap_or_default());
+    let Some(period) = args.every else { return run_once().map(|()| true) };
     loop {
-        if let Err(error) = request.run() {
+        if let Err(error) = run_once() {
             warn!("nsscachectl: {error:#}");
         }
         // A tenth either way keeps a fleet from asking in step.
@@ -102,65 +93,13 @@ pub fn run(args: Args, before_verb: Common) -> Result<bool> {
     }
 }
 
-impl Request<'_> {
-    fn run(&self) -> Result<()> {
-        let console = Console::new(self.verbose || self.dry_run);
-        let outcome = self.run_and_record(&console);
-        let changes = console.finish();
-        if !self.dry_run {
-            let to =
-                self.publish.as_ref().map(|(_, layout)| format!(" --publish {}", layout.prefix));
-            audit::record(&format!("sync{}", to.unwrap_or_default()), &changes, &outcome);
-        }
-        outcome
-    }
-
-    fn run_and_record(&self, console: &Console) -> Result<()> {
-        let config = Config::read(self.config)?;
-        config.warnings.iter().for_each(|warning| console.warn(warning));
-        let maps = config.maps(self.maps)?;
-        let mut files = files(&config, &maps)?;
-        let &Self { force_write, dry_run, .. } = self;
-        let run = Run { config: &config, maps: &maps, force_write, dry_run, progress: console };
-        if dry_run {
-            return self.sync(&run, &mut files).map(|()| say!("dry run: nothing was written"));
-        }
-        let (_lock, synced) = match lock::take(config.settings(Map::Passwd).get("lockfile")) {
-            Ok(lock) => (Some(lock), self.sync(&run, &mut files)),
-            // The run that has the lock records its own outcome.
-            Err(error) if error.is::<Locked>() => return Err(error),
-            Err(error) => (None, Err(error)),
-        };
-        let recorded = outcome::record(&files.folders(), self.maps.is_empty(), &synced);
-        synced.and(recorded)
-    }
-
-    fn sync(&self, run: &Run<'_>, files: &mut Files) -> Result<()> {
-        let Some((connection, layout)) = self.publish.clone() else {
-            return run.sync(files, &mut []);
-        };
-        let warn = |warning: &str| run.progress.warn(warning);
-        let mut secrets = Secrets::new(connection, layout, run.maps.into(), &warn).with_state();
-        let synced = run.sync(files, &mut [&mut secrets as &mut dyn Destination]);
-        say_stored(&secrets.stored, self.dry_run);
-        synced
-    }
-}
-
-fn files(config: &Config, maps: &[Map]) -> Result<Files> {
-    let mut targets = Vec::new();
-    for settings in maps.iter().map(|&map| config.settings(map)) {
-        let (path, timestamps) = (settings.path()?, settings.required("timestamp_dir")?);
-        targets.push(Target { map: settings.map, path, timestamps: Some(timestamps.into()) });
-    }
-    let state_folder = config.settings(maps.first().copied().unwrap_or(Map::Passwd));
-    // Even a run that leaves passwd alone must know who has gone from it.
-    if !maps.contains(&Map::Passwd)
-        && let Ok(path) = config.settings(Map::Passwd).path()
-    {
-        targets.push(Target { map: Map::Passwd, path, timestamps: None });
-    }
-    Ok(Files::new(targets, state_folder.required("files_dir")?.into(), STATE_FILES))
+fn parse_period(text: &str) -> Result<Duration> {
+    let period = parse_duration(text)?;
+    ensure!(
+        !period.is_zero() && period.as_secs() <= u32::MAX.into(),
+        "it has to be above 0, and below a century"
+    );
+    Ok(period)
 }
 
 /// As a container's first process, we would otherwise ignore these signals.
@@ -170,6 +109,9 @@ fn exit_on_signal() -> Result<()> {
     thread::spawn(move || {
         if signals.wait().is_ok() {
             let _not_writing = WRITING.lock();
+            // A loop that is told to stop has not been killed.
+            let mut signs = RUNNING.lock();
+            signs.iter_mut().flat_map(|signs| signs.drain(..)).for_each(|sign| sign.end(true));
             process::exit(0);
         }
     });

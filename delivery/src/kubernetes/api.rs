@@ -7,7 +7,7 @@ use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
-use nsscache_common::{Escaped, shown};
+use nsscache_common::{Escaped, is_world_readable, shown};
 use nsscache_net::http::{Client, Method, Options, Reply, Request, is_local};
 use nsscache_net::tls::Trust;
 use nsscache_net::{Failure, Retry, Warn};
@@ -55,7 +55,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    const FORBIDDEN: u16 = 403;
+    pub const FORBIDDEN: u16 = 403;
     const NOT_FOUND: u16 = 404;
     pub const CONFLICT: u16 = 409;
 
@@ -90,17 +90,32 @@ impl<'a> Api<'a> {
         };
         check_name(&namespace).with_context(|| format!("the namespace {namespace:?}"))?;
         let ca_file = connection.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists()));
-        let read_roots = |file: PathBuf| Trust::file(&file).with_context(|| shown(&file));
+        let read_roots =
+            |file: PathBuf| Trust::only(Some(&file), None).with_context(|| shown(&file));
+        let trust = ca_file.map_or_else(|| Ok(Trust::system()), read_roots)?;
+        // A pod's proxy is for its directory.
+        let proxy_for = Some(&server).filter(|_| connection.server.is_some() && !is_local(&server));
         let options = Options {
-            trust: ca_file.map_or_else(|| Ok(Trust::system()), read_roots)?,
-            // A pod's proxy is for its directory.
-            uses_proxy: connection.server.is_some() && !is_local(&server),
             timeout: Some(TIMEOUT),
+            deadline: None,
             max_reply_bytes: MAX_REPLY_BYTES,
             retry: RETRY,
+            ca_setting: "--ca-file",
         };
+        if let Some(file) = connection.token_file.as_deref().filter(|file| is_world_readable(file))
+        {
+            warn(&format!(
+                "{0} holds the token, and every user can read it; chmod o-r {0}",
+                shown(file)
+            ));
+        }
         let token_file = connection.token_file.clone().unwrap_or(own("token"));
-        Ok(Self { client: Client::new(&options, warn), server, namespace, token_file })
+        Ok(Self {
+            client: Client::new(trust, proxy_for, options, warn)?,
+            server,
+            namespace,
+            token_file,
+        })
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Secret>> {
@@ -120,13 +135,14 @@ impl<'a> Api<'a> {
     }
 
     /// Gives the Secret's new version. With a `version` that is not its present one, it is refused.
+    /// With no content, the key goes.
     ///
     /// A server-side apply leaves labels and other keys alone, and unlike a POST it creates under a
     /// role that lists the Secrets by name.
     pub fn set(
         &self,
         slot: &Slot,
-        content: &[u8],
+        content: Option<&[u8]>,
         version: Option<&str>,
         is_trial: bool,
     ) -> Result<String> {
@@ -138,11 +154,13 @@ impl<'a> Api<'a> {
             .extend_pairs(query)
             .extend_pairs(is_trial.then_some(("dryRun", "All")));
         let mut secret = json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": slot.secret},
-            "data": {&slot.key: BASE64.encode(content)},
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": slot.secret},
         });
+        if let Some(content) = content {
+            secret["data"] = json!({&slot.key: BASE64.encode(content)});
+        }
         if let Some(version) = version {
             secret["metadata"]["resourceVersion"] = version.into();
         }

@@ -2,6 +2,7 @@
 
 mod api;
 mod checks;
+mod ledger;
 mod published;
 mod publisher;
 mod secrets;
@@ -37,8 +38,8 @@ impl Layout {
         self.slot(&parts::key(part), parts::key(part))
     }
 
-    fn of_state(&self, key: &str) -> Slot {
-        self.slot("state", key.into())
+    fn of_state(&self, piece: usize, key: &str) -> Slot {
+        self.slot(&if piece == 0 { "state".into() } else { format!("state-{piece}") }, key.into())
     }
 
     fn slot(&self, suffix: &str, key: String) -> Slot {

@@ -10,8 +10,8 @@ use nsscache_generation::Held;
 use nsscache_generation::parts::{self, Contents};
 use nsscache_net::Warn;
 
-use super::Layout;
 use super::api::{Api, Secret, Slot};
+use super::{Item, Layout};
 
 /// How long another publisher gets to finish a generation that we have seen half of.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -29,6 +29,30 @@ impl Snapshot {
     pub fn beside(&self, slot: &Slot) -> impl Iterator<Item = (&String, &Vec<u8>)> {
         let data = self.0.get(&slot.secret).into_iter().flat_map(|secret| &secret.data);
         data.filter(|(key, _)| **key != slot.key)
+    }
+
+    /// What these Secrets hold. Of parts that make no whole, the headers of those not `ours` tell.
+    pub fn held(&self, layout: &Layout, maps: &[Map], ours: &[Item<'_>]) -> Held {
+        let mut held = Held::default();
+        if layout.parts.is_none() {
+            held.texts.extend(
+                maps.iter().filter_map(|&map| Some((map, self.value(&layout.of_map(map))?.into()))),
+            );
+            return held;
+        }
+        if let Ok((_, texts)) =
+            parts::unpack(|part| Ok(self.value(&layout.of_part(part)).map(Vec::from)))
+        {
+            return Held { texts, is_replaced_whole: true, ..held };
+        }
+        let theirs =
+            ours.iter().filter_map(|(slot, own)| self.value(slot).filter(|part| *part != &own[..]));
+        for (map, entries) in
+            theirs.filter_map(|part| Contents::of(part).ok()).flat_map(|it| it.entries())
+        {
+            held.counts.entry(map).and_modify(|most| *most = entries.max(*most)).or_insert(entries);
+        }
+        Held { is_replaced_whole: true, ..held }
     }
 
     /// Reads those of `layout`.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use nsscache_generation::parts::Packed;
-use nsscache_generation::{Held, State, Texts, steps};
+use nsscache_generation::{Generation, Held, Recheck, Texts, steps};
 use nsscache_net::Warn;
 
 use super::api::{Api, Refusal};
 use super::checks::{check_sizes, warn_of_leftovers, warn_of_old_indexes};
 use super::published::{Published, Snapshot};
-use super::{Item, Layout};
+use super::{Item, Layout, ledger};
 
 /// How often we write in spite of another publisher, and the first of the growing pauses between.
 const ROUNDS: u32 = 8;
@@ -23,6 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 pub(super) struct Publisher<'a> {
     pub api: &'a Api<'a>,
     pub layout: &'a Layout,
+    pub recheck: Recheck<'a>,
     pub warn: Warn<'a>,
 }
 
@@ -34,30 +35,32 @@ pub struct Stored {
 }
 
 impl Publisher<'_> {
-    /// Also sets the keys of `state`.
+    /// Also gives how the writing of the ledger went, which must not hold up a revocation.
     pub fn publish(
         &self,
-        texts: &Texts,
-        state: &State,
+        new: &Generation,
         held: &Held,
         published: Published,
         dry_run: bool,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<(Vec<Stored>, Result<()>)> {
+        let (texts, ledger, mut kept) = (&new.texts, held.due_ledger(new), Ok(()));
         let (items, snapshot) = (self.items(texts, held, &published)?, published.snapshot);
         check_sizes(self.layout, (&items, texts), &snapshot, self.warn)?;
         items.iter().for_each(|(slot, _)| warn_of_old_indexes(slot, &snapshot, self.warn));
         let due = self.due(&items, &snapshot, texts);
         // A missing right or an immutable Secret has to show before the first one changes.
-        if dry_run || due.len() + state.len() > 1 {
-            let try_out =
-                |(slot, content): &Item<'_>| self.api.set(slot, content, None, true).map(drop);
+        if dry_run || due.len() + usize::from(ledger.is_some()) > 1 {
+            let try_out = |(slot, content): &Item<'_>| {
+                self.api.set(slot, Some(content), None, true).map(drop)
+            };
             due.iter().try_for_each(try_out).context("no Secret was changed")?;
         }
         let changed = if dry_run {
             due.into_iter().map(|(slot, _)| slot.secret).collect()
         } else {
             // Before the maps, or a crash could lose it for good.
-            self.keep(state);
+            kept =
+                ledger.map_or(kept, |it| ledger::write(self.api, self.layout, it, held, self.warn));
             self.write_until_ours(&items, snapshot, texts)?
         };
         warn_of_leftovers(self.api, self.layout, &maps_of(texts), self.warn);
@@ -66,16 +69,7 @@ impl Publisher<'_> {
             bytes: content.len(),
             secret: slot.secret.clone(),
         };
-        Ok(items.iter().map(stored).collect())
-    }
-
-    /// A failure here must not hold up a revocation, so it is only a warning.
-    fn keep(&self, state: &State) {
-        for (key, value) in state {
-            if let Err(error) = self.api.set(&self.layout.of_state(key), value, None, false) {
-                (self.warn)(&format!("a later job will not know the {key} users: {error:#}"));
-            }
-        }
+        Ok((items.iter().map(stored).collect(), kept))
     }
 
     /// Several Secrets cannot change at once. So every round of writes is followed by a reading of
@@ -102,6 +96,10 @@ impl Publisher<'_> {
                 sleep((FIRST_PAUSE * (1 << round)).mul_f64(fastrand::f64()));
             }
             snapshot = Snapshot::take(self.api, self.layout, &maps_of(texts))?;
+            if !self.due(items, &snapshot, texts).is_empty() {
+                let rivals = snapshot.held(self.layout, &maps_of(texts), items);
+                (self.recheck)(&rivals).context("another publisher has written meanwhile")?;
+            }
         }
         Ok(changed)
     }
@@ -152,7 +150,7 @@ impl Publisher<'_> {
     fn write(&self, due: &[Item<'_>], snapshot: &mut Snapshot) -> Result<bool> {
         for (slot, content) in due {
             let version = snapshot.0.get(&slot.secret).map(|secret| secret.version.as_str());
-            match self.api.set(slot, content, version, false) {
+            match self.api.set(slot, Some(content), version, false) {
                 Err(error) if Refusal::is(&error, Refusal::CONFLICT) => return Ok(false),
                 version => snapshot.0.entry(slot.secret.clone()).or_default().version = version?,
             }

@@ -4,13 +4,13 @@ use std::mem;
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
-use nsscache_generation::{Destination, Generation, Held};
+use nsscache_generation::{Destination, Generation, Held, Recheck};
 use nsscache_net::Warn;
 
 use super::api::Api;
 use super::published::Published;
 use super::publisher::{Publisher, Stored};
-use super::{Connection, Layout};
+use super::{Connection, Layout, ledger};
 
 pub struct Secrets<'a> {
     connection: Connection,
@@ -31,7 +31,7 @@ impl<'a> Secrets<'a> {
         Self { connection, layout, maps, keeps_state: false, warn, last_read, stored }
     }
 
-    /// Also keeps the sync's state, which a job with an empty folder has nowhere else.
+    /// Also keeps the sync's ledger, which a job with an empty folder has nowhere else.
     pub fn with_state(self) -> Self {
         Self { keeps_state: true, ..self }
     }
@@ -43,19 +43,23 @@ impl Destination for Secrets<'_> {
         let mut published = Published::read(&api, &self.layout, &self.maps, self.warn)?;
         let mut held = mem::take(&mut published.held);
         if self.keeps_state {
-            let secret = api.get_if_allowed(&self.layout.of_state("").secret)?;
-            held.state = secret.unwrap_or_default().data;
+            ledger::read(&api, &self.layout, &mut held, self.warn)?;
         }
         self.last_read = Some((api, published));
         Ok(held)
     }
 
-    fn write(&mut self, held: &Held, new: &Generation, dry_run: bool) -> Result<()> {
+    fn write(
+        &mut self,
+        held: &Held,
+        new: &Generation,
+        recheck: Recheck<'_>,
+        dry_run: bool,
+    ) -> Result<()> {
         let (api, published) = self.last_read.take().context("the Secrets have not been read")?;
-        let mut news = new.state.clone();
-        news.retain(|key, value| held.state.get(key).map_or(&[][..], Vec::as_slice) != value);
-        let publisher = Publisher { api: &api, layout: &self.layout, warn: self.warn };
-        self.stored = publisher.publish(&new.texts, &news, held, published, dry_run)?;
-        Ok(())
+        let publisher = Publisher { api: &api, layout: &self.layout, recheck, warn: self.warn };
+        let kept;
+        (self.stored, kept) = publisher.publish(new, held, published, dry_run)?;
+        kept.context("the maps are published, but not the ledger")
     }
 }

@@ -42,7 +42,7 @@ impl<'a> Home<'a> {
 
     pub fn provide(
         &self,
-        is_shared: impl Fn() -> bool,
+        is_shared: impl Fn() -> Result<bool>,
         recursive: bool,
         dry_run: bool,
     ) -> Result<Outcome> {
@@ -54,7 +54,7 @@ impl<'a> Home<'a> {
                 return Ok(Outcome::AlreadyHers);
             }
         }
-        ensure!(!is_shared(), "it is shared with another user's home");
+        ensure!(!is_shared()?, "it is shared with another user's home");
         match existing {
             Some(home) => self.take_over(&home, recursive, dry_run).map(|()| Outcome::HandedOver),
             None if dry_run => Ok(Outcome::Created),
@@ -116,22 +116,30 @@ impl<'a> Home<'a> {
             "it is root's, and not named after the user"
         );
         ensure!(!is_shared_folder(home), "it is shared, by its group, an ACL or the sticky bit");
+        let is_plain = || skeleton::is_all_in(home, self.user.uid);
+        let was_plain = is_plain()?;
         ensure!(
-            recursive || skeleton::is_all_in(home, self.user.uid)?,
+            recursive || was_plain,
             "it holds more than the skeleton; --recursive would take it over"
         );
         if dry_run {
             return Ok(());
         }
         // Nobody may add to it from here on, and sshd refuses a home that others can write.
-        home.set_mode(mode & 0o755 | 0o700)?;
+        let close = || home.set_mode(mode & 0o755 | 0o700);
+        let was_open = mode & 0o002 != 0;
+        if was_plain || !was_open {
+            close()?;
+        }
         if home.names()?.is_empty() {
             skeleton::copy_into(home)?;
         }
+        // Copies of the skeleton are no secret, whoever has put them there.
         let mut left = Vec::new();
-        self.hand_over_content(home, false, &mut left)?;
-        // Last, so that a run that is cut short can be repeated.
+        self.hand_over_content(home, was_open && !(was_plain && is_plain()?), &mut left)?;
+        // A run that is cut short can be repeated: the home is still root's, and still open if it was.
         home.give_to(self.user)?;
+        close()?;
         if let Some(first) = left.first() {
             bail!("handed over, but for {}, such as {first}", count(left.len(), "file"));
         }

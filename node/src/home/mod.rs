@@ -8,17 +8,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::record::Passwd;
-use nsscache_common::shown;
+use nsscache_common::record::Record;
+use nsscache_common::{Key, Map, MapFile, Store, shown};
 
 use crate::maps::entries::Entries;
 use folder::Home;
 pub use folder::Outcome;
 
-pub struct Rules<'a> {
+/// What became of a home, and where it is. It is `None` for a user who is none of our business.
+pub type Provided = Result<Option<(Outcome, PathBuf)>>;
+
+pub struct Homes<'a> {
+    pub passwd: MapFile<'a>,
+    /// This machine's `/etc/passwd`.
+    pub local: &'a Entries,
     /// Only homes strictly below it are touched.
     pub base: &'a Path,
     /// Whether to take over a root-owned home that holds more than the skeleton.
@@ -26,58 +33,76 @@ pub struct Rules<'a> {
     pub dry_run: bool,
 }
 
-/// Everyone who has an account here.
-pub struct Users<'a> {
-    directory: HashMap<&'a [u8], Passwd<'a>>,
-    local: HashMap<&'a [u8], Passwd<'a>>,
-    /// The uids that have each home. A folder comes just before all that are below it.
-    homes: BTreeMap<&'a Path, Vec<u32>>,
-}
-
-impl<'a> Users<'a> {
-    pub fn new(directory: &'a Entries, local: &'a Entries) -> Self {
-        let mut homes = BTreeMap::<_, Vec<_>>::new();
-        let mut by_name = |entries: &'a Entries| {
-            let mut users = HashMap::new();
-            for user in entries.records::<Passwd<'a>>() {
-                homes.entry(home_of(&user)).or_default().push(user.uid);
-                users.entry(user.name).or_insert(user);
-            }
-            users
+impl Homes<'_> {
+    /// A login waits for this, so it reads the other users only if the home is not hers yet, and
+    /// then only those whose lines can matter. Being none of our business is a problem if `is_named`.
+    pub fn provide_one(&self, name: &[u8], is_named: bool) -> Provided {
+        let in_passwd = || shown(&self.passwd.path());
+        let take = |line: &[u8]| Map::Passwd.matches(line, Key::Name(name)).then(|| line.to_vec());
+        let line = Store::new(Map::Passwd).first(self.passwd.places, Key::Name(name), &take);
+        let line = line.with_context(in_passwd)?.unwrap_or_default();
+        let local = self.local.named::<Passwd<'_>>(name);
+        let Ok(user) = Passwd::parse(&line) else {
+            ensure!(!is_named || local.is_some(), "not in passwd.cache");
+            return Ok(None);
         };
-        Self { directory: by_name(directory), local: by_name(local), homes }
+        self.provide(&user, local.as_ref(), is_named, || {
+            // A home that is hers, inside it or around it has this name in its path too.
+            let top = home_of(&user).strip_prefix(self.base)?.iter().next().unwrap_or_default();
+            let near = Entries::holding(&self.passwd, top.as_bytes()).with_context(in_passwd)?;
+            Ok(Owners::of([&near, self.local]).share(&user, self.base))
+        })
     }
 
-    /// Of the directory's users.
-    pub fn names(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.directory.keys().copied()
+    /// For every user in the cache, in the order of their names.
+    pub fn provide_all(&self, mut report: impl FnMut(&[u8], Provided)) -> Result<()> {
+        let directory = Entries::read(&self.passwd).with_context(|| shown(&self.passwd.path()))?;
+        let owners = Owners::of([&directory, self.local]);
+        let (mut users, mut local) = (BTreeMap::new(), HashMap::new());
+        directory.records().for_each(|user: Passwd<'_>| _ = users.entry(user.name).or_insert(user));
+        self.local
+            .records()
+            .for_each(|user: Passwd<'_>| _ = local.entry(user.name).or_insert(user));
+        for (name, user) in users {
+            report(
+                name,
+                self.provide(&user, local.get(name), false, || Ok(owners.share(&user, self.base))),
+            );
+        }
+        Ok(())
     }
 
-    /// What became of the home, and where it is. A user who is none of our business is a problem
-    /// only if `is_named`.
-    pub fn provide(
+    fn provide(
         &self,
-        name: &[u8],
+        user: &Passwd<'_>,
+        local: Option<&Passwd<'_>>,
         is_named: bool,
-        rules: &Rules<'_>,
-    ) -> Result<Option<(Outcome, &'a Path)>> {
-        let &Rules { base, recursive, dry_run } = rules;
-        let user = match (self.directory.get(name), self.local.get(name)) {
-            (Some(user), Some(local)) if local.uid != user.uid => {
-                bail!("a local account has this name, with another uid")
-            }
-            (Some(user), _) => user,
-            (None, None) if is_named => bail!("not in passwd.cache"),
-            (None, _) => return Ok(None),
-        };
+        is_shared: impl Fn() -> Result<bool>,
+    ) -> Provided {
+        if local.is_some_and(|local| local.uid != user.uid) {
+            bail!("a local account has this name, with another uid");
+        }
         let path = home_of(user);
-        let Some(home) = Home::new(user, base) else {
-            ensure!(!is_named, "{} is not strictly below {}", shown(path), shown(base));
+        let Some(home) = Home::new(user, self.base) else {
+            ensure!(!is_named, "{} is not strictly below {}", shown(path), shown(self.base));
             return Ok(None);
         };
         ensure!(user.uid != 0, "has uid 0");
-        let outcome = home.provide(|| self.share(user, base), recursive, dry_run);
-        Ok(Some((outcome.with_context(|| shown(path))?, path)))
+        let outcome = home.provide(is_shared, self.recursive, self.dry_run);
+        Ok(Some((outcome.with_context(|| shown(path))?, path.into())))
+    }
+}
+
+/// The uids that have each home. A folder comes just before all that are below it.
+struct Owners<'a>(BTreeMap<&'a Path, Vec<u32>>);
+
+impl<'a> Owners<'a> {
+    fn of(texts: [&'a Entries; 2]) -> Self {
+        let mut homes = BTreeMap::<_, Vec<_>>::new();
+        for user in texts.into_iter().flat_map(Entries::records::<Passwd<'a>>) {
+            homes.entry(home_of(&user)).or_default().push(user.uid);
+        }
+        Self(homes)
     }
 
     /// Whether another user's home is the same folder, inside it, or around it below `base`.
@@ -86,8 +111,8 @@ impl<'a> Users<'a> {
         let around = home
             .ancestors()
             .take_while(|&folder| folder != base)
-            .filter_map(|folder| self.homes.get(folder));
-        let after = self.homes.range::<&Path, _>((Bound::Excluded(home), Bound::Unbounded));
+            .filter_map(|folder| self.0.get(folder));
+        let after = self.0.range::<&Path, _>((Bound::Excluded(home), Bound::Unbounded));
         let inside = after.take_while(|(other, _)| other.starts_with(home)).map(|(_, uids)| uids);
         around.chain(inside).flatten().any(|&uid| uid != user.uid)
     }

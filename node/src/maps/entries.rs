@@ -1,10 +1,10 @@
 //! A whole map in memory, for the verbs that compare its lines with each other.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use nsscache_common::record::{Record, Skip};
-use nsscache_common::{Map, MapFile, Places, Result};
+use nsscache_common::{Map, MapFile, Places, Result, scan};
 
 #[derive(Default, PartialEq)]
 pub struct Entries {
@@ -19,6 +19,20 @@ impl Entries {
             text.steadily(|| {
                 let mut entries = Self::default();
                 text.each_line(|_, line, dropped| entries.push(line, dropped))?;
+                Ok(entries)
+            })
+        })
+    }
+
+    /// Only the lines that have `needle` in them. Their numbers are not those of the file.
+    pub fn holding(file: &MapFile<'_>, needle: &[u8]) -> Result<Self> {
+        file.read(|text| {
+            text.steadily(|| {
+                let mut entries = Self::default();
+                scan::lines_holding(text, needle, &mut |line| {
+                    entries.push(line, None);
+                    Ok(ControlFlow::Continue(()))
+                })?;
                 Ok(entries)
             })
         })

@@ -4,18 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
-use bstr::ByteSlice;
-use nix::sys::statvfs::statvfs;
+use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, shown};
-use nsscache_generation::{Destination, Generation, Held, Texts};
+use nsscache_generation::{Destination, Generation, Held, LEDGER, Recheck};
 
 use super::drafts::{self, Spot};
-use super::indexer::Indexer;
+use super::indexer::{Indexer, NoRoom};
 use super::outcome;
 use crate::access::Access;
-use crate::replace::{Draft, create_folder, folder_of, read_if_present, remove_litter};
+use crate::replace::{
+    Draft, create_folder, folder_of, read_if_present, remove_if_present, remove_litter,
+};
 use crate::system::nscd;
 
 /// Where one map goes.
@@ -26,42 +26,44 @@ pub struct Target {
     pub timestamps: Option<PathBuf>,
 }
 
-pub struct Files {
-    targets: Vec<Target>,
-    /// Each key of the state is a file in here.
-    state_folder: PathBuf,
-    state_keys: &'static [&'static str],
+pub struct Files<'a> {
+    targets: &'a [Target],
+    ledger_folder: &'a Path,
+    warn: &'a dyn Fn(&str),
     started: SystemTime,
     changed: Vec<Map>,
 }
 
-impl Files {
-    pub fn new(
-        targets: Vec<Target>,
-        state_folder: PathBuf,
-        state_keys: &'static [&'static str],
-    ) -> Self {
-        Self { targets, state_folder, state_keys, started: SystemTime::now(), changed: Vec::new() }
-    }
+/// What an earlier release kept in the ledger's place.
+const DEPARTED: &str = "departed";
 
-    /// The maps that this run is about, each with its folder.
-    pub fn folders(&self) -> Vec<(Map, &Path)> {
-        let synced = self.targets.iter().filter(|target| target.timestamps.is_some());
-        synced.map(|target| (target.map, target.folder())).collect()
-    }
+fn state_file(folder: &Path, key: &str) -> PathBuf {
+    folder.join(format!(".nsscache-{key}"))
+}
 
-    fn state_file(&self, key: &str) -> PathBuf {
-        self.state_folder.join(format!(".nsscache-{key}"))
+pub fn ledger_file(folder: &Path) -> PathBuf {
+    state_file(folder, LEDGER)
+}
+
+/// `kind` is `update` or `modify`.
+pub fn timestamp_file(folder: &Path, map: Map, kind: &str) -> PathBuf {
+    folder.join(format!("timestamp-{}-{kind}", map.name()))
+}
+
+impl<'a> Files<'a> {
+    pub fn new(targets: &'a [Target], ledger_folder: &'a Path, warn: &'a dyn Fn(&str)) -> Self {
+        Self { targets, ledger_folder, warn, started: SystemTime::now(), changed: Vec::new() }
     }
 
     fn timestamp_drafts(&self, due: &[Map]) -> Result<Vec<Draft>> {
         let time = format!("{}\n", humantime::format_rfc3339_seconds(self.started));
         let mut drafts = Vec::new();
-        for Target { map, timestamps, .. } in &self.targets {
+        for Target { map, timestamps, .. } in self.targets {
             let Some(folder) = timestamps else { continue };
             create_folder(folder).with_context(|| shown(folder))?;
-            let [update, modify] = ["update", "modify"]
-                .map(|kind| folder.join(format!("timestamp-{}-{kind}", map.name())));
+            let [update, modify] =
+                ["update", "modify"].map(|kind| timestamp_file(folder, *map, kind));
+            [&update, &modify].into_iter().for_each(|path| remove_litter(path));
             let is_modified = due.contains(map) || !modify.exists();
             for path in [update].into_iter().chain(is_modified.then_some(modify)) {
                 drafts.push(public_draft(&path, time.as_bytes())?);
@@ -71,46 +73,54 @@ impl Files {
     }
 }
 
-impl Destination for Files {
+impl Destination for Files<'_> {
     fn read(&mut self) -> Result<Held> {
-        let mut held = Held::default();
-        for Target { map, path, .. } in &self.targets {
+        let mut held =
+            Held { state_place: shown(&ledger_file(self.ledger_folder)), ..Held::default() };
+        for Target { map, path, .. } in self.targets {
             held.texts.extend(read_if_present(path)?.map(|text| (*map, text)));
         }
-        for &key in self.state_keys {
-            held.state.extend(read_if_present(&self.state_file(key))?.map(|it| (key.into(), it)));
+        for key in [LEDGER, DEPARTED] {
+            held.state.extend(
+                read_if_present(&state_file(self.ledger_folder, key))?.map(|it| (key.into(), it)),
+            );
         }
         Ok(held)
     }
 
-    /// Writes every draft before it renames any.
-    fn write(&mut self, held: &Held, new: &Generation, dry_run: bool) -> Result<()> {
+    /// Writes every draft before it renames any. The lock keeps rivals away.
+    fn write(
+        &mut self,
+        held: &Held,
+        new: &Generation,
+        _: Recheck<'_>,
+        dry_run: bool,
+    ) -> Result<()> {
         if dry_run {
             return Ok(());
         }
         let written = self.targets.iter().filter(|target| new.texts.contains_key(&target.map));
-        for folder in written.clone().map(Target::folder).chain([&*self.state_folder]) {
+        for folder in written.clone().map(Target::folder).chain([self.ledger_folder]) {
             create_folder(folder).with_context(|| shown(folder))?;
         }
-        // Before the maps, or a crash could lose it for good.
-        let mut drafts = Vec::new();
-        for &key in self.state_keys {
-            let [old, new] =
-                [&held.state, &new.state].map(|it| it.get(key).map_or(&[][..], |it| it));
-            if old != new {
-                drafts.push(public_draft(&self.state_file(key), new)?);
-            }
-        }
+        // Before the maps, or a crash could lose for good who has left.
+        let ledger = ledger_file(self.ledger_folder);
+        remove_litter(&ledger);
+        let mut drafts =
+            Vec::from_iter(held.due_ledger(new).map(|it| public_draft(&ledger, it)).transpose()?);
         let spots: Vec<_> = written.clone().map(Target::spot).collect();
         let (due, of_maps): (Vec<_>, Vec<_>) =
             drafts::write(&spots, &held.texts, &new.texts)?.into_iter().unzip();
         drafts.extend(of_maps.into_iter().chain(self.timestamp_drafts(&due)?));
 
-        let changed: Vec<_> = written.filter(|target| due.contains(&target.map)).collect();
-        check_room_for_indexes(&changed, &new.texts)?;
-        changed.iter().for_each(|target| target.remove_nsscaches_indexes());
+        written
+            .filter(|target| due.contains(&target.map))
+            .for_each(Target::remove_nsscaches_indexes);
         drafts.into_iter().try_for_each(Draft::put_in_place)?;
         self.changed = due;
+        if new.ledger.is_some() && held.state.contains_key(DEPARTED) {
+            remove_if_present(&state_file(self.ledger_folder, DEPARTED))?;
+        }
         Ok(())
     }
 
@@ -118,18 +128,24 @@ impl Destination for Files {
     fn finish(&mut self) -> Result<()> {
         let is_changed = |target: &Target| self.changed.contains(&target.map);
         let ours = self.targets.iter().filter(|it| it.timestamps.is_some() || is_changed(it));
-        // It may have been the flush that failed last time.
+        // The last run may have died before its flush, or failed at it.
         let has_failed = |target: &Target| {
-            outcome::read(target.folder()).values().any(|last| last.failure.is_some())
+            outcome::read(target.folder())
+                .map_or(true, |last| last.values().any(|it| it.failure.is_some()))
         };
         let mut stale = ours.clone().filter(|target| is_changed(target) || has_failed(target));
         let flushed = stale.try_for_each(|target| nscd::flush(target.map));
-        for target in ours.filter(|target| target.is_indexed()) {
-            let (indexer, places) = (Indexer::default(), Places::Folder(target.folder()));
-            indexer.remove_drafts(places);
-            indexer
-                .update(&MapFile::new(target.map, places).even_untrusted())
-                .context("the maps are written, but not their indexes")?;
+        let files = ours.filter(|target| target.is_indexed());
+        let files: Vec<_> = files
+            .map(|it| MapFile::new(it.map, Places::Folder(it.folder())).even_untrusted())
+            .collect();
+        let indexer = Indexer::default();
+        for file in &files {
+            indexer.remove_drafts(file.places);
+            match indexer.update_if_room(file) {
+                Err(error) if error.is::<NoRoom>() => (self.warn)(&format!("{error:#}")),
+                updated => drop(updated.context("the maps are written, but not their indexes")?),
+            }
         }
         flushed.context("the maps are written")
     }
@@ -161,34 +177,8 @@ impl Target {
             let _ = fs::remove_file([self.path.as_os_str(), suffix.as_ref()].join("".as_ref()));
         }
     }
-
-    /// An index is its text and two slots a line. That of the groups has a list for each member
-    /// too, which for the names that people have is less than the text twice more.
-    fn most_index_bytes(&self, text: &[u8]) -> usize {
-        let texts = if self.map.about().lists_from.is_some() { 3 } else { 1 };
-        let bytes = text.len() * texts + text.len() / 256 + text.lines().count() * 32 + 8192;
-        if self.is_indexed() { bytes } else { 0 }
-    }
 }
 
 fn public_draft(path: &Path, content: &[u8]) -> Result<Draft> {
-    remove_litter(path);
     Draft::write(path, content, &Access::of_caller(0o644)).with_context(|| shown(path))
-}
-
-fn check_room_for_indexes(targets: &[&Target], texts: &Texts) -> Result<()> {
-    let needed: usize = targets.iter().map(|it| it.most_index_bytes(&texts[&it.map])).sum();
-    for folder in targets.iter().map(|target| target.folder()) {
-        let volume = statvfs(folder).with_context(|| shown(folder))?;
-        let blocks =
-            if geteuid().is_root() { volume.blocks_free() } else { volume.blocks_available() };
-        let is_limited = volume.blocks() > 0;
-        ensure!(
-            !is_limited
-                || u128::from(blocks) * u128::from(volume.fragment_size()) >= needed as u128,
-            "{}: No space left on device for the indexes",
-            shown(folder)
-        );
-    }
-    Ok(())
 }

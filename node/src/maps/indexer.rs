@@ -3,19 +3,21 @@
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use anyhow::{Context, Result};
 use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
 use nsscache_common::index::Index;
 use nsscache_common::{
-    Error, Map, MapFile, Place, Places, SPARE_INDEX_FOLDER, Skipped, Text, image, shown,
+    Error, Map, MapFile, Place, Places, SPARE_INDEX_FOLDER, Skipped, Stamp, Text, image, shown,
     skipped_lines,
 };
 use serde::Serialize;
 
 use super::folders::is_standard;
 use crate::access::Access;
-use crate::replace::{create_folder, folder_of, remove_litter, replace};
+use crate::replace::{create_folder, folder_of, remove_if_present, remove_litter, replace};
 
 /// Longer than a text takes to settle on a filesystem that keeps whole seconds.
 const SETTLE_LIMIT: Duration = Duration::from_secs(5);
@@ -41,6 +43,17 @@ pub struct Indexed {
     pub action: Action,
     pub skipped: Vec<Skipped>,
 }
+
+#[derive(Debug)]
+pub struct NoRoom;
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("No space left for this index beside the next texts; lookups are right without it, but slower")
+    }
+}
+
+impl std::error::Error for NoRoom {}
 
 impl Indexer {
     pub fn index_of(&self, file: &MapFile<'_>) -> PathBuf {
@@ -70,6 +83,41 @@ impl Indexer {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// For those who also install the texts, which matter more. It fails with [`NoRoom`], and leaves
+    /// no index, rather than take the room that their next drafts need.
+    pub fn update_if_room(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let index = self.index_of(file);
+        let is_full = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|it: &io::Error| {
+                matches!(it.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            })
+        };
+        if self.dry_run || self.has_room(file) {
+            match self.update(file) {
+                Err(error) if is_full(&error) => {}
+                updated => return updated,
+            }
+        }
+        remove_if_present(&index)?;
+        Err(NoRoom).with_context(|| shown(&index))
+    }
+
+    fn has_room(&self, file: &MapFile<'_>) -> bool {
+        let (folder, size) =
+            (self.folder_for(file), |place| Stamp::at(place).map_or(0, |stamp| stamp.size));
+        let Some(volume) = statvfs(&folder).ok().filter(|volume| volume.blocks() > 0) else {
+            return true;
+        };
+        let blocks =
+            if geteuid().is_root() { volume.blocks_free() } else { volume.blocks_available() };
+        let free = u128::from(blocks) * u128::from(volume.fragment_size());
+        let next_texts: u64 = Map::ALL.into_iter().map(|map| size(Place::text(&folder, map))).sum();
+        // An index is its text and its tables, which for short lines are half as much again.
+        let (own, old_index) =
+            (Place::text(&folder, file.map), Place::text(&folder, file.map).index());
+        free + u128::from(size(old_index)) >= u128::from(next_texts + size(own) * 3 / 2)
     }
 
     fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {

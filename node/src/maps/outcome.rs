@@ -1,7 +1,7 @@
-//! How the last runs of `sync` went, kept beside the maps for `status`.
+//! How the last runs of `sync` went, kept beside the maps for `status` and `doctor`.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -11,9 +11,12 @@ use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
-use crate::replace::{create_folder, remove_litter, replace};
+use crate::replace::{create_folder, read_if_present, remove_litter, replace};
 
 const FILE: &str = ".nsscache-sync";
+
+/// By the map's name.
+pub type Outcomes = BTreeMap<String, Outcome>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Outcome {
@@ -21,40 +24,104 @@ pub struct Outcome {
     pub last_success: Option<u64>,
     /// Why the last run failed, if it did.
     pub failure: Option<String>,
+    /// How many entries the last good run skipped.
+    pub skipped: Option<usize>,
+    /// The configuration of the last run.
+    pub config: Option<String>,
 }
 
-/// By the map's name. It is empty where no sync runs.
-pub fn read(folder: &Path) -> BTreeMap<String, Outcome> {
-    fs::read(folder.join(FILE))
-        .ok()
-        .and_then(|json| serde_json::from_slice(&json).ok())
-        .unwrap_or_default()
+/// It is empty where no sync runs.
+pub fn read(folder: &Path) -> Result<Outcomes> {
+    let path = folder.join(FILE);
+    let parse = |json: Vec<u8>| {
+        serde_json::from_slice(&json).with_context(|| format!("{} is damaged", shown(&path)))
+    };
+    read_if_present(&path)?.map_or(Ok(Outcomes::new()), parse)
 }
 
-/// Each map comes with its folder. A run of all the maps also forgets those that are no longer synced.
-pub fn record(maps: &[(Map, &Path)], is_of_all_maps: bool, result: &Result<()>) -> Result<()> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-    let mut folders: Vec<_> = maps.iter().map(|&(_, folder)| folder).collect();
-    folders.dedup();
-    for folder in folders {
-        let names = || maps.iter().filter(|(_, own)| *own == folder).map(|(map, _)| map.name());
-        let mut outcomes = read(folder);
-        outcomes.retain(|name, _| !is_of_all_maps || names().any(|synced| synced == name));
-        for name in names() {
-            let outcome = outcomes.entry(name.into()).or_default();
-            outcome.failure = result.as_ref().err().map(|error| format!("{error:#}"));
-            outcome.last_success = result.as_ref().ok().map(|()| now).or(outcome.last_success);
-        }
-        let (path, json) = (folder.join(FILE), serde_json::to_vec(&outcomes)?);
-        remove_litter(&path);
-        let replaced =
-            create_folder(folder).and_then(|()| replace(&path, &json, &Access::of_caller(0o644)));
-        // A full disk has no room for a new file, but the old one has a block of its own.
-        replaced
-            .or_else(|error| overwrite(&path, &json).or(Err(error)))
-            .with_context(|| shown(&path))?;
+/// Notes how runs of one configuration end.
+pub struct Recorder<'a> {
+    pub config: &'a Path,
+    /// Each with its folder.
+    pub maps: Vec<(Map, &'a Path)>,
+    /// A run of all the maps also forgets those that are no longer synced.
+    pub is_of_all_maps: bool,
+}
+
+impl Recorder<'_> {
+    pub fn folders(&self) -> BTreeSet<&Path> {
+        self.maps.iter().map(|&(_, folder)| folder).collect()
     }
-    Ok(())
+
+    /// A good run gives how many entries of each map it has skipped.
+    pub fn record(&self, result: Result<&BTreeMap<Map, usize>, &anyhow::Error>) -> Result<()> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+        for folder in self.folders() {
+            let maps = || self.maps.iter().filter(|(_, own)| *own == folder).map(|&(map, _)| map);
+            update(folder, |outcomes| {
+                outcomes
+                    .retain(|name, _| !self.is_of_all_maps || maps().any(|map| map.name() == name));
+                for map in maps() {
+                    let outcome = outcomes.entry(map.name().into()).or_default();
+                    outcome.config = Some(name_of(self.config));
+                    outcome.failure = result.err().map(|error| format!("{error:#}"));
+                    if let Ok(skipped) = result {
+                        (outcome.last_success, outcome.skipped) =
+                            (Some(now), skipped.get(&map).copied());
+                    }
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// For a run that could not read `config`. Where no run has named its configuration yet,
+/// `is_likely` says whether this one is meant, given whether any has run there.
+pub fn record_unread_config(
+    folder: &Path,
+    config: &Path,
+    is_likely: impl Fn(bool) -> bool,
+    failure: &str,
+) -> Result<()> {
+    let outcomes = read(folder).unwrap_or_default();
+    let named: Vec<_> = outcomes.values().filter_map(|outcome| outcome.config.as_ref()).collect();
+    let is_ours = if named.is_empty() {
+        is_likely(!outcomes.is_empty())
+    } else {
+        named.contains(&&name_of(config))
+    };
+    if is_ours && folder.is_dir() { record_failure(folder, failure) } else { Ok(()) }
+}
+
+/// For every map of the folder.
+pub(super) fn record_failure(folder: &Path, failure: &str) -> Result<()> {
+    update(folder, |outcomes| {
+        if outcomes.is_empty() {
+            outcomes.insert(Map::Passwd.name().into(), Outcome::default());
+        }
+        outcomes.values_mut().for_each(|outcome| outcome.failure = Some(failure.into()));
+    })
+}
+
+pub(super) fn check_is_readable(folder: &Path) -> Result<()> {
+    read_if_present(&folder.join(FILE)).map(drop)
+}
+
+fn name_of(config: &Path) -> String {
+    shown(&std::path::absolute(config).unwrap_or(config.into()))
+}
+
+/// A damaged record is started anew: no guard rests on it.
+fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
+    let mut outcomes = read(folder).unwrap_or_default();
+    change(&mut outcomes);
+    let (path, json) = (folder.join(FILE), serde_json::to_vec(&outcomes)?);
+    remove_litter(&path);
+    let replaced =
+        create_folder(folder).and_then(|()| replace(&path, &json, &Access::of_caller(0o644)));
+    // A full disk has no room for a new file, but the old one has a block of its own.
+    replaced.or_else(|error| overwrite(&path, &json).or(Err(error))).with_context(|| shown(&path))
 }
 
 fn overwrite(path: &Path, content: &[u8]) -> std::io::Result<()> {

@@ -1,6 +1,6 @@
 //! Each map's figures, and whether it is usable and young enough.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nsscache_common::{Error, Map, MapFile, Text, shown};
@@ -8,10 +8,10 @@ use nsscache_generation::Tally;
 use serde::Serialize;
 
 use super::folders::Cache;
+use super::health::{self, Hiding, NO_USERS};
 use super::index_state::IndexState;
-use super::outcome;
-use crate::replace::folder_of;
 
+#[derive(Default)]
 pub struct Status {
     pub maps: Vec<MapStatus>,
     pub problems: Vec<String>,
@@ -29,70 +29,79 @@ pub struct MapStatus {
     pub age_seconds: Option<u64>,
     /// Since its last successful sync, where the sync runs.
     pub sync_age_seconds: Option<u64>,
+    /// When that was, in seconds since 1970, and how many entries it skipped.
+    pub last_success: Option<u64>,
+    pub skipped: Option<u64>,
     pub index: Option<&'static str>,
 }
 
 impl Status {
+    /// Of the maps that are there.
     pub fn of(cache: Cache<'_>, max_age: Option<Duration>) -> Self {
-        let mut problems =
-            Vec::from_iter(cache.require_passwd().err().map(|error| error.to_string()));
-        let files = cache.present().unwrap_or_default();
-        let mut failures = Map::ALL
-            .map(|map| sync_outcome(&cache.file(map)).failure)
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>();
-        failures.dedup();
-        problems
-            .extend(failures.into_iter().map(|failure| format!("the last sync failed: {failure}")));
-        let maps: Vec<_> = files.iter().map(|file| examine(file, max_age, &mut problems)).collect();
-        Self { maps, problems }
+        let mut status = Self::default();
+        status.problems.extend(cache.require_passwd().err().map(|error| error.to_string()));
+        status.problems.extend(health::sync_problems(cache, &Map::ALL));
+        cache.present().unwrap_or_default().iter().for_each(|file| status.examine(file, max_age));
+        status
     }
-}
 
-fn examine(file: &MapFile<'_>, max_age: Option<Duration>, problems: &mut Vec<String>) -> MapStatus {
-    let mut status =
-        MapStatus { map: file.map.name(), file: shown(&file.path()), ..MapStatus::default() };
-    let outcome = file.stamp().and_then(|stamp| {
-        let modified = Duration::from_nanos(stamp.mtime.try_into().unwrap_or_default());
-        let age = SystemTime::now().duration_since(UNIX_EPOCH + modified).unwrap_or_default();
-        (status.bytes, status.modified, status.age_seconds) =
-            (Some(stamp.size), Some(modified.as_secs()), Some(age.as_secs()));
-        let synced = sync_outcome(file)
-            .last_success
-            .map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds));
-        let sync_age = synced.map(|time| time.elapsed().unwrap_or_default());
-        status.sync_age_seconds = sync_age.map(|age| age.as_secs());
-        let (event, age) = sync_age.map_or(("changed", age), |age| ("synced", age));
-        if let Some(limit) = max_age.filter(|&limit| age > limit) {
-            let (age, limit) = (rough(age.as_secs()), humantime::format_duration(limit));
-            problems.push(format!(
-                "{}: too old: {event} {age} ago, and --max-age is {limit}",
-                status.file
-            ));
-        }
-        stamp.check_trust()?;
-        file.read(|text| Ok((count_entries(text)?, IndexState::best(file, text))))
-    });
-    match outcome {
-        Ok((entries, index)) => {
-            (status.entries, status.index) = (Some(entries), Some(index.name()))
-        }
-        // A probe need not run as root.
-        Err(Error::System(Errno::EACCES)) if file.map.is_secret() => {}
-        Err(error) => problems.push(format!("{}: {error}", status.file)),
+    /// Adds a map that has to be there.
+    pub fn add_required(&mut self, cache: Cache<'_>, map: Map, max_age: Option<Duration>) {
+        let mut of_sync = health::sync_problems(cache, &[map]);
+        of_sync.retain(|problem| !self.problems.contains(problem));
+        self.problems.extend(of_sync);
+        self.examine(&cache.file(map), max_age);
     }
-    status
-}
 
-/// A first run that failed has left no map to tell its folder by.
-fn sync_outcome(file: &MapFile<'_>) -> outcome::Outcome {
-    let mut folders = [file.path()]
-        .into_iter()
-        .chain(file.places.texts(file.map).map(|place| place.to_path_buf()));
-    folders
-        .find_map(|path| outcome::read(folder_of(&path)).remove(file.map.name()))
-        .unwrap_or_default()
+    fn examine(&mut self, file: &MapFile<'_>, max_age: Option<Duration>) {
+        let (path, problems) = (shown(&file.path()), &mut self.problems);
+        let synced = health::outcome_of(&file.path(), file.map).unwrap_or_default();
+        let mut status = MapStatus {
+            map: file.map.name(),
+            file: path.clone(),
+            last_success: synced.last_success,
+            skipped: synced.skipped.map(|skipped| skipped as u64),
+            ..MapStatus::default()
+        };
+        problems.extend(
+            Hiding::of(file).filter(|hiding| hiding.is_fault).map(|hiding| hiding.describe()),
+        );
+        let read = file.stamp().and_then(|stamp| {
+            let modified = Duration::from_nanos(stamp.mtime.try_into().unwrap_or_default());
+            let (age, sync_age) = (
+                health::age(modified),
+                synced.last_success.map(Duration::from_secs).map(health::age),
+            );
+            (status.bytes, status.modified) = (Some(stamp.size), Some(modified.as_secs()));
+            status.age_seconds = Some(age.unwrap_or_default().as_secs());
+            status.sync_age_seconds = sync_age.flatten().map(|age| age.as_secs());
+            let (event, age) = sync_age.map_or(("changed", age), |age| ("synced", age));
+            if let Some(limit) = max_age.filter(|&limit| age.is_none_or(|age| age > limit)) {
+                let when = age
+                    .map_or("in the future".into(), |age| format!("{} ago", rough(age.as_secs())));
+                let (verdict, limit) = (
+                    age.map_or("of unknown age", |_| "too old"),
+                    humantime::format_duration(limit),
+                );
+                problems
+                    .push(format!("{path}: {verdict}: {event} {when}, and --max-age is {limit}"));
+            }
+            stamp.check_trust()?;
+            file.read(|text| Ok((count_entries(text)?, IndexState::best(file, text))))
+        });
+        match read {
+            Ok((entries, index)) => {
+                (status.entries, status.index) = (Some(entries), Some(index.name()));
+                problems.extend(
+                    (file.map == Map::Passwd && entries == 0).then(|| format!("{path} {NO_USERS}")),
+                );
+            }
+            // A probe need not run as root.
+            Err(Error::System(Errno::EACCES)) if file.map.is_secret() => {}
+            Err(error) => problems.push(format!("{path}: {error}")),
+        }
+        self.maps.push(status);
+    }
 }
 
 fn count_entries(text: &Text) -> nsscache_common::Result<u64> {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use nsscache_common::{Error, Map, MapFile, Place, Stamp, shown};
 
 use super::folders::Cache;
-use super::indexer::{Indexed, Indexer};
+use super::indexer::{Indexed, Indexer, NoRoom};
 use super::installer::{Installed, Installer};
 use crate::Notes;
 use crate::replace::remove_if_present;
@@ -51,27 +51,32 @@ impl<'a> Watcher<'a> {
         self.maps.iter_mut().for_each(|map| map.look(&self.indexer, watching));
         let of_maps = self.maps.iter().map(|map| &map.failure);
         let mut failures = self.parts.iter().map(|parts| &parts.failure).chain(of_maps);
-        failures.all(|failure| failure.0.is_none())
+        failures.all(|failure| !failure.is_serious)
     }
 }
 
 /// That of the last attempt, if it failed, and when that was.
 #[derive(Default)]
-struct Failure(Option<(String, Instant)>);
+struct Failure {
+    last: Option<(String, Instant)>,
+    /// A map serves well enough without its index.
+    is_serious: bool,
+}
 
 impl Failure {
     fn is_retry_due(&self) -> bool {
-        self.0.as_ref().is_some_and(|(_, when)| when.elapsed() > RETRY_AFTER)
+        self.last.as_ref().is_some_and(|(_, when)| when.elapsed() > RETRY_AFTER)
     }
 
     /// Reports a failure, unless it is the same as the last.
     fn note(&mut self, outcome: Result<()>, notes: &dyn Notes) {
+        self.is_serious = outcome.as_ref().is_err_and(|error| !error.is::<NoRoom>());
         let failure = outcome.err().map(|error| format!("{error:#}"));
-        let is_news = |new: &&String| self.0.as_ref().is_none_or(|(old, _)| old != *new);
+        let is_news = |new: &&String| self.last.as_ref().is_none_or(|(old, _)| old != *new);
         if let Some(failure) = failure.as_ref().filter(is_news) {
             notes.complain(failure);
         }
-        self.0 = failure.map(|failure| (failure, Instant::now()));
+        self.last = failure.map(|failure| (failure, Instant::now()));
     }
 }
 
@@ -106,7 +111,7 @@ impl WatchedMap<'_> {
     fn look(&mut self, indexer: &Indexer, watching: &dyn Watching) {
         let text = self.file.stamp();
         // An index can be removed between its writing and our first look at it.
-        let is_lost = |seen: &Seen| seen.is_err() && self.failure.0.is_none();
+        let is_lost = |seen: &Seen| seen.is_err() && self.failure.last.is_none();
         let has_changed = text != self.text
             || self
                 .index
@@ -119,7 +124,7 @@ impl WatchedMap<'_> {
         // nscd first: its stale answers are wrong, while a stale index is only slow.
         let flushed = if indexer.dry_run { Ok(()) } else { nscd::flush(self.file.map) };
         let indexed = self.update_index(indexer, watching);
-        self.failure.note(indexed.and(flushed), watching);
+        self.failure.note(flushed.and(indexed), watching);
     }
 
     fn update_index(&mut self, indexer: &Indexer, watching: &dyn Watching) -> Result<()> {
@@ -130,7 +135,7 @@ impl WatchedMap<'_> {
             watching.tell(&format!("{}: removed with its map", shown(&index)));
             return Ok(());
         }
-        let updated = indexer.update(&self.file);
+        let updated = indexer.update_if_room(&self.file);
         let index = indexer.index_of(&self.file);
         self.index = Some((index.clone(), Stamp::at(Place::file(&index))));
         updated.map(|indexed| watching.indexed(&self.file, &indexed))

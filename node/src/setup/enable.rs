@@ -1,17 +1,22 @@
 //! Making this machine use the cache.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::User;
+use nsscache_common::{Escaped, Key, Map, Places, Store};
 
 use super::changes::Changes;
 use super::record::{Bytes, HEADING, RECORD, Record};
 use super::sshd_hook;
 use crate::Notes;
 use crate::replace::read_if_present;
-use crate::system::{nsswitch, sshd, sudoers};
+use crate::system::nsswitch::{self, Line};
+use crate::system::programs::{command, output_of};
+use crate::system::{sshd, sudoers};
 
 /// Those that are left out keep their recorded values.
 pub struct Options {
@@ -28,6 +33,7 @@ pub fn enable(options: Options, dry_run: bool, notes: &dyn Notes) -> Result<Chan
         record.sudo_groups = options.sudo_groups.into_iter().map(Bytes).collect();
     }
     record.command_user = options.command_user.unwrap_or(record.command_user);
+    warn_of_unknown_groups(&record.sudo_groups, notes);
     let changes = plan(record, options.force, notes)?;
     if !dry_run && !changes.is_empty() {
         check_and_apply(&changes, notes)?;
@@ -39,6 +45,14 @@ fn plan(mut record: Record, force: bool, notes: &dyn Notes) -> Result<Changes> {
     let mut changes = Changes::default();
     let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
     let enabled = nsswitch::enabled(&current);
+    for rival in
+        ["passwd", "group", "shadow"].into_iter().filter_map(|it| Line::find(&enabled, it)?.rival())
+    {
+        notes.complain(&format!(
+            "warning: {}: {rival}; remove it, or move it behind",
+            nsswitch::PATH
+        ));
+    }
     if enabled != current {
         record.nsswitch_before = record.nsswitch_without_us()?.map(Bytes);
         record.nsswitch_after = Bytes(enabled.clone());
@@ -85,6 +99,19 @@ fn plan(mut record: Record, force: bool, notes: &dyn Notes) -> Result<Changes> {
         changes.do_last_first();
     }
     Ok(changes)
+}
+
+/// A misspelt group gives nobody sudo, and root to whoever makes a group of that name.
+fn warn_of_unknown_groups(groups: &[Bytes], notes: &dyn Notes) {
+    for Bytes(name) in groups {
+        let is_named = |line: &[u8]| Map::Group.matches(line, Key::Name(name)).then_some(());
+        let in_cache = Store::new(Map::Group).first(Places::Standard, Key::Name(name), &is_named);
+        let by_glibc =
+            || output_of(command("getent").args(["group", "--"]).arg(OsStr::from_bytes(name)));
+        if in_cache != Ok(Some(())) && by_glibc().is_err() {
+            notes.complain(&format!("warning: there is no group {}, in the cache or on this machine; check --sudo-group", Escaped(name)));
+        }
+    }
 }
 
 fn check_and_apply(changes: &Changes, notes: &dyn Notes) -> Result<()> {

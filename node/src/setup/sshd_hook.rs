@@ -18,7 +18,7 @@ use crate::Notes;
 use crate::replace::read_if_present;
 use crate::system::programs;
 use crate::system::sshd::{self, Effective, KEY_COMMAND, KEY_COMMAND_USER};
-use crate::system::sshd_config::{self, MAIN, Setting, effective};
+use crate::system::sshd_config::{self, Block, MAIN, Setting, effective};
 
 pub const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-nsscache.conf";
 
@@ -37,7 +37,7 @@ pub(super) fn plan_adding(
     let present = sshd_config::settings(&[])?;
     let is_in_drop_in = |setting: &Setting| setting.file == Path::new(DROP_IN);
     for setting in
-        present.iter().filter(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional)
+        present.iter().filter(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional())
     {
         notes.tell(&format!(
             "{}: this Match block keeps its own AuthorizedKeysCommand",
@@ -71,20 +71,39 @@ pub(super) fn plan_adding(
     };
     // A Match block's command relies on the site's user, so then ours has to share it.
     let is_sites_user = |setting: &Setting| {
-        setting.keyword == KEY_COMMAND_USER && !setting.is_conditional && !is_in_drop_in(setting)
+        setting.keyword == KEY_COMMAND_USER && !setting.is_conditional() && !is_in_drop_in(setting)
     };
     let has_own_blocks =
-        present.iter().any(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional);
+        present.iter().any(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional());
     let sites_user = present.iter().find(|setting| has_own_blocks && is_sites_user(setting));
     let user =
         sites_user.and_then(|setting| setting.words.first()).map_or(B(command_user), |user| user);
-    let settings = format!("AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser ");
+    let is_overridden = |keyword| {
+        present
+            .iter()
+            .any(|it| it.keyword == keyword && it.block == Block::All && !is_in_drop_in(it))
+    };
+    // Only an earlier block beats a `Match all`, and ours would beat the site's other blocks too.
+    let needs_block =
+        is_overridden(KEY_COMMAND) || (is_overridden(KEY_COMMAND_USER) && !has_own_blocks);
+    if let Some(other) = effective(&present, KEY_COMMAND).filter(|_| needs_block && has_own_blocks)
+    {
+        bail!(
+            "{}: this line under `Match all` cannot be overridden without the other Match blocks; remove it",
+            place(other)
+        );
+    }
+    let block = if needs_block { "Match all\n" } else { "" };
+    let settings =
+        format!("{block}AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser ");
     let drop_in = [HEADING, B(&settings), user, b"\n"].concat();
     let main = main_without_include()?.unwrap_or_default();
     let drafted = sshd_config::settings(&[(MAIN, &main), (DROP_IN, &drop_in)])?;
-    let comes_first = [KEY_COMMAND, KEY_COMMAND_USER]
-        .iter()
-        .all(|keyword| effective(&drafted, keyword).is_some_and(is_in_drop_in));
+    let is_ours = |setting: &Setting| {
+        is_in_drop_in(setting) || (has_own_blocks && setting.block == Block::All)
+    };
+    let comes_first = effective(&drafted, KEY_COMMAND).is_some_and(is_in_drop_in)
+        && effective(&drafted, KEY_COMMAND_USER).is_some_and(is_ours);
     changes.own(DROP_IN, Some(drop_in), 0o644)?;
     changes.edit(
         MAIN,
@@ -109,9 +128,12 @@ pub fn is_our_command(words: &[BString]) -> bool {
 
 /// `sshd -t` on the planned drop-in and the site's settings together, before either is touched.
 pub fn check_draft(changes: &Changes, scratch: &Path) -> Result<()> {
-    let draft = scratch.join("sshd_config");
-    let drop_in = changes.new_content(DROP_IN).unwrap_or_default();
-    fs::write(&draft, [drop_in, B(&format!("Include {MAIN}\n"))].concat())?;
+    let (draft, drop_in) = (scratch.join("sshd_config"), scratch.join("drop-in"));
+    fs::write(&drop_in, changes.new_content(DROP_IN).unwrap_or_default())?;
+    fs::write(
+        &draft,
+        [b"Include \"", drop_in.as_os_str().as_bytes(), b"\"\nInclude ", B(MAIN), b"\n"].concat(),
+    )?;
     sshd::check(&draft)
 }
 

@@ -1,22 +1,50 @@
 //! nscd, which answers before any module and keeps its answers for up to an hour.
 
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, send, socket,
+};
 use nsscache_common::Map;
 
-use super::programs::{command, output_of};
+use super::programs::{self, command, output_of};
 
 const SOCKET: &str = "/var/run/nscd/socket";
 
+const PROTOCOL_VERSION: u32 = 2;
+const INVALIDATE: u32 = 10;
+
 pub fn is_running() -> bool {
-    UnixStream::connect(SOCKET).is_ok()
+    matches!(connected(), Ok(_) | Err(Errno::EAGAIN))
 }
 
 /// Makes a running nscd forget `map`, if it is one that nscd keeps.
 pub fn flush(map: Map) -> Result<()> {
-    if map.about().is_basic && is_running() {
-        output_of(command("nscd").args(["--invalidate", map.name()])).context("flushing nscd")?;
+    if !map.about().is_basic || !is_running() {
+        return Ok(());
     }
+    if programs::find("nscd").is_some() {
+        return output_of(command("nscd").args(["--invalidate", map.name()]))
+            .map(drop)
+            .context("flushing nscd");
+    }
+    // The listener is nsncd, which keeps nothing, or the nscd of a container's host. Neither owes
+    // us an answer.
+    let head = [PROTOCOL_VERSION, INVALIDATE, map.name().len() as u32 + 1].map(u32::to_ne_bytes);
+    let request = [head.as_flattened(), map.name().as_bytes(), b"\0"].concat();
+    let _ =
+        connected().and_then(|socket| send(socket.as_raw_fd(), &request, MsgFlags::MSG_NOSIGNAL));
     Ok(())
+}
+
+fn connected() -> nix::Result<OwnedFd> {
+    let socket = socket(
+        AddressFamily::Unix,
+        SockType::Stream,
+        SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC,
+        None,
+    )?;
+    connect(socket.as_raw_fd(), &UnixAddr::new(SOCKET)?).map(|()| socket)
 }

@@ -98,6 +98,17 @@ impl<'a> Line<'a> {
         self.services[..self.position()?].iter().find(|service| service.stops_on("NOTFOUND"))
     }
 
+    /// Why the line is a risk, if it has a service that asks a directory before ours is asked.
+    pub fn rival(&self) -> Option<String> {
+        let earlier = self.services[..self.position()?].iter();
+        let rival =
+            earlier.map(|service| service.name).find(|name| matches!(*name, b"sss" | b"ldap"))?;
+        let (database, rival) = (self.database.as_bstr(), rival.as_bstr());
+        Some(format!(
+            "`{database}:` has `{rival}` before `{SERVICE}`, so it answers first, and may still know a user who has left"
+        ))
+    }
+
     /// A service whose answer hides the groups that a later one knows, ours being one of the two.
     pub fn hider(&self) -> Option<&Service<'a>> {
         let last = self.position()?.min(self.services.len().checked_sub(2)?);

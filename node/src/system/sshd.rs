@@ -45,9 +45,10 @@ impl Effective {
     }
 
     pub fn all(&self, keyword: &str) -> impl Iterator<Item = &BStr> {
+        // From OpenSSH 10.4 on, the keywords are in mixed case.
         let settings = self.0.lines().filter_map(|line| line.split_once_str(" "));
         settings
-            .filter(move |(found, _)| *found == keyword.as_bytes())
+            .filter(move |(found, _)| found.eq_ignore_ascii_case(keyword.as_bytes()))
             .map(|(_, value)| value.as_bstr())
     }
 

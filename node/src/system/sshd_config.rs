@@ -21,20 +21,35 @@ pub struct Setting {
     /// In lower case.
     pub keyword: BString,
     pub words: Vec<BString>,
-    /// Whether it stands in a `Match` block.
-    pub is_conditional: bool,
+    pub block: Block,
+}
+
+/// What a setting stands in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Block {
+    None,
+    /// `Match all`, which like any other block overrides what stands outside.
+    All,
+    Conditional,
+}
+
+impl Setting {
+    pub fn is_conditional(&self) -> bool {
+        self.block == Block::Conditional
+    }
 }
 
 /// Every setting in the order that sshd reads them, as if the `drafts` had been written.
 pub fn settings(drafts: &[(&str, &[u8])]) -> Result<Vec<Setting>> {
     let mut walk = Walk { drafts, settings: Vec::new() };
-    walk.read(Path::new(MAIN), false, 0)?;
+    walk.read(Path::new(MAIN), Block::None, 0)?;
     Ok(walk.settings)
 }
 
-/// The setting that holds outside `Match` blocks: the first.
+/// The setting that holds where no condition is met: the first under `Match all`, or else the first.
 pub fn effective<'a>(settings: &'a [Setting], keyword: &str) -> Option<&'a Setting> {
-    settings.iter().find(|setting| setting.keyword == keyword && !setting.is_conditional)
+    let first_in = |block| settings.iter().find(|it| it.keyword == keyword && it.block == block);
+    first_in(Block::All).or(first_in(Block::None))
 }
 
 /// Splits at blanks outside quotes, up to a comment.
@@ -64,13 +79,13 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn read(&mut self, file: &Path, is_in_match: bool, depth: usize) -> Result<()> {
+    fn read(&mut self, file: &Path, outer: Block, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_INCLUDE_DEPTH, "{}: its includes never end", shown(file));
         let text = match self.drafts.iter().find(|(path, _)| file == Path::new(path)) {
             Some((_, draft)) => (*draft).to_owned(),
             None => read_if_present(file)?.unwrap_or_default(),
         };
-        let mut is_conditional = is_in_match;
+        let mut block = outer;
         for (line, text) in (1..).zip(text.lines()) {
             let text = text.trim_ascii_start();
             let Some((keyword, rest)) = text.find_byteset(" \t=").map(|end| text.split_at(end))
@@ -81,8 +96,9 @@ impl Walk<'_> {
             let (keyword, words) = (BString::from(keyword.to_ascii_lowercase()), words(rest));
             match keyword.as_slice() {
                 b"match" => {
-                    is_conditional =
-                        is_in_match || !bstr::concat(&words).eq_ignore_ascii_case(b"all")
+                    let is_all = outer != Block::Conditional
+                        && bstr::concat(&words).eq_ignore_ascii_case(b"all");
+                    block = if is_all { Block::All } else { Block::Conditional };
                 }
                 b"include" => {
                     for included in words
@@ -90,17 +106,11 @@ impl Walk<'_> {
                         .flat_map(|pattern| self.matching(&pattern.to_str_lossy()))
                         .collect::<Vec<_>>()
                     {
-                        self.read(&included, is_conditional, depth + 1)?;
+                        self.read(&included, block, depth + 1)?;
                     }
                 }
                 [b'#', ..] => {}
-                _ => self.settings.push(Setting {
-                    file: file.into(),
-                    line,
-                    keyword,
-                    words,
-                    is_conditional,
-                }),
+                _ => self.settings.push(Setting { file: file.into(), line, keyword, words, block }),
             }
         }
         Ok(())
@@ -146,8 +156,8 @@ mod tests {
     }
 
     #[test]
-    fn the_first_setting_outside_match_holds() {
-        let main = "#Port 1\nInclude nowhere/*.conf\nPORT = 4\nMatch User a\nBanner b\nMatch all\nBanner c\n";
+    fn the_first_setting_under_match_all_holds_or_else_the_first() {
+        let main = "Banner a\n#Port 1\nInclude nowhere/*.conf\nPORT = 4\nMatch User a\nBanner b\nMatch all\nBanner c\n";
         let drafts = [
             (MAIN, main),
             ("/etc/ssh/nowhere/b.conf", "Port 3\n"),
@@ -155,6 +165,6 @@ mod tests {
         ];
         let settings = settings(&drafts.map(|(path, text)| (path, text.as_bytes()))).unwrap();
         assert_eq!(effective(&settings, "port").unwrap().words, ["3"]);
-        assert_eq!(effective(&settings, "banner").unwrap().line, 7);
+        assert_eq!(effective(&settings, "banner").unwrap().line, 8);
     }
 }

@@ -1,11 +1,16 @@
 //! Rules for sudo, and visudo's verdict on them.
 
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
+use nsscache_common::has_control;
 
 use super::programs::{self, command, output_of};
+use crate::replace::folder_of;
 
 pub const DROP_IN: &str = "/etc/sudoers.d/nsscache";
 
@@ -20,7 +25,7 @@ pub fn check_group_name(name: &[u8]) -> Result<()> {
         "a group's name cannot be empty or start with # or %"
     );
     ensure!(
-        !name.iter().any(|&byte| byte == b':' || byte.is_ascii_control()),
+        !name.contains(&b':') && !has_control(name),
         "a group's name cannot hold a colon or a control character"
     );
     Ok(())
@@ -28,10 +33,9 @@ pub fn check_group_name(name: &[u8]) -> Result<()> {
 
 /// Users who log in by key have no password that sudo could ask for.
 pub fn rule(group: &[u8]) -> Vec<u8> {
-    let escaped = |&byte: &u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' | b'.' | 0x80.. => vec![byte],
-        _ => format!("\\x{byte:02x}").into(),
-    };
+    // sudo also takes `\x20` and the like, but sudo-rs does not.
+    let escaped =
+        |&byte: &u8| if b"\\\",=!() #>".contains(&byte) { vec![b'\\', byte] } else { vec![byte] };
     [b"%", &*bstr::concat(group.iter().map(escaped)), b" ALL=(ALL:ALL) NOPASSWD: ALL\n"].concat()
 }
 
@@ -43,8 +47,27 @@ pub fn check_draft(draft: &Path) -> Result<()> {
 pub fn check_installed() -> Result<()> {
     let checked = output_of(command("visudo").arg("-c"))?;
     ensure!(
-        checked.contains_str(format!("{DROP_IN}:")),
+        checked.contains_str(format!("{DROP_IN}:")) || is_read_by_sudo_rs(),
         "sudo does not read {DROP_IN}; add `@includedir /etc/sudoers.d` to /etc/sudoers"
     );
     Ok(())
+}
+
+/// Its `visudo` does not list the files that it includes.
+fn is_read_by_sudo_rs() -> bool {
+    let version = command("visudo").arg("--version").output();
+    let is_sudo_rs = version.is_ok_and(|it| !it.stdout.contains_str("grammar version"));
+    let rules =
+        fs::read("/etc/sudoers-rs").or_else(|_| fs::read("/etc/sudoers")).unwrap_or_default();
+    let includes_ours = |line: &[u8]| {
+        let words: Vec<_> = line.fields_with(|it| it.is_ascii_whitespace() || it == '"').collect();
+        let is =
+            |path: &[u8], wanted: &Path| Path::new("/etc").join(OsStr::from_bytes(path)) == wanted;
+        match words[..] {
+            [b"@includedir" | b"#includedir", path, ..] => is(path, folder_of(Path::new(DROP_IN))),
+            [b"@include" | b"#include", path, ..] => is(path, Path::new(DROP_IN)),
+            _ => false,
+        }
+    };
+    is_sudo_rs && rules.lines().any(includes_ours)
 }

@@ -8,6 +8,9 @@ use super::known;
 
 pub const DEFAULT: &str = "DEFAULT";
 
+/// Of a file, and of a value with its `%(key)s` replaced.
+pub const MAX_BYTES: usize = 1 << 20;
+
 pub struct Value {
     pub text: String,
     pub line: usize,
@@ -34,7 +37,8 @@ pub fn parse(text: &str, file: &str) -> Result<BTreeMap<String, Section>> {
                 !known::keys().any(|key| key == first_word),
                 "{file}:{line}: {first_word} is indented, so it continues the key above"
             );
-            value.text = format!("{}\n{content}", value.text).trim_start().into();
+            value.text.extend((!value.text.is_empty()).then_some('\n'));
+            value.text += content;
         } else if let Some((name, _)) =
             content.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
         {
@@ -60,9 +64,17 @@ pub fn parse(text: &str, file: &str) -> Result<BTreeMap<String, Section>> {
     Ok(sections)
 }
 
+/// configparser knows comments only on lines of their own.
+pub fn seems_to_end_in_a_comment(text: &str) -> bool {
+    let is_quoted =
+        ['"', '\''].iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
+    !is_quoted
+        && (text.starts_with("# ") || [" #", "\t#", " ; "].iter().any(|sign| text.contains(sign)))
+}
+
 /// Replaces `%%` and `%(key)s`, and removes one pair of quotes. Any other `%` stays.
 pub fn expand<'a>(text: &str, look_up: &dyn Fn(&str) -> Option<&'a str>) -> Result<String> {
-    let text = interpolate(text, look_up, 10)?;
+    let text = interpolate(text, look_up, 10, &mut 0)?;
     let unquoted =
         ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
     Ok(unquoted.unwrap_or(&text).into())
@@ -72,7 +84,10 @@ fn interpolate<'a>(
     mut text: &str,
     look_up: &dyn Fn(&str) -> Option<&'a str>,
     depth: u8,
+    spent: &mut usize,
 ) -> Result<String> {
+    *spent += text.len();
+    ensure!(*spent <= MAX_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
     let mut result = String::new();
     while let Some((before, after)) = text.split_once('%') {
         result += before;
@@ -82,6 +97,7 @@ fn interpolate<'a>(
                 value.context("a %(key)s in it names no key, or itself")?,
                 look_up,
                 depth - 1,
+                spent,
             )?;
             text = rest;
         } else {

@@ -1,18 +1,44 @@
 //! The keys of `nsscache.conf`: upstream's, those of CoreWeave's fork, and ours.
 
 const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_cache_filename_suffix \
-    files_local_automount_master min_id allow_privileged max_removed_percent max_key_bytes";
+    files_local_automount_master min_id allow_privileged max_removed_percent max_key_bytes \
+    max_run_seconds max_entries max_reply_bytes max_fetched_bytes shadow_ageing shadow_expire_zero_is_never";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \
     tls_cacertfile tls_certfile tls_keyfile ad use_rid offset uidattr uidregex groupregex rfc2307bis \
-    rfc2307bis_alt nested_groups override_shell home_dir default_shell override_home_dir debug";
+    rfc2307bis_alt nested_groups override_shell home_dir default_shell override_home_dir debug \
+    disabled_filter allow_missing_account_control";
+
+/// After `ldap_attr_`.
+const ATTRIBUTES: &str = "uid cn entryuuid uidnumber gidnumber objectsid sambasid primarygroupid gecos \
+    homedirectory loginshell memberuid member uniquemember sshpublickey userpassword pwdlastset \
+    shadowlastchange shadowmin shadowmax shadowwarning shadowinactive shadowexpire shadowflag \
+    nsaccountlock logindisabled krbprincipalexpiration loginexpirationtime pwdendtime pwdstarttime \
+    pwdaccountlockedtime useraccountcontrol accountexpires";
 
 const SCIM: &str = "base_url auth_token auth_token_file users_endpoint groups_endpoint users_parameters \
     groups_parameters max_cursor_pages timeout verify_ssl retry_max retry_delay path_username path_uid \
     path_gid path_home_directory override_home_directory path_login_shell default_shell path_groupname \
     path_ssh_keys shadow_default_lstchg shadow_default_min shadow_default_max shadow_default_warn \
-    shadow_default_inact shadow_default_expire shadow_default_flag";
+    shadow_default_inact shadow_default_expire shadow_default_flag single_page tls_cacertfile";
+
+/// An empty value of one of these counts as none, so that it cannot undo one in `[DEFAULT]`.
+pub const SAFETY: [&str; 11] = [
+    "ldap_disabled_filter",
+    "ldap_tls_cacertdir",
+    "ldap_tls_cacertfile",
+    "ldap_tls_require_cert",
+    "ldap_tls_starttls",
+    "max_key_bytes",
+    "max_removed_percent",
+    "max_run_seconds",
+    "min_id",
+    "scim_tls_cacertfile",
+    "scim_verify_ssl",
+];
+
+pub const SECRETS: [&str; 2] = ["ldap_bind_password", "scim_auth_token"];
 
 /// The sections that nsscache knows. Those of maps that we lack do no harm until `maps` names them.
 pub const SECTIONS: [&str; 8] =
@@ -22,12 +48,22 @@ pub fn keys() -> impl Iterator<Item = String> {
     let with_prefix = |(prefix, keys): (&'static str, &'static str)| {
         keys.split_whitespace().map(move |key| format!("{prefix}{key}"))
     };
-    [("", GENERAL), ("ldap_", LDAP), ("scim_", SCIM)].into_iter().flat_map(with_prefix)
+    [("", GENERAL), ("ldap_", LDAP), ("ldap_attr_", ATTRIBUTES), ("scim_", SCIM)]
+        .into_iter()
+        .flat_map(with_prefix)
 }
 
-/// The known word that is nearest to `word`, unless `word` is known itself.
-pub fn correction(word: &str, known: impl Iterator<Item = String>) -> Option<String> {
-    known
-        .min_by_key(|candidate| strsim::damerau_levenshtein(word, candidate))
-        .filter(|nearest| nearest != word)
+/// `None` if `word` is known. Otherwise the question to ask, which is empty unless a known word is close.
+pub fn correction(
+    word: &str,
+    known: impl Iterator<Item = String>,
+    show: fn(&str) -> String,
+) -> Option<String> {
+    let distance = |candidate: &str| {
+        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
+    };
+    let nearest =
+        known.min_by_key(|candidate| distance(candidate)).filter(|nearest| nearest != word)?;
+    let is_close = distance(&nearest) <= (word.len() / 5).clamp(1, 3);
+    Some(if is_close { format!("; did you mean {}?", show(&nearest)) } else { String::new() })
 }

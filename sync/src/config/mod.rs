@@ -3,17 +3,19 @@
 mod ini;
 mod known;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::{Escaped, Map, shown};
+use nsscache_common::{Escaped, Map, is_world_readable, shown};
 use nsscache_net::Retry;
 
-use ini::{DEFAULT, Section, Value};
+use ini::{DEFAULT, MAX_BYTES, Section, Value};
 
 pub struct Config {
     file: String,
@@ -25,39 +27,57 @@ pub struct Config {
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let file = shown(path);
-        let bytes = fs::read(path).with_context(|| file.clone())?;
+        let bytes = read_small(path).with_context(|| file.clone())?;
         ensure!(!bytes.contains(&0), "{file}: encoded as UTF-16, or not text; save it as UTF-8");
-        Self::parse(&String::from_utf8_lossy(&bytes), file)
+        let mut config = Self::parse(&String::from_utf8_lossy(&bytes), file)?;
+        config.warn_of_open_secrets(path);
+        Ok(config)
     }
 
-    fn parse(text: &str, file: String) -> Result<Self> {
-        let written = ini::parse(text, &file)?;
-        let mut warnings = Vec::new();
-        for (name, section) in &written {
-            if let Some(nearest) =
-                known::correction(name, known::SECTIONS.into_iter().map(String::from))
-            {
-                warnings.push(format!(
-                    "{file}: the section [{}] is ignored; did you mean [{nearest}]?",
-                    Escaped(name.as_bytes())
-                ));
-            }
-            for (key, value) in section.iter().filter(|_| name != "suffix") {
-                if let Some(nearest) = known::correction(key, known::keys()) {
-                    warnings.push(format!(
-                        "{file}:{}: the key {} is ignored; did you mean {nearest}?",
-                        value.line,
-                        Escaped(key.as_bytes())
-                    ));
-                }
-            }
+    /// The folders that the file at `path` means its maps for, even if it cannot be read as a whole.
+    pub fn folders_in(path: &Path) -> Vec<PathBuf> {
+        let folders = |config: Self| {
+            Map::ALL.map(|map| config.settings(map).get("files_dir").map(PathBuf::from))
+        };
+        let whole = Self::read(path).map(folders).map(|it| it.into_iter().flatten().collect());
+        whole.unwrap_or_else(|_| {
+            let text = read_small(path).unwrap_or_default();
+            let of_line = |line| Self::parse(&format!("[{DEFAULT}]\n{line}"), String::new()).ok();
+            let text = String::from_utf8_lossy(&text);
+            text.lines().filter_map(of_line).flat_map(folders).flatten().collect()
+        })
+    }
+
+    fn warn_of_open_secrets(&mut self, path: &Path) {
+        let mut open = BTreeSet::new();
+        for (map, key) in Map::ALL.into_iter().flat_map(|map| known::SECRETS.map(|key| (map, key)))
+        {
+            let settings = self.settings(map);
+            let file = settings.get(&format!("{key}_file")).map(Path::new);
+            let holders = file.into_iter().chain(settings.get(key).map(|_| path));
+            open.extend(
+                holders.filter(|file| is_world_readable(file)).map(|file| (shown(file), key)),
+            );
         }
+        let warning = |(file, key)| {
+            format!("{file} holds {key}, and every user can read it; chmod o-r {file}")
+        };
+        self.warnings.extend(open.into_iter().map(warning));
+    }
+
+    pub fn parse(text: &str, file: String) -> Result<Self> {
+        let written = ini::parse(text, &file)?;
+        let warnings = warnings(&written, &file);
         let mut sections = BTreeMap::new();
         for map in Map::ALL {
             let merged: BTreeMap<_, _> = [DEFAULT, map.name()]
                 .iter()
                 .filter_map(|name| written.get(*name))
                 .flatten()
+                .filter(|(key, value)| {
+                    !value.text.trim_matches(['"', '\'']).is_empty()
+                        || !known::SAFETY.contains(&key.as_str())
+                })
                 .collect();
             let look_up = |key: &str| merged.get(&key.to_owned()).map(|value| value.text.as_str());
             let expanded = merged.iter().map(|(&key, &Value { text, line })| {
@@ -96,6 +116,17 @@ impl Config {
         Ok(synced().filter(|map| names.contains(&map.name())).collect())
     }
 
+    pub fn ledger_folder(&self) -> Result<&Path> {
+        let first = Map::ALL.into_iter().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd);
+        self.settings(first).required("files_dir").map(Path::new)
+    }
+
+    /// How long a run may take.
+    pub fn time_limit(&self) -> Result<Duration> {
+        let limit = self.user_settings().seconds("max_run_seconds")?;
+        Ok(limit.filter(|limit| !limit.is_zero()).unwrap_or(Duration::from_secs(3600)))
+    }
+
     pub fn has_map(&self, map: Map) -> bool {
         self.settings(map).list("maps").contains(&map.name())
     }
@@ -106,6 +137,38 @@ impl Config {
             [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&map| self.has_map(map));
         self.settings(first.unwrap_or(Map::Passwd))
     }
+}
+
+fn read_small(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "larger than the limit of 1 MiB");
+    Ok(bytes)
+}
+
+fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, section) in written {
+        let sections = known::SECTIONS.into_iter().map(String::from);
+        if let Some(question) = known::correction(name, sections, |it| format!("[{it}]")) {
+            warnings.push(format!(
+                "{file}: the section [{}] is ignored{question}",
+                Escaped(name.as_bytes())
+            ));
+        }
+        for (key, Value { text, line }) in section.iter().filter(|_| name != "suffix") {
+            let shown = Escaped(key.as_bytes());
+            if let Some(question) = known::correction(key, known::keys(), str::to_owned) {
+                warnings.push(format!("{file}:{line}: the key {shown} is ignored{question}"));
+            } else if ini::seems_to_end_in_a_comment(text) {
+                warnings.push(format!(
+                    "{file}:{line}: {shown} seems to end in a comment, which is part of its value; \
+                     put the comment on a line of its own, or the value in quotes"
+                ));
+            }
+        }
+    }
+    warnings
 }
 
 #[derive(Clone, Copy)]
@@ -143,10 +206,10 @@ impl<'a> Settings<'a> {
     }
 
     pub fn switch(&self, key: &str, default: bool) -> Result<bool> {
-        Ok(match self.written(key).map(str::to_lowercase).as_deref() {
+        Ok(match self.get(key).map(str::to_lowercase).as_deref() {
             None => default,
             Some("1" | "true" | "yes" | "on") => true,
-            Some("" | "0" | "false" | "no" | "off") => false,
+            Some("0" | "false" | "no" | "off") => false,
             Some(other) => bail!("{}: {other:?} is neither true nor false", self.place(key)),
         })
     }
@@ -194,9 +257,12 @@ impl<'a> Settings<'a> {
         let file_key = format!("{key}_file");
         let secret = match self.get(&file_key) {
             Some(path) => {
-                let text = fs::read_to_string(path)
-                    .with_context(|| format!("{}: {path}", self.place(&file_key)))?;
-                Some(text.trim_end_matches(['\r', '\n']).into())
+                let text = read_small(Path::new(path)).and_then(|bytes| {
+                    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+                    text.context("encoded as UTF-16, or not text; save it as UTF-8")
+                });
+                let text = text.with_context(|| format!("{}: {path}", self.place(&file_key)))?;
+                Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
             }
             None => self.get(key).map(String::from).or_else(|| env::var(variable).ok()),
         };
@@ -229,7 +295,22 @@ mod tests {
             [passwd, group].map(|settings| settings.switch("ldap_ad", true).unwrap()),
             [false, true]
         );
-        assert!(config.warnings.is_empty());
+        assert!(
+            matches!(&config.warnings[..], [it] if it.starts_with("conf:4: ldap_base seems to end in a comment"))
+        );
+    }
+
+    #[test]
+    fn an_empty_value_weakens_no_safety_setting() {
+        let config = parse(
+            "[DEFAULT]\nscim_verify_ssl =\nldap_tls_starttls = on\nmin_id = 5000\nldap_bind_dn = a\n\
+             [group]\nldap_tls_starttls =\nmin_id = ''\nldap_bind_dn =\n",
+        )
+        .unwrap();
+        let group = config.settings(Map::Group);
+        assert!(group.switch("scim_verify_ssl", true).unwrap());
+        assert!(group.switch("ldap_tls_starttls", false).unwrap());
+        assert_eq!([group.get("min_id"), group.get("ldap_bind_dn")], [Some("5000"), None]);
     }
 
     #[test]
@@ -256,9 +337,10 @@ mod tests {
                 .starts_with("conf:2: maps: the map \"netgroup\" is not supported")
         );
         assert_eq!(
-            parse("[DEFAULT]\nldap_fitler = x\n[groups]\n").unwrap().warnings,
+            parse("[DEFAULT]\nldap_fitler = x\nzsync_url = y\nldap_bind_password = 'a # b'\n[groups]\n").unwrap().warnings,
             [
                 "conf:2: the key ldap_fitler is ignored; did you mean ldap_filter?",
+"conf:3: the key zsync_url is ignored",
                 "conf: the section [groups] is ignored; did you mean [group]?"
             ]
         );

@@ -1,144 +1,146 @@
-//! The group map: which groups count, and who is in them.
+//! The group map: which groups count, and their lines.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
 
 use anyhow::Result;
-use nsscache_common::Escaped;
-use nsscache_common::record::{self, Record, lines};
+use nsscache_common::Map;
+use nsscache_generation::named_lines;
 
-use super::policy::{Policy, SYSTEM_GROUPS, name_fault};
+use super::members::Resolver;
+use super::policy::{Policy, SYSTEM_GROUPS};
 use super::users::Users;
 use crate::Progress;
 use crate::config::Settings;
-use crate::directory::{Directory, Group, Member, label};
-use crate::past::Names;
+use crate::directory::{Bytes, Directory, Group, Member, Silence};
+use crate::ledger::{Ledger, Rules};
+use crate::summary::Summary;
 
-/// A group's own members.
-#[derive(Default)]
-struct Members<'a> {
-    names: Vec<&'a [u8]>,
-    /// Positions among the groups.
-    groups: Vec<usize>,
+pub struct Groups<'a> {
+    pub users: &'a Users<'a>,
+    /// The names in this machine's `/etc/passwd`.
+    pub local_users: HashSet<&'a [u8]>,
+    pub old_text: &'a [u8],
+    pub progress: &'a dyn Progress,
 }
 
-/// Leaves in `departed` only those whom a group still lists.
-pub fn render(
-    directory: &mut Directory,
-    users: &Users,
-    settings: &Settings<'_>,
-    departed: &mut Names,
-    progress: &dyn Progress,
-) -> Result<Vec<u8>> {
-    let groups = settle(std::mem::take(&mut directory.groups), &Policy::read(settings)?, progress);
-    let nests = settings.switch("ldap_nested_groups", false)?;
-    let own = own_members(&groups, users, departed, progress);
-
-    let mut text = Vec::new();
-    for (start, group) in groups.iter().enumerate() {
-        let (mut names, mut to_visit, mut visited) =
-            (Vec::new(), vec![start], HashSet::from([start]));
-        while let Some(at) = to_visit.pop() {
-            names.extend_from_slice(&own[at].names);
-            to_visit.extend(own[at].groups.iter().filter(|&&inner| nests && visited.insert(inner)));
-        }
-        names.sort_unstable();
-        names.dedup();
-        text.extend_from_slice(&group.name);
-        write!(text, ":{}:{}:", directory.group_password, group.gid.unwrap_or(-1))?;
-        text.extend(names.join(&b','));
-        text.push(b'\n');
-    }
-    Ok(text)
+pub struct Rendered {
+    pub text: Vec<u8>,
+    /// Why the memberships that it loses are not to be believed, however few they are.
+    pub objection: Option<String>,
 }
 
-/// Whether a group in `text` has a member who is still an active user.
-pub fn lists_any_of(text: &[u8], users: &Users) -> bool {
-    let mut members = lines(text)
-        .filter_map(|line| record::Group::parse(line).ok())
-        .flat_map(|group| group.members);
-    members.any(|member| {
-        users.position_of_name(member).is_some_and(|at| !users.winners[at].is_disabled)
-    })
-}
+impl Groups<'_> {
+    pub fn render(
+        &self,
+        directory: &mut Directory,
+        ledger: &mut Ledger,
+        settings: &Settings<'_>,
+    ) -> Result<Rendered> {
+        let policy = Policy::read(settings)?;
+        let mut rules =
+            GroupRules { policy: &policy, groups: self, reserved: Summary::of("group") };
+        let fetched = std::mem::take(&mut directory.groups);
+        let settled = ledger.groups.settle(fetched, &mut rules, self.progress);
+        rules.reserved.report(self.progress);
 
-/// Duplicates are settled as those of users are.
-fn settle(mut groups: Vec<Group>, policy: &Policy<'_>, progress: &dyn Progress) -> Vec<Group> {
-    groups.sort_unstable_by(|a, b| (&a.name, a.gid, &a.origin).cmp(&(&b.name, b.gid, &b.origin)));
-    groups.dedup_by(|a, b| a.origin == b.origin);
-    let (mut winners, mut by_gid) = (Vec::<Group>::new(), HashMap::new());
-    for group in groups {
-        let verdict = policy
-            .check_name(&group.name, SYSTEM_GROUPS)
-            .and_then(|()| policy.check_id("gid", group.gid, &group.name));
-        let by_name =
-            winners.last().filter(|last| last.name == group.name).map(|last| ("name", last));
-        let rival = by_name.or(by_gid.get(&group.gid).map(|&at: &usize| ("gid", &winners[at])));
-        let duplicate = |(shared, winner): (_, &Group)| {
-            format!("duplicate {shared}; {} wins", label("group", &winner.name, &winner.origin))
+        // A group that merely has no gid gets no line, but others can hold its members through it.
+        let lacks_only_a_gid = |Group { claim, .. }: &&Group| {
+            claim.id.is_none()
+                && policy.check_name(&claim.name, SYSTEM_GROUPS).is_ok()
+                && !policy.reserves_group(&claim.name)
         };
-        match verdict.err().or(rival.map(duplicate)) {
-            Some(fault) => progress
-                .warn(&format!("skipped {}: {fault}", label("group", &group.name, &group.origin))),
-            None => {
-                by_gid.insert(group.gid, winners.len());
-                winners.push(group);
-            }
+        let plain = settled.losers.iter().filter(lacks_only_a_gid);
+        let groups: Vec<_> = settled.winners.iter().chain(plain).collect();
+        let nests = settings.switch("ldap_nested_groups", false)?;
+        let leavers = ledger.users.listed_leavers().collect();
+        let mut resolver =
+            Resolver::new(&groups, &settled.losers, self.users, &self.local_users, leavers, nests);
+
+        let mut text = Vec::new();
+        for (at, Group { claim, .. }) in settled.winners.iter().enumerate() {
+            text.extend_from_slice(&claim.name);
+            write!(text, ":{}:{}:", directory.group_password, claim.id.unwrap_or(-1))?;
+            text.extend(resolver.members_of(at).join(&b','));
+            text.push(b'\n');
         }
+        resolver.dropped.report(self.progress);
+        let objection =
+            self.objection(directory.silence, &groups, &resolver.unread(settled.winners.len()));
+        let still_listed = resolver.listed_leavers;
+        ledger.users.keep_listed_only(&still_listed);
+        Ok(Rendered { text, objection })
     }
-    winners
+
+    /// Also warns, since a first run has nothing to lose and a forced one loses it.
+    fn objection(
+        &self,
+        silence: Option<Silence>,
+        groups: &[&Group],
+        unread: &Summary,
+    ) -> Option<String> {
+        unread.report(self.progress);
+        let has_members = groups.iter().any(|group| !group.members.is_empty());
+        if groups.is_empty() || (has_members && silence.is_none()) {
+            return None;
+        }
+        let is_active =
+            |name: &&[u8]| self.users.named(name).is_some_and(|it| it.disabled.is_none());
+        let had = self.old_members(|_| true).filter(is_active).count();
+        let Some(silence) = silence else { return unread.lines().next().filter(|_| had > 0) };
+        let cause = "the server tells no group's members, or not every group's";
+        self.progress.warn(&format!("groups are left empty: {cause}"));
+        // Taking the last member out of the last group is a revocation like any other.
+        let may_go = usize::from(silence == Silence::EmptyLists);
+        (had > may_go).then(|| format!("{cause}, and the groups had some"))
+    }
+
+    fn old_members(&self, is_wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
+        let lines = named_lines(Map::Group, self.old_text).filter(move |(name, _)| is_wanted(name));
+        lines.filter_map(|(_, line)| Map::Group.keys(line).ok()).flat_map(|keys| keys.members)
+    }
 }
 
-fn own_members<'a>(
-    groups: &'a [Group],
-    users: &'a Users,
-    departed: &mut Names,
-    progress: &dyn Progress,
-) -> Vec<Members<'a>> {
-    let active = |at: usize| {
-        Some(&users.winners[at]).filter(|user| !user.is_disabled).map(|user| &*user.name)
-    };
-    let by_origin: HashMap<_, _> =
-        groups.iter().enumerate().map(|(at, group)| (&*group.origin, at)).collect();
-    let mut still_listed = Names::new();
-    let mut resolve = |group: &'a Group| {
-        let mut members = Members::default();
-        for member in &group.members {
-            match member {
-                Member::Entry(origin) => match users.position_of_entry(origin) {
-                    Some(at) => members.names.extend(active(at)),
-                    None => members.groups.extend(by_origin.get(&**origin)),
-                },
-                Member::Name(name) => match users.position_of_name(name) {
-                    Some(at) => members.names.extend(active(at)),
-                    None if departed.contains(&**name) => drop(still_listed.insert(name.to_vec())),
-                    None if users.has_lost(name) => {}
-                    // Not a directory user, but perhaps a local one.
-                    None => match name_fault(name) {
-                        None => members.names.push(name),
-                        Some(fault) => progress.warn(&format!(
-                            "dropped the member \"{}\" of {}: the name {fault}",
-                            Escaped(name),
-                            label("group", &group.name, &group.origin)
-                        )),
-                    },
-                },
-            }
-        }
-        members
-    };
-    let mut own: Vec<_> = groups.iter().map(&mut resolve).collect();
-    *departed = still_listed;
+struct GroupRules<'a> {
+    policy: &'a Policy<'a>,
+    groups: &'a Groups<'a>,
+    reserved: Summary,
+}
 
-    let by_sid: HashMap<_, _> = groups
-        .iter()
-        .enumerate()
-        .filter_map(|(at, group)| Some((group.sid.as_ref()?, at)))
-        .collect();
-    for (at, user) in users.winners.iter().enumerate() {
-        if let Some(&group) = user.primary_group.as_ref().and_then(|sid| by_sid.get(sid)) {
-            own[group].names.extend(active(at));
+impl Rules<Group> for GroupRules<'_> {
+    fn fault(&mut self, Group { claim, .. }: &Group, is_holder: bool) -> Option<String> {
+        let Self { policy, .. } = self;
+        let checked = policy.check_name(&claim.name, SYSTEM_GROUPS);
+        let gid = match checked.and_then(|()| policy.check_id("gid", claim.id, &claim.name)) {
+            Ok(gid) => gid,
+            Err(fault) => return Some(fault),
+        };
+        let fault = if policy.reserves_group(&claim.name) {
+            "its name makes its members root's equals on some systems".into()
+        } else if policy.reserves_id(gid, &claim.name) {
+            format!("its gid {gid} is nobody's")
+        } else {
+            return None;
+        };
+        if !is_holder {
+            return Some(format!("{fault}; allow_privileged can list it"));
         }
+        let cause = "kept only because the maps had it; rename it, or list it in allow_privileged";
+        self.reserved.add(cause, || format!("{}, though {fault}", claim.label("group")));
+        None
     }
-    own
+
+    fn grants(&self, group: &Group) -> HashSet<Bytes> {
+        let users = self.groups.users;
+        let names = group.members.iter().filter_map(|member| match member {
+            Member::Name(name) => users.named(name),
+            Member::Entry(origin) => users.of_entry(origin),
+            Member::Group(_) | Member::Unmatched(_) => None,
+        });
+        names.filter(|user| user.disabled.is_none()).map(|user| user.claim.name.clone()).collect()
+    }
+
+    fn granted(&self, name: &[u8]) -> HashSet<Bytes> {
+        self.groups.old_members(|found| found == name).map(Bytes::from).collect()
+    }
 }

@@ -6,13 +6,13 @@ use nsscache_generation::keys;
 
 use super::users::Users;
 use crate::Progress;
-use crate::directory::{Keys, label};
+use crate::directory::Keys;
 
 const DEFAULT_MAX_KEY_BYTES: usize = 64 << 10;
 
 pub fn render(
     fetched: &[Keys],
-    users: &Users,
+    users: &Users<'_>,
     max_bytes: Option<usize>,
     progress: &dyn Progress,
 ) -> Vec<u8> {
@@ -20,15 +20,9 @@ pub fn render(
     let mut text = Vec::new();
     for (user, own) in users.winners.iter().zip(users.own(fetched, |keys| &keys.origin)) {
         let Some(own) = own else { continue };
-        let warn = |what: String| {
-            progress.warn(&format!("{}: dropped {what}", label("user", &user.name, &user.origin)))
-        };
-        let lines = own
-            .values
-            .iter()
-            .filter(|_| !user.is_disabled)
-            .flat_map(|value| value.split(|&byte| byte == b'\n'));
-        let lines = lines.map(<[u8]>::trim_ascii).filter(|line| !matches!(line, [] | [b'#', ..]));
+        let warn =
+            |what: String| progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
+        let lines = own.lines().filter(|_| user.disabled.is_none());
         let (mut literals, mut used, mut too_many) = (Vec::new(), 0, 0);
         for (number, line) in (1..).zip(lines) {
             let literal = python_literal(line);
@@ -45,7 +39,7 @@ pub fn render(
         if too_many > 0 {
             warn(format!("{too_many} of its keys, beyond max_key_bytes ({max_bytes})"));
         }
-        text.extend_from_slice(&user.name);
+        text.extend_from_slice(&user.claim.name);
         text.push(b':');
         if !literals.is_empty() {
             text.extend([b"[", &literals.join(&b", "[..])[..], b"]"].concat());

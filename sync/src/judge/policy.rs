@@ -1,14 +1,35 @@
-//! Which names and ids a directory may hand out.
+//! Which names and ids the directory may hand out.
 
 use anyhow::Result;
+use nsscache_common::has_control;
 
 use crate::config::Settings;
+use crate::directory::valid_id;
 
 /// `users`, and Active Directory's Domain Users.
 const ORDINARY_GIDS: [u32; 2] = [100, 513];
 
+/// `nobody`, its old 16-bit neighbour -1, and NFS's -2. Squashed and unmapped users become these.
+const NOBODYS_IDS: [u32; 3] = [65_534, 65_535, 4_294_967_294];
+
 pub const SYSTEM_USERS: &[&str] = &["root"];
 pub const SYSTEM_GROUPS: &[&str] = &["root", "sudo", "wheel", "shadow", "docker"];
+
+/// Stock sudoers and polkit rules, daemons' sockets, raw devices or the logs make these root's
+/// equals. They are also names that a directory may have had for years.
+const POWERFUL_GROUPS: &[&str] = &[
+    "adm",
+    "admin",
+    "disk",
+    "google-sudoers",
+    "incus-admin",
+    "kmem",
+    "libvirt",
+    "libvirtd",
+    "lxd",
+    "microk8s",
+    "snap_microk8s",
+];
 
 pub struct Policy<'a> {
     min_id: u32,
@@ -27,10 +48,7 @@ impl<'a> Policy<'a> {
         if let Some(fault) = name_fault(name) {
             return Err(format!("its name {fault}"));
         }
-        // sudo matches names whatever their case.
-        if system_names.iter().any(|system| system.as_bytes().eq_ignore_ascii_case(name))
-            && !self.allows(name)
-        {
+        if is_among(name, system_names) && !self.allows(name) {
             return Err("its name is the system's; allow_privileged can list it".into());
         }
         Ok(())
@@ -38,14 +56,9 @@ impl<'a> Policy<'a> {
 
     /// `kind` is `uid` or `gid`.
     pub fn check_id(&self, kind: &str, id: Option<i64>, name: &[u8]) -> Result<u32, String> {
-        let id = id.and_then(|id| u32::try_from(id).ok()).filter(|&id| id != u32::MAX);
-        let id = id.ok_or_else(|| format!("it has no {kind} from 0 to 4294967294"))?;
+        let id = valid_id(id).ok_or_else(|| format!("it has no {kind} from 0 to 4294967294"))?;
         let is_ordinary = id >= self.min_id || (kind == "gid" && ORDINARY_GIDS.contains(&id));
-        // Id 0 has to be asked for outright, and a name of digits must not pass for an id.
-        let may_go_by_name = (id != 0 || name == b"root") && !name.iter().all(u8::is_ascii_digit);
-        let is_allowed =
-            || self.allows(id.to_string().as_bytes()) || (may_go_by_name && self.allows(name));
-        if is_ordinary || is_allowed() {
+        if is_ordinary || self.allows_id(id, name) {
             return Ok(id);
         }
         Err(format!(
@@ -54,11 +67,20 @@ impl<'a> Policy<'a> {
         ))
     }
 
-    /// A site that lists `docker` means the group, and not a user who takes that name.
-    pub fn check_users_id(&self, kind: &str, id: Option<i64>, name: &[u8]) -> Result<u32, String> {
-        let means_a_group =
-            name != b"root" && SYSTEM_GROUPS.iter().any(|group| group.as_bytes() == name);
-        self.check_id(kind, id, if means_a_group { b"" } else { name })
+    /// Whether the id is reserved for all but those who have it already.
+    pub fn reserves_id(&self, id: u32, name: &[u8]) -> bool {
+        NOBODYS_IDS.contains(&id) && !self.allows_id(id, name)
+    }
+
+    /// The same for a group's name.
+    pub fn reserves_group(&self, name: &[u8]) -> bool {
+        is_among(name, POWERFUL_GROUPS) && !self.allows(name)
+    }
+
+    /// Id 0 has to be asked for outright, and a name of digits must not pass for an id.
+    fn allows_id(&self, id: u32, name: &[u8]) -> bool {
+        let may_go_by_name = (id != 0 || name == b"root") && !name.iter().all(u8::is_ascii_digit);
+        self.allows(id.to_string().as_bytes()) || (may_go_by_name && self.allows(name))
     }
 
     fn allows(&self, word: &[u8]) -> bool {
@@ -66,12 +88,24 @@ impl<'a> Policy<'a> {
     }
 }
 
+/// The name by which `allow_privileged` can list a user. A site that lists `docker` means the
+/// group, and not a user who takes that name.
+pub fn listed_as(user: &[u8]) -> &[u8] {
+    let mut groups = SYSTEM_GROUPS.iter().chain(POWERFUL_GROUPS);
+    if user != b"root" && groups.any(|group| group.as_bytes() == user) { b"" } else { user }
+}
+
+/// sudo matches names whatever their case.
+fn is_among(name: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|other| other.as_bytes().eq_ignore_ascii_case(name))
+}
+
 /// Why a name would be read as something else from a line or a list of members.
 pub fn name_fault(name: &[u8]) -> Option<&'static str> {
     let text = String::from_utf8_lossy(name);
     if text.is_empty() {
         Some("is missing")
-    } else if text.contains(|c: char| matches!(c, ':' | ',' | '\u{feff}') || c.is_control()) {
+    } else if text.contains([':', ',', '\u{feff}']) || has_control(name) {
         Some("holds a colon, a comma, a control character or a byte-order mark")
     } else if text.trim() != text {
         Some("starts or ends with a blank")

@@ -1,14 +1,18 @@
-//! Who the users are, and their passwd and shadow lines.
+//! Who the users are, and their passwd lines.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
-use nsscache_common::record::{Passwd, Record, claimed_name, lines};
+use nsscache_common::record::{Passwd, Record, Sshkey};
+use nsscache_common::{Map, has_control, key_list, without_controls};
+use nsscache_generation::named_lines;
 
-use super::policy::{Policy, SYSTEM_USERS};
+use super::policy::{Policy, SYSTEM_USERS, listed_as};
 use crate::Progress;
-use crate::directory::{Bytes, EXPIRE, Shadow, User, label};
-use crate::past::{Names, Past};
+use crate::directory::{Bytes, Directory, Keys, User};
+use crate::ledger::{Book, Remark, Rules, Standing};
+use crate::past::Past;
+use crate::summary::Summary;
 
 /// So that no user can swell the map, or her line beyond what the module reads.
 const MAX_FIELD_BYTES: usize = 64 << 10;
@@ -22,116 +26,193 @@ pub enum PasswdRole {
     Absent,
 }
 
-#[derive(Default)]
-pub struct Users {
-    /// Sorted by name.
-    pub winners: Vec<User>,
-    by_origin: HashMap<Bytes, usize>,
-    by_name: HashMap<Bytes, usize>,
-    /// The names of the entries that were left out.
-    losers: HashSet<Bytes>,
-    /// The names of the winners who had a rival.
-    contested: HashSet<Bytes>,
+/// The uid and gid of each user in a passwd text.
+pub type Ids<'a> = HashMap<&'a [u8], (u32, u32)>;
+
+pub fn ids_in(passwd: &[u8]) -> Ids<'_> {
+    let mut ids = Ids::new();
+    for user in named_lines(Map::Passwd, passwd).filter_map(|(_, line)| Passwd::parse(line).ok()) {
+        ids.entry(user.name).or_insert((user.uid, user.gid));
+    }
+    ids
 }
 
-impl Users {
-    /// Of entries with one name or one uid, the one that passwd has already wins, so that no
-    /// newcomer takes over an account. Otherwise the first by name, uid and origin does.
+/// The users as the ledger has settled them.
+pub struct Roll {
+    /// Sorted by name.
+    pub winners: Vec<User>,
+    losers: Vec<User>,
+    reserved: Vec<Bytes>,
+    renumbered: HashSet<(Bytes, Option<u32>)>,
+}
+
+/// The same, for looking up.
+pub struct Users<'a> {
+    pub winners: &'a [User],
+    by_origin: HashMap<&'a [u8], usize>,
+    by_name: HashMap<&'a [u8], usize>,
+    /// The names and origins of the entries that were left out.
+    lost_names: HashSet<&'a [u8]>,
+    lost_origins: HashSet<&'a [u8]>,
+    renumbered: &'a HashSet<(Bytes, Option<u32>)>,
+}
+
+struct UserRules<'a> {
+    policy: &'a Policy<'a>,
+    role: PasswdRole,
+    in_passwd: Ids<'a>,
+    old_keys: &'a [u8],
+    keys: &'a [Keys],
+    bad_shadows: HashSet<&'a [u8]>,
+    reserved: Summary,
+}
+
+impl Roll {
     pub fn settle(
-        mut fetched: Vec<User>,
-        shadows: &[Shadow],
-        policy: &Policy<'_>,
-        passwd: PasswdRole,
+        directory: &mut Directory,
+        book: &mut Book,
+        (policy, role): (&Policy<'_>, PasswdRole),
         past: &Past<'_>,
         progress: &dyn Progress,
     ) -> Self {
-        let written = lines(past.passwd()).filter_map(|line| Passwd::parse(line).ok());
-        let written: HashSet<_> =
-            written.map(|user| (user.name, Some(i64::from(user.uid)))).collect();
-        let is_new = |user: &User| !written.contains(&(&*user.name, user.uid));
-        fetched
-            .sort_unstable_by(|a, b| (&a.name, a.uid, &a.origin).cmp(&(&b.name, b.uid, &b.origin)));
-        // Paging can repeat an entry.
-        fetched.dedup_by(|a, b| a.origin == b.origin);
-        let bad_shadows: HashSet<_> = shadows
-            .iter()
-            .filter(|shadow| shadow.numbers.is_none())
-            .map(|shadow| &shadow.origin)
-            .collect();
-        let judge = |user: &User| -> Result<(), String> {
-            policy.check_name(&user.name, SYSTEM_USERS)?;
-            if passwd != PasswdRole::Absent {
-                check_fields(user, policy)?;
-            } else if user.uid.is_some() {
-                policy.check_users_id("uid", user.uid, &user.name)?;
-            }
-            if bad_shadows.contains(&user.origin) {
-                return Err("one of its shadow fields is not a number".into());
-            }
-            // Her keys would otherwise open whatever account has her name now.
-            if passwd == PasswdRole::LeftAlone && !written.is_empty() && is_new(user) {
-                return Err("passwd does not have it yet".into());
-            }
-            Ok(())
+        let bad_shadows = directory.shadows.iter().filter(|shadow| shadow.numbers.is_none());
+        let mut rules = UserRules {
+            policy,
+            role,
+            in_passwd: ids_in(past.text(Map::Passwd)),
+            old_keys: past.text(Map::Sshkey),
+            keys: &directory.keys,
+            bad_shadows: bad_shadows.map(|shadow| &*shadow.origin).collect(),
+            reserved: Summary::of("user"),
         };
+        let settled = book.settle(std::mem::take(&mut directory.users), &mut rules, progress);
+        rules.reserved.report(progress);
+        book.remarks.extend(settled.winners.iter().filter_map(
+            |User { claim, disabled, .. }| {
+                Some(Remark {
+                    why: (*disabled)?.into(),
+                    standing: Standing::Disabled,
+                    name: claim.name.clone(),
+                    origin: claim.origin.clone(),
+                })
+            },
+        ));
+        let (winners, losers) = (settled.winners, settled.losers);
+        Self { winners, losers, reserved: settled.reserved, renumbered: settled.renumbered }
+    }
 
-        let (mut by_name, mut by_uid, mut faults) =
-            (HashMap::new(), HashMap::new(), HashMap::new());
-        let mut users = Self::default();
-        let (newcomers, incumbents): (Vec<_>, Vec<_>) =
-            fetched.iter().enumerate().partition(|(_, user)| is_new(user));
-        for (at, user) in incumbents.into_iter().chain(newcomers) {
-            let same_uid = user.uid.and_then(|uid| by_uid.get(&uid)).map(|&winner| ("uid", winner));
-            let rival = by_name.get(&user.name).map(|&winner| ("name", winner)).or(same_uid);
-            let duplicate = |(shared, winner): (_, &User)| {
-                format!("duplicate {shared}; {} wins", label("user", &winner.name, &winner.origin))
-            };
-            users.contested.extend(rival.map(|(_, winner): (_, &User)| winner.name.clone()));
-            if let Some(fault) = judge(user).err().or(rival.map(duplicate)) {
-                faults.insert(at, fault);
-            } else {
-                by_name.insert(&user.name, user);
-                by_uid.extend(user.uid.map(|uid| (uid, user)));
-            }
+    pub fn users(&self) -> Users<'_> {
+        let claims = || self.winners.iter().map(|user| &user.claim);
+        let lost = || self.losers.iter().map(|user| &user.claim);
+        Users {
+            winners: &self.winners,
+            by_origin: claims().map(|claim| &*claim.origin).zip(0..).collect(),
+            by_name: claims().map(|claim| &*claim.name).zip(0..).collect(),
+            lost_names: lost()
+                .map(|claim| &claim.name)
+                .chain(&self.reserved)
+                .map(|it| &**it)
+                .collect(),
+            lost_origins: lost().map(|claim| &*claim.origin).collect(),
+            renumbered: &self.renumbered,
         }
+    }
+}
 
-        for (at, user) in fetched.into_iter().enumerate() {
-            if let Some(fault) = faults.get(&at) {
-                progress
-                    .warn(&format!("skipped {}: {fault}", label("user", &user.name, &user.origin)));
-                users.losers.insert(user.name);
-            } else {
-                users.by_name.insert(user.name.clone(), users.winners.len());
-                users.by_origin.insert(user.origin.clone(), users.winners.len());
-                users.winners.push(user);
-            }
+impl Rules<User> for UserRules<'_> {
+    fn fault(&mut self, user: &User, is_holder: bool) -> Option<String> {
+        self.check(user, is_holder).err()
+    }
+
+    fn grants(&self, user: &User) -> HashSet<Bytes> {
+        let own = self.keys.iter().filter(|keys| keys.origin == user.claim.origin);
+        own.filter(|_| user.disabled.is_none()).flat_map(Keys::lines).map(Bytes::from).collect()
+    }
+
+    fn granted(&self, name: &[u8]) -> HashSet<Bytes> {
+        let own = named_lines(Map::Sshkey, self.old_keys).filter(|&(found, _)| found == name);
+        let lists =
+            own.filter_map(|(_, line)| key_list::parse(Sshkey::parse(line).ok()?.value).ok());
+        lists.flatten().map(Bytes::from).collect()
+    }
+}
+
+impl UserRules<'_> {
+    fn check(&mut self, user: &User, is_holder: bool) -> Result<(), String> {
+        let name = &*user.claim.name;
+        self.policy.check_name(name, SYSTEM_USERS)?;
+        // Programs make paths of it: her home, her mailbox, her crontab.
+        if name.contains(&b'/') || matches!(name, b"." | b"..") {
+            return Err("its name holds a / or is . or ..".into());
         }
-        users
+        let in_passwd = self.in_passwd.get(name).copied();
+        if self.role != PasswdRole::Absent || user.claim.id.is_some() {
+            self.check_id(user, ("uid", user.claim.id), is_holder)?;
+        }
+        if self.role != PasswdRole::Absent {
+            let had_gid = in_passwd.is_some_and(|(_, gid)| Some(gid.into()) == user.gid);
+            self.check_id(user, ("gid", user.gid), is_holder && had_gid)?;
+            check_fields(user)?;
+        }
+        if self.bad_shadows.contains(&*user.claim.origin) {
+            return Err("one of its shadow fields is not a number".into());
+        }
+        // What she brings would otherwise go to whatever account has her name now.
+        let is_in_passwd = in_passwd.map(|(uid, _)| uid) == user.claim.valid_id();
+        if self.role == PasswdRole::LeftAlone && !self.in_passwd.is_empty() && !is_in_passwd {
+            return Err("passwd does not have it yet".into());
+        }
+        Ok(())
     }
 
-    pub fn position_of_entry(&self, origin: &[u8]) -> Option<usize> {
-        self.by_origin.get(origin).copied()
+    fn check_id(
+        &mut self,
+        user: &User,
+        (kind, id): (&str, Option<i64>),
+        had_it: bool,
+    ) -> Result<(), String> {
+        let name = listed_as(&user.claim.name);
+        let id = self.policy.check_id(kind, id, name)?;
+        match (self.policy.reserves_id(id, name), had_it) {
+            (true, false) => return Err(format!("its {kind} {id} is nobody's; allow_privileged can list it")),
+            (true, true) => self.reserved.add(
+                "kept with an id of nobody's only because the maps had it; allow_privileged can list it",
+                || user.claim.label("user"),
+            ),
+            (false, _) => {}
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Users<'a> {
+    pub fn of_entry(&self, origin: &[u8]) -> Option<&'a User> {
+        self.by_origin.get(origin).map(|&at| &self.winners[at])
     }
 
-    pub fn position_of_name(&self, name: &[u8]) -> Option<usize> {
-        self.by_name.get(name).copied()
+    pub fn named(&self, name: &[u8]) -> Option<&'a User> {
+        self.by_name.get(name).map(|&at| &self.winners[at])
     }
 
-    pub fn has_lost(&self, name: &[u8]) -> bool {
-        self.losers.contains(name)
+    pub fn has_skipped_name(&self, name: &[u8]) -> bool {
+        self.lost_names.contains(name)
     }
 
-    /// The names that were users' once and are not now.
-    pub fn gone_since(&self, past: &Past<'_>) -> Names {
-        let earlier = lines(past.passwd()).map(claimed_name).chain(past.departed());
-        earlier.filter(|name| !self.by_name.contains_key(*name)).map(Vec::from).collect()
+    pub fn has_skipped_entry(&self, origin: &[u8]) -> bool {
+        self.lost_origins.contains(origin)
+    }
+
+    /// Whether the account that had this name and uid goes on under the name.
+    pub fn continues(&self, name: &[u8], uid: u32) -> bool {
+        self.named(name).is_some_and(|user| user.claim.valid_id() == Some(uid))
+            || self.renumbered.contains(&(name.into(), Some(uid)))
     }
 
     /// For each winner, the item that comes from her own entry.
-    pub fn own<'a, T>(&self, items: &'a [T], origin: impl Fn(&T) -> &[u8]) -> Vec<Option<&'a T>> {
+    pub fn own<'i, T>(&self, items: &'i [T], origin: impl Fn(&T) -> &[u8]) -> Vec<Option<&'i T>> {
         let mut own = vec![None; self.winners.len()];
         for item in items {
-            if let Some(at) = self.position_of_entry(origin(item)) {
+            if let Some(&at) = self.by_origin.get(origin(item)) {
                 own[at] = Some(item);
             }
         }
@@ -139,75 +220,34 @@ impl Users {
     }
 
     pub fn passwd(&self) -> Vec<u8> {
-        passwd_of(self.winners.iter())
-    }
-
-    pub fn contested_passwd(&self) -> Vec<u8> {
-        passwd_of(self.winners.iter().filter(|user| self.contested.contains(&user.name)))
-    }
-
-    pub fn shadow(&self, shadows: &[Shadow], progress: &dyn Progress) -> Vec<u8> {
         let mut text = Vec::new();
-        for (user, shadow) in self.winners.iter().zip(self.own(shadows, |shadow| &shadow.origin)) {
-            if shadow.is_none() && !user.is_disabled && user.expires.is_none() {
-                continue;
-            }
-            let mut numbers = shadow.and_then(|shadow| shadow.numbers).unwrap_or_default();
-            numbers[EXPIRE] = if user.is_disabled {
-                Some(1)
-            } else {
-                numbers[EXPIRE].into_iter().chain(user.expires).min()
-            };
-            // An empty hash would mean that no password is needed.
-            let hash = shadow.and_then(|shadow| shadow.password.as_deref()).filter(|hash| {
-                let is_sound = !hash.is_empty() && !hash.iter().copied().any(breaks_a_line);
-                if !is_sound {
-                    progress.warn(&format!(
-                        "dropped the password hash of {}: it is empty or malformed",
-                        label("user", &user.name, &user.origin)
-                    ));
-                }
-                is_sound
-            });
-            text.extend([&user.name, &b":"[..], hash.unwrap_or(b"*")].concat());
-            for number in numbers {
-                text.push(b':');
-                text.extend(number.map(|number| number.to_string()).unwrap_or_default().bytes());
-            }
-            text.push(b'\n');
+        for user in self.winners {
+            text.extend_from_slice(&user.claim.name);
+            let _ = write!(text, ":x:{}:{}:", user.claim.id.unwrap_or(-1), user.gid.unwrap_or(-1));
+            let gecos = without_controls(&user.gecos);
+            text.extend(gecos.iter().map(|&byte| if byte == b':' { b' ' } else { byte }));
+            text.extend([b":", &*user.home(), b":", &user.shell, b"\n"].concat());
         }
         text
     }
 }
 
-fn passwd_of<'a>(users: impl Iterator<Item = &'a User>) -> Vec<u8> {
-    let mut text = Vec::new();
-    for user in users {
-        text.extend_from_slice(&user.name);
-        let _ = write!(text, ":x:{}:{}:", user.uid.unwrap_or(-1), user.gid.unwrap_or(-1));
-        text.extend(user.gecos.iter().map(|&byte| if breaks_a_line(byte) { b' ' } else { byte }));
-        text.extend([b":", &*user.home, b":", &user.shell, b"\n"].concat());
-    }
-    text
-}
-
-fn check_fields(user: &User, policy: &Policy<'_>) -> Result<(), String> {
-    policy.check_users_id("uid", user.uid, &user.name)?;
-    policy.check_users_id("gid", user.gid, &user.name)?;
-    for (field, value) in [("home", &user.home), ("shell", &user.shell)] {
-        if value.iter().copied().any(breaks_a_line) {
+fn check_fields(user: &User) -> Result<(), String> {
+    let home = user.home();
+    for (field, value) in [("home", &*home), ("shell", &user.shell)] {
+        if breaks_a_line(value) {
             return Err(format!("its {field} holds a colon or a control character"));
         }
     }
     if user.shell.ends_with(b" ") {
         return Err("its shell ends with a blank".into());
     }
-    if user.name.len() + user.gecos.len() + user.home.len() + user.shell.len() > MAX_FIELD_BYTES {
+    if user.claim.name.len() + user.gecos.len() + home.len() + user.shell.len() > MAX_FIELD_BYTES {
         return Err("its fields are longer than 64 KiB".into());
     }
-    user.fault.map_or(Ok(()), |fault| Err(fault.into()))
+    Ok(())
 }
 
-fn breaks_a_line(byte: u8) -> bool {
-    byte == b':' || byte.is_ascii_control()
+pub fn breaks_a_line(field: &[u8]) -> bool {
+    field.contains(&b':') || has_control(field)
 }

@@ -25,6 +25,14 @@ pub fn normal(dn: &[u8]) -> Origin {
     split_unescaped(dn, b',').map(normal_rdn).collect::<Vec<_>>().join(&b',').into()
 }
 
+/// Whether `value` is one of those in the first RDN of `origin`.
+pub fn is_named_by(origin: &[u8], value: &[u8]) -> bool {
+    let (value, rdn) =
+        (normal_value(value), split_unescaped(origin, b',').next().unwrap_or_default());
+    split_unescaped(rdn, b'+')
+        .any(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1) == Some(&value))
+}
+
 fn split_unescaped(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut is_escaped = false;
     text.split(move |&byte| {
@@ -50,6 +58,10 @@ fn normal_text(mut text: &[u8]) -> Vec<u8> {
             None => plain.push(byte),
         }
     }
+    normal_value(&plain)
+}
+
+fn normal_value(plain: &[u8]) -> Vec<u8> {
     // Outer blanks mean nothing to LDAP's matching rules for names, escaped or not.
     let plain = plain.trim_ascii();
     let lower = str::from_utf8(plain)

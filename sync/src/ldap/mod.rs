@@ -1,138 +1,197 @@
-//! The LDAP source: one search for each map, all at the same time.
+//! The LDAP source: each search on a connection of its own, all at the same time.
 
-mod dn;
-mod entry;
+mod attributes;
+pub mod ber;
+pub mod dn;
+pub mod entry;
+pub mod filter;
+#[cfg(feature = "gssapi")]
+mod gssapi;
+mod locks;
+mod pattern;
+mod plan;
 mod schema;
+mod search;
 mod server;
+mod session;
 mod tls;
+mod uri;
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::thread::{self, ScopedJoinHandle};
+use std::collections::{BTreeSet, HashSet};
+use std::{panic, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ldap3::Scope;
+use anyhow::{Context, Result, bail};
 use nsscache_common::{Escaped, Map};
+use nsscache_net::Failure;
 
 use crate::Progress;
-use crate::config::{Config, Settings};
-use crate::directory::Directory;
+use crate::bounds::Bounds;
+use crate::config::Config;
+use crate::directory::{Directory, User};
+use crate::summary::Summary;
 use entry::Entry;
-use schema::Schema;
-use server::{Search, Server, Session};
+use plan::Job;
+use schema::{Hidden, Schema};
+use search::{Scope, Search};
+use server::{Replica, Server};
+use session::Session;
 
 /// What a domain controller's root entry lists among its capabilities.
 const ACTIVE_DIRECTORY: &[u8] = b"1.2.840.113556.1.4.800";
 
-pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<Directory> {
-    let fetcher = Fetcher { progress, hints: Mutex::default() };
-    let wanted = |map| maps.contains(&map).then(|| config.settings(map));
-    // A bad shadow field puts its user out of every map.
-    let shadow = config.has_map(Map::Shadow).then(|| config.settings(Map::Shadow));
-    let mut directory = thread::scope(|scope| -> Result<_> {
-        let groups = scope
-            .spawn(|| fetcher.all(wanted(Map::Group), Schema::group_attributes, Schema::group));
-        let shadows =
-            scope.spawn(|| fetcher.all(shadow, Schema::shadow_attributes, Schema::shadow));
-        let keys =
-            scope.spawn(|| fetcher.all(wanted(Map::Sshkey), Schema::key_attributes, Schema::keys));
-        let users = scope.spawn(|| {
-            fetcher.all(Some(config.user_settings()), Schema::user_attributes, Schema::user)
+const ACCEPTS_HIDDEN: &str = "ldap_allow_missing_account_control";
+
+/// What one search gives, or several.
+#[derive(Default)]
+struct Harvest {
+    directory: Directory,
+    /// Positions among the users.
+    hidden: Vec<(usize, Hidden)>,
+    references: BTreeSet<Vec<u8>>,
+}
+
+pub fn fetch(
+    config: &Config,
+    maps: &[Map],
+    bounds: &Bounds,
+    progress: &dyn Progress,
+) -> Result<Directory> {
+    let (mut directory, mut references) =
+        (Directory { group_password: "*", ..Directory::default() }, BTreeSet::new());
+    for jobs in plan::jobs(config, maps)? {
+        let server = Server::read(&jobs[0].settings, progress)?;
+        let names: Vec<_> =
+            jobs.iter().flat_map(|job| &job.maps).map(|(map, _)| map.name()).collect();
+        let harvests = server.with_replica(bounds, progress, |replica| {
+            run_all(&jobs, (&server, replica), bounds, progress)
         });
-        let (users, groups, shadows, keys) =
-            (joined(users), joined(groups), joined(shadows), joined(keys));
-        Ok(Directory {
-            users: users?,
-            groups: groups?,
-            shadows: shadows?,
-            keys: keys?,
-            group_password: "*",
-            ..Directory::default()
-        })
-    })?;
-    directory.hints = fetcher.hints.into_inner().unwrap_or_default();
+        for harvest in harvests.with_context(|| format!("fetching {}", names.join(", ")))? {
+            if !config.user_settings().switch(ACCEPTS_HIDDEN, false)? {
+                check_locks_are_visible(&harvest, progress)?;
+            }
+            directory.take_from(harvest.directory);
+            references.extend(harvest.references);
+        }
+    }
+    let mut summary = Summary::of("reference");
+    for uri in references {
+        summary.add("left out, since another server holds this part of the tree and referrals are not followed", || Escaped(&uri).to_string());
+    }
+    summary.report(progress);
     Ok(directory)
 }
 
-/// ldap3 panics on some malformed replies.
-fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|_| Err(anyhow!("the server sent a malformed reply")))
-}
-
-struct Fetcher<'a> {
-    progress: &'a dyn Progress,
-    hints: Mutex<BTreeMap<Map, String>>,
-}
-
-impl Fetcher<'_> {
-    fn all<'s, T>(
-        &self,
-        settings: Option<Settings<'s>>,
-        attributes: for<'x> fn(&'x Schema<'s>) -> Vec<&'x str>,
-        convert: fn(&Schema<'s>, &Entry) -> T,
-    ) -> Result<Vec<T>> {
-        let Some(settings) = settings else { return Ok(Vec::new()) };
-        let (server, schema, filter) =
-            (Server::read(&settings)?, Schema::read(settings)?, filter(&settings)?);
-        let search = Search {
-            base: settings.required("ldap_base")?,
-            scope: scope(&settings)?,
-            filter: &filter,
-        };
-        let fetched = server.with_session(self.progress, |session| {
-            let mut items = Vec::new();
-            session.search(&search, &attributes(&schema), |page| {
-                self.progress.fetched(settings.map, page.len());
-                items.extend(page.iter().map(|entry| convert(&schema, entry)));
-            })?;
-            if items.is_empty()
-                && let Ok(mut hints) = self.hints.lock()
-            {
-                hints.extend(why_empty(session, &search).map(|hint| (settings.map, hint)));
-            }
-            Ok(items)
-        });
-        fetched.with_context(|| format!("fetching {}", settings.map.name()))
-    }
-}
-
-fn filter(settings: &Settings<'_>) -> Result<String> {
-    let filter = settings.required("ldap_filter")?.replace('\n', "");
-    let filter = if filter.starts_with('(') { filter } else { format!("({filter})") };
-    ensure!(
-        ldap3::parse_filter(&filter).is_ok(),
-        "{}: not a valid LDAP filter",
-        settings.place("ldap_filter")
-    );
-    Ok(filter)
-}
-
-fn scope(settings: &Settings<'_>) -> Result<Scope> {
-    Ok(match settings.get("ldap_scope").unwrap_or("one") {
-        "base" => Scope::Base,
-        "one" | "onelevel" => Scope::OneLevel,
-        "sub" | "subtree" => Scope::Subtree,
-        other => bail!("{}: {other:?} is none of base, one and sub", settings.place("ldap_scope")),
+fn run_all(
+    jobs: &[Job<'_>],
+    (server, replica): (&Server<'_>, &Replica<'_>),
+    bounds: &Bounds,
+    progress: &dyn Progress,
+) -> Result<Vec<Harvest>, Failure> {
+    // One bind first: several with an old password would lock the account.
+    let first = server.connect(replica, bounds)?;
+    thread::scope(|scope| {
+        let start = |job| scope.spawn(move || run(job, server.connect(replica, bounds)?, progress));
+        let others: Vec<_> = jobs[1..].iter().map(start).collect();
+        let own = run(&jobs[0], first, progress);
+        let others = others
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+        [own].into_iter().chain(others).collect()
     })
 }
 
-fn why_empty(session: &mut Session, search: &Search<'_>) -> Option<String> {
-    if let Some(deeper) = session.any(&Search { scope: Scope::Subtree, ..*search }, &["1.1"]) {
+fn run(
+    job: &Job<'_>,
+    mut session: Session<'_>,
+    progress: &dyn Progress,
+) -> Result<Harvest, Failure> {
+    let (first_map, _) = job.maps[0];
+    let add = |harvest: &mut Harvest, entry: &Entry<'_>| {
+        progress.fetched(first_map, 1);
+        let Harvest { directory, hidden, .. } = harvest;
+        for (map, schema) in &job.maps {
+            match map {
+                Map::Passwd => {
+                    let (user, lacks) = schema.user(entry);
+                    hidden.extend(lacks.map(|lacks| (directory.users.len(), lacks)));
+                    directory.users.push(user);
+                }
+                Map::Group => directory.groups.push(schema.group(entry)),
+                Map::Shadow => directory.shadows.push(schema.shadow(entry)),
+                Map::Sshkey => directory.keys.push(schema.keys(entry)),
+                Map::Gshadow => {}
+            }
+        }
+    };
+    let found = session.search(&job.search, &job.attributes(), &add)?;
+    let mut harvest = Harvest { references: found.references, ..found.items };
+    if found.entries == 0
+        && let Some(hint) = why_empty(&mut session, job)
+    {
+        harvest.directory.hints.extend(job.maps.iter().map(|(map, _)| (*map, hint.clone())));
+    }
+    if let Some((search, schema)) = job.disabled.as_ref().zip(job.schema(Map::Passwd)) {
+        disable(&mut session, search, schema, &mut harvest.directory.users)?;
+    }
+    session.close();
+    Ok(harvest)
+}
+
+fn disable(
+    session: &mut Session<'_>,
+    search: &Search<'_>,
+    schema: &Schema<'_>,
+    users: &mut [User],
+) -> Result<(), Failure> {
+    // The lasting id finds her even if she is renamed between the two searches.
+    let add = |(origins, ids): &mut (HashSet<_>, HashSet<_>), entry: &Entry<'_>| {
+        origins.insert(dn::normal(entry.dn));
+        ids.extend(schema.lasting_id(entry));
+    };
+    let (origins, ids) = session.search(search, schema.lasting_attributes(), &add)?.items;
+    for User { claim, disabled, .. } in users {
+        if origins.contains(&claim.origin) || claim.lasting_id.is_some_and(|id| ids.contains(&id)) {
+            disabled.get_or_insert("ldap_disabled_filter matches the entry");
+        }
+    }
+    Ok(())
+}
+
+/// A hardened Active Directory simply leaves out what the bind account may not read.
+fn check_locks_are_visible(harvest: &Harvest, progress: &dyn Progress) -> Result<()> {
+    let mut summary = Summary::of("user");
+    for &(at, hidden) in &harvest.hidden {
+        let label = || harvest.directory.users[at].claim.label("user");
+        match hidden {
+            Hidden::AccountControl => bail!(
+                "refused: {} is Active Directory's but has no userAccountControl, so disabled users would be let in; \
+                 let the bind account read that and accountExpires, or set {ACCEPTS_HIDDEN}",
+                label()
+            ),
+            Hidden::AccountExpires => summary.add(
+                "will never expire here, since the bind account is not shown accountExpires",
+                label,
+            ),
+        }
+    }
+    summary.report(progress);
+    Ok(())
+}
+
+fn why_empty(session: &mut Session<'_>, job: &Job<'_>) -> Option<String> {
+    let deeper = Search { scope: Scope::Sub, ..job.search.clone() };
+    if let Some(dn) = session.any(&deeper, "1.1", |entry| Escaped(entry.dn).to_string()) {
         return Some(format!(
-            "entries such as {} lie deeper than ldap_scope reaches; set ldap_scope = sub",
-            Escaped(&deeper.dn)
+            "entries such as {dn} lie deeper than ldap_scope reaches; set ldap_scope = sub"
         ));
     }
-    let filter = search.filter.to_lowercase();
+    let filter = format!("{})", job.settings.get("ldap_filter")?.to_lowercase());
     let is_for_ad = ["objectclass=user)", "objectclass=group)", "objectcategory", "samaccount"]
         .iter()
         .any(|sign| filter.contains(sign));
-    let root = session.any(
-        &Search { base: "", scope: Scope::Base, filter: "(objectClass=*)" },
-        &["supportedCapabilities"],
-    );
-    let is_ad = root.is_some_and(|root| {
-        root.all("supportedCapabilities").any(|capability| capability == ACTIVE_DIRECTORY)
+    let capabilities = "supportedCapabilities";
+    let is_ad = session.any(&Search::of_entry(b""), capabilities, |root| {
+        root.all(capabilities).any(|it| it == ACTIVE_DIRECTORY)
     });
-    (is_for_ad && !is_ad).then(|| "ldap_filter uses Active Directory's classes, but this server is not one; try objectClass=posixAccount or posixGroup".into())
+    (is_for_ad && is_ad != Some(true)).then(|| "ldap_filter uses Active Directory's classes, but this server is not one; try objectClass=posixAccount or posixGroup".into())
 }

@@ -3,12 +3,17 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use regex_lite::Regex;
+use nsscache_common::Map;
 
+use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
+use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, windows_time};
+use super::pattern::Pattern;
 use crate::config::Settings;
-use crate::directory::{Bytes, Group, Keys, Member, Shadow, User, integer, shadow_numbers};
+use crate::directory::{
+    Bytes, Claim, Group, Keys, Member, Members, Shadow, User, integer, lasting_id, shadow_numbers,
+};
 
 const SHADOW_NUMBERS: [&str; 7] = [
     "shadowLastChange",
@@ -20,183 +25,292 @@ const SHADOW_NUMBERS: [&str; 7] = [
     "shadowFlag",
 ];
 
-const ACCOUNT_DISABLED: i64 = 0x2;
-const DAY: i64 = 86_400;
+const LASTING_IDS: [&str; 4] = ["entryUUID", "nsUniqueId", "objectGUID", "ipaUniqueID"];
+const KEYS: [&str; 4] = ["sshPublicKey", "ipaSshPubKey", "nsSshPublicKey", "altSecurityIdentities"];
+
+/// Each way to list members, and the advice for a site whose groups use it unbeknown to us.
+const MEMBERS: [(&str, &str); 3] = [
+    (
+        "memberUid",
+        "not in their groups, which list them in memberUid; turn ldap_rfc2307bis and ldap_rfc2307bis_alt off to read that",
+    ),
+    (
+        "member",
+        "not in their groups, which list them in member; set ldap_rfc2307bis = true to read that",
+    ),
+    (
+        "uniqueMember",
+        "not in their groups, which list them in uniqueMember; set ldap_rfc2307bis_alt = true alone to read that",
+    ),
+];
+const BY_NAME: usize = 0;
 
 pub struct Schema<'a> {
-    settings: Settings<'a>,
     is_ad: bool,
     uses_samba_rid: bool,
     offset: i64,
-    name_attribute: &'a str,
-    member_attribute: &'static str,
+    /// Seconds since 1970.
+    now: i64,
+    /// Which of `MEMBERS` to read.
+    members_by: usize,
+    override_shell: Option<&'a str>,
+    default_shell: &'a str,
     home_pattern: Option<&'a str>,
-    name_regex: Option<Regex>,
-    member_regex: Option<Regex>,
+    name_pattern: Option<Pattern>,
+    member_pattern: Option<Pattern>,
+    is_for_groups: bool,
+
+    name: Attribute<'a>,
+    lasting_id: Attribute<'a>,
+    uid: Attribute<'a>,
+    gid: Attribute<'a>,
+    sid: Attribute<'a>,
+    samba_sid: Attribute<'a>,
+    primary_group: Attribute<'a>,
+    gecos: Attribute<'a>,
+    home: Attribute<'a>,
+    shell: Attribute<'a>,
+    locks: Vec<Attribute<'a>>,
+    members: Vec<Attribute<'a>>,
+    shadow_numbers: Vec<Attribute<'a>>,
+    password: Attribute<'a>,
+    password_set: Attribute<'a>,
+    keys: Attribute<'a>,
+}
+
+/// Which of its locks a user of Active Directory lacks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hidden {
+    AccountControl,
+    AccountExpires,
 }
 
 impl<'a> Schema<'a> {
-    pub fn read(settings: Settings<'a>) -> Result<Self> {
+    pub fn read(settings: &Settings<'a>, is_for_groups: bool) -> Result<Self> {
         let is_on = |key| settings.switch(key, false);
-        let regex = |key| {
-            settings.get(key).map(Regex::new).transpose().with_context(|| settings.place(key))
+        let pattern = |key| {
+            settings.get(key).map(Pattern::new).transpose().with_context(|| settings.place(key))
         };
+        let among = |name, usual: &[&'a str]| Attribute::read(settings, name, usual);
+        let one = |name| among(name, &[name]);
+        let each =
+            |names: &[&'static str]| names.iter().map(|name| one(name)).collect::<Result<_>>();
         let is_ad = is_on("ldap_ad")?;
-        let member_attribute =
-            match (is_ad || is_on("ldap_rfc2307bis")?, is_on("ldap_rfc2307bis_alt")?) {
-                (true, _) => "member",
-                (false, true) => "uniqueMember",
-                (false, false) => "memberUid",
-            };
+        let name =
+            if is_ad { "sAMAccountName" } else { settings.get("ldap_uidattr").unwrap_or("uid") };
         Ok(Self {
-            settings,
             is_ad,
             uses_samba_rid: is_on("ldap_use_rid")?,
             offset: settings.number("ldap_offset")?.unwrap_or(0),
-            name_attribute: if is_ad {
-                "sAMAccountName"
-            } else {
-                settings.get("ldap_uidattr").unwrap_or("uid")
+            now: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed(),
+            members_by: match (is_ad || is_on("ldap_rfc2307bis")?, is_on("ldap_rfc2307bis_alt")?) {
+                (true, _) => 1,
+                (false, true) => 2,
+                (false, false) => BY_NAME,
             },
-            member_attribute,
+            override_shell: settings.get("ldap_override_shell"),
+            default_shell: settings.get("ldap_default_shell").unwrap_or_default(),
             home_pattern: settings
                 .get("ldap_override_home_dir")
                 .or(is_on("ldap_home_dir")?.then_some("/home/%u")),
-            name_regex: regex("ldap_uidregex")?.filter(|_| !is_ad),
-            member_regex: regex("ldap_groupregex")?,
+            name_pattern: pattern("ldap_uidregex")?.filter(|_| !is_ad && !is_for_groups),
+            member_pattern: pattern("ldap_groupregex")?,
+            is_for_groups,
+
+            name: if is_for_groups {
+                among("cn", &[name, "uid", "cn"])?
+            } else {
+                among("uid", &[name])?
+            },
+            lasting_id: among("entryUUID", &LASTING_IDS)?,
+            uid: one("uidNumber")?,
+            gid: one("gidNumber")?,
+            sid: one("objectSid")?,
+            samba_sid: one("sambaSID")?,
+            primary_group: one("primaryGroupID")?,
+            gecos: among(
+                "gecos",
+                if is_ad { &["displayName"] } else { &["gecos", "cn", "fullName"] },
+            )?,
+            // Active Directory's `homeDirectory` is a Windows share.
+            home: among(
+                "homeDirectory",
+                &["unixHomeDirectory", "homeDirectory"][..if is_ad { 1 } else { 2 }],
+            )?,
+            shell: one("loginShell")?,
+            locks: each(&LOCKS.map(|lock| lock.attribute))?,
+            members: each(&MEMBERS.map(|(name, _)| name))?,
+            shadow_numbers: each(&SHADOW_NUMBERS)?,
+            password: one("userPassword")?,
+            password_set: one("pwdLastSet")?,
+            keys: among("sshPublicKey", &KEYS)?,
         })
     }
 
-    pub fn user_attributes(&self) -> Vec<&str> {
-        let account = ["objectSid", "primaryGroupID", "userAccountControl", "accountExpires"];
-        let posix = ["uidNumber", "gidNumber", "sambaSID", "loginShell"];
-        [
-            &[self.name_attribute][..],
-            &account,
-            &posix,
-            self.gecos_attributes(),
-            self.home_attributes(),
-        ]
-        .concat()
+    /// What to ask for, to make the records of `map`.
+    pub fn attributes(&self, map: Map) -> Vec<&'a str> {
+        let of_claim = [&self.name, &self.lasting_id, &self.gid, &self.sid, &self.samba_sid];
+        let attributes: Vec<_> = match map {
+            Map::Passwd => {
+                let own = [&self.uid, &self.primary_group, &self.gecos, &self.home, &self.shell];
+                of_claim.into_iter().chain(own).chain(&self.locks).collect()
+            }
+            Map::Group => of_claim.into_iter().chain(&self.members).collect(),
+            Map::Shadow => {
+                self.shadow_numbers.iter().chain([&self.password, &self.password_set]).collect()
+            }
+            Map::Sshkey => vec![&self.keys],
+            Map::Gshadow => Vec::new(),
+        };
+        attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
     }
 
-    pub fn user(&self, entry: &Entry) -> User {
-        let rid = self.rid(entry);
-        let expiry = entry.integer("accountExpires").and_then(unix_seconds);
-        let is_past = |seconds: i64| {
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .is_ok_and(|now| now.as_secs().cast_signed() >= seconds)
-        };
-        let shell = self
-            .settings
-            .get("ldap_override_shell")
-            .map(str::as_bytes)
-            .or(entry.first("loginShell"));
-        let mut user = User {
-            origin: dn::normal(&entry.dn),
-            name: extract(&self.name_regex, entry.first(self.name_attribute).unwrap_or_default()),
-            uid: self.id(rid, entry, "uidNumber"),
-            gid: self.id(rid, entry, "gidNumber"),
-            gecos: entry.any_of(self.gecos_attributes()),
-            home: entry.any_of(self.home_attributes()),
-            shell: shell
-                .or(self.settings.get("ldap_default_shell").map(str::as_bytes))
+    pub fn lasting_attributes(&self) -> &[&'a str] {
+        &self.lasting_id.0
+    }
+
+    pub fn lasting_id(&self, entry: &Entry<'_>) -> Option<u64> {
+        self.lasting_id
+            .0
+            .iter()
+            .find_map(|name| lasting_id(&name.to_lowercase(), entry.first(name)?))
+    }
+
+    pub fn user(&self, entry: &Entry<'_>) -> (User, Option<Hidden>) {
+        let standing = locks::standing(|lock| self.locks[lock].all_values(entry), self.now);
+        let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
+        let user = User {
+            claim: self.claim(entry),
+            gid: self.id(entry, &self.gid),
+            gecos: self.gecos.first(entry).unwrap_or_default().into(),
+            home: self
+                .home_pattern
+                .map(str::as_bytes)
+                .or(self.home.first(entry))
                 .unwrap_or_default()
                 .into(),
-            is_disabled: entry
-                .integer("userAccountControl")
-                .is_some_and(|flags| flags & ACCOUNT_DISABLED != 0)
-                || expiry.is_some_and(is_past),
-            // Rounded up, since a sync disables her at the exact time.
-            expires: expiry.and_then(|seconds| ((seconds + DAY - 1) / DAY).try_into().ok()),
-            primary_group: primary_group(entry),
-            fault: None,
+            is_home_a_pattern: self.home_pattern.is_some(),
+            shell: shell.unwrap_or(self.default_shell.as_bytes()).into(),
+            disabled: standing.disabled,
+            expires: standing.expires,
+            primary_group: self.primary_group(entry),
         };
-        if let Some(pattern) = self.home_pattern {
-            user.set_home_from(pattern);
-        }
-        user
+        // Every user of Active Directory has a SID and both locks.
+        let is_ads = !user.claim.name.is_empty()
+            && (self.is_ad
+                || self.sid.first(entry).is_some()
+                || entry.first("objectGUID").is_some());
+        let lacks = |name| {
+            LOCKS
+                .iter()
+                .zip(&self.locks)
+                .any(|(lock, it)| lock.attribute == name && it.first(entry).is_none())
+        };
+        let hidden =
+            [(ACCOUNT_CONTROL, Hidden::AccountControl), (ACCOUNT_EXPIRES, Hidden::AccountExpires)];
+        (
+            user,
+            hidden.into_iter().find(|&(name, _)| is_ads && lacks(name)).map(|(_, hidden)| hidden),
+        )
     }
 
-    pub fn group_attributes(&self) -> Vec<&str> {
-        let mut attributes =
-            vec!["cn", "uid", "gidNumber", "objectSid", "sambaSID", self.member_attribute];
-        attributes.extend(Some(self.name_attribute).filter(|name| !attributes.contains(name)));
-        attributes
-    }
-
-    pub fn group(&self, entry: &Entry) -> Group {
-        let member = |value| match self.member_attribute {
-            "memberUid" => Member::Name(extract(&self.member_regex, value)),
-            _ => Member::Entry(dn::normal(value)),
-        };
+    pub fn group(&self, entry: &Entry<'_>) -> Group {
+        let unread = (0..MEMBERS.len()).filter(|&way| way != self.members_by);
+        let unread = unread.map(|way| (MEMBERS[way].1, self.members(entry, way)));
         Group {
-            origin: dn::normal(&entry.dn),
-            name: entry.any_of(&[self.name_attribute, "uid", "cn"]),
-            gid: self.id(self.rid(entry), entry, "gidNumber"),
-            sid: entry.first("objectSid").map(Bytes::from),
-            members: entry.all(self.member_attribute).map(member).collect(),
+            claim: self.claim(entry),
+            sid: self.sid.first(entry).map(Bytes::from),
+            members: self.members(entry, self.members_by),
+            unread: unread.filter(|(_, members)| !members.is_empty()).collect(),
         }
     }
 
-    pub fn shadow_attributes(&self) -> Vec<&str> {
-        [&SHADOW_NUMBERS[..], &["userPassword", "pwdLastSet"]].concat()
-    }
-
-    pub fn shadow(&self, entry: &Entry) -> Shadow {
-        let mut numbers =
-            shadow_numbers(SHADOW_NUMBERS.map(|name| entry.first(name).unwrap_or_default()));
+    pub fn shadow(&self, entry: &Entry<'_>) -> Shadow {
+        let mut numbers = shadow_numbers(std::array::from_fn(|at| {
+            self.shadow_numbers[at].first(entry).unwrap_or_default()
+        }));
         if let Some([last_change, ..]) = numbers.as_mut().filter(|_| self.is_ad) {
-            let seconds = entry.integer("pwdLastSet").and_then(unix_seconds);
+            let seconds = self.password_set.integer(entry).and_then(windows_time);
             *last_change =
                 seconds.and_then(|seconds| (seconds / DAY).try_into().ok()).filter(|&day| day > 0);
         }
-        let crypt_hash = |value: &[u8]| {
-            value
-                .split_at_checked(7)
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"{crypt}"))
-                .map(|(_, hash)| Bytes::from(hash))
-        };
-        Shadow {
-            origin: dn::normal(&entry.dn),
-            password: entry.all("userPassword").find_map(crypt_hash),
-            numbers,
-        }
+        let password = self.password.values(entry).find_map(|value| after(b"{crypt}", value));
+        Shadow { origin: dn::normal(entry.dn), password: password.map(Bytes::from), numbers }
     }
 
-    pub fn key_attributes(&self) -> Vec<&str> {
-        vec!["sshPublicKey"]
-    }
-
-    pub fn keys(&self, entry: &Entry) -> Keys {
+    pub fn keys(&self, entry: &Entry<'_>) -> Keys {
+        // `altSecurityIdentities` has certificates and principals too, each after its kind.
+        let is_key =
+            |value: &&[u8]| after(b"X509:", value).or(after(b"Kerberos:", value)).is_none();
+        let values = self.keys.all_values(entry).filter(is_key);
         Keys {
-            origin: dn::normal(&entry.dn),
-            values: entry.all("sshPublicKey").map(Bytes::from).collect(),
+            origin: dn::normal(entry.dn),
+            values: values.map(|it| after(b"SSHKey:", it).unwrap_or(it)).collect(),
         }
     }
 
-    fn gecos_attributes(&self) -> &'static [&'static str] {
-        if self.is_ad { &["displayName"] } else { &["gecos", "cn", "fullName"] }
+    /// LDAP does not order an attribute's values, so of several names the one in the DN comes first.
+    fn claim(&self, entry: &Entry<'_>) -> Claim {
+        let (origin, mut names): (_, Vec<_>) =
+            (dn::normal(entry.dn), self.name.values(entry).collect());
+        if names.len() > 1 {
+            names.sort_by_key(|name| !dn::is_named_by(&origin, name));
+        }
+        let mut names = names.into_iter().map(|name| extract(&self.name_pattern, name));
+        Claim {
+            origin,
+            lasting_id: self.lasting_id(entry),
+            name: names.next().unwrap_or_default().into(),
+            other_names: names.collect(),
+            id: self.id(entry, if self.is_for_groups { &self.gid } else { &self.uid }),
+        }
     }
 
-    /// Active Directory's `homeDirectory` is a Windows share.
-    fn home_attributes(&self) -> &'static [&'static str] {
-        if self.is_ad { &["unixHomeDirectory"] } else { &["unixHomeDirectory", "homeDirectory"] }
+    fn members(&self, entry: &Entry<'_>, way: usize) -> Members {
+        let mut members = Members::default();
+        for value in self.members[way].values(entry) {
+            match &self.member_pattern {
+                // `groupOfNames` has to have a member, so an empty group lists the empty DN.
+                _ if way != BY_NAME && value.is_empty() => {}
+                _ if way != BY_NAME => members.push(Member::Entry(&dn::normal(value))),
+                None => members.push(Member::Name(value)),
+                Some(pattern) => match &pattern.extract(value)[..] {
+                    [] => members.push(Member::Unmatched(value)),
+                    name => members.push(Member::Name(name)),
+                },
+            }
+        }
+        members.shrunk()
     }
 
-    fn rid(&self, entry: &Entry) -> Option<i64> {
-        if self.is_ad {
-            split_sid(entry.first("objectSid")?).map(|(_, rid)| rid.into())
+    fn id(&self, entry: &Entry<'_>, attribute: &Attribute<'_>) -> Option<i64> {
+        let id = if self.is_ad {
+            split_sid(self.sid.first(entry)?).map(|(_, rid)| rid.into())
+        } else if self.uses_samba_rid {
+            self.samba_sid.first(entry)?.rsplit(|&byte| byte == b'-').next().and_then(integer)
         } else {
-            integer(entry.first("sambaSID")?.rsplit(|&byte| byte == b'-').next()?)
-        }
+            integer(attribute.first(entry)?)
+        };
+        Some(id.filter(|&id| id >= 0).and_then(|id| id.checked_add(self.offset)).unwrap_or(-1))
     }
 
-    fn id(&self, rid: Option<i64>, entry: &Entry, attribute: &str) -> Option<i64> {
-        let id = if self.is_ad || self.uses_samba_rid { rid } else { entry.integer(attribute) };
-        id.filter(|&id| id >= 0)?.checked_add(self.offset)
+    fn primary_group(&self, user: &Entry<'_>) -> Option<Bytes> {
+        let (domain, _) = split_sid(self.sid.first(user)?)?;
+        Some(
+            [domain, &u32::try_from(self.primary_group.integer(user)?).ok()?.to_le_bytes()]
+                .concat()
+                .into(),
+        )
     }
+}
+
+fn after<'v>(prefix: &[u8], value: &'v [u8]) -> Option<&'v [u8]> {
+    let (start, rest) = value.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+fn extract(pattern: &Option<Pattern>, value: &[u8]) -> Vec<u8> {
+    pattern.as_ref().map_or_else(|| value.into(), |pattern| pattern.extract(value))
 }
 
 /// A binary SID's domain and its last number.
@@ -204,29 +318,4 @@ fn split_sid(sid: &[u8]) -> Option<(&[u8], u32)> {
     let count = usize::from(*sid.get(1).filter(|&&count| count > 0)?);
     let (domain, rid) = sid.split_last_chunk().filter(|_| sid.len() == 8 + 4 * count)?;
     Some((domain, u32::from_le_bytes(*rid)))
-}
-
-fn primary_group(user: &Entry) -> Option<Bytes> {
-    let (domain, _) = split_sid(user.first("objectSid")?)?;
-    Some(
-        [domain, &u32::try_from(user.integer("primaryGroupID")?).ok()?.to_le_bytes()]
-            .concat()
-            .into(),
-    )
-}
-
-/// From Windows' ticks of 100 ns since 1601, in which the least and the greatest mean "never".
-fn unix_seconds(ticks: i64) -> Option<i64> {
-    (1..i64::MAX).contains(&ticks).then(|| ticks / 10_000_000 - 11_644_473_600)
-}
-
-/// All the matches joined, as by Python's `findall`, which prefers an expression's groups.
-fn extract(regex: &Option<Regex>, value: &[u8]) -> Bytes {
-    let Some(regex) = regex else { return value.into() };
-    let first_group = usize::from(regex.captures_len() > 1);
-    let matches = regex.captures_iter(str::from_utf8(value).unwrap_or_default());
-    let parts = matches.map(|found| {
-        found.iter().skip(first_group).flatten().map(|part| part.as_str()).collect::<String>()
-    });
-    parts.collect::<String>().into_bytes().into()
 }

@@ -1,254 +1,202 @@
-//! Connecting to an LDAP server, and searching it to the very end.
+//! Where a map's directory is, and how to bind to it.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ldap3::controls::{ControlType, PagedResults};
-use ldap3::{LdapConn, LdapConnSettings, LdapError, LdapResult, Scope, SearchOptions};
-use nsscache_common::Escaped;
-use nsscache_net::{Failure, Retry};
+use anyhow::{Context, Result, bail, ensure};
+use nsscache_net::tls::ClientConfig;
+use nsscache_net::{Failure, Retry, is_local};
 
-use super::entry::{Entry, range_of};
+use super::ber::{OCTETS, element, nest};
+use super::session::Session;
 use super::tls;
+use super::uri::{self, Address};
 use crate::Progress;
+use crate::bounds::Bounds;
 use crate::config::Settings;
 
-const PAGE_SIZE: i32 = 1000;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_TIMELIMIT: Duration = Duration::from_secs(120);
 
+/// Maps that agree on these can share a connection's set-up, and its retries.
+const KEYS: [&str; 16] = [
+    "uri",
+    "bind_dn",
+    "bind_password",
+    "bind_password_file",
+    "use_sasl",
+    "sasl_mech",
+    "sasl_authzid",
+    "timelimit",
+    "retry_max",
+    "retry_delay",
+    "tls_starttls",
+    "tls_require_cert",
+    "tls_cacertdir",
+    "tls_cacertfile",
+    "tls_certfile",
+    "tls_keyfile",
+];
+
+pub fn is_the_same(a: &Settings<'_>, b: &Settings<'_>) -> bool {
+    KEYS.iter().map(|key| format!("ldap_{key}")).all(|key| a.get(&key) == b.get(&key))
+}
+
 pub struct Server<'a> {
-    uris: Vec<&'a str>,
-    options: LdapConnSettings,
-    bind: Option<(&'a str, String)>,
+    replicas: Vec<Replica<'a>>,
+    tls: Option<ClientConfig>,
+    bind: Bind<'a>,
     /// How long to wait for each reply.
     timelimit: Option<Duration>,
     retry: Retry,
 }
 
+pub struct Replica<'a> {
+    uri: &'a str,
+    address: Address,
+    has_tls: bool,
+}
+
+enum Bind<'a> {
+    Anonymous,
+    Simple {
+        dn: &'a str,
+        password: String,
+    },
+    /// Each with the identity to act as, which may be empty.
+    External(&'a str),
+    #[cfg(feature = "gssapi")]
+    Gssapi(&'a str),
+}
+
 impl<'a> Server<'a> {
-    pub fn read(settings: &Settings<'a>) -> Result<Self> {
-        ensure!(
-            !settings.switch("ldap_use_sasl", false)?,
-            "{}: SASL is not supported; use a simple bind over TLS",
-            settings.place("ldap_use_sasl")
-        );
-        let uris: Vec<_> = settings
+    pub fn read(settings: &Settings<'a>, progress: &dyn Progress) -> Result<Self> {
+        let (place, starttls) =
+            (settings.place("ldap_uri"), settings.switch("ldap_tls_starttls", false)?);
+        let replica = |uri| {
+            let address = uri::parse(uri)?;
+            let has_tls = matches!(address, Address::Tcp { starts_with_tls, .. } if starts_with_tls || starttls);
+            Some(Replica { uri, address, has_tls })
+        };
+        let uris = settings
             .required("ldap_uri")?
             .split([',', ' ', '\t', '\n'])
-            .filter(|uri| !uri.is_empty())
-            .collect();
-        let uris =
-            uris.into_iter().map(with_host).collect::<Option<Vec<_>>>().with_context(|| {
-                format!(
-                    "{}: not of the form ldap://HOST, ldaps://HOST or ldapi://",
-                    settings.place("ldap_uri")
-                )
-            })?;
-        ensure!(!uris.is_empty(), "{}: names no server", settings.place("ldap_uri"));
-        let timelimit = Some(settings.seconds("ldap_timelimit")?.unwrap_or(DEFAULT_TIMELIMIT))
-            .filter(|limit| !limit.is_zero());
-        let starttls = settings.switch("ldap_tls_starttls", false)?;
-        let mut options = LdapConnSettings::new()
-            .set_conn_timeout(CONNECT_TIMEOUT.min(timelimit.unwrap_or(CONNECT_TIMEOUT)))
-            .set_starttls(starttls);
-        if starttls || uris.iter().any(|uri| uri.to_lowercase().starts_with("ldaps:")) {
-            options = options.set_config(tls::config(settings)?);
+            .filter(|uri| !uri.is_empty());
+        let replicas = uris.map(replica).collect::<Option<Vec<_>>>();
+        let replicas = replicas.with_context(|| {
+            format!("{place}: not of the form ldap://HOST, ldaps://HOST or ldapi://")
+        })?;
+        ensure!(!replicas.is_empty(), "{place}: names no server");
+
+        let bind = Bind::read(settings)?;
+        for Replica { uri, address, .. } in replicas.iter().filter(|replica| !replica.has_tls) {
+            let advice = "use ldaps://, or set ldap_tls_starttls";
+            match (&bind, address) {
+                (Bind::Simple { .. }, Address::Tcp { host, .. }) if !is_local(host) => progress
+                    .warn(&format!("{place}: the password travels to {uri} without TLS; {advice}")),
+                (Bind::Anonymous | Bind::Simple { .. }, _)
+                | (Bind::External(_), Address::Socket(_)) => {}
+                _ => bail!("{place}: a SASL bind to {uri} needs TLS; {advice}"),
+            }
         }
-        let bind = match (
-            settings.get("ldap_bind_dn"),
-            settings.secret("ldap_bind_password", "NSSCACHE_LDAP_BIND_PASSWORD")?,
-        ) {
-            (Some(_), None) => bail!(
-                "{}: there is no password for it, so the server would take us for anonymous",
-                settings.place("ldap_bind_dn")
-            ),
-            (dn, password) => dn.zip(password),
-        };
-        Ok(Self { uris, options, bind, timelimit, retry: settings.retry("ldap")? })
+        let timelimit = settings.seconds("ldap_timelimit")?.unwrap_or(DEFAULT_TIMELIMIT);
+        Ok(Self {
+            tls: replicas
+                .iter()
+                .any(|replica| replica.has_tls)
+                .then(|| tls::config(settings))
+                .transpose()?,
+            replicas,
+            bind,
+            timelimit: Some(timelimit).filter(|limit| !limit.is_zero()),
+            retry: settings.retry("ldap")?,
+        })
     }
 
-    /// What `work` gives on one connection. After a passing fault it starts anew, on the next server.
-    pub fn with_session<T>(
+    /// What `work` gives on one replica. After a passing fault all of it starts anew, on the next.
+    pub fn with_replica<T>(
         &self,
+        bounds: &Bounds,
         progress: &dyn Progress,
-        work: impl Fn(&mut Session) -> Result<T, Failure>,
+        work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
-        self.retry.run(&|warning| progress.warn(warning), || {
-            let mut uris = self.uris.iter().peekable();
+        self.retry.run(Some(&bounds.deadline), &|warning| progress.warn(warning), || {
+            let mut replicas = self.replicas.iter().peekable();
             loop {
-                let uri = uris.next().context("no server")?;
-                match self.connect(uri).and_then(|mut session| work(&mut session)) {
-                    Err(Failure::Passing(error, _)) if uris.peek().is_some() => {
-                        progress.warn(&format!("{uri}: {error:#}; trying the next server"))
+                let replica = replicas.next().context("no server")?;
+                match work(replica).map_err(|failure| failure.context(replica.uri)) {
+                    // Another replica may have a better certificate, though trying again cannot mend one.
+                    Err(Failure::Passing(error, _) | Failure::OfThisServer(error))
+                        if replicas.peek().is_some() =>
+                    {
+                        progress.warn(&format!("{error:#}; trying the next server"))
                     }
-                    outcome => return outcome.map_err(|failure| failure.context(uri)),
+                    outcome => return outcome,
                 }
             }
         })
     }
 
-    fn connect(&self, uri: &str) -> Result<Session, Failure> {
-        let connection = LdapConn::with_settings(self.options.clone(), uri)
-            .map_err(|error| broken(error, "connecting"))?;
-        let mut session = Session { connection, timelimit: self.timelimit };
-        if let Some((dn, password)) = &self.bind {
-            let result = session
-                .next()
-                .simple_bind(dn, password)
-                .map_err(|error| broken(error, "binding"))?;
-            succeeded(&result, &format!("binding as {dn}"))?;
+    pub fn connect<'b>(
+        &self,
+        replica: &Replica<'_>,
+        bounds: &'b Bounds,
+    ) -> Result<Session<'b>, Failure> {
+        let tls = self.tls.as_ref().filter(|_| replica.has_tls);
+        let mut session = Session::open(&replica.address, tls, self.timelimit, bounds)?;
+        match &self.bind {
+            Bind::Anonymous => {}
+            Bind::Simple { dn, password } => session
+                .bind(dn, element(0x80, password.as_bytes()))?
+                .succeeded(&format!("binding as {dn}"))?,
+            Bind::External(identity) => session
+                .bind("", sasl("EXTERNAL", identity.as_bytes()))?
+                .succeeded("binding by EXTERNAL")?,
+            #[cfg(feature = "gssapi")]
+            Bind::Gssapi(identity) => {
+                let Address::Tcp { host, .. } = &replica.address else {
+                    return Err(anyhow::anyhow!("no host").into());
+                };
+                super::gssapi::bind(&mut session, host, identity, &|token| sasl("GSSAPI", token))?
+            }
         }
         Ok(session)
     }
 }
 
-pub struct Search<'a> {
-    pub base: &'a str,
-    pub scope: Scope,
-    pub filter: &'a str,
-}
-
-pub struct Session {
-    connection: LdapConn,
-    timelimit: Option<Duration>,
-}
-
-impl Session {
-    /// Shows `visit` each page of entries. It fails unless every page ends in success.
-    pub fn search(
-        &mut self,
-        search: &Search<'_>,
-        attributes: &[&str],
-        mut visit: impl FnMut(Vec<Entry>),
-    ) -> Result<(), Failure> {
-        let mut cookie = Vec::new();
-        loop {
-            self.connection.with_controls(PagedResults { size: PAGE_SIZE, cookie });
-            let (mut entries, result) = self.request(search, attributes)?;
-            succeeded(&result, &format!("searching {}", search.base))?;
-            entries.iter_mut().try_for_each(|entry| self.complete_ranges(entry))?;
-            visit(entries);
-            let paging = result
-                .ctrls
-                .iter()
-                .find(|control| matches!(control.0, Some(ControlType::PagedResults)));
-            cookie =
-                paging.map(|control| control.1.parse::<PagedResults>().cookie).unwrap_or_default();
-            if cookie.is_empty() {
-                return Ok(());
-            }
+impl<'a> Bind<'a> {
+    fn read(settings: &Settings<'a>) -> Result<Self> {
+        if settings.switch("ldap_use_sasl", false)? {
+            let (identity, place) = (
+                settings.get("ldap_sasl_authzid").unwrap_or_default(),
+                settings.place("ldap_sasl_mech"),
+            );
+            return match settings.get("ldap_sasl_mech").unwrap_or_default().to_lowercase().as_str()
+            {
+                "external" => Ok(Self::External(identity)),
+                #[cfg(feature = "gssapi")]
+                "gssapi" => Ok(Self::Gssapi(identity)),
+                #[cfg(not(feature = "gssapi"))]
+                "gssapi" => bail!(
+                    "{place}: this build lacks GSSAPI; install the package, or run `make all`"
+                ),
+                other => bail!(
+                    "{place}: this kind of SASL is not supported: {other:?} is neither gssapi nor external"
+                ),
+            };
         }
-    }
-
-    /// One entry that `search` finds, for a diagnosis that may as well fail.
-    pub fn any(&mut self, search: &Search<'_>, attributes: &[&str]) -> Option<Entry> {
-        self.connection.with_search_options(SearchOptions::new().sizelimit(1));
-        self.request(search, attributes).ok()?.0.pop()
-    }
-
-    /// Active Directory sends a long attribute in slices, and the next only when asked.
-    fn complete_ranges(&mut self, entry: &mut Entry) -> Result<(), Failure> {
-        for (name, values) in &mut entry.attributes {
-            let Some((plain, _, mut last)) = range_of(name) else { continue };
-            let (plain, dn) = (plain.to_owned(), String::from_utf8_lossy(&entry.dn));
-            while let Some(end) = last {
-                let search = Search { base: &dn, scope: Scope::Base, filter: "(objectClass=*)" };
-                let (entries, result) =
-                    self.request(&search, &[&format!("{plain};range={}-*", end + 1)])?;
-                succeeded(&result, &format!("reading {}", Escaped(&entry.dn)))?;
-                let next = entries.into_iter().flat_map(|entry| entry.attributes).find_map(
-                    |(name, slice)| {
-                        let (_, _, high) = range_of(&name).filter(|&(_, low, high)| {
-                            low == end + 1 && high.is_none_or(|high| high >= low)
-                        })?;
-                        Some((slice, high))
-                    },
-                );
-                let missing = || {
-                    Failure::Passing(
-                        anyhow!(
-                            "{}: the server withheld {plain} after value {end}",
-                            Escaped(&entry.dn)
-                        ),
-                        None,
-                    )
-                };
-                let (slice, high) = next.ok_or_else(missing)?;
-                values.extend(slice);
-                last = high;
-            }
-            *name = plain.into_bytes();
-        }
-        Ok(())
-    }
-
-    fn request(
-        &mut self,
-        search: &Search<'_>,
-        attributes: &[&str],
-    ) -> Result<(Vec<Entry>, LdapResult), Failure> {
-        let found = self
-            .next()
-            .search(search.base, search.scope, search.filter, attributes)
-            .map_err(|error| broken(error, "searching"))?;
-        Ok((found.0.into_iter().map(Entry::decode).collect::<Result<_>>()?, found.1))
-    }
-
-    /// The connection, set up for one operation.
-    fn next(&mut self) -> &mut LdapConn {
-        match self.timelimit {
-            Some(limit) => self.connection.with_timeout(limit),
-            None => &mut self.connection,
+        match (
+            settings.get("ldap_bind_dn"),
+            settings.secret("ldap_bind_password", "NSSCACHE_LDAP_BIND_PASSWORD")?,
+        ) {
+            (Some(dn), Some(password)) => Ok(Self::Simple { dn, password }),
+            (Some(_), None) => bail!(
+                "{}: there is no password for it, so the server would take us for anonymous",
+                settings.place("ldap_bind_dn")
+            ),
+            (None, _) => Ok(Self::Anonymous),
         }
     }
 }
 
-/// OpenLDAP lets a URI leave out its host, and ldap3 does not.
-fn with_host(uri: &str) -> Option<&str> {
-    let (scheme, rest) = uri.split_once("://")?;
-    let default = match scheme.to_lowercase().as_str() {
-        "ldap" => "ldap://localhost",
-        "ldaps" => "ldaps://localhost",
-        "ldapi" => "ldapi://%2Fvar%2Frun%2Fslapd%2Fldapi",
-        _ => return None,
-    };
-    Some(if rest.is_empty() || rest == "/" { default } else { uri })
-}
-
-fn broken(error: LdapError, doing: &str) -> Failure {
-    use LdapError::{EndOfStream, OpSend, ResultRecv, Timeout};
-    let cause = if let Timeout { .. } = error {
-        "timed out".into()
-    } else if let EndOfStream | OpSend { .. } | ResultRecv { .. } = error {
-        "the connection was lost".into()
-    } else {
-        error.to_string()
-    };
-    Failure::Passing(anyhow!("{doing}: {cause}"), None)
-}
-
-fn succeeded(result: &LdapResult, doing: &str) -> Result<(), Failure> {
-    let meaning = match result.rc {
-        0 => return Ok(()),
-        3 => "the server's time limit cut the result short",
-        4 | 11 => "the server's size limit cut the result short; raise it for this account",
-        8 | 13 => "the server requires TLS or stronger authentication",
-        10 => "the server refers to another one, and referrals are not followed",
-        32 => "no such base",
-        49 => "invalid credentials",
-        50 => "access denied",
-        51..=53 => "the server is busy, unavailable or unwilling",
-        _ => "it failed",
-    };
-    let error = anyhow!(
-        "{doing}: {meaning} (LDAP result {} {})",
-        result.rc,
-        Escaped(result.text.as_bytes())
-    );
-    Err(if matches!(result.rc, 3 | 51..=53) {
-        Failure::Passing(error, None)
-    } else {
-        Failure::Lasting(error)
-    })
+fn sasl(mechanism: &str, credentials: &[u8]) -> Vec<u8> {
+    nest(0xa3, &[element(OCTETS, mechanism.as_bytes()), element(OCTETS, credentials)])
 }

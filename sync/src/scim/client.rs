@@ -1,43 +1,79 @@
 //! Requests to a SCIM server.
 
+use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nsscache_common::Escaped;
 use nsscache_net::http::{self, Method, Options, Reply, Request};
 use nsscache_net::tls::Trust;
 use nsscache_net::{Failure, Warn};
 use serde_json::Value;
 use url::Url;
 
+use super::resource::field;
+use crate::bounds::Bounds;
 use crate::config::Settings;
 
-const MAX_REPLY_BYTES: u64 = 1 << 30;
+const MAX_DETAIL_BYTES: usize = 500;
+
+/// The status with which a server calls a request wrong, and its reason.
+#[derive(Debug)]
+pub struct Rejection(String);
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Rejection {}
 
 pub struct Client<'a> {
     http: http::Client<'a>,
     token: String,
+    pub bounds: &'a Bounds,
 }
 
 impl<'a> Client<'a> {
-    pub fn read(settings: &Settings<'_>, warn: Warn<'a>) -> Result<Self> {
+    pub fn read(settings: &Settings<'_>, bounds: &'a Bounds, warn: Warn<'a>) -> Result<Self> {
         let token = settings.secret("scim_auth_token", "NSSCACHE_SCIM_AUTH_TOKEN")?;
         let token = token.with_context(|| {
             format!("{} is not set, nor its file or variable", settings.place("scim_auth_token"))
         })?;
+        let base = Url::parse(settings.required("scim_base_url")?)
+            .with_context(|| settings.place("scim_base_url"))?;
+        if base.scheme() == "http" && !http::is_local(&base) {
+            warn(&format!(
+                "{}: the token travels without TLS; use https://",
+                settings.place("scim_base_url")
+            ));
+        }
         let timeout = settings.seconds("scim_timeout")?.unwrap_or(Duration::from_secs(60));
-        let verifies = settings.switch("scim_verify_ssl", true)?;
-        let options = Options {
-            trust: if verifies { Trust::system() } else { Trust::Anyone },
-            uses_proxy: true,
-            timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
-            max_reply_bytes: MAX_REPLY_BYTES,
-            retry: settings.retry("scim")?,
+        let ca_setting = "scim_tls_cacertfile";
+        let trust = match (settings.switch("scim_verify_ssl", true)?, settings.get(ca_setting)) {
+            (false, _) => Trust::Anyone,
+            (true, None) => Trust::system(),
+            (true, file) => Trust::only(file.map(Path::new), None)
+                .with_context(|| settings.place(ca_setting))?,
         };
-        Ok(Self { http: http::Client::new(&options, warn), token: token.trim().into() })
+        let options = Options {
+            timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
+            deadline: Some(bounds.deadline.clone()),
+            max_reply_bytes: bounds.max_reply_bytes.into(),
+            retry: settings.retry("scim")?,
+            ca_setting,
+        };
+        Ok(Self {
+            http: http::Client::new(trust, Some(&base), options, warn)?,
+            token: token.trim().into(),
+            bounds,
+        })
     }
 
-    /// The reply's JSON, or the status with which the server called the request wrong.
-    pub fn try_get(&self, url: &Url) -> Result<Result<Value, u16>> {
+    /// The reply's JSON, unless the server calls the request wrong.
+    pub fn get(&self, url: &Url) -> Result<Result<Value, Rejection>> {
         let request = Request {
             method: Method::GET,
             url,
@@ -46,20 +82,26 @@ impl<'a> Client<'a> {
             token: &|| Ok(self.token.clone()),
             purpose: &url[url::Position::BeforeHost..url::Position::AfterPath],
         };
-        self.http.send(&request, judge)
-    }
-
-    pub fn get(&self, url: &Url) -> Result<Value> {
-        self.try_get(url)?.map_err(|status| anyhow!("{}: HTTP {status}", url.path()))
+        self.http.send(&request, |reply| {
+            self.bounds.count_reply(reply.body().len() as u64)?;
+            judge(reply)
+        })
     }
 }
 
-fn judge(reply: &Reply) -> Result<Result<Value, u16>, Failure> {
-    let status = anyhow!("HTTP {}", reply.status());
+fn judge(reply: &Reply) -> Result<Result<Value, Rejection>, Failure> {
+    let body = serde_json::from_slice::<Value>(reply.body());
+    if reply.status() == 200 {
+        return Ok(Ok(body.context("the reply is not JSON")?));
+    }
+    let detail =
+        body.as_ref().ok().and_then(|body| field(body, "detail")?.as_str()).map(|detail| {
+            format!(": {}", Escaped(&detail.as_bytes()[..detail.len().min(MAX_DETAIL_BYTES)]))
+        });
+    let status = format!("HTTP {}{}", reply.status(), detail.unwrap_or_default());
     match reply.status().as_u16() {
-        200 => Ok(Ok(serde_json::from_slice(reply.body()).context("the reply is not JSON")?)),
-        wrong @ (400 | 404) => Ok(Err(wrong)),
-        401 | 403 => Err(status.context("the server refused the token").into()),
-        _ => Err(status.into()),
+        400 | 404 | 413 | 422 => Ok(Err(Rejection(status))),
+        401 | 403 => Err(anyhow!(status).context("the server refused the token").into()),
+        _ => Err(anyhow!(status).into()),
     }
 }

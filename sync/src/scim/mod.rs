@@ -1,6 +1,7 @@
 //! The SCIM source.
 
 mod client;
+mod members;
 mod paging;
 mod resource;
 
@@ -9,16 +10,23 @@ use nsscache_common::Map;
 use serde_json::Value;
 
 use crate::Progress;
+use crate::bounds::Bounds;
 use crate::config::{Config, Settings};
-use crate::directory::Directory;
+use crate::directory::{Directory, Silence};
 use client::Client;
+use members::Listed;
 use paging::Listing;
 
-pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<Directory> {
+pub fn fetch(
+    config: &Config,
+    maps: &[Map],
+    bounds: &Bounds,
+    progress: &dyn Progress,
+) -> Result<Directory> {
     let mut directory = Directory { group_password: "x", ..Directory::default() };
-    fetch_users(config, maps, progress, &mut directory).context("fetching users")?;
+    fetch_users(config, maps, bounds, progress, &mut directory).context("fetching users")?;
     if maps.contains(&Map::Group) {
-        fetch_groups(&config.settings(Map::Group), progress, &mut directory)
+        fetch_groups(&config.settings(Map::Group), bounds, progress, &mut directory)
             .context("fetching groups")?;
     }
     Ok(directory)
@@ -28,6 +36,7 @@ pub fn fetch(config: &Config, maps: &[Map], progress: &dyn Progress) -> Result<D
 fn fetch_users(
     config: &Config,
     maps: &[Map],
+    bounds: &Bounds,
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
@@ -55,64 +64,61 @@ fn fetch_users(
     }
     let warn = |warning: &str| progress.warn(warning);
     for (listing, settings, served) in passes {
-        listing.each(&Client::read(&settings, &warn)?, &mut |user| {
-            for &map in &served {
-                progress.fetched(map, 1);
-                match map {
-                    Map::Shadow => directory.shadows.push(resource::shadow(numbers, &user)),
-                    Map::Sshkey => directory.keys.push(resource::keys(key_path, &user)),
-                    Map::Passwd => directory.users.push(resource::user(&users, &user)),
-                    Map::Group | Map::Gshadow => {}
-                }
-            }
-        })?;
+        let part = |map| served.contains(&map);
+        let convert = |user: &Value| {
+            progress.fetched(served[0], 1);
+            (
+                part(Map::Passwd).then(|| resource::user(&users, user)),
+                part(Map::Shadow).then(|| resource::shadow(numbers, user)),
+                part(Map::Sshkey).then(|| resource::keys(key_path, user)),
+            )
+        };
+        for (user, shadow, keys) in
+            listing.all(&Client::read(&settings, bounds, &warn)?, &convert)?
+        {
+            directory.users.extend(user);
+            directory.shadows.extend(shadow);
+            directory.keys.extend(keys);
+        }
     }
     Ok(())
 }
 
 fn fetch_groups(
     settings: &Settings<'_>,
+    bounds: &Bounds,
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
     settings.required("scim_path_gid")?;
     let warn = |warning: &str| progress.warn(warning);
     let (client, listing) =
-        (Client::read(settings, &warn)?, Listing::read(settings, "groups", "Groups")?);
-    let mut groups = Vec::new();
-    listing.each(&client, &mut |group| {
+        (Client::read(settings, bounds, &warn)?, Listing::read(settings, "groups", "Groups")?);
+    let reader = members::Reader::new(settings, &directory.users);
+    let mut groups = listing.all(&client, &|group| {
         progress.fetched(Map::Group, 1);
-        groups.push(group);
+        (resource::group(settings, group), reader.read(group))
     })?;
 
     // Some servers leave the members out of a list, or send them empty, and tell them only singly.
-    let (list, _) = resource::member_path(settings);
-    let has_members = |group: &Value| {
-        resource::field(group, list)
-            .is_some_and(|members| members.as_array().is_none_or(|all| !all.is_empty()))
+    let is_silent = |groups: &[(_, Option<Listed>)]| {
+        groups.iter().all(|(_, listed)| listed.as_ref().is_none_or(Listed::is_empty))
     };
-    if !groups.iter().any(has_members) {
-        for group in &mut groups {
+    if is_silent(&groups) {
+        let mut is_any_withheld = false;
+        for (group, listed) in &mut groups {
             let mut url = listing.url.clone();
-            url.path_segments_mut()
-                .ok()
-                .context("the URL has no path")?
-                .push(&String::from_utf8_lossy(&resource::origin(group)));
-            let single = client.try_get(&url)?.ok();
-            directory.hides_members |= single.is_none();
-            if let Some((members, group)) = single
-                .as_ref()
-                .and_then(|single| resource::field(single, list))
-                .zip(group.as_object_mut())
-            {
-                group.insert(list.into(), members.clone());
+            let id = String::from_utf8_lossy(&group.claim.origin);
+            url.path_segments_mut().ok().context("the URL has no path")?.push(&id);
+            match client.get(&url)? {
+                Ok(single) => *listed = reader.read(&single).or(listed.take()),
+                Err(_) => is_any_withheld = true,
             }
         }
-        directory.hides_members |=
-            groups.iter().all(|group| resource::field(group, list).is_none());
+        let has_no_lists = is_any_withheld || groups.iter().all(|(_, listed)| listed.is_none());
+        let empty_lists = is_silent(&groups).then_some(Silence::EmptyLists);
+        directory.silence = has_no_lists.then_some(Silence::NoLists).or(empty_lists);
     }
-    let known = resource::Known::new(&directory.users, &groups, list);
-    directory.groups =
-        groups.iter().map(|group| resource::group(settings, group, &known)).collect();
+    directory.groups = reader.resolve(groups);
     Ok(())
 }

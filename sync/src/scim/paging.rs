@@ -1,16 +1,27 @@
-//! Getting all of a list from servers that page it in their own ways.
+//! Getting all of a list from servers that page it in their own ways, while it changes.
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use url::Url;
 
-use super::client::Client;
+use super::client::{Client, Rejection};
 use super::resource::{field, number, origin};
 use crate::config::Settings;
+use crate::directory::Origin;
 
-const PAGE_SIZE: usize = 1000;
+/// A server may refuse a page that is too large. AWS allows 100, and with none the server chooses.
+const PAGE_SIZES: [Option<&str>; 3] = [Some("1000"), Some("100"), None];
+
+/// How often a list that shifts is read, in the hope of two readings that agree.
+const MOST_READINGS: usize = 4;
+
+/// A server that filters each page after cutting it can send some that are empty.
+const MOST_IDLE_PAGES: usize = 100;
+
+const BY_INDEX: (&str, &str) = ("startIndex", "1");
+const BY_CURSOR: (&str, &str) = ("cursor", "");
 
 /// One endpoint and the site's parameters for it.
 #[derive(PartialEq)]
@@ -18,6 +29,7 @@ pub struct Listing {
     pub url: Url,
     parameters: Vec<(String, String)>,
     max_cursor_pages: usize,
+    is_single_page: bool,
 }
 
 impl Listing {
@@ -47,93 +59,44 @@ impl Listing {
         Ok(Self {
             url,
             parameters,
-            max_cursor_pages: settings.number("scim_max_cursor_pages")?.unwrap_or(500),
+            max_cursor_pages: settings.number("scim_max_cursor_pages")?.unwrap_or(100_000),
+            is_single_page: settings.switch("scim_single_page", false)?,
         })
     }
 
-    /// Shows `visit` each resource once. It fails unless they are all there are.
-    pub fn each(&self, client: &Client<'_>, visit: &mut dyn FnMut(Value)) -> Result<()> {
-        let mut pages = Pages { seen: HashSet::new(), total: None, visit };
-        let wants_cursor = self.parameters.iter().any(|(key, _)| key == "cursor");
-        let first = pages.take(client.get(&self.page(&[if wants_cursor {
-            ("cursor", "")
-        } else {
-            ("startIndex", "1")
-        }]))?)?;
-        if first.cursor.is_some() {
-            self.follow_cursor(client, first, &mut pages)?;
-        } else if !wants_cursor || pages.total.is_some() {
-            self.follow_index(client, first, &mut pages)?;
+    /// What `convert` makes of each resource. It fails unless they are all there are.
+    pub fn all<T>(&self, client: &Client<'_>, convert: &dyn Fn(&Value) -> T) -> Result<Vec<T>> {
+        let mut earlier = None;
+        for _ in 0..MOST_READINGS {
+            let mut reading = Reading {
+                listing: self,
+                client,
+                convert,
+                items: Vec::new(),
+                seen: HashSet::new(),
+                total: None,
+                page_size: None,
+            };
+            let is_sure =
+                reading.run(earlier.is_none()).with_context(|| self.url.path().to_owned())?;
+            if is_sure || earlier.as_ref() == Some(&reading.seen) {
+                let (seen, total) = (reading.seen.len(), reading.total.unwrap_or_default());
+                let path = self.url.path();
+                ensure!(
+                    seen >= total,
+                    "{path}: the server counts {total} resources but gave only {seen}"
+                );
+                return Ok(reading.items);
+            }
+            earlier = Some(reading.seen);
         }
-        let (seen, total) = (pages.seen.len(), pages.total.unwrap_or_default());
-        ensure!(
-            seen >= total,
-            "{}: the server counts {total} resources but gave only {seen}",
+        bail!(
+            "{}: the list kept changing between its pages, so some may be missing",
             self.url.path()
-        );
-        Ok(())
+        )
     }
 
-    fn follow_cursor(
-        &self,
-        client: &Client<'_>,
-        mut page: Page,
-        pages: &mut Pages<'_>,
-    ) -> Result<()> {
-        let mut cursors = HashSet::new();
-        while let Some(cursor) = page.cursor {
-            ensure!(
-                cursors.insert(cursor.clone()),
-                "{}: the server's cursor runs in a circle",
-                self.url.path()
-            );
-            ensure!(
-                cursors.len() < self.max_cursor_pages,
-                "{}: more pages than scim_max_cursor_pages",
-                self.url.path()
-            );
-            page = pages.take(client.get(&self.page(&[("cursor", &cursor)]))?)?;
-        }
-        Ok(())
-    }
-
-    /// Goes by what arrives, not by the sizes that the server reports, and on past its total.
-    fn follow_index(
-        &self,
-        client: &Client<'_>,
-        mut page: Page,
-        pages: &mut Pages<'_>,
-    ) -> Result<()> {
-        let mut next = 1;
-        while page.new > 0 {
-            next += page.received;
-            match client.try_get(&self.page(&[("startIndex", &next.to_string())]))? {
-                Ok(reply) => page = pages.take(reply)?,
-                Err(_) if pages.total == Some(pages.seen.len()) => return Ok(()),
-                Err(status) => bail!("{}: HTTP {status} at startIndex {next}", self.url.path()),
-            }
-        }
-        if page.received > 0 {
-            // The server ignores `startIndex`, but may give everything at once.
-            let count = pages.total.unwrap_or_default().max(100 * PAGE_SIZE).to_string();
-            if let Ok(reply) =
-                client.try_get(&self.page(&[("startIndex", "1"), ("count", &count)]))?
-            {
-                pages.take(reply)?;
-            }
-            let is_all = pages.total.is_some_and(|total| pages.seen.len() >= total);
-            ensure!(
-                is_all,
-                "{}: the server ignores startIndex, and gave only {} resources",
-                self.url.path(),
-                pages.seen.len()
-            );
-        }
-        Ok(())
-    }
-
-    fn page(&self, paging: &[(&str, &str)]) -> Url {
-        let size = PAGE_SIZE.to_string();
+    fn page(&self, paging: &[(&str, &str)], size: Option<&str>) -> Url {
         let is_replaced = |key: &str| {
             matches!(key, "cursor" | "startIndex") || paging.iter().any(|(own, _)| *own == key)
         };
@@ -144,7 +107,7 @@ impl Listing {
             .filter(|(key, _)| !is_replaced(key));
         let mut pairs: Vec<_> = sites.chain(paging.iter().copied()).collect();
         if pairs.iter().all(|(key, _)| *key != "count") {
-            pairs.push(("count", &size));
+            pairs.extend(size.map(|size| ("count", size)));
         }
         let mut url = self.url.clone();
         url.query_pairs_mut().extend_pairs(pairs);
@@ -152,45 +115,156 @@ impl Listing {
     }
 }
 
-struct Pages<'a> {
-    seen: HashSet<Box<[u8]>>,
+/// One pass through a list.
+struct Reading<'a, T> {
+    listing: &'a Listing,
+    client: &'a Client<'a>,
+    convert: &'a dyn Fn(&Value) -> T,
+    items: Vec<T>,
+    seen: HashSet<Origin>,
     /// The greatest `totalResults` so far.
     total: Option<usize>,
-    visit: &'a mut dyn FnMut(Value),
+    page_size: Option<&'static str>,
 }
 
 struct Page {
-    received: usize,
+    ids: Vec<Origin>,
     new: usize,
+    total: Option<usize>,
+    tells_its_size: bool,
     cursor: Option<String>,
 }
 
-impl Pages<'_> {
-    fn take(&mut self, mut reply: Value) -> Result<Page> {
-        let total = field(&reply, "totalResults")
+impl<T> Reading<'_, T> {
+    /// Says whether it is sure that no resource has slipped between two pages.
+    fn run(&mut self, overlaps: bool) -> Result<bool> {
+        let wants_cursor = self.listing.parameters.iter().any(|(key, _)| key == "cursor");
+        let first = self.first_page(if wants_cursor { BY_CURSOR } else { BY_INDEX })?;
+        if first.cursor.is_some() || (wants_cursor && first.total.is_none()) {
+            return self.follow_cursor(first).map(|()| true);
+        }
+        self.follow_index(first, overlaps)
+    }
+
+    fn first_page(&mut self, paging: (&str, &str)) -> Result<Page> {
+        let mut refusal = anyhow!("no page");
+        for size in PAGE_SIZES {
+            self.page_size = size;
+            match self.get(&[paging])? {
+                Ok(page) => return Ok(page),
+                Err(rejection) => refusal = rejection.into(),
+            }
+        }
+        Err(refusal)
+    }
+
+    fn follow_cursor(&mut self, mut page: Page) -> Result<()> {
+        let (mut cursors, mut idle_pages) = (HashSet::new(), 0);
+        while let Some(cursor) = page.cursor {
+            ensure!(cursors.insert(cursor.clone()), "the server's cursor runs in a circle");
+            ensure!(
+                cursors.len() < self.listing.max_cursor_pages,
+                "more pages than scim_max_cursor_pages"
+            );
+            page = self.get(&[("cursor", &cursor)])??;
+            idle_pages = if page.new > 0 { 0 } else { idle_pages + 1 };
+            ensure!(idle_pages <= MOST_IDLE_PAGES, "the server's paging makes no progress");
+        }
+        Ok(())
+    }
+
+    /// Goes by what arrives, not by the sizes that the server reports, and on past its total.
+    ///
+    /// A deletion moves all later resources up, and one of them from the next page to the last. So
+    /// each page is asked to start with the end of the one before, which shows that nothing moved.
+    fn follow_index(&mut self, mut page: Page, overlaps: bool) -> Result<bool> {
+        let (mut start, mut is_sure) = (1, true);
+        while page.new > 0 {
+            let seam = page.ids.last().filter(|_| overlaps && page.ids.len() > 1).cloned();
+            start += page.ids.len() - usize::from(seam.is_some());
+            page = match self.get(&[("startIndex", &start.to_string())])? {
+                Ok(next) => next,
+                Err(_) if self.total == Some(self.seen.len()) => return Ok(is_sure),
+                Err(rejection) => bail!("{rejection} at startIndex {start}"),
+            };
+            if seam.is_none() && page.new == 0 && page.ids.len() == self.seen.len() {
+                return self.get_unpaged(&page).map(|()| true);
+            }
+            is_sure &= match &seam {
+                Some(seam) => page.ids.first() == Some(seam),
+                // Only the end of the list needs no seam, and only if no page has lacked one.
+                None => page.ids.is_empty() && overlaps,
+            };
+        }
+        Ok(is_sure)
+    }
+
+    /// The server ignores `startIndex`, and `only` is what it gives whatever is asked.
+    fn get_unpaged(&mut self, only: &Page) -> Result<()> {
+        let size = only.ids.len();
+        // Some page by cursor only when asked to.
+        let probe = match self.get(&[BY_CURSOR, ("count", "1")])? {
+            Ok(page) if page.cursor.is_some() => {
+                return self.first_page(BY_CURSOR).and_then(|first| self.follow_cursor(first));
+            }
+            Ok(page) => Some(page),
+            Err(_) => self.get(&[BY_INDEX, ("count", "1")])?.ok(),
+        };
+        let count = self.total.unwrap_or_default().max(100_000).to_string();
+        let _ = self.get(&[BY_INDEX, ("count", &count)])?;
+
+        let seen = self.seen.len();
+        let total_is_true = match probe.filter(|probe| probe.ids.len() < size) {
+            // Asked for less, a server that reports its page as the total gives itself away.
+            Some(probe) => probe.total == only.total,
+            None => self.total > Some(size) || !is_a_usual_page_size(seen, only.tells_its_size),
+        };
+        ensure!(
+            self.listing.is_single_page
+                || (total_is_true && self.total.is_some_and(|total| seen >= total)),
+            "the server ignores startIndex, and gave only {seen} resources, which may not be all; \
+             if it always gives all at once, set scim_single_page"
+        );
+        Ok(())
+    }
+
+    fn get(&mut self, paging: &[(&str, &str)]) -> Result<Result<Page, Rejection>> {
+        match self.client.get(&self.listing.page(paging, self.page_size))? {
+            Ok(reply) => self.take(&reply).map(Ok),
+            Err(rejection) => Ok(Err(rejection)),
+        }
+    }
+
+    fn take(&mut self, reply: &Value) -> Result<Page> {
+        let total = field(reply, "totalResults")
             .and_then(number)
             .and_then(|total| usize::try_from(total).ok());
         self.total = self.total.max(total);
-        let cursor = field(&reply, "nextCursor")
-            .and_then(Value::as_str)
-            .filter(|cursor| !cursor.is_empty())
-            .map(String::from);
-        let listed = reply
-            .as_object_mut()
-            .into_iter()
-            .flatten()
-            .find(|(key, _)| key.eq_ignore_ascii_case("Resources"));
-        let resources = match listed.map(|(_, resources)| resources.take()) {
-            Some(Value::Array(resources)) => resources,
-            None | Some(Value::Null) if total.is_some() => Vec::new(),
+        let cursor =
+            field(reply, "nextCursor").and_then(Value::as_str).filter(|cursor| !cursor.is_empty());
+        let resources = match field(reply, "Resources") {
+            Some(Value::Array(resources)) => &resources[..],
+            None if total.is_some() => &[],
             _ => bail!("the reply is not a SCIM list"),
         };
-        let (received, before) = (resources.len(), self.seen.len());
-        for resource in resources {
-            if self.seen.insert(origin(&resource)) {
-                (self.visit)(resource);
+        let (ids, before): (Vec<_>, _) = (resources.iter().map(origin).collect(), self.seen.len());
+        for (resource, id) in resources.iter().zip(&ids) {
+            if self.seen.insert(id.clone()) {
+                self.items.push((self.convert)(resource));
             }
         }
-        Ok(Page { received, new: self.seen.len() - before, cursor })
+        self.client.bounds.check_entries(self.seen.len())?;
+        Ok(Page {
+            ids,
+            new: self.seen.len() - before,
+            total,
+            tells_its_size: field(reply, "itemsPerPage").is_some(),
+            cursor: cursor.map(String::from),
+        })
     }
+}
+
+/// Of a server that ignores every way to page, nothing else can tell a full page from a whole list.
+fn is_a_usual_page_size(size: usize, tells_its_size: bool) -> bool {
+    size.is_multiple_of(if tells_its_size { 5 } else { 50 })
 }

@@ -1,11 +1,9 @@
 //! Which part of a SCIM resource means what. The fallbacks are those of CoreWeave's fork.
 
-use std::collections::HashSet;
-
 use serde_json::Value;
 
 use crate::config::Settings;
-use crate::directory::{Bytes, Group, Keys, Member, Origin, Shadow, User, integer, shadow_numbers};
+use crate::directory::{Bytes, Claim, Group, Keys, Origin, Shadow, User, integer, shadow_numbers};
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
 
@@ -46,11 +44,21 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
     let joined = (!parts.is_empty()).then(|| parts.join(&b' ').into());
     let active = field(resource, "active")
         .map(|active| text(active).unwrap_or_default().to_ascii_lowercase());
-    let mut user = User {
-        origin: origin(resource),
-        name: first_text(resource, [path("scim_path_username"), Some("userName")])
-            .unwrap_or_default(),
-        uid,
+    let (pattern, own_home) = (
+        path("scim_override_home_directory"),
+        first_text(resource, [path("scim_path_home_directory"), Some(&home)]),
+    );
+    let own_home = own_home.filter(|_| pattern.is_none());
+    User {
+        claim: Claim {
+            origin: origin(resource),
+            name: first_text(resource, [path("scim_path_username"), Some("userName")])
+                .unwrap_or_default(),
+            id: uid,
+            ..Claim::default()
+        },
+        is_home_a_pattern: own_home.is_none(),
+        home: own_home.unwrap_or_else(|| pattern.unwrap_or("/home/%u").as_bytes().into()),
         gid: first_number(&[path("scim_path_gid")]).or(uid),
         gecos: first_text(resource, [Some("name/formatted")])
             .or(joined)
@@ -58,17 +66,11 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
             .unwrap_or_default(),
         shell: first_text(resource, [path("scim_path_login_shell"), Some(&shell)])
             .unwrap_or(path("scim_default_shell").unwrap_or("/bin/bash").as_bytes().into()),
-        is_disabled: active.is_some_and(|active| !matches!(&active[..], b"true" | b"1")),
+        disabled: active
+            .filter(|it| !matches!(&it[..], b"true" | b"1"))
+            .map(|_| "active is not true"),
         ..User::default()
-    };
-    match (
-        path("scim_override_home_directory"),
-        first_text(resource, [path("scim_path_home_directory"), Some(&home)]),
-    ) {
-        (None, Some(home)) => user.home = home,
-        (pattern, _) => user.set_home_from(pattern.unwrap_or("/home/%u")),
     }
-    user
 }
 
 /// The same for every user, since SCIM has nothing of shadow.
@@ -87,62 +89,18 @@ pub fn keys(path: &str, resource: &Value) -> Keys {
     Keys { origin: origin(resource), values: keys.iter().filter_map(value_of).collect() }
 }
 
-/// The attribute that lists a group's members, and the path to a name within each.
-pub fn member_path<'s>(settings: &Settings<'s>) -> (&'s str, &'s str) {
-    let path = settings.get("scim_path_username").unwrap_or("userName");
-    path.split_once('/').filter(|(list, _)| !list.starts_with("urn:")).unwrap_or(("members", path))
-}
-
-/// The users whom a member can stand for.
-pub struct Known<'a> {
-    ids: HashSet<&'a [u8]>,
-    names: HashSet<&'a [u8]>,
-    /// Whether this server's members carry their user's id.
-    uses_ids: bool,
-}
-
-impl<'a> Known<'a> {
-    pub fn new(users: &'a [User], groups: &[Value], list: &str) -> Self {
-        let ids: HashSet<_> = users.iter().map(|user| &*user.origin).collect();
-        let mut members = groups.iter().filter_map(|group| field(group, list)).flat_map(items);
-        let uses_ids = members.any(|member| value_of(member).is_some_and(|id| ids.contains(&*id)));
-        Self { ids, names: users.iter().map(|user| &*user.name).collect(), uses_ids }
-    }
-}
-
-pub fn group(settings: &Settings<'_>, resource: &Value, known: &Known<'_>) -> Group {
-    let (list, name_path) = member_path(settings);
-    let member = |item: &Value| {
-        let id = value_of(item);
-        let name = first_text(item, [Some(name_path)]);
-        let is_group = first_text(item, [Some("type")])
-            .is_some_and(|kind| kind.eq_ignore_ascii_case(b"group"));
-        match (id, name) {
-            _ if is_group => None,
-            (Some(id), _) | (None, Some(id)) if known.ids.contains(&*id) => Some(Member::Entry(id)),
-            (Some(value), _) if known.names.contains(&*value) => Some(Member::Name(value)),
-            // Somebody whom the list of users leaves out. Her name may be another's by now, and a
-            // display name is anyone's to choose.
-            (Some(_), _) if known.uses_ids || name_path == "display" => None,
-            (id, name) => name.or(id).map(Member::Name),
-        }
-    };
-    Group {
+/// Without its members.
+pub fn group(settings: &Settings<'_>, resource: &Value) -> Group {
+    let names =
+        [settings.get("scim_path_groupname"), Some("displayName"), Some("name"), Some("id")];
+    let gid = settings.get("scim_path_gid").and_then(|path| at(resource, path));
+    let claim = Claim {
         origin: origin(resource),
-        name: first_text(
-            resource,
-            [settings.get("scim_path_groupname"), Some("displayName"), Some("name"), Some("id")],
-        )
-        .unwrap_or_default(),
-        gid: settings.get("scim_path_gid").and_then(|path| number(at(resource, path)?)),
-        sid: None,
-        members: field(resource, list)
-            .map(items)
-            .unwrap_or_default()
-            .iter()
-            .filter_map(member)
-            .collect(),
-    }
+        name: first_text(resource, names).unwrap_or_default(),
+        id: gid.filter(|gid| *gid != "").map(|gid| number(gid).unwrap_or(-1)),
+        ..Claim::default()
+    };
+    Group { claim, ..Group::default() }
 }
 
 fn at<'v>(resource: &'v Value, path: &str) -> Option<&'v Value> {
@@ -150,12 +108,12 @@ fn at<'v>(resource: &'v Value, path: &str) -> Option<&'v Value> {
 }
 
 /// A single value stands for a list of one.
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 /// An item of a list is a value, or an object that has one.
-fn value_of(item: &Value) -> Option<Bytes> {
+pub fn value_of(item: &Value) -> Option<Bytes> {
     text(field(item, "value").unwrap_or(item))
 }
 
@@ -167,7 +125,7 @@ fn text(value: &Value) -> Option<Bytes> {
     }
 }
 
-fn first_text<const N: usize>(resource: &Value, paths: [Option<&str>; N]) -> Option<Bytes> {
+pub fn first_text<const N: usize>(resource: &Value, paths: [Option<&str>; N]) -> Option<Bytes> {
     paths
         .into_iter()
         .flatten()

@@ -35,7 +35,8 @@ fn each_sync_enable_and_disable_logs_one_line_of_what_changed() {
         slapd.modify(&user("uid=new", "new", 30_000, ""));
         assert_eq!(
             logged(&["sync", "-m", "passwd"]),
-            "<85>sync by uid 0: passwd: 2001 entries; 1 added, 0 changed, 0 removed: + new"
+            "<85>sync by uid 0: passwd: 2001 entries; 1 added, 0 changed, 0 removed: + new; \
+             shadow: 2001 entries; 1 added, 0 changed, 0 removed: + new"
         );
         let failed = logged(&["sync", "-c", "/no\nsuch"]);
         assert!(failed.starts_with("<83>sync by uid 0: failed: /no\\nsuch: No such"), "{failed}");

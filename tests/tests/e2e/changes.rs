@@ -42,7 +42,7 @@ fn is_whole_line(answer: &str, n: usize) -> bool {
 
 #[test]
 fn a_replaced_file_shows_after_a_millisecond() {
-    for way in [Way::Scan, Way::Memory, Way::Index].repeat(5) {
+    for way in WAYS.repeat(5) {
         let site = Site::with(&[("passwd", "ann:x:1:1:::\n")]);
         let mut repl = site.repl_by(way);
         let new = Site::with(&[("passwd", "ann:x:2:1:::\n")]);
@@ -129,7 +129,7 @@ fn under_constant_replacement_a_user_is_always_there_and_whole() {
 fn a_text_rewritten_in_place_never_kills_or_misleads() {
     let versions = versions();
     let site = Site::with(&[("passwd", &versions[0])]);
-    let mut repl = site.repl_by(Way::Index);
+    let mut repl = site.repl_by(Way::KeptIndex);
     let rewrite = |round: usize| {
         let mut file = File::create(site.text("passwd")).unwrap();
         // Whole lines, since a writer that stalls in mid-line leaves that line for anyone to read.

@@ -1,6 +1,6 @@
 //! `nsscachectl doctor`: each fault is planted on a healthy node, and has to be named.
 
-use rig::node::{self, on_node};
+use rig::node::{self, on_old_and_new_nodes};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, sh};
 
@@ -102,6 +102,12 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "key command",
         "another AuthorizedKeysCommand",
     ),
+    (
+        "printf 'Match all\nAuthorizedKeysCommand /bin/true\n' >>ssh/sshd_config",
+        "fail",
+        "key command",
+        "another AuthorizedKeysCommand",
+    ),
     ("chmod g+w /usr/local", "fail", "key command", "/usr/local is writable"),
     ("chown 5 /usr/local/bin/nsscache-authkeys", "fail", "key command", "not owned by root"),
     ("sed -i 's/nobody/ghost/' $drop_in", "fail", "key command", "ghost, does not exist"),
@@ -146,7 +152,7 @@ const SETTINGS: &str = "/etc/nsswitch.conf /etc/passwd /etc/*.cache /etc/ssh /ho
 #[ignore = "needs root"]
 fn doctor_passes_a_healthy_node_and_names_each_fault() {
     let (debians_module, _) = (built::downloaded("libnss-cache"), built::downloaded("nscd"));
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let key = KeyPair::new("laptop");
         node::install();
         reset_login_settings();
@@ -190,7 +196,10 @@ fn doctor_passes_a_healthy_node_and_names_each_fault() {
             );
             assert_eq!(report["ok"], verdict != "fail", "{words}");
         };
-        for (plant, verdict, step, words) in FAULTS {
+        // The newer sshd has no PAM, and so none of these faults.
+        let needs_pam = ["no shadow entry", "password has expired"];
+        let is_a_fault = |words| !node::has_newer_programs() || !needs_pam.contains(&words);
+        for (plant, verdict, step, words) in FAULTS.iter().filter(|fault| is_a_fault(fault.3)) {
             let variables = [
                 ("module", "/usr/local/lib/libnss_cache.so.2"),
                 ("drop_in", "/etc/ssh/sshd_config.d/00-nsscache.conf"),
@@ -200,6 +209,8 @@ fn doctor_passes_a_healthy_node_and_names_each_fault() {
             sh("rm -rf /etc/nologin /etc/nsscache /etc/*.idx; chmod 755 /usr/local; tar -xpPf /tmp/healthy.tar")
                 .ok();
         }
+        sh("sed -i 's,/home/ann,/data/my lab/ann,' /etc/passwd.cache").ok();
+        assert!(doctor().ok().contains("`nsscachectl homes --base '/data/my lab' ann`"));
         let _nscd = start_nscd();
         assert_named("warn", "nscd", "nscd is running");
     });

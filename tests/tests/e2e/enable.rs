@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rig::node::{self, on_node};
+use rig::node::{self, on_old_and_new_nodes};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, Site, sh};
 
@@ -17,13 +17,13 @@ fn machine(key: &KeyPair) -> Site {
 }
 
 fn key_command() -> String {
-    sh("sshd -T | grep '^authorizedkeyscommand'").ok()
+    sh("sshd -T | grep -i '^authorizedkeyscommand'").ok().to_lowercase()
 }
 
 #[test]
 #[ignore = "needs root"]
 fn enable_lets_users_in_and_disable_leaves_no_trace() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let key = KeyPair::new("ann");
         machine(&key);
         let nsswitch = b"# caf\xe9\npasswd:   files # mine\ngroup:\tfiles\nshadow: files\ninitgroups: files\nhosts: files";
@@ -69,7 +69,7 @@ fn enable_lets_users_in_and_disable_leaves_no_trace() {
 #[test]
 #[ignore = "needs root"]
 fn a_run_after_drift_repairs_it() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         let before = login_settings();
         ctl(&ENABLE).ok();
@@ -94,7 +94,7 @@ fn a_run_after_drift_repairs_it() {
 #[test]
 #[ignore = "needs root"]
 fn disable_keeps_what_the_site_had_and_what_it_has_added_since() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         sh("printf 'passwd: files cache\ngroup: files\nshadow: files\n' >/etc/real.conf; ln -sf real.conf /etc/nsswitch.conf
             echo 'AuthorizedKeysCommand /usr/local/bin/nsscache-authkeys --timeout 5 %u' >>/etc/ssh/sshd_config
@@ -117,12 +117,13 @@ fn disable_keeps_what_the_site_had_and_what_it_has_added_since() {
 #[test]
 #[ignore = "needs root"]
 fn another_key_command_gives_way_only_to_force_and_comes_back() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         for plant in [
             "printf \"$other\" >/etc/ssh/sshd_config.d/50-other.conf",
             "printf \"$other\" >/etc/ssh/sshd_config.d/00-earlier.conf",
             "sed -i \"1i $other\" /etc/ssh/sshd_config",
+            "printf \"Match all\n$other\" >>/etc/ssh/sshd_config",
             "rm -r /etc/ssh/sshd_config.d; sed -i 1d /etc/ssh/sshd_config; printf \"$other\" >>/etc/ssh/sshd_config",
         ] {
             reset_login_settings();
@@ -155,7 +156,7 @@ fn another_key_command_gives_way_only_to_force_and_comes_back() {
 #[test]
 #[ignore = "needs root"]
 fn a_failed_check_changes_nothing() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         for (fault, named) in [
             ("echo 'NoSuchSetting yes' >>/etc/ssh/sshd_config", "NoSuchSetting"),
@@ -180,11 +181,18 @@ fn a_failed_check_changes_nothing() {
 #[test]
 #[ignore = "needs root"]
 fn a_groups_name_stays_a_name_in_sudoers() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let site = machine(&KeyPair::new("ann"));
         for name in ["ML Research", r"AD\admins", "équipe", "x ALL=(ALL) ALL #", "a,ALL", "\"q\"!*"]
         {
             site.write("group", format!("slurm-users:*:10000:\n{name}:*:10005:ann\n"));
+            // sudo-rs has no way to write these.
+            if node::has_newer_programs() && name.contains(['#', '*']) {
+                let (before, ran) =
+                    (login_settings(), ctl(&["enable", "--sudo-group", name]).run());
+                assert!(ran.code == Some(1) && login_settings() == before, "{ran:?}");
+                continue;
+            }
             ctl(&["enable", "--sudo-group", name]).ok();
             assert_eq!(sh("su ann -c 'sudo -n whoami'").ok(), "root\n", "{name}");
             assert_eq!(sh("su jdoe -c 'sudo -n whoami'").run().code, Some(1), "{name}");
@@ -198,7 +206,7 @@ fn a_groups_name_stays_a_name_in_sudoers() {
 #[test]
 #[ignore = "needs root"]
 fn an_image_without_host_keys_and_a_node_without_sshd_or_sudo_are_fine() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         for strip in [
             "rm -r /etc/ssh/ssh_host_* /run/sshd",
@@ -217,7 +225,7 @@ fn an_image_without_host_keys_and_a_node_without_sshd_or_sudo_are_fine() {
 #[test]
 #[ignore = "needs root"]
 fn a_sites_match_blocks_and_files_of_our_names_are_respected() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         sh("printf 'AuthorizedKeysCommandUser daemon\nMatch LocalPort 2222\nAuthorizedKeysCommand /bin/true\n' >>/etc/ssh/sshd_config
             echo '%ops ALL=(ALL) ALL' >/etc/sudoers.d/nsscache").ok();
@@ -227,6 +235,7 @@ fn a_sites_match_blocks_and_files_of_our_names_are_respected() {
         assert!(
             sh("sshd -T -C lport=2222")
                 .ok()
+                .to_lowercase()
                 .contains("authorizedkeyscommand /bin/true\nauthorizedkeyscommanduser daemon\n")
         );
         ctl(&["disable"]).ok();
@@ -235,5 +244,21 @@ fn a_sites_match_blocks_and_files_of_our_names_are_respected() {
         sh("nsscachectl enable; : >/var/lib/nsscache/enabled.json").ok();
         assert!(ctl(&["disable"]).ok().contains("`cache` stays"));
         sh("test ! -e /etc/ssh/sshd_config.d/00-nsscache.conf").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_unknown_sudo_group_and_a_rival_ahead_of_the_cache_get_a_warning() {
+    node::on_node(|| {
+        machine(&KeyPair::new("ann"));
+        assert_eq!(ctl(&ENABLE).args(["--sudo-group", "staff"]).run().stderr, "");
+        let ran = ctl(&["enable", "--sudo-group", "cache-admns"]).run();
+        assert!(ran.code == Some(0) && ran.stderr.contains("no group cache-admns"), "{ran:?}");
+        for rival in ["sss", "ldap"] {
+            node::use_services(&format!("files {rival} cache"));
+            let warnings = [ctl(&["enable"]).run().stderr, ctl(&["doctor"]).run().stdout];
+            assert!(warnings.iter().all(|it| it.contains(&format!("`{rival}`"))), "{warnings:?}");
+        }
     });
 }

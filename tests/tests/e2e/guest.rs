@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rig::node::on_node;
-use rig::{Run, Site, WAYS, Way, built, wait_until};
+use rig::{Run, Site, WAYS, Way, built, sh, wait_until};
 
 use crate::changes::while_changing;
 use crate::faulty_file::{Fault, FaultyFile};
@@ -104,8 +104,49 @@ fn lookups_work_in_exit_handlers_and_thread_destructors() {
 }
 
 #[test]
-fn lookups_work_on_a_small_stack() {
+fn lookups_work_on_the_smallest_stack() {
     assert_passes_with_and_without_indexes("guest", "small-stack");
+    // Sorting takes more stack for a long text in no order.
+    let (site, mut rng) = (Site::empty(), fastrand::Rng::with_seed(1));
+    for (map, text) in maps() {
+        let id = |_| rng.u32(10_000..);
+        let line = |id| match map {
+            "passwd" => format!("n{id}:x:{id}:1:::\n"),
+            "group" => format!("n{id}:x:{id}:n{id}\n"),
+            _ => String::new(),
+        };
+        site.write(map, text + &(0..30_000).map(id).map(line).collect::<String>());
+    }
+    site.settle();
+    let mut host = site.caller("guest");
+    host.args(["small-stack", "passwd name absent", "none", "group of absent", "none"]);
+    assert_passes_silently(&mut host);
+    site.index();
+    assert_passes_silently(&mut host);
+    // An index that came with a copy of the text is checked before it is used.
+    sh("for map in *.cache; do cp $map copy; mv copy $map; done").current_dir(&site.folder).ok();
+    site.settle();
+    assert_passes_silently(&mut host);
+}
+
+#[test]
+fn a_listing_ends_with_errno_untouched() {
+    assert_passes_with_and_without_indexes("guest", "listings");
+}
+
+#[test]
+fn only_a_busy_process_holds_a_file() {
+    let site = Site::with(&maps());
+    site.settle();
+    site.index();
+    let holds_a_file = |repl: &rig::Repl| repl.mappings().contains(site.folder.to_str().unwrap());
+    for question in QUESTIONS {
+        let mut repl = site.repl();
+        (0..50).for_each(|_| drop(repl.ask(question)));
+        assert!(!holds_a_file(&repl), "{question}");
+    }
+    let mut busy = site.repl();
+    wait_until("it maps the index", || busy.ask("passwd id 1") == "none" && holds_a_file(&busy));
 }
 
 #[test]

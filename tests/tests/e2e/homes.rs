@@ -131,6 +131,13 @@ fn recursive_takes_only_roots_own_single_files() {
             sh("find /home /tmp/outside -uid 5000 | LC_ALL=C sort").ok(),
             "/home/ann\n/home/ann/escape\n/home/ann/hers\n/home/ann/work\n/home/ann/work/notes\n"
         );
+
+        // Anyone could have moved it there.
+        sh("umount /home/ann/mount").ok();
+        machine("/home/ann", "");
+        sh("mkdir -m 777 /home/ann; install -m 600 /dev/null /home/ann/roots").ok();
+        assert!(ctl(&["homes", "--recursive"]).run().stderr.contains("but for 1 file"));
+        assert_eq!(tree(), "/home/ann 5000:6000 755\n/home/ann/roots 0:0 600\n");
     });
 }
 

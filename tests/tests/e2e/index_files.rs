@@ -23,7 +23,7 @@ fn assert_gives_the_text(site: &Site, case: &str) {
 #[test]
 fn an_index_is_mapped_and_the_text_is_not_even_read() {
     let site = Site::with(&[("passwd", passwd(1000))]);
-    let mut repl = site.repl_by(Way::Index);
+    let mut repl = site.repl_by(Way::KeptIndex);
     repl.ask("group name loads-the-module");
     let before = repl.bytes_read();
     assert_eq!(repl.ask("passwd name user399"), "user399|x|1399|1|||");

@@ -1,6 +1,6 @@
 //! The whole path on a throwaway node: getent, id, su, sudo and sshd.
 
-use rig::node::{self, on_node};
+use rig::node::{self, on_old_and_new_nodes};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, Site, sh};
 
@@ -40,13 +40,13 @@ fn assert_logins_work(lay_out: impl FnOnce(&str)) {
 #[test]
 #[ignore = "needs root"]
 fn users_log_in_from_etc() {
-    on_node(|| assert_logins_work(|keys| drop(install_in_etc(keys))));
+    on_old_and_new_nodes(|| assert_logins_work(|keys| drop(install_in_etc(keys))));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn users_log_in_from_a_read_only_volume() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         node::install();
         let volume = Site::empty();
         assert_logins_work(|keys| {
@@ -60,7 +60,7 @@ fn users_log_in_from_a_read_only_volume() {
 #[test]
 #[ignore = "needs root"]
 fn the_first_and_the_last_of_500_keys_log_in() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let keys: Vec<_> = (0..500).map(|number| KeyPair::new(&number.to_string())).collect();
         let lines: Vec<_> = keys.iter().map(KeyPair::line).collect();
         let site = install_in_etc(&format!("ann:['{}']\n", lines.join("', '")));
@@ -77,7 +77,7 @@ fn the_first_and_the_last_of_500_keys_log_in() {
 #[test]
 #[ignore = "needs root"]
 fn the_scripts_filters_let_in_keys_and_certificates() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let [plain, authority, certified, stranger] =
             ["plain", "ca", "certified", "stranger"].map(KeyPair::new);
         authority.certify(&certified, "ann");
@@ -101,7 +101,7 @@ fn the_scripts_filters_let_in_keys_and_certificates() {
 #[test]
 #[ignore = "needs root"]
 fn a_directory_user_named_root_does_not_log_in_as_root() {
-    on_node(|| {
+    on_old_and_new_nodes(|| {
         let key = KeyPair::new("mallory");
         let site = install_in_etc(&format!("root:{}\n", key.line()));
         let sshd = Sshd::with_key_command("");

@@ -38,6 +38,7 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/systemd/system/nsscache-watch.service",
         "/systemd/system/nsscache-sync.timer",
         "/examples/active-directory.conf",
+        "/examples/alerts.yml",
     ] {
         assert!(files.contains(&format!("{file}\n")), "no {file} in {files}");
     }
@@ -99,7 +100,12 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
              grep site.conf /tmp/why; rm /etc/ssh/sshd_config.d/site.conf");
 
         // Removing the key command alone must not leave sshd pointing at it.
+        // No systemd can run on this node, so only the request to it is seen.
+        run("mkdir -p /run/systemd/system; cd /usr/bin; rm -f systemctl deb-systemd-invoke
+             printf '#!/bin/sh\necho \"$@\" >>/tmp/asked\n' >systemctl; chmod +x systemctl
+             ln -s systemctl deb-systemd-invoke");
         sshd.reloaded_by(|| run("apt-get remove -y nsscache-authkeys"));
+        run("grep '^stop.* nsscache-sync.timer' /tmp/asked");
         assert_eq!(login_settings(), before);
         run("apt-get purge -y nsscachectl libnss-cache-rs");
         assert_eq!(

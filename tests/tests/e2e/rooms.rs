@@ -59,9 +59,9 @@ fn the_module_and_the_key_command_link_just_these() {
 }
 
 #[test]
-fn only_sync_links_ldap_and_only_net_speaks_http() {
+fn only_net_speaks_tls_and_http() {
     for library in LIBRARIES {
-        assert_eq!(linked(library, u8::MAX).contains("ldap3"), library == "sync", "{library}");
+        assert_eq!(linked(library, 1).contains("rustls"), library == "net", "{library}");
         assert_eq!(linked(library, 1).contains("ureq"), library == "net", "{library}");
     }
 }

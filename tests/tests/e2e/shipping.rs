@@ -59,7 +59,7 @@ fn make_install_honours_destdir_and_prefix() {
 
 #[test]
 fn the_demo_answers_from_its_example() {
-    let output = make("demo").ok();
+    let output = make("demo").arg("--assume-old=build").ok();
     for answer in [
         "passwd.cache.idx: built",
         "\njdoe:x:10001:10000:Jane Doe:/home/jdoe:/bin/bash\n",
@@ -76,7 +76,7 @@ fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
     let site = Site::empty();
     for verb in [
         "sync", "publish", "enable", "disable", "doctor", "check", "status", "index", "watch",
-        "homes",
+        "homes", "verify",
     ] {
         assert!(
             site.ctl()

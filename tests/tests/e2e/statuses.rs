@@ -138,7 +138,7 @@ fn etc_comes_before_the_volume_and_hides_it_even_when_unusable() {
         node::install();
         let (etc, volume) = (Site::on_node("/etc"), Site::on_node("/etc/nsscache"));
         volume.write("passwd", "ann:x:2:2:::\n");
-        let mut repl = etc.repl_by(rig::Way::Index);
+        let mut repl = etc.repl_by(rig::Way::KeptIndex);
         let mut answer = || {
             etc.settle();
             repl.ask("passwd name ann")
@@ -158,19 +158,19 @@ fn etc_comes_before_the_volume_and_hides_it_even_when_unusable() {
 fn a_set_uid_program_ignores_the_variable() {
     on_node(|| {
         node::install();
-        Site::on_node("/etc").write("passwd", ANN);
+        Site::on_node("/etc").write("passwd", "ann:x:7001:1:::\n");
         Site::on_node("/etc").write("sshkey", "ann:ssh-rsa AAAAreal\n");
         let other =
-            Site::with(&[("passwd", "ann:x:0:0:::\n"), ("sshkey", "ann:ssh-rsa AAAAother\n")]);
+            Site::with(&[("passwd", "ann:x:7000:0:::\n"), ("sshkey", "ann:ssh-rsa AAAAother\n")]);
         let answers = || {
             let script = "setpriv --reuid 4000 getent passwd ann; setpriv --reuid 4000 nsscache-authkeys ann";
             sh(script).env("NSSCACHE_DIR", &other.folder).ok()
         };
-        assert_eq!(answers(), "ann:x:0:0:::\nssh-rsa AAAAother\n");
+        assert_eq!(answers(), "ann:x:7000:0:::\nssh-rsa AAAAother\n");
         Command::new("chmod")
             .args(["u+s", "/usr/bin/getent", "/usr/local/bin/nsscache-authkeys"])
             .ok();
-        assert_eq!(answers(), format!("{ANN}ssh-rsa AAAAreal\n"));
+        assert_eq!(answers(), "ann:x:7001:1:::\nssh-rsa AAAAreal\n");
     });
 }
 

@@ -7,7 +7,7 @@ use rig::slapd::{SUFFIX, Slapd, TREE};
 use rig::{Run, sh};
 
 use crate::machine::{ctl, json, reset_login_settings};
-use crate::sync::{configure, group, many_users};
+use crate::sync::{configure, group, many_users, user};
 
 /// It is enabled. Its directory had lost `u0`, and then its last sync was refused.
 fn restore_node() {
@@ -41,6 +41,9 @@ fn its_deleted_user_stays_out_of_her_group() {
         configure(&Slapd::config(&slapd.uri), "");
         ctl(&["sync"]).ok();
         assert_eq!(sh("getent group lab").ok(), "lab:*:10000:u1\n");
+        assert!(!fs::exists("/etc/nsscache/.nsscache-departed").unwrap());
+        ctl(&["sync"]).ok();
+        assert_eq!(sh("getent group lab").ok(), "lab:*:10000:u1\n");
     });
 }
 
@@ -53,5 +56,27 @@ fn disable_takes_back_just_what_its_enable_did() {
         let before = b"# caf\xe9\npasswd: files\ngroup: files cache\n";
         assert_eq!(fs::read("/etc/nsswitch.conf").unwrap(), before);
         assert_eq!(sh("find /etc/sudoers.d /etc/ssh -name '*nsscache*'").ok(), "");
+    });
+}
+
+/// Its last good sync skipped `aaa`, who wants the uid of `u1`. The one after that was killed.
+#[test]
+#[ignore = "needs root"]
+fn the_first_ledger_and_the_files_beside_it_are_read() {
+    on_node(|| {
+        restore_node();
+        sh(&format!("cp {}/tests/stored/ledger-1/files/.nss* /etc/nsscache", node::PROJECT)).ok();
+        let report = json(&mut ctl(&["status", "--json"]));
+        assert_eq!(report["maps"][0]["skipped"], 1);
+        assert!(report["problems"].to_string().contains("it was killed"), "{report}");
+        assert!(ctl(&["doctor", "aaa"]).run().stdout.contains("duplicate uid"));
+
+        sh("rm /etc/nsscache/*.cache").ok();
+        let users = user("uid=aaa", "aaa", 20_001, "") + &user("uid=u1", "u1", 20_001, "");
+        let lab = group("lab", 10_000, "memberUid: u0\nmemberUid: u1\n");
+        let slapd = Slapd::start(&format!("{TREE}{users}{lab}"), "");
+        configure(&Slapd::config(&slapd.uri), "");
+        ctl(&["sync"]).ok();
+        assert_eq!(sh("id -nu 20001; getent group lab").ok(), "u1\nlab:*:10000:u1\n");
     });
 }

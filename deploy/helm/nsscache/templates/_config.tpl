@@ -20,6 +20,9 @@
 {{- end }}
 {{- $default := merge $sections.default $fixed }}
 
+{{- /* So that a job that hangs says why, before its deadline kills it. */}}
+{{- if eq .Values.kind "CronJob" }}{{ $_ := merge $default (dict "max_run_seconds" "840") }}{{ end }}
+
 {{- if .Values.openldap.enabled }}
   {{- $_ := merge $default (dict "ldap_uri" (printf "ldap://%s-ldap" (include "nsscache.name" .)) "ldap_base" "dc=example,dc=local" "ldap_scope" "sub") }}
 {{- end }}

@@ -6,6 +6,9 @@
 {{- range $maps }}{{ $ofMaps = append $ofMaps (print $prefix "-" .) }}{{ end }}
 {{- $ofParts := list }}
 {{- range until (int .Values.parts) }}{{ $ofParts = append $ofParts (print $prefix "-part-" .) }}{{ end }}
+{{- /* The ledger takes less room than the maps, so as many Secrets as they have will do. */}}
+{{- $ofState := list (print $prefix "-state") }}
+{{- range until (int .Values.parts | max 1 | int) }}{{ $ofState = append $ofState (print $prefix "-state-" (add1 .)) }}{{ end }}
 {{- $hasParts := not (empty $ofParts) }}
 apiVersion: v1
 kind: ServiceAccount
@@ -23,7 +26,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch]
-    resourceNames: {{ append (ternary $ofParts $ofMaps $hasParts) (print $prefix "-state") | toJson }}
+    resourceNames: {{ concat (ternary $ofParts $ofMaps $hasParts) $ofState | toJson }}
   # After a change of layout, the guard compares with these.
   - apiGroups: [""]
     resources: [secrets]

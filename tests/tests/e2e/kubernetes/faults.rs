@@ -244,3 +244,18 @@ fn wherever_a_publisher_dies_no_user_has_keys_without_a_passwd_line() {
         assert_eq!(in_pods(&cluster), texts(&new));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_guard_runs_again_on_what_a_rival_has_written() {
+    on_cluster!(|cluster| {
+        let [old, ours, rivals] = [20, 21, 100].map(|users| directory('a', users, 40));
+        publish(&cluster, &old, "").ok();
+        let mut publisher = Stepped::start(&cluster, &ours, "");
+        MAPS.iter().for_each(|_| assert!(publisher.step()));
+        publish(&cluster, &rivals, "").ok();
+        let (code, cause) = publisher.finish();
+        assert!(code == Some(1) && cause.contains("would lose 79 of its 100"), "{cause}");
+        assert_eq!(in_pods(&cluster), texts(&rivals));
+    });
+}

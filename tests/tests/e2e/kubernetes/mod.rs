@@ -2,6 +2,7 @@
 
 mod chart;
 mod faults;
+mod ledger;
 mod parts;
 mod secrets;
 mod stepped;
@@ -69,7 +70,7 @@ fn in_pods(cluster: &Cluster) -> BTreeMap<String, Vec<u8>> {
     let secrets = cluster
         .secrets()
         .into_iter()
-        .filter(|(name, _)| name.starts_with("p-") && name != "p-state");
+        .filter(|(name, _)| name.starts_with("p-") && !name.starts_with("p-state"));
     let files: BTreeMap<_, _> = secrets.flat_map(|(_, data)| data).collect();
     if !files.keys().any(|name| name.starts_with("part-")) {
         return files;
@@ -94,7 +95,10 @@ fn assert_refused(command: &mut Command, causes: &[&str]) {
 
 /// The token file of a new service account, with roles made of these `kubectl create role` flags.
 fn account(name: &str, roles: &[&str]) -> String {
-    sh(&format!("kubectl create sa {name}; kubectl create token {name} >/run/{name}.token")).ok();
+    sh(&format!(
+        "umask 77; kubectl create sa {name}; kubectl create token {name} >/run/{name}.token"
+    ))
+    .ok();
     for (number, flags) in roles.iter().enumerate() {
         let (role, namespace) = (format!("{name}-{number}"), cluster::NAMESPACE);
         sh(&format!(

@@ -138,10 +138,6 @@ fn a_sync_into_an_empty_folder_knows_what_the_last_one_knew() {
                 assert!(text("passwd").unwrap().starts_with("u1:x:20001:"));
             }
             assert_eq!(in_pods(&cluster), texts(&Site::on_node("/etc/nsscache")));
-            // Later releases have to read this.
-            let state = &cluster.secrets()["p-state"];
-            assert_eq!(state["departed"], b"u0\n");
-            assert_eq!(state["contested"], b"u1:x:20001:10000:User:/home/u:\n");
 
             slapd.modify(&(20..40).map(delete).collect::<String>());
             assert_refused(&mut job(""), &["passwd would lose 20 of its 39"]);

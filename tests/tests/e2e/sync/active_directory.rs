@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use rig::node::{self, on_node};
 use rig::{built, wait_until};
 
+use super::logins::Logins;
 use super::*;
 
 const PASSWORD: &str = "Test-passw0rd";
@@ -95,7 +96,7 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
             )
         };
 
-        fs::write("/etc/nsscache.secret", PASSWORD).unwrap();
+        write_secret(PASSWORD);
         let example =
             fs::read_to_string(built::project().join("deploy/examples/active-directory.conf"))
                 .unwrap();
@@ -145,5 +146,29 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         });
         configure(&example, &site(&withholding));
         assert_fails_unchanged("withheld member");
+
+        // A real login, through an ordinary account's eyes.
+        let logins = Logins::start("lab");
+        let dn = |cn: &str| format!("dn: CN={cn},CN=Users,DC=example,DC=com\nchangetype: modify\n");
+        let modify = |ldif: &str| ldap(&format!("printf %s '{ldif}' | ldapmodify $as"));
+        let key = format!("altSecurityIdentities: SSHKey:{}", logins.key.line());
+        modify(&format!("{}add: altSecurityIdentities\n{key}\n", dn("Bob")));
+        ldap(&format!("samba-tool user create reader {PASSWORD} -s /tmp/dc/etc/smb.conf"));
+        let as_reader = site("ldap://127.0.0.1").replace("Administrator", "reader");
+        configure(&example, &as_reader);
+        fs::remove_dir_all("/etc/nsscache").unwrap();
+        sync();
+        logins.assert_let_in("bob");
+        modify(&(dn("Bob") + "replace: userAccountControl\nuserAccountControl: 546\n"));
+        sync();
+        logins.assert_shut_out("bob");
+
+        modify(
+            "dn: CN=Pre-Windows 2000 Compatible Access,CN=Builtin,DC=example,DC=com\n\
+             changetype: modify\nreplace: member\n",
+        );
+        assert_fails_unchanged("has no userAccountControl");
+        configure(&example, &(as_reader + "\nldap_allow_missing_account_control = true"));
+        sync();
     });
 }

@@ -1,15 +1,24 @@
 //! `nsscachectl sync`, against real servers.
 
 mod active_directory;
+mod command_line;
 mod entries;
 mod ldap;
+mod ledger;
+mod local_accounts;
+mod locks;
+mod logins;
+mod members;
+mod monitoring;
 mod proxy;
 mod runs;
 mod scim;
+mod shadow;
 
 use std::collections::BTreeMap;
 use std::fs;
 
+use rig::slapd::{Slapd, TREE};
 use rig::{Ran, Run, sh};
 
 use crate::machine::{ctl, json};
@@ -27,6 +36,18 @@ pub fn configure(base: &str, changes: &str) {
         }
     }
     fs::write("/etc/nsscache.conf", lines.join("\n")).unwrap();
+}
+
+/// Installs the product, and has it sync from a slapd with these entries.
+fn serve(entries: &str) -> Slapd {
+    rig::node::install();
+    let slapd = Slapd::start(&[TREE, entries].concat(), "sizelimit unlimited");
+    configure(&Slapd::config(&slapd.uri), "");
+    slapd
+}
+
+fn write_secret(secret: &str) {
+    sh("umask 77; printf %s \"$secret\" >/etc/nsscache.secret").env("secret", secret).ok();
 }
 
 /// The warnings of a run that has to succeed.
@@ -81,6 +102,29 @@ pub fn group(name: &str, gid: u32, more: &str) -> String {
     format!(
         "dn: cn={name},ou=groups,dc=example,dc=local\nobjectClass: posixGroup\nobjectClass: extensibleObject\ncn: {name}\ngidNumber: {gid}\n{more}\n"
     )
+}
+
+/// The primary group of every [`user`].
+pub fn lab(members: &[&str]) -> String {
+    group("lab", 10_000, &members.iter().map(|it| format!("memberUid: {it}\n")).collect::<String>())
+}
+
+/// The first line of a change to a [`user`].
+fn dn(rdn: &str) -> String {
+    format!("dn: {rdn},ou=users,dc=example,dc=local\n")
+}
+
+/// An empty value removes the attribute.
+pub fn replacing(rdn: &str, attribute: &str, value: &str) -> String {
+    let value = if value.is_empty() { String::new() } else { format!("{attribute}: {value}\n") };
+    format!("{}changetype: modify\nreplace: {attribute}\n{value}\n", dn(rdn))
+}
+
+/// Some of [`many_users`].
+pub fn delete(slapd: &Slapd, users: std::ops::Range<u32>) {
+    slapd.modify(
+        &users.map(|n| dn(&format!("uid=u{n}")) + "changetype: delete\n\n").collect::<String>(),
+    );
 }
 
 pub fn many_users(count: u32) -> String {

@@ -9,27 +9,12 @@ use std::time::Instant;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_WRLCK, flock};
 use rig::node::{self, on_node};
-use rig::slapd::{Slapd, TREE};
 use rig::wait_until;
 
 use super::*;
 
 fn directory(users: u32) -> Slapd {
-    node::install();
-    let slapd = Slapd::start(
-        &[TREE, &many_users(users), &group("lab", 10_000, "")].concat(),
-        "sizelimit unlimited",
-    );
-    configure(&Slapd::config(&slapd.uri), "");
-    slapd
-}
-
-fn delete(slapd: &Slapd, users: std::ops::Range<u32>) {
-    slapd.modify(
-        &users
-            .map(|n| format!("dn: uid=u{n},ou=users,dc=example,dc=local\nchangetype: delete\n\n"))
-            .collect::<String>(),
-    );
+    serve(&(many_users(users) + &lab(&[])))
 }
 
 #[test]
@@ -47,7 +32,11 @@ fn a_mass_removal_is_refused_and_status_says_so_at_once() {
         assert!(json(&mut ctl(&["status", "--json"]))["maps"][0]["sync_age_seconds"].is_u64());
 
         delete(&slapd, 20..37);
-        assert_fails_unchanged("passwd would lose 17 of its 80 entries");
+        let refusal = assert_fails_unchanged("passwd would lose 17 of its 80 entries").stderr;
+        assert!(refusal.contains("--dry-run shows who would go, --allow-removed 17"), "{refusal}");
+        assert!(ctl(&["sync", "--dry-run"]).run().stdout.contains("\n  - u36\n"));
+        let trial = |allowed| ctl(&["sync", "--dry-run", "--allow-removed", allowed]).run().code;
+        assert_eq!(["16", "17"].map(trial), [Some(1), Some(0)]);
         assert!(ctl(&["sync", "-m", "group"]).run().stderr.contains("passwd would lose"));
         ctl(&["sync", "-m", "group", "--force-write"]).ok();
         assert!(
@@ -63,6 +52,7 @@ fn a_mass_removal_is_refused_and_status_says_so_at_once() {
         sync();
         delete(&slapd, 98..100);
         assert_fails_unchanged("passwd would be empty");
+        assert_eq!(trial("100"), Some(1));
     });
 }
 
@@ -87,7 +77,7 @@ fn a_run_keeps_nsscaches_lock_and_timestamps_and_rewrites_only_what_changed() {
         slapd.modify(&(user("uid=new", "new", 30_000, "") + "dn: uid=u1,ou=users,dc=example,dc=local\nchangetype: modify\nadd: gecos\ngecos: G\n"));
         let before = files();
         assert!(run(&["sync", "--dry-run"]).stdout.starts_with(
-            "passwd: 3 entries; 1 added, 1 changed, 1 removed\n  + new\n  ~ u1\n  - u0\n"
+            "passwd: 3 entries; 1 added, 1 changed, 1 removed\n  + new\n  ~ u1 gecos \"User\" -> \"G\"\n  - u0\n"
         ));
         let lock = File::options().write(true).open("/var/run/nsscache").unwrap();
         fcntl(
@@ -137,14 +127,19 @@ fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
         let whole_run = start.elapsed() / 2;
 
         use_shell(0);
-        // No room for the text, and then none for its index.
-        for room in ["0", "200K"] {
+        let leave_room = |room: &str| {
             sh("cat /dev/zero >/etc/nsscache/filler || truncate -s -$room /etc/nsscache/filler")
                 .env("room", room)
                 .ok();
-            assert_fails_unchanged("No space left");
-            assert_eq!(ctl(&["status"]).run().code, Some(1));
-        }
+        };
+        leave_room("0");
+        assert_fails_unchanged("No space left");
+        assert_eq!(ctl(&["status"]).run().code, Some(1));
+        // Room for the text, but not for its index.
+        sh("rm /etc/nsscache/passwd.cache.idx").ok();
+        leave_room("140K");
+        assert!(sync().contains("No space left"));
+        assert!(sh("getent -s cache passwd").ok() == versions[0]);
         fs::remove_file("/etc/nsscache/filler").unwrap();
 
         for step in 0..40 {
@@ -189,6 +184,7 @@ fn wherever_a_run_is_killed_no_user_has_keys_without_a_passwd_line() {
         let expected =
             [["ann u0", "ann u0"], ["ann u0", "u0"], ["bob u0", "bob u0"], ["bob u0", "u0"]];
         assert_eq!(Vec::from_iter(states), expected);
+        assert!(!files().contains(".tmp-"));
     });
 }
 
@@ -253,5 +249,19 @@ fn a_newcomer_takes_over_no_account() {
         delete(&slapd, 1..2);
         ctl(&["sync", "-m", "sshkey"]).ok();
         assert_eq!(text("sshkey"), "u0:\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_listener_on_nscds_socket_needs_no_nscd_program() {
+    on_node(|| {
+        let _slapd = directory(1);
+        sh("mkdir /run/nscd; rm -f /usr/sbin/nscd").ok();
+        let listener = std::os::unix::net::UnixListener::bind("/run/nscd/socket").unwrap();
+        assert_eq!(sync(), "");
+        listener.set_nonblocking(true).unwrap();
+        let requests = listener.incoming().map_while(Result::ok).map(std::io::read_to_string);
+        assert!(requests.flatten().any(|request| request.ends_with("passwd\0")));
     });
 }

@@ -2,19 +2,25 @@
 //!
 //! - A redirect is followed only to the same scheme, host and port, since the token goes along.
 //! - A lost connection, a timeout and the statuses 408, 429 and 5xx are tried again.
-//! - The proxy variables count, unless the caller knows that the server is near.
+//! - The proxy variables count as in curl, unless the caller knows that the server is near.
 
-use std::time::{Duration, SystemTime};
+mod connector;
+mod proxy;
+
+use std::env;
+use std::io::Read;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use ureq::http::{self, Response};
-use ureq::{Agent, Proxy};
-use url::{Host, Url};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::{Agent, AsSendBody, Proxy};
+use url::Url;
 
 pub use ureq::http::Method;
 
 use crate::tls::{self, Trust};
-use crate::{Failure, Retry, Warn};
+use crate::{Deadline, Failure, Retry, Warn};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
@@ -25,12 +31,14 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 pub type Reply = Response<Vec<u8>>;
 
 pub struct Options {
-    pub trust: Trust,
-    pub uses_proxy: bool,
     /// For each request, from start to end.
     pub timeout: Option<Duration>,
+    pub deadline: Option<Deadline>,
+    /// Of a reply once it is unpacked. A longer one is cut after one more byte.
     pub max_reply_bytes: u64,
     pub retry: Retry,
+    /// The setting that names a CA, for messages.
+    pub ca_setting: &'static str,
 }
 
 pub struct Request<'a> {
@@ -46,23 +54,35 @@ pub struct Request<'a> {
 
 pub struct Client<'a> {
     agent: Agent,
-    max_reply_bytes: u64,
-    retry: Retry,
+    options: Options,
     warn: Warn<'a>,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(options: &Options, warn: Warn<'a>) -> Self {
-        let agent = Agent::config_builder()
-            .proxy(Proxy::try_from_env().filter(|_| options.uses_proxy))
-            .tls_config(tls::for_http(&options.trust))
+    /// `proxy_for` is the server, unless it is to be reached directly whatever the variables say.
+    pub fn new(
+        trust: Trust,
+        proxy_for: Option<&Url>,
+        options: Options,
+        warn: Warn<'a>,
+    ) -> Result<Self> {
+        let proxy =
+            proxy_for.map(|url| proxy::for_url(url, |name| env::var(name).ok())).transpose()?;
+        let proxy = proxy.flatten().map(|url| {
+            Proxy::new(&url).ok().context("the proxy variable names no proxy that we can use")
+        });
+        let config = Agent::config_builder()
+            .proxy(proxy.transpose()?)
             .user_agent(concat!("nsscachectl/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(options.timeout.map(|whole| CONNECT_TIMEOUT.max(whole / 4)))
-            .timeout_global(options.timeout)
             .max_redirects(0)
             .http_status_as_error(false);
-        let &Options { max_reply_bytes, retry, .. } = options;
-        Self { agent: agent.build().into(), max_reply_bytes, retry, warn }
+        let connector = connector::with(tls::client_config(trust, None)?);
+        Ok(Self {
+            agent: Agent::with_parts(config.build(), connector, DefaultResolver::default()),
+            options,
+            warn,
+        })
     }
 
     /// What `judge` makes of the reply. It words the errors too, since it knows the service.
@@ -78,7 +98,10 @@ impl<'a> Client<'a> {
                 (verdict, _) => verdict,
             }
         };
-        self.retry.run(self.warn, || attempt().map_err(|failure| failure.context(request.purpose)))
+        let Options { retry, deadline, .. } = &self.options;
+        retry.run(deadline.as_ref(), self.warn, || {
+            attempt().map_err(|failure| failure.context(request.purpose))
+        })
     }
 
     fn follow_redirects(&self, request: &Request<'_>) -> Result<Reply, Failure> {
@@ -86,7 +109,19 @@ impl<'a> Client<'a> {
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.exchange(request, &url, &token).map_err(|error| {
                 let server = url.origin().ascii_serialization();
-                Failure::Passing(anyhow!("no answer from {server}: {error}"), None)
+                let explained = if let ureq::Error::Io(error) = &error {
+                    tls::explain(
+                        error,
+                        self.options.ca_setting,
+                        "a client certificate, which we do not send",
+                    )
+                } else {
+                    None
+                };
+                match explained {
+                    Some(cause) => anyhow!("{server}: {cause}").into(),
+                    None => Failure::Passing(anyhow!("no answer from {server}: {error}"), None),
+                }
             })?;
             match reply.status().as_u16() {
                 // The first three would turn a write into a read.
@@ -111,23 +146,32 @@ impl<'a> Client<'a> {
         for (name, value) in request.headers {
             head = head.header(*name, *value);
         }
-        let reply = match request.body {
-            Some(body) => self.agent.run(head.body(body)?),
-            None => self.agent.run(head.body(())?),
-        };
-        let (head, mut body) = reply?.into_parts();
-        let body = body.with_config().limit(self.max_reply_bytes).read_to_vec()?;
-        Ok(Reply::from_parts(head, body))
+        match request.body {
+            Some(body) => self.run(head.body(body)?),
+            None => self.run(head.body(())?),
+        }
+    }
+
+    fn run(&self, request: http::Request<impl AsSendBody>) -> Result<Reply, ureq::Error> {
+        let Options { timeout, deadline, max_reply_bytes, .. } = &self.options;
+        let left = deadline.as_ref().map(|it| it.at.saturating_duration_since(Instant::now()));
+        if left.is_some_and(|left| left.is_zero()) {
+            return Err(ureq::Error::Timeout(ureq::Timeout::Global));
+        }
+        let request = self
+            .agent
+            .configure_request(request)
+            .timeout_global(left.into_iter().chain(*timeout).min());
+        let (head, body) = self.agent.run(request.build())?.into_parts();
+        let mut bytes = Vec::new();
+        body.into_reader().take(max_reply_bytes + 1).read_to_end(&mut bytes)?;
+        Ok(Reply::from_parts(head, bytes))
     }
 }
 
 /// Whether `url` names this machine.
 pub fn is_local(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        name => name == Some(Host::Domain("localhost")),
-    }
+    url.host_str().is_some_and(crate::is_local)
 }
 
 fn header<'r>(reply: &'r Reply, name: &str) -> Option<&'r str> {

@@ -1,0 +1,56 @@
+//! The limits on one run's fetch, so that no server can keep it going or fill the memory.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nsscache_net::Deadline;
+
+use crate::config::Config;
+
+const MAX_ENTRIES: usize = 3_000_000;
+
+/// A group that lists a million DNs takes a quarter of it.
+const MAX_REPLY_BYTES: u32 = 256 << 20;
+const MAX_FETCHED_BYTES: u64 = 8 << 30;
+
+pub struct Bounds {
+    pub deadline: Deadline,
+    pub max_reply_bytes: u32,
+    max_entries: usize,
+    max_fetched_bytes: u64,
+    fetched_bytes: AtomicU64,
+}
+
+impl Bounds {
+    /// The time counts from now.
+    pub fn read(config: &Config) -> Result<Self> {
+        let (settings, limit) = (config.user_settings(), config.time_limit()?);
+        Ok(Self {
+            deadline: Deadline {
+                at: Instant::now() + limit,
+                why: format!("the run takes longer than max_run_seconds ({})", limit.as_secs_f64()),
+            },
+            max_reply_bytes: settings.number("max_reply_bytes")?.unwrap_or(MAX_REPLY_BYTES),
+            max_entries: settings.number("max_entries")?.unwrap_or(MAX_ENTRIES),
+            max_fetched_bytes: settings.number("max_fetched_bytes")?.unwrap_or(MAX_FETCHED_BYTES),
+            fetched_bytes: AtomicU64::new(0),
+        })
+    }
+
+    /// `entries` is how many one search or list has given so far.
+    pub fn check_entries(&self, entries: usize) -> Result<()> {
+        let limit = self.max_entries;
+        ensure!(entries <= limit, "the server gives more entries than max_entries ({limit})");
+        Ok(())
+    }
+
+    pub fn count_reply(&self, bytes: u64) -> Result<()> {
+        let limit = self.max_reply_bytes;
+        ensure!(bytes <= limit.into(), "a reply is larger than max_reply_bytes ({limit})");
+        let (total, limit) =
+            (self.fetched_bytes.fetch_add(bytes, Relaxed) + bytes, self.max_fetched_bytes);
+        ensure!(total <= limit, "the replies add up to more than max_fetched_bytes ({limit})");
+        Ok(())
+    }
+}

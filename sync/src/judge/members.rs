@@ -1,0 +1,174 @@
+//! Who is in a group, and which of the members that it lists are left out.
+
+use std::collections::{HashMap, HashSet};
+
+use nsscache_common::Escaped;
+
+use super::policy::name_fault;
+use super::users::Users;
+use crate::directory::{Bytes, Group, Member, User};
+use crate::summary::Summary;
+
+const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
+const UNKNOWN: &str =
+    "kept in groups, though neither the directory nor this machine has such a user";
+const UNMATCHED: &str = "dropped from groups, since ldap_groupregex finds no name in it";
+const BAD_NAME: &str = "dropped from groups, since no user can have such a name";
+const SKIPPED: &str = "dropped from groups, since that entry is skipped";
+const LEFT: &str = "dropped from groups, since that user has left the directory";
+const NESTED: &str = "dropped from groups, since it is a group and ldap_nested_groups is off";
+
+enum Found<'a> {
+    User(&'a User),
+    /// A position among the groups.
+    Group(usize),
+    /// Not a directory user, but perhaps a local one.
+    Stranger(&'a [u8]),
+    Dropped(&'static str),
+}
+
+pub struct Resolver<'a> {
+    groups: &'a [&'a Group],
+    by_origin: HashMap<&'a [u8], usize>,
+    skipped_groups: HashSet<&'a [u8]>,
+    /// The users whose primary group has this SID.
+    by_primary_group: HashMap<&'a [u8], Vec<&'a User>>,
+    users: &'a Users<'a>,
+    local_users: &'a HashSet<&'a [u8]>,
+    leavers: HashSet<&'a [u8]>,
+    nests: bool,
+    /// Whether each group's own members have been reported on.
+    is_reported: Vec<bool>,
+    pub dropped: Summary,
+    pub listed_leavers: HashSet<Bytes>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(
+        groups: &'a [&'a Group],
+        skipped: &'a [Group],
+        users: &'a Users<'a>,
+        local_users: &'a HashSet<&'a [u8]>,
+        leavers: HashSet<&'a [u8]>,
+        nests: bool,
+    ) -> Self {
+        let mut by_primary_group = HashMap::<_, Vec<_>>::new();
+        for user in users.winners {
+            if let Some(sid) = &user.primary_group {
+                by_primary_group.entry(&**sid).or_default().push(user);
+            }
+        }
+        // A group that is skipped today may count again tomorrow, and list her still.
+        let in_skipped = skipped.iter().flat_map(|group| group.members.iter());
+        let listed_leavers = in_skipped.filter_map(|member| {
+            if let Member::Name(name) = member {
+                leavers.contains(name).then(|| name.into())
+            } else {
+                None
+            }
+        });
+        Self {
+            listed_leavers: listed_leavers.collect(),
+            groups,
+            by_origin: groups.iter().map(|group| &*group.claim.origin).zip(0..).collect(),
+            skipped_groups: skipped.iter().map(|group| &*group.claim.origin).collect(),
+            by_primary_group,
+            users,
+            local_users,
+            leavers,
+            nests,
+            is_reported: vec![false; groups.len()],
+            dropped: Summary::of("member"),
+        }
+    }
+
+    /// Sorted.
+    pub fn members_of(&mut self, start: usize) -> Vec<&'a [u8]> {
+        let active = |user: &'a User| user.disabled.is_none().then_some(&*user.claim.name);
+        let (mut names, mut to_visit, mut visited) =
+            (Vec::new(), vec![start], HashSet::from([start]));
+        while let Some(at) = to_visit.pop() {
+            let (group, is_reported) =
+                (self.groups[at], std::mem::replace(&mut self.is_reported[at], true));
+            let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
+            names.extend(primary.into_iter().flatten().copied().filter_map(active));
+            for member in group.members.iter() {
+                let mut cause = None;
+                match self.find(member) {
+                    Found::User(user) => names.extend(active(user)),
+                    Found::Group(inner) if self.nests => {
+                        to_visit.extend(visited.insert(inner).then_some(inner))
+                    }
+                    Found::Group(_) => cause = Some(NESTED),
+                    Found::Stranger(name) => {
+                        names.push(name);
+                        cause = (!self.local_users.contains(name)).then_some(UNKNOWN);
+                    }
+                    Found::Dropped(why) => cause = Some(why),
+                }
+                if let Some(cause) = cause.filter(|_| !is_reported) {
+                    self.dropped.add(cause, || label(member, group));
+                    self.listed_leavers.extend((cause == LEFT).then(|| value(member).into()));
+                }
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// The users whom the first `count` groups have only in attributes that we were not told to read.
+    pub fn unread(&mut self, count: usize) -> Summary {
+        let mut unread = Summary::of("member");
+        for (at, group) in self.groups.iter().enumerate().take(count) {
+            let read = if group.unread.is_empty() { Vec::new() } else { self.members_of(at) };
+            for (advice, members) in &group.unread {
+                for member in members.iter() {
+                    if let Found::User(user) = self.find(member)
+                        && user.disabled.is_none()
+                        && read.binary_search(&&*user.claim.name).is_err()
+                    {
+                        unread.add(advice, || label(member, group));
+                    }
+                }
+            }
+        }
+        unread
+    }
+
+    fn find(&self, member: Member<'a>) -> Found<'a> {
+        let group = |origin| match self.by_origin.get(origin) {
+            Some(&at) => Found::Group(at),
+            None if self.skipped_groups.contains(origin) => Found::Dropped(SKIPPED),
+            None => Found::Dropped(NOBODY),
+        };
+        match member {
+            Member::Entry(origin) => match self.users.of_entry(origin) {
+                Some(user) => Found::User(user),
+                None if self.users.has_skipped_entry(origin) => Found::Dropped(SKIPPED),
+                None => group(origin),
+            },
+            Member::Group(origin) => group(origin),
+            Member::Name(name) => match self.users.named(name) {
+                Some(user) => Found::User(user),
+                None if self.leavers.contains(name) => Found::Dropped(LEFT),
+                None if self.users.has_skipped_name(name) => Found::Dropped(SKIPPED),
+                None if name_fault(name).is_some() => Found::Dropped(BAD_NAME),
+                None => Found::Stranger(name),
+            },
+            Member::Unmatched(_) => Found::Dropped(UNMATCHED),
+        }
+    }
+}
+
+fn value(member: Member<'_>) -> &[u8] {
+    let (Member::Name(value)
+    | Member::Entry(value)
+    | Member::Group(value)
+    | Member::Unmatched(value)) = member;
+    value
+}
+
+fn label(member: Member<'_>, group: &Group) -> String {
+    format!("member \"{}\" of \"{}\"", Escaped(value(member)), Escaped(&group.claim.name))
+}

@@ -1,0 +1,44 @@
+//! The attributes that we read. `ldap_attr_<name>` puts others in the place of each.
+
+use anyhow::{Result, ensure};
+
+use super::entry::Entry;
+use super::filter::is_attribute;
+use crate::config::Settings;
+use crate::directory::integer;
+
+/// The attributes that stand for one, in the order in which they are tried.
+pub struct Attribute<'a>(pub Vec<&'a str>);
+
+impl<'a> Attribute<'a> {
+    pub fn read(settings: &Settings<'a>, name: &str, usual: &[&'a str]) -> Result<Self> {
+        let key = format!("ldap_attr_{}", name.to_lowercase());
+        let names: Vec<_> =
+            settings.list(&key).into_iter().flat_map(str::split_whitespace).collect();
+        ensure!(
+            names.iter().all(|name| is_attribute(name.as_bytes())),
+            "{}: not a list of attributes",
+            settings.place(&key)
+        );
+        Ok(Self(if names.is_empty() { usual.into() } else { names }))
+    }
+
+    /// Of the first of them that the entry has.
+    pub fn values<'e>(&self, entry: &Entry<'e>) -> impl Iterator<Item = &'e [u8]> {
+        let name = self.0.iter().find(|name| entry.first(name).is_some());
+        name.into_iter().flat_map(|name| entry.all(name))
+    }
+
+    /// Of all of them together.
+    pub fn all_values<'e>(&self, entry: &Entry<'e>) -> impl Iterator<Item = &'e [u8]> {
+        self.0.iter().flat_map(|name| entry.all(name))
+    }
+
+    pub fn first<'e>(&self, entry: &Entry<'e>) -> Option<&'e [u8]> {
+        self.all_values(entry).next()
+    }
+
+    pub fn integer(&self, entry: &Entry<'_>) -> Option<i64> {
+        integer(self.first(entry)?)
+    }
+}

@@ -1,0 +1,176 @@
+//! The ways in which directories shut an account.
+
+use time::{Date, Month, Time, UtcOffset};
+
+use crate::directory::integer;
+
+pub const DAY: i64 = 86_400;
+
+pub const ACCOUNT_CONTROL: &str = "userAccountControl";
+pub const ACCOUNT_EXPIRES: &str = "accountExpires";
+
+/// What a value says.
+enum Sign {
+    Open,
+    Shut,
+    /// Seconds since 1970.
+    OpenUntil(i64),
+    OpenFrom(i64),
+}
+
+pub struct Lock {
+    pub attribute: &'static str,
+    /// For the operator, when it shuts an account.
+    why: &'static str,
+    /// `None` for a value that makes no sense.
+    read: fn(&[u8]) -> Option<Sign>,
+}
+
+pub const LOCKS: [Lock; 9] = [
+    Lock { attribute: "nsAccountLock", why: "nsAccountLock is true", read: switch },
+    Lock { attribute: "loginDisabled", why: "loginDisabled is true", read: switch },
+    Lock { attribute: "krbPrincipalExpiration", why: "krbPrincipalExpiration is past", read: end },
+    Lock { attribute: "loginExpirationTime", why: "loginExpirationTime is past", read: end },
+    Lock { attribute: "pwdEndTime", why: "pwdEndTime is past", read: end },
+    Lock {
+        attribute: "pwdStartTime",
+        why: "pwdStartTime is still to come",
+        read: |value| generalized_time(value).map(Sign::OpenFrom),
+    },
+    Lock {
+        attribute: "pwdAccountLockedTime",
+        why: "pwdAccountLockedTime is an administrator's lock",
+        // Any other time is a lockout after wrong passwords, which a stranger can cause.
+        read: |value| Some(if value.starts_with(b"0000") { Sign::Shut } else { Sign::Open }),
+    },
+    Lock {
+        attribute: ACCOUNT_CONTROL,
+        why: "userAccountControl says disabled",
+        read: |value| Some(if integer(value)? & 0x2 == 0 { Sign::Open } else { Sign::Shut }),
+    },
+    Lock {
+        attribute: ACCOUNT_EXPIRES,
+        why: "accountExpires is past",
+        read: |value| Some(windows_time(integer(value)?).map_or(Sign::Open, Sign::OpenUntil)),
+    },
+];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Standing {
+    pub disabled: Option<&'static str>,
+    /// The day from which the account will be expired.
+    pub expires: Option<i32>,
+}
+
+/// `values` gives those of the lock at a position in [`LOCKS`], and `now` is in seconds since 1970.
+pub fn standing<'a, V: Iterator<Item = &'a [u8]>>(
+    values: impl Fn(usize) -> V,
+    now: i64,
+) -> Standing {
+    let mut standing = Standing::default();
+    for (at, Lock { why, read, .. }) in LOCKS.iter().enumerate() {
+        for value in values(at) {
+            let why = match read(value.trim_ascii()) {
+                None => "a lock or expiry attribute has a value that makes no sense",
+                Some(Sign::Shut) => why,
+                Some(Sign::OpenFrom(start)) if now < start => why,
+                Some(Sign::OpenUntil(end)) if end <= now => why,
+                Some(Sign::OpenUntil(end)) => {
+                    // Rounded up, since a sync disables her at the exact time.
+                    let day = i32::try_from((end + DAY - 1) / DAY).ok();
+                    standing.expires = standing.expires.into_iter().chain(day).min();
+                    continue;
+                }
+                Some(Sign::Open | Sign::OpenFrom(_)) => continue,
+            };
+            standing.disabled.get_or_insert(why);
+        }
+    }
+    standing
+}
+
+/// From ticks of 100 ns since 1601, in which the least and the greatest mean "never".
+pub fn windows_time(ticks: i64) -> Option<i64> {
+    (1..i64::MAX).contains(&ticks).then(|| ticks / 10_000_000 - 11_644_473_600)
+}
+
+fn switch(value: &[u8]) -> Option<Sign> {
+    match &value.to_ascii_lowercase()[..] {
+        b"true" | b"yes" | b"1" => Some(Sign::Shut),
+        b"false" | b"no" | b"0" => Some(Sign::Open),
+        _ => None,
+    }
+}
+
+fn end(value: &[u8]) -> Option<Sign> {
+    // Kerberos writes "never" as the first second of 1970.
+    generalized_time(value).map(|end| if end == 0 { Sign::Open } else { Sign::OpenUntil(end) })
+}
+
+/// RFC 4517: the minutes and seconds may be left out, and a fraction is too small to matter.
+fn generalized_time(value: &[u8]) -> Option<i64> {
+    let text = str::from_utf8(value).ok()?;
+    let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
+    let digits =
+        local.split(['.', ',']).next().filter(|digits| matches!(digits.len(), 10 | 12 | 14))?;
+    let pair = |text: &str, at: usize| {
+        if at < text.len() { text.get(at..at + 2)?.parse().ok() } else { Some(0_u8) }
+    };
+    let month = Month::try_from(pair(digits, 4)?).ok()?;
+    let date =
+        Date::from_calendar_date(digits.get(..4)?.parse().ok()?, month, pair(digits, 6)?).ok()?;
+    let time =
+        Time::from_hms(pair(digits, 8)?, pair(digits, 10)?, pair(digits, 12)?.min(59)).ok()?;
+    let sign = if zone.starts_with('-') { -1 } else { 1 };
+    let [hours, minutes] = [1, 3].map(|at| Some(sign * i8::try_from(pair(zone, at)?).ok()?));
+    Some(
+        date.with_time(time)
+            .assume_offset(UtcOffset::from_hms(hours?, minutes?, 0).ok()?)
+            .unix_timestamp(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Noon on 2 January 1970.
+    const NOW: i64 = DAY + DAY / 2;
+
+    #[test]
+    fn each_sign_is_read_and_one_that_makes_no_sense_shuts_the_account() {
+        for (attribute, value, is_disabled, expires) in [
+            ("nsAccountLock", "TRUE", true, None),
+            ("nsAccountLock", "false", false, None),
+            ("nsAccountLock", "perhaps", true, None),
+            ("loginDisabled", "true", true, None),
+            ("krbPrincipalExpiration", "19700102120000Z", true, None),
+            ("krbPrincipalExpiration", "19700102120001Z", false, Some(2)),
+            ("krbPrincipalExpiration", "19700101000000Z", false, None),
+            ("loginExpirationTime", "197001021330+0200", true, None),
+            ("loginExpirationTime", "1970010211.5-0130", false, Some(2)),
+            ("pwdEndTime", "000001010000Z", true, None),
+            ("pwdEndTime", "19701302120000Z", true, None),
+            ("pwdEndTime", "tomorrow", true, None),
+            ("pwdStartTime", "19700103000000Z", true, None),
+            ("pwdStartTime", "19700102000000Z", false, None),
+            ("pwdAccountLockedTime", "000001010000Z", true, None),
+            ("pwdAccountLockedTime", "00000101000000Z", true, None),
+            ("pwdAccountLockedTime", "19700102115959Z", false, None),
+            ("userAccountControl", "514", true, None),
+            ("userAccountControl", "528", false, None),
+            ("accountExpires", "0", false, None),
+            ("accountExpires", "116444736000000001", true, None),
+        ] {
+            let values = |at: usize| {
+                (LOCKS[at].attribute == attribute).then_some(value.as_bytes()).into_iter()
+            };
+            let found = standing(values, NOW);
+            assert_eq!(
+                (found.disabled.is_some(), found.expires),
+                (is_disabled, expires),
+                "{value}"
+            );
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! One connection to an LDAP server: its requests, and its replies within the run's bounds.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use nsscache_common::Escaped;
+use nsscache_net::Failure;
+use nsscache_net::stream::Stream;
+use nsscache_net::tls::{self, ClientConfig};
+
+use super::ber::{self, Elements, INTEGER, OCTETS, SEQUENCE, element, nest, number};
+use super::uri::Address;
+use crate::bounds::Bounds;
+
+const START_TLS: &[u8] = b"1.3.6.1.4.1.1466.20037";
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub const SUCCESS: u64 = 0;
+
+pub struct Session<'a> {
+    stream: BufReader<Stream>,
+    pub bounds: &'a Bounds,
+    last_id: u32,
+    reply: Vec<u8>,
+}
+
+/// One reply to the last request.
+pub struct Reply<'a> {
+    pub tag: u8,
+    pub content: &'a [u8],
+    pub controls: Elements<'a>,
+}
+
+/// How an operation has ended.
+pub struct Ending {
+    pub code: u64,
+    text: Vec<u8>,
+    /// The server's part of a SASL exchange.
+    #[cfg_attr(not(feature = "gssapi"), allow(dead_code))]
+    pub challenge: Vec<u8>,
+}
+
+impl<'a> Session<'a> {
+    /// `patience` is how long the server may be silent. With `tls`, a plain TCP address gets StartTLS.
+    pub fn open(
+        address: &Address,
+        tls: Option<&ClientConfig>,
+        patience: Option<Duration>,
+        bounds: &'a Bounds,
+    ) -> Result<Self, Failure> {
+        let deadline = bounds.deadline.at;
+        let stream = match address {
+            Address::Tcp { host, port, .. } => Stream::tcp(host, *port, patience, deadline),
+            Address::Socket(path) => Stream::unix(path, patience, deadline),
+        };
+        let buffered = |stream| BufReader::with_capacity(BUFFER_BYTES, stream);
+        let stream = buffered(stream.map_err(|error| broken(error).context("connecting"))?);
+        let mut session = Self { stream, bounds, last_id: 0, reply: Vec::new() };
+        if let (Address::Tcp { host, starts_with_tls, .. }, Some(tls)) = (address, tls) {
+            if !starts_with_tls {
+                session
+                    .call(&nest(0x77, &[element(0x80, START_TLS)]), 0x78)?
+                    .succeeded("starting TLS")?;
+            }
+            // What the server sent in the clear after its reply goes with the old buffer.
+            let secured = session.stream.into_inner().secured(host, tls);
+            session.stream =
+                buffered(secured.map_err(|error| broken(error).context("connecting"))?);
+        }
+        Ok(session)
+    }
+
+    /// `credentials` is the BER of a password or of a SASL mechanism's next step.
+    pub fn bind(&mut self, dn: &str, credentials: Vec<u8>) -> Result<Ending, Failure> {
+        let request =
+            nest(0x60, &[number(INTEGER, 3), element(OCTETS, dn.as_bytes()), credentials]);
+        self.call(&request, 0x61).map_err(|failure| failure.context("binding"))
+    }
+
+    #[cfg(feature = "gssapi")]
+    pub fn channel_binding(&self) -> Option<Vec<u8>> {
+        self.stream.get_ref().channel_binding()
+    }
+
+    /// `request` is the BER of an operation, and of its controls if it has any.
+    pub fn send(&mut self, request: &[u8]) -> Result<(), Failure> {
+        self.last_id += 1;
+        let message = element(SEQUENCE, &[&number(INTEGER, self.last_id), request].concat());
+        let stream = self.stream.get_mut();
+        stream.write_all(&message).and_then(|()| stream.flush()).map_err(broken)
+    }
+
+    pub fn receive(&mut self) -> Result<Reply<'_>, Failure> {
+        let (mut head, mut digits) = ([0; 2], [0; 8]);
+        self.stream.read_exact(&mut head).map_err(broken)?;
+        let count = ber::length_digits(head[1]).filter(|_| head[0] == SEQUENCE);
+        let digits =
+            &mut digits[..count.context("the server does not speak LDAP; check ldap_uri")?];
+        self.stream.read_exact(digits).map_err(broken)?;
+        let length = ber::length(head[1], digits).ok_or_else(malformed)?;
+        self.bounds.count_reply(length)?;
+        self.reply.clear();
+        if self.stream.by_ref().take(length).read_to_end(&mut self.reply).map_err(broken)? as u64
+            != length
+        {
+            return Err(broken(ErrorKind::UnexpectedEof.into()));
+        }
+
+        let mut parts = Elements(&self.reply);
+        let id = parts.content().and_then(ber::to_number);
+        let (tag, content) = parts.next().ok_or_else(malformed)?;
+        match id {
+            // The one message that nobody asks for: the server is about to hang up.
+            Some(0) => Err(broken(ErrorKind::UnexpectedEof.into())),
+            Some(id) if id == u64::from(self.last_id) => {
+                Ok(Reply { tag, content, controls: Elements(parts.content().unwrap_or_default()) })
+            }
+            _ => Err(malformed().into()),
+        }
+    }
+
+    /// An unbind spares the server's log a lost connection.
+    pub fn close(mut self) {
+        let _ = self.send(&element(0x42, &[]));
+    }
+
+    fn call(&mut self, request: &[u8], reply_tag: u8) -> Result<Ending, Failure> {
+        self.send(request)?;
+        let reply = self.receive()?;
+        Ok(Ending::decode(reply.content)
+            .filter(|_| reply.tag == reply_tag)
+            .ok_or_else(malformed)?)
+    }
+}
+
+impl Ending {
+    pub fn decode(content: &[u8]) -> Option<Self> {
+        let mut parts = Elements(content);
+        let code = parts.content().filter(|digits| !digits.is_empty()).and_then(ber::to_number)?;
+        let (_matched_dn, text) = (parts.content()?, parts.content()?);
+        let challenge = parts.find(|&(tag, _)| tag == 0x87).unwrap_or_default().1;
+        Some(Self { code, text: text[..text.len().min(500)].into(), challenge: challenge.into() })
+    }
+
+    pub fn succeeded(&self, doing: &str) -> Result<(), Failure> {
+        let meaning = match self.code {
+            SUCCESS => return Ok(()),
+            3 => "the server's time limit cut the result short",
+            4 | 11 => "the server's size limit cut the result short; raise it for this account",
+            7 => "the server does not offer this way to bind; check ldap_sasl_mech",
+            8 | 13 => {
+                "the server requires TLS or stronger authentication; use ldaps:// or ldap_tls_starttls"
+            }
+            10 => {
+                "the server refers to another one, and referrals are not followed; check ldap_base"
+            }
+            32 | 34 => "no such base or entry; check ldap_base and ldap_bind_dn",
+            48 | 49 => "invalid credentials; check ldap_bind_dn and its password",
+            50 => "access denied",
+            51..=53 => "the server is busy, unavailable or unwilling",
+            _ => "it failed",
+        };
+        let error =
+            anyhow!("{doing}: {meaning} (LDAP result {} {})", self.code, Escaped(&self.text));
+        Err(if matches!(self.code, 3 | 51..=53) {
+            Failure::Passing(error, None)
+        } else {
+            Failure::Lasting(error)
+        })
+    }
+}
+
+pub fn malformed() -> anyhow::Error {
+    anyhow!("the server sent a malformed reply")
+}
+
+fn broken(error: io::Error) -> Failure {
+    if let Some(cause) = tls::explain(&error, "ldap_tls_cacertfile", "ldap_tls_certfile") {
+        return Failure::OfThisServer(anyhow!(cause));
+    }
+    let cause = if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
+        "timed out".into()
+    } else if matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    ) {
+        "the connection was lost".into()
+    } else {
+        error.to_string()
+    };
+    Failure::Passing(anyhow!(cause), None)
+}

@@ -1,0 +1,94 @@
+//! The ledger as text: a heading, and lines of fields between tabs. Each line stands by itself.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::record::lines;
+use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, percent_decode, percent_encode};
+
+use super::{Book, Holder, Leaver, Ledger, Remark, Standing};
+use crate::directory::Bytes;
+
+const HEADING: &str = "nsscache-ledger ";
+const VERSION: &str = "1";
+
+fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    percent_encode(bytes, ESCAPED)
+}
+
+impl Ledger {
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let mut lines = (1..).zip(lines(text));
+        let version = lines.next().and_then(|(_, line)| line.strip_prefix(HEADING.as_bytes()));
+        let version = version.context("line 1: not the heading of a ledger")?;
+        ensure!(version.trim_ascii() == VERSION.as_bytes(), "it is from a later release");
+        let mut ledger = Self::empty();
+        for (number, line) in lines {
+            ledger.parse_line(line).with_context(|| format!("line {number}"))?;
+        }
+        Ok(ledger)
+    }
+
+    /// The holders come last: where only its start can be kept, the maps can stand in for them.
+    pub(crate) fn to_text(&self) -> Vec<u8> {
+        let mut text = format!("{HEADING}{VERSION}\n");
+        let shown = |id: Option<u32>| id.map(|id| id.to_string()).unwrap_or_default();
+        // Writing to memory cannot fail.
+        for Book { kind, leavers, remarks, .. } in [&self.users, &self.groups] {
+            for Leaver { name, id, is_listed } in leavers {
+                let listed = if *is_listed { "listed" } else { "" };
+                let _ = writeln!(text, "{kind}\tleft\t{}\t{}\t{listed}", escaped(name), shown(*id));
+            }
+            for Remark { standing, name, origin, why } in remarks {
+                let verb = if *standing == Standing::Skipped { "skipped" } else { "disabled" };
+                let [name, origin, why] = [name, origin, why.as_bytes()].map(escaped);
+                let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
+            }
+        }
+        for Book { kind, holders, .. } in [&self.groups, &self.users] {
+            for Holder { name, id, lasting_id, origin } in holders {
+                let lasting_id = lasting_id.map(|id| format!("{id:016x}")).unwrap_or_default();
+                let (name, id, origin) = (escaped(name), shown(*id), escaped(origin));
+                let _ = writeln!(text, "{kind}\tholds\t{name}\t{id}\t{lasting_id}\t{origin}");
+            }
+        }
+        text.into()
+    }
+
+    fn parse_line(&mut self, line: &[u8]) -> Result<()> {
+        let line = str::from_utf8(line).ok().and_then(|line| line.strip_suffix('\n'));
+        let line = line.context("it is cut short, or not text")?;
+        let fields: Vec<_> = line.trim_end_matches('\r').split('\t').collect();
+        let (book, fields) = match &fields[..] {
+            ["user", fields @ ..] => (&mut self.users, fields),
+            ["group", fields @ ..] => (&mut self.groups, fields),
+            _ => bail!("it is about neither a user nor a group"),
+        };
+        let bytes = |field: &str| percent_decode(field.as_bytes()).collect::<Bytes>();
+        let id = |field: &str| (!field.is_empty()).then(|| field.parse()).transpose();
+        match *fields {
+            ["holds", name, held_id, lasting_id, origin] => book.holders.push(Holder {
+                name: bytes(name),
+                id: id(held_id)?,
+                lasting_id: (!lasting_id.is_empty())
+                    .then(|| u64::from_str_radix(lasting_id, 16))
+                    .transpose()?,
+                origin: bytes(origin),
+            }),
+            ["left", name, left_id, listed @ ("listed" | "")] => book.leavers.push(Leaver {
+                name: bytes(name),
+                id: id(left_id)?,
+                is_listed: !listed.is_empty(),
+            }),
+            [verb @ ("skipped" | "disabled"), name, origin, why] => book.remarks.push(Remark {
+                standing: if verb == "skipped" { Standing::Skipped } else { Standing::Disabled },
+                name: bytes(name),
+                origin: bytes(origin),
+                why: String::from_utf8_lossy(&bytes(why)).into(),
+            }),
+            _ => bail!("its fields are not those of a ledger"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! Who gets the name and id that she asks for.
+//!
+//! A holder gives up what she has only by getting all that she asks for. So holders can swap, and
+//! a refusal can spread: the refused one keeps what another was about to take.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Account<'a> {
+    pub name: &'a [u8],
+    pub id: Option<u32>,
+}
+
+pub struct Bid<'a> {
+    pub held: Option<Account<'a>>,
+    /// `None` for a faulty entry.
+    pub asked: Option<Account<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub is_for_name: bool,
+    /// The position of the bid that has it.
+    pub winner: usize,
+}
+
+/// Names are in lower case, since sudo takes `Admins` for `admins`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Name(Cow<'a, [u8]>),
+    Id(u32),
+}
+
+impl<'a> Account<'a> {
+    fn keys(self) -> [Option<Key<'a>>; 2] {
+        let has_capitals = self.name.iter().any(u8::is_ascii_uppercase);
+        let name =
+            if has_capitals { self.name.to_ascii_lowercase().into() } else { self.name.into() };
+        [Some(Key::Name(name)), self.id.map(Key::Id)]
+    }
+}
+
+impl<'a> Bid<'a> {
+    /// The keys that it asks for and holds already, or else those that it does not hold.
+    fn asked_keys(&self, are_held: bool) -> impl Iterator<Item = Key<'a>> + use<'a> {
+        let is_held = match self.held.zip(self.asked) {
+            Some((held, asked)) => [held.name == asked.name, held.id == asked.id],
+            None => [false; 2],
+        };
+        let keys = self.asked.map(Account::keys).unwrap_or_default().into_iter().zip(is_held);
+        keys.filter_map(move |(key, is_held)| key.filter(|_| is_held == are_held))
+    }
+}
+
+/// Earlier bids win among equals.
+pub fn grant(bids: &[Bid<'_>]) -> Vec<Option<Refusal>> {
+    let mut round = Round {
+        bids,
+        refusals: vec![None; bids.len()],
+        kept: HashMap::new(),
+        wanted: HashMap::new(),
+    };
+    let mut movers = Vec::new();
+    for (at, bid) in bids.iter().enumerate().filter(|(_, bid)| bid.held.is_some()) {
+        if bid.asked.is_none() || bid.asked == bid.held {
+            round.keep_all(at);
+        } else {
+            bid.asked_keys(true).for_each(|key| round.keep(key, at));
+            bid.asked_keys(false).for_each(|key| round.wanted.entry(key).or_default().push(at));
+            movers.push(at);
+        }
+    }
+    round.refuse_blocked(movers.clone());
+    // Or one who asks for another's new name and old id could block that rename.
+    movers.sort_by_key(|&at| bids[at].asked_keys(false).count());
+    round.refuse_latecomers(&movers);
+    for at in movers {
+        if round.refusals[at].is_none() {
+            bids[at].asked_keys(false).for_each(|key| round.keep(key, at));
+        }
+    }
+    round.admit_newcomers();
+    round.refusals
+}
+
+struct Round<'a, 'b> {
+    bids: &'b [Bid<'a>],
+    refusals: Vec<Option<Refusal>>,
+    /// Two of the holders who keep each key. Only names that differ in case can have several.
+    kept: HashMap<Key<'a>, [usize; 2]>,
+    /// The holders who ask for each key anew.
+    wanted: HashMap<Key<'a>, Vec<usize>>,
+}
+
+impl<'a> Round<'a, '_> {
+    fn keep(&mut self, key: Key<'a>, at: usize) {
+        let keepers = self.kept.entry(key).or_insert([at; 2]);
+        if keepers[0] != at {
+            keepers[1] = at;
+        }
+    }
+
+    /// Gives those who want what she keeps.
+    fn keep_all(&mut self, at: usize) -> Vec<usize> {
+        let mut wanting = Vec::new();
+        for key in self.bids[at].held.into_iter().flat_map(Account::keys).flatten() {
+            wanting.extend(self.wanted.get(&key).into_iter().flatten());
+            self.keep(key, at);
+        }
+        wanting
+    }
+
+    fn blocker(&self, at: usize) -> Option<Refusal> {
+        self.bids[at].asked_keys(false).find_map(|key| {
+            let winner = *self.kept.get(&key)?.iter().find(|&&keeper| keeper != at)?;
+            Some(Refusal { is_for_name: matches!(key, Key::Name(_)), winner })
+        })
+    }
+
+    fn refuse_blocked(&mut self, mut to_check: Vec<usize>) {
+        while let Some(at) = to_check.pop() {
+            if self.refusals[at].is_none()
+                && let Some(refusal) = self.blocker(at)
+            {
+                self.refusals[at] = Some(refusal);
+                to_check.extend(self.keep_all(at));
+            }
+        }
+    }
+
+    /// Of holders who ask for the same free key, the first gets it.
+    fn refuse_latecomers(&mut self, movers: &[usize]) {
+        let mut firsts = HashMap::new();
+        for &at in movers {
+            if self.refusals[at].is_some() {
+                continue;
+            }
+            let refusal = self.bids[at].asked_keys(false).find_map(|key| {
+                let winner =
+                    *firsts.get(&key).filter(|&&first: &&usize| self.refusals[first].is_none())?;
+                Some(Refusal { is_for_name: matches!(key, Key::Name(_)), winner })
+            });
+            if refusal.is_some() {
+                self.refusals[at] = refusal;
+                let wanting = self.keep_all(at);
+                self.refuse_blocked(wanting);
+            } else {
+                firsts.extend(self.bids[at].asked_keys(false).map(|key| (key, at)));
+            }
+        }
+    }
+
+    /// Names that come together may differ in case alone: neither takes anything from the other.
+    fn admit_newcomers(&mut self) {
+        let (mut names, mut ids) = (HashMap::new(), HashMap::new());
+        for (at, bid) in self.bids.iter().enumerate() {
+            let Some(Account { name, id }) = bid.asked.filter(|_| bid.held.is_none()) else {
+                continue;
+            };
+            let by_name = names.get(name).map(|&winner| Refusal { is_for_name: true, winner });
+            let by_id = id.and_then(|id| ids.get(&id));
+            let by_id = by_id.map(|&winner| Refusal { is_for_name: false, winner });
+            self.refusals[at] = self.blocker(at).or(by_name).or(by_id);
+            if self.refusals[at].is_none() {
+                names.insert(name, at);
+                ids.extend(id.map(|id| (id, at)));
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The record of which entry holds each name and id, who has left, and who was skipped and why.
+//! `docs/accounts.md` has its rules and its format.
+
+mod format;
+mod grant;
+mod recognise;
+mod settle;
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use nsscache_common::Map;
+use nsscache_common::record::lines;
+use nsscache_generation::{Held, LEDGER};
+
+use crate::directory::{Bytes, Origin};
+pub(crate) use settle::Rules;
+
+/// What stood for the ledger before there was one: the deleted users whom groups still listed,
+/// and the passwd lines of those who had won against another entry.
+const DEPARTED: &str = "departed";
+const CONTESTED: &str = "contested";
+
+pub struct Ledger {
+    pub users: Book,
+    pub groups: Book,
+}
+
+#[derive(Clone)]
+pub struct Book {
+    /// `user` or `group`.
+    kind: &'static str,
+    holders: Vec<Holder>,
+    leavers: Vec<Leaver>,
+    pub remarks: Vec<Remark>,
+}
+
+#[derive(Clone)]
+struct Holder {
+    name: Bytes,
+    /// A site without passwd needs no uids.
+    id: Option<u32>,
+    lasting_id: Option<u64>,
+    /// Empty if only a map tells of this holder.
+    origin: Origin,
+}
+
+/// A name and id that were held together once.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Leaver {
+    name: Bytes,
+    id: Option<u32>,
+    /// Whether a group may still list the name, and so mean her and no local user.
+    is_listed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Skipped,
+    Disabled,
+}
+
+/// Why an entry does not get all that it asks for.
+#[derive(Clone)]
+pub struct Remark {
+    pub standing: Standing,
+    pub name: Bytes,
+    pub origin: Origin,
+    pub why: String,
+}
+
+impl Ledger {
+    fn empty() -> Self {
+        let book =
+            |kind| Book { kind, holders: Vec::new(), leavers: Vec::new(), remarks: Vec::new() };
+        Self { users: book("user"), groups: book("group") }
+    }
+
+    /// All that the destinations know. Where they disagree the first is right, and a ledger comes
+    /// before any map. So the maps seed a ledger that is missing, behind, or torn.
+    pub(crate) fn gather(past: &[&Held]) -> Result<Self> {
+        let mut ledger = Self::empty();
+        for held in past {
+            let Some(text) = held.state.get(LEDGER) else { continue };
+            let advice = "restore it, or delete it to have the maps seed a new one";
+            let found = Self::parse(text)
+                .with_context(|| format!("{} cannot be used; {advice}", held.state_place))?;
+            ledger.users.append(found.users);
+            ledger.groups.append(found.groups);
+        }
+        for held in past {
+            ledger.users.seed(Map::Passwd, held.text(Map::Passwd).unwrap_or_default());
+            ledger.groups.seed(Map::Group, held.text(Map::Group).unwrap_or_default());
+            let older = |key| held.state.get(key).filter(|_| !held.state.contains_key(LEDGER));
+            ledger.users.seed(Map::Passwd, older(CONTESTED).map_or(&[], Vec::as_slice));
+            let departed = older(DEPARTED).into_iter().flat_map(|list| lines(list));
+            let leaver =
+                |line: &[u8]| Leaver { name: line.trim_ascii().into(), id: None, is_listed: true };
+            ledger.users.leavers.extend(departed.map(leaver));
+        }
+        [&mut ledger.users, &mut ledger.groups].into_iter().for_each(Book::drop_repeats);
+        Ok(ledger)
+    }
+}
+
+impl Book {
+    /// The names that a group may list though they mean no user here, and no local one either.
+    pub(crate) fn listed_leavers(&self) -> impl Iterator<Item = &[u8]> {
+        self.leavers.iter().filter(|leaver| leaver.is_listed).map(|leaver| &*leaver.name)
+    }
+
+    pub(crate) fn keep_listed_only(&mut self, still_listed: &HashSet<Bytes>) {
+        self.leavers.iter_mut().for_each(|it| it.is_listed &= still_listed.contains(&it.name));
+        self.tidy_leavers();
+    }
+
+    /// How many of the holders were in the map.
+    pub(crate) fn served(&self) -> usize {
+        let skipped = self.skipped_origins();
+        self.holders.iter().filter(|holder| !skipped.contains(&*holder.origin)).count()
+    }
+
+    pub(crate) fn skipped(&self) -> impl Iterator<Item = &Remark> {
+        self.remarks.iter().filter(|remark| remark.standing == Standing::Skipped)
+    }
+
+    /// The remarks on entries that ask for this name, or hold it.
+    pub fn remarks_on(&self, name: &[u8]) -> impl Iterator<Item = &Remark> {
+        let holder = self.holders.iter().find(|holder| *holder.name == *name);
+        self.remarks.iter().filter(move |remark| {
+            *remark.name == *name || holder.is_some_and(|holder| holder.origin == remark.origin)
+        })
+    }
+
+    /// Whether an entry other than that of `remark` holds `name`.
+    pub fn is_about_a_rival(&self, name: &[u8], remark: &Remark) -> bool {
+        self.holders.iter().any(|it| *it.name == *name && it.origin != remark.origin)
+    }
+
+    pub fn has_left(&self, name: &[u8]) -> bool {
+        self.leavers.iter().any(|leaver| *leaver.name == *name)
+            && self.holders.iter().all(|it| *it.name != *name)
+    }
+
+    fn skipped_origins(&self) -> HashSet<&[u8]> {
+        self.skipped().map(|remark| &*remark.origin).collect()
+    }
+
+    fn append(&mut self, other: Self) {
+        if self.holders.is_empty() {
+            self.remarks = other.remarks;
+        }
+        self.holders.extend(other.holders);
+        self.leavers.extend(other.leavers);
+    }
+
+    fn seed(&mut self, map: Map, text: &[u8]) {
+        let known: HashSet<_> = self.holders.iter().map(|holder| &*holder.name).collect();
+        let seeds = nsscache_generation::named_lines(map, text)
+            .filter(|(name, _)| !known.contains(name))
+            .map(|(name, line)| Holder {
+                name: name.into(),
+                id: map.keys(line).ok().and_then(|keys| keys.id),
+                lasting_id: None,
+                origin: Origin::default(),
+            });
+        let seeds: Vec<_> = seeds.collect();
+        self.holders.extend(seeds);
+    }
+
+    /// Leaves each name, id and entry to its first holder. The name of a later one has been in a
+    /// map, so groups that list it mean no local user.
+    fn drop_repeats(&mut self) {
+        let (mut names, mut ids, mut entries) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let mut is_first = Vec::new();
+        for Holder { name, id, lasting_id, origin } in &self.holders {
+            let entry = (!origin.is_empty()).then_some((lasting_id, origin));
+            let is_free = !names.contains(name)
+                && id.is_none_or(|id| !ids.contains(&id))
+                && entry.is_none_or(|entry| !entries.contains(&entry));
+            if is_free {
+                names.insert(name);
+                ids.extend(*id);
+                entries.extend(entry);
+            } else if !names.contains(name) {
+                self.leavers.push(Leaver { name: name.clone(), id: None, is_listed: true });
+            }
+            is_first.push(is_free);
+        }
+        let mut is_first = is_first.into_iter();
+        self.holders.retain(|_| is_first.next().unwrap_or(true));
+    }
+
+    /// A leaver is of interest while her id is free, or a group may list her name.
+    fn tidy_leavers(&mut self) {
+        if self.leavers.is_empty() {
+            return;
+        }
+        let names: HashSet<_> = self.holders.iter().map(|holder| &holder.name).collect();
+        let ids: HashSet<_> = self.holders.iter().filter_map(|holder| holder.id).collect();
+        for leaver in &mut self.leavers {
+            leaver.is_listed &= self.kind == "user" && !names.contains(&leaver.name);
+            leaver.id = leaver.id.filter(|id| !ids.contains(id));
+        }
+        self.leavers.retain(|leaver| leaver.is_listed || leaver.id.is_some());
+        self.leavers.sort_unstable();
+        self.leavers.dedup();
+    }
+}

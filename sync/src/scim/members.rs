@@ -1,0 +1,91 @@
+//! Whom the members of a SCIM group stand for.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::resource::{field, first_text, items, value_of};
+use crate::config::Settings;
+use crate::directory::{Group, Member, Members, User};
+use crate::list::List;
+
+pub struct Reader<'a> {
+    /// The attribute that lists a group's members, and the path to a name within each.
+    list: &'a str,
+    name_path: &'a str,
+    ids: HashSet<&'a [u8]>,
+    names: HashSet<&'a [u8]>,
+}
+
+/// One group's members.
+#[derive(Default)]
+pub struct Listed {
+    sure: Members,
+    /// The value and the name of each that can be told only once all groups are known.
+    values: List,
+    names: List,
+    /// Whether one of them carries a user's id.
+    has_ids: bool,
+}
+
+impl Listed {
+    pub fn is_empty(&self) -> bool {
+        self.sure.is_empty() && self.values.is_empty()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(settings: &Settings<'a>, users: &'a [User]) -> Self {
+        let path = settings.get("scim_path_username").unwrap_or("userName");
+        let split = path.split_once('/').filter(|(list, _)| !list.starts_with("urn:"));
+        let (list, name_path) = split.unwrap_or(("members", path));
+        let ids = users.iter().map(|user| &*user.claim.origin).collect();
+        Self { list, name_path, ids, names: users.iter().map(|user| &*user.claim.name).collect() }
+    }
+
+    /// `None` if the group has no list at all.
+    pub fn read(&self, group: &Value) -> Option<Listed> {
+        let mut listed = Listed::default();
+        for item in items(field(group, self.list)?) {
+            let (value, name) = (value_of(item), first_text(item, [Some(self.name_path)]));
+            let is_group = first_text(item, [Some("type")])
+                .is_some_and(|it| it.eq_ignore_ascii_case(b"group"));
+            match (value.as_deref(), name.as_deref()) {
+                (Some(id), _) if is_group => listed.sure.push(Member::Group(id)),
+                (None, name) if is_group => {
+                    listed.sure.push(Member::Group(name.unwrap_or_default()))
+                }
+                (Some(id), _) | (None, Some(id)) if self.ids.contains(id) => {
+                    listed.has_ids |= value.is_some();
+                    listed.sure.push(Member::Entry(id));
+                }
+                (Some(value), _) if self.names.contains(value) => {
+                    listed.sure.push(Member::Name(value))
+                }
+                (Some(value), name) => {
+                    listed.values.push(&[value]);
+                    listed.names.push(&[name.unwrap_or(value)]);
+                }
+                (None, name) => listed.sure.push(Member::Name(name.unwrap_or_default())),
+            }
+        }
+        Some(Listed { sure: listed.sure.shrunk(), ..listed })
+    }
+
+    pub fn resolve(&self, groups: Vec<(Group, Option<Listed>)>) -> Vec<Group> {
+        let group_ids: HashSet<_> =
+            groups.iter().map(|(group, _)| group.claim.origin.clone()).collect();
+        let uses_ids = groups.iter().flat_map(|(_, listed)| listed).any(|listed| listed.has_ids);
+        let resolve = |(group, listed): (Group, Option<Listed>)| {
+            let Listed { sure: mut members, values, names, .. } = listed.unwrap_or_default();
+            for (value, name) in values.iter().zip(names.iter()) {
+                // She may be somebody whom the list of users leaves out. Her name may be another's
+                // by now, and a display name is anyone's to choose.
+                let is_an_id = uses_ids || self.name_path == "display" || group_ids.contains(value);
+                members.push(if is_an_id { Member::Entry(value) } else { Member::Name(name) });
+            }
+            Group { members, ..group }
+        };
+        groups.into_iter().map(resolve).collect()
+    }
+}
