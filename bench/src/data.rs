@@ -74,6 +74,15 @@ impl Directory {
         format!("team{group}:*:{}:{}", Self::gid(group), names(members))
     }
 
+    /// Two special groups come before the ordinary ones.
+    pub fn line_of_group_text(&self, at: u32) -> String {
+        match at {
+            0 => format!("everyone:*:{PRIMARY_GID}:"),
+            1 => format!("tenth:*:{TENTH_GID}:{}", names((0..self.users).step_by(10))),
+            _ => self.group_line(at - 2),
+        }
+    }
+
     /// The user's groups as gid and name, the primary one first and the rest in file order.
     pub fn groups_of(&self, user: u32) -> Vec<(u32, String)> {
         let mut groups = vec![(PRIMARY_GID, "everyone".to_owned())];
@@ -102,16 +111,9 @@ impl Directory {
             file.flush().unwrap();
         };
         let users = || 0..self.users;
-        let special = [
-            format!("everyone:*:{PRIMARY_GID}:"),
-            format!("tenth:*:{TENTH_GID}:{}", names(users().step_by(10))),
-        ];
         let key_line = |user| format!("{}:['{}']", Self::name(user), Self::keys(user).join("', '"));
         write("passwd", &mut users().map(Self::passwd_line));
-        write(
-            "group",
-            &mut special.into_iter().chain((0..self.groups()).map(|group| self.group_line(group))),
-        );
+        write("group", &mut (0..self.groups() + 2).map(|at| self.line_of_group_text(at)));
         write("shadow", &mut users().map(|user| format!("{}:*:::::::", Self::name(user))));
         write("sshkey", &mut users().map(key_line));
     }

@@ -16,7 +16,7 @@ use crate::data::Directory;
 use crate::glibc::Caller;
 use crate::sampling::{afresh_sample, timed};
 use crate::work::{self, Work};
-use crate::{peers, publishing, syncing};
+use crate::{homes, peers, publishing, scim, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -70,7 +70,14 @@ pub fn afresh(work: Work, users: u32) {
         println!("{}", private() - before);
         assert_eq!(caller.uid(), Some(Directory::uid(users / 2)));
     } else if work == Work::SyncMemory {
-        syncing::sync(users)();
+        syncing::sync(users);
+        syncing::check_and_remove_maps();
+        println!("{}", peak_bytes() / 1e6);
+    } else if work == Work::ScimMemory {
+        scim::sync(users);
+        println!("{}", peak_bytes() / 1e6);
+    } else if work == Work::HomesMemory {
+        homes::two_sessions(users / 2);
         println!("{}", peak_bytes() / 1e6);
     } else if work == Work::InstallMemory {
         publishing::install();
@@ -186,11 +193,17 @@ impl Worker {
             Work::IndexTime => return build_indexes(),
             Work::Sync if is_floor => return timed(|| syncing::ldapsearch(directory.users)).0,
             Work::Sync => {
-                let (nanos, check) = timed(|| syncing::sync(directory.users));
-                check();
+                let (nanos, ()) = timed(|| syncing::sync(directory.users));
+                syncing::check_and_remove_maps();
                 return nanos;
             }
-            Work::PrivateMemory | Work::IndexMemory | Work::SyncMemory => {
+            Work::FirstHomes => return homes::two_sessions(key)[0],
+            Work::Homes => return homes::two_sessions(key)[1],
+            Work::PrivateMemory
+            | Work::IndexMemory
+            | Work::SyncMemory
+            | Work::ScimMemory
+            | Work::HomesMemory => {
                 return afresh_sample(work, directory.users);
             }
             _ => unreachable!("{work:?} has no worker"),

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use rig::slapd::{SUFFIX, Slapd, TREE};
 use rig::{Run, sh};
 
-/// The attributes that the sync asks for, and what it searches for them.
+/// One search for each map. The sync also asks for lasting ids and more kinds of lock.
 const SEARCHES: [(&str, &str, &str); 4] = [
     (
         "users",
@@ -57,19 +57,17 @@ pub fn serve(folder: &str, users: u32) -> Slapd {
     Slapd::serve(folder, "sizelimit unlimited", port(users))
 }
 
-/// Gives the check of the result, which is not to be timed.
-pub fn sync(users: u32) -> impl FnOnce() {
+pub fn sync(users: u32) {
     fs::write("/etc/nsscache.conf", Slapd::config(&uri(users))).unwrap();
     sh("exec nsscachectl sync").ok();
-    // Our members and lines are sorted, so the bytes are the same only in number.
-    || {
-        drop(
-            sh("for map in passwd group shadow sshkey; do
-                    [ $(wc -c </etc/$map.cache) = $(wc -c </etc/nsscache/$map.cache) ]
-                done; rm -r /etc/nsscache")
-            .ok(),
-        )
-    }
+}
+
+/// Our members and lines are sorted, so the bytes are the same only in number.
+pub fn check_and_remove_maps() {
+    sh("for map in passwd group shadow sshkey; do
+            [ $(wc -c </etc/$map.cache) = $(wc -c </etc/nsscache/$map.cache) ]
+        done; rm -r /etc/nsscache")
+    .ok();
 }
 
 pub fn ldapsearch(users: u32) {

@@ -49,17 +49,15 @@ pub fn table(results: &Results) -> String {
             bound,
         );
     }
-    let growths = LOOKUPS.into_iter().chain([Getgrouplist]).map(|work| (work, 1.5)).chain([
-        (IndexTime, 15.0),
-        (Sync, 15.0),
-        (SyncMemory, 15.0),
-    ]);
-    for (work, limit) in growths {
-        let value = results.median(work, 1_000_000, Ours).zip(results.median(work, 100_000, Ours));
+    let growths = (LOOKUPS.into_iter().chain([Getgrouplist]).map(|work| (work, 100_000, 1.5)))
+        .chain([IndexTime, Sync, SyncMemory].map(|work| (work, 100_000, 15.0)))
+        .chain([Homes, FirstHomes, HomesMemory].map(|work| (work, 1_000, 2.0)));
+    for (work, fewer, limit) in growths {
+        let value = results.median(work, 1_000_000, Ours).zip(results.median(work, fewer, Ours));
         add(
             work.label(),
             "1,000,000".into(),
-            "÷ the same at 100,000",
+            &format!("÷ the same at {}", with_commas(fewer.into())),
             value.map(|(a, b)| a / b),
             AtMost(limit),
         );
@@ -68,7 +66,8 @@ pub fn table(results: &Results) -> String {
         (IndexMemory, 100_000, "", 4.0),
         (IndexMemory, 1_000_000, "", 4.0),
         (PrivateMemory, 100_000, "KiB", 256.0),
-        (SyncMemory, 100_000, "MB", 300.0),
+        (SyncMemory, 100_000, "MB", 160.0),
+        (ScimMemory, 100_000, "MB", 250.0),
     ] {
         add(
             work.label(),
@@ -88,7 +87,8 @@ pub fn table(results: &Results) -> String {
 /// A work, a size, the contestants over and under the fraction, and its bound.
 fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     let mut targets = Vec::new();
-    targets.extend(LOOKUPS.map(|work| (work, 100_000, Ours, Floor, AtMost(1.5))));
+    let limit = |work| if work == Getgrgid { 1.4 } else { 1.5 };
+    targets.extend(LOOKUPS.map(|work| (work, 100_000, Ours, Floor, AtMost(limit(work)))));
     targets.extend(LOOKUPS.map(|work| (work, 100_000, Libnss, Ours, AtLeast(15.0))));
     targets.extend([
         (Getpwnam, 1_000, Ours, Sssd, AtMost(1.0)),
@@ -101,10 +101,10 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.extend(LOOKUPS.map(|work| (work, 10_000, OursUnindexed, Floor, AtMost(1.5))));
     targets.extend(
         [1_000, 10_000, 100_000, 1_000_000]
-            .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.6))),
+            .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.2))),
     );
     targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
     targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));
-    targets.push((Sync, 100_000, Ours, Floor, AtMost(1.5)));
+    targets.push((Sync, 100_000, Ours, Floor, AtMost(0.8)));
     targets
 }

@@ -20,6 +20,10 @@ pub enum Work {
     IndexMemory,
     Sync,
     SyncMemory,
+    ScimMemory,
+    Homes,
+    FirstHomes,
+    HomesMemory,
     Parts,
     PartBytes,
     Publish,
@@ -33,7 +37,7 @@ pub enum Work {
 
 use Work::*;
 
-const WORKS: [Work; 16] = [
+const WORKS: [Work; 20] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -50,6 +54,10 @@ const WORKS: [Work; 16] = [
     IndexMemory,
     Sync,
     SyncMemory,
+    ScimMemory,
+    Homes,
+    FirstHomes,
+    HomesMemory,
 ];
 
 /// These are measured together, when any of them is asked for.
@@ -93,7 +101,11 @@ impl Work {
             Authkeys => "Whole `nsscache-authkeys USER`",
             PrivateMemory => "Private memory added by a lookup",
             Sync => "`nsscachectl sync` from slapd",
-            SyncMemory => "Peak memory of `nsscachectl sync`",
+            SyncMemory => "Peak memory of `nsscachectl sync` from slapd",
+            ScimMemory => "Peak memory of `nsscachectl sync` from SCIM",
+            Homes => "`homes` in a PAM session",
+            FirstHomes => "`homes` in the session that makes the home",
+            HomesMemory => "Peak memory of `homes` in either session",
             IndexTime => "`nsscachectl index`",
             IndexMemory => "Peak memory of `nsscachectl index` over the largest map",
             Parts => "Fewest parts",
@@ -116,8 +128,9 @@ impl Work {
             Id | Getent => contestant != Floor,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
             Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
-            PrivateMemory | IndexTime | IndexMemory | SyncMemory | Parts | PublishUnchanged
-            | InstallMemory | InstalledBytes | NodeBytes => contestant == Ours,
+            PrivateMemory | IndexTime | IndexMemory | SyncMemory | ScimMemory | Homes
+            | FirstHomes | HomesMemory | Parts | PublishUnchanged | InstallMemory
+            | InstalledBytes | NodeBytes => contestant == Ours,
         }
     }
 
@@ -148,7 +161,7 @@ impl Work {
         match self {
             TwoThreads | IndexMemory => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
-            SyncMemory | InstallMemory => format!("{value:.0} MB"),
+            SyncMemory | ScimMemory | HomesMemory | InstallMemory => format!("{value:.0} MB"),
             Parts => format!("{value:.0}"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),
