@@ -14,6 +14,6 @@ pub type Warn<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// Whether `host` names this machine.
 pub fn is_local(host: &str) -> bool {
-    host == "localhost"
+    host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
 }

@@ -9,10 +9,12 @@ use ureq::unversioned::transport::{
     SocksConnector, TcpConnector, Transport, TransportAdapter,
 };
 
+use super::forwarded::Forwarding;
 use crate::tls::{self, ClientConfig};
 
 pub fn with(config: ClientConfig) -> impl Connector {
-    ().chain(SocksConnector::default())
+    ().chain(Forwarding)
+        .chain(SocksConnector::default())
         .chain(ConnectProxyConnector::default())
         .chain(TcpConnector::default())
         .chain(Tls(config))

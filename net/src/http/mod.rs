@@ -5,6 +5,7 @@
 //! - The proxy variables count as in curl, unless the caller knows that the server is near.
 
 mod connector;
+mod forwarded;
 mod proxy;
 
 use std::env;
@@ -54,6 +55,8 @@ pub struct Request<'a> {
 
 pub struct Client<'a> {
     agent: Agent,
+    /// Names the proxy's variable in messages, if there is a proxy.
+    route: String,
     options: Options,
     warn: Warn<'a>,
 }
@@ -68,8 +71,10 @@ impl<'a> Client<'a> {
     ) -> Result<Self> {
         let proxy =
             proxy_for.map(|url| proxy::for_url(url, |name| env::var(name).ok())).transpose()?;
-        let proxy = proxy.flatten().map(|url| {
-            Proxy::new(&url).ok().context("the proxy variable names no proxy that we can use")
+        let proxy = proxy.flatten();
+        let route = proxy.as_ref().map(|(name, _)| format!(" through the proxy in ${name}"));
+        let proxy = proxy.map(|(name, url)| {
+            Proxy::new(&url).ok().with_context(|| format!("${name} names no proxy that we can use"))
         });
         let config = Agent::config_builder()
             .proxy(proxy.transpose()?)
@@ -80,9 +85,17 @@ impl<'a> Client<'a> {
         let connector = connector::with(tls::client_config(trust, None)?);
         Ok(Self {
             agent: Agent::with_parts(config.build(), connector, DefaultResolver::default()),
+            route: route.unwrap_or_default(),
             options,
             warn,
         })
+    }
+
+    /// Whether a request for `url` would leave this machine without TLS.
+    pub fn travels_in_the_clear(&self, url: &Url) -> bool {
+        let is_far = |proxy: &Proxy| !crate::is_local(proxy.host());
+        url.scheme() == "http"
+            && (!is_local(url) || self.agent.config().proxy().is_some_and(is_far))
     }
 
     /// What `judge` makes of the reply. It words the errors too, since it knows the service.
@@ -108,7 +121,7 @@ impl<'a> Client<'a> {
         let (mut url, token) = (request.url.clone(), (request.token)()?);
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.exchange(request, &url, &token).map_err(|error| {
-                let server = url.origin().ascii_serialization();
+                let server = url.origin().ascii_serialization() + &self.route;
                 let explained = if let ureq::Error::Io(error) = &error {
                     tls::explain(
                         error,

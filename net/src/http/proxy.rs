@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use url::Url;
 
-/// The URL of the proxy for `url`, given what each variable holds.
-pub fn for_url(url: &Url, variable: impl Fn(&str) -> Option<String>) -> Result<Option<String>> {
+/// The variable that names the proxy for `url`, and the proxy's URL, given what each variable holds.
+pub fn for_url(
+    url: &Url,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<(&'static str, String)>> {
     let first_set = |names: &[&'static str]| {
         names.iter().find_map(|&name| Some((name, variable(name).filter(|it| !it.is_empty())?)))
     };
@@ -26,11 +29,10 @@ pub fn for_url(url: &Url, variable: impl Fn(&str) -> Option<String>) -> Result<O
     // Under a scheme that `Url` does not know, it keeps a port that is the usual one.
     let parsed =
         Url::parse(&format!("proxy://{rest}")).with_context(|| format!("${name} is not a URL"))?;
-    let port = parsed.port().unwrap_or(if scheme == "https" { 443 } else { 1080 });
-    Ok(Some(format!(
-        "{scheme}://{}:{port}",
-        &parsed[url::Position::BeforeUsername..url::Position::AfterHost]
-    )))
+    let port =
+        parsed.port().unwrap_or(if scheme.eq_ignore_ascii_case("https") { 443 } else { 1080 });
+    let authority = &parsed[url::Position::BeforeUsername..url::Position::AfterHost];
+    Ok(Some((name, format!("{scheme}://{authority}:{port}"))))
 }
 
 fn is_exempt(host: &str, list: &str) -> bool {
@@ -78,7 +80,7 @@ mod tests {
                     .map(String::from)
             };
             let found = for_url(&url.parse().unwrap(), variable).unwrap();
-            assert_eq!(found.unwrap_or_default(), expected, "{url} with {variables}");
+            assert_eq!(found.unwrap_or_default().1, expected, "{url} with {variables}");
         }
     }
 }
