@@ -16,7 +16,6 @@ use rustls::pki_types::{
 #[derive(Debug)]
 struct P521(&'static Algorithm, AlgorithmIdentifier);
 
-/// TLS itself uses only the first. A CA may have signed with any.
 static ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 3] = [
     &P521(&digest::SHA512, alg_id::ECDSA_SHA512),
     &P521(&digest::SHA384, alg_id::ECDSA_SHA384),
@@ -32,10 +31,14 @@ pub fn provider() -> Arc<CryptoProvider> {
         let mut provider = rustls::crypto::ring::default_provider();
         let known = &mut provider.signature_verification_algorithms;
         known.all = [known.all, &ALGORITHMS].concat().leak();
-        known.mapping =
-            [known.mapping, &[(SignatureScheme::ECDSA_NISTP521_SHA512, &ALGORITHMS[..1])]]
-                .concat()
-                .leak();
+        // In TLS 1.2 a scheme names only the hash, and goes with any curve. TLS 1.3 takes the first.
+        let widened = known.mapping.iter().map(|&(scheme, usual)| {
+            let hash = usual.first().map(|first| first.signature_alg_id());
+            let ours = ALGORITHMS.iter().filter(|ours| Some(ours.signature_alg_id()) == hash);
+            (scheme, &*Vec::from_iter(usual.iter().chain(ours).copied()).leak())
+        });
+        let own = (SignatureScheme::ECDSA_NISTP521_SHA512, &ALGORITHMS[..1]);
+        known.mapping = Vec::from_iter(widened.chain([own])).leak();
         Arc::new(provider)
     });
     PROVIDER.clone()
