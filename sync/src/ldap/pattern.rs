@@ -27,39 +27,36 @@ impl Pattern {
     }
 }
 
+/// The flags that we apply ourselves, since Rust's dialect lacks one and reads the other otherwise.
+#[derive(Clone, Copy, Default)]
+struct Flags {
+    is_ascii: bool,
+    is_verbose: bool,
+}
+
 /// Rewrites what Rust's dialect reads otherwise.
 fn translated(python: &str) -> String {
-    let flags = python.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
-    let flags = flags.filter(|(flags, _)| flags.chars().all(|flag| "aimsux".contains(flag)));
-    let (flags, mut rest) = flags.unwrap_or(("", python));
-    let (is_ascii, flags) = (flags.contains('a'), flags.replace(['a', 'u'], ""));
-    let mut rust = if flags.is_empty() { flags } else { format!("(?{flags})") };
-    let mut is_in_class = false;
+    let (mut rust, mut rest) = (String::new(), python);
+    let (mut flags, mut outer_flags) = (Flags::default(), Vec::new());
     while let Some(first) = rest.chars().next() {
-        let posix_class =
-            rest.strip_prefix("[:").and_then(|name| name.find(":]")).filter(|_| is_in_class);
-        let (length, new) = match (first, rest[first.len_utf8()..].chars().next()) {
-            ('\\', Some(_)) => escape(rest, is_in_class, is_ascii),
-            ('[', _) if is_in_class => {
-                posix_class.map_or((1, Some(r"\[".into())), |end| (end + 4, None))
+        let skip_past = |end| (rest.find(end).map_or(rest.len(), |at| at + 1), Some(String::new()));
+        let (length, new) = match first {
+            '\\' if rest.len() > 1 => escape(rest, false, flags.is_ascii),
+            '[' => class(rest, flags.is_ascii),
+            '{' => count(rest),
+            '(' if rest.starts_with("(?#") => skip_past(')'),
+            '#' if flags.is_verbose => skip_past('\n'),
+            ' ' | '\t'..='\r' if flags.is_verbose => skip_past(first),
+            '(' => {
+                let outer = flags;
+                let (length, new) = group(rest, &mut flags);
+                outer_flags.extend((!rest[..length].ends_with(')')).then_some(outer));
+                (length, new)
             }
-            ('[', _) => {
-                is_in_class = true;
-                // A bracket that comes first is a member.
-                (
-                    ["[^]", "[]", "[^"]
-                        .iter()
-                        .find(|it| rest.starts_with(*it))
-                        .map_or(1, |it| it.len()),
-                    None,
-                )
-            }
-            (']', _) => {
-                is_in_class = false;
+            ')' => {
+                flags = outer_flags.pop().unwrap_or(flags);
                 (1, None)
             }
-            ('&' | '~', _) if is_in_class => (1, Some(format!("\\{first}"))),
-            ('{', Some(',')) if !is_in_class => (1, Some("{0".into())),
             _ => (first.len_utf8(), None),
         };
         rust += new.as_deref().unwrap_or(&rest[..length]);
@@ -68,24 +65,89 @@ fn translated(python: &str) -> String {
     rust
 }
 
-/// The length of the escape that `text` starts with, and its new spelling if it needs one.
-fn escape(text: &str, is_in_class: bool, is_ascii: bool) -> (usize, Option<String>) {
+/// How much of the start of a text has been read, and its new spelling if it needs one.
+type Piece = (usize, Option<String>);
+
+/// An opening bracket, with the flags that it sets.
+fn group(text: &str, flags: &mut Flags) -> Piece {
+    let Some(rest) = text.strip_prefix("(?") else { return (1, None) };
+    let (letters, after) = rest.split_at(rest.find(|it| !"aimsux-".contains(it)).unwrap_or(0));
+    let Some(end) = after.chars().next().filter(|end| !letters.is_empty() && ":)".contains(*end))
+    else {
+        return (1, None);
+    };
+    let (on, off) = letters.split_once('-').unwrap_or((letters, ""));
+    flags.is_ascii = on.contains('a') || (flags.is_ascii && !on.contains('u'));
+    flags.is_verbose = on.contains('x') || (flags.is_verbose && !off.contains('x'));
+    let others = letters.replace(['a', 'u', 'x'], "");
+    let new = format!("(?{}{end}", others.trim_end_matches('-'));
+    (letters.len() + 3, Some(if new == "(?)" { String::new() } else { new }))
+}
+
+/// A brace that starts no count stands for itself.
+fn count(text: &str) -> Piece {
+    let inner = text[1..].split_once('}').unwrap_or_default().0;
+    let (low, high) = inner.split_once(',').unwrap_or((inner, ""));
+    let is_count =
+        !inner.is_empty() && low.chars().chain(high.chars()).all(|it| it.is_ascii_digit());
+    (1, if is_count { low.is_empty().then(|| "{0".into()) } else { Some(r"\{".into()) })
+}
+
+/// Python's classes neither nest nor have operators. POSIX's names work too.
+fn class(text: &str, is_ascii: bool) -> Piece {
+    let start = if text.starts_with("[^") { 2 } else { 1 };
+    let (mut rust, mut at, mut may_range) = (text[..start].to_owned(), start, false);
+    let mut ends_range = false;
+    while let Some(first) = text[at..].chars().next() {
+        let rest = &text[at..];
+        let posix_name = rest.strip_prefix("[:").and_then(|name| name.find(":]"));
+        let is_range = first == '-' && may_range && !rest.starts_with("-]");
+        let (length, new) = match (first, posix_name) {
+            // A bracket that comes first is a member.
+            (']', _) if at > start => return (at + 1, Some(rust + "]")),
+            ('\\', _) if rest.len() > 1 => escape(rest, true, is_ascii),
+            (_, Some(length)) => (length + 4, None),
+            _ if first.is_ascii_punctuation() && !is_range => (1, Some(literal(first.into()))),
+            _ => (first.len_utf8(), None),
+        };
+        rust += new.as_deref().unwrap_or(&rest[..length]);
+        (at, may_range, ends_range) = (at + length, !is_range && !ends_range, is_range);
+    }
+    (at, Some(rust))
+}
+
+fn literal(code: u32) -> String {
+    format!("\\x{{{code:x}}}")
+}
+
+fn escape(text: &str, is_in_class: bool, is_ascii: bool) -> Piece {
     let octal = text[1..].bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
     let escaped = text[1..].chars().next().unwrap_or_default();
     if octal == 3 || (octal > 0 && (is_in_class || escaped == '0')) {
-        return (
-            1 + octal,
-            u32::from_str_radix(&text[1..=octal], 8).ok().map(|code| format!("\\x{{{code:x}}}")),
-        );
+        return (1 + octal, u32::from_str_radix(&text[1..=octal], 8).ok().map(literal));
     }
     let not = if escaped.is_ascii_uppercase() { "^" } else { "" };
     let new = match escaped {
         'Z' => Some(r"\z".into()),
         'b' if is_in_class => Some(r"\x08".into()),
+        'b' if is_ascii => Some(translated(r"(?a:(?<=\w)(?!\w)|(?<!\w)(?=\w))")),
+        'B' if is_ascii => Some(translated(r"(?a:(?<=\w)(?=\w)|(?<!\w)(?!\w))")),
+        // The digits belong to it, so a range can follow them.
+        'x' | 'u' | 'U' => {
+            let digits = if escaped == 'U' {
+                8
+            } else if escaped == 'u' {
+                4
+            } else {
+                2
+            };
+            let code = text.get(2..2 + digits).and_then(|it| u32::from_str_radix(it, 16).ok());
+            return code.map_or((2, None), |code| (2 + digits, Some(literal(code))));
+        }
         'w' | 'W' if is_ascii => Some(format!("[{not}0-9A-Za-z_]")),
         'd' | 'D' if is_ascii => Some(format!("[{not}0-9]")),
         's' | 'S' if is_ascii => Some(format!(r"[{not}\x20\t-\r]")),
-        _ if !escaped.is_ascii_alphanumeric() => Some(format!("\\x{{{:x}}}", u32::from(escaped))),
+        _ if !escaped.is_ascii_alphanumeric() => Some(literal(escaped.into())),
         _ => None,
     };
     (1 + escaped.len_utf8(), new)
