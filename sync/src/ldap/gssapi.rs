@@ -14,6 +14,7 @@ const IN_PROGRESS: u64 = 14;
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
 
 const DOING: &str = "binding by GSSAPI";
+const PROOF: &str = "the principal, the server's keytab";
 
 /// `credentials` gives the BER for one of our tokens.
 pub fn bind(
@@ -28,7 +29,9 @@ pub fn bind(
         if ending.code == IN_PROGRESS {
             return Ok(ending.challenge);
         }
-        ending.succeeded(DOING).and(Err(anyhow!("{DOING}: the server stopped half-way").into()))
+        ending
+            .bound_by_sasl(DOING, PROOF)
+            .and(Err(anyhow!("{DOING}: the server stopped half-way").into()))
     };
     let service = Name::new(format!("ldap@{host}").as_bytes(), Some(GSS_NT_HOSTBASED_SERVICE))
         .context(DOING)?;
@@ -48,5 +51,5 @@ pub fn bind(
     // The offer of layers, which has to come from the server that we have just proved.
     context.unwrap(&challenge.unwrap_or_default()).context(DOING)?;
     let choice = context.wrap(false, &[&NO_LAYER, identity.as_bytes()].concat()).context(DOING)?;
-    session.bind("", credentials(&choice))?.succeeded(DOING)
+    session.bind("", credentials(&choice))?.bound_by_sasl(DOING, PROOF)
 }

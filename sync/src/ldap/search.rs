@@ -17,6 +17,9 @@ const PAGE_SIZE: u32 = 1000;
 /// Active Directory ends a page when its time is up, even if it has found nothing.
 const MOST_IDLE_PAGES: usize = 100;
 
+/// Asked for, it lifts slapd's soft limit to the hard one.
+const HIGHEST_SIZE_LIMIT: u32 = i32::MAX.unsigned_abs();
+
 const ADMIN_LIMIT: u64 = 11;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,8 +105,9 @@ impl Session<'_> {
         attributes: &[&str],
         add: &dyn Fn(&mut T, &Entry<'_>),
     ) -> Result<(Found<T>, Ending), Failure> {
+        let size_limit = if page_size.is_some() { 0 } else { HIGHEST_SIZE_LIMIT };
         let (bounds, hasher, request) =
-            (self.bounds, RandomState::new(), request(search, attributes, 0));
+            (self.bounds, RandomState::new(), request(search, attributes, size_limit));
         let mut found = Found::default();
         let (mut dns, mut cookies, mut cookie) = (HashSet::new(), HashSet::new(), Vec::new());
         let mut idle_pages = 0;
@@ -124,6 +128,7 @@ impl Session<'_> {
                 self.with_all_slices(&encoded, |entry| add(&mut found.items, entry))?;
             }
             found.references.extend(page.references);
+            bounds.check_entries(found.references.len())?;
             if page.ending.code != 0 || page.cookie.is_empty() {
                 return Ok((found, page.ending));
             }

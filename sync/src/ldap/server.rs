@@ -1,5 +1,6 @@
 //! Where a map's directory is, and how to bind to it.
 
+use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -118,19 +119,32 @@ impl<'a> Server<'a> {
         progress: &dyn Progress,
         work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
+        let mut hopeful: Vec<_> = self.replicas.iter().collect();
         self.retry.run(Some(&bounds.deadline), &|warning| progress.warn(warning), || {
-            let mut replicas = self.replicas.iter().peekable();
+            let (mut replicas, mut passing) =
+                (mem::take(&mut hopeful).into_iter().peekable(), None);
             loop {
                 let replica = replicas.next().context("no server")?;
-                match work(replica).map_err(|failure| failure.context(replica.uri)) {
+                let error = match work(replica).map_err(|failure| failure.context(replica.uri)) {
+                    Err(Failure::Passing(error, _)) => {
+                        hopeful.push(replica);
+                        if replicas.peek().is_none() {
+                            return Err(Failure::Passing(error, None));
+                        }
+                        format!("{:#}", passing.insert(error))
+                    }
                     // Another replica may have a better certificate, though trying again cannot mend one.
-                    Err(Failure::Passing(error, _) | Failure::OfThisServer(error))
-                        if replicas.peek().is_some() =>
-                    {
-                        progress.warn(&format!("{error:#}; trying the next server"))
+                    Err(Failure::OfThisServer(error)) if replicas.peek().is_some() => {
+                        format!("{error:#}")
+                    }
+                    Err(Failure::OfThisServer(error)) => {
+                        let Some(passing) = passing else { return Err(error.into()) };
+                        progress.warn(&format!("{error:#}"));
+                        return Err(Failure::Passing(passing, None));
                     }
                     outcome => return outcome,
-                }
+                };
+                progress.warn(&format!("{error}; trying the next server"));
             }
         })
     }
@@ -149,7 +163,7 @@ impl<'a> Server<'a> {
                 .succeeded(&format!("binding as {dn}"))?,
             Bind::External(identity) => session
                 .bind("", sasl("EXTERNAL", identity.as_bytes()))?
-                .succeeded("binding by EXTERNAL")?,
+                .bound_by_sasl("binding by EXTERNAL", "ldap_tls_certfile")?,
             #[cfg(feature = "gssapi")]
             Bind::Gssapi(identity) => {
                 let Address::Tcp { host, .. } = &replica.address else {

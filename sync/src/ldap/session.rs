@@ -1,6 +1,7 @@
 //! One connection to an LDAP server: its requests, and its replies within the run's bounds.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -16,13 +17,22 @@ use crate::bounds::Bounds;
 const START_TLS: &[u8] = b"1.3.6.1.4.1.1466.20037";
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub const SUCCESS: u64 = 0;
+const LOST: &str = "the connection was lost";
+
+/// slapd sends no alert, and in TLS 1.3 it judges our certificate only after our handshake is over.
+const LOST_AT_TLS: &str = "the connection was lost as TLS began; the server may want a client \
+    certificate that it trusts, in ldap_tls_certfile, or speak no TLS on this port";
+
+const SUCCESS: u64 = 0;
+const PROTOCOL_ERROR: u64 = 2;
 
 pub struct Session<'a> {
     stream: BufReader<Stream>,
     pub bounds: &'a Bounds,
     last_id: u32,
     reply: Vec<u8>,
+    /// What to say if the server hangs up.
+    lost: &'static str,
 }
 
 /// One reply to the last request.
@@ -55,18 +65,24 @@ impl<'a> Session<'a> {
             Address::Socket(path) => Stream::unix(path, patience, deadline),
         };
         let buffered = |stream| BufReader::with_capacity(BUFFER_BYTES, stream);
-        let stream = buffered(stream.map_err(|error| broken(error).context("connecting"))?);
-        let mut session = Self { stream, bounds, last_id: 0, reply: Vec::new() };
+        let stream = buffered(stream.map_err(|error| broken(error, LOST).context("connecting"))?);
+        let mut session = Self { stream, bounds, last_id: 0, reply: Vec::new(), lost: LOST };
         if let (Address::Tcp { host, starts_with_tls, .. }, Some(tls)) = (address, tls) {
             if !starts_with_tls {
-                session
-                    .call(&nest(0x77, &[element(0x80, START_TLS)]), 0x78)?
-                    .succeeded("starting TLS")?;
+                let ending = session.call(&nest(0x77, &[element(0x80, START_TLS)]), 0x78)?;
+                if ending.code == PROTOCOL_ERROR {
+                    let meaning =
+                        "the server does not offer it; check ldap_tls_starttls and ldap_uri";
+                    return Err(Failure::OfThisServer(ending.error("starting TLS", meaning)));
+                }
+                ending.succeeded("starting TLS")?;
             }
             // What the server sent in the clear after its reply goes with the old buffer.
             let secured = session.stream.into_inner().secured(host, tls);
-            session.stream =
-                buffered(secured.map_err(|error| broken(error).context("connecting"))?);
+            session.stream = buffered(
+                secured.map_err(|error| broken(error, LOST_AT_TLS).context("connecting"))?,
+            );
+            session.lost = LOST_AT_TLS;
         }
         Ok(session)
     }
@@ -88,12 +104,17 @@ impl<'a> Session<'a> {
         self.last_id += 1;
         let message = element(SEQUENCE, &[&number(INTEGER, self.last_id), request].concat());
         let stream = self.stream.get_mut();
-        stream.write_all(&message).and_then(|()| stream.flush()).map_err(broken)
+        stream
+            .write_all(&message)
+            .and_then(|()| stream.flush())
+            .map_err(|error| broken(error, self.lost))
     }
 
     pub fn receive(&mut self) -> Result<Reply<'_>, Failure> {
         let (mut head, mut digits) = ([0; 2], [0; 8]);
-        self.stream.read_exact(&mut head).map_err(broken)?;
+        let lost = mem::replace(&mut self.lost, LOST);
+        self.stream.read_exact(&mut head).map_err(|error| broken(error, lost))?;
+        let broken = |error| broken(error, LOST);
         let count = ber::length_digits(head[1]).filter(|_| head[0] == SEQUENCE);
         let digits =
             &mut digits[..count.context("the server does not speak LDAP; check ldap_uri")?];
@@ -143,12 +164,24 @@ impl Ending {
         Some(Self { code, text: text[..text.len().min(500)].into(), challenge: challenge.into() })
     }
 
+    /// `proof` is what the mechanism rests on.
+    pub fn bound_by_sasl(&self, doing: &str, proof: &str) -> Result<(), Failure> {
+        if !matches!(self.code, 7 | 48..=50) {
+            return self.succeeded(doing);
+        }
+        let advice = format!("check {proof}, ldap_sasl_mech and ldap_sasl_authzid");
+        Err(self.error(doing, &format!("the server refused; {advice}")).into())
+    }
+
+    fn error(&self, doing: &str, meaning: &str) -> anyhow::Error {
+        anyhow!("{doing}: {meaning} (LDAP result {} {})", self.code, Escaped(&self.text))
+    }
+
     pub fn succeeded(&self, doing: &str) -> Result<(), Failure> {
         let meaning = match self.code {
             SUCCESS => return Ok(()),
             3 => "the server's time limit cut the result short",
             4 | 11 => "the server's size limit cut the result short; raise it for this account",
-            7 => "the server does not offer this way to bind; check ldap_sasl_mech",
             8 | 13 => {
                 "the server requires TLS or stronger authentication; use ldaps:// or ldap_tls_starttls"
             }
@@ -161,8 +194,7 @@ impl Ending {
             51..=53 => "the server is busy, unavailable or unwilling",
             _ => "it failed",
         };
-        let error =
-            anyhow!("{doing}: {meaning} (LDAP result {} {})", self.code, Escaped(&self.text));
+        let error = self.error(doing, meaning);
         Err(if matches!(self.code, 3 | 51..=53) {
             Failure::Passing(error, None)
         } else {
@@ -175,7 +207,7 @@ pub fn malformed() -> anyhow::Error {
     anyhow!("the server sent a malformed reply")
 }
 
-fn broken(error: io::Error) -> Failure {
+fn broken(error: io::Error, lost: &str) -> Failure {
     if let Some(cause) = tls::explain(&error, "ldap_tls_cacertfile", "ldap_tls_certfile") {
         return Failure::OfThisServer(anyhow!(cause));
     }
@@ -185,7 +217,7 @@ fn broken(error: io::Error) -> Failure {
         error.kind(),
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
     ) {
-        "the connection was lost".into()
+        lost.into()
     } else {
         error.to_string()
     };
