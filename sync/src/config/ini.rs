@@ -69,7 +69,8 @@ pub fn seems_to_end_in_a_comment(text: &str) -> bool {
     let is_quoted =
         ['"', '\''].iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
     !is_quoted
-        && (text.starts_with("# ") || [" #", "\t#", " ; "].iter().any(|sign| text.contains(sign)))
+        && (text.starts_with("# ")
+            || [" #", "\t#", " ;", "\t;"].iter().any(|sign| text.contains(sign)))
 }
 
 /// Replaces `%%` and `%(key)s`, and removes one pair of quotes. Any other `%` stays.

@@ -23,20 +23,12 @@ const SCIM: &str = "base_url auth_token auth_token_file users_endpoint groups_en
     path_ssh_keys shadow_default_lstchg shadow_default_min shadow_default_max shadow_default_warn \
     shadow_default_inact shadow_default_expire shadow_default_flag single_page tls_cacertfile";
 
-/// An empty value of one of these counts as none, so that it cannot undo one in `[DEFAULT]`.
-pub const SAFETY: [&str; 11] = [
-    "ldap_disabled_filter",
-    "ldap_tls_cacertdir",
-    "ldap_tls_cacertfile",
-    "ldap_tls_require_cert",
-    "ldap_tls_starttls",
-    "max_key_bytes",
-    "max_removed_percent",
-    "max_run_seconds",
-    "min_id",
-    "scim_tls_cacertfile",
-    "scim_verify_ssl",
-];
+/// An empty value of such a key counts as none, so that it cannot undo one in `[DEFAULT]`.
+pub fn is_for_safety(key: &str) -> bool {
+    const STARTS: &str = "max_ min_id ldap_attr_ ldap_disabled_filter ldap_tls_cacert \
+        ldap_tls_require_cert ldap_tls_starttls scim_tls_cacert scim_verify_ssl";
+    STARTS.split_whitespace().any(|start| key.starts_with(start))
+}
 
 pub const SECRETS: [&str; 2] = ["ldap_bind_password", "scim_auth_token"];
 

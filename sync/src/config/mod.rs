@@ -75,8 +75,7 @@ impl Config {
                 .filter_map(|name| written.get(*name))
                 .flatten()
                 .filter(|(key, value)| {
-                    !value.text.trim_matches(['"', '\'']).is_empty()
-                        || !known::SAFETY.contains(&key.as_str())
+                    !value.text.trim_matches(['"', '\'']).is_empty() || !known::is_for_safety(key)
                 })
                 .collect();
             let look_up = |key: &str| merged.get(&key.to_owned()).map(|value| value.text.as_str());
