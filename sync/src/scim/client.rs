@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::Escaped;
 use nsscache_net::http::{self, Method, Options, Reply, Request};
 use nsscache_net::tls::Trust;
@@ -34,6 +34,8 @@ pub struct Client<'a> {
     http: http::Client<'a>,
     token: String,
     pub bounds: &'a Bounds,
+    /// The warning, if others can read the token on its way.
+    pub exposure: Option<String>,
 }
 
 impl<'a> Client<'a> {
@@ -44,12 +46,16 @@ impl<'a> Client<'a> {
         })?;
         let base = Url::parse(settings.required("scim_base_url")?)
             .with_context(|| settings.place("scim_base_url"))?;
-        if base.scheme() == "http" && !http::is_local(&base) {
-            warn(&format!(
-                "{}: the token travels without TLS; use https://",
-                settings.place("scim_base_url")
-            ));
-        }
+        ensure!(
+            !token.trim().contains(char::is_control),
+            "{}: the token has a line break or another control character in it",
+            settings.place("scim_auth_token")
+        );
+        ensure!(
+            matches!(base.scheme(), "http" | "https"),
+            "{}: not of the form https://HOST/PATH",
+            settings.place("scim_base_url")
+        );
         let timeout = settings.seconds("scim_timeout")?.unwrap_or(Duration::from_secs(60));
         let ca_setting = "scim_tls_cacertfile";
         let trust = match (settings.switch("scim_verify_ssl", true)?, settings.get(ca_setting)) {
@@ -65,11 +71,14 @@ impl<'a> Client<'a> {
             retry: settings.retry("scim")?,
             ca_setting,
         };
-        Ok(Self {
-            http: http::Client::new(trust, Some(&base), options, warn)?,
-            token: token.trim().into(),
-            bounds,
-        })
+        let http = http::Client::new(trust, Some(&base), options, warn)?;
+        let exposure = http.travels_in_the_clear(&base).then(|| {
+            format!(
+                "{}: the token travels without TLS; use https://",
+                settings.place("scim_base_url")
+            )
+        });
+        Ok(Self { http, token: token.trim().into(), bounds, exposure })
     }
 
     /// The reply's JSON, unless the server calls the request wrong.

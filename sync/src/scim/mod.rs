@@ -1,9 +1,11 @@
 //! The SCIM source.
 
 mod client;
-mod members;
+pub mod members;
 mod paging;
-mod resource;
+pub mod resource;
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
@@ -24,19 +26,28 @@ pub fn fetch(
     progress: &dyn Progress,
 ) -> Result<Directory> {
     let mut directory = Directory { group_password: "x", ..Directory::default() };
-    fetch_users(config, maps, bounds, progress, &mut directory).context("fetching users")?;
+    let (warn, mut warned) = (|warning: &str| progress.warn(warning), HashSet::new());
+    let mut connect = |settings: &Settings<'_>| {
+        let client = Client::read(settings, bounds, &warn)?;
+        let exposure = client.exposure.iter().filter(|&warning| warned.insert(warning.clone()));
+        exposure.for_each(|warning| warn(warning));
+        Ok(client)
+    };
+    fetch_users(config, maps, &mut connect, progress, &mut directory).context("fetching users")?;
     if maps.contains(&Map::Group) {
-        fetch_groups(&config.settings(Map::Group), bounds, progress, &mut directory)
+        let settings = config.settings(Map::Group);
+        connect(&settings)
+            .and_then(|client| fetch_groups(&settings, &client, progress, &mut directory))
             .context("fetching groups")?;
     }
     Ok(directory)
 }
 
 /// passwd, shadow and sshkey share one pass over the users where they ask for the same list.
-fn fetch_users(
+fn fetch_users<'a>(
     config: &Config,
     maps: &[Map],
-    bounds: &Bounds,
+    connect: &mut dyn FnMut(&Settings<'_>) -> Result<Client<'a>>,
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
@@ -62,7 +73,6 @@ fn fetch_users(
             None => passes.push((listing, settings, vec![map])),
         }
     }
-    let warn = |warning: &str| progress.warn(warning);
     for (listing, settings, served) in passes {
         let part = |map| served.contains(&map);
         let convert = |user: &Value| {
@@ -73,9 +83,7 @@ fn fetch_users(
                 part(Map::Sshkey).then(|| resource::keys(key_path, user)),
             )
         };
-        for (user, shadow, keys) in
-            listing.all(&Client::read(&settings, bounds, &warn)?, &convert)?
-        {
+        for (user, shadow, keys) in listing.all(&connect(&settings)?, &convert)? {
             directory.users.extend(user);
             directory.shadows.extend(shadow);
             directory.keys.extend(keys);
@@ -86,16 +94,14 @@ fn fetch_users(
 
 fn fetch_groups(
     settings: &Settings<'_>,
-    bounds: &Bounds,
+    client: &Client<'_>,
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
     settings.required("scim_path_gid")?;
-    let warn = |warning: &str| progress.warn(warning);
-    let (client, listing) =
-        (Client::read(settings, bounds, &warn)?, Listing::read(settings, "groups", "Groups")?);
+    let listing = Listing::read(settings, "groups", "Groups")?;
     let reader = members::Reader::new(settings, &directory.users);
-    let mut groups = listing.all(&client, &|group| {
+    let mut groups = listing.all(client, &|group| {
         progress.fetched(Map::Group, 1);
         (resource::group(settings, group), reader.read(group))
     })?;
@@ -109,7 +115,7 @@ fn fetch_groups(
         for (group, listed) in &mut groups {
             let mut url = listing.url.clone();
             let id = String::from_utf8_lossy(&group.claim.origin);
-            url.path_segments_mut().ok().context("the URL has no path")?.push(&id);
+            url.path_segments_mut().ok().context("the URL has no path")?.pop_if_empty().push(&id);
             match client.get(&url)? {
                 Ok(single) => *listed = reader.read(&single).or(listed.take()),
                 Err(_) => is_any_withheld = true,

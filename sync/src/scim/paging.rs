@@ -79,8 +79,9 @@ impl Listing {
             };
             let is_sure =
                 reading.run(earlier.is_none()).with_context(|| self.url.path().to_owned())?;
-            if is_sure || earlier.as_ref() == Some(&reading.seen) {
-                let (seen, total) = (reading.seen.len(), reading.total.unwrap_or_default());
+            let (seen, total) = (reading.seen.len(), reading.total.unwrap_or_default());
+            // A resource that is deleted before its page is read has been counted all the same.
+            if (is_sure && seen >= total) || earlier.as_ref() == Some(&reading.seen) {
                 let path = self.url.path();
                 ensure!(
                     seen >= total,
