@@ -41,10 +41,15 @@ impl ScimServer {
         self.call("DELETE", &format!("{kind}s/{id}"), "");
     }
 
+    /// `path` may have a query.
+    pub fn get(&self, path: &str) -> Value {
+        serde_json::from_str(&self.call("GET", path, "")).unwrap()
+    }
+
     fn call(&self, method: &str, path: &str, body: &str) -> String {
         let script = format!(
             "curl -sS --fail-with-body -X {method} -H 'Authorization: Bearer {TOKEN}' \\
-                  -H 'Content-Type: application/scim+json' -d \"$body\" {URL}/{path}"
+                  -H 'Content-Type: application/scim+json' -d \"$body\" \"{URL}/{path}\""
         );
         sh(&script).env("body", body).ok()
     }

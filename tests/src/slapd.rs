@@ -32,13 +32,22 @@ pub struct Slapd {
 impl Slapd {
     /// Serves `ldif` on the usual ports. LDAPS works if `settings` name a certificate.
     pub fn start(ldif: &str, settings: &str) -> Self {
+        Self::start_also_on("", ldif, settings)
+    }
+
+    /// `uris` has blanks between them.
+    pub fn start_also_on(uris: &str, ldif: &str, settings: &str) -> Self {
         let folder = tempfile::tempdir().unwrap().keep().display().to_string();
         fs::write(format!("{folder}/data.ldif"), ldif).unwrap();
-        Self::serve(&folder, settings, 389)
+        Self::listen(uris, &folder, settings, 389)
     }
 
     /// Loads `data.ldif` of `folder`, and keeps its database there.
     pub fn serve(folder: &str, settings: &str, port: u16) -> Self {
+        Self::listen("", folder, settings, port)
+    }
+
+    fn listen(uris: &str, folder: &str, settings: &str, port: u16) -> Self {
         assert!(node::is_inside());
         let database = format!(
             "database mdb\nmaxsize 17179869184\ndbnosync\nsuffix {SUFFIX}\nrootdn {ADMIN}\nrootpw {PASSWORD}\ndirectory {folder}\n"
@@ -49,11 +58,12 @@ impl Slapd {
             .unwrap();
         sh("slapadd -q -f slapd.conf -l data.ldif; rm data.ldif").current_dir(folder).ok();
         let uri = format!("ldap://127.0.0.1:{port}");
-        let secure =
-            if settings.contains("TLSCertificateFile") { " ldaps://127.0.0.1" } else { "" };
+        let secure = if settings.contains("TLSCertificateFile") { "ldaps://127.0.0.1" } else { "" };
+        // The one that is waited for comes last.
+        let uris = format!("{uris} {secure} {uri}");
         let mut slapd = Command::new("slapd");
         let process = slapd
-            .args(["-d0", "-f", &format!("{folder}/slapd.conf"), "-h", &format!("{uri}{secure}")])
+            .args(["-d0", "-f", &format!("{folder}/slapd.conf"), "-h", uris.trim()])
             .in_background();
         wait_until("slapd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         Self { uri, _process: process }

@@ -1,6 +1,7 @@
 //! `nsscachectl sync`, against real servers.
 
 mod active_directory;
+mod bounds;
 mod command_line;
 mod entries;
 mod ldap;
@@ -12,6 +13,7 @@ mod members;
 mod monitoring;
 mod proxy;
 mod runs;
+mod saved_files;
 mod scim;
 mod shadow;
 

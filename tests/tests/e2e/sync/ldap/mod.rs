@@ -1,5 +1,10 @@
 //! Talking to OpenLDAP.
 
+mod dialects;
+mod requests;
+mod sasl;
+mod tls;
+
 use std::fs;
 use std::net::TcpListener;
 
@@ -8,7 +13,47 @@ use rig::slapd::{ADMIN, PASSWORD, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, samples, sh};
 
+use super::saved_files::save_secret;
 use super::*;
+
+/// One user and one group.
+pub fn small_directory() -> String {
+    [TREE, &many_users(1), &group("lab", 10_000, "")].concat()
+}
+
+/// Runs `script` in `/tmp`, where `new NAME OPTION...` makes `NAME.pem` and `NAME.key`. The CA
+/// `ca` has signed `server` and `client`, and signs with the options in `$signed`.
+pub fn make_certificates(script: &str) {
+    let start = "curve=P-256
+        new() {
+            name=$1; shift
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:$curve -nodes -subj /CN=$name -keyout $name.key -out $name.pem \"$@\"
+        }
+        signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
+        named='-addext subjectAltName=IP:127.0.0.1,IP:::1,DNS:server.test'
+        new ca; new server $signed $named; new client $signed
+        echo '127.0.0.1 server.test' >>/etc/hosts";
+    sh(&format!("{start}\n{script}")).current_dir("/tmp").ok();
+}
+
+/// slapd's settings for one of those certificates.
+fn serving(name: &str) -> String {
+    format!("TLSCertificateFile /tmp/{name}.pem\nTLSCertificateKeyFile /tmp/{name}.key\n")
+}
+
+/// A first run, so that no guard and no earlier name has a say. Gives the users' names.
+#[track_caller]
+fn names_synced_anew() -> Vec<String> {
+    let _ = fs::remove_dir_all("/etc/nsscache");
+    ctl(&["sync", "--force-write"]).ok();
+    lines_by_name(&text("passwd")).into_keys().collect()
+}
+
+#[track_caller]
+fn assert_fails_at_once(cause: &str) {
+    let ran = assert_fails_unchanged(cause);
+    assert!(!ran.stderr.contains("trying again"), "{ran:?}");
+}
 
 /// Where we differ from what nsscache wrote.
 const FIXED: &[(&str, &str, &str)] = &[
@@ -76,7 +121,7 @@ fn add_sync_log_in_delete_sync_refused() {
             &example.replace("dc=com", "dc=local"),
             &format!("ldap_uri = {}\nldap_bind_dn = {ADMIN}", slapd.uri),
         );
-        fs::write("/etc/nsscache.secret", format!("{PASSWORD}\n")).unwrap();
+        save_secret(format!("{PASSWORD}\n"));
         fs::write("/etc/passwd.cache.ixname", "ann\x005\0\n").unwrap();
         let sshd = Sshd::with_key_command("");
 
@@ -143,7 +188,7 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
             ("ldap_bind_password =", "take us for anonymous"),
             ("ldap_base = ou=nowhere,dc=example,dc=local", "no such base"),
             ("ldap_filter = (uid=", "not a valid LDAP filter"),
-            ("ldap_use_sasl = True", "SASL is not supported"),
+            ("ldap_use_sasl = True\nldap_sasl_mech = PLAIN", "neither gssapi nor external"),
             ("ldap_uri = ldap:host", "not of the form"),
             ("source = http", "the source \"http\" is not supported"),
             ("maps = passwd, automount", "the map \"automount\" is not supported"),
@@ -156,79 +201,5 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
         configure(&admin, "ldap_bind_password =\nldap_use_sasl = False\nldap_uri = ldap:///");
         ctl(&["sync"]).env("NSSCACHE_LDAP_BIND_PASSWORD", PASSWORD).ok();
         assert_eq!(text("passwd").lines().count(), 2_501);
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn tls_is_verified_unless_the_site_says_otherwise() {
-    on_node(|| {
-        node::install();
-        sh("new() { name=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name -keyout $name.key -out $name.pem \"$@\"; }
-            signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
-            new ca; new other; new own -addext subjectAltName=IP:127.0.0.1
-            new server $signed -addext subjectAltName=IP:127.0.0.1; new client $signed; mkdir cas; cp ca.pem cas/0a1b2c3d.0")
-        .current_dir("/tmp")
-        .ok();
-        let ldif = [TREE, &many_users(1), &group("lab", 10_000, "")].concat();
-        let start = |name: &str, more: &str| {
-            Slapd::start(
-                &ldif,
-                &format!(
-                    "TLSCertificateFile /tmp/{name}.pem\nTLSCertificateKeyFile /tmp/{name}.key\nsecurity tls=1\n{more}"
-                ),
-            )
-        };
-        let try_each = |cases: &[(&str, Option<&str>)]| {
-            for (changes, cause) in cases {
-                for base in [
-                    Slapd::config("ldaps://127.0.0.1"),
-                    Slapd::config("ldap://127.0.0.1") + "ldap_tls_starttls = True\n",
-                ] {
-                    let scheme = if base.contains("ldaps:") { "ldaps" } else { "ldap" };
-                    configure(&base, &changes.replace("SCHEME", scheme));
-                    match cause {
-                        Some(cause) => drop(assert_fails_unchanged(cause)),
-                        None => drop(sync()),
-                    }
-                }
-            }
-        };
-
-        let slapd = start("server", "");
-        try_each(&[
-            ("ldap_tls_cacertfile = /tmp/ca.pem", None),
-            ("ldap_tls_cacertdir = /tmp/cas", None),
-            ("", Some("certificate")),
-            ("ldap_tls_cacertfile = /tmp/other.pem", Some("certificate")),
-            (
-                "ldap_tls_cacertfile = /tmp/ca.pem\nldap_uri = SCHEME://localhost",
-                Some("not valid for name"),
-            ),
-            ("ldap_tls_require_cert = never", None),
-        ]);
-        configure(&Slapd::config(&slapd.uri), "ldap_tls_starttls = False");
-        assert_fails_unchanged("requires TLS");
-        drop(slapd);
-
-        let slapd = start("own", "");
-        try_each(&[
-            ("ldap_tls_cacertfile = /tmp/own.pem", None),
-            ("ldap_tls_cacertfile = /tmp/ca.pem", Some("certificate")),
-            (
-                "ldap_tls_cacertfile = /tmp/own.pem\nldap_uri = SCHEME://localhost",
-                Some("not valid for name"),
-            ),
-        ]);
-        drop(slapd);
-
-        let _slapd = start("server", "TLSCACertificateFile /tmp/ca.pem\nTLSVerifyClient demand");
-        try_each(&[
-            (
-                "ldap_tls_cacertfile = /tmp/ca.pem\nldap_tls_certfile = /tmp/client.pem\nldap_tls_keyfile = /tmp/client.key",
-                None,
-            ),
-            ("ldap_tls_cacertfile = /tmp/ca.pem", Some("fetching")),
-        ]);
     });
 }
