@@ -4,6 +4,8 @@
 mod bounds;
 pub mod config;
 mod directory;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod judge;
 mod ldap;
 pub mod ledger;

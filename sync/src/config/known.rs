@@ -51,11 +51,13 @@ pub fn correction(
     known: impl Iterator<Item = String>,
     show: fn(&str) -> String,
 ) -> Option<String> {
-    let distance = |candidate: &str| {
-        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
-    };
-    let nearest =
-        known.min_by_key(|candidate| distance(candidate)).filter(|nearest| nearest != word)?;
-    let is_close = distance(&nearest) <= (word.len() / 5).clamp(1, 3);
-    Some(if is_close { format!("; did you mean {}?", show(&nearest)) } else { String::new() })
+    let (lower, most_edits) = (word.to_lowercase(), (word.len() / 5).clamp(1, 3));
+    let candidates: Vec<_> =
+        known.filter(|it| it.len().abs_diff(word.len()) <= most_edits).collect();
+    if candidates.iter().any(|it| it == word) {
+        return None;
+    }
+    let edits = |it: &String| strsim::damerau_levenshtein(&lower, &it.to_lowercase());
+    let nearest = candidates.into_iter().min_by_key(edits).filter(|it| edits(it) <= most_edits);
+    Some(nearest.map(|it| format!("; did you mean {}?", show(&it))).unwrap_or_default())
 }

@@ -62,8 +62,10 @@ fn normal_text(mut text: &[u8]) -> Vec<u8> {
 }
 
 fn normal_value(plain: &[u8]) -> Vec<u8> {
-    // Outer blanks mean nothing to LDAP's matching rules for names, escaped or not.
-    let plain = plain.trim_ascii();
+    // Outer blanks mean nothing to LDAP's matching rules for names, escaped or not. A tab does.
+    let start = plain.iter().take_while(|&&byte| byte == b' ').count();
+    let plain =
+        &plain[start..plain.iter().rposition(|&byte| byte != b' ').map_or(start, |at| at + 1)];
     let lower = str::from_utf8(plain)
         .map_or_else(|_| plain.to_ascii_lowercase(), |text| text.to_lowercase().into_bytes());
     lower
@@ -82,6 +84,7 @@ mod tests {
         assert!(same(r"CN=Doe\, Jane, OU = A", r"cn=doe\2C jane,ou=a"));
         assert!(same("cn=É+uid=b,dc=c", r"UID=b+cn=\C3\A9,dc=c"));
         assert!(same("uid=a,dc=c#'01'B", "uid=A, dc=c"));
+        assert!(same("cn=\ta,dc=c", r"cn=\09a,dc=c") && !same("cn=a,dc=c", r"cn=\09a,dc=c"));
         assert!(!same(r"cn=a\,ou=b,dc=c", "cn=a,ou=b,dc=c"));
         assert!(!same(r"cn=a\\,ou=b", r"cn=a\,ou=b"));
     }
