@@ -59,8 +59,8 @@ impl<'a> Reader<'a> {
                     listed.has_ids |= value.is_some();
                     listed.sure.push(Member::Entry(id));
                 }
-                (Some(value), _) if self.names.contains(value) => {
-                    listed.sure.push(Member::Name(value))
+                (Some(name), _) if item.is_string() && self.names.contains(name) => {
+                    listed.sure.push(Member::Name(name))
                 }
                 (Some(value), name) => {
                     listed.values.push(&[value]);
@@ -81,8 +81,15 @@ impl<'a> Reader<'a> {
             for (value, name) in values.iter().zip(names.iter()) {
                 // She may be somebody whom the list of users leaves out. Her name may be another's
                 // by now, and a display name is anyone's to choose.
-                let is_an_id = uses_ids || self.name_path == "display" || group_ids.contains(value);
-                members.push(if is_an_id { Member::Entry(value) } else { Member::Name(name) });
+                members.push(if uses_ids || group_ids.contains(value) {
+                    Member::Entry(value)
+                } else if self.names.contains(value) {
+                    Member::Name(value)
+                } else if self.name_path == "display" {
+                    Member::Entry(value)
+                } else {
+                    Member::Name(name)
+                });
             }
             Group { members, ..group }
         };
