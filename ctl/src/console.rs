@@ -1,6 +1,7 @@
 //! A sync as the operator sees it: warnings, a running count on a terminal, and the changes.
 
-use std::sync::OnceLock;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -20,14 +21,32 @@ pub enum Detail {
     Entries,
 }
 
+/// The messages of the last round and of this one, so that a loop says each once.
+#[derive(Clone, Default)]
+pub struct Repeats(Arc<Mutex<[HashSet<String>; 2]>>);
+
+impl Repeats {
+    pub fn is_news(&self, message: &str) -> bool {
+        let [last, this] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        this.insert(message.into());
+        !last.contains(message)
+    }
+
+    pub fn next_round(&self) {
+        let [last, this] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *last = std::mem::take(this);
+    }
+}
+
 pub struct Console {
+    repeats: Repeats,
     bar: ProgressBar,
     detail: Detail,
     audited: OnceLock<Vec<String>>,
 }
 
 impl Console {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: Detail, repeats: Repeats) -> Self {
         let style = ProgressStyle::with_template(
             "{spinner} fetched {human_pos} entries in {elapsed} {msg}",
         );
@@ -36,7 +55,12 @@ impl Console {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self { bar: bar.with_finish(ProgressFinish::AndClear), detail, audited: OnceLock::new() }
+        Self {
+            repeats,
+            bar: bar.with_finish(ProgressFinish::AndClear),
+            detail,
+            audited: OnceLock::new(),
+        }
     }
 
     /// Gives the changes, for the audit trail.
@@ -54,7 +78,9 @@ impl Progress for Console {
     }
 
     fn warn(&self, message: &str) {
-        self.bar.suspend(|| warning(message));
+        if self.repeats.is_news(message) {
+            self.bar.suspend(|| warning(message));
+        }
     }
 
     fn changed(&self, changes: &[Change<'_>]) {

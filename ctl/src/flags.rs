@@ -7,12 +7,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use nsscache_common::{DIR_VARIABLE, Places};
+use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
 use nsscache_delivery::kubernetes::{Connection, Layout, check_name};
 use nsscache_generation::parts::MAX_PARTS;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::indexer::Indexer;
+
+use crate::output::warning;
 
 pub const DEFAULT_CONFIG: &str = "/etc/nsscache.conf";
 
@@ -84,7 +87,7 @@ impl IndexFlags {
 }
 
 /// Its user has an argument with the id `prefix`.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct Cluster {
     /// Compress the maps, and split them over the Secrets PREFIX-part-0 to PREFIX-part-<N-1>
@@ -114,6 +117,86 @@ impl Cluster {
         let Self { parts, server, namespace, token_file, ca_file } = self;
         (Connection { server, namespace, token_file, ca_file }, Layout { prefix, parts })
     }
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Feed")]
+pub struct FeedTarget {
+    /// Publish to this folder, or to s3://BUCKET/PREFIX
+    #[arg(long, value_name = "PLACE", requires = "sign_key", value_parser = address_parser())]
+    feed: Option<Address>,
+
+    /// The private key, from `ssh-keygen -t ed25519 -N ''`
+    #[arg(long, value_name = "FILE", requires = "feed")]
+    sign_key: Option<PathBuf>,
+
+    /// Publish password hashes as they are, and not as *
+    #[arg(long, requires = "feed")]
+    with_hashes: bool,
+}
+
+impl FeedTarget {
+    pub fn open(&self) -> Result<Option<Feed<'static>>> {
+        let Some((address, key)) = self.feed.clone().zip(self.sign_key.as_ref()) else {
+            return Ok(None);
+        };
+        let mut feed = Feed::new(address, SigningKey::read(key, &warning)?, &warning)?;
+        feed.with_hashes = self.with_hashes;
+        Ok(Some(feed))
+    }
+
+    /// For the audit trail.
+    pub fn flag(&self) -> String {
+        self.feed.as_ref().map(|address| format!(" --feed {address}")).unwrap_or_default()
+    }
+}
+
+/// Its user has an argument with the id `sources`.
+#[derive(clap::Args)]
+pub struct FeedAccess {
+    /// The public keys that may sign the feed, one a line; may be repeated
+    #[arg(long, value_name = "FILE", requires = "sources")]
+    pub trust: Vec<PathBuf>,
+
+    /// The certificates to trust for HTTPS [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "sources")]
+    ca_file: Option<PathBuf>,
+
+    /// A bearer token for the web server, read anew for each request
+    #[arg(long, value_name = "FILE", requires = "sources")]
+    token_file: Option<PathBuf>,
+
+    /// A client certificate for the web server
+    #[arg(long, value_name = "FILE", requires = "sources")]
+    cert_file: Option<PathBuf>,
+
+    /// Its key [default: in the certificate's file]
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+}
+
+impl FeedAccess {
+    pub fn credentials(&self) -> Credentials {
+        let with_key = |certificate: PathBuf| {
+            (certificate.clone(), self.key_file.clone().unwrap_or(certificate))
+        };
+        Credentials {
+            ca_file: self.ca_file.clone(),
+            token_file: self.token_file.clone(),
+            identity: self.cert_file.clone().map(with_key),
+        }
+    }
+
+    /// Each of those with its flag.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        let flags = ["--ca-file", "--token-file", "--cert-file", "--key-file"];
+        let files = [&self.ca_file, &self.token_file, &self.cert_file, &self.key_file];
+        flags.into_iter().zip(files).filter_map(|(flag, file)| Some((flag, file.as_ref()?)))
+    }
+}
+
+pub fn address_parser() -> impl TypedValueParser<Value = Address> {
+    OsStringValueParser::new().try_map(|text| Address::parse(&text))
 }
 
 pub fn parse_name(name: &str) -> Result<String> {

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use nsscache_common::{MapFile, shown};
+use nsscache_delivery::feed::{Feed, Published};
 use nsscache_delivery::kubernetes::Stored;
 use nsscache_node::Notes;
 use nsscache_node::maps::indexer::{Action, Indexed};
@@ -51,6 +52,13 @@ pub fn say_stored(stored: &[Stored], dry_run: bool) {
             (true, true) => "would be written",
         };
         say!("Secret {secret}: {bytes} bytes, {action}");
+    }
+}
+
+pub fn say_published(feed: &Feed<'_>) {
+    if let Some(Published { serial, bytes }) = &feed.published {
+        let action = bytes.map_or("unchanged".into(), |bytes| format!("{bytes} bytes written"));
+        say!("feed {}: serial {serial}, {action}", feed.address());
     }
 }
 

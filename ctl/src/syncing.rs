@@ -6,22 +6,23 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use nsscache_common::{Map, MapFile, Places};
+use nsscache_common::{Map, MapFile, Places, Stamp};
+use nsscache_delivery::feed::Feed;
 use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
 use nsscache_generation::{Destination, Texts};
 use nsscache_node::maps::files::{Files, Target};
 use nsscache_node::maps::health::Hiding;
 use nsscache_node::maps::lock::{self, Locked};
-use nsscache_node::maps::outcome::{self, Recorder};
+use nsscache_node::maps::outcome::{self, Recorder, Success};
 use nsscache_node::maps::running::Running;
 use nsscache_node::replace::folder_of;
 use nsscache_sync::config::Config;
-use nsscache_sync::{Progress, Run};
+use nsscache_sync::{Progress, Reading, Recent, Run};
 
 use crate::audit;
-use crate::console::{Console, Detail};
-use crate::flags::{DEFAULT_CONFIG, variable_folder};
-use crate::output::{say_stored, warning};
+use crate::console::{Console, Detail, Repeats};
+use crate::flags::{DEFAULT_CONFIG, FeedTarget, variable_folder};
+use crate::output::{say_published, say_stored, warning};
 
 /// The signs of the run that is under way, where a stop by signal can find them.
 pub static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
@@ -36,50 +37,135 @@ pub struct Request<'a> {
     pub dry_run: bool,
     pub detail: Detail,
     pub publish: Option<(Connection, Layout)>,
+    pub feed: FeedTarget,
+}
+
+/// What the configuration and the command line come to.
+pub struct Setup {
+    pub config: Config,
+    pub maps: Vec<Map>,
+    targets: Vec<Target>,
+}
+
+/// What one run of a sync that follows leaves for the next.
+#[derive(Default)]
+pub struct Carried {
+    feed: Option<Feed<'static>>,
+    recent: Recent,
+    written: Option<Written>,
+}
+
+/// What the last run did, if it was good.
+struct Written {
+    stamps: Vec<Option<Stamp>>,
+    skipped: BTreeMap<Map, usize>,
+}
+
+impl Carried {
+    /// So that its key and its files are read anew.
+    pub fn forget_feed(&mut self) {
+        self.feed = None;
+    }
 }
 
 impl Request<'_> {
     pub fn run(&self) -> Result<()> {
-        let console = Console::new(self.detail);
-        let outcome = self.run_and_record(&console);
-        let changes = console.finish();
-        if !self.dry_run {
-            let to =
-                self.publish.as_ref().map(|(_, layout)| format!(" --publish {}", layout.prefix));
-            audit::record(&format!("sync{}", to.unwrap_or_default()), &changes, &outcome);
-        }
+        self.run_with(&mut Carried::default(), Repeats::default())
+    }
+
+    pub fn run_with(&self, carried: &mut Carried, repeats: Repeats) -> Result<()> {
+        let console = Console::new(self.detail, repeats);
+        let outcome = self.set_up(&console).and_then(|setup| {
+            let fetch = || Reading::fetch(&setup.config, &setup.maps, &console);
+            self.write(&setup, carried, &console, &fetch)
+        });
+        self.audit(console, &outcome);
         outcome
     }
 
-    fn run_and_record(&self, console: &Console) -> Result<()> {
+    pub fn set_up(&self, console: &Console) -> Result<Setup> {
         let config =
             self.read_config(console).inspect_err(|error| self.record_unread_config(error))?;
         let maps = config.maps(self.maps)?;
-        let targets = targets(&config, &maps)?;
-        let synced = targets.iter().filter(|target| maps.contains(&target.map));
-        let recorder = Recorder {
-            config: &self.config,
-            maps: synced.clone().map(|target| (target.map, folder_of(&target.path))).collect(),
-            is_of_all_maps: self.maps.is_empty(),
-        };
-        let sync = || self.sync(&config, &maps, &targets, console);
+        Ok(Setup { targets: targets(&config, &maps)?, config, maps })
+    }
+
+    /// Takes the lock, reads, writes, and records how that went.
+    pub fn write(
+        &self,
+        setup: &Setup,
+        carried: &mut Carried,
+        console: &Console,
+        read: &dyn Fn() -> Result<Reading>,
+    ) -> Result<()> {
+        let recorder = self.recorder(setup);
+        let mut sync = || self.sync(setup, carried, console, read);
         if self.dry_run {
             return sync().map(drop);
         }
-        let (_lock, result) =
-            match lock::take(config.settings(Map::Passwd).get("lockfile"), self.force_lock) {
-                Ok(lock) => (Some(lock), start_running(&recorder, &config).and_then(|()| sync())),
-                // The run that has the lock records its own outcome.
-                Err(error) if error.is::<Locked>() => return Err(error),
-                Err(error) => (None, Err(error)),
-            };
+        let (_lock, result) = match self.lock(setup) {
+            Ok(lock) => (Some(lock), start_running(&recorder, &setup.config).and_then(|()| sync())),
+            // The run that has the lock records its own outcome.
+            Err(error) if error.is::<Locked>() => return Err(error),
+            Err(error) => (None, Err(error)),
+        };
         let recorded = recorder.record(result.as_ref());
         let signs = RUNNING.lock().map(|mut signs| std::mem::take(&mut *signs)).unwrap_or_default();
         signs.into_iter().for_each(|sign| sign.end(recorded.is_ok()));
-        let hidings =
-            synced.filter_map(|it| Hiding::of(&MapFile::new(it.map, Places::File(&it.path))));
-        hidings.filter(|hiding| hiding.is_fault).for_each(|hiding| warning(&hiding.describe()));
+        let hidings = setup
+            .synced()
+            .filter_map(|it| Hiding::of(&MapFile::new(it.map, Places::File(&it.path))));
+        hidings
+            .filter(|hiding| hiding.is_fault)
+            .for_each(|hiding| console.warn(&hiding.describe()));
         result.and(recorded)
+    }
+
+    /// Says that the directory was still the same at `read_at`. It cannot, and gives false, unless
+    /// the files and the feed are as the last run left them.
+    pub fn renew(&self, setup: &Setup, carried: &mut Carried, read_at: u64) -> Result<bool> {
+        let (_lock, files) = (self.lock(setup)?, setup.files(&warning)?);
+        let Some(Written { skipped, .. }) =
+            carried.written.as_ref().filter(|it| it.stamps == files.stamps())
+        else {
+            return Ok(false);
+        };
+        let mut renew = || {
+            let is_renewed = carried.feed.as_mut().map_or(Ok(true), |feed| feed.renew(read_at))?;
+            let success = is_renewed.then(|| Success { read_at, skipped: skipped.clone() });
+            success.map(|success| files.renew().map(|()| success)).transpose()
+        };
+        let Some(result) = renew().transpose() else { return Ok(false) };
+        let recorded = self.recorder(setup).record(result.as_ref());
+        result.and(recorded).map(|()| true)
+    }
+
+    pub fn recorder<'s>(&'s self, setup: &'s Setup) -> Recorder<'s> {
+        Recorder {
+            config: &self.config,
+            maps: setup.synced().map(|target| (target.map, folder_of(&target.path))).collect(),
+            is_of_all_maps: self.maps.is_empty(),
+        }
+    }
+
+    pub fn audit(&self, console: Console, outcome: &Result<()>) {
+        let changes = console.finish();
+        if !self.dry_run {
+            audit::record(&self.verb(), &changes, outcome);
+        }
+    }
+
+    pub fn audit_failure(&self, error: &anyhow::Error) {
+        audit::record::<()>(&self.verb(), &[], &Err(anyhow::anyhow!("{error:#}")));
+    }
+
+    fn verb(&self) -> String {
+        let to = self.publish.as_ref().map(|(_, layout)| format!(" --publish {}", layout.prefix));
+        format!("sync{}{}", to.unwrap_or_default(), self.feed.flag())
+    }
+
+    fn lock(&self, setup: &Setup) -> Result<fs::File> {
+        lock::take(setup.config.settings(Map::Passwd).get("lockfile"), self.force_lock)
     }
 
     /// Fails for every fault that is the configuration's, and not the command line's.
@@ -114,13 +200,14 @@ impl Request<'_> {
 
     fn sync(
         &self,
-        config: &Config,
-        maps: &[Map],
-        targets: &[Target],
+        setup: &Setup,
+        carried: &mut Carried,
         console: &Console,
-    ) -> Result<BTreeMap<Map, usize>> {
+        read: &dyn Fn() -> Result<Reading>,
+    ) -> Result<Success> {
+        let (Setup { config, maps, .. }, Carried { feed, recent, written }) = (setup, carried);
         let warn = |warning: &str| console.warn(warning);
-        let mut files = Files::new(targets, config.ledger_folder()?, &warn);
+        let mut files = setup.files(&warn)?;
         let of_etc = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?));
         let local: Texts = [Map::Passwd, Map::Group].into_iter().filter_map(of_etc).collect();
         let &Self { force_write, allow_removed, dry_run, .. } = self;
@@ -133,13 +220,39 @@ impl Request<'_> {
             dry_run,
             progress: console,
         };
-        let Some((connection, layout)) = self.publish.clone() else {
-            return run.sync(&mut files, &mut []);
-        };
-        let mut secrets = Secrets::new(connection, layout, maps.into(), &warn).with_state();
-        let synced = run.sync(&mut files, &mut [&mut secrets as &mut dyn Destination]);
-        say_stored(&secrets.stored, dry_run);
-        synced
+        *written = None;
+        if feed.is_none() {
+            *feed = self.feed.open()?;
+        }
+        let mut secrets = self.publish.clone().map(|(connection, layout)| {
+            Secrets::new(connection, layout, maps.clone(), &warn).with_state()
+        });
+        // The feed is the quicker, and so goes first.
+        let mut others: Vec<&mut dyn Destination> = Vec::new();
+        if let Some(feed) = feed {
+            feed.force = force_write;
+            others.push(feed);
+        }
+        others.extend(secrets.iter_mut().map(|secrets| secrets as &mut dyn Destination));
+
+        let reading = read()?;
+        let read_at = reading.read_at;
+        let synced = run.sync(reading, recent, &mut files, &mut others);
+        feed.iter().for_each(say_published);
+        secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
+        let skipped = synced?;
+        *written = Some(Written { stamps: files.stamps(), skipped: skipped.clone() });
+        Ok(Success { read_at, skipped })
+    }
+}
+
+impl Setup {
+    fn synced(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| self.maps.contains(&target.map))
+    }
+
+    fn files<'a>(&'a self, warn: &'a dyn Fn(&str)) -> Result<Files<'a>> {
+        Ok(Files::new(&self.targets, self.config.ledger_folder()?, warn))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A place that holds a generation: this machine's files, or a cluster's Secrets.
+//! A place that holds a generation: this machine's files, a cluster's Secrets, or a feed.
 
 use std::collections::BTreeMap;
 
@@ -43,6 +43,8 @@ pub struct Held {
     pub state_place: String,
     /// Whether a map that the next generation lacks goes. Otherwise it stays as it is.
     pub is_replaced_whole: bool,
+    /// Whether its texts have `*` in place of each password hash.
+    pub lacks_hashes: bool,
 }
 
 impl Held {

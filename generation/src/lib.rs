@@ -5,12 +5,16 @@ mod change;
 mod destination;
 mod details;
 mod entries;
+pub mod feed;
 mod guard;
 pub mod keys;
 pub mod parts;
+mod receiver;
 mod steps;
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::UNIX_EPOCH;
 
 use nsscache_common::Map;
 
@@ -18,13 +22,29 @@ pub use change::{Change, Entry};
 pub use destination::{Destination, Held, LEDGER, Recheck};
 pub use entries::{Tally, count_entries, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT};
+pub use receiver::Receiver;
 pub use steps::{in_turn, steps};
 
 pub type Texts = BTreeMap<Map, Vec<u8>>;
+
+/// Held while a generation is written, so that a stop by signal can wait for the end of that.
+pub static WRITING: Mutex<()> = Mutex::new(());
 
 #[derive(Default)]
 pub struct Generation {
     pub texts: Texts,
     /// What the sync keeps for its next run: lines, of which any that survive make sense.
     pub ledger: Option<Vec<u8>>,
+    /// When the directory was last known to be as the texts have it, in seconds since 1970.
+    pub read_at: u64,
+}
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// By more than the clocks of two machines should differ.
+pub fn is_in_the_future(seconds: u64) -> bool {
+    seconds > now() + 60
 }

@@ -22,18 +22,18 @@ pub fn in_turn() -> [Map; Map::ALL.len()] {
 pub fn steps<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Vec<(Map, Cow<'_, [u8]>)> {
     let early_keys = early_keys(&old, new);
     let is_due = |map, text: &[u8]| match &early_keys {
-        Some(keys) if map == Map::Sshkey => keys != text,
+        Some(keys) if map == Map::Sshkey => **keys != *text,
         _ => old(map) != Some(text),
     };
     let due = in_turn().into_iter().filter_map(|map| Some((map, new.get(&map)?)));
     let due = due.filter(|&(map, text)| is_due(map, text));
     let due: Vec<_> = due.map(|(map, text)| (map, text.into())).collect();
-    early_keys.map(|keys| (Map::Sshkey, keys.into())).into_iter().chain(due).collect()
+    early_keys.map(|keys| (Map::Sshkey, keys)).into_iter().chain(due).collect()
 }
 
 /// If someone with keys is about to leave passwd, or her name to get another uid: the new keys, but
 /// for those that passwd is not ready for.
-fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<Vec<u8>> {
+fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<Cow<'_, [u8]>> {
     let (old_keys, new_keys) = (old(Map::Sshkey)?, new.get(&Map::Sshkey)?);
     let (old_passwd, new_passwd) = (old(Map::Passwd)?, new.get(&Map::Passwd)?);
     if old_passwd == new_passwd || old_keys == new_keys {
@@ -49,8 +49,11 @@ fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<
     let has_to_wait = |line: &&[u8]| {
         is_moving(line) && after.contains_key(claimed_name(line)) && !old_lines.contains(line)
     };
-    let kept = lines(new_keys).filter(|line| !has_to_wait(line));
-    old_lines.iter().any(has_to_go).then(|| kept.collect::<Vec<_>>().concat())
+    let kept = || match new_lines.iter().any(has_to_wait) {
+        true => Vec::from_iter(lines(new_keys).filter(|it| !has_to_wait(it))).concat().into(),
+        false => new_keys.into(),
+    };
+    old_lines.iter().any(has_to_go).then(kept)
 }
 
 /// A faulty line has no uid, but still makes the key command see a directory user.

@@ -72,6 +72,15 @@ impl Stream {
         Ok(Self(Layer::Tls(Box::new(tls::handshake(plain, host, config)?))))
     }
 
+    /// For a connection that outlasts one run.
+    pub fn set_limits(&mut self, patience: Option<Duration>, deadline: Instant) {
+        let timed = match &mut self.0 {
+            Layer::Plain(timed) => timed,
+            Layer::Tls(stream) => &mut stream.sock,
+        };
+        (timed.patience, timed.deadline) = (patience, deadline);
+    }
+
     /// RFC 5929's `tls-server-end-point`, which ties a SASL bind to this server's certificate.
     pub fn channel_binding(&self) -> Option<Vec<u8>> {
         let Layer::Tls(stream) = &self.0 else { return None };

@@ -1,7 +1,8 @@
 //! The limits on one run's fetch, so that no server can keep it going or fill the memory.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nsscache_net::Deadline;
@@ -15,8 +16,9 @@ const MAX_REPLY_BYTES: u32 = 256 << 20;
 const MAX_FETCHED_BYTES: u64 = 8 << 30;
 
 pub struct Bounds {
-    pub deadline: Deadline,
-    pub max_reply_bytes: u32,
+    time_limit: Duration,
+    start: Mutex<Instant>,
+    pub(crate) max_reply_bytes: u32,
     max_entries: usize,
     max_fetched_bytes: u64,
     fetched_bytes: AtomicU64,
@@ -27,10 +29,8 @@ impl Bounds {
     pub fn read(config: &Config) -> Result<Self> {
         let (settings, limit) = (config.user_settings(), config.time_limit()?);
         Ok(Self {
-            deadline: Deadline {
-                at: Instant::now() + limit,
-                why: format!("the run takes longer than max_run_seconds ({})", limit.as_secs_f64()),
-            },
+            time_limit: limit,
+            start: Mutex::new(Instant::now()),
             max_reply_bytes: settings.number("max_reply_bytes")?.unwrap_or(MAX_REPLY_BYTES),
             max_entries: settings.number("max_entries")?.unwrap_or(MAX_ENTRIES),
             max_fetched_bytes: settings.number("max_fetched_bytes")?.unwrap_or(MAX_FETCHED_BYTES),
@@ -38,14 +38,27 @@ impl Bounds {
         })
     }
 
+    /// For a sync that follows, to which each round of changes is a run.
+    pub(crate) fn restart(&self) {
+        *self.start.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        self.fetched_bytes.store(0, Relaxed);
+    }
+
+    pub(crate) fn deadline(&self) -> Deadline {
+        let (start, limit) =
+            (*self.start.lock().unwrap_or_else(PoisonError::into_inner), self.time_limit);
+        let why = format!("the run takes longer than max_run_seconds ({})", limit.as_secs_f64());
+        Deadline { at: start + limit, why }
+    }
+
     /// `entries` is how many one search or list has given so far.
-    pub fn check_entries(&self, entries: usize) -> Result<()> {
+    pub(crate) fn check_entries(&self, entries: usize) -> Result<()> {
         let limit = self.max_entries;
         ensure!(entries <= limit, "the server gives more entries than max_entries ({limit})");
         Ok(())
     }
 
-    pub fn count_reply(&self, bytes: u64) -> Result<()> {
+    pub(crate) fn count_reply(&self, bytes: u64) -> Result<()> {
         let limit = self.max_reply_bytes;
         ensure!(bytes <= limit.into(), "a reply is larger than max_reply_bytes ({limit})");
         let (total, limit) =

@@ -1,5 +1,5 @@
-//! From a directory to a generation, complete or an error. It reaches files and Secrets only
-//! through the destinations that it is given.
+//! From a directory to a generation, complete or an error. It reaches files, Secrets and feeds
+//! only through the destinations that it is given.
 
 mod bounds;
 pub mod config;
@@ -11,6 +11,7 @@ mod ldap;
 pub mod ledger;
 mod list;
 mod past;
+mod recent;
 mod run;
 mod scim;
 mod source;
@@ -19,7 +20,10 @@ mod summary;
 use nsscache_common::Map;
 use nsscache_generation::Change;
 
-pub use run::{Run, WRITING};
+pub use bounds::Bounds;
+pub use recent::Recent;
+pub use run::Run;
+pub use source::{Follower, Reading, Unreachable};
 
 /// Hears how a run is going.
 pub trait Progress: Sync {

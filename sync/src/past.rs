@@ -11,7 +11,10 @@ pub struct Past<'a> {
 
 impl<'a> Past<'a> {
     pub fn all(&self) -> Vec<&'a Held> {
-        self.others.iter().copied().chain([self.own]).collect()
+        let mut all: Vec<_> = self.others.iter().copied().chain([self.own]).collect();
+        // Beside a feed, every password would seem to have changed.
+        all.sort_by_key(|held| held.lacks_hashes);
+        all
     }
 
     /// The first that has a text of `map`.

@@ -1,20 +1,16 @@
-//! One run of the sync: fetch, judge, guard, write.
+//! What becomes of one reading of the directory: judge, guard, write.
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts};
+use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts, WRITING};
 
 use crate::config::Config;
 use crate::judge::{Judge, Judged};
 use crate::past::Past;
-use crate::{Progress, source};
-
-/// Held while the destinations are written, so that a stop by signal can wait for the end of that.
-pub static WRITING: Mutex<()> = Mutex::new(());
+use crate::{Progress, Reading, Recent};
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -33,17 +29,19 @@ impl Run<'_> {
     /// hold up the rest. Gives how many entries of each map were skipped.
     pub fn sync(
         &self,
+        Reading { mut directory, read_at }: Reading,
+        recent: &mut Recent,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],
     ) -> Result<BTreeMap<Map, usize>> {
         let &Self { config, maps, local, dry_run, progress, .. } = self;
-        let mut directory = source::fetch(config, maps, progress)?;
         let hints = mem::take(&mut directory.hints);
 
         let in_others: Vec<_> = others.iter_mut().map(|other| other.read()).collect();
         let in_own = own.read()?;
         let past = Past { others: in_others.iter().flatten().collect(), own: &in_own };
         let mut judged = Judge { config, maps, local, progress }.judge(directory, &past)?;
+        judged.generation.read_at = read_at;
         // A first ledger that is blind to what is published would outrank that from then on.
         if in_others.iter().any(Result::is_err) && !in_own.state.contains_key(LEDGER) {
             judged.generation.ledger = None;
@@ -60,11 +58,13 @@ impl Run<'_> {
         if !self.force_write {
             let synced = changes.iter().filter(|change| maps.contains(&change.map));
             check(&guard, &judged, synced, &past)?;
+            guard.check(recent.losses(&changes))?;
         }
 
         let _writing = WRITING.lock();
         own.write(&in_own, &judged.generation, &|_| Ok(()), dry_run)?;
         if !dry_run {
+            recent.note(&changes, self.force_write || self.allow_removed > 0);
             progress.changed(&changes);
         }
         // Publishing and indexing each take as much memory again.

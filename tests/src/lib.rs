@@ -4,7 +4,9 @@
 pub mod built;
 pub mod cluster;
 pub mod ds389;
+pub mod minio;
 mod newer;
+pub mod nginx;
 pub mod node;
 pub mod pod;
 mod repl;

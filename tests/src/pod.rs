@@ -66,7 +66,7 @@ impl<'a> Pod<'a> {
                 self.known.insert((kind.to_lowercase(), name.into()), object.clone());
             }
         }
-        for volume in list(&self.spec["volumes"]).iter().filter(|it| it.get("emptyDir").is_none()) {
+        for volume in list(&self.spec["volumes"]).iter().filter(|it| !is_a_folder(it)) {
             let projected = &volume["projected"];
             let sources = projected["sources"].as_array().expect("a projected volume");
             let mode = number(&projected["defaultMode"]).unwrap();
@@ -137,12 +137,18 @@ impl<'a> Pod<'a> {
 
     fn mounts(&self, name: &str) -> Vec<(PathBuf, &str, bool)> {
         let own = list(&self.container(name)["volumeMounts"]).iter().map(|mount| {
-            assert!(mount.get("subPath").is_none(), "a subPath is never updated");
-            (
-                self.volume(text(&mount["name"])),
-                text(&mount["mountPath"]),
-                mount["readOnly"] == true,
-            )
+            let mut folder = self.volume(text(&mount["name"]));
+            if let Some(path) = mount["subPath"].as_str() {
+                let volume =
+                    list(&self.spec["volumes"]).iter().find(|it| it["name"] == mount["name"]);
+                assert!(is_a_folder(volume.unwrap()), "a projected subPath is never updated");
+                let mode = folder.metadata().unwrap().permissions();
+                folder.push(path);
+                if fs::create_dir(&folder).is_ok() {
+                    fs::set_permissions(&folder, mode).unwrap();
+                }
+            }
+            (folder, text(&mount["mountPath"]), mount["readOnly"] == true)
         });
         let account = Some(self.volume("account")).filter(|folder| folder.exists());
         own.chain(account.map(|folder| (folder, SERVICE_ACCOUNT, true))).collect()
@@ -168,6 +174,10 @@ impl<'a> Pod<'a> {
     fn fs_group(&self) -> Option<u32> {
         number(&self.spec["securityContext"]["fsGroup"])
     }
+}
+
+fn is_a_folder(volume: &Value) -> bool {
+    ["emptyDir", "persistentVolumeClaim"].iter().any(|kind| volume.get(kind).is_some())
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -4,6 +4,9 @@ use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 #[derive(Debug)]
 pub struct Ran {
     /// `None` after a signal.
@@ -61,6 +64,12 @@ pub fn sh(script: &str) -> Command {
 
 /// A process that ends with this value.
 pub struct Background(pub Child);
+
+impl Background {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+    }
+}
 
 impl Drop for Background {
     fn drop(&mut self) {

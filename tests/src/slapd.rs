@@ -4,12 +4,17 @@ use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
+use nix::sys::signal::Signal;
+
 use crate::{Background, Run, node, sh, wait_until};
 
 pub const SUFFIX: &str = "dc=example,dc=local";
 pub const ADMIN: &str = "cn=admin,dc=example,dc=local";
 /// Python's nsscache would turn it into 7.
 pub const PASSWORD: &str = "007";
+
+/// The settings with which it tells of changes.
+pub const SYNCPROV: &str = "moduleload syncprov\noverlay syncprov\n";
 
 /// The entries above the users and groups.
 pub const TREE: &str = "\
@@ -26,7 +31,9 @@ modulepath /usr/lib/ldap\nmoduleload back_mdb\nloglevel 0\n";
 
 pub struct Slapd {
     pub uri: String,
-    _process: Background,
+    command: Command,
+    address: (&'static str, u16),
+    process: Option<Background>,
 }
 
 impl Slapd {
@@ -61,20 +68,49 @@ impl Slapd {
         let secure = if settings.contains("TLSCertificateFile") { "ldaps://127.0.0.1" } else { "" };
         // The one that is waited for comes last.
         let uris = format!("{uris} {secure} {uri}");
-        let mut slapd = Command::new("slapd");
-        let process = slapd
-            .args(["-d0", "-f", &format!("{folder}/slapd.conf"), "-h", uris.trim()])
-            .in_background();
-        wait_until("slapd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { uri, _process: process }
+        let mut command = Command::new("slapd");
+        command.args(["-d0", "-f", &format!("{folder}/slapd.conf"), "-h", uris.trim()]);
+        let mut slapd = Self { uri, command, address: ("127.0.0.1", port), process: None };
+        slapd.restart();
+        slapd
+    }
+
+    /// As a crash would.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.process = Some(self.command.in_background());
+        wait_until("slapd listens", || TcpStream::connect(self.address).is_ok());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().unwrap().signal(signal);
     }
 
     /// Applies LDIF, in which a record without a change type is added.
     pub fn modify(&self, ldif: &str) {
-        let script = "printf %s \"$ldif\" | ldapmodify -a -x -H $uri -D $admin -w $password";
-        sh(script)
-            .envs([("ldif", ldif), ("uri", &self.uri), ("admin", ADMIN), ("password", PASSWORD)])
-            .ok();
+        self.ldapmodify(ldif).ok();
+    }
+
+    /// The same, where a value may be there already, or not there to be deleted.
+    pub fn try_to_modify(&self, ldif: &str) {
+        let ran = self.ldapmodify(ldif).run();
+        assert!(matches!(ran.code, Some(0 | 16 | 20)), "{ldif}{ran:?}");
+    }
+
+    fn ldapmodify(&self, ldif: &str) -> Command {
+        let mut command =
+            sh("printf %s \"$ldif\" | ldapmodify -a -x -H $uri -D $admin -w $password");
+        command.envs([
+            ("ldif", ldif),
+            ("uri", &self.uri),
+            ("admin", ADMIN),
+            ("password", PASSWORD),
+        ]);
+        command
     }
 
     /// An `nsscache.conf` for this server, that ends in its `[DEFAULT]` section.

@@ -25,7 +25,7 @@ pub fn check(steps: &mut Steps) {
         steps.fail(
             STEP,
             problem,
-            "run `nsscachectl sync`, and mend what it names; until then nobody is revoked",
+            "run `nsscachectl sync` or `pull`, and mend what it names; until then nobody is revoked",
         );
     }
 }

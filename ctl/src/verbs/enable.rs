@@ -1,21 +1,27 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::geteuid;
+use nsscache_delivery::feed::{Address, Trusted};
+use nsscache_node::setup::pull_service::{self, Pull};
 use nsscache_node::setup::{self, Options};
 use nsscache_node::system::sudoers;
 
 use crate::edits;
-use crate::output::{Printer, say};
+use crate::flags::{FeedAccess, address_parser};
+use crate::output::{Printer, say, warning};
+use crate::pulling::{DEFAULT_FOLDER, Pulling};
 
 /// Make this machine use the cache for users, groups, SSH keys and sudo
 ///
 /// Adds `cache` to nsswitch.conf, and a drop-in each for sshd and sudo. All is checked first, and
 /// taken back on failure. Run it again to repair drift; it remembers its options.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  nsscachectl enable --sudo-group slurm-admins")]
+#[command(after_help = "Example:\n  nsscachectl enable --sudo-group slurm-admins\n  \
+                        nsscachectl enable --pull https://feed.example.org/feed --trust feed.key.pub")]
 pub struct Args {
     /// Let this group's members run anything with sudo, without a password; may be repeated, and
     /// replaces the groups of an earlier run
@@ -33,23 +39,66 @@ pub struct Args {
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
+
+    /// Also pull this feed, now and from then on; may be repeated for mirrors
+    #[arg(id = "sources", long = "pull", requires = "trust", value_name = "SOURCE", value_parser = address_parser())]
+    sources: Vec<Address>,
+
+    #[command(flatten)]
+    access: FeedAccess,
 }
 
 pub fn run(args: Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "enable needs root");
     let sudo_groups = args.sudo_group.iter().map(|group| group.as_bytes().into()).collect();
-    let options = Options { sudo_groups, command_user: args.command_user, force: args.force };
-    let changes =
-        edits::report("enable", args.dry_run, setup::enable(options, args.dry_run, &Printer))?;
+    let pull = (!args.sources.is_empty()).then(|| args.pull()).transpose()?;
+    let pulls = pull.is_some();
+    let fill = || {
+        let (feed, folder) =
+            ((&args.sources[..], &args.access.trust[..]), Path::new(DEFAULT_FOLDER));
+        let pulled = pulls
+            .then(|| Pulling::new(feed, args.access.credentials(), folder, &warning).run(false));
+        pulled.transpose().map(drop).context("no setting was changed")
+    };
+    let options =
+        Options { sudo_groups, command_user: args.command_user.clone(), force: args.force, pull };
+    let enabled = setup::enable(options, fill, args.dry_run, &Printer);
+    let changes = edits::report("enable", args.dry_run, enabled)?;
     if changes.is_empty() {
         say!("already enabled; nothing to change");
     }
-    if changes.is_empty() || args.dry_run {
+    if args.dry_run {
         return Ok(true);
     }
     let is_well = setup::announce(&changes, &Printer);
-    say!("enabled; `nsscachectl doctor USER` checks a login");
+    if pulls {
+        pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
+    }
+    if !changes.is_empty() {
+        say!("enabled; `nsscachectl doctor USER` checks a login");
+    }
     Ok(is_well)
+}
+
+impl Args {
+    /// The service starts in another folder.
+    fn pull(&self) -> Result<Pull> {
+        let word = |path: &Path| {
+            let word = path::absolute(path)?.into_os_string().into_string().ok();
+            word.with_context(|| format!("{path:?} is not UTF-8, which systemd needs"))
+        };
+        let source = |address: &Address| match address {
+            Address::Folder(folder) => word(folder),
+            Address::Web(url) => Ok(url.to_string()),
+            Address::Bucket { .. } => Ok(address.to_string()),
+        };
+        let mut options = vec!["--every=2s".to_owned()];
+        for (flag, file) in self.access.files() {
+            options.push(format!("{flag}={}", word(file)?));
+        }
+        let keys = Trusted::read(&self.access.trust)?.to_text()?;
+        Ok(Pull { sources: self.sources.iter().map(source).collect::<Result<_>>()?, options, keys })
+    }
 }
 
 fn group_name(name: OsString) -> Result<OsString> {

@@ -8,6 +8,7 @@ mod homes;
 mod index;
 mod manuals;
 mod publish;
+mod pull;
 mod status;
 mod sync;
 mod verify;
@@ -24,6 +25,7 @@ pub enum Verb {
     Sync(sync::Args),
     Verify(verify::Args),
     Publish(publish::Args),
+    Pull(pull::Args),
     Enable(enable::Args),
     Disable(disable::Args),
     Doctor(doctor::Args),
@@ -41,7 +43,8 @@ impl Verb {
         let is_well = match self {
             Self::Sync(args) => sync::run(args, before_verb),
             Self::Verify(args) => verify::run(&args, before_verb),
-            Self::Publish(args) => publish::run(args),
+            Self::Publish(args) => publish::run(&args),
+            Self::Pull(args) => pull::run(&args),
             Self::Enable(args) => enable::run(args),
             Self::Disable(args) => disable::run(&args),
             Self::Doctor(args) => doctor::run(&args),

@@ -1,27 +1,30 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nsscache_common::Map;
 use nsscache_delivery::kubernetes::Secrets;
-use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMOVED_PERCENT};
+use nsscache_generation::feed::without_hashes;
+use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMOVED_PERCENT, now};
+use nsscache_node::maps::health;
 
-use crate::flags::{CacheDir, Cluster, parse_name};
-use crate::output::{say_stored, warning};
+use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
+use crate::output::{say_published, say_stored, warning};
 use crate::{audit, changes};
 
-/// Store the maps as Kubernetes Secrets, for the kubelets to bring to every pod
+/// Publish the maps as a signed feed for nodes to pull, or as Kubernetes Secrets
 ///
-/// Each map becomes the key <map>.cache of the Secret PREFIX-<map>. Beyond a Secret's 1 MiB, use
-/// --parts, and `watch --from` in the pods.
+/// With --prefix, each map becomes the key <map>.cache of the Secret PREFIX-<map>. Beyond a
+/// Secret's 1 MiB, use a feed, or --parts and `watch --from` in the pods.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  nsscachectl publish --dir /etc/nsscache --prefix slurm-nsscache"
+    after_help = "Example:\n  nsscachectl publish --dir /etc/nsscache --feed /srv/feed --sign-key feed.key\n  \
+                  nsscachectl publish --dir /etc/nsscache --prefix slurm-nsscache"
 )]
 pub struct Args {
     #[command(flatten)]
     cache: CacheDir,
 
     /// What the names of the Secrets start with
-    #[arg(long, value_parser = parse_name)]
-    prefix: String,
+    #[arg(long, value_parser = parse_name, required_unless_present = "feed", conflicts_with = "feed")]
+    prefix: Option<String>,
 
     /// How much of a published map one run may remove
     #[arg(long, value_name = "PERCENT", default_value_t = MAX_REMOVED_PERCENT)]
@@ -35,45 +38,75 @@ pub struct Args {
     #[arg(long)]
     force_write: bool,
 
-    /// Show what would change, have the server check each write, and change nothing
+    /// Show what would change, have an API server check each write, and change nothing
     #[arg(long)]
     dry_run: bool,
+
+    #[command(flatten)]
+    feed: FeedTarget,
 
     #[command(flatten)]
     cluster: Cluster,
 }
 
-pub fn run(args: Args) -> Result<bool> {
-    let (verb, dry_run) = (format!("publish --prefix {}", args.prefix), args.dry_run);
-    let outcome = publish(args);
-    if !dry_run {
-        audit::record(&verb, outcome.as_deref().unwrap_or_default(), &outcome);
+pub fn run(args: &Args) -> Result<bool> {
+    let outcome = args.read().and_then(|new| match &args.prefix {
+        Some(prefix) => args.to_secrets(prefix, &new),
+        None => args.to_feed(new),
+    });
+    if !args.dry_run {
+        let to = args.prefix.as_ref().map_or(args.feed.flag(), |it| format!(" --prefix {it}"));
+        audit::record(&format!("publish{to}"), outcome.as_deref().unwrap_or_default(), &outcome);
     }
     outcome.map(|_| true)
 }
 
-/// Gives the changes, for the audit trail.
-fn publish(args: Args) -> Result<Vec<String>> {
-    let new = Generation { texts: args.cache.cache().texts()?, ..Generation::default() };
-    let (connection, layout) = args.cluster.with_prefix(args.prefix);
-    let mut secrets =
-        Secrets::new(connection, layout, new.texts.keys().copied().collect(), &warning);
-    let held = secrets.read()?;
-    let guard = Guard {
-        percents: Map::ALL.map(|map| (map, args.max_removed_percent)).into(),
-        allow_removed: args.allow_removed,
-        shut_out: Guard::shut_out_by(&held, &new.texts),
-        ..Guard::default()
-    };
-    let check =
-        |held: &Held| if args.force_write { Ok(()) } else { guard.check_all(held, &new.texts) };
-    let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
-    let changes: Vec<_> = changed
-        .map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text))
-        .collect();
-    changes.iter().filter(|_| args.dry_run).for_each(|change| changes::print(change, true));
-    check(&held)?;
-    let written = secrets.write(&held, &new, &check, args.dry_run);
-    say_stored(&secrets.stored, args.dry_run);
-    written.map(|()| changes::for_audit(&changes))
+impl Args {
+    /// Where no sync of ours writes the folder, it is itself the directory.
+    fn read(&self) -> Result<Generation> {
+        let cache = self.cache.cache();
+        // First, so that a sync that ends meanwhile cannot lend its time to older texts.
+        let read_at = health::read_at(cache, cache.present()?.iter().map(|file| file.map));
+        Ok(Generation { texts: cache.texts()?, ledger: None, read_at: read_at.unwrap_or_else(now) })
+    }
+
+    fn to_secrets(&self, prefix: &str, new: &Generation) -> Result<Vec<String>> {
+        let (connection, layout) = self.cluster.clone().with_prefix(prefix.into());
+        let maps = new.texts.keys().copied().collect();
+        let mut secrets = Secrets::new(connection, layout, maps, &warning);
+        let published = self.publish(&mut secrets, new);
+        say_stored(&secrets.stored, self.dry_run);
+        published
+    }
+
+    fn to_feed(&self, mut new: Generation) -> Result<Vec<String>> {
+        let mut feed = self.feed.open()?.context("no feed is named")?;
+        feed.force = self.force_write;
+        // The feed would, but the changes are to be those that the nodes see.
+        for (&map, text) in new.texts.iter_mut().filter(|_| !feed.with_hashes) {
+            *text = without_hashes(map, text).into_owned();
+        }
+        health::sync_problems(self.cache.cache(), &Map::ALL).iter().for_each(|it| warning(it));
+        self.publish(&mut feed, &new).inspect(|_| say_published(&feed))
+    }
+
+    /// Gives the changes, for the audit trail.
+    fn publish(&self, destination: &mut dyn Destination, new: &Generation) -> Result<Vec<String>> {
+        let held = destination.read()?;
+        let guard = Guard {
+            percents: Map::ALL.map(|map| (map, self.max_removed_percent)).into(),
+            allow_removed: self.allow_removed,
+            shut_out: Guard::shut_out_by(&held, &new.texts),
+            ..Guard::default()
+        };
+        let check =
+            |held: &Held| if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) };
+        let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
+        let changes: Vec<_> = changed
+            .map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text))
+            .collect();
+        changes.iter().filter(|_| self.dry_run).for_each(|change| changes::print(change, true));
+        check(&held)?;
+        destination.write(&held, new, &check, self.dry_run).map(|()| changes::for_audit(&changes))
+    }
 }

@@ -1,27 +1,31 @@
+use std::thread;
 use std::time::Duration;
-use std::{process, thread};
 
-use anyhow::{Result, ensure};
-use nix::sys::signal::{SigSet, Signal};
-use nsscache_sync::WRITING;
+use anyhow::Result;
 
 use crate::console::Detail;
-use crate::flags::{Cluster, Common, parse_duration, parse_name};
+use crate::flags::{Cluster, Common, FeedTarget, parse_duration, parse_name};
+use crate::following::Following;
+use crate::looping::{exit_on_signal, jittered, parse_period};
 use crate::output::{say, warn};
-use crate::syncing::{RUNNING, Request};
+use crate::syncing::Request;
+
+/// With --follow, where the server tells of no changes.
+const POLL_PERIOD: Duration = Duration::from_secs(60);
 
 /// Fetch the directory from LDAP or SCIM, and write all of its maps or none
 #[derive(clap::Args)]
 #[command(
     visible_aliases = ["update", "repair"],
-    after_help = "Example:\n  nsscachectl sync -c /etc/nsscache.conf --dry-run"
+    after_help = "Example:\n  nsscachectl sync -c /etc/nsscache.conf --dry-run\n  \
+                  nsscachectl sync --follow --feed /srv/feed --sign-key feed.key"
 )]
 pub struct Args {
     #[command(flatten)]
     common: Common,
 
     /// Write only this map; may be repeated
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "feed")]
     map: Vec<String>,
 
     /// Accepted as in nsscache; every run is a full one
@@ -52,9 +56,17 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_period)]
     every: Option<Duration>,
 
+    /// Hear of each change, until SIGTERM; a server that tells of none is read as --every says, or
+    /// every minute
+    #[arg(long, conflicts_with_all = ["dry_run", "map"])]
+    follow: bool,
+
     /// After each good sync, do as `publish --prefix PREFIX` does
     #[arg(id = "prefix", long = "publish", value_name = "PREFIX", value_parser = parse_name, conflicts_with = "map")]
     publish: Option<String>,
+
+    #[command(flatten)]
+    feed: FeedTarget,
 
     #[command(flatten)]
     cluster: Cluster,
@@ -71,7 +83,15 @@ pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
         dry_run: args.dry_run,
         detail: if common.verbose > 0 || args.dry_run { Detail::Entries } else { Detail::Counts },
         publish: args.publish.map(|prefix| args.cluster.with_prefix(prefix)),
+        feed: args.feed,
     };
+    if args.every.is_some() || args.follow {
+        exit_on_signal()?;
+    }
+    thread::sleep(args.sleep.unwrap_or_default());
+    if args.follow {
+        Following::new(request, args.every.unwrap_or(POLL_PERIOD)).run();
+    }
     let run_once = || {
         request.run().inspect(|()| {
             if request.dry_run {
@@ -79,41 +99,11 @@ pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
             }
         })
     };
-    if args.every.is_some() {
-        exit_on_signal()?;
-    }
-    thread::sleep(args.sleep.unwrap_or_default());
     let Some(period) = args.every else { return run_once().map(|()| true) };
     loop {
         if let Err(error) = run_once() {
             warn!("nsscachectl: {error:#}");
         }
-        // A tenth either way keeps a fleet from asking in step.
-        thread::sleep(period.mul_f64(0.9 + 0.2 * fastrand::f64()));
+        thread::sleep(jittered(period));
     }
-}
-
-fn parse_period(text: &str) -> Result<Duration> {
-    let period = parse_duration(text)?;
-    ensure!(
-        !period.is_zero() && period.as_secs() <= u32::MAX.into(),
-        "it has to be above 0, and below a century"
-    );
-    Ok(period)
-}
-
-/// As a container's first process, we would otherwise ignore these signals.
-fn exit_on_signal() -> Result<()> {
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    signals.thread_block()?;
-    thread::spawn(move || {
-        if signals.wait().is_ok() {
-            let _not_writing = WRITING.lock();
-            // A loop that is told to stop has not been killed.
-            let mut signs = RUNNING.lock();
-            signs.iter_mut().flat_map(|signs| signs.drain(..)).for_each(|sign| sign.end(true));
-            process::exit(0);
-        }
-    });
-    Ok(())
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
-use nsscache_common::{Escaped, is_world_readable, shown};
+use nsscache_common::{Escaped, shown};
 use nsscache_net::http::{Client, Method, Options, Reply, Request, is_local};
 use nsscache_net::tls::Trust;
 use nsscache_net::{Failure, Retry, Warn};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::check_name;
+use crate::small_file::{read_word, warn_if_open};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const RETRY: Retry = Retry { attempts: 4, delay: Duration::from_secs(1) };
@@ -97,21 +98,17 @@ impl<'a> Api<'a> {
         let proxy_for = Some(&server).filter(|_| connection.server.is_some() && !is_local(&server));
         let options = Options {
             timeout: Some(TIMEOUT),
+            patience: None,
             deadline: None,
             max_reply_bytes: MAX_REPLY_BYTES,
             retry: RETRY,
             ca_setting: "--ca-file",
+            identity_setting: None,
         };
-        if let Some(file) = connection.token_file.as_deref().filter(|file| is_world_readable(file))
-        {
-            warn(&format!(
-                "{0} holds the token, and every user can read it; chmod o-r {0}",
-                shown(file)
-            ));
-        }
+        connection.token_file.iter().for_each(|file| warn_if_open(file, "the token", warn));
         let token_file = connection.token_file.clone().unwrap_or(own("token"));
         Ok(Self {
-            client: Client::new(trust, proxy_for, options, warn)?,
+            client: Client::new((trust, None), proxy_for, options, warn)?,
             server,
             namespace,
             token_file,
@@ -182,9 +179,9 @@ impl<'a> Api<'a> {
         let (method, headers) =
             if patch.is_some() { (Method::PATCH, &of_patch[..]) } else { (Method::GET, &[][..]) };
         // The kubelet rotates it.
-        let token = || read_word(&self.token_file).context("no token; see --token-file");
+        let token = || read_word(&self.token_file).map(Some).context("no token; see --token-file");
         let request = Request { method, url, headers, body: patch, token: &token, purpose };
-        self.client.send(&request, |reply| self.judge(reply))
+        self.client.send(&request, |reply| self.judge(&reply))
     }
 
     fn judge(&self, reply: &Reply) -> Result<Value, Failure> {
@@ -224,17 +221,6 @@ fn parse_server(text: &str) -> Result<Url> {
         "it must start with https://, or the token and the maps would travel in the clear"
     );
     Ok(url)
-}
-
-fn read_word(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).with_context(|| Escaped::path(path).to_string())?;
-    let word = text.trim_start_matches('\u{feff}').trim();
-    ensure!(
-        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{}: not one word of ASCII",
-        Escaped::path(path)
-    );
-    Ok(word.into())
 }
 
 fn version_of(object: &Value) -> Option<&str> {

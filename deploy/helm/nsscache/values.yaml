@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # Deployment or CronJob.
 kind: Deployment
-# For a Deployment: the seconds between runs.
+# For a Deployment: the seconds between runs. With a feed, only if the server tells of no changes.
 fetchInterval: 60
 # For a Deployment: it is not ready while its last run has failed, or is longer ago than this:
 # by default 15m, or three intervals if that is more.
@@ -25,6 +25,27 @@ dryRun: false
 prefix: slurm-nsscache
 # Above 0, they are this many of <prefix>-part-<n> instead, and each pod needs the sidecar.
 parts: 0
+
+# In place of the Secrets: follow the directory, and serve a signed feed as the Service <prefix>-feed.
+# Each pod then needs the sidecar. This is the way for a large cluster.
+feed:
+  enabled: false
+  # A Secret with the key feed.key, from `ssh-keygen -t ed25519 -N '' -f feed.key`.
+  signKeySecret: ""
+  # Go on writing the Secrets too, while the pods move over.
+  keepSecrets: false
+  # The volume for the feed, the ledger and the maps. 2Gi is enough for 100,000 users.
+  size: 2Gi
+  storageClassName: ""
+  existingClaim: ""
+  image:
+    repository: nginx
+    tag: "1.28"
+    pullPolicy: IfNotPresent
+  # Each takes up to 30,000 pods.
+  workers: 2
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
 
 # A Secret with the key nsscache-ldap-password or nsscache-scim-auth-token.
 existingSecret: ""

@@ -20,7 +20,7 @@ use url::Url;
 
 pub use ureq::http::Method;
 
-use crate::tls::{self, Trust};
+use crate::tls::{self, Identity, Trust};
 use crate::{Deadline, Failure, Retry, Warn};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,12 +34,16 @@ pub type Reply = Response<Vec<u8>>;
 pub struct Options {
     /// For each request, from start to end.
     pub timeout: Option<Duration>,
+    /// How long the server may be silent.
+    pub patience: Option<Duration>,
     pub deadline: Option<Deadline>,
     /// Of a reply once it is unpacked. A longer one is cut after one more byte.
     pub max_reply_bytes: u64,
     pub retry: Retry,
     /// The setting that names a CA, for messages.
     pub ca_setting: &'static str,
+    /// The same for a client's certificate, if there is one.
+    pub identity_setting: Option<&'static str>,
 }
 
 pub struct Request<'a> {
@@ -47,9 +51,9 @@ pub struct Request<'a> {
     pub url: &'a Url,
     pub headers: &'a [(&'a str, &'a str)],
     pub body: Option<&'a [u8]>,
-    /// Gives the bearer token, anew for each attempt.
-    pub token: &'a dyn Fn() -> Result<String>,
-    /// Heads each error and warning.
+    /// Gives the bearer token, if there is one, anew for each attempt.
+    pub token: &'a dyn Fn() -> Result<Option<String>>,
+    /// Heads each error and warning, unless it is empty.
     pub purpose: &'a str,
 }
 
@@ -57,14 +61,14 @@ pub struct Client<'a> {
     agent: Agent,
     /// Names the proxy's variable in messages, if there is a proxy.
     route: String,
-    options: Options,
+    pub options: Options,
     warn: Warn<'a>,
 }
 
 impl<'a> Client<'a> {
     /// `proxy_for` is the server, unless it is to be reached directly whatever the variables say.
     pub fn new(
-        trust: Trust,
+        (trust, identity): (Trust, Option<Identity>),
         proxy_for: Option<&Url>,
         options: Options,
         warn: Warn<'a>,
@@ -79,10 +83,14 @@ impl<'a> Client<'a> {
         let config = Agent::config_builder()
             .proxy(proxy.transpose()?)
             .user_agent(concat!("nsscachectl/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(options.timeout.map(|whole| CONNECT_TIMEOUT.max(whole / 4)))
+            .timeout_connect(
+                options.timeout.map(|whole| CONNECT_TIMEOUT.max(whole / 4)).or(options.patience),
+            )
+            .timeout_per_read(options.patience)
+            .timeout_per_write(options.patience)
             .max_redirects(0)
             .http_status_as_error(false);
-        let connector = connector::with(tls::client_config(trust, None)?);
+        let connector = connector::with(tls::client_config(trust, identity)?);
         Ok(Self {
             agent: Agent::with_parts(config.build(), connector, DefaultResolver::default()),
             route: route.unwrap_or_default(),
@@ -102,31 +110,38 @@ impl<'a> Client<'a> {
     pub fn send<T>(
         &self,
         request: &Request<'_>,
-        judge: impl Fn(&Reply) -> Result<T, Failure>,
+        judge: impl Fn(Reply) -> Result<T, Failure>,
     ) -> Result<T> {
         let attempt = || {
             let reply = self.follow_redirects(request)?;
-            match (judge(&reply), reply.status().as_u16()) {
-                (Err(Failure::Lasting(error)), 408 | 429 | 500..) => Err(busy(error, &reply)),
+            let (status, pause) =
+                (reply.status(), header(&reply, "Retry-After").and_then(parse_pause));
+            match (judge(reply), status.as_u16()) {
+                (Err(Failure::Lasting(error)), 408 | 429 | 500..) => Err(busy(error, pause)),
                 (verdict, _) => verdict,
             }
         };
         let Options { retry, deadline, .. } = &self.options;
         retry.run(deadline.as_ref(), self.warn, || {
-            attempt().map_err(|failure| failure.context(request.purpose))
+            attempt().map_err(|failure| match request.purpose {
+                "" => failure,
+                purpose => failure.context(purpose),
+            })
         })
     }
 
     fn follow_redirects(&self, request: &Request<'_>) -> Result<Reply, Failure> {
         let (mut url, token) = (request.url.clone(), (request.token)()?);
         for _ in 0..=MAX_REDIRECTS {
-            let reply = self.exchange(request, &url, &token).map_err(|error| {
+            let reply = self.exchange(request, &url, token.as_deref()).map_err(|error| {
                 let server = url.origin().ascii_serialization() + &self.route;
                 let explained = if let ureq::Error::Io(error) = &error {
                     tls::explain(
                         error,
                         self.options.ca_setting,
-                        "a client certificate, which we do not send",
+                        self.options
+                            .identity_setting
+                            .unwrap_or("a client certificate, which we do not send"),
                     )
                 } else {
                     None
@@ -150,12 +165,12 @@ impl<'a> Client<'a> {
         &self,
         request: &Request<'_>,
         url: &Url,
-        token: &str,
+        token: Option<&str>,
     ) -> Result<Reply, ureq::Error> {
-        let mut head = http::Request::builder()
-            .method(&request.method)
-            .uri(url.as_str())
-            .header("Authorization", format!("Bearer {token}"));
+        let mut head = http::Request::builder().method(&request.method).uri(url.as_str());
+        if let Some(token) = token {
+            head = head.header("Authorization", format!("Bearer {token}"));
+        }
         for (name, value) in request.headers {
             head = head.header(*name, *value);
         }
@@ -187,7 +202,7 @@ pub fn is_local(url: &Url) -> bool {
     url.host_str().is_some_and(crate::is_local)
 }
 
-fn header<'r>(reply: &'r Reply, name: &str) -> Option<&'r str> {
+pub fn header<'r>(reply: &'r Reply, name: &str) -> Option<&'r str> {
     reply.headers().get(name)?.to_str().ok()
 }
 
@@ -202,8 +217,8 @@ fn redirect(from: &Url, reply: &Reply) -> Result<Url> {
 }
 
 /// Of a server that cannot answer now, and may say when it can.
-fn busy(error: Error, reply: &Reply) -> Failure {
-    match header(reply, "Retry-After").and_then(parse_pause) {
+fn busy(error: Error, pause: Option<Duration>) -> Failure {
+    match pause {
         Some(long) if long > MAX_PAUSE => {
             error.context(format!("the server asks us to wait {} s", long.as_secs())).into()
         }

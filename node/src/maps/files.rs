@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
-use nsscache_common::{Map, MapFile, Place, Places, shown};
+use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::{Destination, Generation, Held, LEDGER, Recheck};
 
 use super::drafts::{self, Spot};
@@ -53,6 +53,16 @@ pub fn timestamp_file(folder: &Path, map: Map, kind: &str) -> PathBuf {
 impl<'a> Files<'a> {
     pub fn new(targets: &'a [Target], ledger_folder: &'a Path, warn: &'a dyn Fn(&str)) -> Self {
         Self { targets, ledger_folder, warn, started: SystemTime::now(), changed: Vec::new() }
+    }
+
+    /// Tells nsscache's timestamps that the maps are still as the directory has them.
+    pub fn renew(&self) -> Result<()> {
+        self.timestamp_drafts(&[])?.into_iter().try_for_each(Draft::put_in_place)
+    }
+
+    /// Stays the same for as long as nobody touches the texts.
+    pub fn stamps(&self) -> Vec<Option<Stamp>> {
+        self.targets.iter().map(|target| Stamp::at(Place::file(&target.path)).ok()).collect()
     }
 
     fn timestamp_drafts(&self, due: &[Map]) -> Result<Vec<Draft>> {
@@ -115,7 +125,7 @@ impl Destination for Files<'_> {
 
         written
             .filter(|target| due.contains(&target.map))
-            .for_each(Target::remove_nsscaches_indexes);
+            .for_each(|target| remove_nsscaches_indexes(&target.path));
         drafts.into_iter().try_for_each(Draft::put_in_place)?;
         self.changed = due;
         if new.ledger.is_some() && held.state.contains_key(DEPARTED) {
@@ -129,10 +139,7 @@ impl Destination for Files<'_> {
         let is_changed = |target: &Target| self.changed.contains(&target.map);
         let ours = self.targets.iter().filter(|it| it.timestamps.is_some() || is_changed(it));
         // The last run may have died before its flush, or failed at it.
-        let has_failed = |target: &Target| {
-            outcome::read(target.folder())
-                .map_or(true, |last| last.values().any(|it| it.failure.is_some()))
-        };
+        let has_failed = |target: &Target| outcome::has_failed(target.folder());
         let mut stale = ours.clone().filter(|target| is_changed(target) || has_failed(target));
         let flushed = stale.try_for_each(|target| nscd::flush(target.map));
         let files = ours.filter(|target| target.is_indexed());
@@ -170,12 +177,12 @@ impl Target {
         access.mode = access.mode & if self.map.is_secret() { 0o640 } else { 0o664 } | 0o400;
         Spot { map: self.map, path: self.path.clone(), access }
     }
+}
 
-    /// libnss-cache would follow them into the new text, and miss or mistake users.
-    fn remove_nsscaches_indexes(&self) {
-        for suffix in [".ixname", ".ixuid", ".ixgid"] {
-            let _ = fs::remove_file([self.path.as_os_str(), suffix.as_ref()].join("".as_ref()));
-        }
+/// libnss-cache would follow them into the new text, and miss or mistake users.
+pub(super) fn remove_nsscaches_indexes(text: &Path) {
+    for suffix in [".ixname", ".ixuid", ".ixgid"] {
+        let _ = fs::remove_file([text.as_os_str(), suffix.as_ref()].join("".as_ref()));
     }
 }
 

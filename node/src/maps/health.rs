@@ -30,6 +30,12 @@ pub fn outcome_of(text: &Path, map: Map) -> Option<Outcome> {
     paths.find_map(|path| outcome::read(folder_of(&path)).ok()?.remove(map.name()))
 }
 
+/// When the directory was last known to be as these maps have it, if a sync or a pull writes them.
+pub fn read_at(cache: Cache<'_>, maps: impl Iterator<Item = Map>) -> Option<u64> {
+    let outcomes = maps.filter_map(|map| outcome_of(&cache.file(map).path(), map));
+    outcomes.map(|outcome| outcome.last_success.unwrap_or_default()).min()
+}
+
 /// What is wrong with the last sync of these maps.
 pub fn sync_problems(cache: Cache<'_>, maps: &[Map]) -> Vec<String> {
     let (mut problems, mut folders) = (Vec::new(), BTreeSet::new());

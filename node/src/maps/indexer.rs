@@ -60,6 +60,12 @@ impl Indexer {
         Place::text(&self.folder_for(file), file.map).index().to_path_buf()
     }
 
+    /// A quick look, which does not check the index's content.
+    pub fn has_index_of(&self, file: &MapFile<'_>) -> bool {
+        let index = Index::open(file.map, Place::file(&self.index_of(file)), Stamp::check_trust);
+        index.is_ok_and(|index| file.open().is_ok_and(|text| index.is_made_from(&text)))
+    }
+
     /// Cleans up after crashed runs, also for a map that has gone since.
     pub fn remove_drafts(&self, places: Places<'_>) {
         for map in Map::ALL.into_iter().filter(|_| !self.dry_run) {

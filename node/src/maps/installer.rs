@@ -48,30 +48,26 @@ impl Installer<'_> {
     /// The indexes are left to the caller.
     pub fn install(&self, notes: &dyn Notes) -> Result<()> {
         if !self.dry_run {
-            self.close_folder().with_context(|| shown(self.folder))?;
+            self.prepare_folder().with_context(|| shown(self.folder))?;
         }
-        let (generation, new) = parts::unpack(|part| read(&self.part(part), SECRET_BYTES + 1))
-            .with_context(|| format!("{}: no whole generation", shown(self.from)))?;
+        let (generation, new) =
+            parts::unpack(|part| read_trusted(&self.part(part), SECRET_BYTES + 1))
+                .with_context(|| format!("{}: no whole generation", shown(self.from)))?;
         if self.dry_run {
             notes.tell(&format!("{}: generation {} is whole", shown(self.from), generation.name()));
             return Ok(());
         }
 
-        let spots = in_turn().map(|map| Spot {
-            map,
-            path: Place::text(self.folder, map).to_path_buf(),
-            access: access(map),
-        });
+        let spots = in_turn().map(|map| spot_in(self.folder, map));
         let (kept, dropped): (Vec<_>, Vec<_>) =
             spots.into_iter().partition(|to| new.contains_key(&to.map));
         // Whatever is there and cannot be read is replaced.
-        let old_text = |to: &Spot| Some((to.map, read(&to.path, usize::MAX).ok()??));
+        let old_text = |to: &Spot| Some((to.map, read_trusted(&to.path, usize::MAX).ok()??));
         let old: Texts = kept.iter().filter_map(old_text).collect();
         let drafts = drafts::write(&kept, &old, &new)?;
         let mut is_changed = !drafts.is_empty();
-        for Spot { map, path, .. } in dropped.iter().rev() {
-            is_changed |= remove_if_present(path)?;
-            remove_if_present(&Place::text(self.folder, *map).index().to_path_buf())?;
+        for Spot { map, .. } in dropped.iter().rev() {
+            is_changed |= remove_map(self.folder, *map)?;
         }
         drafts.into_iter().try_for_each(|(_, draft)| draft.put_in_place())?;
         let action = if is_changed { "installed" } else { "up to date" };
@@ -83,38 +79,50 @@ impl Installer<'_> {
         self.from.join(parts::key(part))
     }
 
-    /// An emptyDir starts open to everyone, who could then replace a map.
-    fn close_folder(&self) -> Result<()> {
+    fn prepare_folder(&self) -> Result<()> {
         create_folder(self.folder)?;
         ensure!(
             fs::canonicalize(self.from).ok() != Some(fs::canonicalize(self.folder)?),
             "--from and --dir must differ, since the parts hold the shadow map"
         );
-        let found = fs::metadata(self.folder)?;
-        if geteuid().is_root() && found.uid() != 0 {
-            chown(self.folder, Some(0), None).context("giving it to root")?;
-        }
-        if found.mode() & 0o7777 != FOLDER_MODE {
-            fs::set_permissions(self.folder, Permissions::from_mode(FOLDER_MODE))
-                .context("setting its mode to 0755, which takes its owner or root")?;
-        }
-        Ok(())
+        close_folder(self.folder)
     }
 }
 
-fn access(map: Map) -> Access {
-    Access::of_caller(if map.is_secret() { 0o600 } else { 0o644 })
+/// An emptyDir starts open to everyone, who could then replace a map.
+pub(super) fn close_folder(folder: &Path) -> Result<()> {
+    let found = fs::metadata(folder)?;
+    if geteuid().is_root() && found.uid() != 0 {
+        chown(folder, Some(0), None).context("giving it to root")?;
+    }
+    if found.mode() & 0o7777 != FOLDER_MODE {
+        fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE))
+            .context("setting its mode to 0755, which takes its owner or root")?;
+    }
+    Ok(())
 }
 
-fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
+/// No group may read shadow: in a pod, its gid can mean another group in each container.
+pub(super) fn spot_in(folder: &Path, map: Map) -> Spot {
+    let access = Access::of_caller(if map.is_secret() { 0o600 } else { 0o644 });
+    Spot { map, path: Place::text(folder, map).to_path_buf(), access }
+}
+
+/// With its index, which holds all of it. Says whether it was there.
+pub(super) fn remove_map(folder: &Path, map: Map) -> Result<bool> {
+    let was_there = remove_if_present(&Place::text(folder, map).to_path_buf())?;
+    remove_if_present(&Place::text(folder, map).index().to_path_buf()).map(|_| was_there)
+}
+
+pub(super) fn read_trusted(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
     // Opening a FIFO would hang.
     match Stamp::at(Place::file(path)) {
         Err(Error::Missing) => return Ok(None),
         stamp => stamp.and_then(|stamp| stamp.check_trust()).with_context(|| shown(path))?,
     }
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit as u64).read_to_end(&mut bytes))
-        .with_context(|| shown(path))?;
-    Ok(Some(bytes))
+    let read = |file: File| {
+        let mut bytes = Vec::with_capacity(limit.min(file.metadata()?.len() as usize));
+        file.take(limit as u64).read_to_end(&mut bytes).map(|_| Some(bytes))
+    };
+    File::open(path).and_then(read).with_context(|| shown(path))
 }

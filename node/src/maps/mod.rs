@@ -10,6 +10,7 @@ pub mod indexer;
 pub mod installer;
 pub mod lock;
 pub mod outcome;
+pub mod receiving;
 pub mod running;
 pub mod status;
 pub mod watcher;

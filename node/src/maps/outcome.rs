@@ -1,10 +1,9 @@
-//! How the last runs of `sync` went, kept beside the maps for `status` and `doctor`.
+//! How the last runs of `sync` or `pull` went, kept beside the maps for `status` and `doctor`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use nsscache_common::{Map, shown};
@@ -18,9 +17,9 @@ const FILE: &str = ".nsscache-sync";
 /// By the map's name.
 pub type Outcomes = BTreeMap<String, Outcome>;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// Seconds since 1970.
+    /// When the directory was last known to be as the map has it, in seconds since 1970.
     pub last_success: Option<u64>,
     /// Why the last run failed, if it did.
     pub failure: Option<String>,
@@ -39,6 +38,16 @@ pub fn read(folder: &Path) -> Result<Outcomes> {
     read_if_present(&path)?.map_or(Ok(Outcomes::new()), parse)
 }
 
+pub(super) fn has_failed(folder: &Path) -> bool {
+    read(folder).map_or(true, |last| last.values().any(|it| it.failure.is_some()))
+}
+
+pub struct Success {
+    pub read_at: u64,
+    /// How many entries of each map were skipped.
+    pub skipped: BTreeMap<Map, usize>,
+}
+
 /// Notes how runs of one configuration end.
 pub struct Recorder<'a> {
     pub config: &'a Path,
@@ -53,9 +62,7 @@ impl Recorder<'_> {
         self.maps.iter().map(|&(_, folder)| folder).collect()
     }
 
-    /// A good run gives how many entries of each map it has skipped.
-    pub fn record(&self, result: Result<&BTreeMap<Map, usize>, &anyhow::Error>) -> Result<()> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+    pub fn record(&self, result: Result<&Success, &anyhow::Error>) -> Result<()> {
         for folder in self.folders() {
             let maps = || self.maps.iter().filter(|(_, own)| *own == folder).map(|&(map, _)| map);
             update(folder, |outcomes| {
@@ -65,9 +72,9 @@ impl Recorder<'_> {
                     let outcome = outcomes.entry(map.name().into()).or_default();
                     outcome.config = Some(name_of(self.config));
                     outcome.failure = result.err().map(|error| format!("{error:#}"));
-                    if let Ok(skipped) = result {
+                    if let Ok(Success { read_at, skipped }) = result {
                         (outcome.last_success, outcome.skipped) =
-                            (Some(now), skipped.get(&map).copied());
+                            (Some(*read_at), skipped.get(&map).copied());
                     }
                 }
             })?;
@@ -115,7 +122,12 @@ fn name_of(config: &Path) -> String {
 /// A damaged record is started anew: no guard rests on it.
 fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
     let mut outcomes = read(folder).unwrap_or_default();
+    let before = outcomes.clone();
     change(&mut outcomes);
+    // A pull asks every few seconds.
+    if outcomes == before {
+        return Ok(());
+    }
     let (path, json) = (folder.join(FILE), serde_json::to_vec(&outcomes)?);
     remove_litter(&path);
     let replaced =

@@ -46,6 +46,11 @@ impl Running {
         Ok(Self { _locked: locked.with_context(|| shown(&path))?, path })
     }
 
+    /// Takes away the sign of a killed run, once a later one has made up for it.
+    pub(super) fn clear(folder: &Path) {
+        let _ = fs::remove_file(folder.join(FILE));
+    }
+
     /// Unless its outcome has been recorded, the sign stays, as that of a killed run does.
     pub fn end(self, is_recorded: bool) {
         if is_recorded {

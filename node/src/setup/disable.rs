@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::changes::{Changes, remove_if_empty};
 use super::record::{RECORD, Record};
-use super::sshd_hook;
+use super::{pull_service, sshd_hook};
 use crate::Notes;
 use crate::system::nsswitch::{self, Line};
 use crate::system::sudoers;
@@ -17,6 +17,7 @@ pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
         changes.own(sudoers::DROP_IN, None, 0)?;
     }
     sshd_hook::plan_removing(&mut changes, &record)?;
+    pull_service::plan_removing(&mut changes, &record)?;
     let settings = record.nsswitch_without_us()?;
     if settings.as_deref().and_then(|text| Line::find(text, "passwd")?.position()).is_some() {
         notes.tell(&format!(

@@ -10,6 +10,7 @@ use nix::unistd::User;
 use nsscache_common::{Escaped, Key, Map, Places, Store};
 
 use super::changes::Changes;
+use super::pull_service::{self, Pull};
 use super::record::{Bytes, HEADING, RECORD, Record};
 use super::sshd_hook;
 use crate::Notes;
@@ -24,24 +25,40 @@ pub struct Options {
     pub command_user: Option<String>,
     /// Whether to override another `AuthorizedKeysCommand`.
     pub force: bool,
+    pub pull: Option<Pull>,
 }
 
-/// Gives what was changed, or in a dry run would be. On failure nothing is.
-pub fn enable(options: Options, dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
+/// Gives what was changed, or in a dry run would be. On failure no setting is. `fill` gets the maps,
+/// once the plan stands.
+pub fn enable(
+    options: Options,
+    fill: impl FnOnce() -> Result<()>,
+    dry_run: bool,
+    notes: &dyn Notes,
+) -> Result<Changes> {
     let mut record = Record::read(notes)?;
     if !options.sudo_groups.is_empty() {
         record.sudo_groups = options.sudo_groups.into_iter().map(Bytes).collect();
     }
     record.command_user = options.command_user.unwrap_or(record.command_user);
-    warn_of_unknown_groups(&record.sudo_groups, notes);
-    let changes = plan(record, options.force, notes)?;
+    let sudo_groups = record.sudo_groups.clone();
+    let changes = plan(record, options.force, options.pull.as_ref(), notes)?;
+    if !dry_run {
+        fill()?;
+    }
+    warn_of_unknown_groups(&sudo_groups, notes);
     if !dry_run && !changes.is_empty() {
         check_and_apply(&changes, notes)?;
     }
     Ok(changes)
 }
 
-fn plan(mut record: Record, force: bool, notes: &dyn Notes) -> Result<Changes> {
+fn plan(
+    mut record: Record,
+    force: bool,
+    pull: Option<&Pull>,
+    notes: &dyn Notes,
+) -> Result<Changes> {
     let mut changes = Changes::default();
     let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
     let enabled = nsswitch::enabled(&current);
@@ -79,9 +96,10 @@ fn plan(mut record: Record, force: bool, notes: &dyn Notes) -> Result<Changes> {
         }
     }
 
-    for path in
-        [sshd_hook::DROP_IN, sudoers::DROP_IN].into_iter().filter(|path| changes.touches(path))
-    {
+    pull.into_iter().try_for_each(|pull| pull.plan(&mut changes))?;
+
+    let ours = [sshd_hook::DROP_IN, sudoers::DROP_IN, pull_service::SETTINGS, pull_service::KEYS];
+    for path in ours.into_iter().filter(|path| changes.touches(path)) {
         ensure!(record.owns(path)?, "{path} is not ours; move it away first");
         if !record.created_files.iter().any(|file| file == path) {
             record.created_files.push(path.into());

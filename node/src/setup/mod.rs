@@ -3,6 +3,7 @@
 pub mod changes;
 mod disable;
 mod enable;
+pub mod pull_service;
 mod record;
 pub mod sshd_hook;
 
@@ -27,6 +28,11 @@ pub fn announce(changes: &Changes, notes: &dyn Notes) -> bool {
             notes.tell(if reloaded { "reloaded sshd" } else { "found no running sshd to reload" })
         };
         outcomes.push(sshd::reload().map(said).context("sshd was not reloaded"));
+    }
+    if changes.touches(pull_service::SETTINGS)
+        && changes.new_content(pull_service::SETTINGS).is_none()
+    {
+        outcomes.push(pull_service::stop().context("the pull was not stopped"));
     }
     let failures = outcomes.into_iter().filter_map(Result::err);
     failures.inspect(|failure| notes.complain(&format!("{failure:#}"))).count() == 0

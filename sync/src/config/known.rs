@@ -2,7 +2,8 @@
 
 const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_cache_filename_suffix \
     files_local_automount_master min_id allow_privileged max_removed_percent max_key_bytes \
-    max_run_seconds max_entries max_reply_bytes max_fetched_bytes shadow_ageing shadow_expire_zero_is_never";
+    max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_heartbeat_seconds \
+    follow_reread_seconds shadow_ageing shadow_expire_zero_is_never";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \

@@ -122,8 +122,22 @@ impl Config {
 
     /// How long a run may take.
     pub fn time_limit(&self) -> Result<Duration> {
-        let limit = self.user_settings().seconds("max_run_seconds")?;
-        Ok(limit.filter(|limit| !limit.is_zero()).unwrap_or(Duration::from_secs(3600)))
+        self.span("max_run_seconds", 3600)
+    }
+
+    /// How often a sync that follows makes sure of its server, and says that all is still well.
+    pub fn heartbeat(&self) -> Result<Duration> {
+        self.span("follow_heartbeat_seconds", 10)
+    }
+
+    /// How often it reads everything anew.
+    pub fn reread_period(&self) -> Result<Duration> {
+        self.span("follow_reread_seconds", 3600)
+    }
+
+    fn span(&self, key: &str, default_seconds: u64) -> Result<Duration> {
+        let span = self.user_settings().seconds(key)?.filter(|span| !span.is_zero());
+        Ok(span.unwrap_or(Duration::from_secs(default_seconds)))
     }
 
     pub fn has_map(&self, map: Map) -> bool {

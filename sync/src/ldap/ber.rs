@@ -6,6 +6,7 @@ pub const INTEGER: u8 = 0x02;
 pub const OCTETS: u8 = 0x04;
 pub const ENUMERATED: u8 = 0x0a;
 pub const SEQUENCE: u8 = 0x30;
+pub const SET: u8 = 0x31;
 
 pub fn element(tag: u8, content: &[u8]) -> Vec<u8> {
     let length = content.len().to_be_bytes();

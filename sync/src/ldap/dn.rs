@@ -33,6 +33,12 @@ pub fn is_named_by(origin: &[u8], value: &[u8]) -> bool {
         .any(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1) == Some(&value))
 }
 
+/// How many levels `origin` lies below `base`, if it does. Both are in normal form.
+pub fn depth_below(base: &[u8], origin: &[u8]) -> Option<usize> {
+    let rdns = |dn| Vec::from_iter(split_unescaped(dn, b',').filter(|rdn| !rdn.is_empty()));
+    rdns(origin).strip_suffix(&rdns(base)[..]).map(<[_]>::len)
+}
+
 fn split_unescaped(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut is_escaped = false;
     text.split(move |&byte| {

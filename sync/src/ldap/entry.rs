@@ -1,6 +1,6 @@
 //! An entry of a search's result, read in place.
 
-use super::ber::Elements;
+use super::ber::{Elements, OCTETS, SEQUENCE, SET, element, nest};
 
 pub struct Entry<'a> {
     pub dn: &'a [u8],
@@ -18,6 +18,15 @@ impl<'a> Entry<'a> {
         };
         let attributes = list.map(attribute).collect::<Option<_>>()?;
         list.is_whole().then_some(Self { dn, attributes })
+    }
+
+    /// What [`Self::decode`] takes.
+    pub fn encode(&self) -> Box<[u8]> {
+        let attribute = |(name, values): &(&[u8], &[u8])| {
+            nest(SEQUENCE, &[element(OCTETS, name), element(SET, values)])
+        };
+        let attributes: Vec<_> = self.attributes.iter().map(attribute).collect();
+        [element(OCTETS, self.dn), nest(SEQUENCE, &attributes)].concat().into()
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {

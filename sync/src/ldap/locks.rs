@@ -60,6 +60,8 @@ pub struct Standing {
     pub disabled: Option<&'static str>,
     /// The day from which the account will be expired.
     pub expires: Option<i32>,
+    /// When time alone will change this, in seconds since 1970.
+    pub changes_at: Option<i64>,
 }
 
 /// `values` gives those of the lock at a position in [`LOCKS`], and `now` is in seconds since 1970.
@@ -73,12 +75,16 @@ pub fn standing<'a, V: Iterator<Item = &'a [u8]>>(
             let why = match read(value.trim_ascii()) {
                 None => "a lock or expiry attribute has a value that makes no sense",
                 Some(Sign::Shut) => why,
-                Some(Sign::OpenFrom(start)) if now < start => why,
+                Some(Sign::OpenFrom(start)) if now < start => {
+                    standing.changes_at = standing.changes_at.into_iter().chain([start]).min();
+                    why
+                }
                 Some(Sign::OpenUntil(end)) if end <= now => why,
                 Some(Sign::OpenUntil(end)) => {
                     // Rounded up, since a sync disables her at the exact time.
                     let day = i32::try_from((end + DAY - 1) / DAY).ok();
                     standing.expires = standing.expires.into_iter().chain(day).min();
+                    standing.changes_at = standing.changes_at.into_iter().chain([end]).min();
                     continue;
                 }
                 Some(Sign::Open | Sign::OpenFrom(_)) => continue,

@@ -5,6 +5,7 @@ pub mod ber;
 pub mod dn;
 pub mod entry;
 pub mod filter;
+pub mod follow;
 #[cfg(feature = "gssapi")]
 mod gssapi;
 mod locks;
@@ -39,15 +40,36 @@ use session::Session;
 /// What a domain controller's root entry lists among its capabilities.
 const ACTIVE_DIRECTORY: &[u8] = b"1.2.840.113556.1.4.800";
 
+const FILTER_DISABLES: &str = "ldap_disabled_filter matches the entry";
+
 const ACCEPTS_HIDDEN: &str = "ldap_allow_missing_account_control";
 
 /// What one search gives, or several.
 #[derive(Default)]
-struct Harvest {
+pub struct Harvest {
     directory: Directory,
     /// Positions among the users.
     hidden: Vec<(usize, Hidden)>,
     references: BTreeSet<Vec<u8>>,
+}
+
+impl Harvest {
+    fn add(&mut self, job: &Job<'_>, entry: &Entry<'_>) {
+        let Self { directory, hidden, .. } = self;
+        for (map, schema) in &job.maps {
+            match map {
+                Map::Passwd => {
+                    let (user, lacks) = schema.user(entry);
+                    hidden.extend(lacks.map(|lacks| (directory.users.len(), lacks)));
+                    directory.users.push(user);
+                }
+                Map::Group => directory.groups.push(schema.group(entry)),
+                Map::Shadow => directory.shadows.push(schema.shadow(entry)),
+                Map::Sshkey => directory.keys.push(schema.keys(entry)),
+                Map::Gshadow => {}
+            }
+        }
+    }
 }
 
 pub fn fetch(
@@ -56,22 +78,35 @@ pub fn fetch(
     bounds: &Bounds,
     progress: &dyn Progress,
 ) -> Result<Directory> {
-    let (mut directory, mut references) =
-        (Directory { group_password: "*", ..Directory::default() }, BTreeSet::new());
+    let mut harvests = Vec::new();
     for jobs in plan::jobs(config, maps)? {
         let server = Server::read(&jobs[0].settings, progress)?;
-        let names: Vec<_> =
-            jobs.iter().flat_map(|job| &job.maps).map(|(map, _)| map.name()).collect();
-        let harvests = server.with_replica(bounds, progress, |replica| {
+        let of_server = server.with_replica(bounds, progress, |replica| {
             run_all(&jobs, (&server, replica), bounds, progress)
         });
-        for harvest in harvests.with_context(|| format!("fetching {}", names.join(", ")))? {
-            if !config.user_settings().switch(ACCEPTS_HIDDEN, false)? {
-                check_locks_are_visible(&harvest, progress)?;
-            }
-            directory.take_from(harvest.directory);
-            references.extend(harvest.references);
+        harvests.extend(of_server.with_context(|| fetching(&jobs))?);
+    }
+    joined(config, harvests.into_iter(), progress)
+}
+
+fn fetching(jobs: &[Job<'_>]) -> String {
+    let names: Vec<_> = jobs.iter().flat_map(|job| &job.maps).map(|(map, _)| map.name()).collect();
+    format!("fetching {}", names.join(", "))
+}
+
+pub fn joined(
+    config: &Config,
+    harvests: impl Iterator<Item = Harvest>,
+    progress: &dyn Progress,
+) -> Result<Directory> {
+    let (mut directory, mut references) =
+        (Directory { group_password: "*", ..Directory::default() }, BTreeSet::new());
+    for harvest in harvests {
+        if !config.user_settings().switch(ACCEPTS_HIDDEN, false)? {
+            check_locks_are_visible(&harvest, progress)?;
         }
+        directory.take_from(harvest.directory);
+        references.extend(harvest.references);
     }
     let mut summary = Summary::of("reference");
     for uri in references {
@@ -108,20 +143,7 @@ fn run(
     let (first_map, _) = job.maps[0];
     let add = |harvest: &mut Harvest, entry: &Entry<'_>| {
         progress.fetched(first_map, 1);
-        let Harvest { directory, hidden, .. } = harvest;
-        for (map, schema) in &job.maps {
-            match map {
-                Map::Passwd => {
-                    let (user, lacks) = schema.user(entry);
-                    hidden.extend(lacks.map(|lacks| (directory.users.len(), lacks)));
-                    directory.users.push(user);
-                }
-                Map::Group => directory.groups.push(schema.group(entry)),
-                Map::Shadow => directory.shadows.push(schema.shadow(entry)),
-                Map::Sshkey => directory.keys.push(schema.keys(entry)),
-                Map::Gshadow => {}
-            }
-        }
+        harvest.add(job, entry);
     };
     let found = session.search(&job.search, &job.attributes(), &add)?;
     let mut harvest = Harvest { references: found.references, ..found.items };
@@ -151,7 +173,7 @@ fn disable(
     let (origins, ids) = session.search(search, schema.lasting_attributes(), &add)?.items;
     for User { claim, disabled, .. } in users {
         if origins.contains(&claim.origin) || claim.lasting_id.is_some_and(|id| ids.contains(&id)) {
-            disabled.get_or_insert("ldap_disabled_filter matches the entry");
+            disabled.get_or_insert(FILTER_DISABLES);
         }
     }
     Ok(())

@@ -24,6 +24,12 @@ impl Job<'_> {
         self.maps.iter().find(|(own, _)| *own == map).map(|(_, schema)| schema)
     }
 
+    /// Whether a change to a group can change which entries it finds.
+    pub fn depends_on_groups(&self) -> bool {
+        let filters = ["ldap_filter", "ldap_disabled_filter"].map(|key| self.settings.get(key));
+        filters.iter().flatten().any(|filter| filter.to_lowercase().contains("memberof"))
+    }
+
     pub fn attributes(&self) -> Vec<&str> {
         let mut all: Vec<_> =
             self.maps.iter().flat_map(|(map, schema)| schema.attributes(*map)).collect();

@@ -1,14 +1,13 @@
 //! Which attribute means what, in RFC 2307, 2307bis and Active Directory.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use anyhow::{Context, Result};
 use nsscache_common::Map;
+use nsscache_generation::now;
 
 use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
-use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, windows_time};
+use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, Standing, windows_time};
 use super::pattern::Pattern;
 use crate::config::Settings;
 use crate::directory::{
@@ -49,8 +48,6 @@ pub struct Schema<'a> {
     is_ad: bool,
     uses_samba_rid: bool,
     offset: i64,
-    /// Seconds since 1970.
-    now: i64,
     /// Which of `MEMBERS` to read.
     members_by: usize,
     override_shell: Option<&'a str>,
@@ -102,7 +99,6 @@ impl<'a> Schema<'a> {
             is_ad,
             uses_samba_rid: is_on("ldap_use_rid")?,
             offset: settings.number("ldap_offset")?.unwrap_or(0),
-            now: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed(),
             members_by: match (is_ad || is_on("ldap_rfc2307bis")?, is_on("ldap_rfc2307bis_alt")?) {
                 (true, _) => 1,
                 (false, true) => 2,
@@ -165,6 +161,10 @@ impl<'a> Schema<'a> {
         attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
     }
 
+    pub fn lock_attributes(&self) -> Vec<&'a str> {
+        self.locks.iter().flat_map(|lock| &lock.0).copied().collect()
+    }
+
     pub fn lasting_attributes(&self) -> &[&'a str] {
         &self.lasting_id.0
     }
@@ -176,8 +176,12 @@ impl<'a> Schema<'a> {
             .find_map(|name| lasting_id(&name.to_lowercase(), entry.first(name)?))
     }
 
+    pub fn standing(&self, entry: &Entry<'_>) -> Standing {
+        locks::standing(|lock| self.locks[lock].all_values(entry), now().cast_signed())
+    }
+
     pub fn user(&self, entry: &Entry<'_>) -> (User, Option<Hidden>) {
-        let standing = locks::standing(|lock| self.locks[lock].all_values(entry), self.now);
+        let standing = self.standing(entry);
         let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
         let user = User {
             claim: self.claim(entry),

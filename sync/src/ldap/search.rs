@@ -20,7 +20,10 @@ const MOST_IDLE_PAGES: usize = 100;
 /// Asked for, it lifts slapd's soft limit to the hard one.
 const HIGHEST_SIZE_LIMIT: u32 = i32::MAX.unsigned_abs();
 
+const REFERRAL: u64 = 10;
 const ADMIN_LIMIT: u64 = 11;
+const NO_SUCH_OBJECT: u64 = 32;
+const ACCESS_DENIED: u64 = 50;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -79,6 +82,21 @@ impl Session<'_> {
                 _ => return ending.succeeded(&doing).map(|()| found),
             };
         }
+    }
+
+    /// What `read` makes of the entry that a search of base scope finds, if it is there to be seen.
+    pub fn one<T>(
+        &mut self,
+        search: &Search<'_>,
+        attributes: &[&str],
+        read: impl Fn(&Entry<'_>) -> T,
+    ) -> Result<Option<T>, Failure> {
+        let keep = |found: &mut Option<T>, entry: &Entry<'_>| *found = Some(read(entry));
+        let (found, ending) = self.search_by(None, search, attributes, &keep)?;
+        if !matches!(ending.code, REFERRAL | NO_SUCH_OBJECT | ACCESS_DENIED) {
+            ending.succeeded(&format!("reading {}", Escaped(search.base)))?;
+        }
+        Ok(found.items)
     }
 
     /// What `read` makes of one entry that `search` finds, for a diagnosis that may as well fail.
@@ -211,7 +229,7 @@ impl Session<'_> {
 
 type Visit<'v> = &'v mut dyn FnMut(Entry<'_>, &[u8]) -> Result<(), Failure>;
 
-fn request(search: &Search<'_>, attributes: &[&str], size_limit: u32) -> Vec<u8> {
+pub fn request(search: &Search<'_>, attributes: &[&str], size_limit: u32) -> Vec<u8> {
     let (never_dereference, no_time_limit, with_values) =
         (number(ENUMERATED, 0), number(INTEGER, 0), element(BOOLEAN, &[0]));
     let attributes: Vec<_> =

@@ -47,11 +47,11 @@ pub struct Server<'a> {
     bind: Bind<'a>,
     /// How long to wait for each reply.
     timelimit: Option<Duration>,
-    retry: Retry,
+    pub retry: Retry,
 }
 
 pub struct Replica<'a> {
-    uri: &'a str,
+    pub uri: &'a str,
     address: Address,
     has_tls: bool,
 }
@@ -120,7 +120,7 @@ impl<'a> Server<'a> {
         work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
         let mut hopeful: Vec<_> = self.replicas.iter().collect();
-        self.retry.run(Some(&bounds.deadline), &|warning| progress.warn(warning), || {
+        self.retry.run(Some(&bounds.deadline()), &|warning| progress.warn(warning), || {
             let (mut replicas, mut passing) =
                 (mem::take(&mut hopeful).into_iter().peekable(), None);
             loop {

@@ -1,6 +1,6 @@
 //! One connection to an LDAP server: its requests, and its replies within the run's bounds.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::mem;
 use std::time::Duration;
 
@@ -33,6 +33,10 @@ pub struct Session<'a> {
     reply: Vec<u8>,
     /// What to say if the server hangs up.
     lost: &'static str,
+    patience: Option<Duration>,
+    /// The requests that go on beside the last one, and the messages that they have brought.
+    standing_ids: Vec<u64>,
+    news: Vec<Vec<u8>>,
 }
 
 /// One reply to the last request.
@@ -40,6 +44,15 @@ pub struct Reply<'a> {
     pub tag: u8,
     pub content: &'a [u8],
     pub controls: Elements<'a>,
+}
+
+impl<'a> Reply<'a> {
+    /// With the id of its request.
+    pub fn decode(message: &'a [u8]) -> Option<(u64, Self)> {
+        let mut parts = Elements(message);
+        let (id, (tag, content)) = (parts.content().and_then(ber::to_number)?, parts.next()?);
+        Some((id, Self { tag, content, controls: Elements(parts.content().unwrap_or_default()) }))
+    }
 }
 
 /// How an operation has ended.
@@ -59,14 +72,16 @@ impl<'a> Session<'a> {
         patience: Option<Duration>,
         bounds: &'a Bounds,
     ) -> Result<Self, Failure> {
-        let deadline = bounds.deadline.at;
+        let deadline = bounds.deadline().at;
         let stream = match address {
             Address::Tcp { host, port, .. } => Stream::tcp(host, *port, patience, deadline),
             Address::Socket(path) => Stream::unix(path, patience, deadline),
         };
         let buffered = |stream| BufReader::with_capacity(BUFFER_BYTES, stream);
         let stream = buffered(stream.map_err(|error| broken(error, LOST).context("connecting"))?);
-        let mut session = Self { stream, bounds, last_id: 0, reply: Vec::new(), lost: LOST };
+        let (reply, standing_ids, news) = Default::default();
+        let mut session =
+            Self { stream, bounds, last_id: 0, reply, lost: LOST, patience, standing_ids, news };
         if let (Address::Tcp { host, starts_with_tls, .. }, Some(tls)) = (address, tls) {
             if !starts_with_tls {
                 let ending = session.call(&nest(0x77, &[element(0x80, START_TLS)]), 0x78)?;
@@ -110,7 +125,50 @@ impl<'a> Session<'a> {
             .map_err(|error| broken(error, self.lost))
     }
 
+    /// Sends a request whose replies never end. They are kept for [`Self::take_news`].
+    pub fn send_standing(&mut self, request: &[u8]) -> Result<(), Failure> {
+        self.send(request)?;
+        self.standing_ids.push(self.last_id.into());
+        Ok(())
+    }
+
+    /// Waits up to `limit` for a first one.
+    pub fn take_news(&mut self, limit: Duration) -> Result<Vec<Vec<u8>>, Failure> {
+        while self.has_input(if self.news.is_empty() { limit } else { Duration::ZERO })? {
+            if !self.read_message()? {
+                return Err(malformed().into());
+            }
+        }
+        Ok(mem::take(&mut self.news))
+    }
+
+    /// `None` brings back the patience that the site has set.
+    pub fn set_patience(&mut self, patience: Option<Duration>) {
+        self.stream.get_mut().set_limits(patience.or(self.patience), self.bounds.deadline().at);
+    }
+
+    fn has_input(&mut self, limit: Duration) -> Result<bool, Failure> {
+        if limit.is_zero() {
+            return Ok(!self.stream.buffer().is_empty());
+        }
+        self.set_patience(Some(limit));
+        let filled = self.stream.fill_buf().map(drop);
+        self.set_patience(None);
+        let silences = [ErrorKind::WouldBlock, ErrorKind::TimedOut, ErrorKind::Interrupted];
+        match filled {
+            Err(error) if silences.contains(&error.kind()) => Ok(false),
+            filled => filled.map(|()| true).map_err(|error| broken(error, LOST)),
+        }
+    }
+
     pub fn receive(&mut self) -> Result<Reply<'_>, Failure> {
+        while self.read_message()? {}
+        let reply = Reply::decode(&self.reply).filter(|&(id, _)| id == u64::from(self.last_id));
+        Ok(reply.ok_or_else(malformed)?.1)
+    }
+
+    /// Says whether it was news, and so has been put aside.
+    fn read_message(&mut self) -> Result<bool, Failure> {
         let (mut head, mut digits) = ([0; 2], [0; 8]);
         let lost = mem::replace(&mut self.lost, LOST);
         self.stream.read_exact(&mut head).map_err(|error| broken(error, lost))?;
@@ -128,16 +186,14 @@ impl<'a> Session<'a> {
             return Err(broken(ErrorKind::UnexpectedEof.into()));
         }
 
-        let mut parts = Elements(&self.reply);
-        let id = parts.content().and_then(ber::to_number);
-        let (tag, content) = parts.next().ok_or_else(malformed)?;
-        match id {
+        match Elements(&self.reply).content().and_then(ber::to_number) {
             // The one message that nobody asks for: the server is about to hang up.
             Some(0) => Err(broken(ErrorKind::UnexpectedEof.into())),
-            Some(id) if id == u64::from(self.last_id) => {
-                Ok(Reply { tag, content, controls: Elements(parts.content().unwrap_or_default()) })
+            Some(id) if self.standing_ids.contains(&id) => {
+                self.news.push(mem::take(&mut self.reply));
+                Ok(self.bounds.check_entries(self.news.len()).map(|()| true)?)
             }
-            _ => Err(malformed().into()),
+            _ => Ok(false),
         }
     }
 

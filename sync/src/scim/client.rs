@@ -66,12 +66,14 @@ impl<'a> Client<'a> {
         };
         let options = Options {
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
-            deadline: Some(bounds.deadline.clone()),
+            patience: None,
+            deadline: Some(bounds.deadline()),
             max_reply_bytes: bounds.max_reply_bytes.into(),
             retry: settings.retry("scim")?,
             ca_setting,
+            identity_setting: None,
         };
-        let http = http::Client::new(trust, Some(&base), options, warn)?;
+        let http = http::Client::new((trust, None), Some(&base), options, warn)?;
         let exposure = http.travels_in_the_clear(&base).then(|| {
             format!(
                 "{}: the token travels without TLS; use https://",
@@ -88,12 +90,12 @@ impl<'a> Client<'a> {
             url,
             headers: &[("Accept", "application/scim+json")],
             body: None,
-            token: &|| Ok(self.token.clone()),
+            token: &|| Ok(Some(self.token.clone())),
             purpose: &url[url::Position::BeforeHost..url::Position::AfterPath],
         };
         self.http.send(&request, |reply| {
             self.bounds.count_reply(reply.body().len() as u64)?;
-            judge(reply)
+            judge(&reply)
         })
     }
 }

@@ -8,6 +8,7 @@ mod deadline;
 mod doctor;
 mod enable;
 mod faulty_file;
+mod feed;
 mod guest;
 mod homes;
 mod index_files;

@@ -39,6 +39,10 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/systemd/system/nsscache-sync.timer",
         "/examples/active-directory.conf",
         "/examples/alerts.yml",
+        "/systemd/system/nsscache-pull.service",
+        "/systemd/system/nsscache-follow.service",
+        "/examples/nsscache-pull",
+        "/examples/nginx-feed.conf",
     ] {
         assert!(files.contains(&format!("{file}\n")), "no {file} in {files}");
     }

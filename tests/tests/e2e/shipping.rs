@@ -53,7 +53,8 @@ fn make_install_honours_destdir_and_prefix() {
     make("install").arg("PREFIX=/opt/x").arg(format!("DESTDIR={}", root.folder.display())).ok();
     assert_eq!(
         sh("find . -type f -printf '%p %m\n' | LC_ALL=C sort").current_dir(&root.folder).ok(),
-        "./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n"
+        "./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n\
+         ./opt/x/lib/systemd/system/nsscache-follow.service 644\n./opt/x/lib/systemd/system/nsscache-pull.service 644\n"
     );
 }
 
@@ -66,6 +67,8 @@ fn the_demo_answers_from_its_example() {
         "\ngpu:*:10002:jdoe,ravi\n",
         " 10001 10002\n",
         " jdoe@laptop\n",
+        "node: serial 2 installed",
+        "nsscache-authkeys jdoe\n\n$",
     ] {
         assert!(output.contains(answer), "no {answer:?} in {output}");
     }
@@ -76,7 +79,7 @@ fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
     let site = Site::empty();
     for verb in [
         "sync", "publish", "enable", "disable", "doctor", "check", "status", "index", "watch",
-        "homes", "verify",
+        "homes", "verify", "pull",
     ] {
         assert!(
             site.ctl()

@@ -23,6 +23,11 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* Not empty if the sync writes Secrets. */}}
+{{- define "nsscache.writesSecrets" -}}
+{{ if or (not (.Values.feed).enabled) .Values.feed.keepSecrets }}yes{{ end }}
+{{- end }}
+
 {{/* What both pods have alike. */}}
 {{- define "nsscache.podSettings" -}}
 securityContext:
@@ -30,6 +35,7 @@ securityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
   seccompProfile: { type: RuntimeDefault }
 {{- range $key, $value := pick .Values "imagePullSecrets" "tolerations" "affinity" "nodeSelector" "priorityClassName" }}
 {{- if $value }}

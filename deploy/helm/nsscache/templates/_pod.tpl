@@ -1,5 +1,6 @@
 {{- define "nsscache.pod" -}}
 {{- $name := include "nsscache.name" . }}
+{{- $feed := .Values.feed | default dict }}
 {{- $isJob := eq .Values.kind "CronJob" -}}
 metadata:
   labels:
@@ -9,7 +10,11 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 spec:
+  {{- if include "nsscache.writesSecrets" . }}
   serviceAccountName: {{ $name }}
+  {{- else }}
+  automountServiceAccountToken: false
+  {{- end }}
   restartPolicy: {{ ternary "Never" "Always" $isJob }}
   {{- include "nsscache.podSettings" . | nindent 2 }}
   containers:
@@ -18,12 +23,20 @@ spec:
       command: [nsscachectl]
       args:
         - sync
+        {{- if include "nsscache.writesSecrets" . }}
         - --publish={{ .Values.prefix }}
         {{- with .Values.parts }}
         - --parts={{ int . }}
         {{- end }}
+        {{- end }}
+        {{- if $feed.enabled }}
+        - --feed=/var/lib/nsscache/feed
+        - --sign-key=/run/nsscache/key/feed.key
+        {{- end }}
         {{- if .Values.dryRun }}
         - --dry-run
+        {{- else if $feed.enabled }}
+        - --follow
         {{- end }}
         {{- if not $isJob }}
         - --every={{ int .Values.fetchInterval }}s
@@ -49,12 +62,41 @@ spec:
         {{- if include "nsscache.credentials" . }}
         - { name: credentials, mountPath: /run/nsscache/credentials, readOnly: true }
         {{- end }}
+        {{- if $feed.enabled }}
+        - { name: key, mountPath: /run/nsscache/key, readOnly: true }
+        {{- end }}
         {{- range .Values.extraVolumeMounts }}
         - {{ toJson . }}
         {{- end }}
+    {{- if $feed.enabled }}
+    - name: nginx
+      {{- include "nsscache.containerSettings" (list $feed.image .Chart) | nindent 6 }}
+      command: [nginx, -e, stderr, -c, /run/nsscache/nginx/nginx.conf]
+      ports: [{ name: feed, containerPort: 8080 }]
+      resources: {{ $feed.resources | default dict | toJson }}
+      volumeMounts:
+        - { name: maps, subPath: feed, mountPath: /run/nsscache/feed, readOnly: true }
+        - { name: nginx, mountPath: /run/nsscache/nginx, readOnly: true }
+        - { name: scratch, mountPath: /run/nginx }
+    {{- end }}
   volumes:
+    {{- if $feed.enabled }}
+    - { name: maps, persistentVolumeClaim: { claimName: {{ $feed.existingClaim | default $name | quote }} } }
+    - { name: scratch, emptyDir: {} }
+    - name: nginx
+      projected:
+        defaultMode: 292 # 0444
+        sources:
+          - configMap: { name: {{ $name }}-nginx }
+    - name: key
+      projected:
+        defaultMode: 288 # 0440
+        sources:
+          - secret: { name: {{ quote $feed.signKeySecret }} }
+    {{- else }}
     # In memory, so that password hashes stay off the node's disk.
     - { name: maps, emptyDir: { medium: Memory } }
+    {{- end }}
     - name: config
       projected:
         defaultMode: 288 # 0440

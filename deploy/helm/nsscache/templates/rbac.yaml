@@ -1,3 +1,4 @@
+{{- if include "nsscache.writesSecrets" . }}
 {{- $name := include "nsscache.name" . }}
 {{- $prefix := .Values.prefix }}
 {{- $maps := regexFindAll "[a-z]+" (get (include "nsscache.sections" . | fromJson).default "maps") -1 }}
@@ -41,3 +42,4 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }} }
 subjects:
   - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }} }
+{{- end }}

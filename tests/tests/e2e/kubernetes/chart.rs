@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::thread;
 
 use rig::pod::Pod;
-use rig::slapd::{ADMIN, PASSWORD, SUFFIX, Slapd, TREE};
+use rig::slapd::{ADMIN, PASSWORD, SUFFIX, SYNCPROV, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
 
 use super::*;
@@ -17,7 +17,8 @@ use crate::sync::{group, user};
 fn start_directory(key: &KeyPair, more: &str) -> (Slapd, String) {
     let jdoe = user("uid=jdoe", "jdoe", 10_001, &format!("sshPublicKey: {}\n", key.line()));
     let ldif = format!("{TREE}{jdoe}{}{more}", group("slurm-users", 10_000, ""));
-    let slapd = Slapd::start(&ldif, "sizelimit unlimited\naccess to * by * none");
+    let slapd =
+        Slapd::start(&ldif, &format!("sizelimit unlimited\naccess to * by * none\n{SYNCPROV}"));
     let values = format!(
         "credentials: {{ldapPassword: '{PASSWORD}'}}
 nsscacheConfig:
@@ -62,6 +63,15 @@ extraVolumes: [{name: ca, configMap: {name: ca}}]\nextraVolumeMounts: [{name: ca
                 assert!(created.contains(&kind.to_lowercase()), "{created}");
             }
         }
+        for feed in ["", "keepSecrets: true, existingClaim: own", "storageClassName: fast"] {
+            let values = format!(
+                "openldap: {{enabled: true}}\nfeed: {{enabled: true, signKeySecret: k, {feed}}}"
+            );
+            let script =
+                "printf %s \"$yaml\" | kubectl apply --dry-run=server --warnings-as-errors -f -";
+            let created = sh(script).env("yaml", helm("template", &values).ok()).ok();
+            assert_eq!(created.contains("rolebinding"), !created.contains("persistentvolumeclaim"));
+        }
         helm("install", &format!("openldap: {{enabled: true}}\n{placed}")).ok();
         let spec = Pod::template(&cluster, "deployment/nsscache-sync");
         assert_eq!(spec["tolerations"][0]["key"], "lock");
@@ -71,6 +81,8 @@ extraVolumes: [{name: ca, configMap: {name: ca}}]\nextraVolumeMounts: [{name: ca
         for (values, cause) in [
             ("", "ldap_uri"),
             ("kind: Job", "kind"),
+            ("openldap: {enabled: true}\nfeed: {enabled: true}", "signKeySecret"),
+            ("openldap: {enabled: true}\nfeed: {enabled: true}\nkind: CronJob", "Deployment"),
             ("prefix: A_b", "prefix"),
             ("fetchInterval:", "fetchInterval"),
             ("image: {tag: 1.10}", "tag"),
@@ -233,6 +245,50 @@ fn users_log_in_through_the_cron_job_and_parts_that_come_late_and_out_of_order()
             helm("upgrade", &format!("{values}kind: CronJob\nparts: {parts}")).ok();
             assert_refused(&mut job(), &["passwd would lose 1500 of its 1501"]);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn users_log_in_through_the_feed_which_outlasts_its_sync() {
+    on_cluster!(|cluster| {
+        let (first, second) = (KeyPair::new("first"), KeyPair::new("second"));
+        let (slapd, values) = start_directory(&first, "");
+        sh("cd /tmp; ssh-keygen -q -t ed25519 -N '' -f feed.key
+            kubectl create secret generic feed-key --from-file feed.key
+            kubectl create configmap slurm-nsscache-trust --from-file feed.key.pub")
+        .ok();
+        helm("install", &format!("{values}feed: {{enabled: true, signKeySecret: feed-key}}")).ok();
+        assert_eq!(cluster.get("roles")["items"].as_array().unwrap().len(), 0);
+        assert_eq!(
+            cluster.get("service slurm-nsscache-feed")["spec"]["publishNotReadyAddresses"],
+            true
+        );
+        let server = Pod::of(&cluster, "deployment/nsscache-sync");
+        let start_sync = || server.start("sync").stdout(Stdio::null()).in_background();
+        let _nginx = server.start("nginx").in_background();
+        let port = server.container("nginx")["ports"][0]["containerPort"].to_string();
+        wait_until("nginx listens", || TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
+        imitate_service(&cluster, "slurm-nsscache-feed", port);
+        assert_eq!(server.exec("nginx", &["find", "/run/nsscache", "-name", "*.cache"]).ok(), "");
+
+        let login = Pod::of(&cluster, &slurm_pods(&cluster, "login", "sshd", "feed"));
+        assert_eq!(login.start("nsscache-first").run().code, Some(1));
+        let sync = start_sync();
+        wait_until("the sync is ready", || server.is_ready("sync"));
+        login.start("nsscache-first").ok();
+        let _sidecar = login.start("nsscache").stdout(Stdio::null()).in_background();
+        login.enter("sshd");
+        assert_shadow_is_roots_alone();
+        let sshd = Sshd::with_key_command("-- %u");
+        assert_eq!(sshd.login("jdoe", &first, "id").as_deref(), Some(JDOE_ID));
+
+        drop(sync);
+        let _sync = start_sync();
+        replace_key(&slapd, &second);
+        wait_until("the new key has come", || sshd.login("jdoe", &second, "id").is_some());
+        assert_eq!(sshd.login("jdoe", &first, "id"), None);
+        assert!(!cluster.secrets().keys().any(|name| name.starts_with("slurm-nsscache")));
     });
 }
 

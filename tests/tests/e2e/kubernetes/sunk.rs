@@ -99,7 +99,7 @@ nsscacheConfig:
         let job = || Pod::of(&cluster, "cronjob/nsscache-sync").start("sync");
         helm("install --set dryRun=true", &values).ok();
         let before = cluster.secrets();
-        assert!(job().ok().contains("\n  + wheel\n") && cluster.secrets() == before);
+        assert!(job().ok().contains("\n  + wheel ") && cluster.secrets() == before);
         follow_manual("suspend");
         assert_eq!(cluster.get("cronjob slurm-nsscache-update")["spec"]["suspend"], true);
         follow_manual("dryRun=false");

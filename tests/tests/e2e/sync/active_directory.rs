@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rig::node::{self, on_node};
-use rig::{built, wait_until};
+use rig::{Background, built, wait_until};
 
 use super::logins::Logins;
 use super::*;
@@ -58,35 +58,39 @@ fn in_slices_of_two(attribute: &str) -> Option<String> {
     Some(format!("member;range={low}-{}", low + 1))
 }
 
-#[test]
-#[ignore = "needs root"]
-fn ids_ranges_primary_groups_and_disabled_accounts() {
-    on_node(|| {
-        node::install();
-        sh("rm -f /etc/samba/smb.conf; mkdir -p /run/samba
+/// Installs the product too. The domain has [`entries`].
+pub fn start_samba() -> Background {
+    node::install();
+    sh("rm -f /etc/samba/smb.conf; mkdir -p /run/samba
             samba-tool domain provision --targetdir=/tmp/dc --realm=EXAMPLE.COM --domain=EXAMPLE --server-role=dc \
                 --host-name=dc1 --host-ip=127.0.0.1 --dns-backend=NONE --use-rfc2307 --adminpass=$password")
         .env("password", PASSWORD)
         .ok();
-        let options =
-            ["server services=ldap", "ldap server require strong auth=no", "tls enabled=no"]
-                .map(|option| format!("--option={option}"));
-        let _samba = Command::new("samba")
-            .args(["--foreground", "--model=single", "--configfile=/tmp/dc/etc/smb.conf"])
-            .args(options)
-            .stdout(Stdio::null())
-            .in_background();
-        wait_until("samba listens", || TcpStream::connect("127.0.0.1:389").is_ok());
-        let ldap = |script: &str| {
-            sh(script)
-                .env(
-                    "as",
-                    format!("-x -H ldap://127.0.0.1 -D Administrator@example.com -w {PASSWORD}"),
-                )
-                .env("ldif", entries())
-                .ok()
-        };
-        ldap("printf %s \"$ldif\" | ldapmodify -a $as");
+    let options = ["server services=ldap", "ldap server require strong auth=no", "tls enabled=no"]
+        .map(|option| format!("--option={option}"));
+    let samba = Command::new("samba")
+        .args(["--foreground", "--model=single", "--configfile=/tmp/dc/etc/smb.conf"])
+        .args(options)
+        .stdout(Stdio::null())
+        .in_background();
+    wait_until("samba listens", || TcpStream::connect("127.0.0.1:389").is_ok());
+    as_admin("printf %s \"$ldif\" | ldapmodify -a $as").env("ldif", entries()).ok();
+    samba
+}
+
+/// In `script`, `$as` binds as the domain's administrator.
+pub fn as_admin(script: &str) -> Command {
+    let mut command = sh(script);
+    command.env("as", format!("-x -H ldap://127.0.0.1 -D Administrator@example.com -w {PASSWORD}"));
+    command
+}
+
+#[test]
+#[ignore = "needs root"]
+fn ids_ranges_primary_groups_and_disabled_accounts() {
+    on_node(|| {
+        let _samba = start_samba();
+        let ldap = |script: &str| as_admin(script).ok();
         let rid = |name: &str| -> u32 {
             let sid = ldap(&format!(
                 "ldapsearch -LLL $as -b dc=example,dc=com sAMAccountName={name} objectSid | sed -n 's/^objectSid:: //p'"

@@ -75,7 +75,7 @@ fn every_lock_and_expiry_ends_ssh_and_sudo_but_wrong_passwords_do_not() {
     });
 }
 
-fn configure_from_example(name: &str, changes: &str) {
+pub fn configure_from_example(name: &str, changes: &str) {
     let example = rig::built::project().join("deploy/examples").join(name);
     write_secret("reader-password");
     configure(

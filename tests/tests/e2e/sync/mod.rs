@@ -4,6 +4,7 @@ mod active_directory;
 mod bounds;
 mod command_line;
 mod entries;
+mod follow;
 mod ldap;
 mod ledger;
 mod local_accounts;
@@ -61,7 +62,7 @@ fn sync() -> String {
 }
 
 /// Runs `command`, and kills it as it starts that rename, counted from 1. Says whether it got there.
-fn killed_at_rename(number: u32, command: &str) -> bool {
+pub fn killed_at_rename(number: u32, command: &str) -> bool {
     let calls = "?rename,?renameat,renameat2";
     let inject = format!("-e trace={calls} -e inject={calls}:signal=KILL:when={number}");
     let ran = sh(&format!("exec strace -o /dev/null {inject} {command}")).run();

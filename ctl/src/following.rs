@@ -1,0 +1,137 @@
+//! `sync --follow`: a generation for each burst of changes, for as long as the process lives.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nsscache_node::maps::lock::Locked;
+use nsscache_sync::{Bounds, Follower, Unreachable};
+
+use crate::console::{Console, Repeats};
+use crate::looping::jittered;
+use crate::output::{warn, warning};
+use crate::syncing::{Carried, Request, Setup};
+
+/// Between attempts to reach a server: the first, which doubles up to the last.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LAST_PAUSE: Duration = Duration::from_secs(10);
+
+/// After another sync has had the lock.
+const LOCK_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Following<'a> {
+    request: Request<'a>,
+    /// Between polls of a server that tells of no changes, and after a fault that will not pass.
+    period: Duration,
+    carried: Carried,
+    repeats: Repeats,
+    last_failure: Option<String>,
+    has_said_that_it_polls: bool,
+}
+
+impl<'a> Following<'a> {
+    pub fn new(request: Request<'a>, period: Duration) -> Self {
+        let (carried, repeats, last_failure) = Default::default();
+        Self { request, period, carried, repeats, last_failure, has_said_that_it_polls: false }
+    }
+
+    pub fn run(mut self) -> ! {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let start = Instant::now();
+            let Err(error) = self.until_reread() else { continue };
+            self.report(Err(&error));
+            self.repeats.next_round();
+            if start.elapsed() > LAST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            // Quick attempts with a wrong password would lock the account.
+            sleep(jittered(if error.is::<Unreachable>() { pause } else { self.period }));
+            pause = LAST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Reads the configuration and the whole directory, and follows it until that is due again.
+    fn until_reread(&mut self) -> Result<()> {
+        let console = Console::new(self.request.detail, self.repeats.clone());
+        let setup =
+            self.request.set_up(&console).inspect_err(|it| self.request.audit_failure(it))?;
+        self.carried.forget_feed();
+        self.follow(&setup, console).inspect_err(|error| {
+            self.request.audit_failure(error);
+            // The error itself is what is reported.
+            let _ = self.request.recorder(&setup).record(Err(error));
+        })
+    }
+
+    fn follow(&mut self, setup: &Setup, console: Console) -> Result<()> {
+        let Setup { config, maps, .. } = setup;
+        let (bounds, heartbeat) = (Bounds::read(config)?, config.heartbeat()?);
+        let period = jittered(config.reread_period()?);
+        let started = Follower::start(config, maps, &bounds, &console)?;
+        drop(console);
+        let end = Instant::now() + period;
+        let mut follower = match started {
+            Ok(follower) => follower,
+            Err(why) => {
+                self.poll(&why, end);
+                return Ok(());
+            }
+        };
+        let mut is_due = true;
+        while Instant::now() < end {
+            let outcome = self.write(setup, &follower, is_due);
+            let is_locked = outcome.as_ref().is_err_and(|error| error.is::<Locked>());
+            if !is_locked {
+                self.report(outcome.as_ref().copied());
+            }
+            let limit = if is_locked { LOCK_PAUSE } else { heartbeat };
+            is_due = follower.wait(limit.min(end.saturating_duration_since(Instant::now())))?
+                || outcome.is_err();
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, setup: &Setup, follower: &Follower<'_>, is_due: bool) -> Result<()> {
+        if !is_due && self.request.renew(setup, &mut self.carried, follower.read_at())? {
+            return Ok(());
+        }
+        let console = Console::new(self.request.detail, self.repeats.clone());
+        let outcome =
+            self.request.write(setup, &mut self.carried, &console, &|| follower.reading(&console));
+        self.request.audit(console, &outcome);
+        self.repeats.next_round();
+        outcome
+    }
+
+    fn poll(&mut self, why: &str, end: Instant) {
+        if !std::mem::replace(&mut self.has_said_that_it_polls, true) {
+            let period = humantime::format_duration(self.period);
+            warning(&format!("{why}; reading all of it every {period} instead"));
+        }
+        loop {
+            let outcome = self.request.run_with(&mut self.carried, self.repeats.clone());
+            self.repeats.next_round();
+            self.report(outcome.as_ref().copied());
+            sleep(jittered(self.period));
+            if Instant::now() >= end {
+                return;
+            }
+        }
+    }
+
+    /// A failure that goes on is told once. Whatever lifts a guard ends with the first success.
+    fn report(&mut self, outcome: Result<(), &anyhow::Error>) {
+        let failure = outcome.err().map(|error| format!("{error:#}"));
+        match (&failure, &self.last_failure) {
+            (Some(new), old) if old.as_ref() != Some(new) => warn!("nsscachectl: {new}"),
+            (None, Some(_)) => warn!("nsscachectl: in step with the directory again"),
+            _ => {}
+        }
+        if failure.is_none() {
+            let Request { force_write, force_lock, allow_removed, .. } = &mut self.request;
+            (*force_write, *force_lock, *allow_removed) = (false, false, 0);
+        }
+        self.last_failure = failure;
+    }
+}

@@ -1,0 +1,131 @@
+//! A feed in an S3 bucket. The variables are those of AWS's own tools.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nsscache_common::Escaped;
+use nsscache_net::Warn;
+use nsscache_net::http::{Method, Reply};
+use rusty_s3::actions::ListObjectsV2;
+use rusty_s3::{S3Action, UrlStyle};
+use url::Url;
+
+use super::route::TIME_LIMIT;
+use super::store::{Got, Source, Store, Tag, Wanted};
+use super::web::{Credentials, Http};
+use super::{FILES, MANIFEST};
+
+/// How long a request's signature counts.
+const VALIDITY: Duration = Duration::from_secs(900);
+
+const MAX_LISTING_BYTES: u64 = 2 << 20;
+const MAX_LISTING_PAGES: usize = 100;
+
+/// How S3 says that a condition has failed: it is gone, a rival is writing, or a rival has written.
+const CONFLICTS: [u16; 3] = [404, 409, 412];
+
+pub struct Bucket<'a> {
+    http: Http<'a>,
+    bucket: rusty_s3::Bucket,
+    prefix: String,
+    /// With none, requests are anonymous.
+    keys: Option<rusty_s3::Credentials>,
+}
+
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+impl<'a> Bucket<'a> {
+    pub fn new(name: &str, prefix: &str, given: &Credentials, warn: Warn<'a>) -> Result<Self> {
+        let region = variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or("us-east-1".into());
+        let own_endpoint = variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+        // AWS's certificate does not cover a name with dots.
+        let is_by_path = own_endpoint.is_some() || name.contains('.');
+        let style = if is_by_path { UrlStyle::Path } else { UrlStyle::VirtualHost };
+        let endpoint = own_endpoint.unwrap_or(format!("https://s3.{region}.amazonaws.com"));
+        let endpoint = Url::parse(&endpoint).context("AWS_ENDPOINT_URL or AWS_REGION")?;
+        let bucket = rusty_s3::Bucket::new(endpoint, style, name.to_owned(), region)
+            .context("AWS_ENDPOINT_URL, or the bucket's name")?;
+        let ca_file = given.ca_file.clone().or(variable(&["AWS_CA_BUNDLE"]).map(PathBuf::from));
+        let credentials = Credentials { ca_file, token_file: None, ..given.clone() };
+        let mut http = Http::new(bucket.base_url(), &credentials, warn)?;
+        http.explain = reason;
+        Ok(Self { http, bucket, prefix: prefix.into(), keys: rusty_s3::Credentials::from_env() })
+    }
+
+    pub fn for_writing(self) -> Option<Self> {
+        Some(self).filter(|bucket| bucket.keys.is_some())
+    }
+
+    fn write(
+        &mut self,
+        (path, content): (&str, &[u8]),
+        headers: &[(&str, &str)],
+        accepted: &[u16],
+    ) -> Result<Reply> {
+        let key = format!("{}{path}", self.prefix);
+        let url = self.bucket.put_object(self.keys.as_ref(), &key).sign(VALIDITY);
+        self.http.send((Method::PUT, &url), headers, Some(content), limits(0), accepted)
+    }
+}
+
+fn limits(max_bytes: u64) -> (u64, Instant) {
+    (max_bytes, Instant::now() + TIME_LIMIT)
+}
+
+fn reason(reply: &Reply) -> Option<String> {
+    let (_, rest) = str::from_utf8(reply.body()).ok()?.split_once("<Message>")?;
+    Some(Escaped(rest.split_once("</Message>")?.0.as_bytes()).to_string())
+}
+
+impl Source for Bucket<'_> {
+    fn get(&mut self, wanted: &Wanted<'_>) -> Result<Got> {
+        let key = format!("{}{}", self.prefix, wanted.path);
+        self.http.get(&self.bucket.get_object(self.keys.as_ref(), &key).sign(VALIDITY), wanted)
+    }
+}
+
+impl Store for Bucket<'_> {
+    fn put(&mut self, path: &str, content: &[u8]) -> Result<()> {
+        self.write((path, content), &[], &[]).map(drop)
+    }
+
+    fn swap_manifest(&mut self, expected: Option<&Tag>, content: &[u8]) -> Result<bool> {
+        let condition = match expected {
+            None => ("If-None-Match", "*"),
+            Some(Tag::Etag(tag)) => ("If-Match", tag.as_str()),
+            Some(Tag::LastModified(_)) => bail!("the server gives no ETag"),
+        };
+        // A CDN in front has to ask each time.
+        let headers = [condition, ("Cache-Control", "no-cache")];
+        Ok(self.write((MANIFEST, content), &headers, &CONFLICTS)?.status().is_success())
+    }
+
+    fn list(&mut self) -> Result<Vec<String>> {
+        let (folder, mut names, mut token) = (format!("{}{FILES}/", self.prefix), Vec::new(), None);
+        for _ in 0..MAX_LISTING_PAGES {
+            let mut action = self.bucket.list_objects_v2(self.keys.as_ref());
+            action.with_prefix(folder.as_str());
+            token.into_iter().for_each(|token: String| action.with_continuation_token(token));
+            let request = (Method::GET, &action.sign(VALIDITY));
+            let reply = self.http.send(request, &[], None, limits(MAX_LISTING_BYTES), &[])?;
+            let page = ListObjectsV2::parse_response(str::from_utf8(reply.body())?)?;
+            let keys = page.contents.iter().filter_map(|object| object.key.strip_prefix(&folder));
+            names.extend(keys.map(String::from));
+            token = page.next_continuation_token;
+            if token.is_none() {
+                return Ok(names);
+            }
+        }
+        bail!("the listing has more than {MAX_LISTING_PAGES} pages")
+    }
+
+    fn delete(&mut self, path: &str) -> Result<()> {
+        let key = format!("{}{path}", self.prefix);
+        let url = self.bucket.delete_object(self.keys.as_ref(), &key).sign(VALIDITY);
+        self.http.send((Method::DELETE, &url), &[], None, limits(0), &[404]).map(drop)
+    }
+}

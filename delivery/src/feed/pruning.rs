@@ -1,0 +1,57 @@
+//! Removing the files that no node can be fetching any more.
+//!
+//! A file's own age does not tell that: a snapshot may be weeks old when it is replaced. So the
+//! publishers keep a list of when each was first found out of use.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nsscache_generation::feed::{Kind, Manifest};
+
+use super::FILES;
+use super::folder::DRAFT;
+use super::route::TIME_LIMIT;
+use super::store::{Got, Store, Wanted};
+
+const RETIRED: &str = "retired-1.json";
+const MAX_RETIRED_BYTES: u64 = 16 << 20;
+
+/// Longer than any pull, and than a rival takes from its first file to its manifest.
+const GRACE_SECONDS: u64 = 2 * TIME_LIMIT.as_secs();
+
+/// Whether `files` has all that `manifest` promises.
+pub fn is_complete(manifest: &Manifest, files: &[String]) -> bool {
+    let kinds: Vec<_> = files.iter().filter_map(|name| Kind::of_file(name)).collect();
+    manifest.snapshot.file(Kind::Snapshot).is_ok_and(|snapshot| files.contains(&snapshot))
+        && (manifest.oldest..manifest.serial).all(|from| kinds.contains(&(Kind::Delta, from + 1)))
+}
+
+pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
+    let snapshot = manifest.snapshot.file(Kind::Snapshot)?;
+    let is_out_of_use = |name: &String| match Kind::of_file(name) {
+        Some((Kind::Delta, serial)) => serial <= manifest.oldest || serial > manifest.serial,
+        Some((Kind::Snapshot, _)) => *name != snapshot,
+        None => name.starts_with(DRAFT),
+    };
+    let (max_bytes, deadline) = (MAX_RETIRED_BYTES, Instant::now() + TIME_LIMIT);
+    // Without the list, the wait only starts anew.
+    let known: BTreeMap<String, u64> =
+        match store.get(&Wanted { path: RETIRED, max_bytes, unless: None, deadline })? {
+            Got::File(json, _) => serde_json::from_slice(&json).unwrap_or_default(),
+            Got::Missing | Got::Unchanged => BTreeMap::new(),
+        };
+    let (now, mut retired) = (nsscache_generation::now(), BTreeMap::new());
+    for name in store.list()?.into_iter().filter(is_out_of_use) {
+        let since = known.get(&name).map_or(now, |&since| since.min(now));
+        if now - since > GRACE_SECONDS {
+            store.delete(&format!("{FILES}/{name}")).context(name)?;
+        } else {
+            retired.insert(name, since);
+        }
+    }
+    if retired != known {
+        store.put(RETIRED, &serde_json::to_vec(&retired)?).context(RETIRED)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! What a feed holds now, and the files that lead there.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use nsscache_common::Map;
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT, MAX_TEXT_BYTES, sha256};
+use crate::count_entries;
+
+/// A new node asks for each delta after the snapshot in turn.
+const MOST_DELTAS_AFTER_SNAPSHOT: u64 = 100;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    format: u32,
+    /// Random, and the same for as long as the feed lasts.
+    pub feed: String,
+    /// It grows by one with each generation.
+    pub serial: u64,
+    /// When the directory was last known to be read whole, in seconds since 1970.
+    pub read_at: u64,
+    pub maps: Vec<Listed>,
+    pub snapshot: Link,
+    /// The last one. Each names the one before it.
+    pub delta: Option<Link>,
+    /// The first serial from which the deltas that are kept lead here.
+    pub oldest: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub map: String,
+    pub bytes: u64,
+    pub entries: usize,
+    pub sha256: String,
+}
+
+/// A snapshot or a delta.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    /// Of the generation that it leads to.
+    pub serial: u64,
+    pub sha256: String,
+    pub bytes: u64,
+    pub unpacked: u64,
+    /// The bytes of all the feed's deltas up to this serial, so that a node can price its ways.
+    pub total: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Snapshot,
+    Delta,
+}
+
+impl Manifest {
+    /// That of a generation to which no delta leads.
+    pub fn of_snapshot(feed: String, read_at: u64, maps: Vec<Listed>, snapshot: Link) -> Self {
+        let serial = snapshot.serial;
+        Self { format: FORMAT, feed, serial, read_at, maps, snapshot, delta: None, oldest: serial }
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+
+        let Version { format } = serde_json::from_slice(json).context("not a manifest")?;
+        ensure!(format == FORMAT, "of format {format}; this release reads {FORMAT}, so upgrade it");
+        let manifest: Self = serde_json::from_slice(json).context("not a manifest")?;
+        manifest.check().map(|()| manifest)
+    }
+
+    pub fn to_line(&self) -> Result<Vec<u8>> {
+        self.check()?;
+        Ok([serde_json::to_vec(self)?, vec![b'\n']].concat())
+    }
+
+    /// A later release may publish a map that this one has no use for.
+    pub fn known_maps(&self) -> BTreeMap<Map, &Listed> {
+        self.maps.iter().filter_map(|listed| Some((Map::named(&listed.map)?, listed))).collect()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.delta.as_ref().unwrap_or(&self.snapshot).total
+    }
+
+    /// Whether there are deltas from `held` to this one, and they are the smaller download.
+    pub fn is_best_reached_from(&self, held: &Self) -> bool {
+        held.feed == self.feed
+            && (self.oldest..self.serial).contains(&held.serial)
+            && self.snapshot.total.saturating_sub(held.total()) <= self.snapshot.bytes
+    }
+
+    pub fn is_snapshot_due(&self) -> bool {
+        self.serial - self.snapshot.serial >= MOST_DELTAS_AFTER_SNAPSHOT
+            || self.total().saturating_sub(self.snapshot.total) > self.snapshot.bytes / 2
+    }
+
+    fn check(&self) -> Result<()> {
+        let total = self.maps.iter().map(|listed| listed.bytes).fold(0, u64::saturating_add);
+        ensure!(
+            total <= MAX_TEXT_BYTES,
+            "the maps take {total} bytes, and a feed may hold {} GiB",
+            MAX_TEXT_BYTES >> 30
+        );
+        ensure!(
+            is_hex(&self.feed, 32)
+                && self.oldest <= self.snapshot.serial
+                && self.snapshot.serial <= self.serial
+                && self.serial < u64::MAX
+                && self.delta.as_ref().unwrap_or(&self.snapshot).serial == self.serial,
+            "its fields contradict each other"
+        );
+        Ok(())
+    }
+}
+
+impl Listed {
+    /// `earlier` spares counting a text that has not changed.
+    pub fn of(map: Map, text: &[u8], earlier: Option<&Self>) -> Self {
+        let sha256 = sha256(text);
+        let same = earlier.filter(|earlier| earlier.sha256 == sha256);
+        let entries = same.map_or_else(|| count_entries(map, text), |same| same.entries);
+        Self { map: map.name().into(), bytes: text.len() as u64, entries, sha256 }
+    }
+}
+
+impl Kind {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Snapshot => "snapshot",
+            Self::Delta => "delta",
+        }
+    }
+
+    /// The kind and the serial that a file's name tells.
+    pub fn of_file(name: &str) -> Option<(Self, u64)> {
+        let ((serial, rest), kinds) = (name.split_once('-')?, [Self::Snapshot, Self::Delta]);
+        let (digest, suffix) = rest.split_once('.')?;
+        let kind = kinds.into_iter().find(|kind| kind.suffix() == suffix && is_hex(digest, 64))?;
+        Some((kind, serial.parse().ok()?))
+    }
+}
+
+impl Link {
+    pub fn file(&self, kind: Kind) -> Result<String> {
+        ensure!(is_hex(&self.sha256, 64), "a file's SHA-256 is malformed");
+        ensure!(
+            self.bytes.max(self.unpacked) <= 2 * MAX_TEXT_BYTES,
+            "a file is said to be larger than {} GiB",
+            MAX_TEXT_BYTES >> 29
+        );
+        Ok(format!("{}-{}.{}", self.serial, self.sha256, kind.suffix()))
+    }
+}
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

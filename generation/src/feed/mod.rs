@@ -1,0 +1,22 @@
+//! The files of a feed, as bytes. `docs/feed-format.md` has their format.
+
+mod manifest;
+mod pack;
+mod passwords;
+mod patch;
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest, Sha256};
+
+pub use manifest::{Kind, Link, Listed, Manifest};
+pub use pack::Pack;
+pub use passwords::without_hashes;
+
+const FORMAT: u32 = 1;
+
+/// What the texts of one generation may add up to. A million users take a tenth of it.
+const MAX_TEXT_BYTES: u64 = 4 << 30;
+
+pub fn sha256(bytes: &[u8]) -> String {
+    HEXLOWER.encode(&Sha256::digest(bytes))
+}

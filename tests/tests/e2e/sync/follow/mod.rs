@@ -1,0 +1,198 @@
+//! `sync --follow`, against real slapd, 389 DS, Samba and scim2-server.
+
+mod histories;
+mod other_servers;
+
+use std::process::Stdio;
+
+use nix::sys::signal::Signal;
+use rig::node::{self, on_node};
+use rig::slapd::{SUFFIX, SYNCPROV};
+use rig::{Background, wait_until};
+
+use super::*;
+
+const MAPS: [&str; 4] = ["passwd", "group", "shadow", "sshkey"];
+
+fn start(flags: &str) -> Background {
+    let log = fs::File::create("/tmp/follow.log").unwrap();
+    let _ = fs::remove_file("/etc/nsscache/.nsscache-sync");
+    let mut follower = sh(&format!("exec nsscachectl sync --follow {flags}"));
+    let follower = follower.stdout(log.try_clone().unwrap()).stderr(log).in_background();
+    wait_until("it has synced", || {
+        is_well() && ctl(&["status", "--prometheus"]).ok().contains("\nnsscache_map_last_success")
+    });
+    follower
+}
+
+fn log() -> String {
+    fs::read_to_string("/tmp/follow.log").unwrap()
+}
+
+fn is_well() -> bool {
+    ctl(&["status"]).run().code == Some(0)
+}
+
+fn last_success() -> u64 {
+    json(&mut ctl(&["status", "--json"]))["maps"][0]["last_success"].as_u64().unwrap()
+}
+
+fn serve_and_tell(entries: &str, settings: &str) -> Slapd {
+    node::install();
+    let slapd = Slapd::start(
+        &[TREE, entries].concat(),
+        &format!("sizelimit unlimited\n{settings}\n{SYNCPROV}"),
+    );
+    configure(&Slapd::config(&slapd.uri), "");
+    slapd
+}
+
+/// The full sync has no past, so a group must not list a leaver by name.
+#[track_caller]
+fn assert_catches_up_with_a_full_sync() {
+    let script = "rm -rf /tmp/full; sed 's,^files_dir.*,files_dir = /tmp/full\\nlockfile = /tmp/lock,' \
+        /etc/nsscache.conf >/tmp/full.conf; nsscachectl sync -c /tmp/full.conf --force-write";
+    sh(script).ok();
+    let full = MAPS.map(|map| fs::read_to_string(format!("/tmp/full/{map}.cache")).unwrap());
+    let start = std::time::Instant::now();
+    wait_until("it has caught up", || MAPS.map(text) == full || start.elapsed().as_secs() > 40);
+    assert_eq!(MAPS.map(text), full, "{}", log());
+    assert!(!log().contains("reading all of it"), "{}", log());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_fetches_only_what_changes_and_a_burst_is_one_generation() {
+    on_node(|| {
+        // More than a search without paging may give.
+        let limits = "sizelimit size.soft=500 size.hard=500 size.prtotal=unlimited";
+        let monitor = "database monitor\naccess to * by * read\n";
+        node::install();
+        let entries = format!("{TREE}{}{}", many_users(600), lab(&[]));
+        let slapd = Slapd::start(&entries, &format!("{limits}\n{SYNCPROV}{monitor}"));
+        configure(&Slapd::config(&slapd.uri), "follow_heartbeat_seconds = 1");
+        let entries_sent = || -> u32 {
+            let script = "ldapsearch -xLLL -H ldap://127.0.0.1 -b cn=Entries,cn=Statistics,cn=Monitor monitorCounter";
+            sh(script).ok().split_whitespace().last().unwrap().parse().unwrap()
+        };
+        sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
+        let mut follower = start("--feed /tmp/feed --sign-key /tmp/key");
+        let manifest =
+            || sh("tail -n 1 /tmp/feed/manifest | grep -o '.serial.:[0-9]*,.read_at.:[0-9]*'").ok();
+
+        let (sent, since, first) = (entries_sent(), last_success(), manifest());
+        wait_until("it has said twice that all is well", || last_success() > since + 1);
+        assert!(manifest() > first && manifest().starts_with("\"serial\":1,"));
+        slapd.modify(&replacing("uid=u1", "description", "of no interest"));
+        slapd.modify(
+            &(0..5)
+                .map(|n| replacing(&format!("uid=u{n}"), "loginShell", "/bin/zsh"))
+                .collect::<String>(),
+        );
+        wait_until("the shells have changed", || {
+            text("passwd").matches("zsh").count() == 5 && log().contains("serial 2")
+        });
+        assert!(entries_sent() - sent < 60, "{}", entries_sent() - sent);
+        assert_eq!(log().matches("passwd: 600 entries").count(), 2, "{}", log());
+
+        // Neither of these is a change in the directory.
+        sh("rm /etc/nsscache/group.cache").ok();
+        wait_until("the map is back", || fs::exists("/etc/nsscache/group.cache").unwrap());
+        let soon = sh("date -u -d '3 seconds' +%Y%m%d%H%M%SZ").ok();
+        configure(&Slapd::config(&slapd.uri), "ldap_attr_pwdendtime = description");
+        follower.signal(Signal::SIGTERM);
+        assert!(follower.0.wait().unwrap().success() && is_well());
+        slapd.modify(&replacing("uid=u1", "description", soon.trim()));
+        let _follower = start("");
+        wait_until("her time is up", || text("shadow").contains("\nu1:*::::::1:"));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_notices_a_dead_server_and_rereads_now_and_then() {
+    on_node(|| {
+        let slapd = serve_and_tell(&(many_users(3) + &lab(&[])), "");
+        configure(&Slapd::config(&slapd.uri), "follow_heartbeat_seconds = 1\nldap_timelimit = 2");
+        let follower = start("");
+        slapd.signal(Signal::SIGSTOP);
+        wait_until("it has noticed", || ctl(&["status"]).run().stderr.contains("timed out"));
+        let since = last_success();
+        sh("sleep 2").ok();
+        assert_eq!(last_success(), since);
+        slapd.signal(Signal::SIGCONT);
+        delete(&slapd, 0..1);
+        wait_until("it is in step", || is_well() && !text("passwd").contains("u0:"));
+        drop(follower);
+
+        configure(&Slapd::config(&slapd.uri), "follow_reread_seconds = 1");
+        let _follower = start("");
+        configure(&Slapd::config(&slapd.uri), "ldap_override_shell = /bin/new");
+        wait_until("it has read everything again", || text("passwd").contains("/bin/new"));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_ledger_and_the_guards_hold_also_against_a_slow_mass_deletion() {
+    on_node(|| {
+        let slapd = serve_and_tell(&(many_users(100) + &lab(&["u0", "u99"])), "");
+        configure(&Slapd::config(&slapd.uri), "follow_heartbeat_seconds = 1");
+        let _follower = start("--allow-removed 100");
+        slapd.modify(&user("uid=aaa", "aaa", 20_099, ""));
+        wait_until("the copy is skipped", || log().contains("skipped user \"aaa\""));
+        for step in 0..2 {
+            delete(&slapd, step * 10..step * 10 + 10);
+            wait_until("they have gone", || {
+                text("passwd").lines().count() == 90 - step as usize * 10
+            });
+        }
+        assert_eq!(text("group"), "lab:*:10000:u99\n");
+        assert_eq!(log().matches("skipped user").count(), 1);
+        delete(&slapd, 20..30);
+        wait_until("it refuses", || {
+            ctl(&["status"]).run().stderr.contains("would lose 30 of its 100")
+        });
+        assert_eq!(text("passwd").lines().count(), 80);
+
+        wait_until("the operator gets the lock", || {
+            ctl(&["sync", "--allow-removed", "30"]).run().code == Some(0)
+        });
+        delete(&slapd, 30..31);
+        wait_until("it goes on", || is_well() && text("passwd").lines().count() == 69);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_tells_of_no_change_is_polled_and_that_is_said_once() {
+    on_node(|| {
+        let slapd = serve(&(many_users(3) + &lab(&[])));
+        configure(&Slapd::config(&slapd.uri), "follow_reread_seconds = 0.2");
+        let _follower = start("--every 100ms");
+        for first in 0..2 {
+            delete(&slapd, first..first + 1);
+            wait_until("she has gone", || text("passwd").lines().count() == 2 - first as usize);
+            sh("sleep 0.3").ok();
+        }
+        assert_eq!(log().matches("OpenLDAP needs `overlay syncprov`").count(), 1, "{}", log());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_wrong_password_is_not_tried_in_quick_succession() {
+    on_node(|| {
+        let slapd = serve_and_tell(&many_users(3), "");
+        write_secret("wrong");
+        let bind = "ldap_bind_dn = cn=admin,dc=example,dc=local\nldap_bind_password_file = /etc/nsscache.secret";
+        configure(&Slapd::config(&slapd.uri), bind);
+        let syslog = crate::machine::Syslog::listen();
+        let _follower = sh("exec nsscachectl sync --follow").stderr(Stdio::null()).in_background();
+        wait_until("it has failed", || {
+            ctl(&["status"]).run().stderr.contains("invalid credentials")
+        });
+        sh("sleep 2").ok();
+        assert_eq!(syslog.lines().len(), 1);
+    });
+}
