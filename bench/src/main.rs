@@ -8,6 +8,7 @@
 mod chart;
 mod contestant;
 mod data;
+mod feed;
 mod glibc;
 mod homes;
 mod measure;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
             is_overlay == "true",
         ),
         ["afresh", work, users] => measure::afresh(work::named(work), users.parse().unwrap()),
+        ["usage", ref command @ ..] => sampling::print_usage(command),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
                 eprintln!("usage: nsscache-bench [--quick] [--overlay] [WORK]...");

@@ -191,7 +191,9 @@ impl Worker {
             Work::TwoThreads => return 2.0 * self.time_threads(1) / self.time_threads(2),
             Work::Id | Work::Getent | Work::Authkeys => return self.time_process(work, key),
             Work::IndexTime => return build_indexes(),
-            Work::Sync if is_floor => return timed(|| syncing::ldapsearch(directory.users)).0,
+            Work::Sync if is_floor => {
+                return timed(|| syncing::ldapsearch(&syncing::uri(directory.users))).0;
+            }
             Work::Sync => {
                 let (nanos, ()) = timed(|| syncing::sync(directory.users));
                 syncing::check_and_remove_maps();

@@ -6,7 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use nix::sys::signal::Signal;
 use rig::node::{self, TARGET};
+use rig::slapd::SUFFIX;
 use rig::{Background, Run, sh, wait_until};
 
 use crate::contestant::Contestant::{self, *};
@@ -105,6 +107,48 @@ pub fn enter(contestant: Contestant, users: u32, is_overlay: bool) -> Option<Bac
         _ => {}
     }
     None
+}
+
+/// SSSD with its usual settings, as a client of slapd, on a machine of its own.
+pub struct SssdOnLdap(Background);
+
+impl SssdOnLdap {
+    pub fn start(uri: &str) -> Self {
+        let conf = format!(
+            "[sssd]\nservices = nss\ndomains = bench\n\
+             [domain/bench]\nid_provider = ldap\nauth_provider = none\nldap_uri = {uri}\nldap_search_base = {SUFFIX}\n"
+        );
+        let script = "mkdir -p /var/lib/sss /etc/sssd /var/log/sssd
+            mount -t tmpfs none /var/lib/sss; mount -t tmpfs none /etc/sssd
+            cd /var/lib/sss; mkdir -p db mc pubconf pipes/private
+            printf %s \"$conf\" >/etc/sssd/sssd.conf; chmod 600 /etc/sssd/sssd.conf
+            sed s/cache/sss/ /etc/nsswitch.conf >nsswitch.conf; mount --bind nsswitch.conf /etc/nsswitch.conf
+            exec sssd --interactive --logger=files";
+        let mut daemon = Command::new("unshare");
+        daemon.args(["--mount", "sh", "-ec", script]).env("conf", conf).stdout(Stdio::null());
+        let sssd = Self(daemon.process_group(0).in_background());
+        wait_until("SSSD answers", || sssd.run("id").arg(Directory::name(1)).run().code == Some(0));
+        sssd
+    }
+
+    pub fn run(&self, program: &str) -> Command {
+        beside(&self.0, program)
+    }
+}
+
+impl Drop for SssdOnLdap {
+    /// So that it takes its helpers along.
+    fn drop(&mut self) {
+        self.0.signal(Signal::SIGTERM);
+        let _ = self.0.0.wait();
+    }
+}
+
+/// A program that sees the files which `process` sees.
+pub fn beside(process: &Background, program: &str) -> Command {
+    let mut command = Command::new("nsenter");
+    command.args(["--mount", "--target", &process.0.id().to_string(), program]);
+    command
 }
 
 pub fn texts(users: u32) -> String {

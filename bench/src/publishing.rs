@@ -16,7 +16,7 @@ use rig::{Background, Run, sh, wait_until};
 
 use crate::contestant::Contestant::{self, Floor, Ours};
 use crate::data::Directory;
-use crate::report::Row;
+use crate::report::print_rows;
 use crate::sampling::{afresh_sample, timed};
 use crate::work::Work::{self, *};
 
@@ -50,11 +50,7 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         samples.extend((0..ROUNDS).map(unwatched).map(|time| (ServerTime, Floor, time)));
         let kubelets = Kubelets::start(parts);
         (0..ROUNDS).for_each(|_| samples.extend(kubelets.cost_of_a_change(&cluster, parts)));
-        samples.sort_by_key(|&(work, contestant, _)| (work as u8, contestant as u8));
-        for row in samples.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let values = row.iter().map(|sample| sample.2).collect();
-            println!("{}", Row::of_samples(row[0].0, users, row[0].1, values));
-        }
+        print_rows(users, samples);
     }
 }
 

@@ -65,6 +65,15 @@ impl fmt::Display for Row {
     }
 }
 
+/// One for each work and contestant.
+pub fn print_rows(users: u32, mut samples: Vec<(Work, Contestant, f64)>) {
+    samples.sort_by_key(|&(work, contestant, _)| (work as u8, contestant as u8));
+    for row in samples.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        let values = row.iter().map(|sample| sample.2).collect();
+        println!("{}", Row::of_samples(row[0].0, users, row[0].1, values));
+    }
+}
+
 pub struct Results(Vec<Row>);
 
 impl Results {

@@ -4,6 +4,8 @@ use std::env;
 use std::process::Command;
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use rig::Run;
 
 use crate::work::Work;
@@ -17,4 +19,19 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 pub fn afresh_sample(work: Work, users: u32) -> f64 {
     let arguments = ["afresh".into(), format!("{work:?}"), users.to_string()];
     Command::new(env::current_exe().unwrap()).args(arguments).ok().trim().parse().unwrap()
+}
+
+/// The processor time of a command in nanoseconds, and its peak memory in MB.
+pub fn afresh_usage(command: &str) -> (f64, f64) {
+    let usage =
+        Command::new(env::current_exe().unwrap()).arg("usage").args(command.split(' ')).ok();
+    let (nanos, megabytes) = usage.trim().split_once(' ').unwrap();
+    (nanos.parse().unwrap(), megabytes.parse().unwrap())
+}
+
+pub fn print_usage(command: &[&str]) {
+    Command::new(command[0]).args(&command[1..]).ok();
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    let nanos = (usage.user_time() + usage.system_time()).num_nanoseconds();
+    println!("{nanos} {}", usage.max_rss() as f64 * 1024.0 / 1e6);
 }

@@ -24,6 +24,10 @@ const SEARCHES: [(&str, &str, &str); 4] = [
 
 /// Serves the texts in `folder` as LDAP entries.
 pub fn serve(folder: &str, users: u32) -> Slapd {
+    serve_on(folder, port(users), "")
+}
+
+pub fn serve_on(folder: &str, port: u16, settings: &str) -> Slapd {
     let text = |map: &str| fs::read_to_string(format!("{folder}/{map}.cache")).unwrap();
     let mut ldif = BufWriter::new(File::create(format!("{folder}/data.ldif")).unwrap());
     write!(ldif, "{TREE}").unwrap();
@@ -54,7 +58,7 @@ pub fn serve(folder: &str, users: u32) -> Slapd {
         writeln!(ldif, "dn: cn={name},ou=groups,{SUFFIX}\nobjectClass: posixGroup\ncn: {name}\ngidNumber: {gid}\n{members}").unwrap();
     }
     ldif.flush().unwrap();
-    Slapd::serve(folder, "sizelimit unlimited", port(users))
+    Slapd::serve(folder, &format!("sizelimit unlimited\n{settings}"), port)
 }
 
 pub fn sync(users: u32) {
@@ -70,12 +74,10 @@ pub fn check_and_remove_maps() {
     .ok();
 }
 
-pub fn ldapsearch(users: u32) {
+pub fn ldapsearch(uri: &str) {
     for (unit, class, attributes) in SEARCHES {
-        let search = format!(
-            "-H {} -b ou={unit},{SUFFIX} -s one objectClass={class} {attributes}",
-            uri(users)
-        );
+        let search =
+            format!("-H {uri} -b ou={unit},{SUFFIX} -s one objectClass={class} {attributes}");
         sh(&format!(
             "exec ldapsearch -x -LLL -o ldif-wrap=no -E pr=1000/noprompt {search} >/dev/null"
         ))
@@ -83,10 +85,10 @@ pub fn ldapsearch(users: u32) {
     }
 }
 
-fn port(users: u32) -> u16 {
+pub fn port(users: u32) -> u16 {
     3890 + users.ilog10() as u16
 }
 
-fn uri(users: u32) -> String {
+pub fn uri(users: u32) -> String {
     format!("ldap://127.0.0.1:{}", port(users))
 }

@@ -68,12 +68,24 @@ pub fn table(results: &Results) -> String {
         (PrivateMemory, 100_000, "KiB", 256.0),
         (SyncMemory, 100_000, "MB", 160.0),
         (ScimMemory, 100_000, "MB", 250.0),
+        (Delay, 10_000, "s", 2.0),
+        (Delay, 100_000, "s", 4.0),
+        (FleetDelay, 1_000, "s", 3.0),
+        (ChangeBytes, 100_000, "KiB", 16.0),
+        (QuietBytes, 100_000, "KiB", 1.0),
+        (PullMemory, 100_000, "MB", 100.0),
+        (FirstPullMemory, 100_000, "MB", 100.0),
     ] {
+        let scale = match work {
+            Delay | FleetDelay => 1e9,
+            ChangeBytes | QuietBytes => 1024.0,
+            _ => 1.0,
+        };
         add(
             work.label(),
             with_commas(users.into()),
             unit,
-            results.median(work, users, Ours),
+            results.median(work, users, Ours).map(|value| value / scale),
             AtMost(limit),
         );
     }
@@ -106,5 +118,7 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
     targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));
     targets.push((Sync, 100_000, Ours, Floor, AtMost(0.8)));
+    targets.push((Delay, 100_000, Ours, Floor, AtMost(1.0)));
+    targets.push((PullTime, 100_000, Ours, Floor, AtMost(1.2)));
     targets
 }

@@ -7,8 +7,8 @@ use rig::{Repl, built};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, OF_KUBERNETES, Work};
-use crate::{peers, publishing, syncing};
+use crate::work::{self, OF_FEED, OF_KUBERNETES, Work};
+use crate::{feed, peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
@@ -16,6 +16,7 @@ pub struct Plan {
     sizes: &'static [u32],
     works: Vec<Work>,
     pub has_kubernetes: bool,
+    has_feed: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     rounds: usize,
@@ -30,16 +31,19 @@ impl Plan {
             arguments.iter().partition(|word| matches!(**word, "--quick" | "--overlay" | "--bare"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
-        // Kubernetes takes minutes at any pace.
-        let usual = work::all().filter(|work| !is_quick || !OF_KUBERNETES.contains(work));
+        // These take minutes at any pace.
+        let is_slow = |work: &Work| OF_KUBERNETES.contains(work) || OF_FEED.contains(work);
+        let usual = work::all().filter(|work| !is_quick || !is_slow(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
         let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
+        let has_feed = works.extract_if(.., |work| OF_FEED.contains(work)).count() > 0;
         let is_overlay = flags.contains(&"--overlay");
         Some(if is_quick {
             Self {
                 sizes: &SIZES[..3],
                 works,
                 has_kubernetes,
+                has_feed,
                 is_overlay,
                 rounds: 6,
                 patience: Duration::from_millis(150),
@@ -49,6 +53,7 @@ impl Plan {
                 sizes: &SIZES,
                 works,
                 has_kubernetes,
+                has_feed,
                 is_overlay,
                 rounds: 40,
                 patience: Duration::from_secs(8),
@@ -66,10 +71,12 @@ struct Entrant {
 /// Prints one row for each work, size and contestant.
 pub fn run(plan: &Plan) {
     peers::install();
+    let delivered = plan.sizes.iter().copied().filter(|&users| users <= publishing::MOST_USERS);
+    if plan.has_feed {
+        feed::run(delivered.clone());
+    }
     if plan.has_kubernetes {
-        publishing::run(
-            plan.sizes.iter().copied().filter(|&users| users <= publishing::MOST_USERS),
-        );
+        publishing::run(delivered);
     }
     let (mut entrants, mut servers) = (Vec::new(), Vec::new());
     for &users in plan.sizes.iter().filter(|_| !plan.works.is_empty()) {

@@ -33,6 +33,17 @@ pub enum Work {
     InstalledBytes,
     NodeBytes,
     ServerTime,
+    Delay,
+    FleetDelay,
+    StaleMembership,
+    ChangeBytes,
+    QuietBytes,
+    PullTime,
+    PullMemory,
+    FirstPullMemory,
+    FollowMemory,
+    QuietPolls,
+    FullPolls,
 }
 
 use Work::*;
@@ -73,8 +84,23 @@ pub const OF_KUBERNETES: [Work; 9] = [
     ServerTime,
 ];
 
+/// So are these.
+pub const OF_FEED: [Work; 11] = [
+    Delay,
+    FleetDelay,
+    StaleMembership,
+    ChangeBytes,
+    QuietBytes,
+    PullTime,
+    PullMemory,
+    FirstPullMemory,
+    FollowMemory,
+    QuietPolls,
+    FullPolls,
+];
+
 pub fn all() -> impl Iterator<Item = Work> {
-    WORKS.into_iter().chain(OF_KUBERNETES)
+    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -117,6 +143,17 @@ impl Work {
             InstalledBytes => "Size of the maps and indexes in a pod",
             NodeBytes => "Sent to each node for a change",
             ServerTime => "API server's processor time for a change",
+            Delay => "`ldapmodify` until a node withholds the keys",
+            FleetDelay => "`ldapmodify` until the last of 50 nodes withholds them",
+            StaleMembership => "`id` still shows a removed membership; the wait ends at 60 s",
+            ChangeBytes => "Sent to a node for one user's removal",
+            QuietBytes => "Sent to a node for a quiet poll",
+            PullTime => "A node's processor time for one user's removal",
+            PullMemory => "Peak memory of `pull` for a change",
+            FirstPullMemory => "Peak memory of a first `pull`",
+            FollowMemory => "Peak memory of `sync --follow`",
+            QuietPolls => "Polls that one nginx core answers with 304, a second",
+            FullPolls => "Polls that one nginx core answers with the manifest, a second",
         }
     }
 
@@ -126,6 +163,10 @@ impl Work {
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Id | Getent => contestant != Floor,
+            Delay | PullTime => matches!(contestant, Ours | Floor),
+            StaleMembership => matches!(contestant, Ours | Sssd),
+            FleetDelay | ChangeBytes | QuietBytes | PullMemory | FirstPullMemory | FollowMemory
+            | QuietPolls | FullPolls => contestant == Ours,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
             Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
             PrivateMemory | IndexTime | IndexMemory | SyncMemory | ScimMemory | Homes
@@ -143,7 +184,8 @@ impl Work {
             (Publish, Floor) => "`kubectl apply` of the finished parts",
             (ServerTime, Floor) => "no node",
             (ServerTime, Ours) => "200 nodes",
-            (Install, Floor) => "`index` alone",
+            (Install | PullTime, Floor) => "`index` alone",
+            (Delay, Floor) => "`ldapsearch` plus the poll",
             _ => contestant.label(),
         }
     }
@@ -161,8 +203,10 @@ impl Work {
         match self {
             TwoThreads | IndexMemory => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
-            SyncMemory | ScimMemory | HomesMemory | InstallMemory => format!("{value:.0} MB"),
-            Parts => format!("{value:.0}"),
+            SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
+            | FirstPullMemory | FollowMemory => format!("{value:.0} MB"),
+            Parts | QuietPolls | FullPolls => format!("{value:.0}"),
+            ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),
             _ if value < 1e6 => three_digits(value / 1e3, "µs"),

@@ -127,7 +127,7 @@ pub fn explain(error: &io::Error, ca_setting: &str, client_setting: &str) -> Opt
     | Error::PeerIncompatible(_) = error
     {
         format!(
-            "the server has to offer TLS 1.3, or 1.2 with ECDHE, an AEAD cipher and no P-521 key; it may also want {client_setting}"
+            "the server has to offer TLS 1.3, or 1.2 with ECDHE and an AEAD cipher; it may also want {client_setting}"
         )
     } else if let Error::InvalidMessage(_) = error {
         "this port does not seem to speak TLS".into()
