@@ -46,10 +46,11 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         let config = Slapd::config(&slapd.uri).replace("/etc/nsscache", &format!("{FOLDER}/maps"));
         fs::write(format!("{FOLDER}/conf"), config + "ldap_attr_nsaccountlock = description\n")
             .unwrap();
-        let follower =
-            in_folder("exec nsscachectl sync --follow -c conf --feed /srv/feed --sign-key key")
-                .stdout(Stdio::null())
-                .in_background();
+        let follower = in_folder(
+            "exec nsscachectl sync --follow -c conf --feed /srv/feed --sign-key key 2>log",
+        )
+        .stdout(Stdio::null())
+        .in_background();
         wait_until("there is a feed", || fs::exists("/srv/feed/manifest").unwrap());
 
         let mut site = Site { slapd, next_user: 0, rng: Rng::with_seed(1) };
@@ -220,14 +221,17 @@ fn polls_a_second() -> Samples {
     };
     let sample = |(work, header): (Work, String)| {
         let (start, url) = (processor_seconds(), format!("{}/manifest", nginx::HTTPS));
-        let report = Command::new("wrk").args(["-t1", "-c500", "-d2s", "-H", &header, &url]).ok();
+        let report = Command::new("wrk").args(["-t1", "-c50", "-d3s", "-H", &header, &url]).ok();
         assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
         let (polls, _) =
             report.lines().find_map(|line| line.trim().split_once(" requests in ")).unwrap();
         (work, Ours, polls.parse::<f64>().unwrap() / (processor_seconds() - start))
     };
-    let works =
-        [(QuietPolls, format!("If-None-Match: {}", tag.trim())), (FullPolls, "Accept: */*".into())];
+    let works = [
+        (QuietPolls, format!("If-None-Match: {}", tag.trim())),
+        (FullPolls, "Accept: */*".into()),
+        (NewPolls, "Connection: close".into()),
+    ];
     (0..3).flat_map(|_| works.clone()).map(sample).collect()
 }
 

@@ -1,12 +1,11 @@
 //! Taking one sample, in this process or in a new one.
 
-use std::env;
 use std::process::Command;
 use std::time::Instant;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use rig::Run;
+use rig::{Run, built};
 
 use crate::work::Work;
 
@@ -18,13 +17,13 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 
 pub fn afresh_sample(work: Work, users: u32) -> f64 {
     let arguments = ["afresh".into(), format!("{work:?}"), users.to_string()];
-    Command::new(env::current_exe().unwrap()).args(arguments).ok().trim().parse().unwrap()
+    Command::new(built::release("nsscache-bench")).args(arguments).ok().trim().parse().unwrap()
 }
 
 /// The processor time of a command in nanoseconds, and its peak memory in MB.
 pub fn afresh_usage(command: &str) -> (f64, f64) {
     let usage =
-        Command::new(env::current_exe().unwrap()).arg("usage").args(command.split(' ')).ok();
+        Command::new(built::release("nsscache-bench")).arg("usage").args(command.split(' ')).ok();
     let (nanos, megabytes) = usage.trim().split_once(' ').unwrap();
     (nanos.parse().unwrap(), megabytes.parse().unwrap())
 }

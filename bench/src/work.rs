@@ -44,6 +44,7 @@ pub enum Work {
     FollowMemory,
     QuietPolls,
     FullPolls,
+    NewPolls,
 }
 
 use Work::*;
@@ -85,7 +86,7 @@ pub const OF_KUBERNETES: [Work; 9] = [
 ];
 
 /// So are these.
-pub const OF_FEED: [Work; 11] = [
+pub const OF_FEED: [Work; 12] = [
     Delay,
     FleetDelay,
     StaleMembership,
@@ -97,6 +98,7 @@ pub const OF_FEED: [Work; 11] = [
     FollowMemory,
     QuietPolls,
     FullPolls,
+    NewPolls,
 ];
 
 pub fn all() -> impl Iterator<Item = Work> {
@@ -154,6 +156,7 @@ impl Work {
             FollowMemory => "Peak memory of `sync --follow`",
             QuietPolls => "Polls that one nginx core answers with 304, a second",
             FullPolls => "Polls that one nginx core answers with the manifest, a second",
+            NewPolls => "The same, each on a new TLS connection",
         }
     }
 
@@ -166,7 +169,7 @@ impl Work {
             Delay | PullTime => matches!(contestant, Ours | Floor),
             StaleMembership => matches!(contestant, Ours | Sssd),
             FleetDelay | ChangeBytes | QuietBytes | PullMemory | FirstPullMemory | FollowMemory
-            | QuietPolls | FullPolls => contestant == Ours,
+            | QuietPolls | FullPolls | NewPolls => contestant == Ours,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
             Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
             PrivateMemory | IndexTime | IndexMemory | SyncMemory | ScimMemory | Homes
@@ -205,7 +208,7 @@ impl Work {
             PrivateMemory => format!("{value:.0} KiB"),
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
             | FirstPullMemory | FollowMemory => format!("{value:.0} MB"),
-            Parts | QuietPolls | FullPolls => format!("{value:.0}"),
+            Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),
             ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),

@@ -82,7 +82,7 @@ pub struct IndexFlags {
 
 impl IndexFlags {
     pub fn indexer(&self) -> Indexer {
-        Indexer { out: self.out.clone(), dry_run: self.dry_run }
+        Indexer { out: self.out.clone(), dry_run: self.dry_run, finds_skipped: true }
     }
 }
 

@@ -8,7 +8,7 @@ use nsscache_node::maps::lock::Locked;
 use nsscache_sync::{Bounds, Follower, Unreachable};
 
 use crate::console::{Console, Repeats};
-use crate::looping::jittered;
+use crate::looping::{jittered, return_freed_texts};
 use crate::output::{warn, warning};
 use crate::syncing::{Carried, Request, Setup};
 
@@ -36,6 +36,7 @@ impl<'a> Following<'a> {
     }
 
     pub fn run(mut self) -> ! {
+        return_freed_texts();
         let mut pause = FIRST_PAUSE;
         loop {
             let start = Instant::now();

@@ -4,6 +4,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use anyhow::{Result, ensure};
+use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
 use nsscache_generation::WRITING;
 
@@ -38,4 +39,11 @@ pub fn exit_on_signal() -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// glibc would otherwise keep freed texts in its heap, and a sidecar's memory would creep up.
+#[allow(unsafe_code)]
+pub fn return_freed_texts() {
+    // SAFETY: the call only sets a number, under the allocator's own lock.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20) };
 }

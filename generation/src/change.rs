@@ -1,8 +1,8 @@
 //! How a new text differs from the old.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
+use foldhash::HashMap;
 use nsscache_common::Map;
 
 use crate::entries::named_lines;
@@ -54,7 +54,7 @@ impl<'a> Change<'a> {
 }
 
 fn by_name(map: Map, text: &[u8]) -> HashMap<&[u8], Cow<'_, [u8]>> {
-    let mut entries = HashMap::<_, Cow<'_, [u8]>>::new();
+    let mut entries = HashMap::<_, Cow<'_, [u8]>>::default();
     for (name, line) in named_lines(map, text) {
         let add = |lines: &mut Cow<'_, [u8]>| {
             if map.every_line_counts() {

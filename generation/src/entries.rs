@@ -1,8 +1,7 @@
 //! What counts as an entry, for the guard and for every report: a name that has a valid line. In
 //! sshkey, it is a user who has keys.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Record, Sshkey, lines};
 
@@ -14,7 +13,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(map: Map) -> Self {
-        Self { map, names: HashSet::new() }
+        Self { map, names: HashSet::default() }
     }
 
     pub fn add(&mut self, line: &[u8]) {

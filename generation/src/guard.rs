@@ -1,8 +1,9 @@
 //! Refusing a generation that loses more than is to be believed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Record, Shadow};
 

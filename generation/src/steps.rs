@@ -4,8 +4,8 @@
 //! has to be in passwd from before her keys come until after they have gone.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 use nsscache_common::record::{claimed_name, lines};
 
@@ -39,8 +39,13 @@ fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<
     if old_passwd == new_passwd || old_keys == new_keys {
         return None;
     }
-    let (before, after) = (uids(old_passwd), uids(new_passwd));
-    let is_moving = |line: &&[u8]| before.get(claimed_name(line)) != after.get(claimed_name(line));
+    let [before, after] = differing_lines(old_passwd, new_passwd).map(uids);
+    let differs = |(name, uid): &(&&[u8], &Option<u32>)| {
+        [&before, &after].iter().any(|it| it.get(**name) != Some(uid))
+    };
+    let moving: HashSet<_> =
+        before.iter().chain(&after).filter(differs).map(|(name, _)| *name).collect();
+    let is_moving = |line: &&[u8]| moving.contains(claimed_name(line));
     let [old_lines, new_lines] =
         [old_keys, new_keys].map(|keys| lines(keys).filter(is_moving).collect::<HashSet<_>>());
     // A line that both texts have is right for the old account and the new.
@@ -54,6 +59,16 @@ fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<
         false => new_keys.into(),
     };
     old_lines.iter().any(has_to_go).then(kept)
+}
+
+/// Each text without the lines that both start with, and those that both end with.
+fn differing_lines<'a>(old: &'a [u8], new: &'a [u8]) -> [&'a [u8]; 2] {
+    let same = |(old, new): (&[u8], &[u8])| (old == new).then_some(old.len());
+    let start = lines(old).zip(lines(new)).map_while(same).sum();
+    let [old, new] = [old, new].map(|text| &text[start..]);
+    let backwards = |text: &'a [u8]| text.split_inclusive(|&byte| byte == b'\n').rev();
+    let end: usize = backwards(old).zip(backwards(new)).map_while(same).sum();
+    [old, new].map(|text| &text[..text.len() - end])
 }
 
 /// A faulty line has no uid, but still makes the key command see a directory user.

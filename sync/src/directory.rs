@@ -1,6 +1,7 @@
 //! What a source has fetched, before any of it is judged.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use nsscache_common::{Escaped, Map};
 use sha2::{Digest, Sha256};
@@ -9,8 +10,9 @@ use crate::list::List;
 
 pub type Bytes = Box<[u8]>;
 
-/// Where in the directory something comes from: a DN in normal form, or a SCIM id.
-pub type Origin = Bytes;
+/// Where in the directory something comes from: a DN in normal form, or a SCIM id. An entry's
+/// records share it.
+pub type Origin = Arc<[u8]>;
 
 #[derive(Clone, Default)]
 pub struct Directory {
@@ -182,12 +184,23 @@ impl Members {
         })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub fn shrunk(self) -> Self {
         Self(self.0.shrunk())
+    }
+}
+
+impl Shadow {
+    /// Such a one gives the same line as none.
+    pub fn is_blank(&self) -> bool {
+        self.password.is_none() && self.numbers == Some([None; 7])
     }
 }
 

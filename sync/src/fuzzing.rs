@@ -24,7 +24,7 @@ pub fn scim_members(config: &Config, json: &[u8]) -> Vec<(usize, usize)> {
     let reader = Reader::new(&settings, &users);
     let groups = all.iter().map(|it| (resource::group(&settings, it), reader.read(it))).collect();
     let count = |(resource, group): (&Value, Group)| {
-        resource::keys("keys", resource);
+        resource::keys("keys", resource, group.claim.origin.clone());
         let listed = resource::field(resource, "members").map(resource::items);
         (listed.unwrap_or_default().len(), group.members.iter().count())
     };

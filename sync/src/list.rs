@@ -23,6 +23,11 @@ impl List {
         })
     }
 
+    /// More than its items take with a separator each.
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

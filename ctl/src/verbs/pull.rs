@@ -9,7 +9,7 @@ use nsscache_delivery::feed::Address;
 
 use crate::console::Repeats;
 use crate::flags::{FeedAccess, address_parser, variable_folder};
-use crate::looping::{exit_on_signal, jittered, parse_period};
+use crate::looping::{exit_on_signal, jittered, parse_period, return_freed_texts};
 use crate::output::{say, warn, warning};
 use crate::pulling::{DEFAULT_FOLDER, Pulling};
 
@@ -44,6 +44,7 @@ pub fn run(args: &Args) -> Result<bool> {
     if !geteuid().is_root() {
         warning("not root, so no other user will trust the maps");
     }
+    return_freed_texts();
     let repeats = Repeats::default();
     let warn_once = |message: &str| {
         if repeats.is_news(message) {

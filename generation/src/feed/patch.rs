@@ -1,11 +1,11 @@
 //! Making one text of another, by copying from it and inserting. It takes linear time, whatever the
 //! order of the lines.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead, Read, Write};
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
 use nsscache_common::record::{claimed_name, first_line};
 
 /// A changed line beyond this is compared member by member, since a group's can take megabytes.
@@ -90,7 +90,7 @@ impl<'a> Differ<'a> {
 }
 
 fn starts_in(unit: Unit, text: &[u8], mut at: usize) -> HashMap<&[u8], usize> {
-    let mut starts = HashMap::new();
+    let mut starts = HashMap::default();
     while at < text.len() {
         let item = unit.first(&text[at..]);
         starts.entry(unit.key(item)).or_insert(at);

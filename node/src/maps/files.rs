@@ -10,7 +10,7 @@ use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::{Destination, Generation, Held, LEDGER, Recheck};
 
 use super::drafts::{self, Spot};
-use super::indexer::{Indexer, NoRoom};
+use super::indexer::Indexer;
 use super::outcome;
 use crate::access::Access;
 use crate::replace::{
@@ -146,14 +146,7 @@ impl Destination for Files<'_> {
         let files: Vec<_> = files
             .map(|it| MapFile::new(it.map, Places::Folder(it.folder())).even_untrusted())
             .collect();
-        let indexer = Indexer::default();
-        for file in &files {
-            indexer.remove_drafts(file.places);
-            match indexer.update_if_room(file) {
-                Err(error) if error.is::<NoRoom>() => (self.warn)(&format!("{error:#}")),
-                updated => drop(updated.context("the maps are written, but not their indexes")?),
-            }
-        }
+        Indexer::default().update_all(&files, self.warn)?;
         flushed.context("the maps are written")
     }
 }

@@ -1,9 +1,9 @@
 //! Bringing one map's index up to date.
 
 use std::path::PathBuf;
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::{fmt, io, panic};
 
 use anyhow::{Context, Result};
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -28,6 +28,8 @@ pub struct Indexer {
     /// With none, each goes beside its map, or to the spare folder if a standard one is read-only.
     pub out: Option<PathBuf>,
     pub dry_run: bool,
+    /// Whether to look for the lines that lookups skip, which takes another pass.
+    pub finds_skipped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -100,7 +102,7 @@ impl Indexer {
                 matches!(it.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             })
         };
-        if self.dry_run || self.has_room(file) {
+        if self.dry_run || self.has_room(file, &[file.map]) {
             match self.update(file) {
                 Err(error) if is_full(&error) => {}
                 updated => return updated,
@@ -110,7 +112,31 @@ impl Indexer {
         Err(NoRoom).with_context(|| shown(&index))
     }
 
-    fn has_room(&self, file: &MapFile<'_>) -> bool {
+    /// The same for several. Groups take the longest and the least memory, so they get a thread of
+    /// their own. Lack of room is only a warning.
+    pub fn update_all(&self, files: &[MapFile<'_>], warn: &dyn Fn(&str)) -> Result<()> {
+        let is_roomy = files.iter().all(|file| self.has_room(file, &Map::ALL));
+        let update = |is_aside: bool| -> Vec<_> {
+            let files =
+                files.iter().filter(|file| (is_roomy && file.map == Map::Group) == is_aside);
+            files.map(|file| self.update_if_room(file)).collect()
+        };
+        files.iter().for_each(|file| self.remove_drafts(file.places));
+        let outcomes = thread::scope(|scope| {
+            let groups = scope.spawn(|| update(true));
+            [update(false), groups.join().unwrap_or_else(|it| panic::resume_unwind(it))]
+        });
+        for outcome in outcomes.into_iter().flatten() {
+            match outcome {
+                Err(error) if error.is::<NoRoom>() => warn(&format!("{error:#}")),
+                updated => drop(updated.context("the maps are written, but not their indexes")?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Beside `file`, for the indexes of `maps`.
+    fn has_room(&self, file: &MapFile<'_>, maps: &[Map]) -> bool {
         let (folder, size) =
             (self.folder_for(file), |place| Stamp::at(place).map_or(0, |stamp| stamp.size));
         let Some(volume) = statvfs(&folder).ok().filter(|volume| volume.blocks() > 0) else {
@@ -121,9 +147,10 @@ impl Indexer {
         let free = u128::from(blocks) * u128::from(volume.fragment_size());
         let next_texts: u64 = Map::ALL.into_iter().map(|map| size(Place::text(&folder, map))).sum();
         // An index is its text and its tables, which for short lines are half as much again.
-        let (own, old_index) =
-            (Place::text(&folder, file.map), Place::text(&folder, file.map).index());
-        free + u128::from(size(old_index)) >= u128::from(next_texts + size(own) * 3 / 2)
+        let texts = || maps.iter().map(|&map| Place::text(&folder, map));
+        let (own, old): (u64, u64) =
+            (texts().map(size).sum(), texts().map(|it| size(it.index())).sum());
+        free + u128::from(old) >= u128::from(next_texts + own * 3 / 2)
     }
 
     fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {
@@ -144,7 +171,8 @@ impl Indexer {
         if !text.is_settled() {
             return Err(Error::Changing).with_context(in_text);
         }
-        let skipped = skipped_lines(&text, |_| true).with_context(in_text)?;
+        let skipped = self.finds_skipped.then(|| skipped_lines(&text, |_| true));
+        let skipped = skipped.transpose().with_context(in_text)?.unwrap_or_default();
 
         let folder = self.folder_for(file);
         let place = Place::text(&folder, file.map).index();

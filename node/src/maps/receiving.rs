@@ -14,7 +14,7 @@ use nsscache_generation::{Receiver, Texts, WRITING, in_turn};
 
 use super::drafts::{self, Spot};
 use super::files::remove_nsscaches_indexes;
-use super::indexer::{Indexer, NoRoom};
+use super::indexer::Indexer;
 use super::installer::{close_folder, read_trusted, remove_map, spot_in};
 use super::outcome::{self, Recorder, Success};
 use super::running::{self, Running};
@@ -62,11 +62,8 @@ impl<'a> Receiving<'a> {
         let (indexer, places) = (Indexer::default(), Places::Folder(self.folder));
         let files = maps.iter().map(|&map| MapFile::new(map, places).even_untrusted());
         for file in files.filter(|file| !indexer.has_index_of(file)) {
-            indexer.remove_drafts(places);
-            match indexer.update_if_room(&file) {
-                Err(error) if error.is::<NoRoom>() => (self.warn)(&format!("{error:#}")),
-                updated => drop(updated.context("the maps are written, but not their indexes")?),
-            }
+            // One at a time: a node is short of memory sooner than of time.
+            indexer.update_all(&[file], self.warn)?;
         }
         let maps = maps.iter().map(|&map| (map, self.folder)).collect();
         let recorder = Recorder { config: &self.note_path(), maps, is_of_all_maps: true };

@@ -1,9 +1,9 @@
 //! The group map: which groups count, and their lines.
 
-use std::collections::HashSet;
 use std::io::Write;
 
 use anyhow::Result;
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_generation::named_lines;
 
@@ -12,7 +12,7 @@ use super::policy::{Policy, SYSTEM_GROUPS};
 use super::users::Users;
 use crate::Progress;
 use crate::config::Settings;
-use crate::directory::{Bytes, Directory, Group, Member, Silence};
+use crate::directory::{Bytes, Directory, Group, Silence};
 use crate::ledger::{Ledger, Rules};
 use crate::summary::Summary;
 
@@ -57,7 +57,7 @@ impl Groups<'_> {
         let mut resolver =
             Resolver::new(&groups, &settled.losers, self.users, &self.local_users, leavers, nests);
 
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(groups.iter().map(|it| it.members.bytes() + 64).sum());
         for (at, Group { claim, .. }) in settled.winners.iter().enumerate() {
             text.extend_from_slice(&claim.name);
             write!(text, ":{}:{}:", directory.group_password, claim.id.unwrap_or(-1))?;
@@ -132,12 +132,8 @@ impl Rules<Group> for GroupRules<'_> {
 
     fn grants(&self, group: &Group) -> HashSet<Bytes> {
         let users = self.groups.users;
-        let names = group.members.iter().filter_map(|member| match member {
-            Member::Name(name) => users.named(name),
-            Member::Entry(origin) => users.of_entry(origin),
-            Member::Group(_) | Member::Unmatched(_) => None,
-        });
-        names.filter(|user| user.disabled.is_none()).map(|user| user.claim.name.clone()).collect()
+        let name = |member| users.active_names[users.position(member)?];
+        group.members.iter().filter_map(name).map(Bytes::from).collect()
     }
 
     fn granted(&self, name: &[u8]) -> HashSet<Bytes> {

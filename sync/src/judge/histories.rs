@@ -82,15 +82,16 @@ impl World {
             let origin: Box<[u8]> = format!("cn={}", entry.dn).as_bytes().into();
             let (name, lasting_id) = (name.as_bytes().into(), Some(entry.lasting_id));
             let claim = Claim {
-                origin: origin.clone(),
+                origin: origin.clone().into(),
                 lasting_id,
                 name,
                 id: Some(*id),
                 ..Claim::default()
             };
-            directory
-                .keys
-                .push(Keys { origin, values: [format!("k AAAA {serial}")].into_iter().collect() });
+            directory.keys.push(Keys {
+                origin: origin.into(),
+                values: [format!("k AAAA {serial}")].into_iter().collect(),
+            });
             directory.users.push(User {
                 claim: claim.clone(),
                 gid: Some(1000),

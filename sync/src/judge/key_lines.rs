@@ -17,7 +17,8 @@ pub fn render(
     progress: &dyn Progress,
 ) -> Vec<u8> {
     let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_KEY_BYTES);
-    let mut text = Vec::new();
+    // Growing it step by step would leave as much again behind in the heap.
+    let mut text = Vec::with_capacity(fetched.iter().map(|keys| keys.values.bytes() + 64).sum());
     for (user, own) in users.winners.iter().zip(users.own(fetched, |keys| &keys.origin)) {
         let Some(own) = own else { continue };
         let warn =
@@ -54,7 +55,11 @@ fn python_literal(text: &[u8]) -> Vec<u8> {
     let quote = if text.contains(&b'\'') && !text.contains(&b'"') { '"' } else { '\'' };
     let mut literal = Vec::with_capacity(text.len() + 2);
     literal.push(quote as u8);
-    for chunk in text.utf8_chunks() {
+    // Nearly every key is plain ASCII, which stands for itself.
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') & !matches!(byte, b'\\' | b'\'' | b'"');
+    let plain = if text.iter().fold(true, |all, byte| all & is_plain(byte)) { text } else { &[] };
+    literal.extend_from_slice(plain);
+    for chunk in text[plain.len()..].utf8_chunks() {
         for character in chunk.valid().chars() {
             // Writing to memory cannot fail.
             let _ = match character {

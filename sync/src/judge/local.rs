@@ -1,8 +1,7 @@
 //! Names and ids that this machine's own accounts have too. Other machines have other accounts, so
 //! these are warnings; there the key command and `doctor` see to them.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
 

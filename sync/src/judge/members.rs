@@ -1,12 +1,11 @@
 //! Who is in a group, and which of the members that it lists are left out.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Escaped;
 
 use super::policy::name_fault;
 use super::users::Users;
-use crate::directory::{Bytes, Group, Member, User};
+use crate::directory::{Bytes, Group, Member};
 use crate::summary::Summary;
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
@@ -19,7 +18,8 @@ const LEFT: &str = "dropped from groups, since that user has left the directory"
 const NESTED: &str = "dropped from groups, since it is a group and ldap_nested_groups is off";
 
 enum Found<'a> {
-    User(&'a User),
+    /// A position among the winners.
+    User(usize),
     /// A position among the groups.
     Group(usize),
     /// Not a directory user, but perhaps a local one.
@@ -32,7 +32,7 @@ pub struct Resolver<'a> {
     by_origin: HashMap<&'a [u8], usize>,
     skipped_groups: HashSet<&'a [u8]>,
     /// The users whose primary group has this SID.
-    by_primary_group: HashMap<&'a [u8], Vec<&'a User>>,
+    by_primary_group: HashMap<&'a [u8], Vec<usize>>,
     users: &'a Users<'a>,
     local_users: &'a HashSet<&'a [u8]>,
     leavers: HashSet<&'a [u8]>,
@@ -52,10 +52,10 @@ impl<'a> Resolver<'a> {
         leavers: HashSet<&'a [u8]>,
         nests: bool,
     ) -> Self {
-        let mut by_primary_group = HashMap::<_, Vec<_>>::new();
-        for user in users.winners {
+        let mut by_primary_group = HashMap::<_, Vec<_>>::default();
+        for (at, user) in users.winners.iter().enumerate() {
             if let Some(sid) = &user.primary_group {
-                by_primary_group.entry(&**sid).or_default().push(user);
+                by_primary_group.entry(&**sid).or_default().push(at);
             }
         }
         // A group that is skipped today may count again tomorrow, and list her still.
@@ -84,24 +84,23 @@ impl<'a> Resolver<'a> {
 
     /// Sorted.
     pub fn members_of(&mut self, start: usize) -> Vec<&'a [u8]> {
-        let active = |user: &'a User| user.disabled.is_none().then_some(&*user.claim.name);
-        let (mut names, mut to_visit, mut visited) =
-            (Vec::new(), vec![start], HashSet::from([start]));
+        let (mut users, mut strangers) = (Vec::new(), Vec::new());
+        let (mut to_visit, mut visited) = (vec![start], HashSet::from_iter([start]));
         while let Some(at) = to_visit.pop() {
             let (group, is_reported) =
                 (self.groups[at], std::mem::replace(&mut self.is_reported[at], true));
             let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
-            names.extend(primary.into_iter().flatten().copied().filter_map(active));
+            users.extend(primary.into_iter().flatten());
             for member in group.members.iter() {
                 let mut cause = None;
                 match self.find(member) {
-                    Found::User(user) => names.extend(active(user)),
+                    Found::User(user) => users.push(user),
                     Found::Group(inner) if self.nests => {
                         to_visit.extend(visited.insert(inner).then_some(inner))
                     }
                     Found::Group(_) => cause = Some(NESTED),
                     Found::Stranger(name) => {
-                        names.push(name);
+                        strangers.push(name);
                         cause = (!self.local_users.contains(name)).then_some(UNKNOWN);
                     }
                     Found::Dropped(why) => cause = Some(why),
@@ -112,8 +111,16 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        names.sort_unstable();
-        names.dedup();
+        // The winners are sorted by name.
+        users.sort_unstable();
+        users.dedup();
+        let mut names: Vec<_> =
+            users.into_iter().filter_map(|at: usize| self.users.active_names[at]).collect();
+        if !strangers.is_empty() {
+            names.append(&mut strangers);
+            names.sort_unstable();
+            names.dedup();
+        }
         names
     }
 
@@ -125,8 +132,8 @@ impl<'a> Resolver<'a> {
             for (advice, members) in &group.unread {
                 for member in members.iter() {
                     if let Found::User(user) = self.find(member)
-                        && user.disabled.is_none()
-                        && read.binary_search(&&*user.claim.name).is_err()
+                        && let Some(name) = self.users.active_names[user]
+                        && read.binary_search(&name).is_err()
                     {
                         unread.add(advice, || label(member, group));
                     }
@@ -142,20 +149,18 @@ impl<'a> Resolver<'a> {
             None if self.skipped_groups.contains(origin) => Found::Dropped(SKIPPED),
             None => Found::Dropped(NOBODY),
         };
+        if let Some(user) = self.users.position(member) {
+            return Found::User(user);
+        }
         match member {
-            Member::Entry(origin) => match self.users.of_entry(origin) {
-                Some(user) => Found::User(user),
-                None if self.users.has_skipped_entry(origin) => Found::Dropped(SKIPPED),
-                None => group(origin),
-            },
-            Member::Group(origin) => group(origin),
-            Member::Name(name) => match self.users.named(name) {
-                Some(user) => Found::User(user),
-                None if self.leavers.contains(name) => Found::Dropped(LEFT),
-                None if self.users.has_skipped_name(name) => Found::Dropped(SKIPPED),
-                None if name_fault(name).is_some() => Found::Dropped(BAD_NAME),
-                None => Found::Stranger(name),
-            },
+            Member::Entry(origin) if self.users.has_skipped_entry(origin) => {
+                Found::Dropped(SKIPPED)
+            }
+            Member::Entry(origin) | Member::Group(origin) => group(origin),
+            Member::Name(name) if self.leavers.contains(name) => Found::Dropped(LEFT),
+            Member::Name(name) if self.users.has_skipped_name(name) => Found::Dropped(SKIPPED),
+            Member::Name(name) if name_fault(name).is_some() => Found::Dropped(BAD_NAME),
+            Member::Name(name) => Found::Stranger(name),
             Member::Unmatched(_) => Found::Dropped(UNMATCHED),
         }
     }

@@ -11,9 +11,10 @@ mod shadow;
 mod trim;
 mod users;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use foldhash::HashSet;
 use nsscache_common::{Map, count};
 use nsscache_generation::{Generation, Texts, named_lines};
 

@@ -2,8 +2,7 @@
 //! would otherwise go to a local account of that name, or to whoever gets the name next.
 //! A new account gets its shadow line there.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Group, Record, claimed_name, lines};
 use nsscache_generation::{Held, Texts};

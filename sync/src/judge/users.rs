@@ -1,16 +1,17 @@
 //! Who the users are, and their passwd lines.
 
-use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
+use foldhash::{HashMap, HashSet};
 use nsscache_common::record::{Passwd, Record, Sshkey};
 use nsscache_common::{Map, has_control, key_list, without_controls};
 use nsscache_generation::named_lines;
 
 use super::policy::{Policy, SYSTEM_USERS, listed_as};
 use crate::Progress;
-use crate::directory::{Bytes, Directory, Keys, User};
+use crate::directory::{Bytes, Directory, Keys, Member, User};
 use crate::ledger::{Book, Remark, Rules, Standing};
+use crate::list::List;
 use crate::past::Past;
 use crate::summary::Summary;
 
@@ -30,7 +31,7 @@ pub enum PasswdRole {
 pub type Ids<'a> = HashMap<&'a [u8], (u32, u32)>;
 
 pub fn ids_in(passwd: &[u8]) -> Ids<'_> {
-    let mut ids = Ids::new();
+    let mut ids = Ids::default();
     for user in named_lines(Map::Passwd, passwd).filter_map(|(_, line)| Passwd::parse(line).ok()) {
         ids.entry(user.name).or_insert((user.uid, user.gid));
     }
@@ -41,6 +42,8 @@ pub fn ids_in(passwd: &[u8]) -> Ids<'_> {
 pub struct Roll {
     /// Sorted by name.
     pub winners: Vec<User>,
+    /// Theirs, side by side. A million memberships would otherwise each miss the processor's cache.
+    names: List,
     losers: Vec<User>,
     reserved: Vec<Bytes>,
     renumbered: HashSet<(Bytes, Option<u32>)>,
@@ -49,6 +52,8 @@ pub struct Roll {
 /// The same, for looking up.
 pub struct Users<'a> {
     pub winners: &'a [User],
+    /// The name of each winner who is not disabled.
+    pub active_names: Vec<Option<&'a [u8]>>,
     by_origin: HashMap<&'a [u8], usize>,
     by_name: HashMap<&'a [u8], usize>,
     /// The names and origins of the entries that were left out.
@@ -98,7 +103,8 @@ impl Roll {
             },
         ));
         let (winners, losers) = (settled.winners, settled.losers);
-        Self { winners, losers, reserved: settled.reserved, renumbered: settled.renumbered }
+        let names = winners.iter().map(|user| &user.claim.name).collect();
+        Self { winners, names, losers, reserved: settled.reserved, renumbered: settled.renumbered }
     }
 
     pub fn users(&self) -> Users<'_> {
@@ -107,7 +113,16 @@ impl Roll {
         Users {
             winners: &self.winners,
             by_origin: claims().map(|claim| &*claim.origin).zip(0..).collect(),
-            by_name: claims().map(|claim| &*claim.name).zip(0..).collect(),
+            by_name: (0..self.winners.len())
+                .zip(self.names.iter())
+                .map(|(at, name)| (name, at))
+                .collect(),
+            active_names: self
+                .names
+                .iter()
+                .zip(&self.winners)
+                .map(|(name, user)| user.disabled.is_none().then_some(name))
+                .collect(),
             lost_names: lost()
                 .map(|claim| &claim.name)
                 .chain(&self.reserved)
@@ -186,12 +201,17 @@ impl UserRules<'_> {
 }
 
 impl<'a> Users<'a> {
-    pub fn of_entry(&self, origin: &[u8]) -> Option<&'a User> {
-        self.by_origin.get(origin).map(|&at| &self.winners[at])
+    /// Where among the winners the user is that `member` means, if it means one.
+    pub fn position(&self, member: Member<'_>) -> Option<usize> {
+        match member {
+            Member::Name(name) => self.by_name.get(name).copied(),
+            Member::Entry(origin) => self.by_origin.get(origin).copied(),
+            Member::Group(_) | Member::Unmatched(_) => None,
+        }
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&'a User> {
-        self.by_name.get(name).map(|&at| &self.winners[at])
+        self.position(Member::Name(name)).map(|at| &self.winners[at])
     }
 
     pub fn has_skipped_name(&self, name: &[u8]) -> bool {
@@ -220,7 +240,7 @@ impl<'a> Users<'a> {
     }
 
     pub fn passwd(&self) -> Vec<u8> {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(self.winners.len() * 128);
         for user in self.winners {
             text.extend_from_slice(&user.claim.name);
             let _ = write!(text, ":x:{}:{}:", user.claim.id.unwrap_or(-1), user.gid.unwrap_or(-1));

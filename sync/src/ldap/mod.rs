@@ -56,16 +56,20 @@ pub struct Harvest {
 impl Harvest {
     fn add(&mut self, job: &Job<'_>, entry: &Entry<'_>) {
         let Self { directory, hidden, .. } = self;
+        let origin = dn::normal(entry.dn);
         for (map, schema) in &job.maps {
+            let origin = origin.clone();
             match map {
                 Map::Passwd => {
-                    let (user, lacks) = schema.user(entry);
+                    let (user, lacks) = schema.user(entry, origin);
                     hidden.extend(lacks.map(|lacks| (directory.users.len(), lacks)));
                     directory.users.push(user);
                 }
-                Map::Group => directory.groups.push(schema.group(entry)),
-                Map::Shadow => directory.shadows.push(schema.shadow(entry)),
-                Map::Sshkey => directory.keys.push(schema.keys(entry)),
+                Map::Group => directory.groups.push(schema.group(entry, origin)),
+                Map::Shadow => directory
+                    .shadows
+                    .extend(Some(schema.shadow(entry, origin)).filter(|it| !it.is_blank())),
+                Map::Sshkey => directory.keys.push(schema.keys(entry, origin)),
                 Map::Gshadow => {}
             }
         }

@@ -11,7 +11,8 @@ use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, Standing,
 use super::pattern::Pattern;
 use crate::config::Settings;
 use crate::directory::{
-    Bytes, Claim, Group, Keys, Member, Members, Shadow, User, integer, lasting_id, shadow_numbers,
+    Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
+    shadow_numbers,
 };
 
 const SHADOW_NUMBERS: [&str; 7] = [
@@ -180,11 +181,11 @@ impl<'a> Schema<'a> {
         locks::standing(|lock| self.locks[lock].all_values(entry), now().cast_signed())
     }
 
-    pub fn user(&self, entry: &Entry<'_>) -> (User, Option<Hidden>) {
+    pub fn user(&self, entry: &Entry<'_>, origin: Origin) -> (User, Option<Hidden>) {
         let standing = self.standing(entry);
         let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
         let user = User {
-            claim: self.claim(entry),
+            claim: self.claim(entry, origin),
             gid: self.id(entry, &self.gid),
             gecos: self.gecos.first(entry).unwrap_or_default().into(),
             home: self
@@ -218,18 +219,18 @@ impl<'a> Schema<'a> {
         )
     }
 
-    pub fn group(&self, entry: &Entry<'_>) -> Group {
+    pub fn group(&self, entry: &Entry<'_>, origin: Origin) -> Group {
         let unread = (0..MEMBERS.len()).filter(|&way| way != self.members_by);
         let unread = unread.map(|way| (MEMBERS[way].1, self.members(entry, way)));
         Group {
-            claim: self.claim(entry),
+            claim: self.claim(entry, origin),
             sid: self.sid.first(entry).map(Bytes::from),
             members: self.members(entry, self.members_by),
             unread: unread.filter(|(_, members)| !members.is_empty()).collect(),
         }
     }
 
-    pub fn shadow(&self, entry: &Entry<'_>) -> Shadow {
+    pub fn shadow(&self, entry: &Entry<'_>, origin: Origin) -> Shadow {
         let mut numbers = shadow_numbers(std::array::from_fn(|at| {
             self.shadow_numbers[at].first(entry).unwrap_or_default()
         }));
@@ -239,24 +240,20 @@ impl<'a> Schema<'a> {
                 seconds.and_then(|seconds| (seconds / DAY).try_into().ok()).filter(|&day| day > 0);
         }
         let password = self.password.values(entry).find_map(|value| after(b"{crypt}", value));
-        Shadow { origin: dn::normal(entry.dn), password: password.map(Bytes::from), numbers }
+        Shadow { origin, password: password.map(Bytes::from), numbers }
     }
 
-    pub fn keys(&self, entry: &Entry<'_>) -> Keys {
+    pub fn keys(&self, entry: &Entry<'_>, origin: Origin) -> Keys {
         // `altSecurityIdentities` has certificates and principals too, each after its kind.
         let is_key =
             |value: &&[u8]| after(b"X509:", value).or(after(b"Kerberos:", value)).is_none();
         let values = self.keys.all_values(entry).filter(is_key);
-        Keys {
-            origin: dn::normal(entry.dn),
-            values: values.map(|it| after(b"SSHKey:", it).unwrap_or(it)).collect(),
-        }
+        Keys { origin, values: values.map(|it| after(b"SSHKey:", it).unwrap_or(it)).collect() }
     }
 
     /// LDAP does not order an attribute's values, so of several names the one in the DN comes first.
-    fn claim(&self, entry: &Entry<'_>) -> Claim {
-        let (origin, mut names): (_, Vec<_>) =
-            (dn::normal(entry.dn), self.name.values(entry).collect());
+    fn claim(&self, entry: &Entry<'_>, origin: Origin) -> Claim {
+        let mut names: Vec<_> = self.name.values(entry).collect();
         if names.len() > 1 {
             names.sort_by_key(|name| !dn::is_named_by(&origin, name));
         }

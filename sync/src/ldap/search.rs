@@ -20,6 +20,9 @@ const MOST_IDLE_PAGES: usize = 100;
 /// Asked for, it lifts slapd's soft limit to the hard one.
 const HIGHEST_SIZE_LIMIT: u32 = i32::MAX.unsigned_abs();
 
+/// Up to here a search may be a short one, for which no pause pays.
+const FEW_REPLIES: u64 = 4;
+
 const REFERRAL: u64 = 10;
 const ADMIN_LIMIT: u64 = 11;
 const NO_SUCH_OBJECT: u64 = 32;
@@ -208,8 +211,12 @@ impl Session<'_> {
     /// Shows `visit` each entry, with its BER.
     fn request(&mut self, request: &[u8], visit: Visit<'_>) -> Result<Page, Failure> {
         self.send(request)?;
-        let (mut references, mut others) = (Vec::new(), 0);
+        let (mut references, mut others, mut replies) = (Vec::new(), 0, 0);
         loop {
+            replies += 1;
+            if replies > FEW_REPLIES {
+                self.let_replies_gather();
+            }
             let reply = self.receive()?;
             match reply.tag {
                 0x64 => visit(Entry::decode(reply.content).ok_or_else(malformed)?, reply.content)?,

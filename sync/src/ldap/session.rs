@@ -1,8 +1,8 @@
 //! One connection to an LDAP server: its requests, and its replies within the run's bounds.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::mem;
 use std::time::Duration;
+use std::{mem, thread};
 
 use anyhow::{Context, anyhow};
 use nsscache_common::Escaped;
@@ -16,6 +16,8 @@ use crate::bounds::Bounds;
 
 const START_TLS: &[u8] = b"1.3.6.1.4.1.1466.20037";
 const BUFFER_BYTES: usize = 64 << 10;
+
+const GATHERING: Duration = Duration::from_micros(400);
 
 const LOST: &str = "the connection was lost";
 
@@ -158,6 +160,13 @@ impl<'a> Session<'a> {
         match filled {
             Err(error) if silences.contains(&error.kind()) => Ok(false),
             filled => filled.map(|()| true).map_err(|error| broken(error, LOST)),
+        }
+    }
+
+    /// A server sends each entry by itself, and waking us for each costs it more than the entry.
+    pub fn let_replies_gather(&self) {
+        if self.stream.buffer().is_empty() {
+            thread::sleep(GATHERING);
         }
     }
 

@@ -42,7 +42,7 @@ impl Ledger {
             }
             for Remark { standing, name, origin, why } in remarks {
                 let verb = if *standing == Standing::Skipped { "skipped" } else { "disabled" };
-                let [name, origin, why] = [name, origin, why.as_bytes()].map(escaped);
+                let [name, origin, why] = [name, &**origin, why.as_bytes()].map(escaped);
                 let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
             }
         }
@@ -74,7 +74,7 @@ impl Ledger {
                 lasting_id: (!lasting_id.is_empty())
                     .then(|| u64::from_str_radix(lasting_id, 16))
                     .transpose()?,
-                origin: bytes(origin),
+                origin: bytes(origin).into(),
             }),
             ["left", name, left_id, listed @ ("listed" | "")] => book.leavers.push(Leaver {
                 name: bytes(name),
@@ -84,7 +84,7 @@ impl Ledger {
             [verb @ ("skipped" | "disabled"), name, origin, why] => book.remarks.push(Remark {
                 standing: if verb == "skipped" { Standing::Skipped } else { Standing::Disabled },
                 name: bytes(name),
-                origin: bytes(origin),
+                origin: bytes(origin).into(),
                 why: String::from_utf8_lossy(&bytes(why)).into(),
             }),
             _ => bail!("its fields are not those of a ledger"),

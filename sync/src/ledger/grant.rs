@@ -4,7 +4,8 @@
 //! a refusal can spread: the refused one keeps what another was about to take.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Account<'a> {
@@ -58,8 +59,8 @@ pub fn grant(bids: &[Bid<'_>]) -> Vec<Option<Refusal>> {
     let mut round = Round {
         bids,
         refusals: vec![None; bids.len()],
-        kept: HashMap::new(),
-        wanted: HashMap::new(),
+        kept: HashMap::default(),
+        wanted: HashMap::default(),
     };
     let mut movers = Vec::new();
     for (at, bid) in bids.iter().enumerate().filter(|(_, bid)| bid.held.is_some()) {
@@ -131,7 +132,7 @@ impl<'a> Round<'a, '_> {
 
     /// Of holders who ask for the same free key, the first gets it.
     fn refuse_latecomers(&mut self, movers: &[usize]) {
-        let mut firsts = HashMap::new();
+        let mut firsts = HashMap::default();
         for &at in movers {
             if self.refusals[at].is_some() {
                 continue;
@@ -153,7 +154,7 @@ impl<'a> Round<'a, '_> {
 
     /// Names that come together may differ in case alone: neither takes anything from the other.
     fn admit_newcomers(&mut self) {
-        let (mut names, mut ids) = (HashMap::new(), HashMap::new());
+        let (mut names, mut ids) = (HashMap::default(), HashMap::default());
         for (at, bid) in self.bids.iter().enumerate() {
             let Some(Account { name, id }) = bid.asked.filter(|_| bid.held.is_none()) else {
                 continue;

@@ -6,9 +6,8 @@ mod grant;
 mod recognise;
 mod settle;
 
-use std::collections::HashSet;
-
 use anyhow::{Context, Result};
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::lines;
 use nsscache_generation::{Held, LEDGER};
@@ -171,7 +170,8 @@ impl Book {
     /// Leaves each name, id and entry to its first holder. The name of a later one has been in a
     /// map, so groups that list it mean no local user.
     fn drop_repeats(&mut self) {
-        let (mut names, mut ids, mut entries) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let (mut names, mut ids, mut entries) =
+            (HashSet::default(), HashSet::default(), HashSet::default());
         let mut is_first = Vec::new();
         for Holder { name, id, lasting_id, origin } in &self.holders {
             let entry = (!origin.is_empty()).then_some((lasting_id, origin));

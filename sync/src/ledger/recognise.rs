@@ -1,6 +1,6 @@
 //! Finding the holders among the entries of today's directory.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Holder;
 use crate::directory::Claim;
@@ -37,7 +37,7 @@ pub fn recognise<R: Ord>(
 
     let missing = holders.iter().enumerate().filter(|&(at, _)| !is_found[at]);
     let missing: HashMap<_, _> = missing.map(|(at, it)| ((&*it.name, it.id), at)).collect();
-    let mut best = HashMap::new();
+    let mut best = HashMap::default();
     for (at, claim) in claims.iter().enumerate().filter(|&(at, _)| holder_of[at].is_none()) {
         let mut names = [&*claim.name].into_iter().chain(claim.other_names.iter());
         if let Some(&holder) = names.find_map(|name| missing.get(&(name, claim.valid_id()))) {

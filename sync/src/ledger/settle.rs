@@ -1,7 +1,6 @@
 //! Bringing a book up to date with the directory. Users and groups go through the same code.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Escaped;
 
 use super::grant::{Account, Bid, Refusal, grant};
@@ -98,7 +97,7 @@ impl Book {
         self.warn_of_handovers(granted.map(|at| (claims[at], held[at])), &next, progress);
         self.warn_of_heirs(claims.iter().copied().zip(held.iter().copied()), progress);
         next.warn_of_names_alike(progress);
-        let (mut reserved, mut renumbered) = (Vec::new(), HashSet::new());
+        let (mut reserved, mut renumbered) = (Vec::new(), HashSet::default());
         for (at, holder) in held.iter().enumerate().filter_map(|(at, it)| Some((at, (*it)?))) {
             if faults[at].is_some() {
                 reserved.push(holder.name.clone());
@@ -242,7 +241,7 @@ impl Book {
 
     /// They have come together, or were in the maps before the ledger, so neither is the newcomer.
     fn warn_of_names_alike(&self, progress: &dyn Progress) {
-        let (mut folded, mut summary) = (HashSet::new(), Summary::of(self.kind));
+        let (mut folded, mut summary) = (HashSet::default(), Summary::of(self.kind));
         for Holder { name, origin, .. } in &self.holders {
             if !name.iter().any(u8::is_ascii_uppercase) {
                 continue;

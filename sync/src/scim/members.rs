@@ -1,7 +1,6 @@
 //! Whom the members of a SCIM group stand for.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use serde_json::Value;
 
 use super::resource::{field, first_text, items, value_of};

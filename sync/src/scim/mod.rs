@@ -77,10 +77,14 @@ fn fetch_users<'a>(
         let part = |map| served.contains(&map);
         let convert = |user: &Value| {
             progress.fetched(served[0], 1);
+            let record = part(Map::Passwd).then(|| resource::user(&users, user));
+            let origin = record
+                .as_ref()
+                .map_or_else(|| resource::origin(user), |it| it.claim.origin.clone());
             (
-                part(Map::Passwd).then(|| resource::user(&users, user)),
-                part(Map::Shadow).then(|| resource::shadow(numbers, user)),
-                part(Map::Sshkey).then(|| resource::keys(key_path, user)),
+                record,
+                resource::shadow(numbers, origin.clone()).filter(|_| part(Map::Shadow)),
+                part(Map::Sshkey).then(|| resource::keys(key_path, user, origin)),
             )
         };
         for (user, shadow, keys) in listing.all(&connect(&settings)?, &convert)? {

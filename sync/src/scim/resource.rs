@@ -25,7 +25,7 @@ pub fn number(value: &Value) -> Option<i64> {
 
 pub fn origin(resource: &Value) -> Origin {
     first_text(resource, [Some("id"), Some("userName"), Some("displayName")])
-        .unwrap_or_else(|| resource.to_string().into_bytes().into())
+        .map_or_else(|| resource.to_string().into_bytes().into(), Origin::from)
 }
 
 pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
@@ -80,13 +80,13 @@ pub fn shadow_defaults(settings: &Settings<'_>) -> Option<[Option<i32>; 7]> {
     shadow_numbers(["lstchg", "min", "max", "warn", "inact", "expire", "flag"].map(default))
 }
 
-pub fn shadow(numbers: [Option<i32>; 7], resource: &Value) -> Shadow {
-    Shadow { origin: origin(resource), password: None, numbers: Some(numbers) }
+pub fn shadow(numbers: [Option<i32>; 7], origin: Origin) -> Option<Shadow> {
+    Some(Shadow { origin, password: None, numbers: Some(numbers) }).filter(|it| !it.is_blank())
 }
 
-pub fn keys(path: &str, resource: &Value) -> Keys {
+pub fn keys(path: &str, resource: &Value, origin: Origin) -> Keys {
     let keys = at(resource, path).map(items).unwrap_or_default();
-    Keys { origin: origin(resource), values: keys.iter().filter_map(value_of).collect() }
+    Keys { origin, values: keys.iter().filter_map(value_of).collect() }
 }
 
 /// Without its members.

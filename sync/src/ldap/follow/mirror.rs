@@ -178,7 +178,9 @@ impl Mirror {
         let Some(schema) = job.schema(Map::Group) else { return BTreeSet::new() };
         let is_listed =
             |member: Member<'_>| matches!(member, Member::Entry(it) if origins.contains(it));
-        let lists = |record: &&Record| schema.group(&record.entry()).members.iter().any(is_listed);
+        let lists = |record: &&Record| {
+            schema.group(&record.entry(), Origin::default()).members.iter().any(is_listed)
+        };
         self.records.values().filter(lists).map(Record::dn).collect()
     }
 
