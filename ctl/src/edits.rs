@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use nsscache_common::Escaped;
 use nsscache_node::setup::RECORD;
 use nsscache_node::setup::changes::{Action, Changes, Edit};
+use nsscache_node::setup::pull_service::SETTINGS;
 
 use crate::audit;
 use crate::output::say;
@@ -20,7 +21,10 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         };
         let mut told = format!("{} {path}", if dry_run { would } else { did });
         say!("{told}");
-        for (sign, line) in lines.into_iter().filter(|_| path != RECORD) {
+        // The pull's other settings can be secrets.
+        let is_shown =
+            |line: &[u8]| path != RECORD && (path != SETTINGS || line.starts_with(b"OPTIONS="));
+        for (sign, line) in lines.into_iter().filter(|(_, line)| is_shown(line)) {
             let line = Escaped(&line.replace("\t", " ")).to_string();
             say!("  {sign} {line}");
             told += &format!(" {sign}\"{line}\"");

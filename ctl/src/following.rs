@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nsscache_common::{Place, Stamp};
 use nsscache_node::maps::lock::Locked;
 use nsscache_sync::{Bounds, Follower, Unreachable};
 
@@ -18,6 +19,9 @@ const LAST_PAUSE: Duration = Duration::from_secs(10);
 
 /// After another sync has had the lock.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);
+
+/// A heartbeat does not look at Secrets, so only a run puts one right.
+const SECRETS_PERIOD: Duration = Duration::from_secs(300);
 
 pub struct Following<'a> {
     request: Request<'a>,
@@ -55,20 +59,27 @@ impl<'a> Following<'a> {
     /// Reads the configuration and the whole directory, and follows it until that is due again.
     fn until_reread(&mut self) -> Result<()> {
         let console = Console::new(self.request.detail, self.repeats.clone());
+        let config_stamp = self.config_stamp();
         let setup =
             self.request.set_up(&console).inspect_err(|it| self.request.audit_failure(it))?;
         self.carried.forget_feed();
-        self.follow(&setup, console).inspect_err(|error| {
+        self.follow(&setup, config_stamp, console).inspect_err(|error| {
             self.request.audit_failure(error);
             // The error itself is what is reported.
             let _ = self.request.recorder(&setup).record(Err(error));
         })
     }
 
-    fn follow(&mut self, setup: &Setup, console: Console) -> Result<()> {
+    fn follow(
+        &mut self,
+        setup: &Setup,
+        config_stamp: Option<Stamp>,
+        console: Console,
+    ) -> Result<()> {
         let Setup { config, maps, .. } = setup;
         let (bounds, heartbeat) = (Bounds::read(config)?, config.heartbeat()?);
         let period = jittered(config.reread_period()?);
+        self.carried.start_from_the_files(setup)?;
         let started = Follower::start(config, maps, &bounds, &console)?;
         drop(console);
         let end = Instant::now() + period;
@@ -79,24 +90,35 @@ impl<'a> Following<'a> {
                 return Ok(());
             }
         };
-        let mut is_due = true;
-        while Instant::now() < end {
-            let outcome = self.write(setup, &follower, is_due);
+        let (mut is_due, mut last_run) = (true, Instant::now());
+        loop {
+            let outcome = if is_due {
+                last_run = Instant::now();
+                self.write(setup, &follower).map(|()| true)
+            } else {
+                self.request.renew(setup, &mut self.carried, follower.read_at())
+            };
             let is_locked = outcome.as_ref().is_err_and(|error| error.is::<Locked>());
             if !is_locked {
-                self.report(outcome.as_ref().copied());
+                self.report(outcome.as_ref().map(drop));
             }
             let limit = if is_locked { LOCK_PAUSE } else { heartbeat };
             is_due = follower.wait(limit.min(end.saturating_duration_since(Instant::now())))?
-                || outcome.is_err();
+                || outcome.is_err()
+                || (self.request.publish.is_some() && last_run.elapsed() >= SECRETS_PERIOD);
+            // Another run may know better than our copy, and we must not undo its revocation.
+            let is_overtaken = matches!(outcome, Ok(false)) || self.carried.is_overtaken(setup);
+            if is_overtaken || Instant::now() >= end || self.config_stamp() != config_stamp {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
-    fn write(&mut self, setup: &Setup, follower: &Follower<'_>, is_due: bool) -> Result<()> {
-        if !is_due && self.request.renew(setup, &mut self.carried, follower.read_at())? {
-            return Ok(());
-        }
+    fn config_stamp(&self) -> Option<Stamp> {
+        Stamp::at(Place::file(&self.request.config)).ok()
+    }
+
+    fn write(&mut self, setup: &Setup, follower: &Follower<'_>) -> Result<()> {
         let console = Console::new(self.request.detail, self.repeats.clone());
         let outcome =
             self.request.write(setup, &mut self.carried, &console, &|| follower.reading(&console));

@@ -52,19 +52,29 @@ pub struct Setup {
 pub struct Carried {
     feed: Option<Feed<'static>>,
     recent: Recent,
-    written: Option<Written>,
-}
-
-/// What the last run did, if it was good.
-struct Written {
+    /// Of the texts as the last run left them.
     stamps: Vec<Option<Stamp>>,
-    skipped: BTreeMap<Map, usize>,
+    /// How many entries it skipped, if it was good.
+    skipped: Option<BTreeMap<Map, usize>>,
 }
 
 impl Carried {
     /// So that its key and its files are read anew.
     pub fn forget_feed(&mut self) {
         self.feed = None;
+    }
+
+    /// What another run has let through, as with `--allow-removed`, counts no further.
+    pub fn start_from_the_files(&mut self, setup: &Setup) -> Result<()> {
+        if self.is_overtaken(setup) {
+            (self.recent, self.stamps) = (Recent::default(), setup.files(&warning)?.stamps());
+        }
+        Ok(())
+    }
+
+    /// Whether something else has written a map since the last run.
+    pub fn is_overtaken(&self, setup: &Setup) -> bool {
+        !setup.files(&warning).is_ok_and(|files| files.stamps() == self.stamps)
     }
 }
 
@@ -122,14 +132,10 @@ impl Request<'_> {
     }
 
     /// Says that the directory was still the same at `read_at`. It cannot, and gives false, unless
-    /// the files and the feed are as the last run left them.
+    /// the feed is as the last run left it.
     pub fn renew(&self, setup: &Setup, carried: &mut Carried, read_at: u64) -> Result<bool> {
         let (_lock, files) = (self.lock(setup)?, setup.files(&warning)?);
-        let Some(Written { skipped, .. }) =
-            carried.written.as_ref().filter(|it| it.stamps == files.stamps())
-        else {
-            return Ok(false);
-        };
+        let Some(skipped) = &carried.skipped else { return Ok(false) };
         let mut renew = || {
             let is_renewed = carried.feed.as_mut().map_or(Ok(true), |feed| feed.renew(read_at))?;
             let success = is_renewed.then(|| Success { read_at, skipped: skipped.clone() });
@@ -205,7 +211,9 @@ impl Request<'_> {
         console: &Console,
         read: &dyn Fn() -> Result<Reading>,
     ) -> Result<Success> {
-        let (Setup { config, maps, .. }, Carried { feed, recent, written }) = (setup, carried);
+        carried.start_from_the_files(setup)?;
+        let (Setup { config, maps, .. }, Carried { feed, recent, stamps, skipped }) =
+            (setup, carried);
         let warn = |warning: &str| console.warn(warning);
         let mut files = setup.files(&warn)?;
         let of_etc = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?));
@@ -220,7 +228,7 @@ impl Request<'_> {
             dry_run,
             progress: console,
         };
-        *written = None;
+        *skipped = None;
         if feed.is_none() {
             *feed = self.feed.open()?;
         }
@@ -240,9 +248,8 @@ impl Request<'_> {
         let synced = run.sync(reading, recent, &mut files, &mut others);
         feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
-        let skipped = synced?;
-        *written = Some(Written { stamps: files.stamps(), skipped: skipped.clone() });
-        Ok(Success { read_at, skipped })
+        *stamps = files.stamps();
+        Ok(Success { read_at, skipped: skipped.insert(synced?).clone() })
     }
 }
 

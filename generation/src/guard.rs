@@ -15,11 +15,16 @@ const FREE_REMOVALS: usize = 10;
 /// Unless the site sets another.
 pub const MAX_REMOVED_PERCENT: f64 = 20.0;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Entries,
+    Memberships,
+}
+
 /// What the guard judges.
 pub struct Loss {
     map: Map,
-    /// `entries` or `memberships`.
-    unit: &'static str,
+    unit: Unit,
     before: usize,
     removed: usize,
     /// Whether a map that no site can do without would be empty, and was not known to be.
@@ -30,7 +35,14 @@ impl Loss {
     /// Where the old entries are known only by their number.
     pub fn between_counts(map: Map, before: usize, after: usize) -> Self {
         let is_emptied = map.about().is_basic && after == 0 && before > 0;
-        Self { map, unit: "entries", before, removed: before.saturating_sub(after), is_emptied }
+        Self { map, unit: Unit::Entries, before, removed: before.saturating_sub(after), is_emptied }
+    }
+
+    /// Where `change` loses `lost`, and the runs just before it have lost `earlier`.
+    pub fn after_earlier(change: &Change<'_>, unit: Unit, earlier: usize, lost: usize) -> Self {
+        let before = if unit == Unit::Entries { change.before } else { memberships_before(change) };
+        let (map, before, removed) = (change.map, before + earlier, earlier + lost);
+        Self { map, unit, before, removed, is_emptied: false }
     }
 }
 
@@ -83,7 +95,7 @@ impl Guard {
         let &Change { map, before, after, .. } = change;
         let is_emptied = map.about().is_basic && after == 0 && (before > 0 || is_first);
         let of_entries =
-            Loss { map, unit: "entries", before, removed: change.removed.len(), is_emptied };
+            Loss { map, unit: Unit::Entries, before, removed: change.removed.len(), is_emptied };
         [of_entries].into_iter().chain(self.memberships_lost(change)).collect()
     }
 
@@ -101,6 +113,7 @@ impl Guard {
         let Some(&&Loss { map, unit, before, removed, .. }) = refused.first() else {
             return Ok(());
         };
+        let unit = if unit == Unit::Entries { "entries" } else { "memberships" };
         bail!(
             "refused: {} would lose {removed} of its {before} {unit}, more than max_removed_percent ({}){}; \
              --dry-run shows who would go, --allow-removed {} lets that many go, and --force-write lifts every guard",
@@ -111,19 +124,26 @@ impl Guard {
         )
     }
 
-    /// From the groups that stay. Those of a group that goes are part of that one entry.
-    fn memberships_lost(&self, change: &Change<'_>) -> Option<Loss> {
-        let map = change.map;
-        map.about().id.and(map.about().lists_from)?;
-        let lost = change.changed.iter().map(|[old, new]| {
-            old.items(map)
-                .difference(&new.items(map))
-                .filter(|it| !self.shut_out.contains(*it))
-                .count()
-        });
-        let removed = Some(lost.sum()).filter(|&removed| removed > FREE_REMOVALS)?;
-        let lists = named_lines(map, change.old_text).filter_map(|(_, line)| map.keys(line).ok());
-        let before = lists.map(|keys| keys.members.count()).sum();
-        Some(Loss { map, unit: "memberships", before, removed, is_emptied: false })
+    /// How many the groups that stay have lost, and gained. Those of a group that goes are part of
+    /// that one entry.
+    pub fn memberships_moved(&self, change: &Change<'_>) -> (usize, usize) {
+        let (map, mut moved) = (change.map, (0, 0));
+        let has_members = map.about().id.and(map.about().lists_from).is_some();
+        for [old, new] in change.changed.iter().filter(|_| has_members) {
+            let (old, new) = (old.items(map), new.items(map));
+            moved.0 += old.difference(&new).filter(|it| !self.shut_out.contains(*it)).count();
+            moved.1 += new.difference(&old).count();
+        }
+        moved
     }
+
+    fn memberships_lost(&self, change: &Change<'_>) -> Option<Loss> {
+        let (lost, _) = self.memberships_moved(change);
+        (lost > FREE_REMOVALS).then(|| Loss::after_earlier(change, Unit::Memberships, 0, lost))
+    }
+}
+
+fn memberships_before(&Change { map, old_text, .. }: &Change<'_>) -> usize {
+    let lists = named_lines(map, old_text).filter_map(|(_, line)| map.keys(line).ok());
+    lists.map(|keys| keys.members.count()).sum()
 }

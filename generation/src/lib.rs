@@ -21,7 +21,7 @@ use nsscache_common::Map;
 pub use change::{Change, Entry};
 pub use destination::{Destination, Held, LEDGER, Recheck};
 pub use entries::{Tally, count_entries, named_lines};
-pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT};
+pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};
 pub use receiver::Receiver;
 pub use steps::{in_turn, steps};
 

@@ -24,11 +24,6 @@ pub struct Deadline {
 }
 
 impl Failure {
-    pub fn into_error(self) -> Error {
-        let (Self::Passing(error, _) | Self::OfThisServer(error) | Self::Lasting(error)) = self;
-        error
-    }
-
     pub fn context(self, context: &str) -> Self {
         match self {
             Self::Passing(error, pause) => Self::Passing(error.context(context.to_owned()), pause),

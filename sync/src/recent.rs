@@ -1,44 +1,53 @@
-//! How long the maps have lately been. A sync that follows sees a mass deletion as many small ones,
-//! each of which would pass the guard.
+//! What the maps have lately lost. A sync that follows sees a mass deletion as many small ones, each
+//! of which would pass the guard.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nsscache_common::Map;
-use nsscache_generation::{Change, Loss};
+use nsscache_generation::{Change, Guard, Loss, Unit};
 
-/// That of the timer, so that following lets no more through than the timer does.
+/// That of the timer, whose guard sees as much at once.
 const WINDOW: Duration = Duration::from_secs(300);
 
-/// For each map, the sizes that it has had, each with the time at which it was last seen.
+/// In the order of time.
 #[derive(Default)]
-pub struct Recent(BTreeMap<Map, Vec<(Instant, usize)>>);
+pub struct Recent(Vec<Shrinkage>);
+
+pub(crate) struct Shrinkage {
+    at: Instant,
+    map: Map,
+    unit: Unit,
+    /// Less what it has gained.
+    lost: isize,
+}
 
 impl Recent {
-    pub(crate) fn losses(&self, changes: &[Change<'_>]) -> Vec<Loss> {
-        let loss = |change: &Change<'_>| {
-            let peak = self.sizes_before(change).map(|(_, size)| size).max()?;
-            (change.after < change.before)
-                .then(|| Loss::between_counts(change.map, peak, change.after))
+    pub(crate) fn measure(guard: &Guard, changes: &[Change<'_>]) -> Vec<Shrinkage> {
+        let of_change = |change: &Change<'_>| {
+            let (at, map) = (Instant::now(), change.map);
+            let net = |(lost, gained): (usize, usize)| lost.cast_signed() - gained.cast_signed();
+            let entries = (Unit::Entries, (change.removed.len(), change.added.len()));
+            [entries, (Unit::Memberships, guard.memberships_moved(change))]
+                .map(|(unit, moved)| Shrinkage { at, map, unit, lost: net(moved) })
         };
-        changes.iter().filter_map(loss).collect()
+        changes.iter().flat_map(of_change).filter(|it| it.lost != 0).collect()
     }
 
-    /// What the operator has let through counts no further.
-    pub(crate) fn note(&mut self, changes: &[Change<'_>], is_allowed: bool) {
-        for change in changes {
-            let mut sizes: Vec<_> = self.sizes_before(change).collect();
-            sizes.push((Instant::now(), change.before));
-            sizes.retain(|&(_, size)| size > change.after && !is_allowed);
-            sizes.push((Instant::now(), change.after));
-            self.0.insert(change.map, sizes);
-        }
+    /// How far `now` takes each map below its peak within the window.
+    pub(crate) fn losses(&self, now: &[Shrinkage], changes: &[Change<'_>]) -> Vec<Loss> {
+        let loss = |&Shrinkage { map, unit, lost, .. }: &Shrinkage| {
+            let counts =
+                |it: &&Shrinkage| (it.map, it.unit) == (map, unit) && it.at.elapsed() < WINDOW;
+            let earlier = self.0.iter().filter(counts).fold(0, |sum, it| (sum + it.lost).max(0));
+            let change = changes.iter().find(|change| change.map == map)?;
+            let (earlier, lost) = (earlier.cast_unsigned(), usize::try_from(lost).ok()?);
+            (earlier > 0).then(|| Loss::after_earlier(change, unit, earlier, lost))
+        };
+        now.iter().filter_map(loss).collect()
     }
 
-    /// None if another run has written the map meanwhile, as one with `--allow-removed` does.
-    fn sizes_before(&self, change: &Change<'_>) -> impl Iterator<Item = (Instant, usize)> {
-        let is_ours = |sizes: &&Vec<(_, _)>| sizes.last().is_some_and(|it| it.1 == change.before);
-        let sizes = self.0.get(&change.map).filter(is_ours).into_iter().flatten();
-        sizes.copied().filter(|(at, _)| at.elapsed() < WINDOW)
+    pub(crate) fn note(&mut self, now: Vec<Shrinkage>) {
+        self.0.retain(|it| it.at.elapsed() < WINDOW);
+        self.0.extend(now);
     }
 }

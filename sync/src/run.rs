@@ -55,16 +55,20 @@ impl Run<'_> {
         if dry_run {
             progress.changed(&changes);
         }
+        let shrinkage = Recent::measure(&guard, &changes);
         if !self.force_write {
             let synced = changes.iter().filter(|change| maps.contains(&change.map));
             check(&guard, &judged, synced, &past)?;
-            guard.check(recent.losses(&changes))?;
+            guard.check(recent.losses(&shrinkage, &changes))?;
         }
 
         let _writing = WRITING.lock();
         own.write(&in_own, &judged.generation, &|_| Ok(()), dry_run)?;
         if !dry_run {
-            recent.note(&changes, self.force_write || self.allow_removed > 0);
+            // What the operator has let through counts no further.
+            if !self.force_write && self.allow_removed == 0 {
+                recent.note(shrinkage);
+            }
             progress.changed(&changes);
         }
         // Publishing and indexing each take as much memory again.

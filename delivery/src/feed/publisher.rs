@@ -135,7 +135,10 @@ impl<'a> Feed<'a> {
         if let Some((_, texts)) = self.ours.take().filter(|(ours, _)| ours.maps == manifest.maps) {
             return Ok(Ok(texts));
         }
-        match Route::to(manifest, &mut *self.store).by_snapshot(manifest.known_maps().into_keys()) {
+        // The deltas from before the snapshot too, since a node that is behind needs them.
+        let mut route = Route::to(manifest, &mut *self.store);
+        let deltas = route.fetch_deltas_after(manifest.oldest);
+        match deltas.and_then(|()| route.by_snapshot(manifest.known_maps().into_keys())) {
             Err(error) if error.is::<Damaged>() => Ok(Err(format!("{error:#}"))),
             texts => texts.map(Ok),
         }
@@ -192,7 +195,10 @@ impl<'a> Feed<'a> {
         );
         let serial = last.serial + u64::from(is_changed);
         let read_at = if is_behind && !is_changed { last.read_at } else { read_at };
-        if !is_sound {
+        // A delta would leave the hashes in the snapshot, for every new node to fetch.
+        let has_hashes =
+            |(&map, text): (&Map, &Vec<u8>)| matches!(without_hashes(map, text), Cow::Owned(_));
+        if !is_sound || (!self.with_hashes && old.iter().any(has_hashes)) {
             let link = self.put(Pack::snapshot(serial, last.total(), new)?, Kind::Snapshot)?;
             let bytes = link.bytes;
             return Ok((

@@ -72,7 +72,7 @@ impl<'a> Route<'a> {
         self.by_deltas(link.serial, texts)?.context(Damaged(wrong.into()))
     }
 
-    fn fetch_deltas_after(&mut self, serial: u64) -> Result<()> {
+    pub fn fetch_deltas_after(&mut self, serial: u64) -> Result<()> {
         loop {
             let next = self.manifest.serial - self.deltas.len() as u64;
             if next <= serial {

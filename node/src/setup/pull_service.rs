@@ -1,18 +1,26 @@
 //! The settings of `nsscache-pull.service`, and turning it on and off.
 
+use std::env;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use bstr::ByteSlice;
 
 use super::changes::Changes;
 use super::record::{HEADING, Record};
 use crate::Notes;
+use crate::replace::read_if_present;
 use crate::system::programs::{self, command, output_of};
 
 pub const SETTINGS: &str = "/etc/default/nsscache-pull";
 pub const KEYS: &str = "/etc/nsscache-feed.pub";
 
 const UNIT: &str = "nsscache-pull.service";
+
+const PROXY_VARIABLES: &str =
+    "https_proxy HTTPS_PROXY http_proxy all_proxy ALL_PROXY no_proxy NO_PROXY";
+const S3_VARIABLES: &str = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_REGION \
+    AWS_DEFAULT_REGION AWS_ENDPOINT_URL AWS_ENDPOINT_URL_S3 AWS_CA_BUNDLE";
 
 /// The feed that a node is to follow.
 pub struct Pull {
@@ -25,16 +33,33 @@ pub struct Pull {
 
 impl Pull {
     pub(super) fn plan(&self, changes: &mut Changes) -> Result<()> {
+        let is_special = |it: char| it.is_control() || "\"\\$`".contains(it);
         for word in self.sources.iter().chain(&self.options) {
-            let is_special =
-                |it: char| it.is_whitespace() || it.is_control() || "\"'\\$`".contains(it);
-            ensure!(!word.contains(is_special), "systemd would not read {word:?} as it is written");
+            let is_one_word =
+                !word.contains(|it: char| is_special(it) || it.is_whitespace() || it == '\'');
+            ensure!(is_one_word, "systemd would not read {word:?} as it is written");
         }
-        let (sources, options) = (self.sources.join(" "), self.options.join(" "));
-        let settings = format!("SOURCES=\"{sources}\"\nOPTIONS=\"--trust {KEYS} {options}\"\n");
+        let options = format!("--trust {KEYS} {}", self.options.join(" "));
+        let mut settings = vec![("SOURCES", self.sources.join(" ")), ("OPTIONS", options)];
+        // The service has to reach the feed as the first pull does.
+        let has_bucket = self.sources.iter().any(|source| source.starts_with("s3://"));
+        let names =
+            PROXY_VARIABLES.split(' ').chain(S3_VARIABLES.split(' ').filter(|_| has_bucket));
+        settings.extend(names.filter_map(|name| Some((name, env::var(name).ok()?))));
+
+        let mut text = HEADING.to_vec();
+        for (name, value) in &settings {
+            ensure!(!value.contains(is_special), "systemd would not read ${name} as it is written");
+            text.extend(format!("{name}=\"{value}\"\n").bytes());
+        }
+        let old = read_if_present(Path::new(SETTINGS))?.unwrap_or_default();
+        let is_replaced =
+            |line: &[u8]| settings.iter().any(|(name, _)| line.starts_with_str(format!("{name}=")));
+        let others =
+            old.lines_with_terminator().filter(|line| *line != HEADING && !is_replaced(line));
+        text.extend(others.flatten());
         changes.own(KEYS, Some([HEADING, self.keys.as_bytes()].concat()), 0o644)?;
-        // The site may add the keys of a bucket.
-        changes.own(SETTINGS, Some([HEADING, settings.as_bytes()].concat()), 0o600)
+        changes.own(SETTINGS, Some(text), 0o600)
     }
 }
 

@@ -9,7 +9,8 @@ use super::ber::{OCTETS, SEQUENCE, element, nest};
 const MAX_DEPTH: usize = 100;
 
 pub const AND: u8 = 0xa0;
-const OR: u8 = 0xa1;
+pub const OR: u8 = 0xa1;
+pub const EQUALITY: u8 = 0xa3;
 const NOT: u8 = 0xa2;
 
 /// Gives its BER.
@@ -58,7 +59,7 @@ fn comparison(rest: &mut &[u8]) -> Result<Vec<u8>> {
         ([name @ .., b'<'], [value]) => pair(0xa6, name, value),
         ([name @ .., b'~'], [value]) => pair(0xa8, name, value),
         ([left @ .., b':'], [value]) => extensible(left, value),
-        (name, [value]) => pair(0xa3, name, value),
+        (name, [value]) => pair(EQUALITY, name, value),
         (name, [first, last]) if first.is_empty() && last.is_empty() => attribute(0x87, name),
         (name, [first, middle @ .., last]) if middle.iter().all(|piece| !piece.is_empty()) => {
             let tagged =

@@ -162,6 +162,11 @@ impl<'a> Schema<'a> {
         attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
     }
 
+    /// None where members are listed by name.
+    pub fn attributes_of_member_dns(&self) -> &[&'a str] {
+        if self.members_by == BY_NAME { &[] } else { &self.members[self.members_by].0 }
+    }
+
     pub fn lock_attributes(&self) -> Vec<&'a str> {
         self.locks.iter().flat_map(|lock| &lock.0).copied().collect()
     }

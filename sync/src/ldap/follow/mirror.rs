@@ -7,15 +7,24 @@ use nsscache_generation::now;
 use nsscache_net::Failure;
 
 use super::notices::Notice;
-use crate::directory::{Bytes, Member, Origin};
+use crate::directory::{Bytes, Origin};
+use crate::ldap::ber::{OCTETS, element, nest};
 use crate::ldap::entry::Entry;
+use crate::ldap::filter::{AND, EQUALITY, OR};
 use crate::ldap::plan::Job;
+use crate::ldap::schema::Schema;
 use crate::ldap::search::{Scope, Search};
 use crate::ldap::session::Session;
 use crate::ldap::{FILTER_DISABLES, Harvest, dn, why_empty};
 
 /// Beyond this many, and a tenth of all, one search is quicker than one for each.
 const MOST_SINGLE_READS: usize = 1000;
+
+/// Beyond this many, all groups are read again.
+const MOST_DNS_IN_A_FILTER: usize = 200;
+
+/// A group with this has the members that a search finds, so any change can change it.
+const MEMBER_URL: &str = "memberURL";
 
 /// In place of a list of attributes.
 const NO_ATTRIBUTES: &str = "1.1";
@@ -38,6 +47,7 @@ struct Record {
     id: Option<Bytes>,
     /// Whether the site's own filter calls it disabled.
     is_disabled: bool,
+    is_dynamic: bool,
     /// When it starts or expires, in seconds since 1970.
     changes_at: Option<i64>,
 }
@@ -47,7 +57,16 @@ impl Record {
         let changes_at =
             job.schema(Map::Passwd).and_then(|schema| schema.standing(entry).changes_at);
         let id = entry.first(id_attribute).map(Bytes::from);
-        (dn::normal(entry.dn), Self { encoded: entry.encode(), id, is_disabled: false, changes_at })
+        (
+            dn::normal(entry.dn),
+            Self {
+                encoded: entry.encode(),
+                id,
+                is_disabled: false,
+                is_dynamic: entry.first(MEMBER_URL).is_some(),
+                changes_at,
+            },
+        )
     }
 
     fn entry(&self) -> Entry<'_> {
@@ -140,9 +159,11 @@ impl Mirror {
         let named = notices.iter().flat_map(|it| it.old_dn.iter().chain([&it.dn])).filter(is_ours);
         let mut suspects: BTreeSet<_> = named.cloned().collect();
         let ids: HashSet<_> = notices.iter().filter_map(|notice| notice.id.as_ref()).collect();
-        if !ids.is_empty() || self.is_overtaken_by_time() {
+        if !notices.is_empty() || self.is_overtaken_by_time() {
             let is_suspect = |it: &&Record| {
-                it.id.as_ref().is_some_and(|id| ids.contains(id)) || has_come(it.changes_at)
+                it.id.as_ref().is_some_and(|id| ids.contains(id))
+                    || has_come(it.changes_at)
+                    || it.is_dynamic
             };
             suspects.extend(self.records.values().filter(is_suspect).map(Record::dn));
         }
@@ -174,27 +195,52 @@ impl Mirror {
         Ok(suspects)
     }
 
-    pub fn groups_that_list(&self, job: &Job<'_>, origins: &HashSet<Origin>) -> BTreeSet<Bytes> {
-        let Some(schema) = job.schema(Map::Group) else { return BTreeSet::new() };
-        let is_listed =
-            |member: Member<'_>| matches!(member, Member::Entry(it) if origins.contains(it));
-        let lists = |record: &&Record| {
-            schema.group(&record.entry(), Origin::default()).members.iter().any(is_listed)
+    /// Here, or on the server.
+    pub fn groups_that_list(
+        &self,
+        session: &mut Session<'_>,
+        job: &Job<'_>,
+        dns: &BTreeSet<Bytes>,
+    ) -> Result<BTreeSet<Bytes>, Failure> {
+        let attributes = job.schema(Map::Group).map_or(&[][..], Schema::attributes_of_member_dns);
+        if attributes.is_empty() {
+            return Ok(BTreeSet::new());
+        } else if dns.len() > MOST_DNS_IN_A_FILTER {
+            return Ok(self.records.values().map(Record::dn).collect());
+        }
+        let equals = |name: &str, dn| {
+            nest(EQUALITY, &[element(OCTETS, name.as_bytes()), element(OCTETS, dn)])
         };
-        self.records.values().filter(lists).map(Record::dn).collect()
+        let terms = attributes.iter().flat_map(|name| dns.iter().map(|dn| equals(name, dn)));
+        let filter = nest(AND, &[job.search.filter.clone(), nest(OR, &Vec::from_iter(terms))]);
+        let add =
+            |groups: &mut BTreeSet<Bytes>, entry: &Entry<'_>| _ = groups.insert(entry.dn.into());
+        let mut groups =
+            session.search(&Search { filter, ..job.search }, &[NO_ATTRIBUTES], &add)?.items;
+
+        let origins: HashSet<_> = dns.iter().map(|dn| dn::normal(dn)).collect();
+        let lists = |entry: &Entry<'_>| {
+            attributes
+                .iter()
+                .flat_map(|name| entry.all(name))
+                .any(|it| origins.contains(&dn::normal(it)))
+        };
+        groups
+            .extend(self.records.values().map(Record::entry).filter(lists).map(|it| it.dn.into()));
+        Ok(groups)
     }
 
     /// Reads the entries at these DNs anew, and says whether that has changed anything. It adds
-    /// those that are no longer there to `gone`.
+    /// those that have come or gone to `moved`.
     pub fn refresh(
         &mut self,
         session: &mut Session<'_>,
         job: &Job<'_>,
         suspects: BTreeSet<Bytes>,
-        gone: &mut HashSet<Origin>,
+        moved: &mut BTreeSet<Bytes>,
     ) -> Result<bool, Failure> {
         if suspects.len() > MOST_SINGLE_READS.max(self.records.len() / 10) {
-            return self.reread(session, job, gone);
+            return self.reread(session, job, moved);
         }
         let (attributes, mut has_changed) = (attributes(job, self.id_attribute), false);
         for dn in &suspects {
@@ -210,10 +256,9 @@ impl Mirror {
                 record.is_disabled =
                     is_found(disabled)?.is_some() || is_found(&job.search)?.is_none();
             }
-            let origin = dn::normal(dn);
-            let old = self.records.remove(&origin);
+            let old = self.records.remove(&dn::normal(dn));
             has_changed |= old.as_ref() != found.as_ref().map(|(_, record)| record);
-            gone.extend((old.is_some() && found.is_none()).then_some(origin));
+            moved.extend((old.is_some() != found.is_some()).then(|| dn.clone()));
             self.records.extend(found);
         }
         if !suspects.is_empty() {
@@ -228,11 +273,14 @@ impl Mirror {
         &mut self,
         session: &mut Session<'_>,
         job: &Job<'_>,
-        gone: &mut HashSet<Origin>,
+        moved: &mut BTreeSet<Bytes>,
     ) -> Result<bool, Failure> {
         let old = std::mem::replace(self, Self::read(session, job, self.id_attribute)?).records;
         let has_changed = old != self.records;
-        gone.extend(old.into_keys().filter(|origin| !self.has(origin)));
+        for (these, others) in [(&old, &self.records), (&self.records, &old)] {
+            let alone = these.iter().filter(|(origin, _)| !others.contains_key(*origin));
+            moved.extend(alone.map(|(_, record)| record.dn()));
+        }
         Ok(has_changed)
     }
 
@@ -253,6 +301,7 @@ impl Mirror {
 fn attributes<'a>(job: &'a Job<'_>, id_attribute: &'a str) -> Vec<&'a str> {
     let mut attributes = job.attributes();
     attributes.extend((!attributes.contains(&id_attribute)).then_some(id_attribute));
+    attributes.extend(job.schema(Map::Group).map(|_| MEMBER_URL));
     attributes
 }
 

@@ -8,11 +8,11 @@ mod mirror;
 mod notices;
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use std::{mem, panic, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nsscache_common::Map;
 use nsscache_generation::now;
 use nsscache_net::Failure;
@@ -23,7 +23,7 @@ use super::session::Session;
 use super::{Harvest, dn, fetching};
 use crate::bounds::Bounds;
 use crate::config::Config;
-use crate::directory::{Bytes, Origin};
+use crate::directory::Bytes;
 use crate::{Progress, Unreachable};
 use mirror::Mirror;
 use notices::{Kind, Notice, Notices};
@@ -56,7 +56,7 @@ pub struct Followed<'a> {
     owes_second_listing: bool,
     last_listing: Instant,
     listing_time: Duration,
-    /// Groups that a server mends a moment after their member is renamed, and without a notice.
+    /// The DNs that came or went last time. A server can take a moment to mend their groups.
     second_looks: BTreeSet<Bytes>,
 }
 
@@ -161,9 +161,10 @@ impl Followed<'_> {
     fn named<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Failure>) -> Result<T> {
         self.session.bounds.restart();
         self.session.set_patience(None);
-        work(self)
-            .map_err(Failure::into_error)
-            .with_context(|| Unreachable(format!("following {}", self.uri)))
+        work(self).map_err(|failure| match (failure, format!("following {}", self.uri)) {
+            (Failure::Passing(error, _), doing) => error.context(Unreachable(doing)),
+            (Failure::OfThisServer(error) | Failure::Lasting(error), doing) => error.context(doing),
+        })
     }
 
     fn has_work(&self) -> bool {
@@ -173,7 +174,8 @@ impl Followed<'_> {
     fn is_listing_due(&self) -> bool {
         let since = self.last_listing.elapsed();
         (self.owes_listing && since >= self.listing_time * LISTING_SHARE)
-            || (self.notices.can_miss_changes() && since >= self.heartbeat * HEARTBEATS_A_LISTING)
+            || (self.notices.may_have_missed_changes()
+                && since >= self.heartbeat * HEARTBEATS_A_LISTING)
     }
 
     fn burst(&mut self) -> Result<Vec<Notice>, Failure> {
@@ -196,19 +198,17 @@ impl Followed<'_> {
             self.heartbeat,
             &mut self.owes_listing,
         )?);
-        let second_looks = mem::take(&mut self.second_looks);
         // The server takes a moment to apply a role, so that gets a second listing.
         self.owes_listing |= mem::take(&mut self.owes_second_listing);
-        let mut gone = HashSet::<Origin>::new();
+        let mut moved = BTreeSet::new();
         let mut has_changed = false;
 
         let origins: Vec<_> = notices.iter().map(|notice| dn::normal(&notice.dn)).collect();
         let was_known: Vec<_> =
             origins.iter().map(|it| self.mirrors.iter().any(|mirror| mirror.has(it))).collect();
         for (job, mirror) in self.jobs.iter().zip(&mut self.mirrors) {
-            let mut suspects = mirror.suspects(job, &notices);
-            suspects.extend(second_looks.iter().filter(|it| mirror.has(&dn::normal(it))).cloned());
-            has_changed |= mirror.refresh(&mut self.session, job, suspects, &mut gone)?;
+            let suspects = mirror.suspects(job, &notices);
+            has_changed |= mirror.refresh(&mut self.session, job, suspects, &mut moved)?;
         }
         let has_ids = self.mirrors.iter().all(Mirror::has_ids);
         let is_by_group = self.jobs.iter().any(Job::depends_on_groups);
@@ -232,16 +232,17 @@ impl Followed<'_> {
             let start = Instant::now();
             for (job, mirror) in self.jobs.iter().zip(&mut self.mirrors) {
                 let suspects = mirror.differences(&mut self.session, job)?;
-                has_changed |= mirror.refresh(&mut self.session, job, suspects, &mut gone)?;
+                has_changed |= mirror.refresh(&mut self.session, job, suspects, &mut moved)?;
             }
             (self.owes_listing, self.last_listing) = (false, Instant::now());
             self.listing_time = start.elapsed();
+            self.notices.note_listing();
         }
         // A server that keeps members by reference changes their groups without a notice.
-        for (job, mirror) in self.jobs.iter().zip(&mut self.mirrors).filter(|_| !gone.is_empty()) {
-            let groups = mirror.groups_that_list(job, &gone);
-            self.second_looks.extend(groups.iter().cloned());
-            has_changed |= mirror.refresh(&mut self.session, job, groups, &mut HashSet::new())?;
+        moved.extend(mem::replace(&mut self.second_looks, moved.clone()));
+        for (job, mirror) in self.jobs.iter().zip(&mut self.mirrors).filter(|_| !moved.is_empty()) {
+            let groups = mirror.groups_that_list(&mut self.session, job, &moved)?;
+            has_changed |= mirror.refresh(&mut self.session, job, groups, &mut BTreeSet::new())?;
         }
         if !self.owes_listing {
             self.read_at = asked_at;

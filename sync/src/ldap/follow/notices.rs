@@ -1,6 +1,7 @@
 //! The ways in which servers tell which entries have changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ const SYNC_STATE: &[u8] = b"1.3.6.1.4.1.4203.1.9.1.2";
 const SYNC_DONE: &[u8] = b"1.3.6.1.4.1.4203.1.9.1.3";
 const PERSISTENT_SEARCH: &[u8] = b"2.16.840.1.113730.3.4.3";
 const ENTRY_CHANGE: &[u8] = b"2.16.840.1.113730.3.4.7";
+
+const REFRESH_REQUIRED: u64 = 4096;
 
 const USN: &str = "uSNChanged";
 const HIGHEST_USN: &str = "highestCommittedUSN";
@@ -57,8 +60,8 @@ pub enum Kind {
 }
 
 pub enum Notices {
-    /// RFC 4533, in OpenLDAP.
-    ContentSync,
+    /// RFC 4533, in OpenLDAP. Each base's cookie moves with every write, also one that we may not see.
+    ContentSync { cookies: BTreeMap<Bytes, Vec<u8>>, has_heard: bool, has_moved: bool },
     /// In 389 DS.
     PersistentSearch,
     /// Active Directory numbers its changes. It shows us no deletions.
@@ -94,9 +97,9 @@ impl Notices {
             return Ok(Ok(Self::Numbers { bases, highest, asked_at: Instant::now() }));
         }
         let is_persistent = controls.iter().any(|it| **it == *PERSISTENT_SEARCH);
-        let mut way = if is_persistent { Self::PersistentSearch } else { Self::ContentSync };
+        let (mut cookies, mut controls) = (BTreeMap::new(), Vec::new());
         for base in &bases {
-            let control = if is_persistent {
+            controls.push(if is_persistent {
                 let (every_change, yes) = (number(INTEGER, 15), element(BOOLEAN, &[0xff]));
                 critical(PERSISTENT_SEARCH, &[every_change, yes.clone(), yes])
             } else {
@@ -107,8 +110,15 @@ impl Notices {
                     )));
                 };
                 let refresh_and_persist = number(ENUMERATED, 3);
+                cookies.insert(base.clone(), cookie.clone());
                 critical(SYNC_REQUEST, &[refresh_and_persist, cookie])
-            };
+            });
+        }
+        let mut way = match is_persistent {
+            true => Self::PersistentSearch,
+            false => Self::ContentSync { cookies, has_heard: false, has_moved: false },
+        };
+        for (base, control) in bases.iter().zip(controls) {
             let search = Search { base, scope: Scope::Sub, filter: filter::parse(EVERY_ENTRY)? };
             let search = request(&search, &["objectClass", way.id_attribute()], 0);
             session.send_standing(&[search, control].concat())?;
@@ -122,16 +132,22 @@ impl Notices {
 
     pub fn id_attribute(&self) -> &'static str {
         match self {
-            Self::ContentSync => "entryUUID",
+            Self::ContentSync { .. } => "entryUUID",
             Self::PersistentSearch => "nsUniqueId",
             Self::Numbers { .. } => "objectGUID",
         }
     }
 
-    /// 389 DS says nothing of an entry that moves to where we may not read, nor of a role that we
-    /// may not read, though it can lock its members.
-    pub fn can_miss_changes(&self) -> bool {
-        matches!(self, Self::PersistentSearch)
+    /// Since the last listing. No server tells of an entry that moves to where we may not read, nor
+    /// 389 DS of a role that we may not read, though it can lock its members.
+    pub fn may_have_missed_changes(&self) -> bool {
+        matches!(self, Self::PersistentSearch | Self::ContentSync { has_moved: true, .. })
+    }
+
+    pub fn note_listing(&mut self) {
+        if let Self::ContentSync { has_moved, .. } = self {
+            *has_moved = false;
+        }
     }
 
     /// Waits up to `limit` for some. It sets `is_vague` if the server has not named every entry.
@@ -143,6 +159,10 @@ impl Notices {
     ) -> Result<Vec<Notice>, Failure> {
         let Self::Numbers { asked_at, .. } = self else {
             let news = session.take_news(limit)?;
+            if let Self::ContentSync { has_heard, .. } = self {
+                *has_heard |=
+                    news.iter().filter_map(|it| Reply::decode(it)).any(|(_, it)| it.tag == 0x64);
+            }
             let notices = news.iter().map(|message| self.notice_in(message, is_vague));
             return notices.filter_map(Result::transpose).collect();
         };
@@ -163,9 +183,14 @@ impl Notices {
         let id_attribute = self.id_attribute();
         session.set_patience(Some(patience.max(USN_PERIOD)));
         let Self::Numbers { bases, highest, asked_at } = self else {
-            session.one(&Search::of_entry(b""), &["1.1"], |_| ())?;
+            let is_moved = self.probe(session)?;
             session.set_patience(None);
-            return self.next(session, Duration::ZERO, is_vague);
+            let notices = self.next(session, Duration::ZERO, is_vague)?;
+            if let Self::ContentSync { has_heard, has_moved, .. } = self {
+                *is_vague |= !mem::take(has_heard) && is_moved;
+                *has_moved |= is_moved;
+            }
+            return Ok(notices);
         };
         let (first, last) = (*highest + 1, highest_number(session)?);
         session.set_patience(None);
@@ -183,15 +208,32 @@ impl Notices {
         Ok(notices)
     }
 
+    /// Makes the server answer. Says whether a cookie has moved.
+    fn probe(&mut self, session: &mut Session<'_>) -> Result<bool, Failure> {
+        let Self::ContentSync { cookies, .. } = self else {
+            return session.one(&Search::of_entry(b""), &["1.1"], |_| ()).map(|_| false);
+        };
+        let mut is_moved = false;
+        for (base, cookie) in cookies {
+            let present = present_cookie(session, base)?.unwrap_or_default();
+            is_moved |= mem::replace(cookie, present) != *cookie;
+        }
+        Ok(is_moved)
+    }
+
     fn notice_in(&self, message: &[u8], is_vague: &mut bool) -> Result<Option<Notice>, Failure> {
         let (_, Reply { tag, content, controls }) = Reply::decode(message).ok_or_else(malformed)?;
         match tag {
             0x64 => {}
             0x65 => {
-                Ending::decode(content)
-                    .ok_or_else(malformed)?
-                    .succeeded("listening for changes")?;
-                return Err(anyhow!("the server has stopped telling of changes").into());
+                let ending = Ending::decode(content).ok_or_else(malformed)?;
+                if ending.code != REFRESH_REQUIRED {
+                    ending.succeeded("listening for changes")?;
+                }
+                return Err(Failure::Passing(
+                    anyhow!("the server has stopped telling of changes"),
+                    None,
+                ));
             }
             // Of RFC 4533's messages, the set of ids alone stands for entries.
             0x79 => {

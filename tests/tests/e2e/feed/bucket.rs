@@ -53,6 +53,13 @@ fn a_bucket_is_published_to_pulled_from_and_pruned() {
         publish(PLACE).ok();
         assert_eq!(snapshots(), 1);
         assert!(texts_in(PLACE) == texts("/srv/maps"));
+
+        // The service needs the keys that the first pull had, and no log may show them.
+        crate::machine::reset_login_settings();
+        let enable = format!("nsscachectl enable --pull {PLACE} --trust /srv/feed.key.pub");
+        let script = format!("{enable}; echo SITES=own >>/etc/default/nsscache-pull; {enable}");
+        assert!(!sh(&script).envs(VARIABLES).ok().contains(VARIABLES[2].1));
+        sh("set -a; . /etc/default/nsscache-pull; [ $SITES = own ]; nsscachectl pull $SOURCES ${OPTIONS%--every*}").ok();
     });
 }
 

@@ -95,6 +95,14 @@ fn the_guards_hold_also_where_the_feed_is_damaged() {
         fs::remove_file(file("snapshot")).unwrap();
         assert!(publish("").run().stderr.contains("files are missing"));
         assert!(texts_in("/srv/feed") == texts("/srv/maps"));
+
+        // Only a node that is behind needs a delta from before the snapshot.
+        write_users("/srv/maps", 30..101);
+        publish("").ok();
+        assert_eq!(manifest()["snapshot"]["serial"], manifest()["serial"]);
+        sh(&format!("truncate -s -1 {}", file("delta"))).ok();
+        assert!(publish("").run().stderr.contains("cut short"));
+        pull("/srv/feed").ok();
         fs::write("/srv/feed/manifest", "<html>").unwrap();
         assert!(publish("").run().stderr.contains("delete it to start a new feed"));
     });
@@ -117,6 +125,17 @@ fn hashes_stay_at_home_unless_the_site_asks() {
         assert!(publish("--with-hashes").run().stderr.contains("every user can read it"));
         assert!(texts_in("/srv/feed") == texts("/srv/maps"));
         assert_eq!(sh("stat -c %a /tmp/new/shadow.cache*").ok(), "600\n400\n");
+
+        // In a feed of this size, the change alone would bring no new snapshot.
+        write_users("/srv/maps", 0..500);
+        sh(r"sed -i 's/^u0:\*/u0:$6$s$hash/' /srv/maps/shadow.cache").ok();
+        publish("--with-hashes").ok();
+        publish("").ok();
+        assert_eq!(
+            sh(&format!("gunzip <{} | grep -cF '$6$'", file("snapshot"))).run().stdout,
+            "0\n"
+        );
+        assert_eq!(manifest()["oldest"], manifest()["serial"]);
     });
 }
 

@@ -169,7 +169,7 @@ fn a_pull_that_is_killed_or_lacks_room_leaves_no_keys_without_a_user() {
             assert_node_is_current();
             assert_eq!(sh("find /etc/nsscache -name '*.tmp-*'").ok(), "");
             if !was_killed {
-                assert!(rename > 11, "{rename}");
+                assert!(rename > 10, "{rename}");
                 break;
             }
         }

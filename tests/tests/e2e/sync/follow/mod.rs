@@ -125,10 +125,9 @@ fn it_notices_a_dead_server_and_rereads_now_and_then() {
         wait_until("it is in step", || is_well() && !text("passwd").contains("u0:"));
         drop(follower);
 
-        configure(&Slapd::config(&slapd.uri), "follow_reread_seconds = 1");
+        configure(&Slapd::config(&slapd.uri), "follow_reread_seconds = 0.5");
         let _follower = start("");
-        configure(&Slapd::config(&slapd.uri), "ldap_override_shell = /bin/new");
-        wait_until("it has read everything again", || text("passwd").contains("/bin/new"));
+        wait_until("it has read everything twice more", || log().matches("passwd: ").count() > 2);
     });
 }
 
@@ -160,6 +159,21 @@ fn the_ledger_and_the_guards_hold_also_against_a_slow_mass_deletion() {
         });
         delete(&slapd, 30..31);
         wait_until("it goes on", || is_well() && text("passwd").lines().count() == 69);
+
+        let members = |verb: &str, users: std::ops::Range<u32>| {
+            let values: String = users.map(|n| format!("memberUid: u{n}\n")).collect();
+            slapd.modify(&format!(
+                "dn: cn=lab,ou=groups,{SUFFIX}\nchangetype: modify\n{verb}: memberUid\n{values}"
+            ));
+        };
+        members("replace", 50..80);
+        wait_until("they have come", || text("group").contains("u50"));
+        members("delete", 50..58);
+        wait_until("they have gone", || !text("group").contains("u50"));
+        members("delete", 58..66);
+        wait_until("it refuses", || {
+            ctl(&["status"]).run().stderr.contains("16 of its 30 memberships")
+        });
     });
 }
 
@@ -194,5 +208,86 @@ fn a_wrong_password_is_not_tried_in_quick_succession() {
         });
         sh("sleep 2").ok();
         assert_eq!(syslog.lines().len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_does_not_undo_what_a_run_with_a_newer_configuration_has_revoked() {
+    on_node(|| {
+        let slapd = serve_and_tell(&(many_users(5) + &lab(&[])), "");
+        let follower = start("");
+        follower.signal(Signal::SIGSTOP);
+        configure(
+            &Slapd::config(&slapd.uri),
+            "ldap_filter = (&(objectClass=posixAccount)(!(uid=u3)))",
+        );
+        sync();
+        delete(&slapd, 0..1);
+        follower.signal(Signal::SIGCONT);
+        wait_until("it has gone on", || !text("passwd").contains("u0:"));
+        assert!(
+            !text("passwd").contains("u3:") && !log().contains("1 added, 0 changed, 1 removed"),
+            "{}",
+            log()
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn changes_of_which_slapd_sends_no_notice_are_found_too() {
+    on_node(|| {
+        let settings = format!(
+            "include /etc/ldap/schema/dyngroup.schema\naccess to dn.subtree=ou=hidden,{SUFFIX} by * none\n\
+             access to * by * read\nmoduleload dynlist\nmoduleload refint\noverlay refint\n\
+             refint_attributes member\noverlay dynlist\ndynlist-attrset groupOfURLs memberURL member"
+        );
+        let unit = |name| {
+            format!("dn: ou={name},{SUFFIX}\nobjectClass: organizationalUnit\nou: {name}\n\n")
+        };
+        let outsider =
+            |name, uid| user(&format!("uid={name}"), name, uid, "").replace("ou=users", "ou=away");
+        let entries = [
+            unit("hidden"),
+            unit("away"),
+            many_users(3),
+            outsider("back", 30_000),
+            user("uid=old", "old", 30_001, "description: left\n"),
+            group(
+                "ops",
+                10_000,
+                &format!("member: uid=old,ou=users,{SUFFIX}\nmember: uid=back,ou=away,{SUFFIX}\n"),
+            ),
+            format!(
+                "dn: cn=zsh,ou=groups,{SUFFIX}\nobjectClass: groupOfURLs\nobjectClass: extensibleObject\ncn: zsh\n\
+                 gidNumber: 10001\nmemberURL: ldap:///ou=users,{SUFFIX}??one?(loginShell=/bin/zsh)\n\n"
+            ),
+        ];
+        let slapd = serve_and_tell(&entries.concat(), &settings);
+        configure(
+            &Slapd::config(&slapd.uri).replace("objectClass=posixGroup", "gidNumber=*"),
+            "ldap_rfc2307bis = true\nldap_filter = (&(uid=*)(!(description=left)))\nfollow_heartbeat_seconds = 3",
+        );
+        let _follower = start("");
+        let moving = |name: &str, from: &str, to: &str| {
+            format!(
+                "dn: uid={name},ou={from},{SUFFIX}\nchangetype: modrdn\nnewrdn: uid={name}\ndeleteoldrdn: 0\nnewsuperior: ou={to},{SUFFIX}\n"
+            )
+        };
+        for (change, ops, zsh) in [
+            (replacing("uid=u0", "loginShell", "/bin/zsh"), "", "u0"),
+            (replacing("uid=u0", "loginShell", "/bin/sh"), "", ""),
+            (moving("back", "away", "users"), "back", ""),
+            (format!("{}changetype: delete\n", dn("uid=old")), "back", ""),
+            (user("uid=old", "old", 30_002, ""), "back", ""),
+            (moving("u1", "users", "hidden"), "back", ""),
+        ] {
+            slapd.modify(&change);
+            let groups = format!("ops:*:10000:{ops}\nzsh:*:10001:{zsh}\n");
+            wait_until(&groups, || text("group") == groups);
+            assert_catches_up_with_a_full_sync();
+        }
+        assert!(!text("passwd").contains("u1:"));
     });
 }

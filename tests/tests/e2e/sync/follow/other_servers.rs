@@ -30,8 +30,9 @@ fn a_persistent_search_tells_of_389_dss_changes_and_of_its_roles() {
         locks::configure_from_example("389-ds.conf", "");
         let follower = start("");
         let then = |members: &str| {
+            let line = format!("\nlab:*:10000:{members}\n");
+            wait_until(&line, || text("group").contains(&line));
             assert_catches_up_with_a_full_sync();
-            assert_eq!(lines_by_name(&text("group"))["lab"], format!("lab:*:10000:{members}"));
         };
         create("bob", 30_001);
         create("cy", 30_002);
