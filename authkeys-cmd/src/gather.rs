@@ -3,10 +3,12 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nsscache_common::record::claimed_name;
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, local_account, skipped_lines,
+    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, admission, local_account,
+    skipped_lines,
 };
 
 use crate::options::Options;
@@ -42,7 +44,19 @@ pub fn gather(options: &Options) -> Result<Found, String> {
             (keys, warning) = (Vec::new(), Some(clash));
         }
     }
+    let beside_keys = options.cache_file.as_deref().and_then(Path::parent).map(Places::Folder);
+    if !keys.is_empty()
+        && let Some(refusal) =
+            [usual_places].into_iter().chain(beside_keys).find_map(|it| refusal(it, &options.user))
+    {
+        (keys, warning) = (Vec::new(), Some(refusal));
+    }
     Ok(Found { keys, via: listed.via, warning })
+}
+
+pub fn refusal(places: Places<'_>, user: &[u8]) -> Option<String> {
+    let verdict = admission::judge(places, user);
+    (!verdict.is_admitted).then(|| format!("refused: {}", verdict.why))
 }
 
 /// Reads the text again: line numbers are not worth counting on every run.

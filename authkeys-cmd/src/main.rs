@@ -15,10 +15,10 @@ use std::fmt::Arguments;
 use std::io::stdout;
 
 use deadline::{Deadline, Failure};
-use gather::gather;
+use gather::{gather, refusal};
 use log::Severity;
 use nix::errno::Errno;
-use nsscache_common::{Escaped, Via};
+use nsscache_common::{Escaped, Places, Via};
 use options::{Options, Request};
 
 const EXIT_FAILURE: c_int = 1;
@@ -37,6 +37,7 @@ extern "C" fn main() -> c_int {
     });
     match request {
         Ok(Request::Keys(options)) => print_keys(&options, &deadline),
+        Ok(Request::Pam(user)) => check_account(&user, &deadline),
         Ok(Request::Show(text)) => match deadline.write_all(stdout(), text.as_bytes()) {
             Ok(()) => 0,
             Err(_) => EXIT_FAILURE,
@@ -72,6 +73,20 @@ fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
         (_, Some(warning)) => run.end(Severity::Warning, format_args!("{warning}")),
         (_, None) => run.end(Severity::Info, format_args!("")),
     }
+}
+
+/// PAM's environment is partly the user's, so no variable leads to other files.
+fn check_account(user: &[u8], deadline: &Deadline) -> c_int {
+    let run = Run { user, deadline, via: "pam", printed: 0 };
+    let give_up =
+        |failure| run.end(Severity::Error, format_args!("refused: reading the rules: {failure}"));
+    // SAFETY: as in `print_keys`.
+    #[allow(unsafe_code)]
+    let refusal = unsafe { worker::run(deadline, &|| refusal(Places::Standard, user), give_up) };
+    refusal.map_or(0, |refusal| {
+        run.end(Severity::Warning, format_args!("{refusal}"));
+        EXIT_FAILURE
+    })
 }
 
 /// What the log line tells of a run.

@@ -26,6 +26,8 @@ Options:
       --timeout SECONDS        Give up after this long [default: 2]
       --allow-local NAME       Print NAME's keys even if a local account has just one of
                                that user's name and uid; may be repeated
+      --pam                    For pam_exec: print nothing, and exit 1 unless the login rules
+                               admit $PAM_USER
   -h, --help                   Print this help
   -V, --version                Print the version
 
@@ -59,6 +61,8 @@ const SCRIPT_FLAGS: [&str; 9] = [
 
 pub enum Request {
     Keys(Box<Options>),
+    /// Whether this user may log in.
+    Pam(Vec<u8>),
     Show(&'static str),
 }
 
@@ -97,6 +101,10 @@ pub fn parse(mut parser: Parser) -> Result<Request, String> {
             "key-comment-re" => filter.comment = Some(regex(&flag, &value()?)?),
             "key-options-re" => filter.options = Some(regex(&flag, &value()?)?),
             "strict" => filter.strict = true,
+            "pam" => {
+                let user = std::env::var_os("PAM_USER").ok_or("--pam needs PAM_USER")?;
+                return Ok(Request::Pam(user.into_vec()));
+            }
             "help" => return Ok(Request::Show(HELP)),
             "version" => return Ok(Request::Show(VERSION)),
             _ => return Err(describe(Arg::Long(&flag).unexpected())),

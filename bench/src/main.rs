@@ -13,6 +13,7 @@ mod glibc;
 mod homes;
 mod measure;
 mod peers;
+mod policy;
 mod publishing;
 mod report;
 mod sampling;

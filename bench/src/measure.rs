@@ -16,7 +16,7 @@ use crate::data::Directory;
 use crate::glibc::Caller;
 use crate::sampling::{afresh_sample, timed};
 use crate::work::{self, Work};
-use crate::{homes, peers, publishing, scim, syncing};
+use crate::{homes, peers, policy, publishing, scim, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -116,6 +116,8 @@ impl Worker {
         } else if is_lookup {
             let start = Instant::now();
             keys.find(|&key| (self.sample(work, key), start.elapsed() > WARM_UP).1);
+        } else if work == Work::Policy {
+            policy::apply(self.directory.users);
         } else if work == Work::Enumerate {
             let mut user = 0;
             self.caller.enumerate_passwd(|caller| {
@@ -190,6 +192,10 @@ impl Worker {
             }
             Work::TwoThreads => return 2.0 * self.time_threads(1) / self.time_threads(2),
             Work::Id | Work::Getent | Work::Authkeys => return self.time_process(work, key),
+            Work::Policy => {
+                let mut rng = self.rng.fork();
+                return policy::ratio(|| self.time_process(work, rng.u32(..self.directory.users)));
+            }
             Work::IndexTime => return build_indexes(),
             Work::Sync if is_floor => {
                 return timed(|| syncing::ldapsearch(&syncing::uri(directory.users))).0;

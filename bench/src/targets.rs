@@ -65,6 +65,7 @@ pub fn table(results: &Results) -> String {
     for (work, users, unit, limit) in [
         (IndexMemory, 100_000, "", 4.0),
         (IndexMemory, 1_000_000, "", 4.0),
+        (Policy, 100_000, "", 1.3),
         (PrivateMemory, 100_000, "KiB", 256.0),
         (SyncMemory, 100_000, "MB", 160.0),
         (ScimMemory, 100_000, "MB", 250.0),

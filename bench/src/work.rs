@@ -15,6 +15,7 @@ pub enum Work {
     Id,
     Getent,
     Authkeys,
+    Policy,
     PrivateMemory,
     IndexTime,
     IndexMemory,
@@ -49,7 +50,7 @@ pub enum Work {
 
 use Work::*;
 
-const WORKS: [Work; 20] = [
+const WORKS: [Work; 21] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -61,6 +62,7 @@ const WORKS: [Work; 20] = [
     Id,
     Getent,
     Authkeys,
+    Policy,
     PrivateMemory,
     IndexTime,
     IndexMemory,
@@ -127,6 +129,7 @@ impl Work {
             Id => "Whole `id USER`",
             Getent => "Whole `getent passwd USER`",
             Authkeys => "Whole `nsscache-authkeys USER`",
+            Policy => "The same with 100 login rules, over none",
             PrivateMemory => "Private memory added by a lookup",
             Sync => "`nsscachectl sync` from slapd",
             SyncMemory => "Peak memory of `nsscachectl sync` from slapd",
@@ -165,6 +168,7 @@ impl Work {
             Getpwnam | Getpwuid | Miss | Getgrgid | Getgrouplist | BehindFiles => true,
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
+            Policy => contestant == Ours,
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
             StaleMembership => matches!(contestant, Ours | Sssd),
@@ -204,7 +208,7 @@ impl Work {
             format!("{value:.decimals$} {unit}")
         };
         match self {
-            TwoThreads | IndexMemory => format!("{value:.2}×"),
+            TwoThreads | IndexMemory | Policy => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
             | FirstPullMemory | FollowMemory => format!("{value:.0} MB"),

@@ -13,6 +13,7 @@
     clippy::unwrap_used
 )]
 
+pub mod admission;
 mod enumeration;
 mod error;
 mod escaped;

@@ -57,7 +57,10 @@ fn owner_of_her_uid(
     Ok(line.map(|line| claimed_name(&line).into()))
 }
 
-fn or_empty<T: Default>(file: &MapFile<'_>, found: crate::Result<T>) -> Result<T, String> {
+pub(crate) fn or_empty<T: Default>(
+    file: &MapFile<'_>,
+    found: crate::Result<T>,
+) -> Result<T, String> {
     match found {
         Err(Error::Missing) => Ok(T::default()),
         other => other.map_err(|error| file.describe(error)),

@@ -1,6 +1,6 @@
 //! The maps, the one table that describes them, and what a line of each can be found by.
 
-use crate::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Skip, Sshkey};
+use crate::record::{Group, Gshadow, Host, Names, Passwd, Record, Shadow, Skip, Sshkey};
 
 /// Their order is that of reports, and nothing else rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,6 +10,7 @@ pub enum Map {
     Shadow,
     Gshadow,
     Sshkey,
+    Host,
 }
 
 /// What tells one map from another, but for its record.
@@ -19,7 +20,7 @@ pub struct About {
     pub fields: &'static [&'static str],
     /// What its id is called, if its lines have one.
     pub id: Option<&'static str>,
-    /// The fields from this one on are lists of users.
+    /// The fields from this one on are lists of names.
     pub lists_from: Option<usize>,
     /// It holds password hashes, which no process may keep between calls.
     pub is_secret: bool,
@@ -36,8 +37,8 @@ pub struct About {
 }
 
 impl Map {
-    pub const ALL: [Self; 5] =
-        [Self::Passwd, Self::Group, Self::Shadow, Self::Gshadow, Self::Sshkey];
+    pub const ALL: [Self; 6] =
+        [Self::Passwd, Self::Group, Self::Shadow, Self::Gshadow, Self::Sshkey, Self::Host];
 
     #[inline]
     pub const fn about(self) -> About {
@@ -102,6 +103,18 @@ impl Map {
                 is_basic: false,
                 is_synced: true,
                 mode: 0o444,
+                turn: 5,
+            },
+            Self::Host => About {
+                name: "host",
+                fields: &["name", "hosts"],
+                id: None,
+                lists_from: Some(1),
+                is_secret: false,
+                every_line_counts: false,
+                is_basic: false,
+                is_synced: true,
+                mode: 0o644,
                 turn: 4,
             },
         }
@@ -133,6 +146,7 @@ impl Map {
             Self::Shadow => Shadow::parse(line).map(|record| record.keys()),
             Self::Gshadow => Gshadow::parse(line).map(|record| record.keys()),
             Self::Sshkey => Sshkey::parse(line).map(|record| record.keys()),
+            Self::Host => Host::parse(line).map(|record| record.keys()),
         }
     }
 

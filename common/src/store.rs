@@ -10,6 +10,7 @@ use nix::time::ClockId;
 use crate::image::{self, Image, Unusable};
 use crate::index::{self, Index};
 use crate::pace::Pace;
+use crate::record::claimed_name;
 use crate::stamp::now;
 use crate::versions::Versions;
 use crate::{Buffer, Key, Map, MapFile, Places, Result, Stamp, Text, scan};
@@ -140,6 +141,35 @@ impl Store {
     /// The gids of the groups that list `user`, each once, in file order.
     pub fn gids_of(&self, places: Places<'_>, user: &[u8]) -> Result<Vec<u32>> {
         Ok(self.answer(places, &|image| image.gids_of(user), &|text| scan::gids_of(text, user))?.0)
+    }
+
+    /// The same gids, and the names that they and `primary` have, from one look at the files.
+    pub fn groups_of(
+        &self,
+        places: Places<'_>,
+        user: &[u8],
+        primary: Option<u32>,
+    ) -> Result<(Vec<u32>, Vec<Vec<u8>>)> {
+        let from_image = |image: &Image| {
+            let (gids, mut names) = (image.gids_of(user)?, Vec::new());
+            for &gid in gids.iter().chain(&primary) {
+                let name = |line: &[u8]| {
+                    Some(self.map.keys(line).ok().filter(|it| it.id == Some(gid))?.name.into())
+                };
+                names.extend(image.find(Key::Id(gid), &name)?);
+            }
+            Ok((gids, names))
+        };
+        let from_text = |text: &Text| {
+            let (gids, mut names) = (scan::gids_of(text, user)?, Vec::new());
+            for &gid in gids.iter().chain(&primary) {
+                names.extend(
+                    scan::first(text, Key::Id(gid))?.map(|line| claimed_name(&line).into()),
+                );
+            }
+            Ok((gids, names))
+        };
+        Ok(self.answer(places, &from_image, &from_text)?.0)
     }
 
     fn answer<T>(

@@ -1,4 +1,4 @@
-//! Saying what `enable` and `disable` do to the login settings.
+//! Saying what a verb does to the login settings.
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -23,7 +23,7 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         say!("{told}");
         // The pull's other settings can be secrets.
         let is_shown =
-            |line: &[u8]| path != RECORD && (path != SETTINGS || line.starts_with(b"OPTIONS="));
+            |line: &[u8]| !is_a_record(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="));
         for (sign, line) in lines.into_iter().filter(|(_, line)| is_shown(line)) {
             let line = Escaped(&line.replace("\t", " ")).to_string();
             say!("  {sign} {line}");
@@ -35,4 +35,9 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         audit::record(verb, &audited, &outcome);
     }
     outcome
+}
+
+/// Such a file is no setting, and its lines mean nothing to an operator.
+pub fn is_a_record(path: &str) -> bool {
+    path == RECORD || path.ends_with("/.nsscache-policy")
 }

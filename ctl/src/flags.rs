@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use nsscache_common::{DIR_VARIABLE, Places};
 use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
 use nsscache_delivery::kubernetes::{Connection, Layout, check_name};
 use nsscache_generation::parts::MAX_PARTS;
+use nsscache_generation::policy::Labels;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::indexer::Indexer;
 
@@ -133,6 +134,10 @@ pub struct FeedTarget {
     /// Publish password hashes as they are, and not as *
     #[arg(long, requires = "feed")]
     with_hashes: bool,
+
+    /// Also publish the policy items in this folder, even if the maps cannot be
+    #[arg(long, value_name = "DIR", requires = "feed")]
+    pub policy: Option<PathBuf>,
 }
 
 impl FeedTarget {
@@ -173,6 +178,14 @@ pub struct FeedAccess {
     /// Its key [default: in the certificate's file]
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
+
+    /// Also put the feed's policy in force, and repair drift at each poll
+    #[arg(long, requires = "sources")]
+    apply_policy: bool,
+
+    /// A label of this node, for that; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, requires = "apply_policy")]
+    label: Vec<(String, String)>,
 }
 
 impl FeedAccess {
@@ -187,11 +200,60 @@ impl FeedAccess {
         }
     }
 
-    /// Each of those with its flag.
+    /// `None` unless the policy is to be applied.
+    pub fn labels(&self) -> Option<LabelFlags> {
+        self.apply_policy.then(|| LabelFlags { label: self.label.clone() })
+    }
+
+    /// Each of its files with its flag.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
         let flags = ["--ca-file", "--token-file", "--cert-file", "--key-file"];
         let files = [&self.ca_file, &self.token_file, &self.cert_file, &self.key_file];
         flags.into_iter().zip(files).filter_map(|(flag, file)| Some((flag, file.as_ref()?)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LabelFlags {
+    /// A label of this node; may be repeated. `host` is this machine's name unless it is given
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub label: Vec<(String, String)>,
+}
+
+impl LabelFlags {
+    pub fn labels(&self) -> Result<Labels> {
+        let mut labels = Labels::new();
+        for (key, value) in &self.label {
+            let earlier = labels.insert(key.clone(), value.clone());
+            ensure!(earlier.is_none_or(|it| it == *value), "--label gives {key} two values");
+        }
+        let host = nix::unistd::gethostname()?.to_string_lossy().replace(char::is_control, "?");
+        labels.entry("host".into()).or_insert(host);
+        Ok(labels)
+    }
+}
+
+fn parse_label(text: &str) -> Result<(String, String)> {
+    let pair =
+        text.split_once('=').filter(|(key, _)| !key.is_empty() && !text.contains(char::is_control));
+    let (key, value) = pair.context("it is not of the form KEY=VALUE")?;
+    ensure!(!value.contains([',', '=']), "give each label a --label of its own");
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+#[derive(clap::Args)]
+pub struct PolicyFolder {
+    /// The folder of the maps, which gets the login rules [default: $NSSCACHE_DIR, or /etc/nsscache]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+impl PolicyFolder {
+    pub fn path(&self) -> PathBuf {
+        self.dir
+            .clone()
+            .or_else(variable_folder)
+            .unwrap_or(nsscache_common::admission::FOLDER.into())
     }
 }
 

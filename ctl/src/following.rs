@@ -29,14 +29,23 @@ pub struct Following<'a> {
     period: Duration,
     carried: Carried,
     repeats: Repeats,
+    policy_warnings: Repeats,
     last_failure: Option<String>,
     has_said_that_it_polls: bool,
 }
 
 impl<'a> Following<'a> {
     pub fn new(request: Request<'a>, period: Duration) -> Self {
-        let (carried, repeats, last_failure) = Default::default();
-        Self { request, period, carried, repeats, last_failure, has_said_that_it_polls: false }
+        let (carried, repeats, policy_warnings, last_failure) = Default::default();
+        Self {
+            request,
+            period,
+            carried,
+            repeats,
+            policy_warnings,
+            last_failure,
+            has_said_that_it_polls: false,
+        }
     }
 
     pub fn run(mut self) -> ! {
@@ -58,11 +67,13 @@ impl<'a> Following<'a> {
 
     /// Reads the configuration and the whole directory, and follows it until that is due again.
     fn until_reread(&mut self) -> Result<()> {
+        self.carried.forget_feed();
+        // Also while the directory is down. It has warned of any fault.
+        let _ = self.publish_policy();
         let console = Console::new(self.request.detail, self.repeats.clone());
         let config_stamp = self.config_stamp();
         let setup =
             self.request.set_up(&console).inspect_err(|it| self.request.audit_failure(it))?;
-        self.carried.forget_feed();
         self.follow(&setup, config_stamp, console).inspect_err(|error| {
             self.request.audit_failure(error);
             // The error itself is what is reported.
@@ -92,6 +103,7 @@ impl<'a> Following<'a> {
         };
         let (mut is_due, mut last_run) = (true, Instant::now());
         loop {
+            let policy = self.publish_policy();
             let outcome = if is_due {
                 last_run = Instant::now();
                 self.write(setup, &follower).map(|()| true)
@@ -100,7 +112,10 @@ impl<'a> Following<'a> {
             };
             let is_locked = outcome.as_ref().is_err_and(|error| error.is::<Locked>());
             if !is_locked {
-                self.report(outcome.as_ref().map(drop));
+                let policy =
+                    if outcome.is_ok() { self.request.note_policy(setup, policy) } else { Ok(()) };
+                self.restore_the_guards_if_written();
+                self.report(outcome.as_ref().and(policy.as_ref()).copied());
             }
             let limit = if is_locked { LOCK_PAUSE } else { heartbeat };
             is_due = follower.wait(limit.min(end.saturating_duration_since(Instant::now())))?
@@ -112,6 +127,17 @@ impl<'a> Following<'a> {
                 return Ok(());
             }
         }
+    }
+
+    fn publish_policy(&mut self) -> Result<()> {
+        let warn = |message: &str| {
+            if self.policy_warnings.is_news(message) {
+                warning(message);
+            }
+        };
+        let published = self.request.publish_policy(&mut self.carried, &warn);
+        self.policy_warnings.next_round();
+        published
     }
 
     fn config_stamp(&self) -> Option<Stamp> {
@@ -135,6 +161,7 @@ impl<'a> Following<'a> {
         loop {
             let outcome = self.request.run_with(&mut self.carried, self.repeats.clone());
             self.repeats.next_round();
+            self.restore_the_guards_if_written();
             self.report(outcome.as_ref().copied());
             sleep(jittered(self.period));
             if Instant::now() >= end {
@@ -143,17 +170,21 @@ impl<'a> Following<'a> {
         }
     }
 
-    /// A failure that goes on is told once. Whatever lifts a guard ends with the first success.
+    /// Whatever lifts a guard ends once the maps have been written.
+    fn restore_the_guards_if_written(&mut self) {
+        if self.carried.has_written() {
+            let Request { force_write, force_lock, allow_removed, .. } = &mut self.request;
+            (*force_write, *force_lock, *allow_removed) = (false, false, 0);
+        }
+    }
+
+    /// A failure that goes on is told once.
     fn report(&mut self, outcome: Result<(), &anyhow::Error>) {
         let failure = outcome.err().map(|error| format!("{error:#}"));
         match (&failure, &self.last_failure) {
             (Some(new), old) if old.as_ref() != Some(new) => warn!("nsscachectl: {new}"),
             (None, Some(_)) => warn!("nsscachectl: in step with the directory again"),
             _ => {}
-        }
-        if failure.is_none() {
-            let Request { force_write, force_lock, allow_removed, .. } = &mut self.request;
-            (*force_write, *force_lock, *allow_removed) = (false, false, 0);
         }
         self.last_failure = failure;
     }

@@ -11,6 +11,7 @@ mod following;
 mod looping;
 mod metrics;
 mod output;
+mod publishing;
 mod pulling;
 mod syncing;
 mod timestamps;

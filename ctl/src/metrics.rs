@@ -35,5 +35,25 @@ pub fn render(status: &Status, now: u64) -> String {
             text += &format!("nsscache_map_{name}{{map=\"{map}\"}} {figure}\n");
         }
     }
+    let Some(policy) = &status.policy else { return text };
+    let name: String = policy.name.chars().filter(char::is_ascii_hexdigit).collect();
+    text += &head("policy_info", "The policy that is in force, by its checksum.");
+    text += &format!("nsscache_policy_info{{policy=\"{name}\"}} 1\n");
+    for (name, help, figure) in [
+        (
+            "policy_drifted_files",
+            "Files that are not as the policy has them.",
+            Some(policy.drift.len() as u64),
+        ),
+        (
+            "policy_failed",
+            "Whether a later policy could not be applied.",
+            Some(policy.failure.is_some().into()),
+        ),
+        ("policy_max_age_seconds", "The age of the maps that ends logins.", policy.max_age_seconds),
+        ("denied_users", "Users whom `deny` has shut out.", Some(policy.denied.len() as u64)),
+    ] {
+        text.extend(figure.map(|figure| format!("{}nsscache_{name} {figure}\n", head(name, help))));
+    }
     text
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nsscache_common::{Map, MapFile, Places, Stamp};
 use nsscache_delivery::feed::Feed;
 use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
@@ -23,6 +23,7 @@ use crate::audit;
 use crate::console::{Console, Detail, Repeats};
 use crate::flags::{DEFAULT_CONFIG, FeedTarget, variable_folder};
 use crate::output::{say_published, say_stored, warning};
+use crate::publishing::publish_policy;
 
 /// The signs of the run that is under way, where a stop by signal can find them.
 pub static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
@@ -72,6 +73,11 @@ impl Carried {
         Ok(())
     }
 
+    /// Whether the last run was good.
+    pub fn has_written(&self) -> bool {
+        self.skipped.is_some()
+    }
+
     /// Whether something else has written a map since the last run.
     pub fn is_overtaken(&self, setup: &Setup) -> bool {
         !setup.files(&warning).is_ok_and(|files| files.stamps() == self.stamps)
@@ -85,12 +91,45 @@ impl Request<'_> {
 
     pub fn run_with(&self, carried: &mut Carried, repeats: Repeats) -> Result<()> {
         let console = Console::new(self.detail, repeats);
+        let policy = self.publish_policy(carried, &|warning| console.warn(warning));
         let outcome = self.set_up(&console).and_then(|setup| {
             let fetch = || Reading::fetch(&setup.config, &setup.maps, &console);
             self.write(&setup, carried, &console, &fetch)
+                .and_then(|()| self.note_policy(&setup, policy))
         });
         self.audit(console, &outcome);
         outcome
+    }
+
+    /// It needs neither the directory nor the configuration.
+    pub fn publish_policy(&self, carried: &mut Carried, warn: &dyn Fn(&str)) -> Result<()> {
+        let Some(folder) = &self.feed.policy else { return Ok(()) };
+        self.open_feed(&mut carried.feed)?;
+        let published = carried
+            .feed
+            .iter_mut()
+            .try_for_each(|feed| publish_policy(feed, folder, self.dry_run, warn));
+        // The sync may well fail too, and then its own error is what it ends with.
+        published.inspect_err(|error| warn(&format!("the policy is not published: {error:#}")))
+    }
+
+    /// A faulty item holds up no revocation, but fails the run once the maps are out.
+    pub fn note_policy(&self, setup: &Setup, published: Result<()>) -> Result<()> {
+        published.context("the maps are synced, but the policy is not published").inspect_err(
+            |error| {
+                if !self.dry_run {
+                    // The error itself is what this run reports.
+                    let _ = self.recorder(setup).record(Err(error));
+                }
+            },
+        )
+    }
+
+    fn open_feed(&self, feed: &mut Option<Feed<'static>>) -> Result<()> {
+        if feed.is_none() {
+            *feed = self.feed.open()?;
+        }
+        Ok(())
     }
 
     pub fn set_up(&self, console: &Console) -> Result<Setup> {
@@ -229,9 +268,7 @@ impl Request<'_> {
             progress: console,
         };
         *skipped = None;
-        if feed.is_none() {
-            *feed = self.feed.open()?;
-        }
+        self.open_feed(feed)?;
         let mut secrets = self.publish.clone().map(|(connection, layout)| {
             Secrets::new(connection, layout, maps.clone(), &warn).with_state()
         });

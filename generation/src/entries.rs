@@ -45,6 +45,8 @@ fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {
             // nsscache spells no keys as nothing, `[]` or `['']`.
             value.iter().any(|byte| !b"[]'\" ".contains(byte)).then_some(name)
         }
-        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow => Some(map.keys(line).ok()?.name),
+        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host => {
+            Some(map.keys(line).ok()?.name)
+        }
     }
 }

@@ -9,6 +9,7 @@ pub mod feed;
 mod guard;
 pub mod keys;
 pub mod parts;
+pub mod policy;
 mod receiver;
 mod steps;
 

@@ -1,8 +1,9 @@
-//! This machine: its maps and their indexes, its login settings, and its homes.
+//! This machine: its maps and their indexes, its login settings and policy, and its homes.
 
 pub mod access;
 pub mod home;
 pub mod maps;
+pub mod policy;
 pub mod replace;
 pub mod setup;
 pub mod system;

@@ -20,6 +20,8 @@ pub struct Directory {
     pub groups: Vec<Group>,
     pub shadows: Vec<Shadow>,
     pub keys: Vec<Keys>,
+    /// The values of each entry's `host` attribute.
+    pub hosts: Vec<(Origin, List)>,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     pub silence: Option<Silence>,
@@ -115,6 +117,7 @@ impl Directory {
         take(&mut self.groups, other.groups);
         take(&mut self.shadows, other.shadows);
         take(&mut self.keys, other.keys);
+        take(&mut self.hosts, other.hosts);
         self.hints.extend(other.hints);
     }
 }

@@ -110,6 +110,10 @@ impl Sshd {
 
     /// What `command` prints for `user`, or `None` if the key is refused.
     pub fn login(&self, user: &str, key: &KeyPair, command: &str) -> Option<String> {
+        Self::login_at(22, user, key, command)
+    }
+
+    pub fn login_at(port: u16, user: &str, key: &KeyPair, command: &str) -> Option<String> {
         let ran = Command::new("ssh")
             .args([
                 "-F",
@@ -120,7 +124,7 @@ impl Sshd {
             ])
             .args(["-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256", "-i"])
             .arg(key.private())
-            .args(["-l", user, "127.0.0.1", command])
+            .args(["-p", &port.to_string(), "-l", user, "127.0.0.1", command])
             .run();
         let is_refused = ["Permission denied", "Connection closed by"]
             .iter()

@@ -5,6 +5,7 @@
 
 mod fields;
 mod group;
+mod host;
 mod passwd;
 mod shadow;
 mod split;
@@ -16,6 +17,7 @@ use crate::Keys;
 pub use fields::Names;
 pub(crate) use fields::{is_blank, trim};
 pub use group::{Group, Gshadow};
+pub use host::Host;
 pub use passwd::Passwd;
 pub use shadow::Shadow;
 pub use sshkey::Sshkey;

@@ -24,6 +24,7 @@ pub fn check(map: Map, entries: &Entries, maps: &Maps, notes: &mut Notes<'_>) {
                 .map(|(number, group)| (number, group.name, group.members));
             check_members(lists, users(), notes);
         }
+        Map::Host => {}
         Map::Gshadow => {
             let lists = entries.numbered::<Gshadow<'_>>().flat_map(|(number, group)| {
                 [(number, group.name, group.admins), (number, group.name, group.members)]

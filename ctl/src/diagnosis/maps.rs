@@ -112,7 +112,7 @@ pub fn check_users(of_all: bool, steps: &mut Steps) {
 
 fn report_missing(map: Map, steps: &mut Steps) {
     let verdict = match map {
-        Map::Gshadow => return,
+        Map::Gshadow | Map::Host => return,
         Map::Sshkey if !sshd::is_installed() => return,
         // Whether its lack matters shows for each user.
         Map::Shadow => Verdict::Warn,

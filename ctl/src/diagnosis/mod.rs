@@ -4,6 +4,7 @@ mod account;
 mod key_path;
 mod maps;
 mod nss;
+mod policy;
 mod sshd_rules;
 mod sync;
 
@@ -80,6 +81,7 @@ pub fn run(user: Option<&OsStr>, key: Option<&OfferedKey>) -> Vec<Step> {
     maps::check_users(user.is_none(), &mut steps);
     sync::check(&mut steps);
     user.inspect(|user| sync::check_user(user.as_encoded_bytes(), &mut steps));
+    policy::check(user, &mut steps);
     let settings =
         sshd::is_installed().then(|| sshd_rules::read_settings(user, &mut steps)).flatten();
     if !sshd::is_installed() {

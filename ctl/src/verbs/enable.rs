@@ -53,13 +53,9 @@ pub fn run(args: Args) -> Result<bool> {
     let sudo_groups = args.sudo_group.iter().map(|group| group.as_bytes().into()).collect();
     let pull = (!args.sources.is_empty()).then(|| args.pull()).transpose()?;
     let pulls = pull.is_some();
-    let fill = || {
-        let (feed, folder) =
-            ((&args.sources[..], &args.access.trust[..]), Path::new(DEFAULT_FOLDER));
-        let pulled = pulls
-            .then(|| Pulling::new(feed, args.access.credentials(), folder, &warning).run(false));
-        pulled.transpose().map(drop).context("no setting was changed")
-    };
+    let pulling = || Pulling::new(&args.sources, &args.access, Path::new(DEFAULT_FOLDER), &warning);
+    let fill =
+        || pulls.then(|| pulling().get_maps()).unwrap_or(Ok(())).context("no setting was changed");
     let options =
         Options { sudo_groups, command_user: args.command_user.clone(), force: args.force, pull };
     let enabled = setup::enable(options, fill, args.dry_run, &Printer);
@@ -72,7 +68,9 @@ pub fn run(args: Args) -> Result<bool> {
     }
     let is_well = setup::announce(&changes, &Printer);
     if pulls {
+        let enforced = args.access.labels().map(|_| pulling().run(false)).transpose();
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
+        enforced.context("enabled, but without its policy")?;
     }
     if !changes.is_empty() {
         say!("enabled; `nsscachectl doctor USER` checks a login");
@@ -95,6 +93,11 @@ impl Args {
         let mut options = vec!["--every=2s".to_owned()];
         for (flag, file) in self.access.files() {
             options.push(format!("{flag}={}", word(file)?));
+        }
+        if let Some(labels) = self.access.labels() {
+            options.push("--apply-policy".into());
+            options
+                .extend(labels.label.iter().map(|(key, value)| format!("--label={key}={value}")));
         }
         let keys = Trusted::read(&self.access.trust)?.to_text()?;
         Ok(Pull { sources: self.sources.iter().map(source).collect::<Result<_>>()?, options, keys })

@@ -1,12 +1,14 @@
 //! One file a verb. Each `run` says whether all is well.
 
 mod check;
+mod deny;
 mod disable;
 mod doctor;
 mod enable;
 mod homes;
 mod index;
 mod manuals;
+mod policy;
 mod publish;
 mod pull;
 mod status;
@@ -28,6 +30,13 @@ pub enum Verb {
     Pull(pull::Args),
     Enable(enable::Args),
     Disable(disable::Args),
+    Policy(policy::Args),
+    /// Shut one user out of this node at once, whatever the sync or the policy says
+    #[command(after_help = "Example:\n  nsscachectl deny jdoe")]
+    Deny(deny::Args),
+    /// Undo `deny`
+    #[command(after_help = "Example:\n  nsscachectl allow jdoe")]
+    Allow(deny::Args),
     Doctor(doctor::Args),
     Check(check::Args),
     Status(status::Args),
@@ -47,6 +56,9 @@ impl Verb {
             Self::Pull(args) => pull::run(&args),
             Self::Enable(args) => enable::run(args),
             Self::Disable(args) => disable::run(&args),
+            Self::Policy(args) => policy::run(&args),
+            Self::Deny(args) => deny::run(&args, true),
+            Self::Allow(args) => deny::run(&args, false),
             Self::Doctor(args) => doctor::run(&args),
             Self::Check(args) => check::run(&args),
             Self::Status(args) => status::run(&args, before_verb),

@@ -7,6 +7,7 @@ use nsscache_node::maps::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
 use crate::output::{say_published, say_stored, warning};
+use crate::publishing::publish_policy;
 use crate::{audit, changes};
 
 /// Publish the maps as a signed feed for nodes to pull, or as Kubernetes Secrets
@@ -50,10 +51,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let outcome = args.read().and_then(|new| match &args.prefix {
-        Some(prefix) => args.to_secrets(prefix, &new),
-        None => args.to_feed(new),
-    });
+    let outcome = match &args.prefix {
+        Some(prefix) => args.read().and_then(|new| args.to_secrets(prefix, &new)),
+        None => args.to_feed(),
+    };
     if !args.dry_run {
         let to = args.prefix.as_ref().map_or(args.feed.flag(), |it| format!(" --prefix {it}"));
         audit::record(&format!("publish{to}"), outcome.as_deref().unwrap_or_default(), &outcome);
@@ -79,9 +80,13 @@ impl Args {
         published
     }
 
-    fn to_feed(&self, mut new: Generation) -> Result<Vec<String>> {
+    fn to_feed(&self) -> Result<Vec<String>> {
         let mut feed = self.feed.open()?.context("no feed is named")?;
         feed.force = self.force_write;
+        if let Some(folder) = &self.feed.policy {
+            publish_policy(&mut feed, folder, self.dry_run, &warning)?;
+        }
+        let mut new = self.read()?;
         // The feed would, but the changes are to be those that the nodes see.
         for (&map, text) in new.texts.iter_mut().filter(|_| !feed.with_hashes) {
             *text = without_hashes(map, text).into_owned();

@@ -51,9 +51,7 @@ pub fn run(args: &Args) -> Result<bool> {
             warning(message);
         }
     };
-    let (feed, credentials) =
-        ((&args.sources[..], &args.access.trust[..]), args.access.credentials());
-    let mut pulling = Pulling::new(feed, credentials, &folder, &warn_once);
+    let mut pulling = Pulling::new(&args.sources, &args.access, &folder, &warn_once);
     let Some(period) = args.every else {
         let pulled = pulling.run(args.start_over)?;
         if pulled.changed.is_empty() {

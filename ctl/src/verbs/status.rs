@@ -7,12 +7,13 @@ use nsscache_common::{Places, shown};
 use nsscache_node::access::Access;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::status::{MapStatus, Status, rough};
+use nsscache_node::policy::State;
 use nsscache_node::replace::{remove_litter, replace};
 use nsscache_sync::config::Config;
 use serde_json::json;
 
 use crate::flags::{CacheDir, Common, parse_duration};
-use crate::output::{report, warn};
+use crate::output::{report, warn, warning};
 use crate::{metrics, timestamps};
 
 /// Show each map's entries, size, age and index; fail if one is unusable or too old
@@ -68,21 +69,23 @@ struct AsNsscache {
 pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
     let common = args.common.or(before_verb);
     let (status, timestamps) = args.examine(&common).unwrap_or_else(|error| {
-        (Status { maps: Vec::new(), problems: vec![format!("{error:#}")] }, None)
+        (Status { problems: vec![format!("{error:#}")], ..Status::default() }, None)
     });
-    let Status { maps, problems } = &status;
+    let Status { maps, policy, problems, warnings } = &status;
     let text = if args.json {
         serde_json::to_string_pretty(
-            &json!({"ok": problems.is_empty(), "maps": maps, "problems": problems}),
+            &json!({"ok": problems.is_empty(), "maps": maps, "policy": policy, "problems": problems, "warnings": warnings}),
         )? + "\n"
     } else if args.prometheus {
         metrics::render(&status, UNIX_EPOCH.elapsed()?.as_secs())
     } else {
-        timestamps.unwrap_or_else(|| table(maps))
+        timestamps
+            .unwrap_or_else(|| table(maps) + &policy.as_ref().map(describe).unwrap_or_default())
     };
     let written =
         args.output.as_ref().map_or_else(|| report(&text), |path| write_file(path, &text));
     if !args.json || args.output.is_some() {
+        warnings.iter().for_each(|message| warning(message));
         problems.iter().for_each(|problem| warn!("nsscachectl: {problem}"));
     }
     written.map(|()| problems.is_empty())
@@ -119,6 +122,7 @@ impl Args {
                 )?;
             }
         }
+        status.add_policy(self.cache.cache().0);
         Ok((status, as_nsscache.then_some(text)))
     }
 }
@@ -135,6 +139,15 @@ fn write_file(path: &Path, text: &str) -> Result<()> {
         ),
     };
     written.with_context(|| shown(path))
+}
+
+fn describe(State { name, items, labels, denied, .. }: &State) -> String {
+    let labels =
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(" ");
+    let items = if items.is_empty() { "no item".into() } else { items.join(", ") };
+    let policy = (!name.is_empty()).then(|| format!("policy {name} for {labels}: {items}\n"));
+    let denied = (!denied.is_empty()).then(|| format!("denied: {}\n", denied.join(", ")));
+    policy.into_iter().chain(denied).collect()
 }
 
 fn table(maps: &[MapStatus]) -> String {

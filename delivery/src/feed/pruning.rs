@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use nsscache_generation::feed::{Kind, Manifest};
+use nsscache_generation::feed::{Kind, Link, Manifest};
 
 use super::FILES;
 use super::folder::DRAFT;
@@ -23,15 +23,19 @@ const GRACE_SECONDS: u64 = 2 * TIME_LIMIT.as_secs();
 /// Whether `files` has all that `manifest` promises.
 pub fn is_complete(manifest: &Manifest, files: &[String]) -> bool {
     let kinds: Vec<_> = files.iter().filter_map(|name| Kind::of_file(name)).collect();
-    manifest.snapshot.file(Kind::Snapshot).is_ok_and(|snapshot| files.contains(&snapshot))
+    let has = |link: &Link, kind| link.file(kind).is_ok_and(|name| files.contains(&name));
+    has(&manifest.snapshot, Kind::Snapshot)
+        && manifest.policy.iter().all(|link| has(link, Kind::Policy))
         && (manifest.oldest..manifest.serial).all(|from| kinds.contains(&(Kind::Delta, from + 1)))
 }
 
 pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
     let snapshot = manifest.snapshot.file(Kind::Snapshot)?;
+    let policy = manifest.policy.as_ref().map(|link| link.file(Kind::Policy)).transpose()?;
     let is_out_of_use = |name: &String| match Kind::of_file(name) {
         Some((Kind::Delta, serial)) => serial <= manifest.oldest || serial > manifest.serial,
         Some((Kind::Snapshot, _)) => *name != snapshot,
+        Some((Kind::Policy, _)) => Some(name) != policy.as_ref(),
         None => name.starts_with(DRAFT),
     };
     let (max_bytes, deadline) = (MAX_RETIRED_BYTES, Instant::now() + TIME_LIMIT);

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::{Map, is_world_readable};
-use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, without_hashes};
+use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
 use nsscache_generation::{Destination, Generation, Held, Recheck, Texts, is_in_the_future};
 use nsscache_net::Warn;
 
@@ -26,6 +26,8 @@ pub struct Feed<'a> {
     pub with_hashes: bool,
     /// Whether to publish even over a later reading of the directory.
     pub force: bool,
+    /// The bundle to publish. With none, the feed keeps the policy that it has.
+    policy: Option<Vec<u8>>,
     /// What the last reading leaves for the writing.
     found: Option<Found>,
     /// What we last wrote. It spares a publisher that goes on from unpacking the feed each time.
@@ -42,6 +44,7 @@ pub struct Published {
 struct Found {
     manifest: Manifest,
     tag: Option<Tag>,
+    is_ours: bool,
     /// Whether it is ours, and its files give its texts.
     is_sound: bool,
 }
@@ -58,6 +61,7 @@ impl<'a> Feed<'a> {
             warn,
             with_hashes: false,
             force: false,
+            policy: None,
             found,
             ours,
             published,
@@ -72,7 +76,7 @@ impl<'a> Feed<'a> {
     /// that we last wrote.
     pub fn renew(&mut self, read_at: u64) -> Result<bool> {
         let mut renew = || {
-            let Some(Found { mut manifest, tag, is_sound: true }) = self.find()? else {
+            let Some(Found { mut manifest, tag, is_ours: true, .. }) = self.find()? else {
                 return Ok(false);
             };
             if self.ours.as_ref().is_none_or(|(ours, _)| ours.maps != manifest.maps) {
@@ -88,17 +92,57 @@ impl<'a> Feed<'a> {
         renew().with_context(|| self.address.to_string())
     }
 
+    /// Publishes the bundle at once, whatever becomes of the maps, and gives the serial if that is news.
+    /// Where there is no feed of ours yet, it goes with the next maps.
+    pub fn set_policy(&mut self, bundle: Vec<u8>) -> Result<Option<u64>> {
+        let digest = sha256(self.policy.insert(bundle.clone()));
+        let mut publish = || {
+            for _ in 0..MOST_ROUNDS {
+                let is_due = |found: &Found| {
+                    found.is_ours && found.manifest.policy_digest() != Some(&digest)
+                };
+                let Some(found) = self.find()?.filter(is_due) else { return Ok(None) };
+                let mut next = found.manifest.clone();
+                next.serial += 1;
+                next.policy =
+                    Some(self.put(Pack::plain(next.serial, bundle.clone()), Kind::Policy)?);
+                let (place, none) = ((next.serial, found.manifest.total()), Texts::new());
+                next.delta = Some(
+                    self.put(Pack::delta(place, next.delta.take(), &none, &none)?, Kind::Delta)?,
+                );
+                if self.swap(found.tag.as_ref(), &next)? {
+                    return Ok(Some(next.serial));
+                }
+            }
+            bail!("a rival publisher has come first {MOST_ROUNDS} times in a row")
+        };
+        publish().with_context(|| self.address.to_string())
+    }
+
+    fn policy_for(&mut self, found: Option<&Found>, serial: u64) -> Result<Option<Link>> {
+        let last = found.and_then(|found| found.manifest.policy.clone());
+        let Some(bundle) = self.policy.clone() else {
+            ensure!(
+                last.is_none() || found.is_some_and(|found| found.is_ours),
+                "its policy is signed with another key, and we will not sign that unseen; give --policy"
+            );
+            return Ok(last);
+        };
+        // Ours has gone out already, so any other in a sound feed is the later one.
+        match last.filter(|_| found.is_some_and(|found| found.is_sound)) {
+            Some(last) => Ok(Some(last)),
+            None => self.put(Pack::plain(serial, bundle), Kind::Policy).map(Some),
+        }
+    }
+
     fn find(&mut self) -> Result<Option<Found>> {
         let Got::File(file, tag) = get_manifest(&mut *self.store, None).context(MANIFEST)? else {
             return Ok(None);
         };
         let open = || {
             let signed = Signed::split(&file)?;
-            anyhow::Ok(Found {
-                manifest: signed.open()?,
-                tag,
-                is_sound: self.key.has_made(&signed),
-            })
+            let is_ours = self.key.has_made(&signed);
+            anyhow::Ok(Found { manifest: signed.open()?, tag, is_ours, is_sound: is_ours })
         };
         let advice = "restore it, or delete it to start a new feed, which each node has to accept";
         open().map(Some).with_context(|| format!("the manifest cannot be used; {advice}"))
@@ -109,7 +153,7 @@ impl<'a> Feed<'a> {
             Held { is_replaced_whole: true, lacks_hashes: !self.with_hashes, ..Held::default() };
         self.found = None;
         let Some(mut found) = self.find()? else { return Ok(held) };
-        let texts = match found.is_sound {
+        let texts = match found.is_ours {
             true => self.texts_of(&found.manifest)?,
             // We cannot tell an earlier key of ours from an intruder's.
             false => Err("it is signed with another key".into()),
@@ -137,7 +181,7 @@ impl<'a> Feed<'a> {
         }
         // The deltas from before the snapshot too, since a node that is behind needs them.
         let mut route = Route::to(manifest, &mut *self.store);
-        let deltas = route.fetch_deltas_after(manifest.oldest);
+        let deltas = route.policy().and_then(|_| route.fetch_deltas_after(manifest.oldest));
         match deltas.and_then(|()| route.by_snapshot(manifest.known_maps().into_keys())) {
             Err(error) if error.is::<Damaged>() => Ok(Err(format!("{error:#}"))),
             texts => texts.map(Ok),
@@ -184,7 +228,9 @@ impl<'a> Feed<'a> {
         let Some(Found { manifest: last, is_sound, .. }) = found else {
             let link = self.put(Pack::snapshot(1, 0, new)?, Kind::Snapshot)?;
             let (feed, bytes) = (format!("{:032x}", fastrand::u128(..)), link.bytes);
-            return Ok((Manifest::of_snapshot(feed, read_at, maps, link), Some(bytes)));
+            let mut first = Manifest::of_snapshot(feed, read_at, maps, link);
+            first.policy = self.policy_for(None, 1)?;
+            return Ok((first, Some(bytes)));
         };
 
         let (is_changed, is_behind) = (maps != last.maps, is_later(last.read_at, read_at));
@@ -193,21 +239,23 @@ impl<'a> Feed<'a> {
             "refused: it has a later reading of the directory than this one, so access that has ended \
              could come back; --force-write allows that"
         );
-        let serial = last.serial + u64::from(is_changed);
         let read_at = if is_behind && !is_changed { last.read_at } else { read_at };
+        let policy = self.policy_for(found, last.serial + 1)?;
+        let is_changed =
+            is_changed || policy.as_ref().map(|it| &*it.sha256) != last.policy_digest();
+        let serial = last.serial + u64::from(is_changed);
         // A delta would leave the hashes in the snapshot, for every new node to fetch.
         let has_hashes =
             |(&map, text): (&Map, &Vec<u8>)| matches!(without_hashes(map, text), Cow::Owned(_));
         if !is_sound || (!self.with_hashes && old.iter().any(has_hashes)) {
             let link = self.put(Pack::snapshot(serial, last.total(), new)?, Kind::Snapshot)?;
             let bytes = link.bytes;
-            return Ok((
-                Manifest::of_snapshot(last.feed.clone(), read_at, maps, link),
-                Some(bytes),
-            ));
+            let mut next = Manifest::of_snapshot(last.feed.clone(), read_at, maps, link);
+            next.policy = policy;
+            return Ok((next, Some(bytes)));
         }
         let mut next = last.clone();
-        (next.serial, next.read_at, next.maps) = (serial, read_at, maps);
+        (next.serial, next.read_at, next.maps, next.policy) = (serial, read_at, maps, policy);
         if is_changed {
             let delta = Pack::delta((serial, last.total()), last.delta.clone(), old, new)?;
             next.delta = Some(self.put(delta, Kind::Delta)?);

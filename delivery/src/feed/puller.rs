@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nsscache_common::Map;
 use nsscache_generation::Receiver;
-use nsscache_generation::feed::Manifest;
+use nsscache_generation::feed::{Manifest, sha256};
 use nsscache_net::Warn;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,7 @@ const START_OVER: &str = "if that is meant, `pull --start-over` accepts it";
 
 pub struct Puller<'a> {
     mirrors: Vec<Mirror<'a>>,
+    pub wants_policy: bool,
     warn: Warn<'a>,
 }
 
@@ -42,6 +43,8 @@ pub struct Pulled {
     /// Those that have been written.
     pub changed: Vec<Map>,
     pub fetched_bytes: u64,
+    /// Its bundle, if the feed has one and it is wanted. A fault there holds up no map.
+    pub policy: Result<Option<String>>,
 }
 
 /// What one pull leaves for the next.
@@ -52,11 +55,14 @@ struct Note {
     manifest: String,
     /// For each mirror that has been seen to have this generation.
     tags: BTreeMap<String, Tag>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    policy: Option<String>,
 }
 
 /// One pass over the mirrors.
 struct Poll<'a> {
     trusted: &'a Trusted,
+    wants_policy: bool,
     node: &'a mut dyn Receiver,
     warn: Warn<'a>,
     held: Option<(Manifest, Note)>,
@@ -71,7 +77,11 @@ impl<'a> Puller<'a> {
             let source = address.source(credentials, warn).with_context(|| address.to_string())?;
             Ok(Mirror { name: address.to_string(), source, rests_until: None })
         };
-        Ok(Self { mirrors: addresses.iter().map(mirror).collect::<Result<_>>()?, warn })
+        Ok(Self {
+            mirrors: addresses.iter().map(mirror).collect::<Result<_>>()?,
+            wants_policy: false,
+            warn,
+        })
     }
 
     /// Every mirror is asked, since one that is frozen answers as one that is quiet does.
@@ -83,7 +93,15 @@ impl<'a> Puller<'a> {
         starts_over: bool,
     ) -> Result<Pulled> {
         let held = if starts_over { None } else { read_note(node, trusted)? };
-        let mut poll = Poll { trusted, node, warn: self.warn, held, newest: 0, pulled: None };
+        let mut poll = Poll {
+            trusted,
+            wants_policy: self.wants_policy,
+            node,
+            warn: self.warn,
+            held,
+            newest: 0,
+            pulled: None,
+        };
         let is_resting = |mirror: &Mirror<'_>| mirror.rests_until > Some(Instant::now());
         let mut failures = Vec::new();
         self.mirrors.sort_by_cached_key(is_resting);
@@ -148,7 +166,9 @@ impl Poll<'_> {
         tags.extend(tag.map(|tag| (mirror.name.clone(), tag)));
         self.newest = self.newest.max(offered.serial);
 
-        let note = Note { version: NOTE_VERSION, manifest: file, tags };
+        let policy = self.policy_of(&offered, &mut *mirror.source);
+        let noted = policy.as_ref().ok().cloned().flatten();
+        let note = Note { version: NOTE_VERSION, manifest: file, tags, policy: noted };
         let (changed, fetched_bytes) = self.install(&offered, &note, &mut *mirror.source)?;
         let earlier = self.pulled.take();
         let mut pulled = Pulled {
@@ -157,6 +177,7 @@ impl Poll<'_> {
             maps: manifest.known_maps().into_keys().collect(),
             changed,
             fetched_bytes,
+            policy,
         };
         if let Some(earlier) = earlier {
             pulled.changed.extend(earlier.changed);
@@ -166,6 +187,16 @@ impl Poll<'_> {
         }
         (self.pulled, self.held) = (Some(pulled), Some((manifest, note)));
         Ok(())
+    }
+
+    fn policy_of(&self, manifest: &Manifest, source: &mut dyn Source) -> Result<Option<String>> {
+        let noted = self.held.as_ref().and_then(|(_, note)| note.policy.clone());
+        match noted.filter(|bundle| manifest.policy_digest() == Some(&sha256(bundle.as_bytes()))) {
+            None if self.wants_policy => {
+                Ok(Route::to(manifest, source).policy()?.map(String::from_utf8).transpose()?)
+            }
+            noted => Ok(noted),
+        }
     }
 
     /// The mirror's manifest, parsed and as it came.
@@ -241,7 +272,8 @@ fn check_succession(held: &Manifest, offered: &Manifest) -> Result<()> {
     );
     ensure!(theirs >= ours, "its serial {theirs} is older than this node's, {ours}; {START_OVER}");
     ensure!(
-        theirs > ours || held.maps == offered.maps,
+        theirs > ours
+            || (held.maps == offered.maps && held.policy_digest() == offered.policy_digest()),
         "its serial {theirs} has other texts than this node got under it; {START_OVER}"
     );
     Ok(())

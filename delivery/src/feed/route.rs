@@ -72,6 +72,14 @@ impl<'a> Route<'a> {
         self.by_deltas(link.serial, texts)?.context(Damaged(wrong.into()))
     }
 
+    pub fn policy(&mut self) -> Result<Option<Vec<u8>>> {
+        self.manifest
+            .policy
+            .clone()
+            .map(|link| Ok(self.fetch(link, Kind::Policy)?.bytes))
+            .transpose()
+    }
+
     pub fn fetch_deltas_after(&mut self, serial: u64) -> Result<()> {
         loop {
             let next = self.manifest.serial - self.deltas.len() as u64;

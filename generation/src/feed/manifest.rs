@@ -27,6 +27,8 @@ pub struct Manifest {
     pub delta: Option<Link>,
     /// The first serial from which the deltas that are kept lead here.
     pub oldest: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Link>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -37,7 +39,7 @@ pub struct Listed {
     pub sha256: String,
 }
 
-/// A snapshot or a delta.
+/// A file of the feed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     /// Of the generation that it leads to.
@@ -53,13 +55,24 @@ pub struct Link {
 pub enum Kind {
     Snapshot,
     Delta,
+    Policy,
 }
 
 impl Manifest {
     /// That of a generation to which no delta leads.
     pub fn of_snapshot(feed: String, read_at: u64, maps: Vec<Listed>, snapshot: Link) -> Self {
         let serial = snapshot.serial;
-        Self { format: FORMAT, feed, serial, read_at, maps, snapshot, delta: None, oldest: serial }
+        Self {
+            format: FORMAT,
+            feed,
+            serial,
+            read_at,
+            maps,
+            snapshot,
+            delta: None,
+            oldest: serial,
+            policy: None,
+        }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
@@ -82,6 +95,10 @@ impl Manifest {
     /// A later release may publish a map that this one has no use for.
     pub fn known_maps(&self) -> BTreeMap<Map, &Listed> {
         self.maps.iter().filter_map(|listed| Some((Map::named(&listed.map)?, listed))).collect()
+    }
+
+    pub fn policy_digest(&self) -> Option<&str> {
+        self.policy.as_ref().map(|link| &*link.sha256)
     }
 
     pub fn total(&self) -> u64 {
@@ -134,12 +151,14 @@ impl Kind {
         match self {
             Self::Snapshot => "snapshot",
             Self::Delta => "delta",
+            Self::Policy => "policy",
         }
     }
 
     /// The kind and the serial that a file's name tells.
     pub fn of_file(name: &str) -> Option<(Self, u64)> {
-        let ((serial, rest), kinds) = (name.split_once('-')?, [Self::Snapshot, Self::Delta]);
+        let ((serial, rest), kinds) =
+            (name.split_once('-')?, [Self::Snapshot, Self::Delta, Self::Policy]);
         let (digest, suffix) = rest.split_once('.')?;
         let kind = kinds.into_iter().find(|kind| kind.suffix() == suffix && is_hex(digest, 64))?;
         Some((kind, serial.parse().ok()?))

@@ -83,6 +83,12 @@ impl Pack {
         Ok(Self { link: Link { serial, sha256, bytes: size, unpacked, total: 0 }, bytes })
     }
 
+    /// A file that is not packed.
+    pub fn plain(serial: u64, bytes: Vec<u8>) -> Self {
+        let (sha256, size) = (sha256(&bytes), bytes.len() as u64);
+        Self { link: Link { serial, sha256, bytes: size, unpacked: size, total: 0 }, bytes }
+    }
+
     /// Nothing is unpacked unless this passes.
     pub fn checked(link: Link, bytes: Vec<u8>) -> Result<Self> {
         let (found, stated) = (bytes.len() as u64, link.bytes);

@@ -11,7 +11,7 @@ use nsscache_common::record::lines;
 pub fn without_hashes(map: Map, text: &[u8]) -> Cow<'_, [u8]> {
     let has_passwords = match map {
         Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow => true,
-        Map::Sshkey => false,
+        Map::Sshkey | Map::Host => false,
     };
     if !has_passwords || lines(text).all(|line| hash_in(line).is_none()) {
         return text.into();

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fmt, process, thread};
 
@@ -12,6 +13,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_UNLCK, F_WRLCK, O_NOFOLLOW, SEEK_SET, flock};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use nsscache_common::shown;
 
 const DEFAULT: &str = "/var/run/nsscache";
 
@@ -72,4 +74,12 @@ fn stop_holder(file: &File) -> Result<()> {
         thread::sleep(Duration::from_millis(20));
     }
     Ok(())
+}
+
+/// Waits for a lock of our own, which lasts as long as the file is open. Only its owner can open
+/// it, or any user could hold up a revocation.
+pub fn wait_for(path: &Path) -> Result<File> {
+    let file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(path);
+    file.and_then(|file| file.lock().map(|()| file)).with_context(|| shown(path))
 }

@@ -6,13 +6,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nsscache_common::admission::OUTCOMES as FILE;
 use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
 use crate::replace::{create_folder, read_if_present, remove_litter, replace};
-
-const FILE: &str = ".nsscache-sync";
 
 /// By the map's name.
 pub type Outcomes = BTreeMap<String, Outcome>;

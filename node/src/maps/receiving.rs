@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use nix::libc::O_NOFOLLOW;
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
 use nsscache_generation::{Receiver, Texts, WRITING, in_turn};
@@ -16,6 +14,7 @@ use super::drafts::{self, Spot};
 use super::files::remove_nsscaches_indexes;
 use super::indexer::Indexer;
 use super::installer::{close_folder, read_trusted, remove_map, spot_in};
+use super::lock;
 use super::outcome::{self, Recorder, Success};
 use super::running::{self, Running};
 use crate::access::Access;
@@ -40,17 +39,12 @@ impl<'a> Receiving<'a> {
         Self { folder, warn, digests: BTreeMap::new() }
     }
 
-    /// Waits until no other pull is at work here. The lock lasts as long as the file is open, and
-    /// only its owner can open it, or any user could hold up a revocation.
+    /// Waits until no other pull is at work here.
     pub fn lock(&self) -> Result<File> {
-        let path = self.folder.join(LOCK);
         create_folder(self.folder)
             .and_then(|()| close_folder(self.folder))
             .with_context(|| shown(self.folder))?;
-        let mut options = File::options();
-        let file =
-            options.append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(&path);
-        file.and_then(|file| file.lock().map(|()| file)).with_context(|| shown(&path))
+        lock::wait_for(&self.folder.join(LOCK))
     }
 
     /// Brings the indexes up to date, and notes that the maps are as of `read_at`.

@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nsscache_common::{Error, Map, MapFile, Text, shown};
+use nsscache_common::{Error, Map, MapFile, Places, Text, shown};
 use nsscache_generation::Tally;
 use serde::Serialize;
 
 use super::folders::Cache;
 use super::health::{self, Hiding, NO_USERS};
 use super::index_state::IndexState;
+use crate::policy::State;
 
 #[derive(Default)]
 pub struct Status {
     pub maps: Vec<MapStatus>,
+    pub policy: Option<State>,
     pub problems: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A figure is missing where the file does not give it away.
@@ -42,7 +45,19 @@ impl Status {
         status.problems.extend(cache.require_passwd().err().map(|error| error.to_string()));
         status.problems.extend(health::sync_problems(cache, &Map::ALL));
         cache.present().unwrap_or_default().iter().for_each(|file| status.examine(file, max_age));
+        status.add_policy(cache.0);
         status
+    }
+
+    pub fn add_policy(&mut self, places: Places<'_>) {
+        match State::of(places) {
+            Ok(state) => self.policy = state,
+            Err(error) => self.problems.push(format!("{error:#}")),
+        }
+        let (problems, warnings) =
+            self.policy.as_ref().map(|it| it.findings(places)).unwrap_or_default();
+        self.problems.extend(problems);
+        self.warnings.extend(warnings);
     }
 
     /// Adds a map that has to be there.

@@ -15,7 +15,7 @@ use crate::replace::{create_folder, folder_of, read_if_present, remove_litter, r
 type Version = Option<(Vec<u8>, Access)>;
 
 struct Change {
-    path: &'static str,
+    path: String,
     /// Where the path leads. An administrator's symlink stays a symlink.
     target: PathBuf,
     old: Version,
@@ -31,7 +31,7 @@ pub enum Action {
 
 /// What becomes of one file.
 pub struct Edit<'a> {
-    pub path: &'static str,
+    pub path: &'a str,
     pub action: Action,
     /// The settings that go, after a `-`, and those that come, after a `+`.
     pub lines: Vec<(char, &'a [u8])>,
@@ -42,14 +42,32 @@ pub struct Changes(Vec<Change>);
 
 impl Changes {
     /// Plans the content of one of our own files, which is root's and has this mode.
-    pub fn own(&mut self, path: &'static str, content: Option<Vec<u8>>, mode: u32) -> Result<()> {
-        self.plan(path, path.into(), content, |_| Access::of_root(mode))
+    pub fn own(
+        &mut self,
+        path: impl Into<PathBuf>,
+        content: Option<Vec<u8>>,
+        mode: u32,
+    ) -> Result<()> {
+        self.own_as(path.into(), content, Access::of_root(mode))
+    }
+
+    pub fn own_as(
+        &mut self,
+        path: PathBuf,
+        content: Option<Vec<u8>>,
+        access: Access,
+    ) -> Result<()> {
+        self.plan(&shown(&path), path, content, |_| access)
     }
 
     /// Plans the content of one of the site's files, which keeps its owner and mode.
-    pub fn edit(&mut self, path: &'static str, content: Option<Vec<u8>>) -> Result<()> {
+    pub fn edit(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<()> {
         let target = fs::canonicalize(path).unwrap_or(path.into());
         self.plan(path, target, content, |old| old.cloned().unwrap_or(Access::of_root(0o644)))
+    }
+
+    pub fn extend(&mut self, others: Self) {
+        self.0.extend(others.0);
     }
 
     /// Puts the last change first.
@@ -125,7 +143,7 @@ impl Changes {
 
     fn plan(
         &mut self,
-        path: &'static str,
+        path: &str,
         target: PathBuf,
         content: Option<Vec<u8>>,
         access: impl FnOnce(Option<&Access>) -> Access,
@@ -133,7 +151,7 @@ impl Changes {
         let old = read(&target)?;
         let new = content.map(|content| (content, access(old.as_ref().map(|(_, access)| access))));
         if new != old {
-            self.0.push(Change { path, target, old, new });
+            self.0.push(Change { path: path.into(), target, old, new });
         }
         Ok(())
     }

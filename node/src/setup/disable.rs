@@ -1,5 +1,7 @@
 //! Taking back what `enable` did.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::changes::{Changes, remove_if_empty};
@@ -12,10 +14,20 @@ use crate::system::sudoers;
 /// Gives what was changed, or in a dry run would be. On failure nothing is.
 pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
     let record = Record::read(notes)?;
+    // First, or its next poll would put a policy back.
+    if !dry_run
+        && Path::new(pull_service::SETTINGS).exists()
+        && record.owns(pull_service::SETTINGS)?
+    {
+        pull_service::stop().unwrap_or_else(|error| {
+            notes.complain(&format!("the pull was not stopped: {error:#}"))
+        });
+    }
     let mut changes = Changes::default();
     if record.owns(sudoers::DROP_IN)? {
         changes.own(sudoers::DROP_IN, None, 0)?;
     }
+    crate::policy::plan_removing(&mut changes)?;
     sshd_hook::plan_removing(&mut changes, &record)?;
     pull_service::plan_removing(&mut changes, &record)?;
     let settings = record.nsswitch_without_us()?;

@@ -1,13 +1,10 @@
 //! Making this machine use the cache.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::User;
-use nsscache_common::{Escaped, Key, Map, Places, Store};
+use nsscache_common::{Escaped, Map, Places};
 
 use super::changes::Changes;
 use super::pull_service::{self, Pull};
@@ -16,8 +13,7 @@ use super::sshd_hook;
 use crate::Notes;
 use crate::replace::read_if_present;
 use crate::system::nsswitch::{self, Line};
-use crate::system::programs::{command, output_of};
-use crate::system::{sshd, sudoers};
+use crate::system::{accounts, sshd, sudoers};
 
 /// Those that are left out keep their recorded values.
 pub struct Options {
@@ -122,11 +118,7 @@ fn plan(
 /// A misspelt group gives nobody sudo, and root to whoever makes a group of that name.
 fn warn_of_unknown_groups(groups: &[Bytes], notes: &dyn Notes) {
     for Bytes(name) in groups {
-        let is_named = |line: &[u8]| Map::Group.matches(line, Key::Name(name)).then_some(());
-        let in_cache = Store::new(Map::Group).first(Places::Standard, Key::Name(name), &is_named);
-        let by_glibc =
-            || output_of(command("getent").args(["group", "--"]).arg(OsStr::from_bytes(name)));
-        if in_cache != Ok(Some(())) && by_glibc().is_err() {
+        if !accounts::exists(Map::Group, name, Places::Standard) {
             notes.complain(&format!("warning: there is no group {}, in the cache or on this machine; check --sudo-group", Escaped(name)));
         }
     }
@@ -140,14 +132,12 @@ fn check_and_apply(changes: &Changes, notes: &dyn Notes) -> Result<()> {
         sshd_hook::check_draft(changes, scratch.path()).context("nothing was changed")?;
     }
     if let Some(rules) = rules {
-        let draft = scratch.path().join("sudoers");
-        fs::write(&draft, rules)?;
-        sudoers::check_draft(&draft).context("nothing was changed")?;
+        sudoers::check_draft(rules).context("nothing was changed")?;
     }
     changes.apply(notes, || {
         if for_sshd {
             sshd_hook::check_installed()?;
         }
-        rules.map_or(Ok(()), |_| sudoers::check_installed())
+        rules.map_or(Ok(()), |_| sudoers::check_installed(sudoers::DROP_IN))
     })
 }

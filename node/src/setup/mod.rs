@@ -29,11 +29,6 @@ pub fn announce(changes: &Changes, notes: &dyn Notes) -> bool {
         };
         outcomes.push(sshd::reload().map(said).context("sshd was not reloaded"));
     }
-    if changes.touches(pull_service::SETTINGS)
-        && changes.new_content(pull_service::SETTINGS).is_none()
-    {
-        outcomes.push(pull_service::stop().context("the pull was not stopped"));
-    }
     let failures = outcomes.into_iter().filter_map(Result::err);
     failures.inspect(|failure| notes.complain(&format!("{failure:#}"))).count() == 0
 }

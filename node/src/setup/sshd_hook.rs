@@ -62,13 +62,7 @@ pub(super) fn plan_adding(
         _ => {}
     }
 
-    let command = programs::key_command()?;
-    let is_plain = |path: &&str| {
-        path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(&byte))
-    };
-    let Some(command) = command.to_str().filter(is_plain) else {
-        bail!("{} has too odd a path for sshd_config", shown(&command))
-    };
+    let command = programs::plain_key_command()?;
     // A Match block's command relies on the site's user, so then ours has to share it.
     let is_sites_user = |setting: &Setting| {
         setting.keyword == KEY_COMMAND_USER && !setting.is_conditional() && !is_in_drop_in(setting)

@@ -1,7 +1,9 @@
 //! The programs and settings of the machine that a login passes through.
 
+pub mod accounts;
 pub mod nscd;
 pub mod nsswitch;
+pub mod pam;
 pub mod programs;
 pub mod sshd;
 pub mod sshd_config;

@@ -53,6 +53,16 @@ pub fn key_command() -> Result<PathBuf> {
     Ok(chosen.clone())
 }
 
+/// The same, as one word that no settings file reads anything into.
+pub fn plain_key_command() -> Result<String> {
+    let command = key_command()?;
+    let is_plain = |path: &&str| {
+        path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(&byte))
+    };
+    let plain = command.to_str().filter(is_plain).map(String::from);
+    plain.with_context(|| format!("{} has too odd a path for sshd_config", shown(&command)))
+}
+
 /// sshd's rule for a command: it and every folder above it are root's, and nobody else may write.
 pub fn check_ownership(program: &Path) -> Result<()> {
     ensure!(program.is_absolute(), "{} is not an absolute path", shown(program));

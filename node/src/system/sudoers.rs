@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
 use nsscache_common::has_control;
 
@@ -33,28 +33,41 @@ pub fn check_group_name(name: &[u8]) -> Result<()> {
 
 /// Users who log in by key have no password that sudo could ask for.
 pub fn rule(group: &[u8]) -> Vec<u8> {
-    // sudo also takes `\x20` and the like, but sudo-rs does not.
+    [b"%", &*escaped_name(group), b" ALL=(ALL:ALL) NOPASSWD: ALL\n"].concat()
+}
+
+/// sudo also takes `\x20` and the like, but sudo-rs does not.
+pub fn escaped_name(name: &[u8]) -> Vec<u8> {
     let escaped =
         |&byte: &u8| if b"\\\",=!() #>".contains(&byte) { vec![b'\\', byte] } else { vec![byte] };
-    [b"%", &*bstr::concat(group.iter().map(escaped)), b" ALL=(ALL:ALL) NOPASSWD: ALL\n"].concat()
+    bstr::concat(name.iter().map(escaped))
 }
 
-pub fn check_draft(draft: &Path) -> Result<()> {
-    output_of(command("visudo").arg("-cf").arg(draft)).map(drop)
+/// Ubuntu has both sudo and sudo-rs, and a site can switch between them.
+pub fn check_draft(rules: &[u8]) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let draft = scratch.path().join("sudoers");
+    fs::write(&draft, rules)?;
+    let mut visudos = ["visudo", "visudo.ws", "visudo-rs"].into_iter().filter_map(programs::find);
+    let checked =
+        visudos.try_for_each(|visudo| output_of(command(visudo).arg("-cf").arg(&draft)).map(drop));
+    checked.map_err(|error| {
+        anyhow!(format!("{error:#}").replace(&*draft.to_string_lossy(), "the draft"))
+    })
 }
 
-/// Checks all of sudo's rules, and that ours are among them.
-pub fn check_installed() -> Result<()> {
+/// Checks all of sudo's rules, and that those of `drop_in` are among them.
+pub fn check_installed(drop_in: &str) -> Result<()> {
     let checked = output_of(command("visudo").arg("-c"))?;
     ensure!(
-        checked.contains_str(format!("{DROP_IN}:")) || is_read_by_sudo_rs(),
-        "sudo does not read {DROP_IN}; add `@includedir /etc/sudoers.d` to /etc/sudoers"
+        checked.contains_str(format!("{drop_in}:")) || is_read_by_sudo_rs(Path::new(drop_in)),
+        "sudo does not read {drop_in}; add `@includedir /etc/sudoers.d` to /etc/sudoers"
     );
     Ok(())
 }
 
 /// Its `visudo` does not list the files that it includes.
-fn is_read_by_sudo_rs() -> bool {
+fn is_read_by_sudo_rs(drop_in: &Path) -> bool {
     let version = command("visudo").arg("--version").output();
     let is_sudo_rs = version.is_ok_and(|it| !it.stdout.contains_str("grammar version"));
     let rules =
@@ -64,8 +77,8 @@ fn is_read_by_sudo_rs() -> bool {
         let is =
             |path: &[u8], wanted: &Path| Path::new("/etc").join(OsStr::from_bytes(path)) == wanted;
         match words[..] {
-            [b"@includedir" | b"#includedir", path, ..] => is(path, folder_of(Path::new(DROP_IN))),
-            [b"@include" | b"#include", path, ..] => is(path, Path::new(DROP_IN)),
+            [b"@includedir" | b"#includedir", path, ..] => is(path, folder_of(drop_in)),
+            [b"@include" | b"#include", path, ..] => is(path, drop_in),
             _ => false,
         }
     };

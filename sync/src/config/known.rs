@@ -16,7 +16,7 @@ const ATTRIBUTES: &str = "uid cn entryuuid uidnumber gidnumber objectsid sambasi
     homedirectory loginshell memberuid member uniquemember sshpublickey userpassword pwdlastset \
     shadowlastchange shadowmin shadowmax shadowwarning shadowinactive shadowexpire shadowflag \
     nsaccountlock logindisabled krbprincipalexpiration loginexpirationtime pwdendtime pwdstarttime \
-    pwdaccountlockedtime useraccountcontrol accountexpires";
+    pwdaccountlockedtime useraccountcontrol accountexpires host";
 
 const SCIM: &str = "base_url auth_token auth_token_file users_endpoint groups_endpoint users_parameters \
     groups_parameters max_cursor_pages timeout verify_ssl retry_max retry_delay path_username path_uid \
@@ -34,8 +34,8 @@ pub fn is_for_safety(key: &str) -> bool {
 pub const SECRETS: [&str; 2] = ["ldap_bind_password", "scim_auth_token"];
 
 /// The sections that nsscache knows. Those of maps that we lack do no harm until `maps` names them.
-pub const SECTIONS: [&str; 8] =
-    ["DEFAULT", "passwd", "group", "shadow", "sshkey", "netgroup", "automount", "suffix"];
+pub const SECTIONS: [&str; 9] =
+    ["DEFAULT", "passwd", "group", "shadow", "sshkey", "host", "netgroup", "automount", "suffix"];
 
 pub fn keys() -> impl Iterator<Item = String> {
     let with_prefix = |(prefix, keys): (&'static str, &'static str)| {

@@ -70,7 +70,9 @@ impl Config {
         let warnings = warnings(&written, &file);
         let mut sections = BTreeMap::new();
         for map in Map::ALL {
-            let merged: BTreeMap<_, _> = [DEFAULT, map.name()]
+            // Hosts come from the users' own entries, and no site has a section for them yet.
+            let base = if map == Map::Host { Map::Passwd } else { map };
+            let merged: BTreeMap<_, _> = [DEFAULT, base.name(), map.name()]
                 .iter()
                 .filter_map(|name| written.get(*name))
                 .flatten()

@@ -3,6 +3,7 @@
 mod groups;
 #[cfg(test)]
 mod histories;
+mod hosts;
 mod key_lines;
 mod local;
 mod members;
@@ -150,6 +151,7 @@ impl Judge<'_> {
                     (std::mem::take(&mut directory.keys), settings.number("max_key_bytes")?);
                 Ok(key_lines::render(&keys, users, max_bytes, progress))
             }
+            Map::Host => Ok(hosts::render(&directory.hosts, users, progress)),
             Map::Gshadow => bail!("no directory gives {}", map.name()),
         }
     }

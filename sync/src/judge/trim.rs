@@ -22,7 +22,7 @@ pub fn left_alone(own: &Held, written: &[Map], users: &Users<'_>, config: &Confi
         let is_orphan = |name: &[u8]| config.has_map(map) && !before.contains_key(name);
         let trimmed = match map {
             Map::Sshkey => without_lines(text, |name| has_ended(name) || is_orphan(name)),
-            Map::Shadow => without_lines(text, has_ended),
+            Map::Shadow | Map::Host => without_lines(text, has_ended),
             Map::Group => lines(text).flat_map(|line| without_members(line, has_ended)).collect(),
             Map::Passwd | Map::Gshadow => return None,
         };

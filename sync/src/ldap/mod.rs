@@ -70,6 +70,7 @@ impl Harvest {
                     .shadows
                     .extend(Some(schema.shadow(entry, origin)).filter(|it| !it.is_blank())),
                 Map::Sshkey => directory.keys.push(schema.keys(entry, origin)),
+                Map::Host => directory.hosts.push((origin, schema.hosts(entry))),
                 Map::Gshadow => {}
             }
         }

@@ -14,6 +14,7 @@ use crate::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
+use crate::list::List;
 
 const SHADOW_NUMBERS: [&str; 7] = [
     "shadowLastChange",
@@ -74,6 +75,7 @@ pub struct Schema<'a> {
     password: Attribute<'a>,
     password_set: Attribute<'a>,
     keys: Attribute<'a>,
+    hosts: Attribute<'a>,
 }
 
 /// Which of its locks a user of Active Directory lacks.
@@ -141,6 +143,7 @@ impl<'a> Schema<'a> {
             password: one("userPassword")?,
             password_set: one("pwdLastSet")?,
             keys: among("sshPublicKey", &KEYS)?,
+            hosts: one("host")?,
         })
     }
 
@@ -157,6 +160,7 @@ impl<'a> Schema<'a> {
                 self.shadow_numbers.iter().chain([&self.password, &self.password_set]).collect()
             }
             Map::Sshkey => vec![&self.keys],
+            Map::Host => vec![&self.hosts],
             Map::Gshadow => Vec::new(),
         };
         attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
@@ -254,6 +258,10 @@ impl<'a> Schema<'a> {
             |value: &&[u8]| after(b"X509:", value).or(after(b"Kerberos:", value)).is_none();
         let values = self.keys.all_values(entry).filter(is_key);
         Keys { origin, values: values.map(|it| after(b"SSHKey:", it).unwrap_or(it)).collect() }
+    }
+
+    pub fn hosts(&self, entry: &Entry<'_>) -> List {
+        self.hosts.values(entry).collect()
     }
 
     /// LDAP does not order an attribute's values, so of several names the one in the DN comes first.

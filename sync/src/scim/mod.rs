@@ -7,7 +7,7 @@ pub mod resource;
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use serde_json::Value;
 
@@ -25,6 +25,7 @@ pub fn fetch(
     bounds: &Bounds,
     progress: &dyn Progress,
 ) -> Result<Directory> {
+    ensure!(!maps.contains(&Map::Host), "SCIM has no host attribute, so `maps` cannot have host");
     let mut directory = Directory { group_password: "x", ..Directory::default() };
     let (warn, mut warned) = (|warning: &str| progress.warn(warning), HashSet::new());
     let mut connect = |settings: &Settings<'_>| {

@@ -77,10 +77,14 @@ impl Syslog {
 
     /// What `nsscachectl` has sent since the last call: each line's priority and message.
     pub fn lines(&self) -> Vec<String> {
+        self.lines_of("nsscachectl")
+    }
+
+    pub fn lines_of(&self, program: &str) -> Vec<String> {
         UnixDatagram::unbound().unwrap().send_to(b"end", "/dev/log").unwrap();
         let ours = |line: String| {
             let (head, message) = line.split_once("]: ")?;
-            head.contains(" nsscachectl[").then(|| format!("{}{message}", &head[..4]))
+            head.contains(&format!("{program}[")).then(|| format!("{}{message}", &head[..4]))
         };
         self.0.iter().take_while(|line| line != "end").filter_map(ours).collect()
     }

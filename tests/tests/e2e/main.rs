@@ -22,6 +22,7 @@ mod lookups;
 mod machine;
 mod packages;
 mod parsing;
+mod policy;
 mod rooms;
 mod samples;
 mod secrets;

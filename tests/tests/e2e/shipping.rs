@@ -79,7 +79,7 @@ fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
     let site = Site::empty();
     for verb in [
         "sync", "publish", "enable", "disable", "doctor", "check", "status", "index", "watch",
-        "homes", "verify", "pull",
+        "homes", "verify", "pull", "policy", "deny", "allow",
     ] {
         assert!(
             site.ctl()

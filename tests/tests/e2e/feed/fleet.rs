@@ -34,12 +34,13 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
         let settings = format!("moduleload ppolicy\n{SYNCPROV}overlay ppolicy");
         let slapd = Slapd::start(&format!("{TREE}{ann}{}", lab(&["ann"])), &settings);
         let _nginx = Nginx::start();
+        sh("mkdir /srv/policy; echo \"select = {role = 'login'}\nlogin = [{user = 'eve', allow = false}]\" >/srv/policy/a.toml").ok();
 
         // The publisher has an /etc and a /var/lib of its own.
         configure(&Slapd::config(&slapd.uri), "");
         fs::write(
             "/etc/default/nsscache-follow",
-            "OPTIONS='--feed /srv/feed --sign-key /srv/feed.key'",
+            "OPTIONS='--feed /srv/feed --sign-key /srv/feed.key --policy /srv/policy'",
         )
         .unwrap();
         let own_files =
@@ -55,7 +56,7 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
         let (sshd, before) = (Sshd::start(), login_settings());
         let enable = |arguments: &str| {
             let mut enable = sh(&format!(
-                "nsscachectl enable --sudo-group lab --trust feed.key.pub --pull {arguments}"
+                "nsscachectl enable --sudo-group lab --apply-policy --label role=login --trust feed.key.pub --pull {arguments}"
             ));
             enable.current_dir("/srv").run()
         };
@@ -71,8 +72,12 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
         let is_enabled =
             || sh("ls /etc/systemd/system/*.wants/nsscache-pull.service").run().code == Some(0);
         assert!(is_enabled());
+        sh("grep eve /etc/nsscache/.nsscache-login; rm /etc/nsscache/.nsscache-login").ok();
         let service = sh(&as_systemd("nsscache-pull")).stdout(Stdio::null()).in_background();
 
+        wait_until("it has repaired the policy", || {
+            fs::exists("/etc/nsscache/.nsscache-login").unwrap()
+        });
         slapd.modify(&replacing("uid=ann", "pwdAccountLockedTime", "000001010000Z"));
         wait_until("she is refused", || sshd.login("ann", &key, "true").is_none());
         wait_until("she has lost sudo", || sh("getent group lab").ok() == "lab:*:10000:\n");

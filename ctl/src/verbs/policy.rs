@@ -1,0 +1,96 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nsscache_common::count;
+use nsscache_node::policy::{Enforcer, read_items, warn_of_unknown_names};
+
+use crate::edits;
+use crate::flags::{CacheDir, LabelFlags, PolicyFolder};
+use crate::output::{Printer, report, say, warning};
+use crate::publishing::read_checked;
+
+/// Check, show or apply a folder of items that say who may log in where, and use sudo
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  nsscachectl policy apply --from /srv/policy --label role=admin"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Find the faults in every item
+    Check {
+        #[command(flatten)]
+        items: Items,
+
+        #[command(flatten)]
+        cache: CacheDir,
+    },
+
+    /// Show what the items come to on a node, and which gives each entry
+    Show {
+        #[command(flatten)]
+        items: Items,
+
+        #[command(flatten)]
+        labels: LabelFlags,
+    },
+
+    /// Put that in force on this node: all of it, or nothing
+    Apply {
+        #[command(flatten)]
+        items: Items,
+
+        #[command(flatten)]
+        labels: LabelFlags,
+
+        #[command(flatten)]
+        folder: PolicyFolder,
+
+        /// Say what would be done, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Items {
+    /// The folder of the .toml files
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<bool> {
+    match &args.action {
+        Action::Check { items, cache } => {
+            let policy = read_checked(&items.from, &Printer)?;
+            warn_of_unknown_names(policy.entries(), cache.cache().0, &Printer);
+            say!("policy {}: {}, no fault", policy.name(), count(policy.item_count(), "item"));
+        }
+        Action::Show { items, labels } => {
+            let policy = read_items(&items.from, &Printer)?;
+            let merged = policy.merged(&labels.labels()?)?;
+            let lines = merged
+                .winners
+                .iter()
+                .map(|it| format!("{it}  ({}, priority {})\n", it.item(), it.priority()));
+            report(&lines.collect::<String>())?;
+            if merged.items.is_empty() {
+                warning("no item selects these labels, so everyone may log in");
+            }
+        }
+        Action::Apply { items, labels, folder, dry_run } => {
+            let folder = folder.path();
+            let enforcer = Enforcer::new(&folder, *dry_run, &Printer);
+            let applied = read_items(&items.from, &Printer)
+                .and_then(|it| enforcer.apply(&it, &labels.labels()?));
+            if edits::report("policy apply", *dry_run, applied.map(|it| it.changes))?.is_empty() {
+                say!("already in force; nothing to change");
+            }
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,110 @@
+//! What the items that select a node come to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+use super::item::{Entry, Item, Key, Subject, Sudo};
+
+/// One entry of one item.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub key: &'a Key,
+    /// `None` if the item removes it.
+    pub entry: Option<&'a Entry>,
+    item: &'a Item,
+    line: usize,
+}
+
+/// For each key, the entry of the highest priority.
+pub struct Merged<'a> {
+    pub items: Vec<&'a str>,
+    pub winners: Vec<Given<'a>>,
+}
+
+impl<'a> Given<'a> {
+    pub(super) fn all_of(item: &'a Item) -> impl Iterator<Item = Self> {
+        item.entries.iter().map(move |(key, (line, entry))| Self {
+            key,
+            entry: entry.as_ref(),
+            item,
+            line: *line,
+        })
+    }
+
+    pub fn item(&self) -> &'a str {
+        &self.item.name
+    }
+
+    pub fn priority(&self) -> i64 {
+        self.item.priority
+    }
+
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.item.file, self.line)
+    }
+
+    /// The users and groups that it names.
+    pub fn subjects(&self) -> Vec<Subject> {
+        match self.entry {
+            Some(Entry::Login { subject, .. } | Entry::Sudo(subject, _)) => vec![subject.clone()],
+            Some(Entry::MaxAgeExempt(groups)) => {
+                groups.iter().cloned().map(Subject::Group).collect()
+            }
+            Some(Entry::MaxAge(_) | Entry::HostAttribute | Entry::Issuer(_)) | None => Vec::new(),
+        }
+    }
+}
+
+impl<'a> Merged<'a> {
+    pub(super) fn of(items: impl Iterator<Item = &'a Item>) -> Result<Self> {
+        let items: Vec<_> = items.collect();
+        let mut by_priority = BTreeMap::new();
+        for given in items.iter().copied().flat_map(Given::all_of) {
+            let first = *by_priority.entry((given.key, given.priority())).or_insert(given);
+            ensure!(
+                first.entry == given.entry,
+                "{} and {} disagree on {}, and both have the priority {}",
+                first.place(),
+                given.place(),
+                given.key,
+                given.priority()
+            );
+        }
+        let highest: BTreeMap<_, _> =
+            by_priority.into_iter().map(|((key, _), given)| (key, given)).collect();
+        Ok(Self {
+            items: items.iter().map(|item| &*item.name).collect(),
+            winners: highest.into_values().collect(),
+        })
+    }
+
+    /// Each with its item.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a Entry, &'a str)> {
+        self.winners.iter().filter_map(|given| Some((given.entry?, given.item())))
+    }
+}
+
+impl fmt::Display for Given<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = match self.entry {
+            None => "removed".into(),
+            Some(Entry::MaxAge(age)) => humantime::format_duration(*age).to_string(),
+            Some(Entry::MaxAgeExempt(groups)) => Vec::from_iter(groups.iter().cloned()).join(", "),
+            Some(Entry::HostAttribute) => "on".into(),
+            Some(Entry::Login { allow, .. }) => if *allow { "allow" } else { "deny" }.into(),
+            Some(Entry::Sudo(_, Sudo { commands, run_as, needs_password })) => {
+                let commands =
+                    Vec::from_iter(commands.iter().map(|words| words.join(" "))).join(", ");
+                let commands = if commands.is_empty() { "any command" } else { &commands };
+                format!(
+                    "{commands} as {run_as}, {} a password",
+                    if *needs_password { "with" } else { "without" }
+                )
+            }
+            Some(Entry::Issuer(issuer)) => format!("for the audiences {:?}", issuer.audiences),
+        };
+        write!(f, "{}: {value}", self.key)
+    }
+}

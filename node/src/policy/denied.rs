@@ -1,0 +1,32 @@
+//! The users whom `deny` has shut out of this node: one name a line.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use bstr::ByteSlice;
+use nsscache_common::admission::{DENIED, is_local};
+use nsscache_common::{Escaped, has_control};
+
+use crate::replace::read_if_present;
+
+pub fn names(list: &[u8]) -> BTreeSet<&[u8]> {
+    list.lines().map(<[u8]>::trim_ascii).filter(|name| !name.is_empty()).collect()
+}
+
+/// The list with or without `user`, unless it is then empty.
+pub fn edited(folder: &Path, user: &[u8], is_denied: bool) -> Result<Option<Vec<u8>>> {
+    let shown = Escaped(user);
+    ensure!(
+        !user.is_empty() && user.trim_ascii() == user && !has_control(user),
+        "\"{shown}\" is no user's name"
+    );
+    ensure!(
+        !is_denied || !is_local(user),
+        "{shown} is a local account, which no rule of ours shuts out"
+    );
+    let list = read_if_present(&folder.join(DENIED))?.unwrap_or_default();
+    let mut names = names(&list);
+    _ = if is_denied { names.insert(user) } else { names.remove(user) };
+    Ok((!names.is_empty()).then(|| bstr::concat(names.into_iter().flat_map(|name| [name, b"\n"]))))
+}

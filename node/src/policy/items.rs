@@ -1,0 +1,80 @@
+//! Reading a folder of items, and finding the names in them that mean nobody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nsscache_common::{Map, Places, shown};
+use nsscache_generation::policy::{Given, MAX_BYTES, Policy, Subject};
+
+use crate::Notes;
+use crate::system::accounts;
+
+/// Each file that ends in `.toml` is an item. Hidden ones are an editor's or a kubelet's.
+pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
+    let (mut texts, mut bytes) = (BTreeMap::new(), 0);
+    for entry in fs::read_dir(folder).with_context(|| shown(folder))? {
+        let path = entry.with_context(|| shown(folder))?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if name.starts_with('.') {
+            continue;
+        } else if !name.to_lowercase().ends_with(".toml") {
+            notes.complain(&format!(
+                "warning: {} is ignored: only files that end in .toml are items",
+                shown(&path)
+            ));
+            continue;
+        }
+        let text = read(&path).with_context(|| shown(&path))?;
+        bytes += text.len();
+        ensure!(
+            bytes <= MAX_BYTES,
+            "{}: the items are larger than the limit of 1 MiB",
+            shown(&path)
+        );
+        texts.insert(name, text);
+    }
+    // A folder that is not mounted must not open every node.
+    ensure!(
+        !texts.is_empty(),
+        "{} holds no .toml file; for no rules, put an empty one there",
+        shown(folder)
+    );
+    Policy::new(&shown(&folder.join("")), texts)
+}
+
+fn read(path: &Path) -> Result<String> {
+    ensure!(fs::metadata(path)?.is_file(), "not a regular file");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    Ok(text
+        .context("encoded as UTF-16 or Latin-1, or not text; save it as UTF-8")?
+        .trim_start_matches('\u{feff}')
+        .into())
+}
+
+/// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.
+pub fn warn_of_unknown_names<'a>(
+    entries: impl Iterator<Item = Given<'a>>,
+    places: Places<'_>,
+    notes: &dyn Notes,
+) {
+    let mut seen = BTreeSet::new();
+    for given in entries {
+        for subject in given.subjects().into_iter().filter(|subject| seen.insert(subject.clone())) {
+            let (map, name) = match &subject {
+                Subject::User(name) => (Map::Passwd, name),
+                Subject::Group(name) => (Map::Group, name),
+            };
+            if !accounts::exists(map, name.as_bytes(), places) {
+                let place = given.place();
+                notes.complain(&format!(
+                    "warning: {place}: there is no {subject}, in the cache or on this machine"
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A merged policy, as the key command and sudo read it. Each is `None` if it has no rule.
+
+use anyhow::{Context, Result};
+use nsscache_common::admission::rules::{self, Kind, Rule};
+use nsscache_generation::policy::{Entry, Labels, Merged, Subject};
+
+use crate::system::sudoers;
+
+pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
+    let mut all = Vec::new();
+    for (entry, item) in merged.entries() {
+        let mut add = |kind, value: &str| all.push((kind, value.to_owned(), item));
+        match entry {
+            Entry::MaxAge(age) => add(Kind::MaxAge, &age.as_secs().to_string()),
+            Entry::MaxAgeExempt(groups) => groups.iter().for_each(|group| add(Kind::Exempt, group)),
+            Entry::HostAttribute => {
+                let host = labels.get("host").context("this node has no label `host`")?;
+                add(Kind::Host, host);
+                host.split_once('.').into_iter().for_each(|(short, _)| add(Kind::Host, short));
+            }
+            Entry::Login { subject: Subject::User(name), allow } => {
+                add(if *allow { Kind::AllowUser } else { Kind::DenyUser }, name)
+            }
+            Entry::Login { subject: Subject::Group(name), allow } => {
+                add(if *allow { Kind::AllowGroup } else { Kind::DenyGroup }, name)
+            }
+            Entry::Sudo(..) | Entry::Issuer(_) => {}
+        }
+    }
+    let all: Vec<_> =
+        all.iter().map(|(kind, value, item)| Rule { kind: *kind, value, item }).collect();
+    Ok((!all.is_empty()).then(|| String::from_utf8(rules::to_text(&all))).transpose()?)
+}
+
+pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {
+    let mut lines = Vec::new();
+    for (entry, _) in merged.entries() {
+        let Entry::Sudo(subject, rule) = entry else { continue };
+        let who = match subject {
+            Subject::User(name) => sudoers::escaped_name(name.as_bytes()),
+            Subject::Group(name) => [b"%", &*sudoers::escaped_name(name.as_bytes())].concat(),
+        };
+        let (who, run_as) = (
+            String::from_utf8(who)?,
+            String::from_utf8(sudoers::escaped_name(rule.run_as.as_bytes()))?,
+        );
+        let escaped = |words: &Vec<String>| {
+            words.join(" ").replace(',', "\\,").replace(':', "\\:").replace('=', "\\=")
+        };
+        let commands = Vec::from_iter(rule.commands.iter().map(escaped)).join(", ");
+        let commands = if commands.is_empty() { "ALL" } else { &commands };
+        let tag = if rule.needs_password { "PASSWD" } else { "NOPASSWD" };
+        lines.push((!rule.needs_password, format!("{who} ALL=({run_as}) {tag}: {commands}\n")));
+    }
+    // Of two rules that match, sudo takes the later. So one without a password always holds.
+    lines.sort();
+    let heading = "# Written by `nsscachectl policy apply`, which undoes any change here.\n";
+    Ok((!lines.is_empty())
+        .then(|| [heading].into_iter().chain(lines.iter().map(|(_, line)| &**line)).collect()))
+}

@@ -1,0 +1,228 @@
+//! A policy on its way through a feed.
+
+use std::process::Stdio;
+
+use rig::slapd::{SYNCPROV, Slapd, TREE};
+
+use super::*;
+use crate::sync::{configure, delete, lab, many_users};
+
+const PUBLISH: &str = "nsscachectl publish --dir /tmp/maps --feed /tmp/feed --sign-key /tmp/key";
+const PULL: &str = "nsscachectl pull /tmp/feed --trust /tmp/key.pub";
+
+const ADMIN_NODES: &str = "priority = 10\nselect = {role = 'admin'}\n[[login]]\ngroup = 'admins'\nallow = true\n\
+    [[login]]\ngroup = 'lab'\nexist = false\n[[sudo]]\ngroup = 'admins'\n";
+
+fn publish(items: &[(&str, &str)]) -> Ran {
+    write_items(ITEMS, items);
+    sh(&format!("{PUBLISH} --policy {ITEMS}")).run()
+}
+
+fn open_with_feed() -> Door {
+    let door = Door::open();
+    write_maps("/tmp/maps", &door.listed);
+    sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
+    assert_eq!(
+        publish(&[("admin", ADMIN_NODES), ("base", &rule("group", "lab", true))]).code,
+        Some(0)
+    );
+    door
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_nodes_behind_one_feed_let_different_users_in() {
+    on_node(|| {
+        let door = open_with_feed();
+        let before = login_settings();
+        sh(PULL).ok();
+        assert_eq!(login_settings(), before);
+        door.assert_lets_in("ann bob cy");
+
+        // The other node has its own /etc, and its sshd another port.
+        let script = format!(
+            "cp -a /etc /tmp/etc; mount --bind /tmp/etc /etc; {PULL} --apply-policy --label role=admin
+             exec /usr/sbin/sshd -D -p 2222 -o PidFile=/tmp/other.pid"
+        );
+        let mut other = Command::new("unshare");
+        let _other =
+            other.args(["--mount", "sh", "-ec", &script]).stdout(Stdio::null()).in_background();
+        wait_until("the other node listens", || fs::exists("/tmp/other.pid").unwrap());
+        sh(&format!("{PULL} --apply-policy --label role=worker")).ok();
+
+        door.assert_lets_in("ann bob");
+        assert_eq!(
+            door.sshd.login("ann", &door.listed, "sudo -n true || echo refused").as_deref(),
+            Some("refused\n")
+        );
+        let as_root = |user, key| Sshd::login_at(2222, user, key, "sudo -n whoami");
+        assert_eq!(
+            [as_root("ann", &door.listed), as_root("cy", &door.own)],
+            ["root\n"; 2].map(|it| Some(it.into()))
+        );
+        assert_eq!([as_root("bob", &door.listed), as_root("bob", &door.own)], [None, None]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
+    on_node(|| {
+        let door = open_with_feed();
+        let pull = || sh(&format!("{PULL} --apply-policy --label role=admin --label rack=1")).run();
+        pull();
+        let (good, syslog) = (everything(), Syslog::listen());
+        let metrics = || ctl(&["status", "--prometheus"]).run().stdout;
+        assert!(ctl(&["status"]).ok().contains(" rack=1 role=admin: admin.toml, base.toml\n"));
+        assert!(
+            metrics().contains("\nnsscache_policy_drifted_files 0\n")
+                && metrics().contains("nsscache_policy_info{policy=\"")
+        );
+        for (damage, file) in [
+            ("sed -i /pam_exec/d", "/etc/pam.d/sshd"),
+            ("echo 'bob ALL=(ALL) ALL' >>", "/etc/sudoers.d/10-nsscache-policy"),
+            ("rm", "/etc/nsscache/.nsscache-login"),
+            ("chmod 666", "/etc/nsscache/.nsscache-login"),
+        ] {
+            sh(&format!("{damage} {file}")).ok();
+            assert!(ctl(&["status"]).run().stderr.contains(&format!("{file} has drifted")));
+            assert!(metrics().contains("\nnsscache_policy_drifted_files 1\n"));
+            assert_eq!((pull().code, pull().code, everything()), (Some(0), Some(0), good.clone()));
+            assert!(
+                matches!(&syslog.lines()[..], [line] if line.contains("policy repair") && line.contains(file))
+            );
+        }
+
+        let manifest = || fs::read("/tmp/feed/manifest").unwrap();
+        let (before, ran) = (manifest(), publish(&[("bad", "\nlogn = 1")]));
+        assert!(
+            ran.code == Some(1)
+                && ran.stderr.contains("bad.toml:2: unknown field")
+                && manifest() == before
+        );
+
+        // Only a node that has both labels can tell that these clash. Its maps still move on.
+        let clash =
+            format!("priority = 10\nselect = {{rack = '1'}}\n{}", rule("group", "admins", false));
+        sh("sed -i /^cy:/d /tmp/maps/sshkey.cache; rm /etc/nsscache/.nsscache-login").ok();
+        assert_eq!(publish(&[("admin", ADMIN_NODES), ("rack", &clash)]).code, Some(0));
+        assert!(
+            pull()
+                .stderr
+                .contains("the last good policy stays: admin.toml:3 and rack.toml:3 disagree")
+        );
+        assert_eq!(with_keys(), "ann");
+        assert!(ctl(&["status"]).run().stderr.contains("the latest policy is not in force"));
+
+        sh("mv /tmp/feed /tmp/away; sed -i /pam_exec/d /etc/pam.d/sshd").ok();
+        assert_eq!((pull().code, door.sshd.login("bob", &door.own, "true")), (Some(1), None));
+        sh("mv /tmp/away /tmp/feed").ok();
+        publish(&[("none", "")]);
+        sh(&format!(
+            "cp -r /tmp/feed /tmp/open; sed -i /^ann:/d /tmp/maps/sshkey.cache; {PUBLISH}"
+        ))
+        .ok();
+        assert_eq!(
+            (pull().code, &*with_keys(), ctl(&["status"]).run().code),
+            (Some(0), "bob", Some(0))
+        );
+
+        // Neither an older policy nor a changed file gets past the signature.
+        publish(&[("admin", ADMIN_NODES)]);
+        sh("cp -r /tmp/feed /tmp/whole; sed -i s/admins/guests/g /tmp/feed/files/*.policy").ok();
+        assert!(pull().stderr.contains("its SHA-256 is wrong"));
+        sh("rm -r /tmp/feed; cp -r /tmp/whole /tmp/feed").ok();
+        pull();
+        sh("cp -r /tmp/open/* /tmp/feed").ok();
+        assert!(pull().stderr.contains("is older than") && with_keys().is_empty());
+        sh("cp -r /tmp/whole/* /tmp/feed; rm /tmp/key*; ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
+        assert!(sh(PUBLISH).run().stderr.contains("we will not sign that unseen"));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_sidecar_that_shares_only_the_maps_holds_directory_keys_and_says_so() {
+    on_node(|| {
+        let door = open_with_feed();
+        let before = login_settings();
+        let script = format!(
+            "mount --bind /etc/nsscache /etc/nsscache; mount -o remount,bind,ro /etc; {PULL} --apply-policy --label role=admin"
+        );
+        let ran = Command::new("unshare").args(["--mount", "sh", "-ec", &script]).run();
+        assert!(
+            ran.code == Some(0)
+                && ran.stderr.contains("only for directory keys")
+                && ran.stderr.contains("sudo rules are not applied"),
+            "{ran:?}"
+        );
+        assert_eq!((login_settings(), &*with_keys()), (before, "ann cy"));
+        assert_eq!(door.sshd.login("bob", &door.listed, "true"), None);
+        assert!(
+            json(&mut ctl(&["status", "--json"]))["warnings"]
+                .to_string()
+                .contains("only for directory keys")
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_policy_goes_out_while_the_directory_is_down_or_the_sync_is_refused() {
+    on_node(|| {
+        node::install();
+        let mut slapd = Slapd::start(&format!("{TREE}{}{}", many_users(50), lab(&[])), SYNCPROV);
+        configure(
+            &Slapd::config(&slapd.uri),
+            "files_dir = /tmp/maps\nfollow_heartbeat_seconds = 0.3",
+        );
+        sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
+        let sync =
+            format!("nsscachectl sync --feed /tmp/feed --sign-key /tmp/key --policy {ITEMS}");
+        let deny = |user: &str| write_items(ITEMS, &[("site", &rule("user", user, false))]);
+        let node_denies = |user: &str| {
+            sh(&format!("{PULL} --apply-policy; grep -w {user} /etc/nsscache/.nsscache-login"))
+                .run()
+                .code
+                == Some(0)
+        };
+        deny("u1");
+        sh(&sync).ok();
+        assert!(node_denies("u1"));
+
+        write_items(ITEMS, &[("site", "logn = 1")]);
+        delete(&slapd, 0..1);
+        assert!(
+            sh(&sync).run().stderr.contains("the maps are synced, but the policy is not published")
+        );
+        assert!(node_denies("u1") && sh("id u0").run().code == Some(1));
+        assert!(ctl(&["status", "--dir", "/tmp/maps"]).run().stderr.contains("unknown field"));
+
+        deny("u2");
+        delete(&slapd, 10..50);
+        assert!(sh(&sync).run().stderr.contains("would lose") && node_denies("u2"));
+        slapd.stop();
+        write_items(ITEMS, &[("site", "logn = 1")]);
+        assert!(sh(&sync).run().stderr.contains("the policy is not published: "));
+        deny("u3");
+        assert!(sh(&sync).run().code == Some(1) && node_denies("u3"));
+        deny("u4");
+        sh(&format!("{PUBLISH} --policy {ITEMS}")).ok();
+        assert!(node_denies("u4"));
+
+        let _follower = sh(&format!("exec {sync} --follow"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .in_background();
+        for user in ["u5", "u6"] {
+            deny(user);
+            wait_until("the policy has come", || node_denies(user));
+        }
+        slapd.restart();
+        wait_until("it is refused", || {
+            ctl(&["status", "--dir", "/tmp/maps"]).run().stderr.contains("would lose")
+        });
+        deny("u7");
+        wait_until("the policy has come", || node_denies("u7"));
+    });
+}

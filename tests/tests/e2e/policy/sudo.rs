@@ -1,0 +1,67 @@
+//! What a rule lets a user run, under sudo and sudo-rs.
+
+use rig::node::on_old_and_new_nodes;
+
+use super::*;
+
+/// What it prints, or `None` if it is refused. It is given no password.
+fn sudo(user: &str, arguments: &[&str]) -> Option<String> {
+    let mut command = Command::new("setpriv");
+    command.args(["--reuid", user, "--regid", "10000", "--init-groups", "sudo", "-n"]);
+    let ran = command.args(arguments).run();
+    (ran.code == Some(0)).then(|| ran.stdout.trim().into())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_allows_just_its_commands_and_target_and_text_stays_text() {
+    on_old_and_new_nodes(|| {
+        let _door = Door::open();
+        sh("echo 'Odd (team)=ALL!:*:10009:cy' >>/etc/nsscache/group.cache").ok();
+        apply(
+            "[[sudo]]\ngroup = 'guests'\ncommands = ['/usr/bin/id -un', '/usr/bin/echo a=b:c, ALL']\n\
+             [[sudo]]\ngroup = 'Odd (team)=ALL!'\nrun_as = 'local'\n\
+             [[sudo]]\nuser = 'ann'\npassword = true\n",
+        );
+        assert_eq!(sudo("bob", &["id", "-un"]).as_deref(), Some("root"));
+        assert_eq!(sudo("bob", &["/usr/bin/echo", "a=b:c,", "ALL"]).as_deref(), Some("a=b:c, ALL"));
+        for refused in [&["id"][..], &["whoami"], &["-u", "local", "id", "-un"]] {
+            assert_eq!(sudo("bob", refused), None);
+        }
+        assert_eq!(
+            (sudo("cy", &["-u", "local", "whoami"]).as_deref(), sudo("cy", &["whoami"])),
+            (Some("local"), None)
+        );
+        assert_eq!(sudo("ann", &["whoami"]), None);
+        let with_password =
+            "echo secret | setpriv --reuid ann --regid 10000 --init-groups sudo -S whoami";
+        assert_eq!(sh(with_password).ok(), "root\n");
+
+        sh("rm -rf /run/sudo*; nsscachectl enable --sudo-group admins").ok();
+        assert_eq!(sudo("ann", &["whoami"]).as_deref(), Some("root"));
+        apply("");
+        assert_eq!(
+            (sudo("bob", &["id", "-un"]), sudo("ann", &["whoami"]).as_deref()),
+            (None, Some("root"))
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_apply_that_fails_changes_nothing() {
+    on_old_and_new_nodes(|| {
+        let _door = Door::open();
+        apply(&rule("user", "ann", true));
+        fs::write("/etc/sudoers", "root ALL=(ALL) ALL\n").unwrap();
+        let (before, ran) = (
+            everything(),
+            try_to_apply(&(rule("user", "bob", true) + "[[sudo]]\nuser = 'bob'"), ""),
+        );
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains("nothing was changed: sudo does not read"),
+            "{ran:?}"
+        );
+        assert_eq!((everything(), &*with_keys()), (before, "ann"));
+    });
+}
