@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<bool> {
     let pulls = pull.is_some();
     let pulling = || Pulling::new(&args.sources, &args.access, Path::new(DEFAULT_FOLDER), &warning);
     let fill =
-        || pulls.then(|| pulling().get_maps()).unwrap_or(Ok(())).context("no setting was changed");
+        || if pulls { pulling().get_maps().context("no setting was changed") } else { Ok(()) };
     let options =
         Options { sudo_groups, command_user: args.command_user.clone(), force: args.force, pull };
     let enabled = setup::enable(options, fill, args.dry_run, &Printer);
