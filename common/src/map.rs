@@ -1,6 +1,9 @@
 //! The maps, the one table that describes them, and what a line of each can be found by.
 
-use crate::record::{Group, Gshadow, Host, Names, Passwd, Record, Shadow, Skip, Sshkey};
+use crate::record::{
+    Automount, Group, Gshadow, Host, Names, Netgroup, Passwd, Record, Shadow, Skip, Sshkey, Subid,
+    SudoRule,
+};
 
 /// Their order is that of reports, and nothing else rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,18 +14,26 @@ pub enum Map {
     Gshadow,
     Sshkey,
     Host,
+    Netgroup,
+    Automount,
+    Sudoers,
+    Subuid,
+    Subgid,
+    /// Which of several directories each user comes from.
+    Origin,
 }
 
 /// What tells one map from another, but for its record.
 pub struct About {
     pub name: &'static str,
-    /// What each field of a line is called.
+    /// What each field of a line is called, if changes are told field by field.
     pub fields: &'static [&'static str],
     /// What its id is called, if its lines have one.
     pub id: Option<&'static str>,
     /// The fields from this one on are lists of names.
     pub lists_from: Option<usize>,
-    /// It holds password hashes, which no process may keep between calls.
+    pub has_passwords: bool,
+    /// It is for root's eyes, and no process may keep it between calls.
     pub is_secret: bool,
     /// The lines of one name add up. In the other maps, the first wins.
     pub every_line_counts: bool,
@@ -30,6 +41,8 @@ pub struct About {
     pub is_basic: bool,
     /// A directory can give it.
     pub is_synced: bool,
+    /// Each line is part of one user or group, and so comes from that account's directory.
+    pub is_of_accounts: bool,
     /// That of its file, where the machine has no `/etc/<map>` to follow.
     pub mode: u32,
     /// Lower turns are written first. A user has to be in passwd before her keys come.
@@ -37,86 +50,95 @@ pub struct About {
 }
 
 impl Map {
-    pub const ALL: [Self; 6] =
-        [Self::Passwd, Self::Group, Self::Shadow, Self::Gshadow, Self::Sshkey, Self::Host];
+    pub const ALL: [Self; 12] = [
+        Self::Passwd,
+        Self::Group,
+        Self::Shadow,
+        Self::Gshadow,
+        Self::Sshkey,
+        Self::Host,
+        Self::Netgroup,
+        Self::Automount,
+        Self::Sudoers,
+        Self::Subuid,
+        Self::Subgid,
+        Self::Origin,
+    ];
 
     #[inline]
     pub const fn about(self) -> About {
+        const USUAL: About = About {
+            name: "",
+            fields: &[],
+            id: None,
+            lists_from: None,
+            has_passwords: false,
+            is_secret: false,
+            every_line_counts: false,
+            is_basic: false,
+            is_synced: true,
+            is_of_accounts: false,
+            mode: 0o644,
+            turn: 6,
+        };
+        const OF_ACCOUNTS: About = About { is_of_accounts: true, ..USUAL };
+        const BASIC: About = About { has_passwords: true, is_basic: true, ..OF_ACCOUNTS };
+        const SHADOWED: About =
+            About { has_passwords: true, is_secret: true, mode: 0o600, ..OF_ACCOUNTS };
+        const ADDING_UP: About = About { every_line_counts: true, ..USUAL };
         match self {
             Self::Passwd => About {
                 name: "passwd",
                 fields: &["name", "password", "uid", "gid", "gecos", "home", "shell"],
                 id: Some("uid"),
-                lists_from: None,
-                is_secret: false,
-                every_line_counts: false,
-                is_basic: true,
-                is_synced: true,
-                mode: 0o644,
                 turn: 0,
+                ..BASIC
             },
             Self::Group => About {
                 name: "group",
                 fields: &["name", "password", "gid", "members"],
                 id: Some("gid"),
                 lists_from: Some(3),
-                is_secret: false,
-                every_line_counts: false,
-                is_basic: true,
-                is_synced: true,
-                mode: 0o644,
                 turn: 1,
+                ..BASIC
             },
             Self::Shadow => About {
                 name: "shadow",
                 fields: &[
                     "name", "password", "lstchg", "min", "max", "warn", "inact", "expire", "flag",
                 ],
-                id: None,
-                lists_from: None,
-                is_secret: true,
-                every_line_counts: false,
-                is_basic: false,
-                is_synced: true,
-                mode: 0o600,
                 turn: 2,
+                ..SHADOWED
             },
             Self::Gshadow => About {
                 name: "gshadow",
                 fields: &["name", "password", "admins", "members"],
-                id: None,
                 lists_from: Some(2),
-                is_secret: true,
-                every_line_counts: false,
-                is_basic: false,
                 is_synced: false,
-                mode: 0o600,
                 turn: 3,
+                ..SHADOWED
             },
             Self::Sshkey => About {
                 name: "sshkey",
-                fields: &["name", "keys"],
-                id: None,
-                lists_from: None,
-                is_secret: false,
                 every_line_counts: true,
-                is_basic: false,
-                is_synced: true,
                 mode: 0o444,
                 turn: 5,
+                ..OF_ACCOUNTS
             },
             Self::Host => About {
                 name: "host",
                 fields: &["name", "hosts"],
-                id: None,
                 lists_from: Some(1),
-                is_secret: false,
-                every_line_counts: false,
-                is_basic: false,
-                is_synced: true,
-                mode: 0o644,
                 turn: 4,
+                ..OF_ACCOUNTS
             },
+            // Before the keys, as groups are: a login rule may deny it.
+            Self::Netgroup => About { name: "netgroup", turn: 4, ..USUAL },
+            Self::Automount => About { name: "automount", ..ADDING_UP },
+            Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..ADDING_UP },
+            Self::Subuid => About { name: "subuid", ..ADDING_UP },
+            Self::Subgid => About { name: "subgid", ..ADDING_UP },
+            Self::Origin => About { name: "origin", fields: &["name", "directory"], ..OF_ACCOUNTS },
         }
     }
 
@@ -146,7 +168,11 @@ impl Map {
             Self::Shadow => Shadow::parse(line).map(|record| record.keys()),
             Self::Gshadow => Gshadow::parse(line).map(|record| record.keys()),
             Self::Sshkey => Sshkey::parse(line).map(|record| record.keys()),
-            Self::Host => Host::parse(line).map(|record| record.keys()),
+            Self::Host | Self::Origin => Host::parse(line).map(|record| record.keys()),
+            Self::Netgroup => Netgroup::parse(line).map(|record| record.keys()),
+            Self::Automount => Automount::parse(line).map(|record| record.keys()),
+            Self::Sudoers => SudoRule::parse(line).map(|record| record.keys()),
+            Self::Subuid | Self::Subgid => Subid::parse(line).map(|record| record.keys()),
         }
     }
 

@@ -25,8 +25,8 @@ pub fn skipped_lines(text: &Text, is_wanted: impl Fn(&[u8]) -> bool) -> Result<V
 }
 
 fn fault(map: Map, line: &[u8]) -> Option<Skip> {
-    match map {
-        Map::Sshkey => Sshkey::parse(line).and_then(|record| key_list::parse(record.value)).err(),
-        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host => map.keys(line).err(),
+    if map == Map::Sshkey {
+        return Sshkey::parse(line).and_then(|record| key_list::parse(record.value)).err();
     }
+    map.keys(line).err()
 }

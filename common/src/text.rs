@@ -10,7 +10,7 @@ use memchr::{memchr, memrchr};
 use nix::errno::Errno;
 use nix::sys::uio::pread;
 
-use crate::record::{Skip, first_line, lines};
+use crate::record::{Skip, first_line, join_continued_lines, lines};
 use crate::stamp::TICK;
 use crate::{Buffer, Error, MAX_LINE_BYTES, Map, Result, Stamp};
 
@@ -135,6 +135,9 @@ impl Text {
             let room = chunk.get_mut(carried..).unwrap_or_default();
             let (wanted, got) = (room.len(), self.fill(room, offset)?);
             let filled = carried + got;
+            if self.map == Map::Netgroup {
+                join_continued_lines(chunk.get_mut(..filled).unwrap_or_default());
+            }
             let mut data = chunk.get(..filled).unwrap_or_default();
             if offset == 0 {
                 data = without_byte_order_mark(data)?;

@@ -1,12 +1,11 @@
 //! Saying how the maps have changed, on the terminal and for the audit trail.
 
-use nsscache_common::Escaped;
 use nsscache_generation::Change;
 
 use crate::output::say;
 
-/// Each map's share of the audit line.
-const MAX_AUDITED_BYTES: usize = 1_700;
+/// What the maps that have changed share of the audit line.
+const MAX_AUDITED_BYTES: usize = 6_800;
 const MAX_AUDITED_ENTRY_CHARS: usize = 300;
 
 pub fn print(change: &Change<'_>, with_entries: bool) {
@@ -25,11 +24,13 @@ pub fn for_audit(changes: &[Change<'_>]) -> Vec<String> {
         Some((end, _)) => format!("{}...", &entry[..end]),
         None => entry,
     };
+    let is_changed = |it: &&Change<'_>| it.added.len() + it.changed.len() + it.removed.len() > 0;
+    let share = MAX_AUDITED_BYTES / changes.iter().filter(is_changed).count().max(4);
     let part = |change| {
         let mut entries =
             changed(change).chain(removed(change)).chain(added(change)).map(shortened).peekable();
         let mut part = format!("{}: {}", heading(change), entries.next()?);
-        while let Some(entry) = entries.next_if(|it| part.len() + it.len() < MAX_AUDITED_BYTES) {
+        while let Some(entry) = entries.next_if(|it| part.len() + it.len() < share) {
             part += &format!(", {entry}");
         }
         Some(if entries.peek().is_some() { part + " and more" } else { part })
@@ -52,5 +53,5 @@ fn changed(change: &Change<'_>) -> impl Iterator<Item = String> {
 }
 
 fn removed(change: &Change<'_>) -> impl Iterator<Item = String> {
-    change.removed.iter().map(|entry| format!("- {}", Escaped(entry.name)))
+    change.removed.iter().map(|entry| format!("- {}", entry.shown_name()))
 }

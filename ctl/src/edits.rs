@@ -10,6 +10,9 @@ use nsscache_node::setup::pull_service::SETTINGS;
 use crate::audit;
 use crate::output::say;
 
+/// `/etc/subuid` has one for each user.
+const MOST_LINES: usize = 200;
+
 /// Prints the changes, and unless they are a dry run's, puts them in the audit trail.
 pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Changes> {
     let mut audited = Vec::new();
@@ -24,10 +27,14 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         // The pull's other settings can be secrets.
         let is_shown =
             |line: &[u8]| !is_a_record(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="));
-        for (sign, line) in lines.into_iter().filter(|(_, line)| is_shown(line)) {
+        let lines: Vec<_> = lines.into_iter().filter(|(_, line)| is_shown(line)).collect();
+        for (sign, line) in lines.iter().take(MOST_LINES) {
             let line = Escaped(&line.replace("\t", " ")).to_string();
             say!("  {sign} {line}");
             told += &format!(" {sign}\"{line}\"");
+        }
+        if lines.len() > MOST_LINES {
+            say!("  and {} more", lines.len() - MOST_LINES);
         }
         audited.push(told);
     }
@@ -39,5 +46,5 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
 
 /// Such a file is no setting, and its lines mean nothing to an operator.
 pub fn is_a_record(path: &str) -> bool {
-    path == RECORD || path.ends_with("/.nsscache-policy")
+    path == RECORD || path.ends_with("/.nsscache-policy") || path.starts_with("/etc/.nsscache-sub")
 }

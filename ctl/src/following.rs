@@ -1,5 +1,6 @@
 //! `sync --follow`: a generation for each burst of changes, for as long as the process lives.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -71,7 +72,7 @@ impl<'a> Following<'a> {
         // Also while the directory is down. It has warned of any fault.
         let _ = self.publish_policy();
         let console = Console::new(self.request.detail, self.repeats.clone());
-        let config_stamp = self.config_stamp();
+        let config_stamp = stamp(&self.request.config);
         let setup =
             self.request.set_up(&console).inspect_err(|it| self.request.audit_failure(it))?;
         self.follow(&setup, config_stamp, console).inspect_err(|error| {
@@ -91,7 +92,9 @@ impl<'a> Following<'a> {
         let (bounds, heartbeat) = (Bounds::read(config)?, config.heartbeat()?);
         let period = jittered(config.reread_period()?);
         self.carried.start_from_the_files(setup)?;
-        let started = Follower::start(config, maps, &bounds, &console)?;
+        let merged_stamps = || Vec::from_iter(config.merged.iter().map(|it| stamp(&it.path)));
+        let (stamps, copies) = ((config_stamp, merged_stamps()), self.request.copies(setup));
+        let started = Follower::start((config, maps), (&bounds, &copies), self.period, &console)?;
         drop(console);
         let end = Instant::now() + period;
         let mut follower = match started {
@@ -118,12 +121,17 @@ impl<'a> Following<'a> {
                 self.report(outcome.as_ref().and(policy.as_ref()).copied());
             }
             let limit = if is_locked { LOCK_PAUSE } else { heartbeat };
-            is_due = follower.wait(limit.min(end.saturating_duration_since(Instant::now())))?
+            let console = Console::new(self.request.detail, self.repeats.clone());
+            is_due = follower
+                .wait(limit.min(end.saturating_duration_since(Instant::now())), &console)?
                 || outcome.is_err()
                 || (self.request.publish.is_some() && last_run.elapsed() >= SECRETS_PERIOD);
             // Another run may know better than our copy, and we must not undo its revocation.
             let is_overtaken = matches!(outcome, Ok(false)) || self.carried.is_overtaken(setup);
-            if is_overtaken || Instant::now() >= end || self.config_stamp() != config_stamp {
+            if is_overtaken
+                || Instant::now() >= end
+                || (stamp(&self.request.config), merged_stamps()) != stamps
+            {
                 return Ok(());
             }
         }
@@ -138,10 +146,6 @@ impl<'a> Following<'a> {
         let published = self.request.publish_policy(&mut self.carried, &warn);
         self.policy_warnings.next_round();
         published
-    }
-
-    fn config_stamp(&self) -> Option<Stamp> {
-        Stamp::at(Place::file(&self.request.config)).ok()
     }
 
     fn write(&mut self, setup: &Setup, follower: &Follower<'_>) -> Result<()> {
@@ -188,4 +192,8 @@ impl<'a> Following<'a> {
         }
         self.last_failure = failure;
     }
+}
+
+fn stamp(file: &Path) -> Option<Stamp> {
+    Stamp::at(Place::file(file)).ok()
 }

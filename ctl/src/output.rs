@@ -62,19 +62,6 @@ pub fn say_published(feed: &Feed<'_>) {
     }
 }
 
-/// Passes what the libraries complain of on as warnings.
-pub struct Warnings<'a>(pub &'a dyn Fn(&str));
-
-impl Notes for Warnings<'_> {
-    fn tell(&self, news: &str) {
-        say!("{news}");
-    }
-
-    fn complain(&self, problem: &str) {
-        self.0(problem.trim_start_matches("warning: "));
-    }
-}
-
 /// Prints what the libraries have to say.
 pub struct Printer;
 

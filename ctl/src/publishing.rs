@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use nsscache_delivery::feed::Feed;
 use nsscache_generation::policy::Policy;
-use nsscache_node::Notes;
 use nsscache_node::policy::read_items;
+use nsscache_node::{Notes, Warnings};
 
 use crate::audit;
-use crate::output::{Warnings, say};
+use crate::output::say;
 
 /// A dry run only checks the items.
 pub fn publish_policy(

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
 use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
 use nsscache_generation::policy::Policy;
+use nsscache_node::Warnings;
 use nsscache_node::maps::receiving::Receiving;
 use nsscache_node::policy::{Applied, Enforcer};
 
 use crate::flags::{FeedAccess, LabelFlags};
-use crate::output::{Warnings, say};
+use crate::output::say;
 use crate::{audit, edits};
 
 /// Where `pull` puts the maps, unless it is told otherwise.
@@ -50,13 +51,14 @@ impl<'a> Pulling<'a> {
         let pulled = self.pull_and_record(starts_over);
         let enforced =
             self.access.labels().map(|labels| self.enforce(pulled.as_ref().ok(), &labels));
-        pulled.and_then(|pulled| enforced.transpose().map(|_| pulled))
+        let derived = self.node.derive();
+        pulled.and_then(|pulled| enforced.transpose().and(derived).map(|()| pulled))
     }
 
     /// Leaves the policy for later.
     pub fn get_maps(&mut self) -> Result<()> {
         let _lock = self.node.lock()?;
-        self.pull_and_record(false).map(drop)
+        self.pull_and_record(false).and_then(|_| self.node.derive())
     }
 
     fn pull_and_record(&mut self, starts_over: bool) -> Result<Pulled> {

@@ -10,14 +10,17 @@ use nsscache_common::{Map, MapFile, Places, Stamp};
 use nsscache_delivery::feed::Feed;
 use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
 use nsscache_generation::{Destination, Texts};
-use nsscache_node::maps::files::{Files, Target};
+use nsscache_node::derived::automount;
+use nsscache_node::maps::downloads;
+use nsscache_node::maps::files::{self, Files, Target};
 use nsscache_node::maps::health::Hiding;
 use nsscache_node::maps::lock::{self, Locked};
 use nsscache_node::maps::outcome::{self, Recorder, Success};
 use nsscache_node::maps::running::Running;
 use nsscache_node::replace::folder_of;
+use nsscache_node::system::sudoers;
 use nsscache_sync::config::Config;
-use nsscache_sync::{Progress, Reading, Recent, Run};
+use nsscache_sync::{Downloads, Progress, Reading, Recent, Run, Synced};
 
 use crate::audit;
 use crate::console::{Console, Detail, Repeats};
@@ -32,6 +35,7 @@ pub static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
 pub struct Request<'a> {
     pub config: PathBuf,
     pub maps: &'a [String],
+    pub full: bool,
     pub force_write: bool,
     pub force_lock: bool,
     pub allow_removed: usize,
@@ -57,6 +61,25 @@ pub struct Carried {
     stamps: Vec<Option<Stamp>>,
     /// How many entries it skipped, if it was good.
     skipped: Option<BTreeMap<Map, usize>>,
+}
+
+/// The copies of what the sources have sent, beside nsscache's timestamps.
+pub struct Copies<'a> {
+    folder: Option<&'a Path>,
+    are_read: bool,
+    are_written: bool,
+}
+
+impl Downloads for Copies<'_> {
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        downloads::read(self.folder.filter(|_| self.are_read)?, name)
+    }
+
+    fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        self.folder
+            .filter(|_| self.are_written)
+            .map_or(Ok(()), |folder| downloads::write(folder, name, content))
+    }
 }
 
 impl Carried {
@@ -93,7 +116,8 @@ impl Request<'_> {
         let console = Console::new(self.detail, repeats);
         let policy = self.publish_policy(carried, &|warning| console.warn(warning));
         let outcome = self.set_up(&console).and_then(|setup| {
-            let fetch = || Reading::fetch(&setup.config, &setup.maps, &console);
+            let fetch =
+                || Reading::fetch(&setup.config, &setup.maps, &self.copies(&setup), &console);
             self.write(&setup, carried, &console, &fetch)
                 .and_then(|()| self.note_policy(&setup, policy))
         });
@@ -123,6 +147,11 @@ impl Request<'_> {
                 }
             },
         )
+    }
+
+    pub fn copies<'s>(&self, setup: &'s Setup) -> Copies<'s> {
+        let folder = setup.synced().find_map(|target| target.timestamps.as_deref());
+        Copies { folder, are_read: !self.full, are_written: !self.dry_run }
     }
 
     fn open_feed(&self, feed: &mut Option<Feed<'static>>) -> Result<()> {
@@ -265,6 +294,7 @@ impl Request<'_> {
             force_write,
             allow_removed,
             dry_run,
+            visudo: &sudoers::check_for_this_sudo,
             progress: console,
         };
         *skipped = None;
@@ -286,7 +316,12 @@ impl Request<'_> {
         feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
         *stamps = files.stamps();
-        Ok(Success { read_at, skipped: skipped.insert(synced?).clone() })
+        let Synced { skipped: counts, failure } = synced?;
+        let success = Success { read_at, skipped: skipped.insert(counts).clone() };
+        if self.maps.is_empty() && !dry_run {
+            files::remove_dropped(config.ledger_folder()?, &self.config, maps, &warn)?;
+        }
+        failure.map_or(Ok(success), Err)
     }
 }
 
@@ -315,13 +350,23 @@ fn targets(config: &Config, maps: &[Map]) -> Result<Vec<Target>> {
     for map in Map::ALL.into_iter().filter(|map| map.about().is_synced) {
         let settings = config.settings(map);
         if maps.contains(&map) {
+            let has_local_master = settings.switch("files_local_automount_master", false)?;
             targets.push(Target {
+                layout: (map == Map::Automount).then(|| automount::Layout {
+                    suffix: settings.suffix().into(),
+                    has_local_master,
+                }),
                 map,
                 path: settings.path()?,
                 timestamps: Some(settings.required("timestamp_dir")?.into()),
             });
         } else if config.has_map(map) || matches!(map, Map::Passwd | Map::Sshkey) {
-            targets.extend(settings.path().ok().map(|path| Target { map, path, timestamps: None }));
+            targets.extend(settings.path().ok().map(|path| Target {
+                map,
+                path,
+                timestamps: None,
+                layout: None,
+            }));
         }
     }
     Ok(targets)

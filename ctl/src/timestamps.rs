@@ -11,7 +11,17 @@ use time::{OffsetDateTime, UtcOffset};
 
 pub const TEMPLATE: &str = "NSS map: %(map)s\n%(key)s: %(value)s";
 
-pub fn render(map: Map, folder: &Path, template: &str, as_epoch: bool) -> Result<String> {
+pub const AUTOMOUNT_TEMPLATE: &str =
+    "NSS map: %(map)s\nAutomount map: %(automount)s\n%(key)s: %(value)s";
+
+/// `file` is one of automount's.
+pub fn render(
+    map: Map,
+    file: Option<&str>,
+    folder: &Path,
+    template: &str,
+    as_epoch: bool,
+) -> Result<String> {
     let mut text = String::new();
     for kind in ["modify", "update"] {
         let path = timestamp_file(folder, map, kind);
@@ -24,8 +34,9 @@ pub fn render(map: Map, folder: &Path, template: &str, as_epoch: bool) -> Result
             }
             (time, false) => time.map_or("Unknown".into(), asctime),
         };
-        let fields =
-            [("map", map.name()), ("key", &format!("last-{kind}-timestamp")), ("value", &value)];
+        let key = format!("last-{kind}-timestamp");
+        let mut fields = vec![("map", map.name()), ("key", &key), ("value", &value)];
+        fields.extend(file.map(|file| ("automount", file)));
         text += &(fill(template, &fields).context("--template")? + "\n");
     }
     Ok(text)

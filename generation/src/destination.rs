@@ -45,6 +45,8 @@ pub struct Held {
     pub is_replaced_whole: bool,
     /// Whether its texts have `*` in place of each password hash.
     pub lacks_hashes: bool,
+    /// That of its generation, if it keeps it.
+    pub read_at: Option<u64>,
 }
 
 impl Held {

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use nsscache_common::record::{Record, Sshkey, lines};
+use nsscache_common::record::{Automount, Netgroup, Record, Sshkey, Subid, SudoRule, lines};
 use nsscache_common::{Escaped, Map, key_list};
 
 use crate::change::Entry;
 use crate::keys::fingerprint;
 
 impl Entry<'_> {
+    /// An automount entry goes by its file and its key.
+    pub fn shown_name(&self) -> String {
+        Vec::from_iter(self.name.split(|&byte| byte == b'\t').map(|it| Escaped(it).to_string()))
+            .join(" ")
+    }
+
     /// Such as `judy uid 10009 -> 10099`, or `hpc-admins +bob`. With no `old`, the entry is new.
     pub fn describe(&self, map: Map, old: Option<&Self>) -> String {
-        let mut words = vec![Escaped(self.name).to_string()];
+        let mut words = vec![self.shown_name()];
         let names = map.about().fields.iter().take(map.about().lists_from.unwrap_or(usize::MAX));
         let fields = old
             .filter(|_| !map.every_line_counts())
@@ -32,14 +38,23 @@ impl Entry<'_> {
         words.join(" ")
     }
 
-    /// Its members, or its keys.
+    /// Its members, its keys, or what its lines say.
     pub(crate) fn items(&self, map: Map) -> BTreeSet<Vec<u8>> {
+        let each =
+            |item: fn(&[u8]) -> Option<Vec<u8>>| lines(&self.lines).filter_map(item).collect();
         match map {
+            Map::Netgroup => Netgroup::parse(&self.lines).map(netgroup_items).unwrap_or_default(),
+            Map::Automount => each(|line| Some(Automount::parse(line).ok()?.value.into())),
+            Map::Sudoers => each(|line| Some(SudoRule::parse(line).ok()?.rule.into())),
+            Map::Subuid | Map::Subgid => each(|line| {
+                let ids = Subid::parse(line).ok()?.ids;
+                Some(format!("{}:{}", ids.start, ids.len()).into())
+            }),
             Map::Sshkey => {
                 let list = |line| key_list::parse(Sshkey::parse(line).ok()?.value).ok();
                 lines(&self.lines).filter_map(list).flatten().collect()
             }
-            Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host => {
+            Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host | Map::Origin => {
                 let lists = self.fields(map).skip(map.about().lists_from.unwrap_or(usize::MAX));
                 lists.flat_map(nsscache_common::record::Names::new).map(Vec::from).collect()
             }
@@ -49,6 +64,14 @@ impl Entry<'_> {
     fn fields(&self, map: Map) -> impl Iterator<Item = &[u8]> {
         self.lines.trim_ascii().splitn(map.about().fields.len(), |&byte| byte == b':')
     }
+}
+
+fn netgroup_items(Netgroup { mut members, .. }: Netgroup<'_>) -> BTreeSet<Vec<u8>> {
+    let as_written = || {
+        let before = members.0;
+        members.next().map(|_| before[..before.len() - members.0.len()].trim_ascii().into())
+    };
+    std::iter::from_fn(as_written).collect()
 }
 
 fn value(field: &[u8]) -> String {

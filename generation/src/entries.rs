@@ -39,14 +39,10 @@ fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {
     if line.contains(&0) {
         return None;
     }
-    match map {
-        Map::Sshkey => {
-            let Sshkey { name, value } = Sshkey::parse(line).ok()?;
-            // nsscache spells no keys as nothing, `[]` or `['']`.
-            value.iter().any(|byte| !b"[]'\" ".contains(byte)).then_some(name)
-        }
-        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host => {
-            Some(map.keys(line).ok()?.name)
-        }
+    if map == Map::Sshkey {
+        let Sshkey { name, value } = Sshkey::parse(line).ok()?;
+        // nsscache spells no keys as nothing, `[]` or `['']`.
+        return value.iter().any(|byte| !b"[]'\" ".contains(byte)).then_some(name);
     }
+    Some(map.keys(line).ok()?.name)
 }

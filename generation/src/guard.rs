@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use foldhash::HashSet;
 use nsscache_common::Map;
-use nsscache_common::record::{Record, Shadow};
+use nsscache_common::record::{Netgroup, Record, Shadow};
 
 use crate::{Change, Held, Texts, count_entries, named_lines};
 
@@ -32,6 +32,19 @@ pub struct Loss {
 }
 
 impl Loss {
+    pub fn map(&self) -> Map {
+        self.map
+    }
+
+    pub fn removed(&self) -> usize {
+        self.removed
+    }
+
+    /// The same, where an empty map is no sign of a fault.
+    pub fn even_to_nothing(self) -> Self {
+        Self { is_emptied: false, ..self }
+    }
+
     /// Where the old entries are known only by their number.
     pub fn between_counts(map: Map, before: usize, after: usize) -> Self {
         let is_emptied = map.about().is_basic && after == 0 && before > 0;
@@ -52,6 +65,8 @@ pub struct Guard {
     pub percents: BTreeMap<Map, f64>,
     /// So many may go from each map, whatever share of it they are.
     pub allow_removed: usize,
+    /// So many more may go, since the guards of their own directories have passed them.
+    pub passed: BTreeMap<Map, usize>,
     /// The likely cause of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// Users who are disabled or gone. Their memberships go with them, and do not count again.
@@ -106,7 +121,10 @@ impl Guard {
             bail!("refused: {} would be empty{}; --force-write allows that", map.name(), hint(map));
         }
         let is_believable = |loss: &Loss| {
-            loss.removed <= FREE_REMOVALS.max(self.allow_removed)
+            let passed = self.passed.get(&loss.map).copied().unwrap_or_default();
+            // It grants nothing, and follows passwd.
+            loss.map == Map::Origin
+                || loss.removed <= FREE_REMOVALS.max(self.allow_removed) + passed
                 || loss.removed as f64 * 100.0 <= percent(loss.map) * loss.before as f64
         };
         let refused: Vec<_> = losses.iter().filter(|loss| !is_believable(loss)).collect();
@@ -128,7 +146,7 @@ impl Guard {
     /// that one entry.
     pub fn memberships_moved(&self, change: &Change<'_>) -> (usize, usize) {
         let (map, mut moved) = (change.map, (0, 0));
-        let has_members = map.about().id.and(map.about().lists_from).is_some();
+        let has_members = matches!(map, Map::Group | Map::Netgroup);
         for [old, new] in change.changed.iter().filter(|_| has_members) {
             let (old, new) = (old.items(map), new.items(map));
             moved.0 += old.difference(&new).filter(|it| !self.shut_out.contains(*it)).count();
@@ -144,6 +162,9 @@ impl Guard {
 }
 
 fn memberships_before(&Change { map, old_text, .. }: &Change<'_>) -> usize {
-    let lists = named_lines(map, old_text).filter_map(|(_, line)| map.keys(line).ok());
-    lists.map(|keys| keys.members.count()).sum()
+    let count = |(_, line)| match map == Map::Netgroup {
+        true => Netgroup::parse(line).map_or(0, |netgroup| netgroup.members.count()),
+        false => map.keys(line).map_or(0, |keys| keys.members.count()),
+    };
+    named_lines(map, old_text).map(count).sum()
 }

@@ -230,8 +230,11 @@ mod tests {
         for count in [1, 2, 7, MAX_PARTS] {
             assert_eq!(unpacked(&packed.cut(count).unwrap()), Ok(texts("ann")));
         }
-        let longest =
-            |map: Map| Listed { map: map.name().into(), bytes: u64::MAX, entries: usize::MAX };
+        let longest = |map: Map| Listed {
+            map: map.name().into(),
+            bytes: MAX_TEXT_BYTES,
+            entries: MAX_TEXT_BYTES as usize,
+        };
         packed.maps = Map::ALL.map(longest).into();
         packed.stream = vec![0; 3 * (SECRET_BYTES - HEADER_BYTES)];
         assert!(packed.cut(3).unwrap().iter().all(|part| part.len() <= SECRET_BYTES));

@@ -1,7 +1,9 @@
 //! TLS, one HTTP client, and retries.
 
 pub mod http;
+pub mod jwt;
 mod retry;
+pub mod s3;
 pub mod stream;
 pub mod tls;
 

@@ -1,12 +1,26 @@
 //! This machine: its maps and their indexes, its login settings and policy, and its homes.
 
 pub mod access;
+pub mod derived;
+pub mod export;
 pub mod home;
 pub mod maps;
+pub mod nscd_server;
 pub mod policy;
 pub mod replace;
 pub mod setup;
 pub mod system;
+
+/// Passes complaints on as warnings, and keeps the news to itself.
+pub struct Warnings<'a>(pub &'a dyn Fn(&str));
+
+impl Notes for Warnings<'_> {
+    fn tell(&self, _: &str) {}
+
+    fn complain(&self, problem: &str) {
+        self.0(problem.trim_start_matches("warning: "));
+    }
+}
 
 /// Hears what the operator should know of work that goes on regardless.
 pub trait Notes {

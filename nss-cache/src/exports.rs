@@ -2,7 +2,8 @@
 //!
 //! # Safety
 //! Each function relies on glibc's contract for NSS modules: a name is a C string, `result` and
-//! `errnop` are writable, and `buffer` is writable for `len` bytes.
+//! `errnop` are writable, and `buffer` is writable for `len` bytes. A netgroup's walk starts zeroed,
+//! and is ended by the service that started it.
 
 use std::ffi::{CStr, c_char, c_int, c_long};
 use std::ptr;
@@ -14,6 +15,8 @@ use crate::database::Database;
 use crate::entry::{Destination, Sgrp};
 use crate::guest::{Refusal, enter};
 use crate::initgroups::GidArray;
+use crate::netgroup::Walk;
+use crate::packer::Packer;
 
 /// # Safety
 /// `name` is null or a C string that outlives the call it came with.
@@ -125,4 +128,32 @@ unsafe extern "C" fn _nss_cache_initgroups_dyn(
     };
     // SAFETY: by glibc's contract.
     unsafe { enter(errnop, body) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _nss_cache_setnetgrent(name: *const c_char, walk: &mut Walk) -> c_int {
+    // SAFETY: by glibc's contract, and a null `errnop` is allowed.
+    unsafe { enter(ptr::null_mut(), || walk.start(name_bytes(name))) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _nss_cache_getnetgrent_r(
+    walk: &mut Walk,
+    buffer: *mut c_char,
+    len: usize,
+    errnop: *mut c_int,
+) -> c_int {
+    // SAFETY: by glibc's contract.
+    unsafe { enter(errnop, || walk.next(&mut Packer::new(buffer, len))) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _nss_cache_endnetgrent(walk: &mut Walk) -> c_int {
+    // SAFETY: by glibc's contract.
+    let body = || unsafe {
+        walk.end();
+        Ok(())
+    };
+    // SAFETY: a null `errnop` is allowed.
+    unsafe { enter(ptr::null_mut(), body) }
 }

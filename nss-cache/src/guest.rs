@@ -10,6 +10,7 @@ const TRYAGAIN: c_int = -2;
 const UNAVAIL: c_int = -1;
 const NOTFOUND: c_int = 0;
 const SUCCESS: c_int = 1;
+const RETURN: c_int = 2;
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -23,6 +24,8 @@ pub enum Refusal {
     NotFound,
     /// A listing has no more.
     Ended,
+    /// Nor has a netgroup, and glibc goes on to those that it names.
+    NetgroupEnded,
     BufferTooSmall,
     Unavailable,
     TryAgain,
@@ -54,6 +57,7 @@ pub unsafe fn enter(errnop: *mut c_int, body: impl FnOnce() -> Outcome) -> c_int
         Err(Refusal::NotFound) => (NOTFOUND, Some(libc::ENOENT)),
         // Callers of `getpwent` take any errno for a listing that was cut short.
         Err(Refusal::Ended) => (NOTFOUND, None),
+        Err(Refusal::NetgroupEnded) => (RETURN, None),
         Err(Refusal::BufferTooSmall) => (TRYAGAIN, Some(libc::ERANGE)),
         Err(Refusal::TryAgain) => (TRYAGAIN, Some(libc::EAGAIN)),
         // With any other errno, glibc would turn every unknown name into an error.

@@ -17,6 +17,7 @@ mod environment;
 mod exports;
 mod guest;
 mod initgroups;
+mod netgroup;
 mod packer;
 #[cfg(test)]
 mod referee;

@@ -18,6 +18,7 @@ fn each_outcome_has_the_status_of_its_name() {
         (Ok(()), NssStatus::Success),
         (Err(Refusal::NotFound), NssStatus::NotFound),
         (Err(Refusal::Ended), NssStatus::NotFound),
+        (Err(Refusal::NetgroupEnded), NssStatus::Return),
         (Err(Refusal::BufferTooSmall), NssStatus::TryAgain),
         (Err(Refusal::TryAgain), NssStatus::TryAgain),
         (Err(Refusal::Unavailable), NssStatus::Unavail),

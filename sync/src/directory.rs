@@ -1,5 +1,6 @@
 //! What a source has fetched, before any of it is judged.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,10 +23,16 @@ pub struct Directory {
     pub keys: Vec<Keys>,
     /// The values of each entry's `host` attribute.
     pub hosts: Vec<(Origin, List)>,
+    pub netgroups: Vec<Netgroup>,
+    pub mounts: Vec<Mount>,
+    pub sudo_roles: Vec<SudoRole>,
+    pub subids: Vec<Subids>,
+    /// Groups that only add their members to another directory's group of that name.
+    pub contributions: Vec<Group>,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
-    pub silence: Option<Silence>,
-    pub group_password: &'static str,
+    /// By the rank of the directory.
+    pub silences: BTreeMap<u8, Silence>,
 }
 
 /// How a server has told of no group who its members are.
@@ -48,11 +55,17 @@ pub struct Claim {
     pub other_names: List,
     /// Its uid or gid. One that is there but makes no sense is negative.
     pub id: Option<i64>,
+    /// That of its directory, among those that are merged. The lowest number wins.
+    pub rank: u8,
+    /// Why it is skipped, where that is known before it is judged.
+    pub fault: Option<Box<str>>,
 }
 
 #[derive(Clone, Default)]
 pub struct User {
     pub claim: Claim,
+    /// With none, `x`.
+    pub password: Option<Bytes>,
     pub gid: Option<i64>,
     pub gecos: Bytes,
     pub home: Bytes,
@@ -70,6 +83,7 @@ pub struct User {
 #[derive(Clone, Default)]
 pub struct Group {
     pub claim: Claim,
+    pub password: Cow<'static, [u8]>,
     pub sid: Option<Bytes>,
     pub members: Members,
     /// Members in attributes that we were not told to read, each after the advice that would help.
@@ -105,20 +119,76 @@ pub struct Keys {
     pub values: List,
 }
 
+#[derive(Clone)]
+pub struct Netgroup {
+    pub origin: Origin,
+    pub name: Bytes,
+    /// Triples and names, as they are written.
+    pub members: List,
+}
+
+/// An automount map, or one of its entries.
+#[derive(Clone)]
+pub struct Mount {
+    pub origin: Origin,
+    /// The origin of what it is in.
+    pub parent: Origin,
+    /// A map's name, or an entry's key.
+    pub name: Bytes,
+    /// Only an entry has one.
+    pub value: Option<Bytes>,
+}
+
+#[derive(Clone, Default)]
+pub struct SudoRole {
+    pub origin: Origin,
+    pub name: Bytes,
+    pub users: List,
+    pub hosts: List,
+    pub commands: List,
+    pub run_as_users: List,
+    pub run_as_groups: List,
+    pub options: List,
+    pub not_before: List,
+    pub not_after: List,
+    pub order: Option<Bytes>,
+}
+
+#[derive(Clone)]
+pub struct Subids {
+    /// subuid or subgid.
+    pub map: Map,
+    pub owner: Origin,
+    pub start: Option<i64>,
+    pub count: Option<i64>,
+}
+
 impl Directory {
-    /// Each kind of record comes from one search.
     pub fn take_from(&mut self, other: Self) {
         fn take<T>(own: &mut Vec<T>, other: Vec<T>) {
-            if !other.is_empty() {
-                *own = other;
-            }
+            if own.is_empty() { *own = other } else { own.extend(other) }
         }
         take(&mut self.users, other.users);
         take(&mut self.groups, other.groups);
         take(&mut self.shadows, other.shadows);
         take(&mut self.keys, other.keys);
         take(&mut self.hosts, other.hosts);
+        take(&mut self.netgroups, other.netgroups);
+        take(&mut self.mounts, other.mounts);
+        take(&mut self.sudo_roles, other.sudo_roles);
+        take(&mut self.subids, other.subids);
+        take(&mut self.contributions, other.contributions);
         self.hints.extend(other.hints);
+        self.silences.extend(other.silences);
+    }
+
+    /// Gives each record that belongs to a user the origin that `new` makes of hers, or drops it.
+    pub fn move_records(&mut self, new: impl Fn(&[u8]) -> Option<Origin>) {
+        let moved = |origin: &mut Origin| new(origin).map(|new| *origin = new).is_some();
+        self.shadows.retain_mut(|it| moved(&mut it.origin));
+        self.keys.retain_mut(|it| moved(&mut it.origin));
+        self.hosts.retain_mut(|it| moved(&mut it.0));
+        self.subids.retain_mut(|it| moved(&mut it.owner));
     }
 }
 
@@ -168,6 +238,12 @@ impl User {
 }
 
 impl Members {
+    pub fn named<'a>(names: impl Iterator<Item = &'a [u8]>) -> Self {
+        let mut members = Self::default();
+        names.for_each(|name| members.push(Member::Name(name)));
+        members.shrunk()
+    }
+
     pub fn push(&mut self, member: Member<'_>) {
         let (tag, value) = match member {
             Member::Name(value) => (b"n", value),
@@ -185,6 +261,13 @@ impl Members {
             (b"g", value) => Member::Group(value),
             (_, value) => Member::Unmatched(value),
         })
+    }
+
+    /// `push` adds to the new list what is to stand for each.
+    pub fn rewritten(&self, push: impl Fn(Member<'_>, &mut Self)) -> Self {
+        let mut new = Self::default();
+        self.iter().for_each(|member| push(member, &mut new));
+        new.shrunk()
     }
 
     pub fn bytes(&self) -> usize {

@@ -4,12 +4,14 @@
 mod bounds;
 pub mod config;
 mod directory;
+mod flat;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod judge;
 mod ldap;
 pub mod ledger;
 mod list;
+mod merge;
 mod past;
 mod recent;
 mod run;
@@ -21,8 +23,9 @@ use nsscache_common::Map;
 use nsscache_generation::Change;
 
 pub use bounds::Bounds;
+pub use flat::Downloads;
 pub use recent::Recent;
-pub use run::Run;
+pub use run::{Run, Synced};
 pub use source::{Follower, Reading, Unreachable};
 
 /// Hears how a run is going.

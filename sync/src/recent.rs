@@ -15,6 +15,8 @@ pub struct Recent(Vec<Shrinkage>);
 
 pub(crate) struct Shrinkage {
     at: Instant,
+    /// Where several are merged.
+    directory: Option<String>,
     map: Map,
     unit: Unit,
     /// Less what it has gained.
@@ -22,22 +24,35 @@ pub(crate) struct Shrinkage {
 }
 
 impl Recent {
-    pub(crate) fn measure(guard: &Guard, changes: &[Change<'_>]) -> Vec<Shrinkage> {
+    pub(crate) fn measure(
+        guard: &Guard,
+        changes: &[Change<'_>],
+        directory: Option<&str>,
+    ) -> Vec<Shrinkage> {
         let of_change = |change: &Change<'_>| {
             let (at, map) = (Instant::now(), change.map);
             let net = |(lost, gained): (usize, usize)| lost.cast_signed() - gained.cast_signed();
             let entries = (Unit::Entries, (change.removed.len(), change.added.len()));
-            [entries, (Unit::Memberships, guard.memberships_moved(change))]
-                .map(|(unit, moved)| Shrinkage { at, map, unit, lost: net(moved) })
+            [entries, (Unit::Memberships, guard.memberships_moved(change))].map(|(unit, moved)| {
+                Shrinkage {
+                    at,
+                    directory: directory.map(String::from),
+                    map,
+                    unit,
+                    lost: net(moved),
+                }
+            })
         };
         changes.iter().flat_map(of_change).filter(|it| it.lost != 0).collect()
     }
 
     /// How far `now` takes each map below its peak within the window.
     pub(crate) fn losses(&self, now: &[Shrinkage], changes: &[Change<'_>]) -> Vec<Loss> {
-        let loss = |&Shrinkage { map, unit, lost, .. }: &Shrinkage| {
-            let counts =
-                |it: &&Shrinkage| (it.map, it.unit) == (map, unit) && it.at.elapsed() < WINDOW;
+        let loss = |&Shrinkage { map, unit, lost, ref directory, .. }: &Shrinkage| {
+            let counts = |it: &&Shrinkage| {
+                (it.map, it.unit, &it.directory) == (map, unit, directory)
+                    && it.at.elapsed() < WINDOW
+            };
             let earlier = self.0.iter().filter(counts).fold(0, |sum, it| (sum + it.lost).max(0));
             let change = changes.iter().find(|change| change.map == map)?;
             let (earlier, lost) = (earlier.cast_unsigned(), usize::try_from(lost).ok()?);

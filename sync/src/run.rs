@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
 use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts, WRITING};
 
 use crate::config::Config;
-use crate::judge::{Judge, Judged};
+use crate::judge::{Judge, Judged, Visudo};
+use crate::merge::guards::{self, Passed};
 use crate::past::Past;
 use crate::{Progress, Reading, Recent};
 
@@ -21,33 +22,52 @@ pub struct Run<'a> {
     /// So many may go from each map, whatever share of it they are.
     pub allow_removed: usize,
     pub dry_run: bool,
+    pub visudo: Visudo<'a>,
     pub progress: &'a dyn Progress,
+}
+
+/// A run that has written its maps.
+pub struct Synced {
+    /// How many entries of each map were skipped.
+    pub skipped: BTreeMap<Map, usize>,
+    /// Why a directory or a map is still as it was.
+    pub failure: Option<anyhow::Error>,
 }
 
 impl Run<'_> {
     /// `own` is this machine. One of the `others` that is out of reach fails the run, but does not
-    /// hold up the rest. Gives how many entries of each map were skipped.
+    /// hold up the rest.
     pub fn sync(
         &self,
-        Reading { mut directory, read_at }: Reading,
+        Reading { mut directories, read_at }: Reading,
         recent: &mut Recent,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],
-    ) -> Result<BTreeMap<Map, usize>> {
-        let &Self { config, maps, local, dry_run, progress, .. } = self;
-        let hints = mem::take(&mut directory.hints);
+    ) -> Result<Synced> {
+        let &Self { config, maps, dry_run, progress, .. } = self;
+        let hints =
+            directories.iter().flatten().next().map(|it| it.hints.clone()).unwrap_or_default();
 
         let in_others: Vec<_> = others.iter_mut().map(|other| other.read()).collect();
         let in_own = own.read()?;
         let past = Past { others: in_others.iter().flatten().collect(), own: &in_own };
-        let mut judged = Judge { config, maps, local, progress }.judge(directory, &past)?;
-        judged.generation.read_at = read_at;
+        let (mut judged, passed) = if config.merged.is_empty() {
+            (self.judge().judge(vec![directories.pop().transpose()?], &past)?, None)
+        } else {
+            guards::judge(self, directories, recent, &past)
+                .map(|(it, passed)| (it, Some(passed)))?
+        };
+        let failure = (!judged.failures.is_empty()).then(|| anyhow!(judged.failures.join("; ")));
+        // What is kept is no fresher than it was.
+        let last_whole = past.all().iter().filter_map(|held| held.read_at).max();
+        judged.generation.read_at = last_whole.filter(|_| failure.is_some()).unwrap_or(read_at);
         // A first ledger that is blind to what is published would outrank that from then on.
         if in_others.iter().any(Result::is_err) && !in_own.state.contains_key(LEDGER) {
             judged.generation.ledger = None;
         }
 
-        let guard = self.guard(hints, &mut judged)?;
+        let mut guard =
+            Guard { shut_out: mem::take(&mut judged.shut_out), ..self.guard(config, hints)? };
         let trimmed = Vec::from_iter(judged.trimmed.keys().copied());
         judged.generation.texts.append(&mut judged.trimmed);
         let change = |(&map, text)| Change::between(map, past.text(map), Vec::as_slice(text));
@@ -55,11 +75,21 @@ impl Run<'_> {
         if dry_run {
             progress.changed(&changes);
         }
-        let shrinkage = Recent::measure(&guard, &changes);
+        let (shrinkage, lately) = match passed {
+            Some(Passed { removed, shrinkage }) => {
+                guard.passed = removed;
+                (shrinkage, Vec::new())
+            }
+            None => {
+                let shrinkage = Recent::measure(&guard, &changes, None);
+                let lately = recent.losses(&shrinkage, &changes);
+                (shrinkage, lately)
+            }
+        };
         if !self.force_write {
             let synced = changes.iter().filter(|change| maps.contains(&change.map));
             check(&guard, &judged, synced, &past)?;
-            guard.check(recent.losses(&shrinkage, &changes))?;
+            guard.check(lately)?;
         }
 
         let _writing = WRITING.lock();
@@ -84,23 +114,27 @@ impl Run<'_> {
         let published: Vec<_> = others.iter_mut().zip(in_others).map(write).collect();
         let published = published.into_iter().collect::<Result<()>>();
         if dry_run {
-            return published.map(|()| skipped);
+            return published.map(|()| Synced { skipped, failure });
         }
         drop(new);
         published
             .context("the files are written, but not published")
             .and(own.finish())
-            .map(|()| skipped)
+            .map(|()| Synced { skipped, failure })
     }
 
-    fn guard(&self, hints: BTreeMap<Map, String>, judged: &mut Judged) -> Result<Guard> {
+    pub(crate) fn judge(&self) -> Judge<'_> {
+        let &Self { config, maps, local, visudo, progress, .. } = self;
+        Judge { config, maps, local, visudo, progress }
+    }
+
+    pub(crate) fn guard(&self, config: &Config, hints: BTreeMap<Map, String>) -> Result<Guard> {
         let mut percents = BTreeMap::new();
         for map in Map::ALL {
-            let percent = self.config.settings(map).number("max_removed_percent")?;
+            let percent = config.settings(map).number("max_removed_percent")?;
             percents.extend(percent.map(|percent| (map, percent)));
         }
-        let shut_out = mem::take(&mut judged.shut_out);
-        Ok(Guard { percents, allow_removed: self.allow_removed, hints, shut_out })
+        Ok(Guard { percents, allow_removed: self.allow_removed, hints, ..Guard::default() })
     }
 }
 
@@ -111,9 +145,7 @@ fn check<'a>(
     changes: impl Iterator<Item = &'a Change<'a>> + Clone,
     past: &Past<'_>,
 ) -> Result<()> {
-    if let Some(objection) = &judged.objection {
-        bail!("refused: {objection}; --force-write allows that");
-    }
+    judged.check_objection(0)?;
     let unwritten = judged.unwritten_passwd.as_deref();
     let unwritten = unwritten.map(|new| Change::between(Map::Passwd, past.text(Map::Passwd), new));
     let mut losses = Vec::new();

@@ -1,6 +1,7 @@
 //! Whether a user may log in on this node. The key command, its part in PAM and `doctor` all ask
 //! here. The module never does, so no rule changes what `getent` answers.
 
+mod netgroups;
 pub mod rules;
 
 use std::fs::File;
@@ -11,6 +12,8 @@ use std::time::UNIX_EPOCH;
 use crate::local_account::or_empty;
 use crate::record::{Group, Host, Passwd, Record, lines};
 use crate::{Error, Escaped, Key, Map, MapFile, Place, Places, Stamp, Store, scan};
+use netgroups::Netgroups;
+pub use netgroups::has_netgroups;
 use rules::{Kind, Rule};
 
 /// That of the rules, for maps in either of the standard folders.
@@ -131,6 +134,17 @@ fn by_rules(places: Places<'_>, user: &[u8]) -> Result<Verdict, String> {
     if let Some(rule) = of_user(Kind::DenyUser).or_else(|| of_group(Kind::DenyGroup)) {
         return Ok(refused(shown(rule)));
     }
+    let netgroups = Netgroups::new(places, user, of_kind(Kind::Node).map(|it| it.value).collect());
+    let of_netgroup = |kind| {
+        let verdicts =
+            of_kind(kind).map(|it| netgroups.has_user(it.value).map(|has| has.then_some(it)));
+        verdicts.filter_map(Result::transpose).next().transpose()
+    };
+    if of_kind(Kind::DenyNetgroup).next().is_some() && !has_netgroups(places) {
+        return Ok(refused("a rule denies a netgroup, and there is no netgroup map"));
+    } else if let Some(rule) = of_netgroup(Kind::DenyNetgroup)? {
+        return Ok(refused(shown(rule)));
+    }
     // The other two are about what the directory says, so they pass over users of other services.
     if let Some(rule) =
         of_kind(Kind::MaxAge).next().filter(|_| gid.is_some() && of_group(Kind::Exempt).is_none())
@@ -146,8 +160,11 @@ fn by_rules(places: Places<'_>, user: &[u8]) -> Result<Verdict, String> {
             rule.item, rule.value
         )));
     }
-    let is_limited = of_kind(Kind::AllowUser).chain(of_kind(Kind::AllowGroup)).next().is_some();
-    Ok(match of_user(Kind::AllowUser).or_else(|| of_group(Kind::AllowGroup)) {
+    let is_limited = rules
+        .iter()
+        .any(|it| matches!(it.kind, Kind::AllowUser | Kind::AllowGroup | Kind::AllowNetgroup));
+    let by_name = of_user(Kind::AllowUser).or_else(|| of_group(Kind::AllowGroup));
+    Ok(match by_name.map_or_else(|| of_netgroup(Kind::AllowNetgroup), |rule| Ok(Some(rule)))? {
         Some(rule) => admitted(shown(rule)),
         None if is_limited => refused("some rules allow, and none of them this user"),
         None => admitted("no rule refuses, and none limits who may log in"),

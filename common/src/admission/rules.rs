@@ -13,6 +13,10 @@ pub enum Kind {
     AllowGroup,
     DenyUser,
     DenyGroup,
+    AllowNetgroup,
+    DenyNetgroup,
+    /// A name of this node, for the hosts in a netgroup.
+    Node,
     /// Its value is in seconds.
     MaxAge,
     /// A group to which that does not apply.
@@ -21,11 +25,14 @@ pub enum Kind {
     Host,
 }
 
-const KINDS: [(Kind, &str); 7] = [
+const KINDS: [(Kind, &str); 10] = [
     (Kind::AllowUser, "allow user"),
     (Kind::AllowGroup, "allow group"),
     (Kind::DenyUser, "deny user"),
     (Kind::DenyGroup, "deny group"),
+    (Kind::AllowNetgroup, "allow netgroup"),
+    (Kind::DenyNetgroup, "deny netgroup"),
+    (Kind::Node, "node"),
     (Kind::MaxAge, "max_age"),
     (Kind::Exempt, "max_age_exempt"),
     (Kind::Host, "host_attribute"),

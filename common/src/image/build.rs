@@ -6,7 +6,7 @@ use super::format::{
     self, BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, Header, SLOT_BYTES, Slot, Table, WORD_BYTES,
 };
 use crate::memory::push;
-use crate::record::{claimed_name, lines};
+use crate::record::lines;
 use crate::scan::drop_repeats;
 use crate::sort::sort_by_key;
 use crate::{Buffer, Error, Key, Map, Result, Text};
@@ -44,7 +44,7 @@ pub fn build(text: &Text) -> Result<Buffer> {
     let text_section = HEADER_BYTES..image.len();
     let all_lines = image.get(text_section.clone()).unwrap_or_default();
     let entries = gather(map, all_lines)?;
-    let name_of = |entry: &Entry| claimed_name(part(all_lines, entry.slot));
+    let name_of = |entry: &Entry| map.keys(part(all_lines, entry.slot)).map(|keys| keys.name);
     let names = line_slots(map, entries.names, &|a, b| name_of(a) == name_of(b))?;
     let ids = line_slots(map, entries.ids, &|a, b| a.id == b.id)?;
     let (members, lists) = member_lists(map, all_lines, entries.members)?;

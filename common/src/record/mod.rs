@@ -3,24 +3,32 @@
 //! A line arrives with its newline, if it has one, and holds no NUL: [`crate::Text`] has dropped
 //! those that do.
 
+mod automount;
 mod fields;
 mod group;
 mod host;
+mod netgroup;
 mod passwd;
 mod shadow;
 mod split;
 mod sshkey;
+mod subid;
+mod sudo_rule;
 
 use std::fmt;
 
 use crate::Keys;
+pub use automount::Automount;
 pub use fields::Names;
 pub(crate) use fields::{is_blank, trim};
 pub use group::{Group, Gshadow};
 pub use host::Host;
+pub use netgroup::{Netgroup, NetgroupMember, NetgroupMembers, join_continued_lines};
 pub use passwd::Passwd;
 pub use shadow::Shadow;
 pub use sshkey::Sshkey;
+pub use subid::Subid;
+pub use sudo_rule::SudoRule;
 
 pub trait Record<'a>: Sized {
     fn parse(line: &'a [u8]) -> Result<Self, Skip>;
@@ -46,6 +54,8 @@ pub enum Skip {
     CutShort,
     EndsInCr,
     BadKeyList,
+    BadRange,
+    BadFileName,
 }
 
 impl fmt::Display for Skip {
@@ -65,6 +75,8 @@ impl fmt::Display for Skip {
             Self::CutShort => "the last line is cut short: it lacks fields and its newline",
             Self::EndsInCr => "lines end in CR alone; save the file with LF or CRLF",
             Self::BadKeyList => "the key list is malformed or cut short",
+            Self::BadRange => "the range is empty, or not within 0 to 4294967294",
+            Self::BadFileName => "the first field cannot be part of a file's name",
         })
     }
 }

@@ -65,7 +65,9 @@ fn check_access(file: &MapFile<'_>, stamp: Stamp, entries: &Entries, notes: &mut
             entries.lines().filter_map(|(_, line)| line.ok()?.split(|&byte| byte == b':').nth(1));
         // The shortest hash, of DES, has 13 characters.
         let has_hash = passwords.any(|password| password.len() >= 13);
-        let (severity, what) = if has_hash {
+        let (severity, what) = if !file.map.about().has_passwords {
+            (Severity::Warning, "though it is for root alone")
+        } else if has_hash {
             (Severity::Error, "and holds password hashes")
         } else {
             (Severity::Warning, "though it holds no password hash yet")

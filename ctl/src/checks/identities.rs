@@ -15,7 +15,7 @@ pub fn check(map: Map, entries: &Entries, notes: &mut Notes<'_>) {
     }
     let id_word = map.about().id.unwrap_or_default();
     let local_file = format!("/etc/{}", map.name());
-    let local = if map.is_secret() { Entries::default() } else { Entries::local(map) };
+    let local = if map.about().id.is_none() { Entries::default() } else { Entries::local(map) };
     let local_ids = first_of_each(keys(map, &local).map(|(_, keys)| (keys.name, keys.id)));
     let local_names = first_of_each(keys(map, &local).map(|(_, keys)| (keys.id, keys.name)));
     let first_by_name = first_of_each(keys(map, entries).map(|(number, keys)| (keys.name, number)));

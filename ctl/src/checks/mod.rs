@@ -3,6 +3,7 @@
 mod files;
 mod identities;
 mod lines;
+mod other_maps;
 mod references;
 
 use std::collections::BTreeMap;
@@ -11,9 +12,11 @@ use std::path::Path;
 
 use nsscache_common::record::Passwd;
 use nsscache_common::{Map, shown};
+use nsscache_node::derived::Derived;
 use nsscache_node::maps::entries::Entries;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::health::{self, Hiding, NO_USERS};
+use nsscache_node::replace::folder_of;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -97,6 +100,11 @@ pub fn run(cache: Cache<'_>) -> Vec<Finding> {
                 None,
                 hiding.describe(),
             );
+        }
+        for problem in
+            Derived::of(map, folder_of(&cache.file(map).path())).iter().flat_map(Derived::problems)
+        {
+            notes.error(None, problem);
         }
         lines::check(map, entries, &mut notes);
         identities::check(map, entries, &mut notes);

@@ -6,6 +6,7 @@ use nsscache_common::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Ssh
 use nsscache_common::{Escaped, Map, count, key_list};
 use nsscache_node::maps::entries::Entries;
 
+use super::other_maps::{check_netgroups, check_ranges, check_sudo_rules};
 use super::{Maps, Notes};
 
 pub fn check(map: Map, entries: &Entries, maps: &Maps, notes: &mut Notes<'_>) {
@@ -24,7 +25,8 @@ pub fn check(map: Map, entries: &Entries, maps: &Maps, notes: &mut Notes<'_>) {
                 .map(|(number, group)| (number, group.name, group.members));
             check_members(lists, users(), notes);
         }
-        Map::Host => {}
+        Map::Netgroup => check_netgroups(entries, notes),
+        Map::Subuid | Map::Subgid => check_ranges(map, entries, maps, notes),
         Map::Gshadow => {
             let lists = entries.numbered::<Gshadow<'_>>().flat_map(|(number, group)| {
                 [(number, group.name, group.admins), (number, group.name, group.members)]
@@ -32,7 +34,8 @@ pub fn check(map: Map, entries: &Entries, maps: &Maps, notes: &mut Notes<'_>) {
             check_members(lists, users(), notes);
         }
         Map::Sshkey => check_key_owners(entries, users().as_ref(), notes),
-        Map::Shadow => {}
+        Map::Sudoers => check_sudo_rules(entries, notes),
+        Map::Shadow | Map::Host | Map::Automount | Map::Origin => {}
     }
 }
 

@@ -1,16 +1,19 @@
 //! The cache files, where a login looks for them.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
+use nsscache_node::derived::{Derived, sudo};
 use nsscache_node::maps::entries::Entries;
 use nsscache_node::maps::health::{Hiding, NO_USERS};
 use nsscache_node::maps::index_state::IndexState;
-use nsscache_node::system::sshd;
+use nsscache_node::replace::folder_of;
+use nsscache_node::system::{sshd, sudoers};
 
-use super::{AS_ROOT, Steps, Verdict};
+use super::{AS_ROOT, ENABLE, Steps, Verdict};
 
 /// sshd, su and sudo pass on no `NSSCACHE_DIR`.
 pub fn file(map: Map) -> MapFile<'static> {
@@ -63,6 +66,17 @@ pub fn check(steps: &mut Steps) {
             Err(error) => steps.fail("files", format!("{path}: {error}"), "write the file again"),
         }
 
+        if file.open().is_ok() {
+            let problems = Derived::of(map, folder_of(&file.path())).map(|it| it.problems());
+            problems
+                .iter()
+                .flatten()
+                .for_each(|it| steps.fail("files", it, "see docs/more-maps.md"));
+            if map == Map::Sudoers && sudoers::is_installed() && !Path::new(sudo::DROP_IN).exists()
+            {
+                steps.warn("files", format!("sudo may not read the rules of {path}"), ENABLE);
+            }
+        }
         if let Some(hiding) = Hiding::of(&file) {
             let verdict = if hiding.is_fault { Verdict::Fail } else { Verdict::Warn };
             steps.fault(
@@ -112,7 +126,14 @@ pub fn check_users(of_all: bool, steps: &mut Steps) {
 
 fn report_missing(map: Map, steps: &mut Steps) {
     let verdict = match map {
-        Map::Gshadow | Map::Host => return,
+        Map::Gshadow
+        | Map::Host
+        | Map::Netgroup
+        | Map::Automount
+        | Map::Sudoers
+        | Map::Subuid
+        | Map::Subgid
+        | Map::Origin => return,
         Map::Sshkey if !sshd::is_installed() => return,
         // Whether its lack matters shows for each user.
         Map::Shadow => Verdict::Warn,

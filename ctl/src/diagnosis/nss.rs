@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use nsscache_common::{Escaped, Map, shown};
 use nsscache_node::replace::read_if_present;
-use nsscache_node::system::nsswitch::{self, INITGROUPS, Line, SERVICE};
+use nsscache_node::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
 use nsscache_node::system::{nscd, programs};
 
 use super::{ENABLE, Steps, Verdict, maps};
@@ -72,11 +72,13 @@ fn check_lines(settings: &[u8], steps: &mut Steps) {
         ("group", None),
         ("shadow", Some("passwd")),
         ("gshadow", Some("group")),
+        (NETGROUP, None),
         (INITGROUPS, None),
     ] {
         let line = Line::find(settings, database).or_else(|| Line::find(settings, lender?));
-        // Hardly a site has a gshadow map, and no login needs one.
-        let is_unused = database == "gshadow" && maps::file(Map::Gshadow).stamp().is_err();
+        let is_unused = [Map::Gshadow, Map::Netgroup]
+            .into_iter()
+            .any(|map| database == map.name() && maps::file(map).stamp().is_err());
         if is_unused || (database == INITGROUPS && line.is_none()) {
             continue;
         }
@@ -84,6 +86,7 @@ fn check_lines(settings: &[u8], steps: &mut Steps) {
             "passwd" => (Verdict::Fail, "the cache's users do not exist"),
             "shadow" => (Verdict::Fail, "pam_unix refuses the cache's users, even with a good key"),
             "gshadow" => (Verdict::Warn, "the gshadow map is not used"),
+            NETGROUP => (Verdict::Fail, "the cache's netgroups do not exist"),
             _ => (Verdict::Fail, "users lack the cache's groups"),
         };
         if let Some(rival) = line.as_ref().and_then(Line::rival) {

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, shown};
+use nsscache_node::maps::entries::Entries;
 use nsscache_node::maps::files::ledger_file;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::health;
@@ -31,6 +33,13 @@ pub fn check(steps: &mut Steps) {
 }
 
 pub fn check_user(name: &[u8], steps: &mut Steps) {
+    let origins = Entries::read(&maps::file(Map::Origin)).unwrap_or_default();
+    if let Some(Host { hosts: directory, .. }) = origins.named(name) {
+        steps.ok(
+            STEP,
+            format!("the user comes from the directory {}", Escaped(directory.as_bytes())),
+        );
+    }
     let passwd = maps::file(Map::Passwd).path();
     let path = ledger_file(folder_of(&passwd.canonicalize().unwrap_or(passwd)));
     let book = match read(&path) {

@@ -5,12 +5,14 @@ mod deny;
 mod disable;
 mod doctor;
 mod enable;
+mod export;
 mod homes;
 mod index;
 mod manuals;
 mod policy;
 mod publish;
 mod pull;
+mod serve_nscd;
 mod status;
 mod sync;
 mod verify;
@@ -43,6 +45,8 @@ pub enum Verb {
     Index(index::Args),
     Watch(watch::Args),
     Homes(homes::Args),
+    ServeNscd(serve_nscd::Args),
+    Export(export::Args),
     #[command(hide = true)]
     Manuals(manuals::Args),
 }
@@ -65,6 +69,8 @@ impl Verb {
             Self::Index(args) => index::run(&args),
             Self::Watch(args) => watch::run(&args),
             Self::Homes(args) => homes::run(&args),
+            Self::ServeNscd(args) => serve_nscd::run(&args),
+            Self::Export(args) => export::run(&args),
             Self::Manuals(args) => manuals::run(&args),
         }?;
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })

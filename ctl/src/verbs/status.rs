@@ -3,12 +3,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use nsscache_common::{Places, shown};
+use nsscache_common::{Map, Places, shown};
 use nsscache_node::access::Access;
+use nsscache_node::derived::automount;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::status::{MapStatus, Status, rough};
 use nsscache_node::policy::State;
-use nsscache_node::replace::{remove_litter, replace};
+use nsscache_node::replace::{folder_of, remove_litter, replace};
 use nsscache_sync::config::Config;
 use serde_json::json;
 
@@ -61,7 +62,7 @@ struct AsNsscache {
     #[arg(long, value_name = "FORMAT")]
     template: Option<String>,
 
-    /// Accepted; there is no automount map
+    /// The same for each of automount's files, also with %(automount)s
     #[arg(long, value_name = "FORMAT")]
     automount_template: Option<String>,
 }
@@ -113,9 +114,22 @@ impl Args {
                 path.as_deref().map_or(self.cache.cache(), |path| Cache(Places::File(path)));
             status.add_required(cache, settings.map, self.max_age);
             let folder = Path::new(settings.required("timestamp_dir")?);
-            if as_nsscache {
+            if as_nsscache && settings.map == Map::Automount {
+                let template =
+                    automount_template.as_deref().unwrap_or(timestamps::AUTOMOUNT_TEMPLATE);
+                for file in automount::files_in(folder_of(&cache.file(settings.map).path()))? {
+                    text += &timestamps::render(
+                        settings.map,
+                        Some(&shown(&file)),
+                        folder,
+                        template,
+                        *epoch,
+                    )?;
+                }
+            } else if as_nsscache {
                 text += &timestamps::render(
                     settings.map,
+                    None,
                     folder,
                     template.as_deref().unwrap_or(timestamps::TEMPLATE),
                     *epoch,
@@ -152,7 +166,7 @@ fn describe(State { name, items, labels, denied, .. }: &State) -> String {
 
 fn table(maps: &[MapStatus]) -> String {
     let line = |[map, entries, bytes, age, synced, index, file]: [&str; 7]| {
-        format!("{map:8} {entries:>9} {bytes:>11} {age:>8} {synced:>8}  {index:13} {file}\n")
+        format!("{map:9}{entries:>9} {bytes:>11} {age:>8} {synced:>8}  {index:13} {file}\n")
     };
     let row = |status: &MapStatus| {
         let [entries, bytes] =

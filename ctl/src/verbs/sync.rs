@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "feed")]
     map: Vec<String>,
 
-    /// Accepted as in nsscache; every run is a full one
+    /// Download each file even if it is unchanged. LDAP and SCIM are always read whole
     #[arg(short, long)]
     full: bool,
 
@@ -77,6 +77,7 @@ pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
     let request = Request {
         config: common.config_path(),
         maps: &args.map,
+        full: args.full,
         force_write: args.force_write,
         force_lock: args.force_lock,
         allow_removed: args.allow_removed,

@@ -1,4 +1,6 @@
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::record::{claimed_name, lines};
@@ -45,14 +47,19 @@ fn check_map(settings: &Settings<'_>) -> Result<()> {
     let (map, path) = (settings.map, settings.path()?);
     let entries =
         Entries::read(&MapFile::new(map, Places::File(&path))).with_context(|| shown(&path))?;
-    // glibc knows no keys.
-    if map == Map::Sshkey {
-        return Ok(());
-    }
-    let listing = output_of(command("getent").arg(map.name()))?;
-    let listed: HashSet<_> = lines(&listing).map(claimed_name).collect();
     let names = entries.lines().filter_map(|(_, line)| Some(map.keys(line.ok()?).ok()?.name));
-    let missing: Vec<_> = names.filter(|name| !listed.contains(name)).collect();
+    let missing: Vec<_> = if map.about().has_passwords {
+        let listing = output_of(command("getent").arg(map.name()))?;
+        let listed: HashSet<_> = lines(&listing).map(claimed_name).collect();
+        names.filter(|name| !listed.contains(name)).collect()
+    } else {
+        // glibc lists no netgroups, so the first stands for all. The other maps it does not know.
+        let is_given = |name| {
+            output_of(command("getent").args(["netgroup", "--"]).arg(OsStr::from_bytes(name)))
+                .is_ok()
+        };
+        names.take(usize::from(map == Map::Netgroup)).filter(|name| !is_given(name)).collect()
+    };
     ensure!(
         missing.is_empty(),
         "{}: glibc does not give {} of its entries, such as {}; see `nsscachectl doctor`",

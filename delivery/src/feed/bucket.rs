@@ -1,24 +1,16 @@
-//! A feed in an S3 bucket. The variables are those of AWS's own tools.
+//! A feed in an S3 bucket.
 
-use std::env;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use nsscache_common::Escaped;
+use anyhow::{Result, bail};
 use nsscache_net::Warn;
 use nsscache_net::http::{Method, Reply};
-use rusty_s3::actions::ListObjectsV2;
-use rusty_s3::{S3Action, UrlStyle};
-use url::Url;
+use nsscache_net::s3::{self, ListObjectsV2, S3Action, VALIDITY};
 
 use super::route::TIME_LIMIT;
 use super::store::{Got, Source, Store, Tag, Wanted};
 use super::web::{Credentials, Http};
 use super::{FILES, MANIFEST};
-
-/// How long a request's signature counts.
-const VALIDITY: Duration = Duration::from_secs(900);
 
 const MAX_LISTING_BYTES: u64 = 2 << 20;
 const MAX_LISTING_PAGES: usize = 100;
@@ -28,32 +20,19 @@ const CONFLICTS: [u16; 3] = [404, 409, 412];
 
 pub struct Bucket<'a> {
     http: Http<'a>,
-    bucket: rusty_s3::Bucket,
+    bucket: s3::Bucket,
     prefix: String,
     /// With none, requests are anonymous.
-    keys: Option<rusty_s3::Credentials>,
-}
-
-fn variable(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
+    keys: Option<s3::Credentials>,
 }
 
 impl<'a> Bucket<'a> {
     pub fn new(name: &str, prefix: &str, given: &Credentials, warn: Warn<'a>) -> Result<Self> {
-        let region = variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or("us-east-1".into());
-        let own_endpoint = variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
-        // AWS's certificate does not cover a name with dots.
-        let is_by_path = own_endpoint.is_some() || name.contains('.');
-        let style = if is_by_path { UrlStyle::Path } else { UrlStyle::VirtualHost };
-        let endpoint = own_endpoint.unwrap_or(format!("https://s3.{region}.amazonaws.com"));
-        let endpoint = Url::parse(&endpoint).context("AWS_ENDPOINT_URL or AWS_REGION")?;
-        let bucket = rusty_s3::Bucket::new(endpoint, style, name.to_owned(), region)
-            .context("AWS_ENDPOINT_URL, or the bucket's name")?;
-        let ca_file = given.ca_file.clone().or(variable(&["AWS_CA_BUNDLE"]).map(PathBuf::from));
+        let (bucket, ca_file) = (s3::bucket(name, None)?, given.ca_file.clone().or(s3::ca_file()));
         let credentials = Credentials { ca_file, token_file: None, ..given.clone() };
         let mut http = Http::new(bucket.base_url(), &credentials, warn)?;
-        http.explain = reason;
-        Ok(Self { http, bucket, prefix: prefix.into(), keys: rusty_s3::Credentials::from_env() })
+        http.explain = s3::reason;
+        Ok(Self { http, bucket, prefix: prefix.into(), keys: s3::Credentials::from_env() })
     }
 
     pub fn for_writing(self) -> Option<Self> {
@@ -74,11 +53,6 @@ impl<'a> Bucket<'a> {
 
 fn limits(max_bytes: u64) -> (u64, Instant) {
     (max_bytes, Instant::now() + TIME_LIMIT)
-}
-
-fn reason(reply: &Reply) -> Option<String> {
-    let (_, rest) = str::from_utf8(reply.body()).ok()?.split_once("<Message>")?;
-    Some(Escaped(rest.split_once("</Message>")?.0.as_bytes()).to_string())
 }
 
 impl Source for Bucket<'_> {

@@ -153,6 +153,7 @@ impl<'a> Feed<'a> {
             Held { is_replaced_whole: true, lacks_hashes: !self.with_hashes, ..Held::default() };
         self.found = None;
         let Some(mut found) = self.find()? else { return Ok(held) };
+        held.read_at = found.is_ours.then_some(found.manifest.read_at);
         let texts = match found.is_ours {
             true => self.texts_of(&found.manifest)?,
             // We cannot tell an earlier key of ours from an intruder's.

@@ -9,11 +9,7 @@ use nsscache_common::record::lines;
 /// Each hash becomes `*`, also in a comment or a faulty line. A `!` before it stays, since sshd
 /// takes that for a locked account.
 pub fn without_hashes(map: Map, text: &[u8]) -> Cow<'_, [u8]> {
-    let has_passwords = match map {
-        Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow => true,
-        Map::Sshkey | Map::Host => false,
-    };
-    if !has_passwords || lines(text).all(|line| hash_in(line).is_none()) {
+    if !map.about().has_passwords || lines(text).all(|line| hash_in(line).is_none()) {
         return text.into();
     }
     let mut masked = Vec::with_capacity(text.len());

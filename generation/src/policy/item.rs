@@ -35,6 +35,7 @@ pub enum Key {
 pub enum Subject {
     User(String),
     Group(String),
+    Netgroup(String),
 }
 
 #[derive(PartialEq)]
@@ -207,19 +208,22 @@ fn exempt(groups: BTreeSet<String>) -> Keyed {
     Ok((Key::MaxAgeExempt, (!groups.is_empty()).then_some(Entry::MaxAgeExempt(groups))))
 }
 
-fn subject(user: Option<String>, group: Option<String>) -> Result<Subject> {
-    let subject = match (user, group) {
-        (Some(user), None) => Subject::User(user),
-        (None, Some(group)) => Subject::Group(group),
-        _ => bail!("a rule needs either `user` or `group`"),
+fn subject(
+    user: Option<String>,
+    group: Option<String>,
+    netgroup: Option<String>,
+) -> Result<Subject> {
+    let subject = match (user, group, netgroup) {
+        (Some(user), None, None) => Subject::User(user),
+        (None, Some(group), None) => Subject::Group(group),
+        (None, None, Some(netgroup)) => Subject::Netgroup(netgroup),
+        _ => bail!("a rule needs either `user` or `group`, or for a login `netgroup`"),
     };
-    let (Subject::User(name) | Subject::Group(name)) = &subject;
-    names::check_name(name).map(|()| subject.clone())
+    names::check_name(subject.name()).map(|()| subject)
 }
 
 fn login(rule: WrittenLogin) -> Keyed {
-    ensure!(rule.netgroup.is_none(), "there is no netgroup map, so a rule cannot name one");
-    let subject = subject(rule.user, rule.group)?;
+    let subject = subject(rule.user, rule.group, rule.netgroup)?;
     let entry = || {
         let allow = rule.allow.context("a login rule needs `allow = true` or `allow = false`")?;
         anyhow::Ok(Entry::Login { subject: subject.clone(), allow })
@@ -228,7 +232,7 @@ fn login(rule: WrittenLogin) -> Keyed {
 }
 
 fn sudo(rule: WrittenSudo) -> Keyed {
-    let subject = subject(rule.user, rule.group)?;
+    let subject = subject(rule.user, rule.group, None)?;
     names::check_for_sudo(&subject)?;
     ensure!(
         rule.commands.as_ref().is_none_or(|it| !it.is_empty()),
@@ -260,11 +264,19 @@ fn issuer(mut issuer: Issuer) -> Keyed {
     Ok((Key::Issuer(issuer.url.clone()), exists.then_some(Entry::Issuer(issuer))))
 }
 
+impl Subject {
+    pub fn name(&self) -> &str {
+        let (Self::User(name) | Self::Group(name) | Self::Netgroup(name)) = self;
+        name
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(name) => write!(f, "user {name}"),
             Self::Group(name) => write!(f, "group {name}"),
+            Self::Netgroup(name) => write!(f, "netgroup {name}"),
         }
     }
 }

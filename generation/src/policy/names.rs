@@ -16,7 +16,7 @@ pub fn check_name(name: &str) -> Result<()> {
 
 /// Bare words in capitals, and some others, are sudoers' own.
 pub fn check_for_sudo(subject: &Subject) -> Result<()> {
-    let (Subject::User(name) | Subject::Group(name)) = subject;
+    let name = subject.name();
     let is_plain = |first: char| first.is_alphanumeric() || first == '_';
     let is_keyword = name.starts_with("Defaults")
         || name.ends_with("_Alias")

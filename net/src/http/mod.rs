@@ -68,13 +68,23 @@ pub struct Client<'a> {
 impl<'a> Client<'a> {
     /// `proxy_for` is the server, unless it is to be reached directly whatever the variables say.
     pub fn new(
-        (trust, identity): (Trust, Option<Identity>),
+        tls: (Trust, Option<Identity>),
         proxy_for: Option<&Url>,
         options: Options,
         warn: Warn<'a>,
     ) -> Result<Self> {
-        let proxy =
-            proxy_for.map(|url| proxy::for_url(url, |name| env::var(name).ok())).transpose()?;
+        Self::with_variables(tls, proxy_for, &|name| env::var(name).ok(), options, warn)
+    }
+
+    /// The same, given what each proxy variable is to hold.
+    pub fn with_variables(
+        (trust, identity): (Trust, Option<Identity>),
+        proxy_for: Option<&Url>,
+        variable: &dyn Fn(&str) -> Option<String>,
+        options: Options,
+        warn: Warn<'a>,
+    ) -> Result<Self> {
+        let proxy = proxy_for.map(|url| proxy::for_url(url, variable)).transpose()?;
         let proxy = proxy.flatten();
         let route = proxy.as_ref().map(|(name, _)| format!(" through the proxy in ${name}"));
         let proxy = proxy.map(|(name, url)| {

@@ -11,8 +11,12 @@ use nsscache_generation::{Destination, Generation, Held, LEDGER, Recheck};
 
 use super::drafts::{self, Spot};
 use super::indexer::Indexer;
+use super::installer::remove_map;
 use super::outcome;
+use crate::Warnings;
 use crate::access::Access;
+use crate::derived::Derived;
+use crate::derived::automount::Layout;
 use crate::replace::{
     Draft, create_folder, folder_of, read_if_present, remove_if_present, remove_litter,
 };
@@ -24,6 +28,8 @@ pub struct Target {
     pub path: PathBuf,
     /// The folder of nsscache's timestamps, or `None` for a map that this run is not about.
     pub timestamps: Option<PathBuf>,
+    /// For automount.
+    pub layout: Option<Layout>,
 }
 
 pub struct Files<'a> {
@@ -90,6 +96,8 @@ impl Destination for Files<'_> {
         for Target { map, path, .. } in self.targets {
             held.texts.extend(read_if_present(path)?.map(|text| (*map, text)));
         }
+        let outcomes = outcome::read(self.ledger_folder).unwrap_or_default();
+        held.read_at = outcomes.values().filter_map(|outcome| outcome.last_success).min();
         for key in [LEDGER, DEPARTED] {
             held.state.extend(
                 read_if_present(&state_file(self.ledger_folder, key))?.map(|it| (key.into(), it)),
@@ -134,7 +142,7 @@ impl Destination for Files<'_> {
         Ok(())
     }
 
-    /// Flushes nscd and brings the indexes up to date.
+    /// Flushes nscd, and brings the indexes and what else follows from the maps up to date.
     fn finish(&mut self) -> Result<()> {
         let is_changed = |target: &Target| self.changed.contains(&target.map);
         let ours = self.targets.iter().filter(|it| it.timestamps.is_some() || is_changed(it));
@@ -142,13 +150,38 @@ impl Destination for Files<'_> {
         let has_failed = |target: &Target| outcome::has_failed(target.folder());
         let mut stale = ours.clone().filter(|target| is_changed(target) || has_failed(target));
         let flushed = stale.try_for_each(|target| nscd::flush(target.map));
+        let derive = |target: &Target| {
+            let Some(mut derived) = Derived::of(target.map, target.folder()) else { return Ok(()) };
+            derived.layout = target.layout.as_ref();
+            derived.update(&Warnings(self.warn))
+        };
+        let derived: Vec<_> = ours.clone().map(derive).collect();
         let files = ours.filter(|target| target.is_indexed());
         let files: Vec<_> = files
             .map(|it| MapFile::new(it.map, Places::Folder(it.folder())).even_untrusted())
             .collect();
         Indexer::default().update_all(&files, self.warn)?;
-        flushed.context("the maps are written")
+        flushed.and(derived.into_iter().collect()).context("the maps are written")
     }
+}
+
+/// Removes those maps of `config`'s earlier runs that are not among `maps` now, and that would go on
+/// granting what the directory has long ended. The maps that nsscache knows stay, as they do with it.
+pub fn remove_dropped(
+    folder: &Path,
+    config: &Path,
+    maps: &[Map],
+    warn: &dyn Fn(&str),
+) -> Result<()> {
+    let ours = [Map::Sudoers, Map::Subuid, Map::Subgid, Map::Origin];
+    for map in ours
+        .into_iter()
+        .filter(|map| !maps.contains(map) && outcome::has_written(folder, config, *map))
+    {
+        remove_map(folder, map)?;
+        Derived::of(map, folder).iter().try_for_each(|derived| derived.update(&Warnings(warn)))?;
+    }
+    Ok(())
 }
 
 impl Target {

@@ -114,7 +114,7 @@ pub(super) fn remove_map(folder: &Path, map: Map) -> Result<bool> {
     remove_if_present(&Place::text(folder, map).index().to_path_buf()).map(|_| was_there)
 }
 
-pub(super) fn read_trusted(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
+pub(crate) fn read_trusted(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
     // Opening a FIFO would hang.
     match Stamp::at(Place::file(path)) {
         Err(Error::Missing) => return Ok(None),

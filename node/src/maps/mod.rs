@@ -1,5 +1,6 @@
 //! The maps' files: reading, indexing and replacing them.
 
+pub mod downloads;
 mod drafts;
 pub mod entries;
 pub mod files;

@@ -41,6 +41,11 @@ pub(super) fn has_failed(folder: &Path) -> bool {
     read(folder).map_or(true, |last| last.values().any(|it| it.failure.is_some()))
 }
 
+pub(super) fn has_written(folder: &Path, config: &Path, map: Map) -> bool {
+    let outcome = read(folder).unwrap_or_default().remove(map.name());
+    outcome.is_some_and(|it| it.config == Some(name_of(config)))
+}
+
 pub struct Success {
     pub read_at: u64,
     /// How many entries of each map were skipped.
@@ -52,7 +57,7 @@ pub struct Recorder<'a> {
     pub config: &'a Path,
     /// Each with its folder.
     pub maps: Vec<(Map, &'a Path)>,
-    /// A run of all the maps also forgets those that are no longer synced.
+    /// A good run of all the maps also forgets those that are no longer synced.
     pub is_of_all_maps: bool,
 }
 
@@ -65,8 +70,8 @@ impl Recorder<'_> {
         for folder in self.folders() {
             let maps = || self.maps.iter().filter(|(_, own)| *own == folder).map(|&(map, _)| map);
             update(folder, |outcomes| {
-                outcomes
-                    .retain(|name, _| !self.is_of_all_maps || maps().any(|map| map.name() == name));
+                let forgets = self.is_of_all_maps && result.is_ok();
+                outcomes.retain(|name, _| !forgets || maps().any(|map| map.name() == name));
                 for map in maps() {
                     let outcome = outcomes.entry(map.name().into()).or_default();
                     outcome.config = Some(name_of(self.config));

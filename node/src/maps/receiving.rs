@@ -17,7 +17,9 @@ use super::installer::{close_folder, read_trusted, remove_map, spot_in};
 use super::lock;
 use super::outcome::{self, Recorder, Success};
 use super::running::{self, Running};
+use crate::Warnings;
 use crate::access::Access;
+use crate::derived::{self, Derived};
 use crate::replace::{Draft, create_folder, read_if_present, remove_litter};
 use crate::system::nscd;
 
@@ -32,11 +34,13 @@ pub struct Receiving<'a> {
     warn: &'a dyn Fn(&str),
     /// The digest of each text as it was last seen, so that a quiet poll reads none.
     digests: BTreeMap<Map, (Stamp, String)>,
+    /// What the last good update of the derived files went by.
+    derived_from: BTreeMap<Map, [Option<Stamp>; 3]>,
 }
 
 impl<'a> Receiving<'a> {
     pub fn new(folder: &'a Path, warn: &'a dyn Fn(&str)) -> Self {
-        Self { folder, warn, digests: BTreeMap::new() }
+        Self { folder, warn, digests: BTreeMap::new(), derived_from: BTreeMap::new() }
     }
 
     /// Waits until no other pull is at work here.
@@ -64,6 +68,24 @@ impl<'a> Receiving<'a> {
         recorder.record(Ok(&Success { read_at, skipped: BTreeMap::new() }))?;
         Running::clear(self.folder);
         Ok(())
+    }
+
+    /// Apart from [`Self::finish`], since a failure here leaves the maps as good and as young as they are.
+    pub fn derive(&mut self) -> Result<()> {
+        let update = |map| {
+            let Some(derived) = Derived::of(map, self.folder) else { return Ok(()) };
+            let stamps = derived.stamps();
+            if self.derived_from.get(&map) != Some(&stamps) {
+                derived.update(&Warnings(self.warn))?;
+                self.derived_from.insert(map, stamps);
+            }
+            Ok(())
+        };
+        derived::MAPS
+            .map(update)
+            .into_iter()
+            .collect::<Result<()>>()
+            .context("the maps are installed")
     }
 
     pub fn record_failure(&self, error: &Error) -> Result<()> {

@@ -10,7 +10,9 @@ use serde::Serialize;
 use super::folders::Cache;
 use super::health::{self, Hiding, NO_USERS};
 use super::index_state::IndexState;
+use crate::derived::Derived;
 use crate::policy::State;
+use crate::replace::folder_of;
 
 #[derive(Default)]
 pub struct Status {
@@ -107,6 +109,11 @@ impl Status {
         match read {
             Ok((entries, index)) => {
                 (status.entries, status.index) = (Some(entries), Some(index.name()));
+                problems.extend(
+                    Derived::of(file.map, folder_of(&file.path()))
+                        .iter()
+                        .flat_map(Derived::problems),
+                );
                 problems.extend(
                     (file.map == Map::Passwd && entries == 0).then(|| format!("{path} {NO_USERS}")),
                 );

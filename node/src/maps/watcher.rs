@@ -13,7 +13,8 @@ use super::folders::Cache;
 use super::indexer::{Indexed, Indexer, NoRoom};
 use super::installer::{Installed, Installer};
 use crate::Notes;
-use crate::replace::remove_if_present;
+use crate::derived::Derived;
+use crate::replace::{folder_of, remove_if_present};
 use crate::system::nscd;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -33,6 +34,7 @@ impl<'a> Watcher<'a> {
         indexer.remove_drafts(cache.0);
         let unseen = |map| WatchedMap {
             file: cache.file(map),
+            path: cache.file(map).path(),
             text: Err(Error::Missing),
             index: None,
             failure: Failure::default(),
@@ -102,6 +104,8 @@ type Seen = nsscache_common::Result<Stamp>;
 /// One map as it was when last dealt with.
 struct WatchedMap<'a> {
     file: MapFile<'a>,
+    /// Where it last was.
+    path: PathBuf,
     text: Seen,
     index: Option<(PathBuf, Seen)>,
     failure: Failure,
@@ -121,10 +125,16 @@ impl WatchedMap<'_> {
             return;
         }
         self.text = text;
+        if text.is_ok() {
+            self.path = self.file.path();
+        }
         // nscd first: its stale answers are wrong, while a stale index is only slow.
         let flushed = if indexer.dry_run { Ok(()) } else { nscd::flush(self.file.map) };
+        let derived =
+            Derived::of(self.file.map, folder_of(&self.path)).filter(|_| !indexer.dry_run);
+        let derived = derived.map_or(Ok(()), |derived| derived.update(watching));
         let indexed = self.update_index(indexer, watching);
-        self.failure.note(flushed.and(indexed), watching);
+        self.failure.note(flushed.and(derived).and(indexed), watching);
     }
 
     fn update_index(&mut self, indexer: &Indexer, watching: &dyn Watching) -> Result<()> {

@@ -68,6 +68,7 @@ pub fn warn_of_unknown_names<'a>(
             let (map, name) = match &subject {
                 Subject::User(name) => (Map::Passwd, name),
                 Subject::Group(name) => (Map::Group, name),
+                Subject::Netgroup(name) => (Map::Netgroup, name),
             };
             if !accounts::exists(map, name.as_bytes(), places) {
                 let place = given.place();

@@ -7,16 +7,20 @@ use nsscache_generation::policy::{Entry, Labels, Merged, Subject};
 use crate::system::sudoers;
 
 pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
-    let mut all = Vec::new();
+    let host = labels.get("host").context("this node has no label `host`")?;
+    let node_names = [&**host].into_iter().chain(host.split_once('.').map(|(short, _)| short));
+    let (mut all, mut has_netgroups) = (Vec::new(), false);
     for (entry, item) in merged.entries() {
         let mut add = |kind, value: &str| all.push((kind, value.to_owned(), item));
         match entry {
             Entry::MaxAge(age) => add(Kind::MaxAge, &age.as_secs().to_string()),
             Entry::MaxAgeExempt(groups) => groups.iter().for_each(|group| add(Kind::Exempt, group)),
-            Entry::HostAttribute => {
-                let host = labels.get("host").context("this node has no label `host`")?;
-                add(Kind::Host, host);
-                host.split_once('.').into_iter().for_each(|(short, _)| add(Kind::Host, short));
+            Entry::HostAttribute => node_names.clone().for_each(|name| add(Kind::Host, name)),
+            Entry::Login { subject: Subject::Netgroup(name), allow } => {
+                add(if *allow { Kind::AllowNetgroup } else { Kind::DenyNetgroup }, name);
+                if !std::mem::replace(&mut has_netgroups, true) {
+                    node_names.clone().for_each(|name| add(Kind::Node, name));
+                }
             }
             Entry::Login { subject: Subject::User(name), allow } => {
                 add(if *allow { Kind::AllowUser } else { Kind::DenyUser }, name)
@@ -39,6 +43,7 @@ pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {
         let who = match subject {
             Subject::User(name) => sudoers::escaped_name(name.as_bytes()),
             Subject::Group(name) => [b"%", &*sudoers::escaped_name(name.as_bytes())].concat(),
+            Subject::Netgroup(name) => [b"+", &*sudoers::escaped_name(name.as_bytes())].concat(),
         };
         let (who, run_as) = (
             String::from_utf8(who)?,

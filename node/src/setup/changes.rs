@@ -1,5 +1,6 @@
 //! Changes to several files that are made together or not at all.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -132,9 +133,8 @@ impl Changes {
                 [old, new].map(|version| version.as_ref().map_or(&[][..], |(content, _)| content));
             let mut lines = Vec::new();
             for (sign, these, others) in [('-', old, new), ('+', new, old)] {
-                let is_news = |line: &&[u8]| {
-                    !line.starts_with(b"#") && !others.lines().any(|other| other == *line)
-                };
+                let others: HashSet<_> = others.lines().collect();
+                let is_news = |line: &&[u8]| !line.starts_with(b"#") && !others.contains(line);
                 lines.extend(these.lines().filter(is_news).map(|line| (sign, line)));
             }
             Edit { path, action, lines }

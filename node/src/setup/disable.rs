@@ -8,6 +8,7 @@ use super::changes::{Changes, remove_if_empty};
 use super::record::{RECORD, Record};
 use super::{pull_service, sshd_hook};
 use crate::Notes;
+use crate::derived::{subids, sudo};
 use crate::system::nsswitch::{self, Line};
 use crate::system::sudoers;
 
@@ -24,9 +25,12 @@ pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
         });
     }
     let mut changes = Changes::default();
-    if record.owns(sudoers::DROP_IN)? {
-        changes.own(sudoers::DROP_IN, None, 0)?;
+    for drop_in in [sudoers::DROP_IN, sudo::DROP_IN] {
+        if record.owns(drop_in)? {
+            changes.own(drop_in, None, 0)?;
+        }
     }
+    subids::plan_removing(&mut changes)?;
     crate::policy::plan_removing(&mut changes)?;
     sshd_hook::plan_removing(&mut changes, &record)?;
     pull_service::plan_removing(&mut changes, &record)?;

@@ -4,16 +4,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::User;
-use nsscache_common::{Escaped, Map, Places};
+use nsscache_common::{Error, Escaped, Map, MapFile, Places};
 
 use super::changes::Changes;
 use super::pull_service::{self, Pull};
 use super::record::{Bytes, HEADING, RECORD, Record};
 use super::sshd_hook;
-use crate::Notes;
+use crate::derived::{subids, sudo};
 use crate::replace::read_if_present;
 use crate::system::nsswitch::{self, Line};
 use crate::system::{accounts, sshd, sudoers};
+use crate::{Notes, Warnings};
 
 /// Those that are left out keep their recorded values.
 pub struct Options {
@@ -37,12 +38,16 @@ pub fn enable(
         record.sudo_groups = options.sudo_groups.into_iter().map(Bytes).collect();
     }
     record.command_user = options.command_user.unwrap_or(record.command_user);
-    let sudo_groups = record.sudo_groups.clone();
-    let changes = plan(record, options.force, options.pull.as_ref(), notes)?;
-    if !dry_run {
+    let plan = |notes| plan(record.clone(), options.force, options.pull.as_ref(), notes);
+    if !dry_run && options.pull.is_some() {
+        // The plan is made again, since it depends on which maps there are.
+        plan(&Warnings(&|_| {}))?;
         fill()?;
     }
-    warn_of_unknown_groups(&sudo_groups, notes);
+    let _lock =
+        (!dry_run && has_map(Map::Subuid) | has_map(Map::Subgid)).then(subids::lock).transpose()?;
+    let changes = plan(notes)?;
+    warn_of_unknown_groups(&record.sudo_groups, notes);
     if !dry_run && !changes.is_empty() {
         check_and_apply(&changes, notes)?;
     }
@@ -57,7 +62,7 @@ fn plan(
 ) -> Result<Changes> {
     let mut changes = Changes::default();
     let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
-    let enabled = nsswitch::enabled(&current);
+    let enabled = nsswitch::enabled(&current, has_map(Map::Netgroup));
     for rival in
         ["passwd", "group", "shadow"].into_iter().filter_map(|it| Line::find(&enabled, it)?.rival())
     {
@@ -92,9 +97,23 @@ fn plan(
         }
     }
 
+    if has_map(Map::Sudoers) && sudoers::is_installed() {
+        let rules = sudo::folder_for(&MapFile::new(Map::Sudoers, Places::Standard).path());
+        let include = format!("@includedir {}\n", rules.display());
+        changes.own(sudo::DROP_IN, Some([HEADING, include.as_bytes()].concat()), 0o440)?;
+    }
+    subids::plan_adding(&mut changes)?
+        .iter()
+        .for_each(|it| notes.complain(&format!("warning: {it}")));
     pull.into_iter().try_for_each(|pull| pull.plan(&mut changes))?;
 
-    let ours = [sshd_hook::DROP_IN, sudoers::DROP_IN, pull_service::SETTINGS, pull_service::KEYS];
+    let ours = [
+        sshd_hook::DROP_IN,
+        sudoers::DROP_IN,
+        sudo::DROP_IN,
+        pull_service::SETTINGS,
+        pull_service::KEYS,
+    ];
     for path in ours.into_iter().filter(|path| changes.touches(path)) {
         ensure!(record.owns(path)?, "{path} is not ours; move it away first");
         if !record.created_files.iter().any(|file| file == path) {
@@ -113,6 +132,10 @@ fn plan(
         changes.do_last_first();
     }
     Ok(changes)
+}
+
+fn has_map(map: Map) -> bool {
+    MapFile::new(map, Places::Standard).stamp() != Err(Error::Missing)
 }
 
 /// A misspelt group gives nobody sudo, and root to whoever makes a group of that name.
@@ -138,6 +161,8 @@ fn check_and_apply(changes: &Changes, notes: &dyn Notes) -> Result<()> {
         if for_sshd {
             sshd_hook::check_installed()?;
         }
-        rules.map_or(Ok(()), |_| sudoers::check_installed(sudoers::DROP_IN))
+        let mut drop_ins =
+            [sudoers::DROP_IN, sudo::DROP_IN].into_iter().filter(|it| changes.touches(it));
+        drop_ins.try_for_each(sudoers::check_installed)
     })
 }

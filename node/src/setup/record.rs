@@ -35,7 +35,7 @@ impl TryFrom<String> for Bytes {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
     /// `None` if there was no file.

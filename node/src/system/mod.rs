@@ -1,6 +1,7 @@
 //! The programs and settings of the machine that a login passes through.
 
 pub mod accounts;
+pub mod name_service;
 pub mod nscd;
 pub mod nsswitch;
 pub mod pam;

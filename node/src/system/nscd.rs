@@ -4,20 +4,24 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, send, socket,
+    AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, getsockopt, send, socket,
 };
 use nsscache_common::Map;
 
 use super::programs::{self, command, output_of};
+use crate::nscd_server::protocol::{INVALIDATE, VERSION};
 
 const SOCKET: &str = "/var/run/nscd/socket";
 
-const PROTOCOL_VERSION: u32 = 2;
-const INVALIDATE: u32 = 10;
-
+/// `serve-nscd` does not count, since it keeps nothing.
 pub fn is_running() -> bool {
-    matches!(connected(), Ok(_) | Err(Errno::EAGAIN))
+    let is_ours = |socket: &OwnedFd| {
+        let name = |pid| std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        getsockopt(socket, PeerCredentials).is_ok_and(|peer| name(peer.pid()) == b"nsscachectl\n")
+    };
+    connected().map_or_else(|errno| errno == Errno::EAGAIN, |socket| !is_ours(&socket))
 }
 
 /// Makes a running nscd forget `map`, if it is one that nscd keeps.
@@ -32,7 +36,7 @@ pub fn flush(map: Map) -> Result<()> {
     }
     // The listener is nsncd, which keeps nothing, or the nscd of a container's host. Neither owes
     // us an answer.
-    let head = [PROTOCOL_VERSION, INVALIDATE, map.name().len() as u32 + 1].map(u32::to_ne_bytes);
+    let head = [VERSION, INVALIDATE, map.name().len() as u32 + 1].map(u32::to_ne_bytes);
     let request = [head.as_flattened(), map.name().as_bytes(), b"\0"].concat();
     let _ =
         connected().and_then(|socket| send(socket.as_raw_fd(), &request, MsgFlags::MSG_NOSIGNAL));

@@ -11,6 +11,9 @@ pub const SERVICE: &str = "cache";
 const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "gshadow"];
 pub const INITGROUPS: &str = "initgroups";
 
+/// It gets ours only where there is such a map.
+pub const NETGROUP: &str = "netgroup";
+
 const GO_ON: &str = " [SUCCESS=continue]";
 
 /// One line that names a database.
@@ -81,6 +84,10 @@ impl<'a> Line<'a> {
         lines.rfind(|line| line.database == database.as_ref())
     }
 
+    pub fn services_as_written(&self) -> Option<&'a [u8]> {
+        Some(self.text[self.services.first()?.span.start..self.end].trim_ascii())
+    }
+
     pub fn has_newline(&self) -> bool {
         self.text.ends_with(b"\n")
     }
@@ -118,7 +125,10 @@ impl<'a> Line<'a> {
     }
 
     fn is_ours_to_edit(&self) -> bool {
-        DATABASES.iter().chain([&INITGROUPS]).any(|database| self.database == B(database))
+        DATABASES
+            .iter()
+            .chain([&INITGROUPS, &NETGROUP])
+            .any(|database| self.database == B(database))
     }
 
     fn replacing(&self, span: Range<usize>, new: &[u8]) -> Vec<u8> {
@@ -163,6 +173,13 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Whether this machine takes its users from the cache.
+pub fn uses_the_cache() -> bool {
+    std::fs::read(PATH).is_ok_and(|settings| {
+        Line::find(&settings, "passwd").is_some_and(|it| it.position().is_some())
+    })
+}
+
 fn ours_with(actions: &[u8]) -> Vec<u8> {
     [b" ", B(SERVICE), actions].concat()
 }
@@ -172,9 +189,11 @@ fn with_newline(text: &[u8]) -> Vec<u8> {
 }
 
 /// `settings` with our service after `files` for every database.
-pub fn enabled(settings: &[u8]) -> Vec<u8> {
+pub fn enabled(settings: &[u8], has_netgroups: bool) -> Vec<u8> {
+    let is_due =
+        |line: &Line<'_>| line.is_ours_to_edit() && (has_netgroups || line.database != B(NETGROUP));
     let enabled_line = |text: &[u8]| {
-        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+        let Some(line) = Line::parse(text).filter(is_due) else {
             return text.to_owned();
         };
         // glibc ignores a last line that has no newline.
@@ -187,7 +206,7 @@ pub fn enabled(settings: &[u8]) -> Vec<u8> {
         text
     };
     let mut result: Vec<_> = settings.lines_with_terminator().flat_map(enabled_line).collect();
-    for database in DATABASES {
+    for database in DATABASES.into_iter().chain(has_netgroups.then_some(NETGROUP)) {
         if Line::find(&result, database).is_none() {
             // Without a line of their own, shadow uses the services of passwd and gshadow those of group.
             let lender = Line::find(&result, if database == "shadow" { "passwd" } else { "group" });
@@ -237,7 +256,7 @@ pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     fn enabled(settings: &str) -> String {
-        String::from_utf8(super::enabled(settings.as_bytes())).unwrap()
+        String::from_utf8(super::enabled(settings.as_bytes(), false)).unwrap()
     }
 
     fn reverted(current: &str, before: &str, after: &str) -> String {

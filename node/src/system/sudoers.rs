@@ -45,10 +45,20 @@ pub fn escaped_name(name: &[u8]) -> Vec<u8> {
 
 /// Ubuntu has both sudo and sudo-rs, and a site can switch between them.
 pub fn check_draft(rules: &[u8]) -> Result<()> {
+    check_with(&["visudo", "visudo.ws", "visudo-rs"], rules)
+}
+
+/// A directory's roles can need what only sudo has, and must not fail for a sudo-rs that is not in use.
+pub fn check_for_this_sudo(rules: &[u8]) -> Result<()> {
+    ensure!(programs::find("visudo").is_some(), "there is no visudo to check it; install sudo");
+    check_with(&["visudo"], rules)
+}
+
+fn check_with(visudos: &[&str], rules: &[u8]) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let draft = scratch.path().join("sudoers");
     fs::write(&draft, rules)?;
-    let mut visudos = ["visudo", "visudo.ws", "visudo-rs"].into_iter().filter_map(programs::find);
+    let mut visudos = visudos.iter().copied().filter_map(programs::find);
     let checked =
         visudos.try_for_each(|visudo| output_of(command(visudo).arg("-cf").arg(&draft)).map(drop));
     checked.map_err(|error| {

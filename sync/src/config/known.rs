@@ -1,9 +1,17 @@
 //! The keys of `nsscache.conf`: upstream's, those of CoreWeave's fork, and ours.
 
+use nsscache_common::Map;
+
+use super::ini::DEFAULT;
+
+/// The section that rewrites automount locations.
+pub const SUFFIX: &str = "suffix";
+
 const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_cache_filename_suffix \
     files_local_automount_master min_id allow_privileged max_removed_percent max_key_bytes \
     max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_heartbeat_seconds \
-    follow_reread_seconds shadow_ageing shadow_expire_zero_is_never";
+    follow_reread_seconds shadow_ageing shadow_expire_zero_is_never subid_start subid_count subid_group \
+    merge id_range name_suffix may_join_groups may_name_users_of may_take_ids_of";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \
@@ -24,26 +32,45 @@ const SCIM: &str = "base_url auth_token auth_token_file users_endpoint groups_en
     path_ssh_keys shadow_default_lstchg shadow_default_min shadow_default_max shadow_default_warn \
     shadow_default_inact shadow_default_expire shadow_default_flag single_page tls_cacertfile";
 
+const HTTP: &str = "passwd_url group_url shadow_url sshkey_url netgroup_url automount_base_url retry_max \
+    retry_delay http_proxy tls_cacertfile";
+
+const CONSUL: &str = "passwd_url group_url shadow_url token token_file datacenter retry_max retry_delay http_proxy tls_cacertfile";
+
+/// Of S3 and of GCS.
+const BUCKET: &str =
+    "bucket passwd_object group_object shadow_object sshkey_object retry_max retry_delay";
+
 /// An empty value of such a key counts as none, so that it cannot undo one in `[DEFAULT]`.
 pub fn is_for_safety(key: &str) -> bool {
     const STARTS: &str = "max_ min_id ldap_attr_ ldap_disabled_filter ldap_tls_cacert \
-        ldap_tls_require_cert ldap_tls_starttls scim_tls_cacert scim_verify_ssl";
+        ldap_tls_require_cert ldap_tls_starttls scim_tls_cacert scim_verify_ssl http_tls_cacert consul_tls_cacert";
     STARTS.split_whitespace().any(|start| key.starts_with(start))
 }
 
-pub const SECRETS: [&str; 2] = ["ldap_bind_password", "scim_auth_token"];
+pub const SECRETS: [&str; 3] = ["ldap_bind_password", "scim_auth_token", "consul_token"];
 
-/// The sections that nsscache knows. Those of maps that we lack do no harm until `maps` names them.
-pub const SECTIONS: [&str; 9] =
-    ["DEFAULT", "passwd", "group", "shadow", "sshkey", "host", "netgroup", "automount", "suffix"];
+pub fn sections() -> impl Iterator<Item = String> {
+    let maps = Map::ALL.into_iter().filter(|&map| super::can_be_listed(map)).map(Map::name);
+    maps.chain([DEFAULT, SUFFIX]).map(String::from)
+}
 
 pub fn keys() -> impl Iterator<Item = String> {
     let with_prefix = |(prefix, keys): (&'static str, &'static str)| {
         keys.split_whitespace().map(move |key| format!("{prefix}{key}"))
     };
-    [("", GENERAL), ("ldap_", LDAP), ("ldap_attr_", ATTRIBUTES), ("scim_", SCIM)]
-        .into_iter()
-        .flat_map(with_prefix)
+    [
+        ("", GENERAL),
+        ("ldap_", LDAP),
+        ("ldap_attr_", ATTRIBUTES),
+        ("scim_", SCIM),
+        ("http_", HTTP),
+        ("consul_", CONSUL),
+        ("s3_", BUCKET),
+        ("gcs_", BUCKET),
+    ]
+    .into_iter()
+    .flat_map(with_prefix)
 }
 
 /// `None` if `word` is known. Otherwise the question to ask, which is empty unless a known word is close.

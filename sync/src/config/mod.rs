@@ -2,34 +2,101 @@
 
 mod ini;
 mod known;
+mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::{Escaped, Map, is_world_readable, shown};
-use nsscache_net::Retry;
 
 use ini::{DEFAULT, MAX_BYTES, Section, Value};
+pub use settings::Settings;
 
 pub struct Config {
     file: String,
     /// For each map, its own section on top of `[DEFAULT]`.
     sections: BTreeMap<Map, Section>,
+    defaults: Section,
+    /// The pattern and the replacement for automount's locations.
+    pub(crate) rewrite: Option<[String; 2]>,
+    pub path: PathBuf,
+    /// Those that `merge` names, in falling priority.
+    pub merged: Vec<Self>,
     pub warnings: Vec<String>,
+}
+
+/// Ranks are kept in a byte, and each directory is fetched in a thread.
+const MAX_MERGED: usize = 64;
+
+fn can_be_listed(map: Map) -> bool {
+    map.about().is_synced && map != Map::Origin
 }
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
+        let mut config = Self::read_alone(path)?;
+        let settings = config.settings(Map::Passwd);
+        let (place, files) = (settings.place("merge"), settings.list("merge"));
+        ensure!(files.len() <= MAX_MERGED, "{place}: more than the limit of {MAX_MERGED} files");
+        let read = |file: &&str| Self::read_alone(&path.with_file_name("").join(file));
+        config.merged = files.iter().map(read).collect::<Result<_>>().context(place.clone())?;
+        config.check_merged().context(place)?;
+        let of_others = Vec::from_iter(config.merged.iter().flat_map(Self::warnings_if_merged));
+        config.warnings.extend(of_others);
+        Ok(config)
+    }
+
+    /// Itself, and then those that it merges.
+    pub fn directories(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.merged)
+    }
+
+    /// What its directory is called.
+    pub fn name(&self) -> &str {
+        self.path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+    }
+
+    fn check_merged(&self) -> Result<()> {
+        let mut names = BTreeSet::new();
+        for config in self.directories().filter(|_| !self.merged.is_empty()) {
+            let (file, name) = (&config.file, config.name());
+            let is_plain = !name.is_empty()
+                && name.chars().all(|it| it.is_alphanumeric() || "._-".contains(it));
+            ensure!(
+                is_plain,
+                "{file}: a directory goes by its file's name, so use only letters, digits, `.`, `_` and `-`"
+            );
+            ensure!(names.insert(name), "two directories are called {name}; rename {file}");
+            ensure!(config.maps(&[])?.contains(&Map::Passwd), "{file}: its `maps` lack passwd");
+        }
+        let nested = self.merged.iter().find(|it| it.settings(Map::Passwd).get("merge").is_some());
+        nested
+            .map_or(Ok(()), |it| bail!("{} has a `merge` of its own; list them all here", it.file))
+    }
+
+    fn warnings_if_merged(&self) -> impl Iterator<Item = String> {
+        let ignored =
+            Map::ALL.into_iter().filter(|&map| self.has_map(map) && !map.about().is_of_accounts);
+        let ignored = ignored.map(|map| {
+            format!(
+                "{}: its {} map is ignored, since only accounts are merged",
+                self.file,
+                map.name()
+            )
+        });
+        self.warnings.iter().cloned().chain(ignored)
+    }
+
+    fn read_alone(path: &Path) -> Result<Self> {
         let file = shown(path);
         let bytes = read_small(path).with_context(|| file.clone())?;
         ensure!(!bytes.contains(&0), "{file}: encoded as UTF-16, or not text; save it as UTF-8");
         let mut config = Self::parse(&String::from_utf8_lossy(&bytes), file)?;
+        config.path = path.into();
         config.warn_of_open_secrets(path);
         Ok(config)
     }
@@ -39,7 +106,8 @@ impl Config {
         let folders = |config: Self| {
             Map::ALL.map(|map| config.settings(map).get("files_dir").map(PathBuf::from))
         };
-        let whole = Self::read(path).map(folders).map(|it| it.into_iter().flatten().collect());
+        let whole =
+            Self::read_alone(path).map(folders).map(|it| it.into_iter().flatten().collect());
         whole.unwrap_or_else(|_| {
             let text = read_small(path).unwrap_or_default();
             let of_line = |line| Self::parse(&format!("[{DEFAULT}]\n{line}"), String::new()).ok();
@@ -66,12 +134,14 @@ impl Config {
     }
 
     pub fn parse(text: &str, file: String) -> Result<Self> {
-        let written = ini::parse(text, &file)?;
+        let mut written = ini::parse(text, &file)?;
         let warnings = warnings(&written, &file);
         let mut sections = BTreeMap::new();
         for map in Map::ALL {
-            // Hosts come from the users' own entries, and no site has a section for them yet.
-            let base = if map == Map::Host { Map::Passwd } else { map };
+            // Each of these comes from the same entries as the other.
+            let pairs =
+                [(Map::Host, Map::Passwd), (Map::Origin, Map::Passwd), (Map::Subgid, Map::Subuid)];
+            let base = pairs.into_iter().find(|pair| pair.0 == map).map_or(map, |pair| pair.1);
             let merged: BTreeMap<_, _> = [DEFAULT, base.name(), map.name()]
                 .iter()
                 .filter_map(|name| written.get(*name))
@@ -88,11 +158,22 @@ impl Config {
             });
             sections.insert(map, expanded.collect::<Result<_>>()?);
         }
-        Ok(Self { file, sections, warnings })
+        let rewrite = ["prefix", "suffix"].map(|key| {
+            let value = written.get(known::SUFFIX).and_then(|section| section.get(key));
+            value.map_or(Ok(String::new()), |it| {
+                ini::expand(&it.text, &|_| None)
+                    .with_context(|| format!("{file}:{}: {key}", it.line))
+            })
+        });
+        let [pattern, replacement] = rewrite;
+        let rewrite = Some([pattern?, replacement?]).filter(|[pattern, _]| !pattern.is_empty());
+        let (defaults, path, merged) =
+            (written.remove(DEFAULT).unwrap_or_default(), PathBuf::new(), Vec::new());
+        Ok(Self { file, sections, defaults, rewrite, path, merged, warnings })
     }
 
     pub fn settings(&self, map: Map) -> Settings<'_> {
-        Settings { map, file: &self.file, section: &self.sections[&map] }
+        Settings { map, file: &self.file, section: &self.sections[&map], defaults: &self.defaults }
     }
 
     /// The maps to write: those `asked` for, or else all that `maps` lists.
@@ -105,7 +186,7 @@ impl Config {
         } else {
             asked.iter().map(String::as_str).collect()
         };
-        let synced = || Map::ALL.into_iter().filter(|map| map.about().is_synced);
+        let synced = || Map::ALL.into_iter().filter(|&map| can_be_listed(map));
         for name in &names {
             ensure!(
                 synced().any(|map| map.name() == *name),
@@ -114,7 +195,11 @@ impl Config {
             );
             ensure!(listed.contains(name), "{place}: the map {name} is not among them");
         }
-        Ok(synced().filter(|map| names.contains(&map.name())).collect())
+        let has_origins = self.has_map(Map::Origin) && names.contains(&Map::Passwd.name());
+        Ok(synced()
+            .filter(|map| names.contains(&map.name()))
+            .chain(has_origins.then_some(Map::Origin))
+            .collect())
     }
 
     pub fn ledger_folder(&self) -> Result<&Path> {
@@ -143,7 +228,10 @@ impl Config {
     }
 
     pub fn has_map(&self, map: Map) -> bool {
-        self.settings(map).list("maps").contains(&map.name())
+        match map == Map::Origin {
+            true => !self.merged.is_empty(),
+            false => self.settings(map).list("maps").contains(&map.name()),
+        }
     }
 
     /// The settings that say who the users are: passwd's, on any site that has that map.
@@ -161,17 +249,33 @@ fn read_small(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let text = String::from_utf8(read_small(path)?).ok().filter(|text| !text.contains('\0'));
+    Ok(text
+        .context("encoded as UTF-16, or not text; save it as UTF-8")?
+        .trim_start_matches('\u{feff}')
+        .into())
+}
+
+/// One key of one section of another program's file.
+pub(crate) fn value_in(path: &Path, section: &str, key: &str) -> Result<Option<String>> {
+    let text = read_text(path).with_context(|| shown(path))?;
+    Ok(ini::parse(&text, &shown(path))?
+        .remove(section)
+        .and_then(|mut it| it.remove(key))
+        .map(|it| it.text))
+}
+
 fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, section) in written {
-        let sections = known::SECTIONS.into_iter().map(String::from);
-        if let Some(question) = known::correction(name, sections, |it| format!("[{it}]")) {
+        if let Some(question) = known::correction(name, known::sections(), |it| format!("[{it}]")) {
             warnings.push(format!(
                 "{file}: the section [{}] is ignored{question}",
                 Escaped(name.as_bytes())
             ));
         }
-        for (key, Value { text, line }) in section.iter().filter(|_| name != "suffix") {
+        for (key, Value { text, line }) in section.iter().filter(|_| name != known::SUFFIX) {
             let shown = Escaped(key.as_bytes());
             if let Some(question) = known::correction(key, known::keys(), str::to_owned) {
                 warnings.push(format!("{file}:{line}: the key {shown} is ignored{question}"));
@@ -184,105 +288,6 @@ fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
         }
     }
     warnings
-}
-
-#[derive(Clone, Copy)]
-pub struct Settings<'a> {
-    pub map: Map,
-    file: &'a str,
-    section: &'a Section,
-}
-
-impl<'a> Settings<'a> {
-    /// Also if it is empty.
-    pub fn written(&self, key: &str) -> Option<&'a str> {
-        self.section.get(key).map(|value| value.text.as_str())
-    }
-
-    pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.written(key).filter(|text| !text.is_empty())
-    }
-
-    pub fn required(&self, key: &str) -> Result<&'a str> {
-        self.get(key).with_context(|| {
-            format!("{}: {key} is not set, in [{}] or [DEFAULT]", self.file, self.map.name())
-        })
-    }
-
-    /// Where `key` is set, for the start of a message.
-    pub fn place(&self, key: &str) -> String {
-        let line = self.section.get(key).map(|value| format!(":{}", value.line));
-        format!("{}{}: {key}", self.file, line.unwrap_or_default())
-    }
-
-    pub fn list(&self, key: &str) -> Vec<&'a str> {
-        let items = self.get(key).unwrap_or_default().split([',', '\n']).map(str::trim);
-        items.filter(|item| !item.is_empty()).collect()
-    }
-
-    pub fn switch(&self, key: &str, default: bool) -> Result<bool> {
-        Ok(match self.get(key).map(str::to_lowercase).as_deref() {
-            None => default,
-            Some("1" | "true" | "yes" | "on") => true,
-            Some("0" | "false" | "no" | "off") => false,
-            Some(other) => bail!("{}: {other:?} is neither true nor false", self.place(key)),
-        })
-    }
-
-    pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |text: &str| {
-            text.parse()
-                .ok()
-                .with_context(|| format!("{}: {text:?} is not a number that fits", self.place(key)))
-        };
-        self.get(key).map(parse).transpose()
-    }
-
-    /// A negative time counts as zero.
-    pub fn seconds(&self, key: &str) -> Result<Option<Duration>> {
-        let span =
-            |seconds: f64| Duration::from_secs_f64(seconds.max(0.0).min(f64::from(u32::MAX)));
-        Ok(self.number(key)?.map(span))
-    }
-
-    /// `source` is `ldap` or `scim`.
-    pub(crate) fn retry(&self, source: &str) -> Result<Retry> {
-        let delay = self.seconds(&format!("{source}_retry_delay"))?;
-        Ok(Retry {
-            attempts: self.number(&format!("{source}_retry_max"))?.unwrap_or(3),
-            delay: delay.unwrap_or(Duration::from_secs(5)),
-        })
-    }
-
-    /// Where the map's text goes.
-    pub fn path(&self) -> Result<PathBuf> {
-        let key = "files_cache_filename_suffix";
-        let name = match self.written(key).unwrap_or("cache") {
-            "" => self.map.name().into(),
-            suffix => format!("{}.{suffix}", self.map.name()),
-        };
-        let path = Path::new(self.required("files_dir")?).join(name);
-        let is_the_systems = path == Path::new("/etc").join(self.map.name());
-        ensure!(!is_the_systems, "{}: this would replace {}", self.place(key), shown(&path));
-        Ok(path)
-    }
-
-    /// From the file that `KEY_file` names, or from `KEY`, or from the environment.
-    pub fn secret(&self, key: &str, variable: &str) -> Result<Option<String>> {
-        let file_key = format!("{key}_file");
-        let secret = match self.get(&file_key) {
-            Some(path) => {
-                let text = read_small(Path::new(path)).and_then(|bytes| {
-                    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-                    text.context("encoded as UTF-16, or not text; save it as UTF-8")
-                });
-                let text = text.with_context(|| format!("{}: {path}", self.place(&file_key)))?;
-                Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
-            }
-            None => self.get(key).map(String::from).or_else(|| env::var(variable).ok()),
-        };
-        Ok(secret.filter(|secret| !secret.is_empty()))
-    }
 }
 
 #[cfg(test)]
@@ -348,8 +353,8 @@ mod tests {
         );
         assert!(error("[DEFAULT]\nmaps = %(maps)s\n").starts_with("conf:2: maps: a %(key)s"));
         assert!(
-            error("[DEFAULT]\nmaps = passwd, netgroup\n")
-                .starts_with("conf:2: maps: the map \"netgroup\" is not supported")
+            error("[DEFAULT]\nmaps = passwd, aliases\n")
+                .starts_with("conf:2: maps: the map \"aliases\" is not supported")
         );
         assert_eq!(
             parse("[DEFAULT]\nldap_fitler = x\nzsync_url = y\nldap_bind_password = 'a # b'\n[groups]\n").unwrap().warnings,

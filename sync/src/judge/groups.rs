@@ -1,5 +1,6 @@
 //! The group map: which groups count, and their lines.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
@@ -9,14 +10,15 @@ use nsscache_generation::named_lines;
 
 use super::members::Resolver;
 use super::policy::{Policy, SYSTEM_GROUPS};
-use super::users::Users;
+use super::users::{Users, breaks_a_line};
 use crate::Progress;
-use crate::config::Settings;
 use crate::directory::{Bytes, Directory, Group, Silence};
 use crate::ledger::{Ledger, Rules};
+use crate::merge::Terms;
 use crate::summary::Summary;
 
 pub struct Groups<'a> {
+    pub terms: &'a [Terms<'a>],
     pub users: &'a Users<'a>,
     /// The names in this machine's `/etc/passwd`.
     pub local_users: HashSet<&'a [u8]>,
@@ -26,50 +28,69 @@ pub struct Groups<'a> {
 
 pub struct Rendered {
     pub text: Vec<u8>,
-    /// Why the memberships that it loses are not to be believed, however few they are.
-    pub objection: Option<String>,
+    /// By rank, why the memberships that it loses are not to be believed, however few they are.
+    pub objections: BTreeMap<u8, String>,
 }
 
 impl Groups<'_> {
-    pub fn render(
-        &self,
-        directory: &mut Directory,
-        ledger: &mut Ledger,
-        settings: &Settings<'_>,
-    ) -> Result<Rendered> {
-        let policy = Policy::read(settings)?;
+    pub fn render(&self, directory: &mut Directory, ledger: &mut Ledger) -> Result<Rendered> {
+        let settings = || self.terms.iter().map(|own| own.config.settings(Map::Group));
+        let policies = settings().map(|it| Policy::read(&it)).collect::<Result<Vec<_>>>()?;
         let mut rules =
-            GroupRules { policy: &policy, groups: self, reserved: Summary::of("group") };
+            GroupRules { policies: &policies, groups: self, reserved: Summary::of("group") };
         let fetched = std::mem::take(&mut directory.groups);
         let settled = ledger.groups.settle(fetched, &mut rules, self.progress);
         rules.reserved.report(self.progress);
 
         // A group that merely has no gid gets no line, but others can hold its members through it.
         let lacks_only_a_gid = |Group { claim, .. }: &&Group| {
+            let policy = &policies[usize::from(claim.rank)];
             claim.id.is_none()
+                && claim.fault.is_none()
                 && policy.check_name(&claim.name, SYSTEM_GROUPS).is_ok()
                 && !policy.reserves_group(&claim.name)
         };
         let plain = settled.losers.iter().filter(lacks_only_a_gid);
-        let groups: Vec<_> = settled.winners.iter().chain(plain).collect();
-        let nests = settings.switch("ldap_nested_groups", false)?;
+        let groups: Vec<_> =
+            settled.winners.iter().chain(plain).chain(&directory.contributions).collect();
+        let nests =
+            settings().map(|it| it.switch("ldap_nested_groups", false)).collect::<Result<_>>()?;
         let leavers = ledger.users.listed_leavers().collect();
-        let mut resolver =
-            Resolver::new(&groups, &settled.losers, self.users, &self.local_users, leavers, nests);
+        let mut resolver = Resolver::new(&groups, &settled.losers, self, leavers, nests);
+        let mut unjoined = Summary::of("group");
+        for (at, Group { claim, .. }) in
+            (groups.len() - directory.contributions.len()..).zip(&directory.contributions)
+        {
+            match settled.winners.binary_search_by(|it| it.claim.name.cmp(&claim.name)) {
+                Ok(joined) => resolver.contributions.entry(joined).or_default().push(at),
+                Err(_) => unjoined
+                    .add("in may_join_groups, but no other directory has such a group", || {
+                        claim.label("group")
+                    }),
+            }
+        }
+        unjoined.report(self.progress);
 
         let mut text = Vec::with_capacity(groups.iter().map(|it| it.members.bytes() + 64).sum());
-        for (at, Group { claim, .. }) in settled.winners.iter().enumerate() {
+        for (at, Group { claim, password, .. }) in settled.winners.iter().enumerate() {
             text.extend_from_slice(&claim.name);
-            write!(text, ":{}:{}:", directory.group_password, claim.id.unwrap_or(-1))?;
+            text.push(b':');
+            text.extend_from_slice(if breaks_a_line(password) { b"*" } else { password });
+            write!(text, ":{}:", claim.id.unwrap_or(-1))?;
             text.extend(resolver.members_of(at).join(&b','));
             text.push(b'\n');
         }
         resolver.dropped.report(self.progress);
-        let objection =
-            self.objection(directory.silence, &groups, &resolver.unread(settled.winners.len()));
+        let objection = |&Terms { rank, .. }: &Terms<'_>| {
+            let its =
+                Vec::from_iter(groups.iter().copied().filter(|group| group.claim.rank == rank));
+            let unread = resolver.unread(settled.winners.len(), rank);
+            Some((rank, self.objection(directory.silences.get(&rank).copied(), &its, &unread)?))
+        };
+        let objections = self.terms.iter().filter_map(objection).collect();
         let still_listed = resolver.listed_leavers;
         ledger.users.keep_listed_only(&still_listed);
-        Ok(Rendered { text, objection })
+        Ok(Rendered { text, objections })
     }
 
     /// Also warns, since a first run has nothing to lose and a forced one loses it.
@@ -86,7 +107,11 @@ impl Groups<'_> {
         }
         let is_active =
             |name: &&[u8]| self.users.named(name).is_some_and(|it| it.disabled.is_none());
-        let had = self.old_members(|_| true).filter(is_active).count();
+        let names: HashSet<_> = groups.iter().map(|group| &*group.claim.name).collect();
+        let had = self
+            .old_members(|name| self.terms.len() == 1 || names.contains(name))
+            .filter(is_active)
+            .count();
         let Some(silence) = silence else { return unread.lines().next().filter(|_| had > 0) };
         let cause = "the server tells no group's members, or not every group's";
         self.progress.warn(&format!("groups are left empty: {cause}"));
@@ -102,14 +127,14 @@ impl Groups<'_> {
 }
 
 struct GroupRules<'a> {
-    policy: &'a Policy<'a>,
+    policies: &'a [Policy<'a>],
     groups: &'a Groups<'a>,
     reserved: Summary,
 }
 
 impl Rules<Group> for GroupRules<'_> {
     fn fault(&mut self, Group { claim, .. }: &Group, is_holder: bool) -> Option<String> {
-        let Self { policy, .. } = self;
+        let policy = &self.policies[usize::from(claim.rank)];
         let checked = policy.check_name(&claim.name, SYSTEM_GROUPS);
         let gid = match checked.and_then(|()| policy.check_id("gid", claim.id, &claim.name)) {
             Ok(gid) => gid,

@@ -115,9 +115,16 @@ impl World {
     /// Checks the keys after each write, as if the run died there.
     fn sync(&mut self, maps: &[Map]) {
         let directory = self.directory();
-        let judge = Judge { config: &self.config, maps, local: &Texts::new(), progress: &Quiet };
-        let mut judged =
-            judge.judge(directory, &Past { others: Vec::new(), own: &self.held }).unwrap();
+        let judge = Judge {
+            config: &self.config,
+            maps,
+            local: &Texts::new(),
+            visudo: &|_| Ok(()),
+            progress: &Quiet,
+        };
+        let mut judged = judge
+            .judge(vec![Some(directory)], &Past { others: Vec::new(), own: &self.held })
+            .unwrap();
         judged.generation.texts.append(&mut judged.trimmed);
         self.held.state.insert(LEDGER.into(), judged.generation.ledger.unwrap());
         for (map, text) in steps(|map| self.held.text(map), &judged.generation.texts) {

@@ -13,14 +13,15 @@ const DEFAULT_MAX_KEY_BYTES: usize = 64 << 10;
 pub fn render(
     fetched: &[Keys],
     users: &Users<'_>,
-    max_bytes: Option<usize>,
+    max_bytes_by_rank: &[Option<usize>],
     progress: &dyn Progress,
 ) -> Vec<u8> {
-    let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_KEY_BYTES);
     // Growing it step by step would leave as much again behind in the heap.
     let mut text = Vec::with_capacity(fetched.iter().map(|keys| keys.values.bytes() + 64).sum());
     for (user, own) in users.winners.iter().zip(users.own(fetched, |keys| &keys.origin)) {
         let Some(own) = own else { continue };
+        let max_bytes =
+            max_bytes_by_rank[usize::from(user.claim.rank)].unwrap_or(DEFAULT_MAX_KEY_BYTES);
         let warn =
             |what: String| progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
         let lines = own.lines().filter(|_| user.disabled.is_none());

@@ -3,9 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Escaped;
 
+use super::groups::Groups;
 use super::policy::name_fault;
 use super::users::Users;
 use crate::directory::{Bytes, Group, Member};
+use crate::merge::Terms;
 use crate::summary::Summary;
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
@@ -15,6 +17,8 @@ const UNMATCHED: &str = "dropped from groups, since ldap_groupregex finds no nam
 const BAD_NAME: &str = "dropped from groups, since no user can have such a name";
 const SKIPPED: &str = "dropped from groups, since that entry is skipped";
 const LEFT: &str = "dropped from groups, since that user has left the directory";
+const FOREIGN: &str =
+    "dropped from groups, since another directory has that user; may_name_users_of can allow that";
 const NESTED: &str = "dropped from groups, since it is a group and ldap_nested_groups is off";
 
 enum Found<'a> {
@@ -36,7 +40,11 @@ pub struct Resolver<'a> {
     users: &'a Users<'a>,
     local_users: &'a HashSet<&'a [u8]>,
     leavers: HashSet<&'a [u8]>,
-    nests: bool,
+    terms: &'a [Terms<'a>],
+    /// By rank.
+    nests: Vec<bool>,
+    /// The groups of other directories that add their members to each.
+    pub contributions: HashMap<usize, Vec<usize>>,
     /// Whether each group's own members have been reported on.
     is_reported: Vec<bool>,
     pub dropped: Summary,
@@ -47,10 +55,9 @@ impl<'a> Resolver<'a> {
     pub fn new(
         groups: &'a [&'a Group],
         skipped: &'a [Group],
-        users: &'a Users<'a>,
-        local_users: &'a HashSet<&'a [u8]>,
+        &Groups { terms, users, ref local_users, .. }: &'a Groups<'a>,
         leavers: HashSet<&'a [u8]>,
-        nests: bool,
+        nests: Vec<bool>,
     ) -> Self {
         let mut by_primary_group = HashMap::<_, Vec<_>>::default();
         for (at, user) in users.winners.iter().enumerate() {
@@ -76,7 +83,9 @@ impl<'a> Resolver<'a> {
             users,
             local_users,
             leavers,
+            terms,
             nests,
+            contributions: HashMap::default(),
             is_reported: vec![false; groups.len()],
             dropped: Summary::of("member"),
         }
@@ -91,11 +100,23 @@ impl<'a> Resolver<'a> {
                 (self.groups[at], std::mem::replace(&mut self.is_reported[at], true));
             let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
             users.extend(primary.into_iter().flatten());
+            let added = self.contributions.get(&at).into_iter().flatten();
+            to_visit.extend(added.filter(|&&it| visited.insert(it)));
+            let (own, nests) = (
+                &self.terms[usize::from(group.claim.rank)],
+                self.nests[usize::from(group.claim.rank)],
+            );
+            let is_merged = self.terms.len() > 1;
             for member in group.members.iter() {
                 let mut cause = None;
                 match self.find(member) {
+                    Found::User(user)
+                        if is_merged && !own.may_name(self.users.winners[user].claim.rank) =>
+                    {
+                        cause = Some(FOREIGN)
+                    }
                     Found::User(user) => users.push(user),
-                    Found::Group(inner) if self.nests => {
+                    Found::Group(inner) if nests => {
                         to_visit.extend(visited.insert(inner).then_some(inner))
                     }
                     Found::Group(_) => cause = Some(NESTED),
@@ -124,10 +145,12 @@ impl<'a> Resolver<'a> {
         names
     }
 
-    /// The users whom the first `count` groups have only in attributes that we were not told to read.
-    pub fn unread(&mut self, count: usize) -> Summary {
+    /// The users whom those of the first `count` groups that are of this rank have only in attributes that we were not told to read.
+    pub fn unread(&mut self, count: usize, rank: u8) -> Summary {
         let mut unread = Summary::of("member");
-        for (at, group) in self.groups.iter().enumerate().take(count) {
+        for (at, group) in
+            self.groups.iter().enumerate().take(count).filter(|(_, it)| it.claim.rank == rank)
+        {
             let read = if group.unread.is_empty() { Vec::new() } else { self.members_of(at) };
             for (advice, members) in &group.unread {
                 for member in members.iter() {

@@ -1,5 +1,6 @@
 //! Judging what was fetched, and writing it as sorted lines that parse back to it.
 
+mod automount;
 mod groups;
 #[cfg(test)]
 mod histories;
@@ -7,12 +8,16 @@ mod hosts;
 mod key_lines;
 mod local;
 mod members;
+mod netgroups;
 mod policy;
 mod shadow;
+pub mod subids;
+mod sudoers;
 mod trim;
 mod users;
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use anyhow::{Result, bail};
 use foldhash::HashSet;
@@ -20,12 +25,14 @@ use nsscache_common::{Map, count};
 use nsscache_generation::{Generation, Texts, named_lines};
 
 use crate::Progress;
-use crate::config::Config;
-use crate::directory::Directory;
+use crate::config::{Config, Settings};
+use crate::directory::{Claim, Directory};
 use crate::ledger::Ledger;
+use crate::merge::{self, Terms};
 use crate::past::Past;
 use groups::Groups;
 use policy::Policy;
+pub use sudoers::Visudo;
 use users::{PasswdRole, Roll, Users};
 
 pub struct Judge<'a> {
@@ -33,6 +40,7 @@ pub struct Judge<'a> {
     pub maps: &'a [Map],
     /// This machine's `/etc/passwd` and `/etc/group`.
     pub local: &'a Texts,
+    pub visudo: Visudo<'a>,
     pub progress: &'a dyn Progress,
 }
 
@@ -46,15 +54,33 @@ pub struct Judged {
     pub unwritten_passwd: Option<Vec<u8>>,
     /// Those who lose their memberships because they are disabled, skipped or gone.
     pub shut_out: HashSet<Vec<u8>>,
-    /// Why the result is not to be believed, whatever the guards count.
-    pub objection: Option<String>,
+    /// By a directory's rank, why it is not to be believed, whatever the guards count.
+    pub objections: BTreeMap<u8, String>,
+    /// Why a map or a directory stays as it was, while the rest goes on.
+    pub failures: Vec<String>,
     /// How many entries the last run served, and how many this one has skipped.
     pub served_before: BTreeMap<Map, usize>,
     pub skipped: BTreeMap<Map, usize>,
 }
 
+/// What every map is made from.
+struct Case<'a> {
+    terms: &'a [Terms<'a>],
+    users: &'a Users<'a>,
+    past: &'a Past<'a>,
+}
+
+impl Judged {
+    pub fn check_objection(&self, rank: u8) -> Result<()> {
+        self.objections
+            .get(&rank)
+            .map_or(Ok(()), |it| bail!("refused: {it}; --force-write allows that"))
+    }
+}
+
 impl Judge<'_> {
-    pub fn judge(&self, mut directory: Directory, past: &Past<'_>) -> Result<Judged> {
+    /// `directories` are in the order of their ranks, with `None` for one that cannot be used.
+    pub fn judge(&self, directories: Vec<Option<Directory>>, past: &Past<'_>) -> Result<Judged> {
         let &Self { config, maps, progress, .. } = self;
         let role = match (maps.contains(&Map::Passwd), config.has_map(Map::Passwd)) {
             (true, _) => PasswdRole::Written,
@@ -70,8 +96,15 @@ impl Judge<'_> {
         let unchanged_book =
             (role != PasswdRole::Written && has_passwd).then(|| ledger.users.clone());
 
-        let policy = Policy::read(&config.user_settings())?;
-        let roll = Roll::settle(&mut directory, &mut ledger.users, (&policy, role), past, progress);
+        let (terms, is_first_down) =
+            (Terms::of_all(config)?, directories.first().is_some_and(Option::is_none));
+        let mut directory = merge::combine(&terms, directories, &ledger, past)?;
+        let policies = terms
+            .iter()
+            .map(|own| Policy::read(&own.config.user_settings()))
+            .collect::<Result<Vec<_>>>()?;
+        let roll =
+            Roll::settle(&mut directory, &mut ledger.users, (&policies, role), past, progress);
         let users = roll.users();
         let disabled = users.winners.iter().filter(|user| user.disabled.is_some());
         judged.shut_out.extend(disabled.map(|user| user.claim.name.to_vec()));
@@ -86,9 +119,19 @@ impl Judge<'_> {
             ledger.users.listed_leavers().chain(remarked).filter(|it| users.named(it).is_none());
         judged.shut_out.extend(gone.map(Vec::from));
 
+        if role == PasswdRole::Written {
+            ledger.ranges.follow(&users.renumberings());
+        }
+        let case = Case { terms: &terms, users: &users, past };
         for &map in maps {
-            let text =
-                self.render(map, &mut directory, (&users, &mut ledger), past, &mut judged)?;
+            let is_of_the_first =
+                !map.about().is_of_accounts && !subids::is_allotted(&config.settings(map));
+            let rendered = match is_first_down && is_of_the_first {
+                true => None,
+                false => self.render(map, &case, (&mut directory, &mut ledger), &mut judged)?,
+            };
+            let old = || past.leader(map).map(|_| trim::kept(map, past, &users));
+            let Some(text) = rendered.or_else(old) else { continue };
             let local = self.local.get(&map).map_or(&[][..], Vec::as_slice);
             local::warn_of_clashes(map, local, (past.text(map), &text), progress);
             judged.generation.texts.insert(map, text);
@@ -98,8 +141,7 @@ impl Judge<'_> {
                 judged.trimmed = trim::left_alone(past.own, maps, &users, config);
                 let is_left_alone = config.has_map(Map::Shadow) && !maps.contains(&Map::Shadow);
                 if let Some(old) = past.own.text(Map::Shadow).filter(|_| is_left_alone) {
-                    let settings = config.settings(Map::Shadow);
-                    let fresh = shadow::render(&directory.shadows, &users, &settings, progress)?;
+                    let fresh = shadow::render(&directory.shadows, &case, progress)?;
                     trim::add_newcomers_shadows(&mut judged.trimmed, old, &fresh);
                 }
             }
@@ -119,40 +161,87 @@ impl Judge<'_> {
     }
 
     /// Takes from `directory` what only this map needs, so that its memory is free for the next.
+    /// Gives `None` for a map that has to stay as it is.
     fn render(
         &self,
         map: Map,
-        directory: &mut Directory,
-        (users, ledger): (&Users<'_>, &mut Ledger),
-        past: &Past<'_>,
+        case: &Case<'_>,
+        (directory, ledger): (&mut Directory, &mut Ledger),
         judged: &mut Judged,
-    ) -> Result<Vec<u8>> {
-        let (settings, progress) = (self.config.settings(map), self.progress);
-        match map {
-            Map::Passwd => Ok(users.passwd()),
+    ) -> Result<Option<Vec<u8>>> {
+        let (&Case { terms, users, past }, progress) = (case, self.progress);
+        let mut unless_failed = |rendered: Result<Vec<u8>>| {
+            let note = |error| {
+                judged.failures.push(format!("the {} map stays as it was: {error:#}", map.name()))
+            };
+            Ok(rendered.map_err(note).ok())
+        };
+        Ok(Some(match map {
+            Map::Passwd => users.passwd(),
             Map::Group => {
                 let local = self.local.get(&Map::Passwd).map_or(&[][..], Vec::as_slice);
                 let local_users = named_lines(Map::Passwd, local).map(|(name, _)| name).collect();
-                let groups = Groups { users, local_users, old_text: past.text(map), progress };
-                let rendered = groups.render(directory, ledger, &settings)?;
-                judged.objection = rendered.objection;
-                Ok(rendered.text)
+                let groups =
+                    Groups { terms, users, local_users, old_text: past.text(map), progress };
+                let rendered = groups.render(directory, ledger)?;
+                judged.objections = rendered.objections;
+                rendered.text
             }
-            Map::Shadow => {
-                shadow::render(&std::mem::take(&mut directory.shadows), users, &settings, progress)
-            }
+            Map::Shadow => shadow::render(&take(&mut directory.shadows), case, progress)?,
             Map::Sshkey => {
                 let waits = self.config.has_map(Map::Passwd) && !self.maps.contains(&Map::Passwd);
                 if waits && users::ids_in(past.text(Map::Passwd)).is_empty() {
                     progress.warn("no keys are written before passwd has their users");
-                    return Ok(Vec::new());
+                    return Ok(Some(Vec::new()));
                 }
-                let (keys, max_bytes) =
-                    (std::mem::take(&mut directory.keys), settings.number("max_key_bytes")?);
-                Ok(key_lines::render(&keys, users, max_bytes, progress))
+                let max_bytes =
+                    case.for_each_rank(map, |settings| settings.number("max_key_bytes"))?;
+                key_lines::render(&take(&mut directory.keys), users, &max_bytes, progress)
             }
-            Map::Host => Ok(hosts::render(&directory.hosts, users, progress)),
+            Map::Host => hosts::render(&directory.hosts, users, progress),
+            Map::Netgroup => netgroups::render(take(&mut directory.netgroups), case, progress),
+            Map::Automount => {
+                return unless_failed(automount::render(&directory.mounts, self.config, progress));
+            }
+            Map::Sudoers => {
+                return unless_failed(sudoers::render(
+                    &directory.sudo_roles,
+                    case,
+                    &ledger.groups,
+                    (self.visudo, progress),
+                ));
+            }
+            Map::Subuid | Map::Subgid => {
+                let groups = judged
+                    .generation
+                    .texts
+                    .get(&Map::Group)
+                    .map_or(past.text(Map::Group), Vec::as_slice);
+                subids::render(map, case, (directory, ledger, groups), progress)?
+            }
+            Map::Origin => {
+                let line = |claim: &Claim| {
+                    [&claim.name, &b":"[..], terms[usize::from(claim.rank)].name.as_bytes(), b"\n"]
+                        .concat()
+                };
+                users.winners.iter().flat_map(|user| line(&user.claim)).collect()
+            }
             Map::Gshadow => bail!("no directory gives {}", map.name()),
-        }
+        }))
+    }
+}
+
+impl Case<'_> {
+    fn for_each_rank<T>(
+        &self,
+        map: Map,
+        read: impl Fn(&Settings<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.terms.iter().map(|own| read(&own.config.settings(map))).collect()
+    }
+
+    /// Whether this is a user whom the first directory's netgroups and roles may not name.
+    fn is_foreign(&self, name: &[u8]) -> bool {
+        self.users.named(name).is_some_and(|user| !self.terms[0].may_name(user.claim.rank))
     }
 }

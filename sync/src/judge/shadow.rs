@@ -3,24 +3,26 @@
 use std::io::Write;
 
 use anyhow::Result;
+use nsscache_common::Map;
 
-use super::users::{Users, breaks_a_line};
+use super::Case;
+use super::users::breaks_a_line;
 use crate::Progress;
-use crate::config::Settings;
 use crate::directory::Shadow;
 use crate::summary::Summary;
 
-pub fn render(
-    shadows: &[Shadow],
-    users: &Users<'_>,
-    settings: &Settings<'_>,
-    progress: &dyn Progress,
-) -> Result<Vec<u8>> {
-    let has_ageing = settings.switch("shadow_ageing", true)?;
-    let zero_is_never = settings.switch("shadow_expire_zero_is_never", false)?;
+pub fn render(shadows: &[Shadow], case: &Case<'_>, progress: &dyn Progress) -> Result<Vec<u8>> {
+    let switches = case.for_each_rank(Map::Shadow, |settings| {
+        Ok([
+            settings.switch("shadow_ageing", true)?,
+            settings.switch("shadow_expire_zero_is_never", false)?,
+        ])
+    })?;
+    let users = case.users;
     let (mut text, mut summary) = (Vec::new(), Summary::of("user"));
     for (user, shadow) in users.winners.iter().zip(users.own(shadows, |shadow| &shadow.origin)) {
         let label = || user.claim.label("user");
+        let [has_ageing, zero_is_never] = switches[usize::from(user.claim.rank)];
         let mut numbers = shadow.and_then(|shadow| shadow.numbers).unwrap_or_default();
         let [ageing @ .., expire, _] = &mut numbers;
         let [_, _, max, ..] = ageing;

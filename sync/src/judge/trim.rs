@@ -9,6 +9,7 @@ use nsscache_generation::{Held, Texts};
 
 use super::users::{Users, ids_in};
 use crate::config::Config;
+use crate::past::Past;
 
 /// The texts of `own` that have to change, among those that are not `written`.
 pub fn left_alone(own: &Held, written: &[Map], users: &Users<'_>, config: &Config) -> Texts {
@@ -22,13 +23,24 @@ pub fn left_alone(own: &Held, written: &[Map], users: &Users<'_>, config: &Confi
         let is_orphan = |name: &[u8]| config.has_map(map) && !before.contains_key(name);
         let trimmed = match map {
             Map::Sshkey => without_lines(text, |name| has_ended(name) || is_orphan(name)),
-            Map::Shadow | Map::Host => without_lines(text, has_ended),
+            Map::Shadow | Map::Host | Map::Subuid | Map::Subgid => without_lines(text, has_ended),
             Map::Group => lines(text).flat_map(|line| without_members(line, has_ended)).collect(),
-            Map::Passwd | Map::Gshadow => return None,
+            Map::Passwd
+            | Map::Gshadow
+            | Map::Netgroup
+            | Map::Automount
+            | Map::Sudoers
+            | Map::Origin => return None,
         };
         (trimmed != *text).then_some((map, trimmed))
     };
     others.filter_map(trim).collect()
+}
+
+/// The old text of a map that cannot be made anew.
+pub fn kept(map: Map, past: &Past<'_>, users: &Users<'_>) -> Vec<u8> {
+    let is_of_users = matches!(map, Map::Subuid | Map::Subgid);
+    without_lines(past.text(map), |name| is_of_users && users.named(name).is_none())
 }
 
 /// pam_unix refuses a user who has the password `x` and no line. `fresh` has one for every user.

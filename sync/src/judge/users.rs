@@ -63,7 +63,8 @@ pub struct Users<'a> {
 }
 
 struct UserRules<'a> {
-    policy: &'a Policy<'a>,
+    /// By rank.
+    policies: &'a [Policy<'a>],
     role: PasswdRole,
     in_passwd: Ids<'a>,
     old_keys: &'a [u8],
@@ -76,13 +77,13 @@ impl Roll {
     pub fn settle(
         directory: &mut Directory,
         book: &mut Book,
-        (policy, role): (&Policy<'_>, PasswdRole),
+        (policies, role): (&[Policy<'_>], PasswdRole),
         past: &Past<'_>,
         progress: &dyn Progress,
     ) -> Self {
         let bad_shadows = directory.shadows.iter().filter(|shadow| shadow.numbers.is_none());
         let mut rules = UserRules {
-            policy,
+            policies,
             role,
             in_passwd: ids_in(past.text(Map::Passwd)),
             old_keys: past.text(Map::Sshkey),
@@ -155,7 +156,7 @@ impl Rules<User> for UserRules<'_> {
 impl UserRules<'_> {
     fn check(&mut self, user: &User, is_holder: bool) -> Result<(), String> {
         let name = &*user.claim.name;
-        self.policy.check_name(name, SYSTEM_USERS)?;
+        self.policies[usize::from(user.claim.rank)].check_name(name, SYSTEM_USERS)?;
         // Programs make paths of it: her home, her mailbox, her crontab.
         if name.contains(&b'/') || matches!(name, b"." | b"..") {
             return Err("its name holds a / or is . or ..".into());
@@ -186,9 +187,10 @@ impl UserRules<'_> {
         (kind, id): (&str, Option<i64>),
         had_it: bool,
     ) -> Result<(), String> {
-        let name = listed_as(&user.claim.name);
-        let id = self.policy.check_id(kind, id, name)?;
-        match (self.policy.reserves_id(id, name), had_it) {
+        let (name, policy) =
+            (listed_as(&user.claim.name), &self.policies[usize::from(user.claim.rank)]);
+        let id = policy.check_id(kind, id, name)?;
+        match (policy.reserves_id(id, name), had_it) {
             (true, false) => return Err(format!("its {kind} {id} is nobody's; allow_privileged can list it")),
             (true, true) => self.reserved.add(
                 "kept with an id of nobody's only because the maps had it; allow_privileged can list it",
@@ -228,6 +230,14 @@ impl<'a> Users<'a> {
             || self.renumbered.contains(&(name.into(), Some(uid)))
     }
 
+    /// The old and the new uid of each who has changed hers.
+    pub fn renumberings(&self) -> Vec<(u32, u32)> {
+        self.renumbered
+            .iter()
+            .filter_map(|(name, old)| old.zip(self.named(name)?.claim.valid_id()))
+            .collect()
+    }
+
     /// For each winner, the item that comes from her own entry.
     pub fn own<'i, T>(&self, items: &'i [T], origin: impl Fn(&T) -> &[u8]) -> Vec<Option<&'i T>> {
         let mut own = vec![None; self.winners.len()];
@@ -243,7 +253,11 @@ impl<'a> Users<'a> {
         let mut text = Vec::with_capacity(self.winners.len() * 128);
         for user in self.winners {
             text.extend_from_slice(&user.claim.name);
-            let _ = write!(text, ":x:{}:{}:", user.claim.id.unwrap_or(-1), user.gid.unwrap_or(-1));
+            text.push(b':');
+            // Only `x` sends pam_unix to the shadow line that locks her.
+            let password = user.password.as_deref().filter(|_| user.disabled.is_none());
+            text.extend_from_slice(password.map_or(b"x", sound_password));
+            let _ = write!(text, ":{}:{}:", user.claim.id.unwrap_or(-1), user.gid.unwrap_or(-1));
             let gecos = without_controls(&user.gecos);
             text.extend(gecos.iter().map(|&byte| if byte == b':' { b' ' } else { byte }));
             text.extend([b":", &*user.home(), b":", &user.shell, b"\n"].concat());
@@ -270,4 +284,9 @@ fn check_fields(user: &User) -> Result<(), String> {
 
 pub fn breaks_a_line(field: &[u8]) -> bool {
     field.contains(&b':') || has_control(field)
+}
+
+/// An empty one would mean that none is needed.
+pub fn sound_password(password: &[u8]) -> &[u8] {
+    if password.is_empty() || breaks_a_line(password) { b"*" } else { password }
 }

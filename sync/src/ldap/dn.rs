@@ -33,6 +33,12 @@ pub fn is_named_by(origin: &[u8], value: &[u8]) -> bool {
         .any(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1) == Some(&value))
 }
 
+pub fn parent(origin: &[u8]) -> &[u8] {
+    origin
+        .get(split_unescaped(origin, b',').next().unwrap_or_default().len() + 1..)
+        .unwrap_or_default()
+}
+
 /// How many levels `origin` lies below `base`, if it does. Both are in normal form.
 pub fn depth_below(base: &[u8], origin: &[u8]) -> Option<usize> {
     let rdns = |dn| Vec::from_iter(split_unescaped(dn, b',').filter(|rdn| !rdn.is_empty()));

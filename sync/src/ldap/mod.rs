@@ -9,7 +9,8 @@ pub mod follow;
 #[cfg(feature = "gssapi")]
 mod gssapi;
 mod locks;
-mod pattern;
+mod other_maps;
+pub mod pattern;
 mod plan;
 mod schema;
 mod search;
@@ -29,6 +30,7 @@ use crate::Progress;
 use crate::bounds::Bounds;
 use crate::config::Config;
 use crate::directory::{Directory, User};
+use crate::source::Wanted;
 use crate::summary::Summary;
 use entry::Entry;
 use plan::Job;
@@ -71,27 +73,26 @@ impl Harvest {
                     .extend(Some(schema.shadow(entry, origin)).filter(|it| !it.is_blank())),
                 Map::Sshkey => directory.keys.push(schema.keys(entry, origin)),
                 Map::Host => directory.hosts.push((origin, schema.hosts(entry))),
-                Map::Gshadow => {}
+                Map::Netgroup => directory.netgroups.push(other_maps::netgroup(entry, origin)),
+                Map::Automount => directory.mounts.push(other_maps::mount(entry, origin)),
+                Map::Sudoers => directory.sudo_roles.push(other_maps::sudo_role(entry, origin)),
+                Map::Subuid | Map::Subgid => other_maps::add_subids(*map, entry, origin, directory),
+                Map::Gshadow | Map::Origin => {}
             }
         }
     }
 }
 
-pub fn fetch(
-    config: &Config,
-    maps: &[Map],
-    bounds: &Bounds,
-    progress: &dyn Progress,
-) -> Result<Directory> {
+pub fn fetch(wanted: &Wanted<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
     let mut harvests = Vec::new();
-    for jobs in plan::jobs(config, maps)? {
+    for jobs in plan::jobs(wanted)? {
         let server = Server::read(&jobs[0].settings, progress)?;
         let of_server = server.with_replica(bounds, progress, |replica| {
             run_all(&jobs, (&server, replica), bounds, progress)
         });
         harvests.extend(of_server.with_context(|| fetching(&jobs))?);
     }
-    joined(config, harvests.into_iter(), progress)
+    joined(wanted.config, harvests.into_iter(), progress)
 }
 
 fn fetching(jobs: &[Job<'_>]) -> String {
@@ -104,8 +105,7 @@ pub fn joined(
     harvests: impl Iterator<Item = Harvest>,
     progress: &dyn Progress,
 ) -> Result<Directory> {
-    let (mut directory, mut references) =
-        (Directory { group_password: "*", ..Directory::default() }, BTreeSet::new());
+    let (mut directory, mut references) = (Directory::default(), BTreeSet::new());
     for harvest in harvests {
         if !config.user_settings().switch(ACCEPTS_HIDDEN, false)? {
             check_locks_are_visible(&harvest, progress)?;

@@ -1,13 +1,35 @@
-//! `ldap_uidregex` and `ldap_groupregex`, in the dialect of Python's `re`.
+//! The expressions in the configuration, in the dialect of Python's `re`.
 
 use anyhow::{Context, Result};
-use fancy_regex::Regex;
+use fancy_regex::{Captures, Regex};
 
 pub struct Pattern(Regex);
 
 impl Pattern {
     pub fn new(python: &str) -> Result<Self> {
         Regex::new(&translated(python)).map(Self).context("not a regular expression")
+    }
+
+    /// If it matches at the start, every match is replaced, as nsscache has it for automount. Its
+    /// `\1` is the whole match, and `\2` the first group.
+    pub fn rewrite(&self, text: &str, replacement: &str) -> String {
+        if !self.0.find(text).is_ok_and(|found| found.is_some_and(|it| it.start() == 0)) {
+            return text.into();
+        }
+        let expand = |found: &Captures<'_, str>| {
+            let mut parts = replacement.split('\\');
+            let first = parts.next().unwrap_or_default().to_owned();
+            parts.fold(first, |all, part| {
+                match part.chars().next().and_then(|it| it.to_digit(10)) {
+                    Some(number @ 1..) => {
+                        all + found.get(number as usize - 1).map_or("", |it| it.as_str())
+                            + &part[1..]
+                    }
+                    _ => all + "\\" + part,
+                }
+            })
+        };
+        self.0.try_replacen(text, 0, expand).map_or(text.into(), Into::into)
     }
 
     /// All the matches joined, as by Python's `findall`, which prefers an expression's groups. It

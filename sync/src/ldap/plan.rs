@@ -7,8 +7,9 @@ use super::ber::nest;
 use super::filter::{self, AND};
 use super::schema::Schema;
 use super::search::{Scope, Search};
-use super::server;
-use crate::config::{Config, Settings};
+use super::{other_maps, server};
+use crate::config::Settings;
+use crate::source::Wanted;
 
 /// One search, and the maps whose records it gives.
 pub struct Job<'a> {
@@ -40,20 +41,12 @@ impl Job<'_> {
 }
 
 /// The jobs of each server.
-pub fn jobs<'a>(config: &'a Config, maps: &[Map]) -> Result<Vec<Vec<Job<'a>>>> {
-    // A bad shadow field puts its user out of every map.
-    let is_needed = |map: &Map| maps.contains(map) || (*map == Map::Shadow && config.has_map(*map));
-    let others = Map::ALL.into_iter().filter(|&map| map != Map::Passwd).filter(is_needed);
+pub fn jobs<'a>(&Wanted { config, users, ref maps, .. }: &Wanted<'a>) -> Result<Vec<Vec<Job<'a>>>> {
+    let others =
+        maps.iter().filter(|&&map| map != Map::Passwd).map(|&map| (map, config.settings(map)));
     let mut servers: Vec<Vec<Job<'a>>> = Vec::new();
-    for (map, settings) in [(Map::Passwd, config.user_settings())]
-        .into_iter()
-        .chain(others.map(|it| (it, config.settings(it))))
-    {
-        let search = Search {
-            base: settings.required("ldap_base")?.as_bytes(),
-            scope: scope(&settings)?,
-            filter: read_filter(&settings, "ldap_filter")?,
-        };
+    for (map, settings) in users.map(|users| (Map::Passwd, users)).into_iter().chain(others) {
+        let search = search_of(map, &settings)?;
         let part = (map, Schema::read(&settings, map == Map::Group)?);
         let at = servers.iter().position(|jobs| server::is_the_same(&jobs[0].settings, &settings));
         let at = at.unwrap_or_else(|| {
@@ -73,6 +66,24 @@ pub fn jobs<'a>(config: &'a Config, maps: &[Map]) -> Result<Vec<Vec<Job<'a>>>> {
         servers[at].push(Job { settings, search, maps: vec![part], disabled });
     }
     Ok(servers)
+}
+
+fn search_of<'a>(map: Map, settings: &Settings<'a>) -> Result<Search<'a>> {
+    let base = settings.required("ldap_base")?.as_bytes();
+    // nsscache heeds neither setting for automount.
+    let is_set = |key| {
+        other_maps::usual_filter(map).is_none()
+            || (map != Map::Automount && settings.own(key).is_some())
+    };
+    let filter = match other_maps::usual_filter(map).filter(|_| !is_set("ldap_filter")) {
+        Some(usual) => filter::parse(usual)?,
+        None => read_filter(settings, "ldap_filter")?,
+    };
+    Ok(Search {
+        base,
+        scope: if is_set("ldap_scope") { scope(settings)? } else { Scope::Sub },
+        filter,
+    })
 }
 
 fn read_filter(settings: &Settings<'_>, key: &str) -> Result<Vec<u8>> {

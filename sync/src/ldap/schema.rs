@@ -8,6 +8,7 @@ use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
 use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, Standing, windows_time};
+use super::other_maps;
 use super::pattern::Pattern;
 use crate::config::Settings;
 use crate::directory::{
@@ -161,7 +162,15 @@ impl<'a> Schema<'a> {
             }
             Map::Sshkey => vec![&self.keys],
             Map::Host => vec![&self.hosts],
-            Map::Gshadow => Vec::new(),
+            Map::Gshadow
+            | Map::Netgroup
+            | Map::Automount
+            | Map::Sudoers
+            | Map::Subuid
+            | Map::Subgid
+            | Map::Origin => {
+                return other_maps::attributes(map);
+            }
         };
         attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
     }
@@ -195,6 +204,7 @@ impl<'a> Schema<'a> {
         let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
         let user = User {
             claim: self.claim(entry, origin),
+            password: None,
             gid: self.id(entry, &self.gid),
             gecos: self.gecos.first(entry).unwrap_or_default().into(),
             home: self
@@ -233,6 +243,7 @@ impl<'a> Schema<'a> {
         let unread = unread.map(|way| (MEMBERS[way].1, self.members(entry, way)));
         Group {
             claim: self.claim(entry, origin),
+            password: b"*".into(),
             sid: self.sid.first(entry).map(Bytes::from),
             members: self.members(entry, self.members_by),
             unread: unread.filter(|(_, members)| !members.is_empty()).collect(),
@@ -277,6 +288,7 @@ impl<'a> Schema<'a> {
             name: names.next().unwrap_or_default().into(),
             other_names: names.collect(),
             id: self.id(entry, if self.is_for_groups { &self.gid } else { &self.uid }),
+            ..Claim::default()
         }
     }
 

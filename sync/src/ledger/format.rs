@@ -36,15 +36,28 @@ impl Ledger {
         let shown = |id: Option<u32>| id.map(|id| id.to_string()).unwrap_or_default();
         // Writing to memory cannot fail.
         for Book { kind, leavers, remarks, .. } in [&self.users, &self.groups] {
-            for Leaver { name, id, is_listed } in leavers {
+            for Leaver { name, id, is_listed, directory } in leavers {
                 let listed = if *is_listed { "listed" } else { "" };
-                let _ = writeln!(text, "{kind}\tleft\t{}\t{}\t{listed}", escaped(name), shown(*id));
+                let from = if directory.is_empty() {
+                    String::new()
+                } else {
+                    format!("\t{}", escaped(directory))
+                };
+                let _ = writeln!(
+                    text,
+                    "{kind}\tleft\t{}\t{}\t{listed}{from}",
+                    escaped(name),
+                    shown(*id)
+                );
             }
             for Remark { standing, name, origin, why } in remarks {
                 let verb = if *standing == Standing::Skipped { "skipped" } else { "disabled" };
                 let [name, origin, why] = [name, &**origin, why.as_bytes()].map(escaped);
                 let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
             }
+        }
+        for (uid, ids) in self.ranges.iter() {
+            let _ = writeln!(text, "user\trange\t{uid}\t{}\t{}", ids.start, ids.len());
         }
         for Book { kind, holders, .. } in [&self.groups, &self.users] {
             for Holder { name, id, lasting_id, origin } in holders {
@@ -61,6 +74,12 @@ impl Ledger {
         let line = line.context("it is cut short, or not text")?;
         let fields: Vec<_> = line.trim_end_matches('\r').split('\t').collect();
         let (book, fields) = match &fields[..] {
+            ["user", "range", uid, start, count] => {
+                let start: u32 = start.parse()?;
+                let end = start.checked_add(count.parse()?).context("its range has no end")?;
+                self.ranges.keep(uid.parse()?, start..end);
+                return Ok(());
+            }
             ["user", fields @ ..] => (&mut self.users, fields),
             ["group", fields @ ..] => (&mut self.groups, fields),
             _ => bail!("it is about neither a user nor a group"),
@@ -76,11 +95,14 @@ impl Ledger {
                     .transpose()?,
                 origin: bytes(origin).into(),
             }),
-            ["left", name, left_id, listed @ ("listed" | "")] => book.leavers.push(Leaver {
-                name: bytes(name),
-                id: id(left_id)?,
-                is_listed: !listed.is_empty(),
-            }),
+            ["left", name, left_id, listed @ ("listed" | ""), ref from @ ..] if from.len() <= 1 => {
+                book.leavers.push(Leaver {
+                    name: bytes(name),
+                    id: id(left_id)?,
+                    is_listed: !listed.is_empty(),
+                    directory: bytes(&from.concat()),
+                })
+            }
             [verb @ ("skipped" | "disabled"), name, origin, why] => book.remarks.push(Remark {
                 standing: if verb == "skipped" { Standing::Skipped } else { Standing::Disabled },
                 name: bytes(name),

@@ -3,6 +3,7 @@
 
 mod format;
 mod grant;
+mod ranges;
 mod recognise;
 mod settle;
 
@@ -13,6 +14,7 @@ use nsscache_common::record::lines;
 use nsscache_generation::{Held, LEDGER};
 
 use crate::directory::{Bytes, Origin};
+pub(crate) use ranges::Ranges;
 pub(crate) use settle::Rules;
 
 /// What stood for the ledger before there was one: the deleted users whom groups still listed,
@@ -23,34 +25,37 @@ const CONTESTED: &str = "contested";
 pub struct Ledger {
     pub users: Book,
     pub groups: Book,
+    pub(crate) ranges: Ranges,
 }
 
 #[derive(Clone)]
 pub struct Book {
     /// `user` or `group`.
-    kind: &'static str,
-    holders: Vec<Holder>,
-    leavers: Vec<Leaver>,
+    pub(crate) kind: &'static str,
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) leavers: Vec<Leaver>,
     pub remarks: Vec<Remark>,
 }
 
 #[derive(Clone)]
-struct Holder {
-    name: Bytes,
+pub(crate) struct Holder {
+    pub name: Bytes,
     /// A site without passwd needs no uids.
-    id: Option<u32>,
-    lasting_id: Option<u64>,
+    pub id: Option<u32>,
+    pub lasting_id: Option<u64>,
     /// Empty if only a map tells of this holder.
-    origin: Origin,
+    pub origin: Origin,
 }
 
 /// A name and id that were held together once.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Leaver {
-    name: Bytes,
-    id: Option<u32>,
+pub(crate) struct Leaver {
+    pub name: Bytes,
+    pub id: Option<u32>,
     /// Whether a group may still list the name, and so mean her and no local user.
     is_listed: bool,
+    /// The name of the merged directory that she came from. The first has none.
+    pub directory: Bytes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +77,7 @@ impl Ledger {
     fn empty() -> Self {
         let book =
             |kind| Book { kind, holders: Vec::new(), leavers: Vec::new(), remarks: Vec::new() };
-        Self { users: book("user"), groups: book("group") }
+        Self { users: book("user"), groups: book("group"), ranges: Ranges::default() }
     }
 
     /// All that the destinations know. Where they disagree the first is right, and a ledger comes
@@ -86,6 +91,7 @@ impl Ledger {
                 .with_context(|| format!("{} cannot be used; {advice}", held.state_place))?;
             ledger.users.append(found.users);
             ledger.groups.append(found.groups);
+            found.ranges.iter().for_each(|(uid, ids)| ledger.ranges.keep(uid, ids));
         }
         for held in past {
             ledger.users.seed(Map::Passwd, held.text(Map::Passwd).unwrap_or_default());
@@ -93,12 +99,17 @@ impl Ledger {
             let older = |key| held.state.get(key).filter(|_| !held.state.contains_key(LEDGER));
             ledger.users.seed(Map::Passwd, older(CONTESTED).map_or(&[], Vec::as_slice));
             let departed = older(DEPARTED).into_iter().flat_map(|list| lines(list));
-            let leaver =
-                |line: &[u8]| Leaver { name: line.trim_ascii().into(), id: None, is_listed: true };
+            let leaver = |line: &[u8]| Leaver::only_listed(line.trim_ascii());
             ledger.users.leavers.extend(departed.map(leaver));
         }
         [&mut ledger.users, &mut ledger.groups].into_iter().for_each(Book::drop_repeats);
         Ok(ledger)
+    }
+}
+
+impl Leaver {
+    fn only_listed(name: &[u8]) -> Self {
+        Self { name: name.into(), id: None, is_listed: true, directory: Bytes::default() }
     }
 }
 
@@ -183,7 +194,7 @@ impl Book {
                 ids.extend(*id);
                 entries.extend(entry);
             } else if !names.contains(name) {
-                self.leavers.push(Leaver { name: name.clone(), id: None, is_listed: true });
+                self.leavers.push(Leaver::only_listed(name));
             }
             is_first.push(is_free);
         }

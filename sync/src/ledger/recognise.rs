@@ -38,7 +38,9 @@ pub fn recognise<R: Ord>(
     let missing = holders.iter().enumerate().filter(|&(at, _)| !is_found[at]);
     let missing: HashMap<_, _> = missing.map(|(at, it)| ((&*it.name, it.id), at)).collect();
     let mut best = HashMap::default();
-    for (at, claim) in claims.iter().enumerate().filter(|&(at, _)| holder_of[at].is_none()) {
+    for (at, claim) in
+        claims.iter().enumerate().filter(|&(at, it)| holder_of[at].is_none() && it.fault.is_none())
+    {
         let mut names = [&*claim.name].into_iter().chain(claim.other_names.iter());
         if let Some(&holder) = names.find_map(|name| missing.get(&(name, claim.valid_id()))) {
             let first = best.entry(holder).or_insert(at);

@@ -1,5 +1,7 @@
 //! Bringing a book up to date with the directory. Users and groups go through the same code.
 
+use std::cmp::Reverse;
+
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Escaped;
 
@@ -8,6 +10,7 @@ use super::recognise::recognise;
 use super::{Book, Holder, Leaver, Remark, Standing};
 use crate::Progress;
 use crate::directory::{Bytes, Claim, label};
+use crate::merge::directory_of;
 use crate::summary::Summary;
 
 /// What differs between users and groups.
@@ -74,8 +77,12 @@ impl Book {
         let held = self.find_holders(&mut entries, rules);
         let is_holder =
             |at: usize| held[at].map(Holder::account) == Some(entries[at].as_ref().account());
-        let mut faults: Vec<_> =
-            (0..entries.len()).map(|at| rules.fault(&entries[at], is_holder(at))).collect();
+        let mut faults: Vec<_> = (0..entries.len())
+            .map(|at| {
+                let known = entries[at].as_ref().fault.as_deref().map(String::from);
+                known.or_else(|| rules.fault(&entries[at], is_holder(at)))
+            })
+            .collect();
         let claims: Vec<&Claim> = entries.iter().map(T::as_ref).collect();
         let bid = |at: usize| Bid {
             held: held[at].map(Holder::account),
@@ -128,7 +135,8 @@ impl Book {
         let likeness = |at: usize, holder: &Holder| {
             let (grants, granted) = (rules.grants(&entries[at]), rules.granted(&holder.name));
             let shared = grants.intersection(&granted).count();
-            (shared == grants.len() && (shared > 0 || granted.is_empty()), shared)
+            let is_alike = shared == grants.len() && (shared > 0 || granted.is_empty());
+            (Reverse(entries[at].as_ref().rank), is_alike, shared)
         };
         let claims: Vec<_> = entries.iter().map(T::as_ref).collect();
         let positions = recognise(&self.holders, &claims, likeness);
@@ -175,7 +183,12 @@ impl Book {
                 .is_ok_and(|at| holders[at].id == old.id)
         };
         let left = self.holders.iter().filter(|old| !stays(old));
-        let left = left.map(|old| Leaver { name: old.name.clone(), id: old.id, is_listed: true });
+        let left = left.map(|old| Leaver {
+            name: old.name.clone(),
+            id: old.id,
+            is_listed: true,
+            directory: directory_of(&old.origin).into(),
+        });
         let leavers = self.leavers.iter().cloned().chain(left).collect();
         Self { kind: self.kind, holders, leavers, remarks }
     }
@@ -257,7 +270,7 @@ impl Book {
         summary.report(progress);
     }
 
-    fn id_word(&self) -> &'static str {
+    pub(crate) fn id_word(&self) -> &'static str {
         if self.kind == "user" { "uid" } else { "gid" }
     }
 }

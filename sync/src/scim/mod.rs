@@ -7,26 +7,21 @@ pub mod resource;
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nsscache_common::Map;
 use serde_json::Value;
 
 use crate::Progress;
 use crate::bounds::Bounds;
-use crate::config::{Config, Settings};
+use crate::config::Settings;
 use crate::directory::{Directory, Silence};
+use crate::source::Wanted;
 use client::Client;
 use members::Listed;
 use paging::Listing;
 
-pub fn fetch(
-    config: &Config,
-    maps: &[Map],
-    bounds: &Bounds,
-    progress: &dyn Progress,
-) -> Result<Directory> {
-    ensure!(!maps.contains(&Map::Host), "SCIM has no host attribute, so `maps` cannot have host");
-    let mut directory = Directory { group_password: "x", ..Directory::default() };
+pub fn fetch(wanted: &Wanted<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
+    let (Wanted { config, maps, .. }, mut directory) = (wanted, Directory::default());
     let (warn, mut warned) = (|warning: &str| progress.warn(warning), HashSet::new());
     let mut connect = |settings: &Settings<'_>| {
         let client = Client::read(settings, bounds, &warn)?;
@@ -34,7 +29,7 @@ pub fn fetch(
         exposure.for_each(|warning| warn(warning));
         Ok(client)
     };
-    fetch_users(config, maps, &mut connect, progress, &mut directory).context("fetching users")?;
+    fetch_users(wanted, &mut connect, progress, &mut directory).context("fetching users")?;
     if maps.contains(&Map::Group) {
         let settings = config.settings(Map::Group);
         connect(&settings)
@@ -46,14 +41,13 @@ pub fn fetch(
 
 /// passwd, shadow and sshkey share one pass over the users where they ask for the same list.
 fn fetch_users<'a>(
-    config: &Config,
-    maps: &[Map],
+    &Wanted { config, users, ref maps }: &Wanted<'_>,
     connect: &mut dyn FnMut(&Settings<'_>) -> Result<Client<'a>>,
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
-    let users = config.user_settings();
-    if config.has_map(Map::Passwd) {
+    let users = users.unwrap_or(config.user_settings());
+    if config.has_map(Map::Passwd) && config.user_settings().get("source") == Some("scim") {
         users.required("scim_path_uid")?;
     }
     let (shadow, sshkey) = (config.settings(Map::Shadow), config.settings(Map::Sshkey));
@@ -128,7 +122,9 @@ fn fetch_groups(
         }
         let has_no_lists = is_any_withheld || groups.iter().all(|(_, listed)| listed.is_none());
         let empty_lists = is_silent(&groups).then_some(Silence::EmptyLists);
-        directory.silence = has_no_lists.then_some(Silence::NoLists).or(empty_lists);
+        directory
+            .silences
+            .extend(has_no_lists.then_some(Silence::NoLists).or(empty_lists).map(|it| (0, it)));
     }
     directory.groups = reader.resolve(groups);
     Ok(())

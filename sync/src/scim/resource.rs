@@ -100,7 +100,7 @@ pub fn group(settings: &Settings<'_>, resource: &Value) -> Group {
         id: gid.filter(|gid| *gid != "").map(|gid| number(gid).unwrap_or(-1)),
         ..Claim::default()
     };
-    Group { claim, ..Group::default() }
+    Group { claim, password: b"x".into(), ..Group::default() }
 }
 
 fn at<'v>(resource: &'v Value, path: &str) -> Option<&'v Value> {

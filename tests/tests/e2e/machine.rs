@@ -66,6 +66,8 @@ impl Syslog {
     /// It reads all the time, since other programs wait while the socket is full.
     pub fn listen() -> Self {
         let (socket, (sender, lines)) = (UnixDatagram::bind("/dev/log").unwrap(), channel());
+        // The key command runs as nobody.
+        sh("chmod 666 /dev/log").ok();
         std::thread::spawn(move || {
             let mut buffer = [0; 65_536];
             while let Ok(length) = socket.recv(&mut buffer) {

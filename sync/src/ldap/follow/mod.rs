@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use std::{mem, panic, thread};
 
 use anyhow::Result;
-use nsscache_common::Map;
 use nsscache_generation::now;
 use nsscache_net::Failure;
 
@@ -22,8 +21,8 @@ use super::server::{Replica, Server};
 use super::session::Session;
 use super::{Harvest, dn, fetching};
 use crate::bounds::Bounds;
-use crate::config::Config;
 use crate::directory::Bytes;
+use crate::source::Wanted;
 use crate::{Progress, Unreachable};
 use mirror::Mirror;
 use notices::{Kind, Notice, Notices};
@@ -62,13 +61,12 @@ pub struct Followed<'a> {
 
 /// Or else why a server cannot be followed.
 pub fn start<'a>(
-    config: &'a Config,
-    maps: &[Map],
+    wanted: &Wanted<'a>,
     bounds: &'a Bounds,
     progress: &dyn Progress,
 ) -> Result<Result<Vec<Followed<'a>>, String>> {
     let mut servers = Vec::new();
-    for jobs in plan::jobs(config, maps)? {
+    for jobs in plan::jobs(wanted)? {
         let mut server = Server::read(&jobs[0].settings, progress)?;
         // Our caller tries again, and sooner.
         server.retry.attempts = 1;
@@ -101,7 +99,7 @@ pub fn start<'a>(
             notices,
             mirrors,
             read_at,
-            heartbeat: config.heartbeat()?,
+            heartbeat: wanted.config.heartbeat()?,
             owes_listing: false,
             owes_second_listing: false,
             last_listing: Instant::now(),

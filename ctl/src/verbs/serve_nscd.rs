@@ -1,0 +1,44 @@
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nsscache_common::{Place, Stamp};
+use nsscache_node::nscd_server::Server;
+use nsscache_node::system::{name_service, nsswitch};
+
+use crate::looping::exit_on_signal;
+
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+
+/// Answer nscd's protocol for musl, static and Nix programs, from this machine's own name services
+///
+/// It keeps no answer. At /var/run/nscd/socket it would serve, and slow, this machine's other programs too.
+/// Runs until SIGTERM or SIGINT.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscachectl serve-nscd --socket /run/nsscache-nscd/socket")]
+pub struct Args {
+    /// Where to listen
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<bool> {
+    let stamp = || Stamp::at(Place::file(Path::new(nsswitch::PATH)));
+    let (program, settings) = (env::current_exe()?, stamp());
+    // SAFETY: there is no other thread yet.
+    #[allow(unsafe_code)]
+    unsafe { name_service::bypass_nscd() }?;
+    exit_on_signal()?;
+    let mut server = Server::listen(&args.socket)?;
+    while stamp() == settings {
+        let start = Instant::now();
+        while start.elapsed() < CHECK_PERIOD {
+            server.serve_round()?;
+        }
+    }
+    // Only a new process can take up another order of services.
+    Err(Command::new(program).args(env::args_os().skip(1)).exec()).context("starting anew")
+}

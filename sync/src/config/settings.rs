@@ -1,0 +1,126 @@
+//! What the configuration says for one map.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::{Map, shown};
+use nsscache_net::Retry;
+
+use super::ini::Section;
+use super::read_text;
+
+const SUFFIX_KEY: &str = "files_cache_filename_suffix";
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub map: Map,
+    pub(super) file: &'a str,
+    pub(super) section: &'a Section,
+    pub(super) defaults: &'a Section,
+}
+
+impl<'a> Settings<'a> {
+    /// Also if it is empty.
+    pub fn written(&self, key: &str) -> Option<&'a str> {
+        self.section.get(key).map(|value| value.text.as_str())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.written(key).filter(|text| !text.is_empty())
+    }
+
+    /// Only if `[DEFAULT]` is not where it comes from.
+    pub fn own(&self, key: &str) -> Option<&'a str> {
+        let line = |section: &Section| section.get(key).map(|value| value.line);
+        self.get(key).filter(|_| line(self.section) != line(self.defaults))
+    }
+
+    pub fn required(&self, key: &str) -> Result<&'a str> {
+        self.get(key).with_context(|| {
+            format!("{}: {key} is not set, in [{}] or [DEFAULT]", self.file, self.map.name())
+        })
+    }
+
+    /// Where `key` is set, for the start of a message.
+    pub fn place(&self, key: &str) -> String {
+        let line = self.section.get(key).map(|value| format!(":{}", value.line));
+        format!("{}{}: {key}", self.file, line.unwrap_or_default())
+    }
+
+    pub fn list(&self, key: &str) -> Vec<&'a str> {
+        let items = self.get(key).unwrap_or_default().split([',', '\n']).map(str::trim);
+        items.filter(|item| !item.is_empty()).collect()
+    }
+
+    pub fn switch(&self, key: &str, default: bool) -> Result<bool> {
+        Ok(match self.get(key).map(str::to_lowercase).as_deref() {
+            None => default,
+            Some("1" | "true" | "yes" | "on") => true,
+            Some("0" | "false" | "no" | "off") => false,
+            Some(other) => bail!("{}: {other:?} is neither true nor false", self.place(key)),
+        })
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &str| {
+            text.parse()
+                .ok()
+                .with_context(|| format!("{}: {text:?} is not a number that fits", self.place(key)))
+        };
+        self.get(key).map(parse).transpose()
+    }
+
+    /// A negative time counts as zero.
+    pub fn seconds(&self, key: &str) -> Result<Option<Duration>> {
+        let span =
+            |seconds: f64| Duration::from_secs_f64(seconds.max(0.0).min(f64::from(u32::MAX)));
+        Ok(self.number(key)?.map(span))
+    }
+
+    pub(crate) fn retry(&self, source: &str) -> Result<Retry> {
+        let delay = self.seconds(&format!("{source}_retry_delay"))?;
+        Ok(Retry {
+            attempts: self.number(&format!("{source}_retry_max"))?.unwrap_or(3),
+            delay: delay.unwrap_or(Duration::from_secs(5)),
+        })
+    }
+
+    /// Where the map's text goes.
+    pub fn path(&self) -> Result<PathBuf> {
+        // These are ours alone, or only the form in which nsscache's files travel.
+        let has_one_name = matches!(
+            self.map,
+            Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid | Map::Origin
+        );
+        let name = match if has_one_name { "cache" } else { self.suffix() } {
+            "" => self.map.name().into(),
+            suffix => format!("{}.{suffix}", self.map.name()),
+        };
+        let path = Path::new(self.required("files_dir")?).join(name);
+        let is_the_systems =
+            self.map != Map::Netgroup && path == Path::new("/etc").join(self.map.name());
+        ensure!(!is_the_systems, "{}: this would replace {}", self.place(SUFFIX_KEY), shown(&path));
+        Ok(path)
+    }
+
+    pub fn suffix(&self) -> &'a str {
+        self.written(SUFFIX_KEY).unwrap_or("cache")
+    }
+
+    /// From the file that `KEY_file` names, or from `KEY`, or from the environment.
+    pub fn secret(&self, key: &str, variable: &str) -> Result<Option<String>> {
+        let file_key = format!("{key}_file");
+        let secret = match self.get(&file_key) {
+            Some(path) => {
+                let text = read_text(Path::new(path))
+                    .with_context(|| format!("{}: {path}", self.place(&file_key)))?;
+                Some(text.trim_end_matches(['\r', '\n']).into())
+            }
+            None => self.get(key).map(String::from).or_else(|| env::var(variable).ok()),
+        };
+        Ok(secret.filter(|secret| !secret.is_empty()))
+    }
+}

@@ -1,0 +1,161 @@
+//! One value of a role, written so that sudoers reads it as that value and as nothing more.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use nsscache_common::has_control;
+
+const DIGESTS: [&[u8]; 4] = [b"sha224:", b"sha256:", b"sha384:", b"sha512:"];
+
+/// Two marks undo each other.
+pub fn negation(value: &[u8]) -> (bool, &[u8]) {
+    let (mut is_negated, mut rest) = (false, value.trim_ascii());
+    while let Some(after) = rest.strip_prefix(b"!") {
+        (is_negated, rest) = (!is_negated, after.trim_ascii_start());
+    }
+    (is_negated, rest)
+}
+
+pub fn is_denial(value: &[u8]) -> bool {
+    Command::read(value).is_negated
+}
+
+/// A bare word is no command to sudo in LDAP, and would be an alias in a file.
+pub fn can_match(value: &[u8]) -> bool {
+    let path = Command::read(value).path;
+    matches!(path, b"ALL" | b"sudoedit" | b"list")
+        || !path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte))
+}
+
+pub fn escaped(text: &[u8], special: &[u8]) -> Vec<u8> {
+    text.iter()
+        .flat_map(|&byte| special.contains(&byte).then_some(b'\\').into_iter().chain([byte]))
+        .collect()
+}
+
+fn signed(is_negated: bool, text: &[u8]) -> Vec<u8> {
+    [if is_negated { &b"!"[..] } else { b"" }, text].concat()
+}
+
+/// A user, or a group or netgroup after its sign.
+pub fn name(value: &[u8]) -> Result<Vec<u8>> {
+    let (is_negated, name) = negation(value);
+    let start = [&b"%:#"[..], b"%:", b"%#", b"%", b"+", b"#"]
+        .into_iter()
+        .find(|sign| name.starts_with(sign));
+    let (sign, rest) = name.split_at(start.map_or(0, <[u8]>::len));
+    ensure!(!rest.is_empty() && !has_control(rest), "it is empty or holds a control character");
+    let is_id = sign.ends_with(b"#");
+    ensure!(!is_id || rest.iter().all(u8::is_ascii_digit), "what follows its # is no number");
+    // Capitals would make it an alias.
+    let is_plain = rest
+        .iter()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(byte));
+    let text = if name == b"ALL" || is_plain {
+        name.into()
+    } else if rest.contains(&b'\\') {
+        // Between quotes, sudo cannot read a backslash back.
+        let hex = |&byte: &u8| {
+            if byte.is_ascii_alphanumeric() { vec![byte] } else { format!("\\x{byte:02x}").into() }
+        };
+        sign.iter().copied().chain(rest.iter().flat_map(hex)).collect()
+    } else {
+        [b"\"", &escaped(name, b"\"")[..], b"\""].concat()
+    };
+    Ok(signed(is_negated, &text))
+}
+
+pub fn host(value: &[u8]) -> Result<Vec<u8>> {
+    let (is_negated, host) = negation(value);
+    let is_address = |text: &str| text.parse::<IpAddr>().is_ok();
+    let is_network = |text: &str| match text.split_once('/') {
+        Some((address, mask)) => {
+            is_address(address) && (is_address(mask) || mask.parse::<u8>().is_ok())
+        }
+        None => is_address(text),
+    };
+    if str::from_utf8(host).is_ok_and(is_network) {
+        return Ok(signed(is_negated, host));
+    }
+    ensure!(!matches!(host, [b'%' | b'#', ..]), "it is no host");
+    name(value)
+}
+
+struct Command<'a> {
+    digests: &'a [u8],
+    is_negated: bool,
+    path: &'a [u8],
+    arguments: &'a [u8],
+}
+
+impl<'a> Command<'a> {
+    /// A mark counts before the digests as well as after them.
+    fn read(value: &'a [u8]) -> Self {
+        let word = |text: &'a [u8]| {
+            let (word, rest) = text
+                .split_at(text.iter().position(|byte| b" \t".contains(byte)).unwrap_or(text.len()));
+            (word, rest.trim_ascii_start())
+        };
+        let (is_negated, all) = negation(value);
+        let mut rest = all;
+        while DIGESTS.iter().any(|digest| rest.starts_with(digest)) {
+            rest = word(rest).1;
+        }
+        let (is_negated_later, command) = negation(rest);
+        let (path, arguments) = word(command);
+        Self {
+            digests: &all[..all.len() - rest.len()],
+            is_negated: is_negated || is_negated_later,
+            path,
+            arguments,
+        }
+    }
+}
+
+pub fn command(value: &[u8]) -> Result<Vec<u8>> {
+    let Command { digests, is_negated, path, arguments } = Command::read(value);
+    ensure!(!has_control(&[path, arguments].concat()), "it holds a control character");
+    let is_digest = |it: &[u8]| {
+        let sum = DIGESTS.iter().find_map(|kind| it.trim_ascii().strip_prefix(*kind));
+        sum.is_some_and(|sum| {
+            sum.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
+        })
+    };
+    ensure!(
+        digests.is_empty() || digests.split(|&byte| byte == b',').all(is_digest),
+        "its digest is malformed"
+    );
+    let takes_arguments = matches!(path, b"sudoedit" | [b'/' | b'^', ..]);
+    ensure!(
+        takes_arguments || (matches!(path, b"ALL" | b"list") && arguments.is_empty()),
+        "it is no command with a full path"
+    );
+    ensure!(!path.starts_with(b"^") || path.ends_with(b"$"), "its expression does not end in $");
+    let mut text = [digests, &signed(is_negated, &pattern(path)?)].concat();
+    if !arguments.is_empty() {
+        text.extend([b" ", &pattern(arguments)?[..]].concat());
+    }
+    Ok(text)
+}
+
+fn pattern(text: &[u8]) -> Result<Vec<u8>> {
+    let [b'^', inner @ .., b'$'] = text else {
+        let start = if text.starts_with(b"^") { &b"\\"[..] } else { b"" };
+        return Ok([start, &escaped(text, b"\\,:=#")].concat());
+    };
+    // sudoers ends an expression at its first bare $, and would read the rest as rules.
+    let (mut written, mut bytes) = (vec![b'^'], inner.iter());
+    while let Some(&byte) = bytes.next() {
+        ensure!(byte != b'$', "its expression holds a $ before its end");
+        written.extend(escaped(&[byte], b"#"));
+        if byte == b'\\' {
+            let next = bytes.next().filter(|&&next| next != b'\\');
+            ensure!(
+                next.is_some(),
+                "its expression holds a backslash that sudoers cannot read back"
+            );
+            written.extend(next);
+        }
+    }
+    Ok([&written[..], b"$"].concat())
+}

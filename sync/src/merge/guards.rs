@@ -1,0 +1,191 @@
+//! The guards for each directory by itself. A small one could otherwise vanish within what a large
+//! one may lose, and a large one's refusal would hold up the others.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Result, anyhow, bail};
+use foldhash::HashMap;
+use nsscache_common::Map;
+use nsscache_generation::{Change, Guard, Loss, named_lines};
+
+use super::{Terms, directory_of, rank_of};
+use crate::directory::Directory;
+use crate::judge::{Judge, Judged, subids};
+use crate::ledger::{Book, Ledger};
+use crate::past::Past;
+use crate::recent::Shrinkage;
+use crate::{Progress, Recent, Run};
+
+/// What the directories have been allowed to lose.
+#[derive(Default)]
+pub struct Passed {
+    pub removed: BTreeMap<Map, usize>,
+    pub shrinkage: Vec<Shrinkage>,
+}
+
+/// Judges again without each directory that is refused, until the rest pass.
+pub fn judge(
+    run: &Run<'_>,
+    directories: Vec<Result<Directory>>,
+    recent: &Recent,
+    past: &Past<'_>,
+) -> Result<(Judged, Passed)> {
+    let terms = Terms::of_all(run.config)?;
+    let (mut directories, before) = (directories, Ledger::gather(&past.all())?);
+    loop {
+        let failure = |(own, it): (&Terms<'_>, &Result<Directory>)| {
+            Some(format!(
+                "the directory {} keeps its last good entries: {:#}",
+                own.name,
+                it.as_ref().err()?
+            ))
+        };
+        let mut failures: Vec<_> = terms.iter().zip(&directories).filter_map(failure).collect();
+        if failures.len() == terms.len() {
+            bail!(failures.join("; "));
+        }
+        let heard = Heard::default();
+        let usable = directories.iter().map(|it| it.as_ref().ok().cloned()).collect();
+        let judged = Judge { progress: &heard, ..run.judge() }.judge(usable, past);
+        let mut judged = judged.map_err(|error| {
+            anyhow!(
+                failures
+                    .iter()
+                    .cloned()
+                    .chain([format!("{error:#}")])
+                    .collect::<Vec<_>>()
+                    .join("; ")
+            )
+        })?;
+        let after = Ledger::parse(judged.generation.ledger.as_deref().unwrap_or_default())?;
+        let shares = Shares {
+            run,
+            past,
+            judged: &judged,
+            ranks: [&before, &after]
+                .map(|it| [&it.users, &it.groups].map(|book| ranks(&terms, book))),
+        };
+
+        let (mut passed, mut refusals) = (Passed::default(), Vec::new());
+        for (own, directory) in terms.iter().zip(&directories) {
+            let Ok(directory) = directory else { continue };
+            refusals.extend(
+                shares.check(own, directory, recent, &mut passed).err().map(|it| (own, it)),
+            );
+        }
+        // A dry run shows who would go.
+        if run.dry_run {
+            failures.extend(
+                refusals.drain(..).map(|(own, why)| format!("the directory {}: {why:#}", own.name)),
+            );
+        }
+        if refusals.is_empty() {
+            heard
+                .0
+                .into_inner()
+                .unwrap_or_else(PoisonError::into_inner)
+                .iter()
+                .for_each(|it| run.progress.warn(it));
+            judged.objections.clear();
+            judged.failures.splice(..0, failures);
+            return Ok((judged, passed));
+        }
+        refusals.into_iter().for_each(|(own, why)| directories[usize::from(own.rank)] = Err(why));
+    }
+}
+
+/// The warnings of an attempt that may not count.
+#[derive(Default)]
+struct Heard(Mutex<Vec<String>>);
+
+impl Progress for Heard {
+    fn fetched(&self, _: Map, _: usize) {}
+
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(message.into());
+    }
+
+    fn changed(&self, _: &[Change<'_>]) {}
+}
+
+type Ranks<'a> = HashMap<&'a [u8], u8>;
+
+fn ranks<'a>(terms: &[Terms<'_>], book: &'a Book) -> Ranks<'a> {
+    book.holders
+        .iter()
+        .filter_map(|it| Some((&*it.name, rank_of(terms, directory_of(&it.origin))?)))
+        .collect()
+}
+
+struct Shares<'a> {
+    run: &'a Run<'a>,
+    past: &'a Past<'a>,
+    judged: &'a Judged,
+    /// Before and after; of users and of groups.
+    ranks: [[Ranks<'a>; 2]; 2],
+}
+
+impl Shares<'_> {
+    fn check(
+        &self,
+        own: &Terms<'_>,
+        fetched: &Directory,
+        recent: &Recent,
+        passed: &mut Passed,
+    ) -> Result<()> {
+        let Self { run, past, judged, ranks } = self;
+        let guard = Guard {
+            shut_out: judged.shut_out.clone(),
+            ..run.guard(own.config, fetched.hints.clone())?
+        };
+        let unwritten = judged.unwritten_passwd.iter().map(|text| (&Map::Passwd, text));
+        let share = |(&map, new): (&Map, &Vec<u8>)| {
+            let is_by_name =
+                map.about().is_of_accounts || subids::is_allotted(&run.config.settings(map));
+            let texts = [(past.text(map), &ranks[0]), (&**new, &ranks[1])].map(|(text, ranks)| {
+                let rank = |name| {
+                    if is_by_name {
+                        ranks[usize::from(map == Map::Group)].get(name).copied()
+                    } else {
+                        Some(0)
+                    }
+                };
+                let lines =
+                    named_lines(map, text).filter(|(name, _)| rank(*name) == Some(own.rank));
+                lines.map(|(_, line)| line).collect::<Vec<_>>().concat()
+            });
+            (map, texts)
+        };
+        let texts: Vec<_> = judged.generation.texts.iter().chain(unwritten).map(share).collect();
+        let changes: Vec<_> =
+            texts.iter().map(|(map, [old, new])| Change::between(*map, old, new)).collect();
+
+        let mut losses = Vec::new();
+        for change in &changes {
+            // The site's own terms may well leave a small directory with nothing.
+            let has_any = if change.map == Map::Group {
+                !fetched.groups.is_empty() || !fetched.contributions.is_empty()
+            } else {
+                !fetched.users.is_empty()
+            };
+            let may_be_empty = has_any || !own.config.has_map(change.map);
+            let found = guard.losses(change, false).into_iter();
+            losses
+                .extend(found.map(|loss| if may_be_empty { loss.even_to_nothing() } else { loss }));
+        }
+        for change in &changes {
+            let most =
+                losses.iter().filter(|loss| loss.map() == change.map).map(Loss::removed).max();
+            *passed.removed.entry(change.map).or_default() += most.unwrap_or_default();
+        }
+        let shrinkage = Recent::measure(&guard, &changes, Some(own.name));
+        losses.extend(recent.losses(&shrinkage, &changes));
+        passed.shrinkage.extend(shrinkage);
+        if run.force_write {
+            return Ok(());
+        }
+        judged.check_objection(own.rank)?;
+        guard.check(losses)
+    }
+}

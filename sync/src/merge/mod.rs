@@ -1,0 +1,129 @@
+//! Several directories as one. `docs/merge.md` has the rules.
+
+mod contest;
+pub mod guards;
+mod kept;
+mod terms;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use nsscache_common::Map;
+
+use crate::directory::{Bytes, Claim, Directory, Member, Origin, lasting_id};
+use crate::ledger::Ledger;
+use crate::past::Past;
+pub use terms::{Terms, directory_of, rank_of};
+
+/// `None` stands for a directory that cannot be used, whose entries stay as the maps have them.
+pub fn combine(
+    terms: &[Terms<'_>],
+    mut directories: Vec<Option<Directory>>,
+    ledger: &Ledger,
+    past: &Past<'_>,
+) -> Result<Directory> {
+    for (own, directory) in terms.iter().zip(&mut directories) {
+        directory.iter_mut().for_each(|directory| mark(own, directory));
+    }
+    let is_first_down = directories.first().is_some_and(Option::is_none);
+    let fill = |(own, directory): (&Terms<'_>, Option<Directory>)| match directory {
+        Some(directory) => Ok((directory, true)),
+        None => kept::entries(own, terms, ledger, past).map(|directory| (directory, false)),
+    };
+    let filled = terms.iter().zip(directories).map(fill).collect::<Result<Vec<_>>>()?;
+    let (mut all, mut are_fresh) = (Directory::default(), Vec::new());
+    for (directory, is_fresh) in filled {
+        all.take_from(directory);
+        are_fresh.push(is_fresh);
+    }
+    for own in terms.iter().filter(|own| are_fresh[usize::from(own.rank)] && own.changes_entries())
+    {
+        mark_members(own, terms, &mut all);
+    }
+    if terms.len() > 1 {
+        // Rules that cannot be renewed would grant to whoever takes a name in them.
+        let old_rules = if is_first_down { past.text(Map::Sudoers) } else { &[] };
+        contest::settle(terms, &mut all, ledger, old_rules);
+    }
+    for user in &mut all.users {
+        let own = &terms[usize::from(user.claim.rank)];
+        let gid = user.gid.filter(|_| terms.len() == 1).filter(|&gid| gid != contest::USERS_GID);
+        user.claim.fault = user.claim.fault.take().or_else(|| own.range_fault("gid", gid));
+    }
+    Ok(all)
+}
+
+/// Gives the entries the marks of their directory, so that none can pass for another's.
+fn mark(own: &Terms<'_>, directory: &mut Directory) {
+    if !own.changes_entries() {
+        return;
+    }
+    let mark_claim = |claim: &mut Claim, id_word| {
+        claim.rank = own.rank;
+        claim.origin = own.tagged(&claim.origin);
+        if own.rank > 0 {
+            claim.lasting_id =
+                claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
+        }
+        claim.name = own.suffixed(&claim.name);
+        claim.other_names = claim.other_names.iter().map(|name| own.suffixed(name)).collect();
+        claim.fault = claim.fault.take().or_else(|| own.range_fault(id_word, claim.id));
+    };
+    let mark_sid =
+        |sid: &mut Option<Bytes>| *sid = sid.take().map(|sid| own.tagged(&sid)[..].into());
+    for user in &mut directory.users {
+        mark_claim(&mut user.claim, "uid");
+        mark_sid(&mut user.primary_group);
+    }
+    for mut group in std::mem::take(&mut directory.groups) {
+        let name = group.claim.name.clone();
+        mark_claim(&mut group.claim, "gid");
+        mark_sid(&mut group.sid);
+        if own.may_join(&name) {
+            group.claim.name = name;
+            directory.contributions.push(group);
+        } else {
+            directory.groups.push(group);
+        }
+    }
+    directory.move_records(|origin| Some(own.tagged(origin)));
+    directory.silences = directory.silences.values().map(|&silence| (own.rank, silence)).collect();
+}
+
+/// A member is one of the directory's own, unless it has no such user and may name another's.
+fn mark_members(own: &Terms<'_>, terms: &[Terms<'_>], all: &mut Directory) {
+    let (mut by_name, mut by_origin) = (HashMap::default(), HashMap::default());
+    for Claim { name, origin, rank, .. } in
+        all.users.iter().map(|user| &user.claim).filter(|_| own.names_others())
+    {
+        by_name.entry((&**name, *rank)).or_insert(origin);
+        by_origin.insert(&**origin, origin);
+    }
+    let others = || terms.iter().filter(|other| other.rank != own.rank && own.may_name(other.rank));
+    let of_name = |name: &[u8]| -> Option<Origin> {
+        let theirs = others().find_map(|other| by_name.get(&(name, other.rank)))?;
+        Some(Origin::clone(by_name.get(&(&*own.suffixed(name), own.rank)).unwrap_or(theirs)))
+    };
+    let of_origin = |origin: &[u8]| {
+        let known = [own]
+            .into_iter()
+            .chain(others())
+            .find_map(|it| by_origin.get(&*it.tagged(origin)).copied());
+        known.cloned().unwrap_or_else(|| own.tagged(origin))
+    };
+    let groups = all.groups.iter_mut().chain(&mut all.contributions);
+    for group in groups.filter(|group| group.claim.rank == own.rank) {
+        for members in
+            group.unread.iter_mut().map(|(_, members)| members).chain([&mut group.members])
+        {
+            *members = members.rewritten(|member, new| match member {
+                Member::Name(name) => match of_name(name) {
+                    Some(origin) => new.push(Member::Entry(&origin)),
+                    None => new.push(Member::Name(&own.suffixed(name))),
+                },
+                Member::Entry(origin) => new.push(Member::Entry(&of_origin(origin))),
+                Member::Group(origin) => new.push(Member::Group(&own.tagged(origin))),
+                Member::Unmatched(_) => new.push(member),
+            });
+        }
+    }
+}
