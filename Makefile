@@ -48,7 +48,7 @@ deb: all
 install: $(PRODUCTS)
 	install -D -m 644 $(RELEASE)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
 $(PRODUCTS):

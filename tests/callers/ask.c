@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <gshadow.h>
+#include <netdb.h>
 #include <nss.h>
 #include <pthread.h>
 #include <pwd.h>
@@ -23,7 +24,7 @@ struct call {
 };
 
 void use_service(const char *service) {
-  const char *const databases[] = {"passwd", "group", "initgroups", "shadow", "gshadow"};
+  const char *const databases[] = {"passwd", "group", "initgroups", "shadow", "gshadow", "netgroup"};
   for (size_t i = 0; i < sizeof databases / sizeof *databases; i++)
     CHECK(__nss_configure_lookup(databases[i], service) == 0);
 }
@@ -170,15 +171,43 @@ static void answer(const struct database *database, const char *request, struct 
   else if (error) fprintf(call.out, "error %d", error);
 }
 
+static int list_triples(const char *name, struct call call) {
+  static pthread_mutex_t cursor = PTHREAD_MUTEX_INITIALIZER;
+  char *own = call.buffer ? NULL : malloc(call.size = 4096), *fields[3];
+  if (own) call.buffer = own;
+  pthread_mutex_lock(&cursor);
+  errno = 0;
+  int error = setnetgrent(name) ? 0 : errno == EAGAIN ? EAGAIN : NO_ENTRY;
+  for (errno = 0; !error && getnetgrent_r(fields, fields + 1, fields + 2, call.buffer, call.size);)
+    for (int i = 0; i < 3; i++) fprintf(call.out, i < 2 ? "%s|" : "%s;", fields[i] ? text(&call, fields[i]) : "*");
+  if (errno == ERANGE) error = ERANGE;
+  endnetgrent();
+  pthread_mutex_unlock(&cursor);
+  free(own);
+  return error;
+}
+
+/* "NAME all", or "NAME of USER". */
+static void answer_netgroup(const char *request, struct call call) {
+  char name[64], user[64];
+  int words = sscanf(request, "%63s of %63s", name, user);
+  int error = words == 2 ? (innetgr(name, NULL, user, NULL) ? 0 : NO_ENTRY) : list_triples(name, call);
+  if (error == NO_ENTRY) fputs("none", call.out);
+  else if (error) fprintf(call.out, "error %d", error);
+  else if (words == 2) fputs("yes", call.out);
+}
+
 char *ask_into(const char *question, char *buffer, size_t size) {
   char *reply = NULL;
   size_t length = 0;
   FILE *out = open_memstream(&reply, &length);
   CHECK(out);
   for (size_t i = 0; i < sizeof databases / sizeof *databases; i++) {
-    const char *request = after(question, databases[i].prefix);
-    if (request) answer(&databases[i], request, (struct call){NEXT, NULL, buffer, size, out});
+    const char *rest = after(question, databases[i].prefix);
+    if (rest) answer(&databases[i], rest, (struct call){NEXT, NULL, buffer, size, out});
   }
+  const char *request = after(question, "netgroup ");
+  if (request) answer_netgroup(request, (struct call){NEXT, NULL, buffer, size, out});
   CHECK(fclose(out) == 0);
   return reply;
 }

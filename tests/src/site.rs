@@ -149,7 +149,7 @@ impl Site {
         if matches!(way, Way::Index | Way::KeptIndex) {
             self.index();
         } else {
-            for map in ["passwd", "group", "shadow", "gshadow"] {
+            for map in ["passwd", "group", "shadow", "gshadow", "netgroup"] {
                 let _ = fs::remove_file(self.index_of(map));
             }
         }

@@ -11,7 +11,7 @@ use rig::{Run, Site, WAYS, Way, built, sh, wait_until};
 use crate::changes::while_changing;
 use crate::faulty_file::{Fault, FaultyFile};
 
-const QUESTIONS: [&str; 13] = [
+const QUESTIONS: [&str; 16] = [
     "passwd name user39",
     "passwd id 1007",
     "passwd name absent",
@@ -25,9 +25,12 @@ const QUESTIONS: [&str; 13] = [
     "gshadow name group7",
     "gshadow name absent",
     "gshadow all",
+    "netgroup net0 all",
+    "netgroup net3 of user0",
+    "netgroup net1 of absent",
 ];
 
-fn maps() -> [(&'static str, String); 4] {
+fn maps() -> [(&'static str, String); 5] {
     let text = |line: &dyn Fn(u32) -> String| (0..40).map(line).collect();
     let members = |n: u32| (0..n % 9).map(|m| format!("user{m}")).collect::<Vec<_>>().join(",");
     [
@@ -35,6 +38,7 @@ fn maps() -> [(&'static str, String); 4] {
         ("group", text(&|n| format!("group{n}:x:{}:{}\n", 2000 + n, members(n)))),
         ("shadow", text(&|n| format!("user{n}:hash{n}:{n}::::::\n"))),
         ("gshadow", text(&|n| format!("group{n}:!:user{n}:{}\n", members(n)))),
+        ("netgroup", text(&|n| format!("net{n} (node{n},user{n},) (-,ann,lab) net{}\n", n / 2))),
     ]
 }
 

@@ -12,7 +12,16 @@ fn inspect_module(tool: &str, flags: &[&str]) -> String {
 #[test]
 fn the_module_exports_its_entry_points_and_nothing_else() {
     let symbols = inspect_module("nm", &["-D", "--defined-only", "-j"]);
-    let mut expected = ["initgroups_dyn", "getpwuid_r", "getgrgid_r"].map(String::from).to_vec();
+    let mut expected = [
+        "initgroups_dyn",
+        "getpwuid_r",
+        "getgrgid_r",
+        "setnetgrent",
+        "getnetgrent_r",
+        "endnetgrent",
+    ]
+    .map(String::from)
+    .to_vec();
     for db in ["pw", "gr", "sp", "sg"] {
         expected.extend([
             format!("get{db}nam_r"),
@@ -54,7 +63,7 @@ fn make_install_honours_destdir_and_prefix() {
     assert_eq!(
         sh("find . -type f -printf '%p %m\n' | LC_ALL=C sort").current_dir(&root.folder).ok(),
         "./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n\
-         ./opt/x/lib/systemd/system/nsscache-follow.service 644\n./opt/x/lib/systemd/system/nsscache-pull.service 644\n"
+         ./opt/x/lib/systemd/system/nsscache-follow.service 644\n./opt/x/lib/systemd/system/nsscache-nscd.service 644\n./opt/x/lib/systemd/system/nsscache-pull.service 644\n"
     );
 }
 
@@ -78,8 +87,23 @@ fn the_demo_answers_from_its_example() {
 fn every_verb_has_help_with_an_example_and_exits_2_for_usage() {
     let site = Site::empty();
     for verb in [
-        "sync", "publish", "enable", "disable", "doctor", "check", "status", "index", "watch",
-        "homes", "verify", "pull", "policy", "deny", "allow",
+        "sync",
+        "publish",
+        "enable",
+        "disable",
+        "doctor",
+        "check",
+        "status",
+        "index",
+        "watch",
+        "homes",
+        "verify",
+        "pull",
+        "policy",
+        "deny",
+        "allow",
+        "serve-nscd",
+        "export",
     ] {
         assert!(
             site.ctl()

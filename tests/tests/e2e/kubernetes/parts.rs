@@ -63,3 +63,32 @@ fn after_a_publisher_has_died_half_way_the_guard_holds_and_the_next_run_mends_it
         assert_eq!(in_pods(&cluster), texts(&new));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn parts_carry_every_map() {
+    on_cluster!(|cluster| {
+        let (site, parts, pod) = (directory('a', 10, 40), Site::empty(), Site::empty());
+        let more = [
+            ("netgroup", "ops (-,a0,)\n"),
+            ("automount", "master\t/data\tauto.data\ndata\tset\t-ro one:/set\n"),
+            ("sudoers", "a0 ALL = ALL # sudoRole all\n"),
+            ("subuid", "a0:2147483648:65536\n"),
+            ("subgid", "a0:2147483648:65536\n"),
+            ("origin", "a0:guests\n"),
+        ];
+        more.iter().for_each(|(map, text)| site.write(map, text));
+        publish(&cluster, &site, "--parts 2").ok();
+        for (name, content) in cluster.secrets().into_values().flatten() {
+            fs::write(parts.folder.join(name), content).unwrap();
+        }
+        ctl(&["watch", "--once", "--from"]).arg(&parts.folder).arg("--dir").arg(&pod.folder).ok();
+        for (map, text) in more {
+            assert_eq!(fs::read_to_string(pod.text(map)).unwrap(), text);
+        }
+        assert_eq!(
+            fs::read_to_string(pod.folder.join("auto.data.cache")).unwrap(),
+            "set -ro one:/set\n"
+        );
+    });
+}

@@ -78,7 +78,7 @@ fn a_faulty_item_is_named_with_its_line_and_cause() {
         ("[[login]]\ngroup = 'a'\nallow = true\nmax_age = '1d'", ":4: unknown field `max_age`"),
         ("\n[[login]]\ngroup = 'a'", ":2: a login rule needs `allow"),
         ("[[login]]\ngroup = 'a'\nuser = 'b'\nallow = true", ":1: a rule needs either"),
-        ("[[login]]\nnetgroup = 'a'\nallow = true", ":1: there is no netgroup map"),
+        ("[[login]]\nnetgroup = 'a'\nuser = 'b'\nallow = true", ":1: a rule needs either"),
         (
             "[[login]]\nuser = 'a'\nallow = true\n[[login]]\nuser = 'a'\nexist = false",
             ":4: login user a is already on line 1",

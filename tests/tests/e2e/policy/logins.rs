@@ -269,3 +269,22 @@ fn rules_in_another_folder_count_where_the_key_command_is_led_there() {
         assert_eq!(with_keys(), "ann cy");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_can_name_a_netgroup() {
+    on_node(|| {
+        let door = Door::open();
+        let write = |text: &str| fs::write("/etc/nsscache/netgroup.cache", text).unwrap();
+        write("ops inner (elsewhere,bob,) (localhost,-,)\ninner (-,ann,) (LOCALHOST,cy,) ops\n");
+        apply(&rule("netgroup", "ops", true));
+        door.assert_lets_in("ann cy");
+        write("ops (,bob,)\n");
+        door.assert_lets_in("bob");
+        apply(&rule("netgroup", "ops", false));
+        door.assert_lets_in("ann cy");
+        // Whom it would deny is not known.
+        fs::remove_file("/etc/nsscache/netgroup.cache").unwrap();
+        door.assert_lets_in("");
+    });
+}

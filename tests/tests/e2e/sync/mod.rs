@@ -11,12 +11,15 @@ mod local_accounts;
 mod locks;
 mod logins;
 mod members;
+mod merge;
 mod monitoring;
+mod more_maps;
 mod proxy;
 mod runs;
 mod saved_files;
 mod scim;
 mod shadow;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::fs;
