@@ -46,5 +46,8 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
 
 /// Such a file is no setting, and its lines mean nothing to an operator.
 pub fn is_a_record(path: &str) -> bool {
-    path == RECORD || path.ends_with("/.nsscache-policy") || path.starts_with("/etc/.nsscache-sub")
+    path == RECORD
+        || path.ends_with("/.nsscache-policy")
+        || path.starts_with("/etc/.nsscache-sub")
+        || path.ends_with("/.nsscache-manifest")
 }

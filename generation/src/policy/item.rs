@@ -9,7 +9,7 @@ use glob::Pattern;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Labels, names};
+use super::{ApiServer, Issuer, Labels, names};
 
 pub struct Item {
     pub name: String,
@@ -29,6 +29,7 @@ pub enum Key {
     Login(Subject),
     Sudo(Subject),
     Issuer(String),
+    ApiServer,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,7 @@ pub enum Entry {
     Login { subject: Subject, allow: bool },
     Sudo(Subject, Sudo),
     Issuer(Issuer),
+    ApiServer(ApiServer),
 }
 
 #[derive(PartialEq)]
@@ -54,23 +56,6 @@ pub struct Sudo {
     pub commands: BTreeSet<Vec<String>>,
     pub run_as: String,
     pub needs_password: bool,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Issuer {
-    pub url: String,
-    #[serde(default)]
-    pub audiences: Vec<String>,
-    pub claim: Option<String>,
-    #[serde(default)]
-    pub domains: Vec<String>,
-    pub prefix: Option<String>,
-    pub ca: Option<String>,
-    pub discovery_url: Option<String>,
-    pub groups_claim: Option<String>,
-    pub builtin: Option<bool>,
-    exist: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +74,7 @@ struct Written {
     sudo: Vec<Spanned<WrittenSudo>>,
     #[serde(default)]
     issuer: Vec<Spanned<Issuer>>,
+    api_server: Option<Spanned<ApiServer>>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +125,9 @@ impl Item {
             each(written.login, login),
             each(written.sudo, sudo),
             each(written.issuer, issuer),
+            each(written.api_server, |it| {
+                Ok((Key::ApiServer, it.checked()?.map(Entry::ApiServer)))
+            }),
         ];
         let mut entries = BTreeMap::new();
         // The entries are in the order of the file within each kind.
@@ -255,13 +244,8 @@ fn sudo(rule: WrittenSudo) -> Keyed {
     ))
 }
 
-fn issuer(mut issuer: Issuer) -> Keyed {
-    ensure!(
-        !issuer.url.is_empty() && !issuer.url.contains(char::is_control),
-        "its `url` is not one"
-    );
-    let exists = issuer.exist.take() != Some(false);
-    Ok((Key::Issuer(issuer.url.clone()), exists.then_some(Entry::Issuer(issuer))))
+fn issuer(issuer: Issuer) -> Keyed {
+    Ok((Key::Issuer(issuer.url.clone()), issuer.checked()?.map(Entry::Issuer)))
 }
 
 impl Subject {
@@ -290,6 +274,7 @@ impl fmt::Display for Key {
             Self::Login(subject) => write!(f, "login {subject}"),
             Self::Sudo(subject) => write!(f, "sudo {subject}"),
             Self::Issuer(url) => write!(f, "issuer {url}"),
+            Self::ApiServer => f.write_str("api_server"),
         }
     }
 }

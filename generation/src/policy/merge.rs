@@ -52,7 +52,10 @@ impl<'a> Given<'a> {
             Some(Entry::MaxAgeExempt(groups)) => {
                 groups.iter().cloned().map(Subject::Group).collect()
             }
-            Some(Entry::MaxAge(_) | Entry::HostAttribute | Entry::Issuer(_)) | None => Vec::new(),
+            Some(
+                Entry::MaxAge(_) | Entry::HostAttribute | Entry::Issuer(_) | Entry::ApiServer(_),
+            )
+            | None => Vec::new(),
         }
     }
 }
@@ -103,7 +106,12 @@ impl fmt::Display for Given<'_> {
                     if *needs_password { "with" } else { "without" }
                 )
             }
-            Some(Entry::Issuer(issuer)) => format!("for the audiences {:?}", issuer.audiences),
+            Some(Entry::Issuer(issuer)) => {
+                format!("for the audiences {:?}", Vec::from_iter(&issuer.audiences))
+            }
+            Some(Entry::ApiServer(server)) => {
+                server.webhook.as_ref().map_or("no webhook".into(), |url| format!("webhook {url}"))
+            }
         };
         write!(f, "{}: {value}", self.key)
     }

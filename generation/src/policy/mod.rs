@@ -2,6 +2,7 @@
 //! `docs/policy.md` has the format.
 
 mod item;
+mod kubernetes;
 mod merge;
 mod names;
 
@@ -11,7 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use item::Item;
-pub use item::{Entry, Issuer, Key, Subject, Sudo};
+pub use item::{Entry, Key, Subject, Sudo};
+pub use kubernetes::{ApiServer, Issuer, certificates, check_prefix};
 pub use merge::{Given, Merged};
 
 pub type Labels = BTreeMap<String, String>;

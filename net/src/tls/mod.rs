@@ -14,7 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConnection, Error, StreamOwned};
 
-use p521::provider;
+pub use p521::provider;
 use verifier::Verifier;
 
 pub type ClientConfig = Arc<rustls::ClientConfig>;

@@ -1,7 +1,9 @@
 //! Putting a policy in force on this node, keeping it so, and shutting single users out.
 
+mod control_plane;
 mod denied;
 mod items;
+mod kubernetes;
 mod reach;
 mod record;
 mod render;
@@ -21,6 +23,8 @@ use crate::replace::create_folder;
 use crate::setup::changes::Changes;
 use crate::system::{pam, sudoers};
 pub use items::{read_items, warn_of_unknown_names};
+
+pub use kubernetes::{Kubernetes, Rules, denied_lists, read_denied};
 use reach::Reach;
 pub use record::State;
 use record::{RECORD, Record};
@@ -60,7 +64,13 @@ impl<'a> Enforcer<'a> {
         let _lock = self.lock()?;
         let (old, reach) = (Record::read(self.folder).ok().flatten(), Reach::of(self.folder));
         let items = merged.items.iter().map(|&item| item.into()).collect();
-        let record = Record::new(policy.name(), items, labels.clone(), (login, sudo), &reach);
+        let record = Record::new(
+            policy.name(),
+            items,
+            labels.clone(),
+            (login, sudo, Kubernetes::of(&merged)),
+            &reach,
+        );
         let changes = self.enforce(&record, &reach)?;
         let is_repair =
             old.is_some_and(|old| old.name == record.name && old.labels == record.labels);
@@ -70,7 +80,7 @@ impl<'a> Enforcer<'a> {
         if merged.items.is_empty() {
             self.warn("no item selects this node, so everyone may log in; check its labels");
         }
-        reach.gaps(record.login.is_some(), record.sudo.is_some()).for_each(|gap| self.warn(&gap));
+        record.gaps.iter().for_each(|gap| self.warn(gap));
         Ok(Applied { changes, is_repair })
     }
 
@@ -86,7 +96,11 @@ impl<'a> Enforcer<'a> {
         let reach = Reach::of(self.folder);
         let mut changes = self.plan_login(&record, &reach)?;
         changes.apply(self.notes, || Ok(()))?;
-        changes.extend(self.write_sudo(&record, &reach, || Ok(()))?);
+        let of_sudo = self.write_sudo(&record, &reach, || Ok(()));
+        let of_cluster = self.plan_control_plane(&record, &reach)?;
+        of_cluster.apply(self.notes, || Ok(()))?;
+        changes.extend(of_sudo?);
+        changes.extend(of_cluster);
         Ok(changes)
     }
 
@@ -103,6 +117,9 @@ impl<'a> Enforcer<'a> {
             let record = list.as_ref().map(|_| Record::for_denials(&reach));
             self.plan_record(&mut changes, record.as_ref())?;
         }
+        if let (Ok(Some(record)), Ok(())) = (Record::read(self.folder), &reach.control_plane) {
+            control_plane::plan_denials(&mut changes, &record.kubernetes, list.as_deref())?;
+        }
         changes.own_as(self.file(DENIED), list, Access::of_caller(0o644))?;
         reach.plan_pam(&mut changes, has_rules)?;
         if !self.dry_run {
@@ -115,6 +132,7 @@ impl<'a> Enforcer<'a> {
     /// sudo's verdict comes first, so that login rules which it would undo are never in force.
     fn enforce(&self, record: &Record, reach: &Reach) -> Result<Changes> {
         let mut changes = self.plan_login(record, reach)?;
+        changes.extend(self.plan_control_plane(record, reach)?);
         let of_sudo = self.write_sudo(record, reach, || changes.apply(self.notes, || Ok(())))?;
         changes.extend(of_sudo);
         Ok(changes)
@@ -129,6 +147,13 @@ impl<'a> Enforcer<'a> {
         )?;
         reach.plan_pam(&mut changes, record.login.is_some() || self.file(DENIED).exists())?;
         self.plan_record(&mut changes, Some(record)).map(|()| changes)
+    }
+
+    fn plan_control_plane(&self, record: &Record, reach: &Reach) -> Result<Changes> {
+        match reach.control_plane {
+            Ok(()) => control_plane::plan(&record.kubernetes),
+            Err(_) => Ok(Changes::default()),
+        }
     }
 
     /// It takes the rules back unless they pass, and `then` succeeds.
@@ -191,7 +216,8 @@ impl<'a> Enforcer<'a> {
                     Entry::MaxAgeExempt(_)
                     | Entry::Login { .. }
                     | Entry::Sudo(..)
-                    | Entry::Issuer(_),
+                    | Entry::Issuer(_)
+                    | Entry::ApiServer(_),
                 )
                 | None => {}
             }
@@ -224,6 +250,7 @@ impl<'a> Enforcer<'a> {
 pub(crate) fn plan_removing(changes: &mut Changes) -> Result<()> {
     changes.own(SUDOERS, None, 0)?;
     pam::plan(changes, None)?;
+    changes.extend(control_plane::plan(&Kubernetes::default())?);
     for path in [RULES, DENIED, RECORD, LOCK].map(|name| Path::new(FOLDER).join(name)) {
         // In a pod they are the sidecar's.
         if path.exists() && reach::is_writable(&path) {

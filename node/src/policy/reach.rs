@@ -7,6 +7,7 @@ use anyhow::Result;
 use nix::unistd::{AccessFlags, access, geteuid};
 use nsscache_common::{Map, Places, shown};
 
+use super::control_plane;
 use crate::replace::folder_of;
 use crate::setup::changes::Changes;
 use crate::system::{pam, programs, sshd, sshd_config, sudoers};
@@ -16,6 +17,7 @@ pub struct Reach {
     /// The key command, for PAM to run.
     pub pam: Result<PathBuf, String>,
     pub sudo: Result<(), String>,
+    pub control_plane: Result<(), String>,
 }
 
 impl Reach {
@@ -35,10 +37,18 @@ impl Reach {
                     .map(PathBuf::from)
                     .map_err(|error| format!("{error:#}"))
             });
-        let sudo = machine.and(needs(sudoers::is_installed(), "sudo is not installed here")).and(
-            needs(is_writable(Path::new("/etc/sudoers")), "sudo's settings are read-only here"),
-        );
-        Self { pam, sudo }
+        let sudo =
+            machine.clone().and(needs(sudoers::is_installed(), "sudo is not installed here")).and(
+                needs(is_writable(Path::new("/etc/sudoers")), "sudo's settings are read-only here"),
+            );
+        let control_plane = machine.and(needs(
+            Path::new(control_plane::FOLDER)
+                .ancestors()
+                .find(|it| it.exists())
+                .is_some_and(|it| is_writable(&it.join("any"))),
+            "the API server's settings are read-only here",
+        ));
+        Self { pam, sudo, control_plane }
     }
 
     pub fn plan_pam(&self, changes: &mut Changes, has_rules: bool) -> Result<()> {

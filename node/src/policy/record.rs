@@ -11,6 +11,8 @@ use nsscache_common::{Escaped, Places, shown};
 use nsscache_generation::policy::Labels;
 use serde::{Deserialize, Serialize};
 
+use super::control_plane;
+use super::kubernetes::Kubernetes;
 use super::reach::{self, Reach};
 use super::{SUDOERS, denied};
 use crate::replace::read_if_present;
@@ -29,10 +31,12 @@ pub struct Record {
     pub labels: Labels,
     pub login: Option<String>,
     pub sudo: Option<String>,
+    #[serde(default, skip_serializing_if = "Kubernetes::is_empty")]
+    pub kubernetes: Kubernetes,
     /// Whether these were within reach.
     has_pam: bool,
     has_sudo: bool,
-    gaps: Vec<String>,
+    pub gaps: Vec<String>,
     /// Why a later policy is not in force.
     pub failure: Option<String>,
 }
@@ -61,12 +65,26 @@ impl Record {
         name: String,
         items: Vec<String>,
         labels: Labels,
-        (login, sudo): (Option<String>, Option<String>),
+        (login, sudo, kubernetes): (Option<String>, Option<String>, Kubernetes),
         reach: &Reach,
     ) -> Self {
-        let gaps = reach.gaps(login.is_some(), sudo.is_some()).collect();
+        let gaps = reach
+            .gaps(login.is_some(), sudo.is_some())
+            .chain(control_plane::gaps(&kubernetes, reach))
+            .collect();
         let (has_pam, has_sudo) = (reach.pam.is_ok(), reach.sudo.is_ok());
-        Self { name, items, labels, login, sudo, has_pam, has_sudo, gaps, ..Self::none() }
+        Self {
+            name,
+            items,
+            labels,
+            login,
+            sudo,
+            kubernetes,
+            has_pam,
+            has_sudo,
+            gaps,
+            ..Self::none()
+        }
     }
 
     pub fn for_denials(reach: &Reach) -> Self {
@@ -104,7 +122,8 @@ impl Record {
             (pam::SSHD.into(), self.has_pam && has_rules && !pam::is_hooked()),
             (SUDOERS.into(), self.has_sudo && sudo_differs),
         ];
-        files.into_iter().filter_map(|(path, differs)| differs.then_some(path)).collect()
+        let drifted = files.into_iter().filter_map(|(path, differs)| differs.then_some(path));
+        drifted.chain(control_plane::drift(&self.kubernetes, folder)).collect()
     }
 }
 

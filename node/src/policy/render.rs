@@ -28,7 +28,7 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             Entry::Login { subject: Subject::Group(name), allow } => {
                 add(if *allow { Kind::AllowGroup } else { Kind::DenyGroup }, name)
             }
-            Entry::Sudo(..) | Entry::Issuer(_) => {}
+            Entry::Sudo(..) | Entry::Issuer(_) | Entry::ApiServer(_) => {}
         }
     }
     let all: Vec<_> =

@@ -15,7 +15,8 @@ fn run(arguments: &str, items: &[(&str, &str)]) -> Ran {
 #[test]
 fn the_highest_priority_wins_each_entry_among_the_items_that_select_the_node() {
     let base = "max_age = '3d'\nlogin = [{group = 'lab', allow = true}, {user = 'eve', allow = false}]\n\
-                [[sudo]]\ngroup = 'lab'\n[[issuer]]\nurl = 'https://old'\n";
+                [[sudo]]\ngroup = 'lab'\n[[issuer]]\nurl = 'https://old'\n\
+                audiences = ['kubectl']\nclaim = 'sub'\nprefix = 'old:'\n";
     let admin = "priority = 100\nselect = {role = 'admin', host = 'adm[0-9]*'}\nmax_age = 'off'\n\
                  login = [{group = 'lab', exist = false}, {group = 'admins', allow = true}]\n\
                  [[sudo]]\ngroup = 'lab'\ncommands = ['/bin/id  -u']\nrun_as = 'slurm'\npassword = true\n\

@@ -1,0 +1,97 @@
+//! Opening a browser, and hearing where the issuer sends it.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use url::{Url, form_urlencoded};
+
+const PATH: &str = "/callback";
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Query = BTreeMap<String, String>;
+
+/// Over SSH, a browser would open on another screen, or crawl through a forwarded one.
+pub fn is_at_hand() -> bool {
+    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
+    let has_screen = cfg!(target_os = "macos") || is_set("DISPLAY") || is_set("WAYLAND_DISPLAY");
+    is_set("BROWSER") || (has_screen && !is_set("SSH_CONNECTION"))
+}
+
+/// The address has been shown, so a failure loses nothing.
+pub fn open(url: &Url) {
+    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let program = env::var_os("BROWSER").filter(|it| !it.is_empty()).unwrap_or(usual.into());
+    if is_at_hand() {
+        // kubectl waits for whoever holds our output open.
+        let mut command = Command::new(program);
+        command.arg(url.as_str()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let _ = command.spawn();
+    }
+}
+
+pub struct Callback(TcpListener);
+
+impl Callback {
+    pub fn listen(port: Option<u16>) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0)));
+        listener.map(Self).context("listening for the browser; --flow device needs no port")
+    }
+
+    pub fn url(&self) -> Result<String> {
+        Ok(format!("http://{}{PATH}", self.0.local_addr()?))
+    }
+
+    /// Any local user can connect, so only a request with `state` counts.
+    pub fn wait_for_code(self, state: &str, patience: Duration) -> Result<String> {
+        let ((send, arrived), state) = (mpsc::channel(), state.to_owned());
+        thread::spawn(move || {
+            // A browser opens connections that it may never use.
+            for stream in self.0.incoming().flatten() {
+                let (send, state) = (send.clone(), state.clone());
+                thread::spawn(move || answer(stream, &state).map(|query| send.send(query)));
+            }
+        });
+        let waited = arrived.recv_timeout(patience).ok();
+        let mut query =
+            waited.with_context(|| format!("no login within {} s", patience.as_secs()))?;
+        query.remove("code").ok_or_else(|| {
+            let said =
+                ["error", "error_description"].map(|key| query.remove(key).unwrap_or_default());
+            anyhow!("the issuer refuses: {}", said.join(" "))
+        })
+    }
+}
+
+fn answer(mut stream: TcpStream, state: &str) -> Option<Query> {
+    let query = read_query(&mut stream).filter(|it| it.get("state").is_some_and(|it| it == state));
+    let (status, text) = match &query {
+        Some(query) if query.contains_key("code") => ("200 OK", "You can go back to kubectl now."),
+        Some(_) => ("200 OK", "The login has failed. kubectl says why."),
+        None => ("404 Not Found", "This is not the login that kubectl waits for."),
+    };
+    let head = format!("HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close");
+    let _ = write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len());
+    query
+}
+
+fn read_query(stream: &mut TcpStream) -> Option<Query> {
+    stream.set_read_timeout(Some(HEAD_TIMEOUT)).ok()?;
+    let (mut head, mut length) = (vec![0; MAX_HEAD_BYTES], 0);
+    loop {
+        length += stream.read(&mut head[length..]).ok().filter(|&count| count > 0)?;
+        let mut headers = [httparse::EMPTY_HEADER; 128];
+        let mut request = httparse::Request::new(&mut headers);
+        if request.parse(&head[..length]).ok()?.is_complete() {
+            let query = request.path?.strip_prefix(PATH)?.strip_prefix('?')?;
+            return Some(form_urlencoded::parse(query.as_bytes()).into_owned().collect());
+        }
+    }
+}

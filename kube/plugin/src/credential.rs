@@ -1,0 +1,111 @@
+//! Getting a current token with as little as will do: the stored one, a refresh, or a login.
+
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::flows::{self, Tokens};
+use crate::provider::{Provider, Settings};
+use crate::store::{Lock, Store, Stored};
+use crate::tell;
+
+pub const API_VERSION: &str = "client.authentication.k8s.io/v1";
+
+/// So that a token does not expire on its way.
+const MARGIN_SECONDS: u64 = 30;
+
+const MAX_LIFE_SECONDS: u64 = 366 * 24 * 60 * 60;
+
+pub fn print(settings: &Settings) -> Result<()> {
+    let asked = env::var("KUBERNETES_EXEC_INFO").ok().map(|json| serde_json::from_str(&json));
+    let asked: Value = asked.transpose().context("$KUBERNETES_EXEC_INFO")?.unwrap_or_default();
+    let may_log_in = asked["spec"]["interactive"].as_bool();
+    let stored = current(settings, may_log_in.unwrap_or_else(|| io::stdin().is_terminal()))?;
+    let end = UNIX_EPOCH + Duration::from_secs(stored.renew_at.min(now() + MAX_LIFE_SECONDS));
+    let credential = json!({
+        "apiVersion": asked["apiVersion"].as_str().unwrap_or(API_VERSION),
+        "kind": "ExecCredential",
+        "status": {
+            "token": stored.id_token,
+            "expirationTimestamp": humantime::format_rfc3339_seconds(end).to_string(),
+        },
+    });
+    Ok(writeln!(io::stdout(), "{credential}")?)
+}
+
+pub fn log_in(settings: &Settings) -> Result<()> {
+    let store = Store::open(settings)?;
+    let lock = store.lock()?;
+    by_login(&Provider::discover(settings)?, &store, &lock)?;
+    tell(&format!("Logged in at {}.", settings.issuer));
+    Ok(())
+}
+
+fn current(settings: &Settings, may_log_in: bool) -> Result<Stored> {
+    let is_current = |stored: &Stored| stored.id_token.is_some() && now() < stored.renew_at;
+    let store = Store::open(settings)?;
+    let stored = store.read()?;
+    if is_current(&stored) {
+        return Ok(stored);
+    }
+    let lock = store.lock()?;
+    let mut stored = store.read()?;
+    if is_current(&stored) {
+        return Ok(stored);
+    }
+    if let Some(token) = &stored.refresh_token {
+        let tokens = flows::refresh(&Provider::discover(settings)?, token)?;
+        stored = keep(tokens, settings, &store, &lock)?;
+        if stored.id_token.is_some() {
+            return Ok(stored);
+        }
+    }
+    ensure!(may_log_in, "not logged in at {}; run `kubectl nsscache login`", settings.issuer);
+    // Or each that has waited would open a tab of its own.
+    ensure!(
+        !(lock.has_waited && stored.is_login_open),
+        "the login that another kubectl began was not finished; run `kubectl nsscache login`"
+    );
+    by_login(&Provider::discover(settings)?, &store, &lock)
+}
+
+fn by_login(provider: &Provider<'_>, store: &Store, lock: &Lock) -> Result<Stored> {
+    let mut stored = store.read()?;
+    stored.is_login_open = true;
+    store.write(&mut stored, lock)?;
+    keep(flows::log_in(provider)?, provider.settings, store, lock)
+}
+
+/// The refresh token is kept whatever the other is like, since the one before it is spent.
+fn keep(tokens: Tokens, settings: &Settings, store: &Store, lock: &Lock) -> Result<Stored> {
+    let life = tokens.id_token.as_ref().map(|token| life_of(token, settings)).transpose();
+    let mut stored = Stored::default();
+    stored.refresh_token = tokens.refresh_token;
+    if let Ok(Some(life)) = life {
+        stored.id_token = tokens.id_token;
+        stored.renew_at = now() + life - MARGIN_SECONDS.min(life / 2);
+    }
+    store.write(&mut stored, lock)?;
+    life.map(|_| stored)
+}
+
+/// By the issuer's own clock, since this machine's may be off.
+fn life_of(token: &str, settings: &Settings) -> Result<u64> {
+    let claims = flows::claims(token);
+    let audience = Value::from(&*settings.client_id);
+    let is_for_us = claims["aud"] == audience
+        || claims["aud"].as_array().is_some_and(|all| all.contains(&audience));
+    ensure!(
+        claims["iss"] == *settings.issuer && is_for_us,
+        "the ID token is of another issuer, or for another client"
+    );
+    let end = claims["exp"].as_f64().context("the ID token has no end")?;
+    Ok(((end - claims["iat"].as_f64().unwrap_or(now() as f64)) as u64).min(MAX_LIFE_SECONDS))
+}
+
+fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

@@ -1,0 +1,70 @@
+//! `kubectl nsscache`: logging in to an OpenID Connect issuer, and handing kubectl the token.
+
+mod browser;
+mod credential;
+mod flows;
+mod kubeconfig;
+mod provider;
+mod store;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use clap_mangen::Man;
+
+use kubeconfig::{Chosen, Setup};
+use provider::Settings;
+use store::Store;
+
+/// Log in to a cluster whose users are those of the directory
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 when all is well, 1 for a problem, 2 for usage.")]
+enum Verb {
+    Setup(Setup),
+    /// Log in now, which kubectl does by itself only on a terminal
+    Login(Chosen),
+    /// Forget the tokens
+    Logout(Chosen),
+    /// Print an ExecCredential; kubectl runs this
+    Token(Settings),
+    /// Write the manual pages, for packagers
+    Manuals {
+        dir: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Verb::parse() {
+        Verb::Setup(setup) => setup.run(),
+        Verb::Login(chosen) => chosen.settings().and_then(|settings| credential::log_in(&settings)),
+        Verb::Logout(chosen) => chosen.settings().and_then(|it| Store::open(&it)?.clear()),
+        Verb::Token(settings) => credential::print(&settings),
+        Verb::Manuals { dir } => write_manuals(&dir),
+    };
+    outcome.map_or_else(
+        |error| {
+            tell(&format!("kubectl-nsscache: {error:#}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Standard output is kubectl's. What an issuer says must not act on the terminal.
+fn tell(line: &str) {
+    let _ = io::stderr().write_all((line.replace(char::is_control, " ") + "\n").as_bytes());
+}
+
+fn write_manuals(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut tool = Verb::command().disable_help_subcommand(true);
+    tool.build();
+    for command in tool.get_subcommands().chain([&tool]) {
+        Man::new(command.clone()).generate_to(folder)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! An issuer: how it is named, where its endpoints are, and the way to them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use nsscache_net::Retry;
+use nsscache_net::http::{self, Client, Options, Request};
+use nsscache_net::tls::Trust;
+use oauth2::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+use url::Url;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Flow {
+    /// The device flow where there is no browser, and else the code flow
+    Auto,
+    /// Open a browser, which comes back to a port of this machine
+    Code,
+    /// Show an address and a code, for a browser anywhere
+    Device,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The issuer, just as the policy has it
+    #[arg(long, value_name = "URL")]
+    pub issuer: String,
+
+    /// The client's id at the issuer, which is one of the policy's audiences
+    #[arg(long, value_name = "ID", default_value = "kubectl")]
+    pub client_id: String,
+
+    /// For an issuer that gives even a public client a secret
+    #[arg(long, value_name = "FILE")]
+    pub client_secret_file: Option<PathBuf>,
+
+    /// The issuer's CA [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub issuer_ca: Option<PathBuf>,
+
+    /// May be repeated [default: email, profile and offline_access, if the issuer has them]
+    #[arg(long)]
+    pub scope: Vec<String>,
+
+    #[arg(long, value_enum, default_value = "auto")]
+    pub flow: Flow,
+
+    /// For an issuer that wants http://127.0.0.1:PORT/callback registered whole [default: any]
+    #[arg(long)]
+    pub port: Option<u16>,
+}
+
+#[derive(Deserialize)]
+pub struct Discovery {
+    issuer: String,
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: String,
+    pub device_authorization_endpoint: Option<String>,
+    scopes_supported: Option<Vec<String>>,
+}
+
+pub struct Provider<'a> {
+    pub settings: &'a Settings,
+    pub discovery: Discovery,
+}
+
+impl<'a> Provider<'a> {
+    pub fn discover(settings: &'a Settings) -> Result<Self> {
+        let issuer = &settings.issuer;
+        let url = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
+        let request = oauth2::http::Request::get(secure(&url)?.as_str()).body(Vec::new())?;
+        let reply = send(settings, &request)?;
+        ensure!(reply.status().is_success(), "{url} answers {}", reply.status());
+        let discovery: Discovery = serde_json::from_slice(reply.body())
+            .with_context(|| format!("{url} is no OpenID Connect configuration"))?;
+        ensure!(
+            discovery.issuer == *issuer,
+            "the issuer calls itself {:?}, and --issuer has to be just that",
+            discovery.issuer
+        );
+        Ok(Self { settings, discovery })
+    }
+
+    pub fn scopes(&self) -> Vec<String> {
+        let supported = self.discovery.scopes_supported.as_ref();
+        let usual = ["email", "profile", "offline_access"].map(String::from).into_iter();
+        let usual = usual.filter(|scope| supported.is_none_or(|all| all.contains(scope)));
+        let given = &self.settings.scope;
+        let wanted = if given.is_empty() { usual.collect() } else { given.clone() };
+        ["openid".into()]
+            .into_iter()
+            .chain(wanted.into_iter().filter(|it| it != "openid"))
+            .collect()
+    }
+
+    pub fn client_secret(&self) -> Result<Option<String>> {
+        let read = |file: &PathBuf| {
+            let text = fs::read_to_string(file).with_context(|| file.display().to_string())?;
+            Ok(text.trim_start_matches('\u{feff}').trim().into())
+        };
+        self.settings.client_secret_file.as_ref().map(read).transpose()
+    }
+
+    /// In the form that `oauth2` takes.
+    pub fn http(&self) -> impl Fn(HttpRequest) -> io::Result<HttpResponse> {
+        |request| send(self.settings, &request).map_err(|it| io::Error::other(format!("{it:#}")))
+    }
+}
+
+pub fn secure(address: &str) -> Result<Url> {
+    let url = Url::parse(address).ok().filter(|url| url.scheme() == "https");
+    url.with_context(|| format!("{address:?} is no https:// URL"))
+}
+
+fn send(settings: &Settings, request: &HttpRequest) -> Result<HttpResponse> {
+    let url = secure(&request.uri().to_string())?;
+    let trust = match &settings.issuer_ca {
+        Some(file) => Trust::only(Some(file), None).with_context(|| file.display().to_string())?,
+        None => Trust::system(),
+    };
+    let options = Options {
+        timeout: Some(TIMEOUT),
+        patience: None,
+        deadline: None,
+        max_reply_bytes: MAX_REPLY_BYTES,
+        // An issuer takes a refresh token that comes twice for a stolen one.
+        retry: Retry { attempts: 1, delay: Duration::ZERO },
+        ca_setting: "--issuer-ca",
+        identity_setting: None,
+    };
+    let proxy_for = Some(&url).filter(|url| !http::is_local(url));
+    let headers = request.headers().iter();
+    let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let request = Request {
+        method: request.method().clone(),
+        url: &url,
+        headers: &Vec::from_iter(headers),
+        body: Some(&**request.body()).filter(|body| !body.is_empty()),
+        token: &|| Ok(None),
+        purpose: "",
+    };
+    Client::new((trust, None), proxy_for, options, &|_| {})?.send(&request, Ok)
+}

@@ -1,0 +1,154 @@
+//! Making the cluster's RoleBindings those that the file of tenants lists.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use nsscache_common::record::{Group, Record};
+use nsscache_common::{Key, Map, MapFile, Store};
+use serde_json::Value;
+
+use super::kubectl::Kubectl;
+use super::tenants::{LABEL, Tenants};
+use super::{has_role_of, list, place_of, prefixes, role_of, text};
+use crate::flags::Sources;
+use crate::output::{Printer, log, say, warning};
+
+const EVERYWHERE: &str = "--all-namespaces";
+
+/// Make the RoleBindings that a file lists, and remove those of ours that it no longer does
+///
+/// The file has a [[tenant]] with `namespace`, `group` and `role` for each binding. The groups get
+/// the file's `prefix`, or else that of the policy's issuers.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscache-kube bind --tenants tenants.toml --dry-run")]
+pub struct Args {
+    /// The TOML file
+    #[arg(long, value_name = "FILE")]
+    tenants: PathBuf,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    sources: Sources,
+
+    #[command(flatten)]
+    kubectl: Kubectl,
+}
+
+/// By namespace and name.
+type Bindings<'a> = BTreeMap<(&'a str, &'a str), &'a Value>;
+
+pub fn run(args: &Args) -> Result<bool> {
+    let (tenants, kubectl) = (Tenants::read(&args.tenants)?, &args.kubectl);
+    let prefix = match &tenants.prefix {
+        Some(prefix) => prefix.clone(),
+        None if tenants.all.is_empty() => String::new(),
+        None => prefix_of_policy(&args.sources).context("the file gives no `prefix`")?,
+    };
+    let listed = Vec::from_iter(tenants.all.iter().map(|(_, tenant)| tenant.binding(&prefix)));
+    let found = kubectl.list("rolebindings", EVERYWHERE)?;
+    warn_of_missing_groups(&tenants, &args.sources);
+    if let Err(error) = warn_of_missing_objects(&tenants, &listed, kubectl) {
+        warning(&format!("the roles and namespaces are not checked: {error:#}"));
+    }
+
+    let (mut wanted, before) = (by_place(&listed), by_place(&found));
+    let is_ours = |binding: &Value| binding["metadata"]["labels"][LABEL.0] == LABEL.1;
+    let taken = wanted.keys().filter(|place| before.get(place).is_some_and(|it| !is_ours(it)));
+    let taken = Vec::from_iter(taken.copied());
+    for place @ (namespace, name) in &taken {
+        log(&format!("{namespace}/{name} lacks our label, so it is left as it is"));
+        wanted.remove(place);
+    }
+    let new = Vec::from_iter(wanted.values().copied().filter(|it| !has(&before, it)));
+    let old = found.iter().filter(|it| is_ours(it) && !has(&wanted, it));
+    let (altered, unlisted): (Vec<_>, Vec<_>) =
+        old.partition(|it| wanted.contains_key(&place_of(it)));
+    let old = [&*altered, &*unlisted].concat();
+    if new.is_empty() && old.is_empty() {
+        say("the bindings are as listed; nothing to change");
+        return Ok(taken.is_empty());
+    } else if args.dry_run {
+        old.iter().for_each(|binding| tell("would remove", binding));
+        new.iter().for_each(|binding| tell("would create", binding));
+        return Ok(taken.is_empty());
+    }
+
+    // A tenant whose role changes is never without one, and no failure holds up a removal.
+    let delete = ["delete", "--ignore-not-found", "--wait=false"];
+    let outcomes = [
+        kubectl.for_each(&delete, &altered),
+        kubectl.for_each(&["create", "--validate=false"], &new),
+        kubectl.for_each(&delete, &unlisted),
+    ];
+    outcomes.iter().filter_map(|it| it.as_ref().err()).for_each(|it| log(&format!("{it:#}")));
+    let found = kubectl.list("rolebindings", EVERYWHERE)?;
+    let (after, mut is_well) = (by_place(&found), taken.is_empty());
+    for (bindings, is_wanted, done, failed) in
+        [(old, false, "removed", "could not remove"), (new, true, "created", "could not create")]
+    {
+        for binding in bindings {
+            let is_done = has(&after, binding) == is_wanted;
+            tell(if is_done { done } else { failed }, binding);
+            is_well &= is_done;
+        }
+    }
+    Ok(is_well)
+}
+
+fn prefix_of_policy(sources: &Sources) -> Result<String> {
+    let rules = sources.rules(&Printer { is_repeat: false })?;
+    match Vec::from_iter(prefixes(&rules.kubernetes.issuers))[..] {
+        [only] => Ok(only.into()),
+        ref others => bail!("the policy's issuers have the prefixes {others:?}"),
+    }
+}
+
+fn by_place(bindings: &[Value]) -> Bindings<'_> {
+    bindings.iter().map(|binding| (place_of(binding), binding)).collect()
+}
+
+/// Whether one of that name grants the same.
+fn has(all: &Bindings<'_>, binding: &Value) -> bool {
+    let found = all.get(&place_of(binding));
+    found.is_some_and(|it| ["roleRef", "subjects"].iter().all(|key| it[key] == binding[key]))
+}
+
+fn tell(action: &str, binding: &Value) {
+    let subjects = Vec::from_iter(list(&binding["subjects"]).iter().map(|it| text(&it["name"])));
+    let (namespace, name) = place_of(binding);
+    say(&format!("{action} {namespace}/{name}: {} for {}", role_of(binding), subjects.join(", ")));
+}
+
+fn warn_of_missing_groups(tenants: &Tenants, sources: &Sources) {
+    let (store, places) = (Store::new(Map::Group), sources.places());
+    for (place, tenant) in &tenants.all {
+        let name = tenant.group.as_bytes();
+        let is_it = |line: &[u8]| Group::parse(line).ok().filter(|it| it.name == name).map(drop);
+        match store.first(places, Key::Name(name), &is_it) {
+            Ok(Some(())) => {}
+            Ok(None) => warning(&format!("{place}: the cache has no group {}", tenant.group)),
+            Err(error) => {
+                let cause = MapFile::new(Map::Group, places).describe(error);
+                return warning(&format!("the groups are not checked: {cause}"));
+            }
+        }
+    }
+}
+
+/// The API server takes a binding to a missing role without a word.
+fn warn_of_missing_objects(tenants: &Tenants, bindings: &[Value], kubectl: &Kubectl) -> Result<()> {
+    let objects = kubectl.list("namespaces,roles,clusterroles", EVERYWHERE)?;
+    for ((place, tenant), binding) in tenants.all.iter().zip(bindings) {
+        let is_hers = |it: &Value| it["kind"] == "Namespace" && place_of(it).1 == tenant.namespace;
+        if !objects.iter().any(is_hers) {
+            warning(&format!("{place}: there is no namespace {}", tenant.namespace));
+        } else if !has_role_of(&objects, binding) {
+            warning(&format!("{place}: there is no {}", role_of(binding)));
+        }
+    }
+    Ok(())
+}

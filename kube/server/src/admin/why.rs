@@ -1,0 +1,227 @@
+//! Following the chain from a user of the directory to the API server's verdict.
+
+use anyhow::{Context, Error, Result, ensure};
+use nsscache_common::count;
+use nsscache_generation::policy::Issuer;
+use serde_json::{Value, json};
+
+use super::kubectl::Kubectl;
+use super::tenants::is_a_namespace;
+use super::{has_role_of, list, place_of, prefixes, role_of, text};
+use crate::flags::Sources;
+use crate::identity::admission::{Broken, Judge, Machine, Member};
+use crate::identity::cache::Cache;
+use crate::output::{Printer, say};
+
+/// Say whether a user may do something, and if not, which link is broken and how to mend it
+///
+/// Run it as root, or as the owner of the maps: only shadow tells who is disabled.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscache-kube why jdoe list pods -n team-a")]
+pub struct Args {
+    /// Her name in the directory
+    user: String,
+
+    /// Such as get, list or create
+    verb: String,
+
+    /// Such as pods, deployments.apps or pods/exec
+    resource: String,
+
+    #[arg(short, long, default_value = "default", value_parser = parse_namespace)]
+    namespace: String,
+
+    /// The issuer at which she logs in, if the policy's differ in their prefixes
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+
+    #[command(flatten)]
+    sources: Sources,
+
+    #[command(flatten)]
+    kubectl: Kubectl,
+}
+
+/// The steps that `Judge::admit` takes, in its order, and what each says if it holds.
+const OF_ADMISSION: [(&str, &str); 3] = [
+    ("cache", "she is a user of the directory"),
+    ("enabled", "her account is not disabled, and has not expired"),
+    ("policy", "no rule shuts her out"),
+];
+
+pub fn run(args: &Args) -> Result<bool> {
+    let rules = args.sources.rules(&Printer { is_repeat: false })?;
+    if let Some(failure) = &rules.failure {
+        step("warn", "policy", &format!("the latest is not in force: {failure}"));
+    }
+    let Some(issuer) = choose(args, &rules.kubernetes.issuers)? else {
+        return fail("issuer", "the policy has none", "add an [[issuer]], or check --label");
+    };
+    step("ok", "issuer", &format!("{}, with the prefix {}", issuer.url, issuer.prefix));
+    let name = args.user.strip_prefix(&issuer.prefix).unwrap_or(&args.user);
+    let (cache, policy) = (Cache::new(args.sources.places()), &rules.kubernetes);
+    let machine = Machine::read(cache.places, policy).map_err(Error::msg)?;
+    let judge = Judge { cache: &cache, policy, machine: &machine };
+    let member = match judge.admit(name, Vec::new(), issuer.admit_unknown) {
+        Ok(member) => member,
+        Err(broken) => {
+            let (number, fix) = remedy(&broken);
+            OF_ADMISSION[..number].iter().for_each(|(link, detail)| step("ok", link, detail));
+            return fail(OF_ADMISSION[number].0, &broken.explain(name), fix);
+        }
+    };
+    match member.uid {
+        Some(_) => OF_ADMISSION.iter().for_each(|(link, detail)| step("ok", link, detail)),
+        None => step("warn", "cache", "it lacks her, and the issuer admits such users"),
+    }
+    ask_cluster(args, issuer, name, member)
+}
+
+fn choose<'a>(args: &Args, issuers: &'a [Issuer]) -> Result<Option<&'a Issuer>> {
+    if let Some(url) = &args.issuer {
+        let found = issuers.iter().find(|issuer| issuer.url == *url);
+        return found.map(Some).with_context(|| format!("the policy has no issuer {url}"));
+    }
+    let by_prefix = issuers.iter().find(|issuer| args.user.starts_with(&issuer.prefix));
+    ensure!(
+        by_prefix.is_some() || prefixes(issuers).len() <= 1,
+        "the issuers have the prefixes {:?}; give her name with one, or --issuer",
+        prefixes(issuers)
+    );
+    Ok(by_prefix.or(issuers.first()))
+}
+
+/// The number of its step, and the fix.
+fn remedy(broken: &Broken) -> (usize, &'static str) {
+    match broken {
+        Broken::Unreadable(_) => (0, "run this as root; `nsscachectl doctor` checks the maps"),
+        Broken::Local => (0, "use an account that only the directory has"),
+        Broken::Unknown => {
+            (0, "check the spelling; `nsscachectl doctor USER` tells whether the sync skipped her")
+        }
+        Broken::Disabled(_) => (1, "enable her account in the directory"),
+        Broken::DeniedByHand => (2, "run `nsscachectl allow USER`"),
+        Broken::DeniedByPolicy(_) => (2, "change that [[login]] rule, or her groups"),
+        Broken::Stale(_) => (2, "mend the sync or the pull; `nsscachectl status` says what fails"),
+    }
+}
+
+fn ask_cluster(args: &Args, issuer: &Issuer, name: &str, member: Member) -> Result<bool> {
+    let Args { verb, namespace, kubectl, .. } = args;
+    let user = format!("{}{name}", issuer.prefix);
+    let mut groups =
+        Vec::from_iter(member.groups.iter().map(|it| format!("{}{it}", issuer.prefix)));
+    step("ok", "groups", &if groups.is_empty() { "none".into() } else { groups.join(", ") });
+    if issuer.builtin {
+        step("warn", "groups", "the issuer is builtin: only through the proxy does she get these");
+    } else if issuer.groups_claim.is_some() {
+        step("warn", "groups", "her token may add others, which cannot be seen from here");
+    }
+    groups.push("system:authenticated".into());
+
+    let Some(attributes) = attributes(args)? else {
+        let detail = format!("the cluster has no {}", args.resource);
+        return fail("resource", &detail, "see `kubectl api-resources`");
+    };
+    let uid = member.uid.map(|uid| uid.to_string());
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SubjectAccessReview",
+        "spec": {"user": user, "uid": uid, "groups": groups, "resourceAttributes": attributes},
+    });
+    let create = ["create", "--raw=/apis/authorization.k8s.io/v1/subjectaccessreviews", "-f", "-"];
+    let verdict = &serde_json::from_str::<Value>(&kubectl.run(&create, Some(&review))?)?["status"];
+    let scope = format!("--namespace={namespace}");
+    let bindings = kubectl.list("rolebindings", &scope)?;
+    let is_her = |subject: &Value| match text(&subject["kind"]) {
+        "User" => subject["name"] == *user,
+        "Group" => groups.iter().any(|group| subject["name"] == **group),
+        _ => false,
+    };
+    let hers =
+        Vec::from_iter(bindings.iter().filter(|it| list(&it["subjects"]).iter().any(is_her)));
+    let described = hers.iter().map(|it| format!("{} gives {}", place_of(it).1, role_of(it)));
+    let described = Vec::from_iter(described).join("; ");
+    let action = format!("{verb} {} in {namespace}", args.resource);
+
+    if verdict["allowed"] == true {
+        step("ok", "bindings", if hers.is_empty() { "none of hers here" } else { &described });
+        step("ok", "verdict", &format!("{user} may {action}: {}", text(&verdict["reason"])));
+        return Ok(true);
+    } else if attributes["namespace"].is_null() {
+        let detail = format!("{user} may not {verb} {}, which is in no namespace", args.resource);
+        return fail("verdict", &detail, "only a ClusterRoleBinding can allow that");
+    } else if hers.is_empty() {
+        let total = count(bindings.len(), "RoleBinding");
+        let detail = format!("{namespace} has {total}, and none for her or a group of hers");
+        return fail("bindings", &detail, &way_to_be_bound(&bindings, issuer, name, &member));
+    }
+    let roles = kubectl.list("roles,clusterroles", &scope)?;
+    if let Some(binding) = hers.iter().find(|binding| !has_role_of(&roles, binding)) {
+        let detail =
+            format!("{} gives {}, which does not exist", place_of(binding).1, role_of(binding));
+        return fail("bindings", &detail, "create that role, or bind another");
+    }
+    step("ok", "bindings", &described);
+    let detail = format!("{user} may not {action}. {}", text(&verdict["reason"]));
+    fail(
+        "verdict",
+        detail.trim_end(),
+        "add that to one of those roles, or bind her group to another",
+    )
+}
+
+fn way_to_be_bound(bindings: &[Value], issuer: &Issuer, name: &str, member: &Member) -> String {
+    let subjects = || bindings.iter().flat_map(|binding| list(&binding["subjects"]));
+    let is_hers = |bare: &&str| *bare == name || member.groups.iter().any(|group| group == bare);
+    if let Some(bare) = subjects().map(|subject| text(&subject["name"])).find(is_hers) {
+        return format!("a binding names {bare}, and has to name {}{bare}", issuer.prefix);
+    }
+    let groups = subjects().filter(|subject| subject["kind"] == "Group");
+    let bound = groups.filter_map(|subject| text(&subject["name"]).strip_prefix(&issuer.prefix));
+    let bind = "list a group of hers as a [[tenant]], and run `nsscache-kube bind`";
+    match Vec::from_iter(bound).join(" or ") {
+        bound if bound.is_empty() => bind.into(),
+        bound => format!("add her to {bound} in the directory; or {bind}"),
+    }
+}
+
+/// The resource may go by any name that kubectl takes. A review needs its plural and its group.
+fn attributes(args: &Args) -> Result<Option<Value>> {
+    let (kind, subresource) = args.resource.split_once('/').unwrap_or((&args.resource, ""));
+    let (name, group) = kind.split_once('.').map_or((kind, None), |(name, it)| (name, Some(it)));
+    let table = args.kubectl.run(&["api-resources", "--no-headers"], None)?;
+    let meant = |row: &str| {
+        let words = Vec::from_iter(row.split_whitespace());
+        let [plural, ref short @ .., version, is_namespaced, kind] = words[..] else { return None };
+        let own_group = version.split_once('/').map_or("", |(group, _)| group);
+        let mut names = short.iter().flat_map(|it| it.split(',')).chain([plural, kind]);
+        let is_meant = names.any(|it| it.eq_ignore_ascii_case(name))
+            && group.is_none_or(|group| group == own_group);
+        is_meant.then(|| {
+            json!({
+                "namespace": (is_namespaced == "true").then_some(&args.namespace),
+                "verb": args.verb,
+                "group": own_group,
+                "resource": plural,
+                "subresource": subresource,
+            })
+        })
+    };
+    Ok(table.lines().find_map(meant))
+}
+
+fn parse_namespace(name: &str) -> Result<String> {
+    ensure!(is_a_namespace(name), "it is no namespace's name");
+    Ok(name.into())
+}
+
+fn step(verdict: &str, link: &str, detail: &str) {
+    say(&format!("{verdict:4}  {link:9} {detail}"));
+}
+
+fn fail(link: &str, detail: &str, fix: &str) -> Result<bool> {
+    step("FAIL", link, detail);
+    say(&format!("{:16}fix: {fix}", ""));
+    Ok(false)
+}

@@ -1,0 +1,115 @@
+//! What the cache says of a user at this moment. NSS is never asked, since it knows root.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::HashMap;
+use nsscache_common::record::{Passwd, Record, Shadow};
+use nsscache_common::{Error, Key, Map, MapFile, Place, Places, Stamp, Store};
+use nsscache_node::policy::read_denied;
+
+/// The day on which each account ends, if it does.
+type Expiries = HashMap<Box<[u8]>, Option<i32>>;
+
+pub struct Cache<'a> {
+    pub places: Places<'a>,
+    passwd: Store,
+    group: Store,
+    /// A store keeps nothing of shadow, and opening it would cost as much as a signature check.
+    expiries: Remembered<Expiries>,
+    denied: Remembered<BTreeSet<Vec<u8>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl<'a> Cache<'a> {
+    pub fn new(places: Places<'a>) -> Self {
+        Self {
+            places,
+            passwd: Store::new(Map::Passwd),
+            group: Store::new(Map::Group),
+            expiries: Remembered(Mutex::new(None)),
+            denied: Remembered(Mutex::new(None)),
+        }
+    }
+
+    pub fn account(&self, name: &str) -> Result<Option<Account>, String> {
+        let take = |line: &[u8]| {
+            let user = Passwd::parse(line).ok().filter(|it| it.name == name.as_bytes())?;
+            Some(Account { uid: user.uid, gid: user.gid })
+        };
+        let found = self.passwd.first(self.places, Key::Name(name.as_bytes()), &take);
+        found.map_err(|error| self.file(Map::Passwd).describe(error))
+    }
+
+    /// The gids and the names, with the primary one. RBAC has no way to name one that is not UTF-8.
+    pub fn groups(&self, name: &str, primary: u32) -> Result<(Vec<u32>, Vec<String>), String> {
+        let found = self.group.groups_of(self.places, name.as_bytes(), Some(primary));
+        let (mut gids, names) = found.map_err(|error| self.file(Map::Group).describe(error))?;
+        gids.push(primary);
+        Ok((gids, names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect()))
+    }
+
+    pub fn expiries(&self) -> Result<Arc<Expiries>, String> {
+        let file = self.file(Map::Shadow);
+        let read = |text: &nsscache_common::Text| {
+            text.steadily(|| {
+                let mut all = Expiries::default();
+                text.each_line(|_, line, dropped| {
+                    if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
+                        all.entry(entry.name.into()).or_insert(entry.expire.filter(|&it| it >= 0));
+                    }
+                })?;
+                Ok(all)
+            })
+        };
+        self.expiries.get(vec![file.stamp()], || {
+            let cause = |error| format!("{}; only it tells who is disabled", file.describe(error));
+            file.read(read).map_err(cause)
+        })
+    }
+
+    pub fn denied(&self, lists: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
+        let stamps = lists.iter().map(|path| Stamp::at(Place::file(path))).collect();
+        self.denied.get(stamps, || read_denied(lists))
+    }
+
+    /// Why no user can be judged, if so.
+    pub fn fault(&self) -> Option<String> {
+        let mut files = [Map::Passwd, Map::Group].into_iter().map(|map| self.file(map));
+        let unreadable = files.find_map(|file| Some(file.describe(file.open().err()?)));
+        unreadable.or_else(|| self.expiries().err())
+    }
+
+    fn file(&self, map: Map) -> MapFile<'a> {
+        MapFile::new(map, self.places)
+    }
+}
+
+type Stamps = Vec<Result<Stamp, Error>>;
+
+/// What some files hold, for as long as their stamps stay.
+struct Remembered<T>(Mutex<Option<(Stamps, Arc<T>)>>);
+
+impl<T> Remembered<T> {
+    fn get(
+        &self,
+        stamps: Stamps,
+        read: impl FnOnce() -> Result<T, String>,
+    ) -> Result<Arc<T>, String> {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, value)) = last.as_ref().filter(|(seen, _)| *seen == stamps) {
+            return Ok(value.clone());
+        }
+        *last = None;
+        let is_settled = stamps.iter().flatten().all(Stamp::is_settled);
+        let value = Arc::new(read()?);
+        *last = is_settled.then(|| (stamps, value.clone()));
+        Ok(value)
+    }
+}

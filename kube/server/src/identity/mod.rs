@@ -1,0 +1,187 @@
+//! From a token to a user and her groups, the same way for the webhook and the proxy.
+
+pub mod admission;
+pub mod cache;
+mod claims;
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nsscache_common::count;
+use nsscache_generation::policy::Issuer;
+use nsscache_node::policy::Rules;
+
+use crate::flags::Sources;
+use crate::output::{Printer, Trouble, log, warning};
+use crate::token::{self, Claims, Verifier};
+use admission::{Judge, Machine};
+use cache::Cache;
+
+const REREAD_PERIOD: Duration = Duration::from_millis(500);
+
+/// A reading of the policy that hangs must not keep old rules in force.
+const MAX_VIEW_AGE: Duration = Duration::from_secs(30);
+
+pub struct Authenticator {
+    cache: Cache<'static>,
+    view: RwLock<Arc<View>>,
+}
+
+pub struct View {
+    pub rules: Rules,
+    pub verifiers: Arc<[Verifier]>,
+    machine: Result<Machine, String>,
+    made: Instant,
+}
+
+/// As Kubernetes is told of her.
+pub struct User {
+    pub name: String,
+    pub uid: Option<u32>,
+    pub groups: Vec<String>,
+}
+
+pub struct Grant {
+    pub user: User,
+    pub issuer: String,
+    claims: Claims,
+}
+
+pub struct Refusal {
+    pub why: String,
+    /// These two only once they are known to be true.
+    pub issuer: Option<String>,
+    pub user: Option<String>,
+}
+
+impl From<String> for Refusal {
+    fn from(why: String) -> Self {
+        Self { why, issuer: None, user: None }
+    }
+}
+
+impl Authenticator {
+    /// It follows the policy for as long as the process lives.
+    pub fn start(sources: Sources) -> Result<&'static Self> {
+        let sources: &Sources = Box::leak(sources.into());
+        let view = View::new(sources, sources.rules(&Printer { is_repeat: false })?, None);
+        let this = Self { cache: Cache::new(sources.places()), view: RwLock::new(view.into()) };
+        let this: &Self = Box::leak(this.into());
+        thread::spawn(move || this.keep_reading(sources));
+        Ok(this)
+    }
+
+    pub async fn authenticate(&self, token: &str) -> Result<Grant, Refusal> {
+        let url = token::claimed_issuer(token)?;
+        let verified = self.view().verifier(&url)?.verify(token).await;
+        let claims = verified.map_err(|why| Refusal { issuer: Some(url.clone()), ..why.into() })?;
+        Ok(Grant { user: self.identify(&url, &claims)?, issuer: url, claims })
+    }
+
+    /// Why what has been granted would no longer be. The end of its token is no such reason.
+    pub fn revocation(&self, grant: &Grant) -> Option<String> {
+        let (then, now) = match self.identify(&grant.issuer, &grant.claims) {
+            Ok(now) => (&grant.user, now),
+            Err(refusal) => return Some(refusal.why),
+        };
+        if (&now.name, now.uid) != (&then.name, then.uid) {
+            return Some(format!("the token no longer stands for the same {}", then.name));
+        }
+        let lost = then.groups.iter().find(|group| now.groups.binary_search(group).is_err())?;
+        Some(format!("{} is no longer in {lost}", then.name))
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Why everybody is refused, if so.
+    pub fn fault(&self) -> Option<String> {
+        self.view().machine().err().or_else(|| self.cache.fault())
+    }
+
+    /// By the rules of this moment, since a wait for keys may have outlasted others.
+    fn identify(&self, url: &str, claims: &Claims) -> Result<User, Refusal> {
+        let view = self.view();
+        let issuer = &view.verifier(url)?.issuer;
+        let refusal = |why: String| Refusal { issuer: Some(url.into()), ..why.into() };
+        let name = claims::name(issuer, claims).map_err(refusal)?;
+        let prefixed = |name: &str| [&issuer.prefix, name].concat();
+        let member = self.admit(&view, issuer, name, claims);
+        let member =
+            member.map_err(|why| Refusal { user: Some(prefixed(name)), ..refusal(why) })?;
+        let groups = member.groups.iter().filter(|group| claims::is_a_name(group));
+        let groups = groups.map(|group| prefixed(group)).collect();
+        Ok(User { name: prefixed(name), uid: member.uid, groups })
+    }
+
+    fn admit(
+        &self,
+        view: &View,
+        issuer: &Issuer,
+        name: &str,
+        claims: &Claims,
+    ) -> Result<admission::Member, String> {
+        if !claims::has_audience(issuer, claims) {
+            return Err("the token is for none of the `audiences`".into());
+        }
+        let (policy, machine) = (&view.rules.kubernetes, view.machine()?);
+        Judge { cache: &self.cache, policy, machine }
+            .admit(name, claims::groups(issuer, claims)?, issuer.admit_unknown)
+            .map_err(|broken| broken.explain(name))
+    }
+
+    fn keep_reading(&self, sources: &Sources) {
+        let (mut of_policy, mut of_cache) = (Trouble::default(), Trouble::default());
+        loop {
+            let old = self.view();
+            let rules = sources.rules(&Printer { is_repeat: true }).unwrap_or_else(|error| Rules {
+                failure: Some(format!("{error:#}")),
+                ..old.rules.clone()
+            });
+            let failure = rules.failure.as_ref();
+            let failure = failure.map(|why| format!("the last good policy stays in force: {why}"));
+            of_policy.note(failure, "the latest policy is in force again");
+            let new = View::new(sources, rules, Some(&old)).into();
+            *self.view.write().unwrap_or_else(PoisonError::into_inner) = new;
+            let fault = self.fault().map(|why| format!("everybody is refused: {why}"));
+            of_cache.note(fault, "the maps can be read again");
+            thread::sleep(REREAD_PERIOD);
+        }
+    }
+}
+
+impl View {
+    fn new(sources: &Sources, rules: Rules, old: Option<&Self>) -> Self {
+        let issuers = &rules.kubernetes.issuers;
+        if old.is_none_or(|old| old.rules.name != rules.name) {
+            log(&format!("policy {}: {}", rules.name, count(issuers.len(), "issuer")));
+            if issuers.is_empty() {
+                warning("no item with an [[issuer]] selects these labels, so nobody gets in");
+            }
+        }
+        let verifiers = match old {
+            Some(old) if old.rules.kubernetes.issuers == *issuers => old.verifiers.clone(),
+            _ => {
+                let earlier = old.map_or(&[][..], |old| &old.verifiers);
+                issuers.iter().map(|issuer| Verifier::new(issuer.clone(), earlier)).collect()
+            }
+        };
+        let machine = Machine::read(sources.places(), &rules.kubernetes);
+        Self { rules, verifiers, machine, made: Instant::now() }
+    }
+
+    fn verifier(&self, url: &str) -> Result<&Verifier, String> {
+        let found = self.verifiers.iter().find(|it| it.issuer.url == url);
+        found.ok_or_else(|| format!("the policy has no issuer {:?}", claims::shortened(url)))
+    }
+
+    fn machine(&self) -> Result<&Machine, String> {
+        if self.made.elapsed() > MAX_VIEW_AGE {
+            return Err("reading the policy hangs".into());
+        }
+        self.machine.as_ref().map_err(String::clone)
+    }
+}

@@ -1,0 +1,52 @@
+//! Printing that goes on when the reader has gone, and in which no text can forge a line.
+
+use std::io::{self, Write};
+
+use nsscache_common::without_controls;
+use nsscache_node::Notes;
+
+pub fn say(line: &str) {
+    let _ = io::stdout().write_all(&one_line(line));
+}
+
+pub fn log(message: &str) {
+    let _ = io::stderr().write_all(&one_line(&format!("nsscache-kube: {message}")));
+}
+
+pub fn warning(message: &str) {
+    log(&format!("warning: {message}"));
+}
+
+fn one_line(text: &str) -> Vec<u8> {
+    [&*without_controls(text.as_bytes()), b"\n"].concat()
+}
+
+/// Logs a lasting fault once, and then its end.
+#[derive(Default)]
+pub struct Trouble(Option<String>);
+
+impl Trouble {
+    pub fn note(&mut self, fault: Option<String>, recovery: &str) {
+        if fault != self.0 {
+            log(fault.as_deref().unwrap_or(recovery));
+            self.0 = fault;
+        }
+    }
+}
+
+/// Passes on what the libraries have to say, unless it has been said before.
+pub struct Printer {
+    pub is_repeat: bool,
+}
+
+impl Notes for Printer {
+    fn tell(&self, news: &str) {
+        self.complain(news);
+    }
+
+    fn complain(&self, problem: &str) {
+        if !self.is_repeat {
+            log(problem);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Health, and counts for Prometheus.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use hyper::StatusCode;
+
+use super::{Reply, plain};
+use crate::identity::Authenticator;
+
+pub static ALLOWED: AtomicU64 = AtomicU64::new(0);
+pub static REFUSED: AtomicU64 = AtomicU64::new(0);
+pub static CUT: AtomicU64 = AtomicU64::new(0);
+pub static LOST_LINES: AtomicU64 = AtomicU64::new(0);
+pub static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+pub static REVIEWS: Timer = Timer::new();
+pub static SIGNATURES: Timer = Timer::new();
+
+pub struct Timer {
+    count: AtomicU64,
+    nanos: AtomicU64,
+}
+
+impl Timer {
+    const fn new() -> Self {
+        Self { count: AtomicU64::new(0), nanos: AtomicU64::new(0) }
+    }
+
+    pub fn record(&self, start: Instant) {
+        self.nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+        self.count.fetch_add(1, Relaxed);
+    }
+}
+
+/// `None` unless `path` is one of these endpoints.
+pub fn answer(path: &str, authenticator: &Authenticator) -> Option<Reply> {
+    Some(match path {
+        "/healthz" => plain(StatusCode::OK, "ok"),
+        // A dead issuer or a faulty item is the same for each replica, and the others still work.
+        "/readyz" => match authenticator.fault() {
+            None => plain(StatusCode::OK, "ok"),
+            Some(fault) => plain(StatusCode::SERVICE_UNAVAILABLE, &fault),
+        },
+        "/metrics" => plain(StatusCode::OK, exposition(authenticator).trim_end()),
+        _ => return None,
+    })
+}
+
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    family: &'static str,
+}
+
+impl Exposition {
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+        self.family = name;
+        let name = format!("nsscache_kube_{name}");
+        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        self
+    }
+
+    fn sample(&mut self, suffix: &str, value: impl Display) -> &mut Self {
+        let _ = writeln!(self.text, "nsscache_kube_{}{suffix} {value}", self.family);
+        self
+    }
+}
+
+fn exposition(authenticator: &Authenticator) -> String {
+    let (mut out, view) = (Exposition::default(), authenticator.view());
+    out.family("decisions_total", "counter", "Tokens judged, and open requests cut.");
+    for (decision, count) in [("allowed", &ALLOWED), ("refused", &REFUSED), ("cut", &CUT)] {
+        out.sample(&format!("{{decision=\"{decision}\"}}"), count.load(Relaxed));
+    }
+    for (name, help, timer) in [
+        ("review_seconds", "From a whole request to its decision and audit line.", &REVIEWS),
+        ("signature_seconds", "The part of that which checks signatures.", &SIGNATURES),
+    ] {
+        out.family(name, "summary", help)
+            .sample("_sum", timer.nanos.load(Relaxed) as f64 / 1e9)
+            .sample("_count", timer.count.load(Relaxed));
+    }
+    out.family("audit_lost_total", "counter", "Audit lines that could not be written.")
+        .sample("", LOST_LINES.load(Relaxed));
+    out.family("connections", "gauge", "Open connections of clients.")
+        .sample("", CONNECTIONS.load(Relaxed));
+    out.family("ready", "gauge", "Whether the maps can be read.")
+        .sample("", u8::from(authenticator.fault().is_none()));
+    out.family("policy_current", "gauge", "Whether the latest policy is in force.")
+        .sample("", u8::from(view.rules.failure.is_none()));
+    out.family("issuer_up", "gauge", "Whether the last fetch of its keys gave any.");
+    for verifier in view.verifiers.iter() {
+        let fetched = verifier.keys.present();
+        let is_up = fetched.fault.is_none() && !fetched.keys.is_empty();
+        out.sample(&format!("{{issuer={:?}}}", verifier.issuer.url), u8::from(is_up));
+    }
+    out.text
+}

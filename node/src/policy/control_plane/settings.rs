@@ -1,0 +1,108 @@
+//! The two files that the API server reads. JSON is YAML too, and has only one way to read it.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use data_encoding::BASE64;
+use nsscache_generation::policy::{ApiServer, Issuer};
+use serde_json::{Value, json};
+
+use crate::policy::denied;
+use crate::policy::kubernetes::Kubernetes;
+
+/// The API server's own limit.
+const MAX_ISSUERS: usize = 64;
+
+/// `denied_list` is that of `deny`.
+pub fn authentication(wanted: &Kubernetes, denied_list: &[u8]) -> Result<Vec<u8>> {
+    let issuers = Vec::from_iter(wanted.issuers.iter().filter(|issuer| issuer.builtin));
+    ensure!(issuers.len() <= MAX_ISSUERS, "at most {MAX_ISSUERS} issuers can be builtin");
+    let mut seen = BTreeSet::new();
+    for url in issuers.iter().filter_map(|issuer| issuer.discovery_url.as_ref()) {
+        ensure!(seen.insert(url), "two builtin issuers have the discovery_url {url}");
+    }
+    let by_hand = denied::names(denied_list).into_iter().filter_map(|it| str::from_utf8(it).ok());
+    let users = by_hand.map(String::from).chain(wanted.denied_users.iter().cloned()).collect();
+    let jwt = issuers.iter().map(|issuer| authenticator(issuer, &users, &wanted.denied_groups));
+    to_text(&json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AuthenticationConfiguration",
+        "jwt": Vec::from_iter(jwt),
+    }))
+}
+
+pub fn webhook(server: &ApiServer) -> Result<Option<Vec<u8>>> {
+    let Some(url) = &server.webhook else { return Ok(None) };
+    let ca = server.webhook_ca.as_ref().map(|pem| BASE64.encode(pem.as_bytes()));
+    let cluster = without_nulls(json!({"server": url, "certificate-authority-data": ca}));
+    let user = json!({"client-certificate": server.client_cert, "client-key": server.client_key});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "nsscache", "cluster": cluster}],
+        "users": [{"name": "nsscache", "user": without_nulls(user)}],
+        "contexts": [{"name": "nsscache", "context": {"cluster": "nsscache", "user": "nsscache"}}],
+        "current-context": "nsscache",
+    });
+    to_text(&config).map(Some)
+}
+
+/// Strings and lists of them are the same in CEL as in JSON, so `json!` quotes them.
+fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<String>) -> Value {
+    let rule = |expression: String, message| json!({"expression": expression, "message": message});
+    let required = issuer.required_claims.iter();
+    let mut of_claims =
+        Vec::from_iter(required.map(|(claim, it)| json!({"claim": claim, "requiredValue": it})));
+    let claim = match &*issuer.claim {
+        "email" => {
+            let verified = "claims.?email_verified.orValue(false) == true";
+            of_claims.push(rule(verified.into(), "the email address is not verified"));
+            "claims.email".into()
+        }
+        other => format!("claims[{}]", json!(other)),
+    };
+    let username = if issuer.domains.is_empty() {
+        json!({"claim": issuer.claim, "prefix": issuer.prefix})
+    } else {
+        let parts = format!("{claim}.split('@')");
+        let is_listed = format!(
+            "{parts}.size() == 2 && {parts}[0] != '' && {parts}[1].lowerAscii() in {}",
+            json!(issuer.domains)
+        );
+        of_claims.push(rule(is_listed, "the domain is not listed"));
+        json!({"expression": format!("{} + {parts}[0]", json!(issuer.prefix))})
+    };
+    let prefixed = |names: &BTreeSet<String>| {
+        Value::from_iter(names.iter().map(|name| format!("{}{name}", issuer.prefix)))
+    };
+    let of_user = [
+        (users, format!("!(user.username in {})", prefixed(users))),
+        (groups, format!("!user.groups.exists(group, group in {})", prefixed(groups))),
+    ];
+    let of_user = of_user.into_iter().filter(|(names, _)| !names.is_empty());
+    let groups = issuer.groups_claim.as_ref();
+    json!({
+        "issuer": without_nulls(json!({
+            "url": issuer.url,
+            "discoveryURL": issuer.discovery_url,
+            "certificateAuthority": issuer.ca,
+            "audiences": issuer.audiences,
+            "audienceMatchPolicy": "MatchAny",
+        })),
+        "claimValidationRules": of_claims,
+        "claimMappings": without_nulls(json!({
+            "username": username,
+            "groups": groups.map(|claim| json!({"claim": claim, "prefix": issuer.prefix})),
+        })),
+        "userValidationRules": Vec::from_iter(of_user.map(|(_, it)| rule(it, "the user is denied"))),
+    })
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn to_text(value: &Value) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string_pretty(value)? + "\n").into_bytes())
+}

@@ -1,0 +1,101 @@
+//! What a policy comes to for `kubectl`: its issuers, and whom it shuts out.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result};
+use nsscache_common::admission::{self, DENIED, FOLDER};
+use nsscache_common::{Map, MapFile, Places, shown};
+use nsscache_generation::policy::{ApiServer, Entry, Issuer, Labels, Merged, Policy, Subject};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use super::{denied, reach};
+use crate::replace::folder_of;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    pub issuers: Vec<Issuer>,
+    pub api_server: Option<ApiServer>,
+    pub denied_users: BTreeSet<String>,
+    pub denied_groups: BTreeSet<String>,
+    pub max_age_seconds: Option<u64>,
+    pub max_age_exempt: BTreeSet<String>,
+}
+
+/// The same, and which policy it is of.
+#[derive(Clone, PartialEq)]
+pub struct Rules {
+    pub name: String,
+    pub kubernetes: Kubernetes,
+    /// Why a later policy is not in force.
+    pub failure: Option<String>,
+}
+
+impl Kubernetes {
+    pub(super) fn of(merged: &Merged<'_>) -> Self {
+        let mut all = Self::default();
+        for (entry, _) in merged.entries() {
+            match entry {
+                Entry::Issuer(issuer) => all.issuers.push(issuer.clone()),
+                Entry::ApiServer(server) => all.api_server = Some(server.clone()),
+                Entry::MaxAge(age) => all.max_age_seconds = Some(age.as_secs()),
+                Entry::MaxAgeExempt(groups) => all.max_age_exempt.clone_from(groups),
+                Entry::Login { subject: Subject::User(name), allow: false } => {
+                    all.denied_users.insert(name.clone());
+                }
+                Entry::Login { subject: Subject::Group(name), allow: false } => {
+                    all.denied_groups.insert(name.clone());
+                }
+                // These say who has a shell on one node. In a cluster, its bindings say that.
+                Entry::Login { .. } | Entry::HostAttribute | Entry::Sudo(..) => {}
+            }
+        }
+        all
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.issuers.is_empty() && self.api_server.is_none()
+    }
+}
+
+impl Rules {
+    pub fn of(policy: &Policy, labels: &Labels) -> Result<Self> {
+        let kubernetes = Kubernetes::of(&policy.merged(labels)?);
+        Ok(Self { name: policy.name(), kubernetes, failure: None })
+    }
+
+    /// Those that `policy apply` or `pull --apply-policy` has put in force for these maps.
+    pub fn applied(places: Places<'_>) -> Result<Self> {
+        let folder = folder_of_rules(places);
+        // Whoever could write it could name any issuer.
+        admission::read_file(folder, super::RECORD).map_err(Error::msg)?;
+        let record = Record::read(folder)?.filter(|record| !record.is_for_denials_alone());
+        let Record { name, kubernetes, failure, .. } = record.with_context(|| {
+            format!("no policy is applied in {}; give --policy, or apply one", shown(folder))
+        })?;
+        Ok(Self { name, kubernetes, failure })
+    }
+}
+
+/// Each place where the key command would look for the users whom `deny` has named.
+pub fn denied_lists(places: Places<'_>) -> Vec<PathBuf> {
+    let passwd = MapFile::new(Map::Passwd, places).path();
+    let target = passwd.is_symlink().then(|| passwd.canonicalize().ok()).flatten();
+    let folders = [folder_of_rules(places)].into_iter().chain(target.as_deref().map(folder_of));
+    folders.map(|folder| folder.join(DENIED)).collect()
+}
+
+pub fn read_denied(lists: &[PathBuf]) -> Result<BTreeSet<Vec<u8>>, String> {
+    let mut all = BTreeSet::new();
+    for path in lists {
+        let list = admission::read_file(folder_of(path), DENIED)?.unwrap_or_default();
+        all.extend(denied::names(&list).into_iter().map(Vec::from));
+    }
+    Ok(all)
+}
+
+fn folder_of_rules(places: Places<'_>) -> &Path {
+    let folder = admission::folder_for(places);
+    if reach::is_standard(folder) { Path::new(FOLDER) } else { folder }
+}
