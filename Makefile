@@ -7,6 +7,7 @@ export CARGO CARGO_TARGET_DIR
 
 RELEASE = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
+KUBE = $(RELEASE)/nsscache-kube $(RELEASE)/kubectl-nsscache
 
 .PHONY: build all build-packages demo test bench bench-quick lint install deb
 
@@ -45,11 +46,12 @@ deb: all
 	@scripts/deb
 
 # Builds only what is missing, because root often has no cargo.
-install: $(PRODUCTS)
+install: $(PRODUCTS) $(KUBE)
 	install -D -m 644 $(RELEASE)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(KUBE)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
-$(PRODUCTS):
+$(PRODUCTS) $(KUBE):
 	$(MAKE) build

@@ -34,6 +34,11 @@ pub struct Cluster {
 impl Cluster {
     /// Also puts `kubectl` and `helm` on the node, as an admin in [`NAMESPACE`].
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// `flags` are the API server's.
+    pub fn start_with(flags: &str) -> Self {
         assert!(node::is_inside());
         fs::create_dir(FOLDER).unwrap();
         let script = format!(
@@ -61,7 +66,8 @@ impl Cluster {
                 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=certs
                 --token-auth-file=tokens.csv --authorization-mode=RBAC
                 --service-account-issuer={SERVER} --service-account-key-file=sa.key
-                --service-account-signing-key-file=sa.key --service-cluster-ip-range=10.0.0.0/24"
+                --service-account-signing-key-file=sa.key --service-cluster-ip-range=10.0.0.0/24
+                {flags}"
             ),
         );
         wait_until("the API server is ready", || {

@@ -4,10 +4,13 @@
 pub mod built;
 pub mod cluster;
 pub mod ds389;
+pub mod https;
+pub mod kube;
 pub mod minio;
 mod newer;
 pub mod nginx;
 pub mod node;
+pub mod oidc;
 pub mod pod;
 mod repl;
 mod run;

@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Deployment or CronJob.
+# Deployment or CronJob; or None, for no sync and only `kube`.
 kind: Deployment
 # For a Deployment: the seconds between runs. With a feed, only if the server tells of no changes.
 fetchInterval: 60
@@ -32,6 +32,8 @@ feed:
   enabled: false
   # A Secret with the key feed.key, from `ssh-keygen -t ed25519 -N '' -f feed.key`.
   signKeySecret: ""
+  # The policy that the feed carries: each item's text by its file's name, such as site.toml.
+  policy: {}
   # Go on writing the Secrets too, while the pods move over.
   keepSecrets: false
   # The volume for the feed, the ledger and the maps. 2Gi is enough for 100,000 users.
@@ -46,6 +48,30 @@ feed:
   workers: 2
   resources:
     requests: { cpu: 50m, memory: 64Mi }
+
+# The directory's users in kubectl; docs/kubectl.md explains it. The issuers are in the feed's policy.
+kube:
+  # webhook, proxy, or empty for neither. Its Service is <release>-<mode>.
+  mode: ""
+  # A Secret with tls.crt and tls.key.
+  tlsSecret: ""
+  # For the webhook: a ConfigMap with the ca.crt of the API server's client certificate.
+  clientCaConfigMap: ""
+  # By default, this chart's feed.
+  feedUrl: ""
+  # A ConfigMap with feed.key.pub. By default <prefix>-trust.
+  trustConfigMap: ""
+  # Those by which the policy's items select.
+  labels: {}
+  replicas: 2
+  service: { type: ClusterIP, clusterIP: "", annotations: {} }
+  resources:
+    requests: { cpu: 50m, memory: 128Mi }
+    limits: { memory: 512Mi }
+  # Enough for 100,000 users, with the volume's memory.
+  pullResources:
+    requests: { cpu: 50m, memory: 256Mi }
+    limits: { memory: 384Mi }
 
 # A Secret with the key nsscache-ldap-password or nsscache-scim-auth-token.
 existingSecret: ""

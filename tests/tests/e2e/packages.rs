@@ -31,6 +31,9 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/man1/nsscache-authkeys.1.gz",
         "/man1/nsscachectl.1.gz",
         "/man1/nsscachectl-doctor.1.gz",
+        "/man1/nsscache-kube-webhook.1.gz",
+        "/man1/kubectl-nsscache-setup.1.gz",
+        "/systemd/system/nsscache-kube.service",
         "/bash-completion/completions/nsscache-authkeys",
         "/bash-completion/completions/nsscachectl",
         "/zsh/vendor-completions/_nsscachectl",
@@ -111,7 +114,7 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
         sshd.reloaded_by(|| run("apt-get remove -y nsscache-authkeys"));
         run("grep '^stop.* nsscache-sync.timer' /tmp/asked");
         assert_eq!(login_settings(), before);
-        run("apt-get purge -y nsscachectl libnss-cache-rs");
+        run("apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache");
         assert_eq!(
             run(
                 "find /etc /usr/bin /usr/lib /var/cache /var/lib -name '*.cache.idx' -o -name '*nss*cache*'"

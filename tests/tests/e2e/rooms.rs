@@ -35,6 +35,8 @@ fn each_crate_uses_just_these_of_ours() {
         ("sync", "common generation net"),
         ("delivery", "common generation net"),
         ("ctl", "common delivery generation node sync"),
+        ("kube/server", "common generation net node"),
+        ("kube/plugin", "net"),
     ] {
         let linked = linked(folder, 1);
         let ours: Vec<_> =

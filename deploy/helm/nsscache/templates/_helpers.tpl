@@ -25,7 +25,7 @@ labels:
 
 {{/* Not empty if the sync writes Secrets. */}}
 {{- define "nsscache.writesSecrets" -}}
-{{ if or (not (.Values.feed).enabled) .Values.feed.keepSecrets }}yes{{ end }}
+{{ if and (ne .Values.kind "None") (or (not (.Values.feed).enabled) .Values.feed.keepSecrets) }}yes{{ end }}
 {{- end }}
 
 {{/* What both pods have alike. */}}

@@ -32,6 +32,9 @@ spec:
         {{- if $feed.enabled }}
         - --feed=/var/lib/nsscache/feed
         - --sign-key=/run/nsscache/key/feed.key
+        {{- if $feed.policy }}
+        - --policy=/run/nsscache/policy
+        {{- end }}
         {{- end }}
         {{- if .Values.dryRun }}
         - --dry-run
@@ -64,6 +67,9 @@ spec:
         {{- end }}
         {{- if $feed.enabled }}
         - { name: key, mountPath: /run/nsscache/key, readOnly: true }
+        {{- if $feed.policy }}
+        - { name: policy, mountPath: /run/nsscache/policy, readOnly: true }
+        {{- end }}
         {{- end }}
         {{- range .Values.extraVolumeMounts }}
         - {{ toJson . }}
@@ -93,6 +99,13 @@ spec:
         defaultMode: 288 # 0440
         sources:
           - secret: { name: {{ quote $feed.signKeySecret }} }
+    {{- if $feed.policy }}
+    - name: policy
+      projected:
+        defaultMode: 292 # 0444
+        sources:
+          - configMap: { name: {{ $name }}-policy }
+    {{- end }}
     {{- else }}
     # In memory, so that password hashes stay off the node's disk.
     - { name: maps, emptyDir: { medium: Memory } }

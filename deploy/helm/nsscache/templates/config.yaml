@@ -1,3 +1,4 @@
+{{- if ne .Values.kind "None" }}
 {{- $kind := include "nsscache.configKind" . }}
 {{- $conf := include "nsscache.conf" . | trim }}
 apiVersion: v1
@@ -12,3 +13,4 @@ data:
   nsscache.conf: |
     {{- $conf | nindent 4 }}
   {{- end }}
+{{- end }}

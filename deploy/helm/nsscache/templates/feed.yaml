@@ -43,6 +43,15 @@ data:
             location / { return 404; }
         }
     }
+{{- if .Values.feed.policy }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-policy
+  {{- include "nsscache.metadata" . | nindent 2 }}
+data: {{ toJson .Values.feed.policy }}
+{{- end }}
 {{- if not .Values.feed.existingClaim }}
 ---
 apiVersion: v1

@@ -1,0 +1,91 @@
+//! From slapd to kubectl.
+
+use rig::slapd::{SUFFIX, SYNCPROV, Slapd, TREE};
+
+use super::*;
+use crate::sync::{configure, group, lab, user};
+
+#[test]
+#[ignore = "needs root"]
+fn a_member_logs_in_sees_her_namespace_alone_and_is_removed_in_slapd() {
+    on_kube_node!({
+        let users = user("uid=ann", "ann", 20_001, "") + &user("uid=bob", "bob", 20_002, "");
+        let team = group("team-a", 10_001, "memberUid: ann\nmemberUid: bob\n");
+        let slapd = Slapd::start(&format!("{TREE}{users}{}{team}", lab(&[])), SYNCPROV);
+        configure(&Slapd::config(&slapd.uri), "");
+        let _sync = sh("nsscachectl sync; exec nsscachectl sync --follow").in_background();
+        let issuer = Provider::start(9001, &["rsa"]);
+        write_policy(&issuer.entry(""));
+        let audit = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}";
+        fs::write("/run/audit.yaml", audit).unwrap();
+        let _cluster = Cluster::start_with(&format!(
+            "{} --audit-policy-file=/run/audit.yaml --audit-log-path=/run/audit.log",
+            kube::flags_for_webhook()
+        ));
+        let webhook = Server::webhook(&format!("{FROM_FOLDER} --client-ca {CA_FILE}"));
+        let _proxy = Server::proxy(FROM_FOLDER);
+        create_namespaces_and_role();
+        assert_eq!(bind(&tenant("team-a", "team-a", "tenant"), FROM_FOLDER).code, Some(0));
+        sh("kubectl -n team-a create configmap ours").ok();
+
+        // As on a login node, there is no browser.
+        let ann = |script: &str| as_user("/home/ann", script);
+        for (name, port, ca) in [("webhook", 6443, cluster::CA_FILE), ("proxy", 8444, CA_FILE)] {
+            ann(&format!(
+                "kubectl nsscache setup --name {name} --server https://127.0.0.1:{port} -n team-a \\
+                    --certificate-authority {ca} --issuer {} --issuer-ca {CA_FILE}",
+                issuer.url
+            ))
+            .ok();
+        }
+        let mut login = ann("kubectl nsscache login 2>said").in_background();
+        oidc::browse(&shown_address("/home/ann/said"), "ann");
+        assert!(login.0.wait().unwrap().success());
+        assert_eq!(issuer.grants("device_code"), 1);
+        let kubectl = |way: &str, words: &str| ann(&format!("kubectl --context {way} {words}"));
+        for way in ["webhook", "proxy"] {
+            assert_eq!(kubectl(way, "get configmaps -o name").ok(), "configmap/ours\n");
+            assert_fails(
+                &kubectl(way, "get configmaps -n team-b").run(),
+                "User \"dir:ann\" cannot",
+            );
+        }
+        let seen = ["webhook", "proxy"].map(|way| {
+            let review: Value =
+                serde_json::from_str(&kubectl(way, "auth whoami -o json").ok()).unwrap();
+            review["status"].clone()
+        });
+        assert_eq!((&seen[0], &seen[0]["userInfo"]["uid"]), (&seen[1], &json!("20001")));
+
+        slapd.modify(&format!(
+            "dn: cn=team-a,ou=groups,{SUFFIX}\nchangetype: modify\ndelete: memberUid\nmemberUid: ann\n"
+        ));
+
+        // Meanwhile: the token is good for no other audience, and a review needs a certificate.
+        let token = issuer.token("bob", json!({}));
+        for (audiences, is_good) in [(json!([]), true), (json!(["vault"]), false)] {
+            let mut review = kube::token_review(&token);
+            review["spec"]["audiences"] = audiences;
+            let script =
+                "printf %s \"$review\" | kubectl create -f - -o jsonpath={.status.authenticated}";
+            assert_eq!(sh(script).env("review", review.to_string()).ok() == "true", is_good);
+        }
+        let review = kube::token_review(&token).to_string();
+        assert_eq!(webhook.connect().exchange("POST /review", "", &review).0, 403);
+        assert_eq!(webhook.connect().exchange("GET /readyz", "", "").0, 200);
+        assert_eq!(whoami(6443, cluster::CA_FILE, &issuer.token("zed", json!({})))["code"], 401);
+
+        for way in ["proxy", "webhook"] {
+            let list = || kubectl(way, "get configmaps; sleep 0.5").run();
+            wait_until("she is refused", || list().stderr.contains("Forbidden"));
+        }
+        let manual = fs::read_to_string(built::project().join("docs/kubectl.md")).unwrap();
+        let blocks = manual.split("```sh\n").filter_map(|rest| rest.split("```").next());
+        let search = blocks.last().unwrap().replace("/var/log/kubernetes", "/run");
+        let found = sh(&search.replace("jdoe", "ann")).ok();
+        assert!(
+            found.matches("team-b/configmaps").count() == 2 && !found.contains("tokenreviews"),
+            "{found}"
+        );
+    });
+}
