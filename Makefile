@@ -19,7 +19,22 @@ all: build-packages
 	$(CARGO) build --release --locked --all-features
 
 build-packages:
-	@scripts/need-packages libclang-dev libkrb5-dev pkg-config
+	@scripts/need-packages libclang-dev libkrb5-dev libslurm-dev pkg-config
+
+# Apart from the rest, so that its crates' features do not reach the module.
+.PHONY: krb install-krb
+all: krb
+krb: build-packages
+	$(CARGO) build --release --locked -p nsscache-krb -p nsscache-spank
+
+install-krb: $(RELEASE)/nsscache-krb $(RELEASE)/libnsscache_spank.so
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-krb
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/nsscache" $(RELEASE)/libnsscache_spank.so
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-krb-keeper.service
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" debian/nsscache-krb.1
+
+$(RELEASE)/nsscache-krb $(RELEASE)/libnsscache_spank.so:
+	$(MAKE) krb
 
 demo: build
 	@scripts/demo

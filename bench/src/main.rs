@@ -11,6 +11,7 @@ mod data;
 mod feed;
 mod glibc;
 mod homes;
+mod kerberos;
 mod measure;
 mod peers;
 mod policy;
@@ -53,6 +54,9 @@ fn main() -> ExitCode {
             } else {
                 if plan.has_kubernetes && sh("command -v micromamba").run().code == Some(0) {
                     cluster::programs();
+                }
+                if plan.has_kerberos {
+                    rig::krb::build();
                 }
                 run_on_node(&arguments);
             }

@@ -74,12 +74,15 @@ pub fn table(results: &Results) -> String {
         (FleetDelay, 1_000, "s", 3.0),
         (ChangeBytes, 100_000, "KiB", 16.0),
         (QuietBytes, 100_000, "KiB", 1.0),
+        (SrunAdded, 100_000, "ms", 50.0),
+        (ArrayDeposits, 100_000, "", 1.0),
         (PullMemory, 100_000, "MB", 100.0),
         (FirstPullMemory, 100_000, "MB", 100.0),
     ] {
         let scale = match work {
             Delay | FleetDelay => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
+            SrunAdded => 1e6,
             _ => 1.0,
         };
         add(

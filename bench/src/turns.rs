@@ -7,8 +7,8 @@ use rig::{Repl, built};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, OF_FEED, OF_KUBERNETES, Work};
-use crate::{feed, peers, publishing, syncing};
+use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBERNETES, Work};
+use crate::{feed, kerberos, peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
@@ -17,6 +17,7 @@ pub struct Plan {
     works: Vec<Work>,
     pub has_kubernetes: bool,
     has_feed: bool,
+    pub has_kerberos: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     rounds: usize,
@@ -32,11 +33,14 @@ impl Plan {
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
-        let is_slow = |work: &Work| OF_KUBERNETES.contains(work) || OF_FEED.contains(work);
+        let is_slow = |work: &Work| {
+            OF_KUBERNETES.contains(work) || OF_FEED.contains(work) || OF_KERBEROS.contains(work)
+        };
         let usual = work::all().filter(|work| !is_quick || !is_slow(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
         let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
         let has_feed = works.extract_if(.., |work| OF_FEED.contains(work)).count() > 0;
+        let has_kerberos = works.extract_if(.., |work| OF_KERBEROS.contains(work)).count() > 0;
         let is_overlay = flags.contains(&"--overlay");
         Some(if is_quick {
             Self {
@@ -44,6 +48,7 @@ impl Plan {
                 works,
                 has_kubernetes,
                 has_feed,
+                has_kerberos,
                 is_overlay,
                 rounds: 6,
                 patience: Duration::from_millis(150),
@@ -54,6 +59,7 @@ impl Plan {
                 works,
                 has_kubernetes,
                 has_feed,
+                has_kerberos,
                 is_overlay,
                 rounds: 40,
                 patience: Duration::from_secs(8),
@@ -109,6 +115,11 @@ pub fn run(plan: &Plan) {
             work,
             entrants.iter_mut().filter(|entrant| work.is_for(entrant.contestant)),
         );
+    }
+    // Last, because it takes over the node's own `/etc`.
+    if plan.has_kerberos {
+        drop((entrants, servers));
+        kerberos::run(plan.rounds);
     }
 }
 

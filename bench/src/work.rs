@@ -46,6 +46,9 @@ pub enum Work {
     QuietPolls,
     FullPolls,
     NewPolls,
+    Srun,
+    SrunAdded,
+    ArrayDeposits,
 }
 
 use Work::*;
@@ -103,8 +106,11 @@ pub const OF_FEED: [Work; 12] = [
     NewPolls,
 ];
 
+/// And these.
+pub const OF_KERBEROS: [Work; 3] = [Srun, SrunAdded, ArrayDeposits];
+
 pub fn all() -> impl Iterator<Item = Work> {
-    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED)
+    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED).chain(OF_KERBEROS)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -160,6 +166,9 @@ impl Work {
             QuietPolls => "Polls that one nginx core answers with 304, a second",
             FullPolls => "Polls that one nginx core answers with the manifest, a second",
             NewPolls => "The same, each on a new TLS connection",
+            Srun => "Whole `srun true`",
+            SrunAdded => "Added to `srun true` by the Kerberos plugin",
+            ArrayDeposits => "Deposits for an array of 1,000 tasks",
         }
     }
 
@@ -169,6 +178,8 @@ impl Work {
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Policy => contestant == Ours,
+            Srun => matches!(contestant, Ours | Floor),
+            SrunAdded | ArrayDeposits => contestant == Ours,
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
             StaleMembership => matches!(contestant, Ours | Sssd),
@@ -186,6 +197,7 @@ impl Work {
     pub fn label_of(self, contestant: Contestant) -> &'static str {
         match (self, contestant) {
             (Authkeys, Floor) => "`/bin/true`",
+            (Srun, Floor) => "no plugin",
             (Sync, Floor) => "`ldapsearch`",
             (PartBytes, Floor) => "the texts",
             (Publish, Floor) => "`kubectl apply` of the finished parts",
@@ -213,6 +225,8 @@ impl Work {
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
             | FirstPullMemory | FollowMemory => format!("{value:.0} MB"),
             Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),
+            ArrayDeposits => format!("{value:.0}"),
+            SrunAdded => format!("{:.1} ms", value / 1e6),
             ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),

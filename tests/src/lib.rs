@@ -5,6 +5,7 @@ pub mod built;
 pub mod cluster;
 pub mod ds389;
 pub mod https;
+pub mod krb;
 pub mod kube;
 pub mod minio;
 mod newer;

@@ -15,6 +15,7 @@ mod index_files;
 mod index_verb;
 mod key_filters;
 mod keys;
+mod krb;
 mod kube;
 mod kubernetes;
 mod limits;

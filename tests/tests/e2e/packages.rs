@@ -29,6 +29,9 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "-linux-gnu/libnss_cache.so.2",
         "/man8/libnss_cache.8.gz",
         "/man1/nsscache-authkeys.1.gz",
+        "/man1/nsscache-krb.1.gz",
+        "-linux-gnu/nsscache/libnsscache_spank.so",
+        "/systemd/system/nsscache-krb-keeper.service",
         "/man1/nsscachectl.1.gz",
         "/man1/nsscachectl-doctor.1.gz",
         "/man1/nsscache-kube-webhook.1.gz",
@@ -114,6 +117,7 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
         sshd.reloaded_by(|| run("apt-get remove -y nsscache-authkeys"));
         run("grep '^stop.* nsscache-sync.timer' /tmp/asked");
         assert_eq!(login_settings(), before);
+        run("mkdir /var/lib/nsscache-krb; apt-get purge -y nsscache-krb");
         run("apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache");
         assert_eq!(
             run(

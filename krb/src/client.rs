@@ -1,0 +1,146 @@
+//! Asking the keeper, as a user or as a node.
+
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::unistd::gethostname;
+use nsscache_common::{Escaped, shown};
+use nsscache_krb_wire::{Frame, Reply, Request, decode, encode};
+
+use crate::config::Config;
+use crate::kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
+use crate::log::one_line;
+use crate::time::{Timed, now, within};
+
+/// For everything that a submission or the start of a step waits for.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Client {
+    pub config: Config,
+    pub kerberos: Kerberos,
+    deadline: Instant,
+    waits_for: Arc<Mutex<String>>,
+}
+
+/// Runs `work`, and gives it up after a few seconds.
+pub fn briefly<T: Send + 'static>(
+    config: &Config,
+    work: impl FnOnce(&Client) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (config, deadline) = (config.clone(), Instant::now() + PATIENCE);
+    let waits_for = Arc::new(Mutex::new(String::from("the KDC")));
+    let last_waited_for = waits_for.clone();
+    // A little more, so that a cause which is found at the deadline is the one to be told.
+    within(PATIENCE + Duration::from_millis(200), move || {
+        work(&Client { config, kerberos: Kerberos::new()?, deadline, waits_for })
+    })
+    .unwrap_or_else(|| {
+        bail!("{} gave no answer in {} s", last_waited_for.lock().unwrap(), PATIENCE.as_secs())
+    })
+}
+
+impl Client {
+    /// Her cache, and the ticket in it.
+    pub fn user(&self) -> Result<(Cache<'_>, Ticket)> {
+        let found = Cache::of_user(&self.kerberos).and_then(|it| Ok((it.ticket()?, it)));
+        let (ticket, cache) = found
+            .map_err(|error| anyhow!("you have no Kerberos ticket ({error}); run kinit -f"))?;
+        ensure!(ticket.expires > now(), "your Kerberos ticket has expired; run kinit -f");
+        Ok((cache, ticket))
+    }
+
+    /// Of several in the keytab, the one named like Slurm's node, or else like this machine.
+    pub fn host_principal(&self, keytab: &Keytab<'_>, node: Option<&str>) -> Result<Principal> {
+        let machine = gethostname()?.to_string_lossy().into_owned();
+        let likeness = |host: &[u8], name: &str| {
+            let first =
+                |name: &[u8]| name.split(|&it| it == b'.').next().map(<[u8]>::to_ascii_lowercase);
+            // A full name says more than a short one.
+            (first(host) == first(name.as_bytes())).then_some(host.len())
+        };
+        let hosts = keytab.keys.iter().rev().filter_map(|key| {
+            let host = key.principal.instance_of("host")?;
+            let is_lower = !host.iter().any(u8::is_ascii_uppercase);
+            let rank = (node.and_then(|it| likeness(host, it)), likeness(host, &machine), is_lower);
+            Some((rank, &key.principal))
+        });
+        let best = hosts.max_by_key(|(rank, _)| *rank).map(|(_, principal)| principal.clone());
+        best.with_context(|| format!("{} has no key of host/NAME", shown(&self.config.keytab)))
+    }
+
+    /// A cache with this machine's own ticket, which never reaches a file.
+    pub fn node(&self, name: Option<&str>) -> Result<(Cache<'_>, Ticket)> {
+        let keytab = Keytab::read(&self.kerberos, &self.config.keytab)?;
+        let ticket = keytab.ticket_of(&self.host_principal(&keytab, name)?)?;
+        let cache = Cache::in_memory(&self.kerberos)?;
+        cache.fill(&ticket)?;
+        Ok((cache, ticket))
+    }
+
+    pub fn ask(&self, cache: &Cache<'_>, request: &Request) -> Result<Reply> {
+        let service = self.config.keeper_principal(&self.kerberos)?;
+        let (initiator, token) = Initiator::start(cache, &service)
+            .with_context(|| format!("getting a ticket for {service}"))?;
+        let keeper = format!("the keeper at {}", self.config.keeper);
+        keeper.clone_into(&mut self.waits_for.lock().unwrap());
+        let exchange = || {
+            let (mut stream, answer) = self.greet(&Frame::Token(token))?;
+            let mut session = initiator.finish(&token_of(answer)?)?;
+            Frame::Token(session.seal(&encode(request))?).write(&mut stream)?;
+            anyhow::Ok(decode(&session.open(&token_of(Frame::read(&mut stream)?)?)?)?)
+        };
+        exchange().context(keeper)
+    }
+
+    /// A keeper that is busy closes the connection unread, so the greeting can be sent again.
+    fn greet(&self, greeting: &Frame) -> io::Result<(Timed, Frame)> {
+        let pause = Duration::from_millis(200);
+        loop {
+            let mut stream = self.connect()?;
+            match greeting.write(&mut stream).and_then(|()| Frame::read(&mut stream)) {
+                Err(error)
+                    if error.kind() != io::ErrorKind::InvalidData
+                        && Instant::now() + pause < self.deadline =>
+                {
+                    sleep(pause)
+                }
+                answer => return Ok((stream, answer?)),
+            }
+        }
+    }
+
+    fn connect(&self) -> io::Result<Timed> {
+        let keeper = &self.config.keeper;
+        let addresses: Vec<_> = (&*keeper.host, keeper.port).to_socket_addrs()?.collect();
+        let mut failure = io::Error::other("its name has no address");
+        for address in &addresses {
+            match TcpStream::connect_timeout(address, PATIENCE / addresses.len() as u32) {
+                Ok(stream) => return Ok(Timed { stream, deadline: self.deadline }),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+}
+
+fn token_of(frame: Frame) -> Result<Vec<u8>> {
+    match frame {
+        Frame::Token(token) => Ok(token),
+        Frame::Failure(why) => bail!("authentication failed: {}", Escaped(&why)),
+    }
+}
+
+/// The error for a reply that is not the one hoped for.
+pub fn unwelcome(reply: &Reply) -> anyhow::Error {
+    if let Reply::Refused(why) = reply {
+        anyhow!("the keeper refuses: {}", one_line(why))
+    } else if let Reply::Unavailable(why) = reply {
+        anyhow!("the keeper cannot serve now: {}", one_line(why))
+    } else {
+        anyhow!("the keeper has answered another question")
+    }
+}

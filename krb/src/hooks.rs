@@ -1,0 +1,138 @@
+//! What the Slurm plugin runs. It reads our lines up to `done`; `spank/src/program.rs` lists them.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, RawFd};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl::set_dumpable;
+use nix::sys::signal::SigSet;
+use nix::unistd::{close, daemon, getuid};
+
+use crate::config::Config;
+use crate::job;
+use crate::job::step::{Job, Step};
+use crate::log::{one_line, syslog};
+use crate::user::{self, Submission};
+
+#[derive(clap::Subcommand)]
+pub enum Hook {
+    /// In sbatch, srun or salloc
+    Submit(Submission),
+    /// Before a step's output is opened. It then stays until its standard input is closed
+    Step {
+        #[command(flatten)]
+        job: Job,
+        /// The caller has made a PAG
+        #[arg(long)]
+        in_pag: bool,
+    },
+    /// When a job has ended
+    End { job: u32 },
+    /// When slurmd starts
+    Sweep,
+}
+
+fn tell(word: &str, text: &str) {
+    // The plugin may have stopped listening.
+    let _ = writeln!(io::stdout(), "{word} {}", one_line(text));
+}
+
+pub fn run(hook: Hook, config: &Path) {
+    let outcome = match hook {
+        Hook::Submit(job) => Config::read(config).map(|config| submit(&config, job)),
+        Hook::Step { job, in_pag } => Config::read(config).and_then(|it| attend(it, job, in_pag)),
+        Hook::End { job } => job::end(job),
+        Hook::Sweep => Config::read(config).and_then(|config| job::sweep(&config.ticket_dir)),
+    };
+    if let Err(error) = outcome {
+        tell("say", &format!("{error:#}"));
+    }
+    tell("done", "");
+}
+
+/// Root is no user of the cache, and has to be able to test a cluster whose keeper is down.
+fn is_required(config: &Config, uid: u32) -> bool {
+    config.require_ticket && uid != 0
+}
+
+fn submit(config: &Config, job: Submission) {
+    match user::submit(config, job) {
+        Ok(warning) => warning.iter().for_each(|warning| tell("say", warning)),
+        Err(error) if is_required(config, getuid().as_raw()) => {
+            tell("refuse", &format!("jobs here need a ticket: {error:#}"));
+        }
+        Err(error) => {
+            let later = "`nsscache-krb deposit` can add one later";
+            tell("say", &format!("no ticket goes with this job: {error:#}; {later}"));
+        }
+    }
+}
+
+fn attend(config: Config, job: Job, in_pag: bool) -> Result<()> {
+    if config.afs && !in_pag {
+        tell("pag", "");
+        return Ok(());
+    }
+    let (id, is_required) = (job.id, is_required(&config, job.uid));
+    let complain = |what: &str, error: &anyhow::Error| {
+        syslog(&format!("job {id}: {what}: {error:#}"));
+        tell(if is_required { "refuse" } else { "say" }, &format!("{what}: {error:#}"));
+    };
+    let (mut step, is_fresh) = match detach().and_then(|()| Step::join(config, job)) {
+        Ok(joined) => joined,
+        Err(error) => {
+            complain("no Kerberos ticket", &error);
+            return Ok(());
+        }
+    };
+    tell("cache", &step.cache_name().to_string_lossy());
+    match (!is_fresh).then(|| step.fetch()) {
+        // Otherwise she has been told at submission.
+        Some(Ok(false)) if is_required => {
+            complain("no Kerberos ticket", &anyhow!("the keeper holds none of yours"));
+        }
+        Some(Err(error)) if !step.has_ticket() => complain("no Kerberos ticket yet", &error),
+        _ => {}
+    }
+    if let Err(error) = step.refresh_tokens() {
+        complain("no AFS tokens yet", &error);
+    }
+    tell("done", "");
+
+    loop {
+        let (leisure, outcome) = match step.leisure() {
+            Ok(None) => return Ok(()),
+            Ok(Some(leisure)) => (leisure, Ok(())),
+            Err(error) => (Duration::from_secs(10), Err(error)),
+        };
+        if has_step_ended_within(leisure) {
+            return Ok(());
+        }
+        let fetched =
+            outcome.and(step.claim()).and_then(|is_ours| is_ours.then(|| step.fetch()).transpose());
+        for error in [fetched.err(), step.refresh_tokens().err()].into_iter().flatten() {
+            syslog(&format!("job {id}: {error:#}"));
+        }
+    }
+}
+
+/// Slurm signals and waits for slurmstepd's descendants as if they were the job's.
+fn detach() -> Result<()> {
+    // slurmstepd leaves descriptors open that neither we nor the user's `aklog` may hold.
+    let entries = fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+    open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = close(fd));
+    daemon(false, true)?;
+    SigSet::all().thread_block()?;
+    Ok(set_dumpable(false)?)
+}
+
+/// The plugin never writes, so anything on our standard input is its end.
+fn has_step_ended_within(time: Duration) -> bool {
+    let (input, timeout) = (io::stdin(), time.try_into().unwrap_or(PollTimeout::MAX));
+    poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], timeout).is_ok_and(|ready| ready > 0)
+}
