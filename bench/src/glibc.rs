@@ -119,3 +119,16 @@ impl Caller {
         self.filled = if found.is_null() { Filled::Nothing } else { filled };
     }
 }
+
+pub fn is_in_netgroup(netgroup: &CStr, user: &CStr) -> bool {
+    unsafe extern "C" {
+        fn innetgr(
+            netgroup: *const c_char,
+            host: *const c_char,
+            user: *const c_char,
+            domain: *const c_char,
+        ) -> libc::c_int;
+    }
+    // SAFETY: both strings are live, and a null pointer stands for any host or domain.
+    unsafe { innetgr(netgroup.as_ptr(), ptr::null(), user.as_ptr(), ptr::null()) == 1 }
+}

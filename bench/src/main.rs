@@ -13,6 +13,7 @@ mod glibc;
 mod homes;
 mod kerberos;
 mod measure;
+mod netgroups;
 mod peers;
 mod policy;
 mod publishing;

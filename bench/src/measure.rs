@@ -16,7 +16,7 @@ use crate::data::Directory;
 use crate::glibc::Caller;
 use crate::sampling::{afresh_sample, timed};
 use crate::work::{self, Work};
-use crate::{homes, peers, policy, publishing, scim, syncing};
+use crate::{homes, netgroups, peers, policy, publishing, scim, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -101,9 +101,19 @@ impl Worker {
         let is_behind = work.is_behind_files() && self.contestant != Contestant::Files;
         node::use_services(&if is_behind { format!("files {service}") } else { service.into() });
 
+        netgroups::remove();
+        if work == Work::Innetgr {
+            netgroups::install(self.contestant, self.directory.users);
+        }
+
         let is_lookup = matches!(
             work,
-            Work::Getpwnam | Work::Getpwuid | Work::Miss | Work::Getgrgid | Work::Getgrouplist
+            Work::Getpwnam
+                | Work::Getpwuid
+                | Work::Miss
+                | Work::Getgrgid
+                | Work::Getgrouplist
+                | Work::Innetgr
         );
         let is_ours = matches!(self.contestant, Contestant::Ours | Contestant::OursUnindexed);
         let mut keys = 0..self.keys(work);
@@ -190,6 +200,7 @@ impl Worker {
                 assert_eq!(user, directory.users);
                 return nanos;
             }
+            Work::Innetgr => return netgroups::sample(key),
             Work::TwoThreads => return 2.0 * self.time_threads(1) / self.time_threads(2),
             Work::Id | Work::Getent | Work::Authkeys => return self.time_process(work, key),
             Work::Policy => {

@@ -109,6 +109,7 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.extend([
         (Getpwnam, 1_000, Ours, Sssd, AtMost(1.0)),
         (Getgrouplist, 100_000, Libnss, Ours, AtLeast(1000.0)),
+        (Innetgr, 100_000, Files, Ours, AtLeast(100.0)),
         (Enumerate, 100_000, Libnss, Ours, AtLeast(3.0)),
         (Id, 100_000, Libnss, Ours, AtLeast(12.0)),
         (Getent, 100_000, Ours, Libnss, AtMost(1.1)),

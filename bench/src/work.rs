@@ -9,6 +9,7 @@ pub enum Work {
     Miss,
     Getgrgid,
     Getgrouplist,
+    Innetgr,
     Enumerate,
     TwoThreads,
     BehindFiles,
@@ -53,12 +54,13 @@ pub enum Work {
 
 use Work::*;
 
-const WORKS: [Work; 21] = [
+const WORKS: [Work; 22] = [
     Getpwnam,
     Getpwuid,
     Miss,
     Getgrgid,
     Getgrouplist,
+    Innetgr,
     Enumerate,
     TwoThreads,
     BehindFiles,
@@ -129,6 +131,7 @@ impl Work {
             Miss => "Warm miss",
             Getgrgid => "Warm `getgrgid`",
             Getgrouplist => "Warm `getgrouplist`",
+            Innetgr => "Warm `innetgr`, with a netgroup for every five users",
             Enumerate => "Enumerating passwd",
             TwoThreads => "Speed-up of `getpwnam` with two threads",
             BehindFiles => "Warm `getpwnam` behind `files`",
@@ -177,6 +180,7 @@ impl Work {
             Getpwnam | Getpwuid | Miss | Getgrgid | Getgrouplist | BehindFiles => true,
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
+            Innetgr => matches!(contestant, Ours | Files),
             Policy => contestant == Ours,
             Srun => matches!(contestant, Ours | Floor),
             SrunAdded | ArrayDeposits => contestant == Ours,

@@ -132,8 +132,8 @@ unsafe extern "C" fn _nss_cache_initgroups_dyn(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _nss_cache_setnetgrent(name: *const c_char, walk: &mut Walk) -> c_int {
-    // SAFETY: by glibc's contract, and a null `errnop` is allowed.
-    unsafe { enter(ptr::null_mut(), || walk.start(name_bytes(name))) }
+    // SAFETY: by glibc's contract. It passes no `errnop` here, and this thread's errno is writable.
+    unsafe { enter(libc::__errno_location(), || walk.start(name_bytes(name))) }
 }
 
 #[unsafe(no_mangle)]

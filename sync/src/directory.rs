@@ -29,6 +29,8 @@ pub struct Directory {
     pub subids: Vec<Subids>,
     /// Groups that only add their members to another directory's group of that name.
     pub contributions: Vec<Group>,
+    /// Whether some entries stand in for a directory that cannot be used.
+    pub is_partly_kept: bool,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// By the rank of the directory.

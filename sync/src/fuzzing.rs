@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::directory::Group;
+use crate::flat::lines;
 pub use crate::ldap::{ber, dn, entry, filter};
 use crate::ledger::Ledger;
 use crate::scim::members::Reader;
@@ -29,4 +30,20 @@ pub fn scim_members(config: &Config, json: &[u8]) -> Vec<(usize, usize)> {
         (listed.unwrap_or_default().len(), group.members.iter().count())
     };
     all.iter().zip(reader.resolve(groups)).map(count).collect()
+}
+
+/// How many entries a downloaded file gives. One that is refused gives none.
+pub fn downloaded_entries(map: Map, content: &[u8]) -> usize {
+    struct Quiet;
+    impl crate::Progress for Quiet {
+        fn fetched(&self, _: Map, _: usize) {}
+        fn warn(&self, _: &str) {}
+        fn changed(&self, _: &[nsscache_generation::Change<'_>]) {}
+    }
+    if map == Map::Automount {
+        return lines::mounts(b"auto.x", content).map_or(0, |all| all.len() - 1);
+    }
+    lines::read(map, content, ("", &Quiet)).map_or(0, |it| {
+        it.users.len() + it.groups.len() + it.shadows.len() + it.keys.len() + it.netgroups.len()
+    })
 }

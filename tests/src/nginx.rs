@@ -27,6 +27,13 @@ impl Nginx {
         Self::start_with(|example| example.replace("access_log off;", ""))
     }
 
+    /// Serves every file below `/srv`, and not only a feed's.
+    pub fn start_for_any_file() -> Self {
+        Self::start_with(|example| {
+            example.replace("access_log off;", "").replace("return 404;", "")
+        })
+    }
+
     /// `edit` changes the example, which also gets a port without TLS.
     pub fn start_with(edit: impl FnOnce(String) -> String) -> Self {
         assert!(node::is_inside());

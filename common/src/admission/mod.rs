@@ -13,7 +13,7 @@ use crate::local_account::or_empty;
 use crate::record::{Group, Host, Passwd, Record, lines};
 use crate::{Error, Escaped, Key, Map, MapFile, Place, Places, Stamp, Store, scan};
 use netgroups::Netgroups;
-pub use netgroups::has_netgroups;
+pub use netgroups::can_know_netgroup;
 use rules::{Kind, Rule};
 
 /// That of the rules, for maps in either of the standard folders.
@@ -140,7 +140,7 @@ fn by_rules(places: Places<'_>, user: &[u8]) -> Result<Verdict, String> {
             of_kind(kind).map(|it| netgroups.has_user(it.value).map(|has| has.then_some(it)));
         verdicts.filter_map(Result::transpose).next().transpose()
     };
-    if of_kind(Kind::DenyNetgroup).next().is_some() && !has_netgroups(places) {
+    if of_kind(Kind::DenyNetgroup).any(|rule| !can_know_netgroup(places, rule.value)) {
         return Ok(refused("a rule denies a netgroup, and there is no netgroup map"));
     } else if let Some(rule) = of_netgroup(Kind::DenyNetgroup)? {
         return Ok(refused(shown(rule)));

@@ -65,10 +65,12 @@ impl<'a> Netgroups<'a> {
     }
 }
 
-pub fn has_netgroups(places: Places<'_>) -> bool {
-    all_places(places)
-        .into_iter()
-        .any(|it| MapFile::new(Map::Netgroup, it).stamp() != Err(Error::Missing))
+/// Whether anything could tell who is in it. An `/etc/netgroup` without it does not stand in for a
+/// map that is missing.
+pub fn can_know_netgroup(places: Places<'_>, name: &str) -> bool {
+    let line = || Netgroups::new(places, &[], Vec::new()).line_of(name.as_bytes());
+    MapFile::new(Map::Netgroup, places).stamp() != Err(Error::Missing)
+        || line().is_ok_and(|line| !line.is_empty())
 }
 
 fn all_places(places: Places<'_>) -> [Places<'_>; 2] {

@@ -208,8 +208,8 @@ impl<'a> Enforcer<'a> {
                     MapFile::new(Map::Group, self.places()).stamp() != Err(Error::Missing),
                     "{place}: a rule that denies a group is refused, since there is no group map"
                 ),
-                Some(Entry::Login { subject: Subject::Netgroup(_), allow: false }) => ensure!(
-                    admission::has_netgroups(self.places()),
+                Some(Entry::Login { subject: Subject::Netgroup(name), allow: false }) => ensure!(
+                    admission::can_know_netgroup(self.places(), name),
                     "{place}: a rule that denies a netgroup is refused, since there is no netgroup map"
                 ),
                 Some(

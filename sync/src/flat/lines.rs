@@ -1,7 +1,7 @@
 //! Records from the lines of a cache file. An entry goes by its name.
 
 use anyhow::{Result, ensure};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nsscache_common::record::{self, Record, Skip, claimed_name, join_continued_lines, lines};
 use nsscache_common::{Map, key_list};
 
@@ -73,13 +73,14 @@ pub fn read(
 pub struct Reader {
     pub directory: Directory,
     claims: Claims,
-    /// Where each name's keys or shadow fields are.
+    /// Where each name's keys are.
     positions: HashMap<Origin, usize>,
+    shadowed: HashSet<Origin>,
 }
 
 impl Reader {
     pub fn add(&mut self, map: Map, line: &[u8]) -> Result<(), Skip> {
-        let Self { directory, claims, positions } = self;
+        let Self { directory, claims, positions, shadowed } = self;
         match map {
             Map::Passwd => {
                 let record::Passwd { name, password, uid, gid, gecos, home, shell } =
@@ -111,7 +112,7 @@ impl Reader {
                 let numbers =
                     [it.last_change, it.min, it.max, it.warn, it.inactive, it.expire, flag];
                 // As in the file, the first line of a name counts.
-                if positions.insert(it.name.into(), 0).is_none() {
+                if shadowed.insert(it.name.into()) {
                     let numbers =
                         Some(numbers).filter(|all| all.iter().flatten().all(|&days| days >= 0));
                     directory.shadows.push(Shadow {

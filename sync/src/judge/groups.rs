@@ -89,7 +89,10 @@ impl Groups<'_> {
         };
         let objections = self.terms.iter().filter_map(objection).collect();
         let still_listed = resolver.listed_leavers;
-        ledger.users.keep_listed_only(&still_listed);
+        // The lines that are kept no longer tell whom their groups list.
+        if !directory.is_partly_kept {
+            ledger.users.keep_listed_only(&still_listed);
+        }
         Ok(Rendered { text, objections })
     }
 

@@ -32,7 +32,7 @@ use crate::merge::{self, Terms};
 use crate::past::Past;
 use groups::Groups;
 use policy::Policy;
-pub use sudoers::Visudo;
+pub use sudoers::{Visudo, names_in};
 use users::{PasswdRole, Roll, Users};
 
 pub struct Judge<'a> {

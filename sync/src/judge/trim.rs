@@ -18,13 +18,21 @@ pub fn left_alone(own: &Held, written: &[Map], users: &Users<'_>, config: &Confi
     let before = ids_in(old_passwd.unwrap_or_default());
     let has_ended =
         |name: &[u8]| before.get(name).is_some_and(|&(uid, _)| !users.continues(name, uid));
+    // A group that lists an unknown name does not mean another directory's newcomer.
+    let is_new_to_a_merge = |name: &[u8]| {
+        !config.merged.is_empty() && !before.contains_key(name) && users.named(name).is_some()
+    };
     let trim = |(&map, text): (&Map, &Vec<u8>)| {
         // Keys that are not ours to sync may be meant for local accounts.
         let is_orphan = |name: &[u8]| config.has_map(map) && !before.contains_key(name);
         let trimmed = match map {
             Map::Sshkey => without_lines(text, |name| has_ended(name) || is_orphan(name)),
             Map::Shadow | Map::Host | Map::Subuid | Map::Subgid => without_lines(text, has_ended),
-            Map::Group => lines(text).flat_map(|line| without_members(line, has_ended)).collect(),
+            Map::Group => lines(text)
+                .flat_map(|line| {
+                    without_members(line, |name| has_ended(name) || is_new_to_a_merge(name))
+                })
+                .collect(),
             Map::Passwd
             | Map::Gshadow
             | Map::Netgroup

@@ -1,11 +1,15 @@
 //! Which entries ask for what is another directory's. The ledger settles the rest, as within one.
 
 use foldhash::{HashMap, HashSet};
-use nsscache_common::Escaped;
+use nsscache_common::record::{Netgroup, NetgroupMember, Record, lines};
+use nsscache_common::{Escaped, Map};
 
-use super::{Terms, directory_of, rank_of};
-use crate::directory::{Claim, Directory, valid_id};
+use super::terms::name_of;
+use super::{Holders, Terms, directory_of, rank_of};
+use crate::directory::{Claim, Directory, Group, integer, valid_id};
+use crate::judge::names_in;
 use crate::ledger::{Book, Ledger};
+use crate::past::Past;
 
 /// `users`, which is every directory's.
 pub const USERS_GID: i64 = 100;
@@ -22,33 +26,82 @@ fn keys(name: &[u8], id: Option<u32>) -> impl Iterator<Item = Key> + use<> {
 }
 
 /// The entries of `all` are in the order of their ranks.
-pub fn settle(terms: &[Terms<'_>], all: &mut Directory, ledger: &Ledger, old_rules: &[u8]) {
-    let words = old_rules.split(|byte| b" ,\"%\n".contains(byte));
-    let ruled = words.filter(|word| !word.is_empty()).map(<[u8]>::to_ascii_lowercase).collect();
-    refuse_rivals(terms, &mut all.users, &ledger.users, &ruled);
-    refuse_rivals(terms, &mut all.groups, &ledger.groups, &ruled);
-    refuse_foreign_gids(terms, all, &ledger.groups);
+pub fn settle(terms: &[Terms<'_>], all: &mut Directory, ledger: &Ledger, past: &Past<'_>) {
+    let [of_users, of_groups] = granted(past);
+    refuse_rivals(terms, &mut all.users, (&ledger.users, past), &of_users);
+    refuse_rivals(terms, &mut all.groups, (&ledger.groups, past), &of_groups);
+    refuse_foreign_gids(terms, all, &ledger.groups, &of_groups);
+}
+
+/// The users and the groups that the sudoers and netgroup maps name. A run may have to leave those
+/// maps as they are, and they would then grant to whoever takes such a name or id.
+fn granted(past: &Past<'_>) -> [HashSet<Key>; 2] {
+    let mut granted = [HashSet::default(), HashSet::default()];
+    for name in lines(past.text(Map::Sudoers)).flat_map(names_in) {
+        let group = name.strip_prefix(b"%");
+        let name = group.unwrap_or(&name);
+        let id = name.strip_prefix(b"#").and_then(|id| valid_id(integer(id)));
+        let key = id.map_or(Key::Name(name.to_ascii_lowercase()), Key::Id);
+        granted[usize::from(group.is_some())].insert(key);
+    }
+    let netgroups = lines(past.text(Map::Netgroup)).filter_map(|line| Netgroup::parse(line).ok());
+    for member in netgroups.flat_map(|it| it.members) {
+        if let NetgroupMember::Triple([_, Some(user), _]) = member {
+            granted[0].insert(Key::Name(user.to_ascii_lowercase()));
+        }
+    }
+    granted
+}
+
+fn grant_fault(terms: &[Terms<'_>], own: &Terms<'_>, what: &str) -> Option<String> {
+    (!terms[0].may_name(own.rank) && !own.may_take_ids_of(terms, &[])).then(|| {
+        format!(
+            "a sudo role or netgroup of the directory {} has its {what}; may_name_users_of there can allow that",
+            terms[0].name
+        )
+    })
+}
+
+fn id_fault(
+    terms: &[Terms<'_>],
+    own: &Terms<'_>,
+    id: (&str, u32),
+    (directory, name): Former<'_>,
+) -> Option<String> {
+    (!own.may_take_ids_of(terms, directory)).then(|| {
+        format!(
+            "its {} {} has been that of \"{}\" in the directory {}; may_take_ids_of can allow that",
+            id.0,
+            id.1,
+            Escaped(name),
+            Escaped(name_of(terms, directory))
+        )
+    })
+}
+
+/// The directory and the name of one who has had an id.
+type Former<'a> = (&'a [u8], &'a [u8]);
+
+fn left_ids(book: &Book) -> HashMap<u32, Former<'_>> {
+    book.leavers.iter().filter_map(|it| Some((it.id?, (&*it.directory, &*it.name)))).collect()
 }
 
 fn refuse_rivals<T: AsMut<Claim>>(
     terms: &[Terms<'_>],
     entries: &mut [T],
-    book: &Book,
-    ruled: &HashSet<Vec<u8>>,
+    (book, past): (&Book, &Past<'_>),
+    granted: &HashSet<Key>,
 ) {
-    // With no rank, only a map tells of it, and it may be any directory's.
+    // One with no rank may be any directory's.
     let mut held = HashSet::<(Key, Option<u8>)>::default();
-    let mut former = HashMap::default();
-    for leaver in &book.leavers {
-        former.extend(
-            leaver.id.zip(rank_of(terms, &leaver.directory).map(|rank| (rank, &leaver.name))),
-        );
-    }
+    let (mut former, holders) = (left_ids(book), Holders::new(book, past));
     for holder in &book.holders {
-        let rank =
-            rank_of(terms, directory_of(&holder.origin)).filter(|_| !holder.origin.is_empty());
-        held.extend(keys(&holder.name, holder.id).map(|key| (key, rank)));
-        former.extend(holder.id.zip(rank.map(|rank| (rank, &holder.name))));
+        let directory = holders.directory(holder);
+        let rank = directory.and_then(|it| rank_of(terms, it));
+        if rank.is_some() || directory.is_none() {
+            held.extend(keys(&holder.name, holder.id).map(|key| (key, rank)));
+        }
+        former.extend(holder.id.zip(directory.map(|it| (it, &*holder.name))));
     }
 
     let (mut askers, mut faults) = (HashMap::<Key, usize>::default(), Vec::new());
@@ -64,14 +117,21 @@ fn refuse_rivals<T: AsMut<Claim>>(
             let higher = asker.filter(|asker| asker.rank < claim.rank);
             let found = match (&pair.0, higher) {
                 _ if is_its_own => None,
-                (Key::Name(_), Some(higher)) => Some(format!("duplicate name; {} wins", higher.label(book.kind))),
-                (Key::Id(_), Some(higher)) => Some(format!("duplicate {}; {} wins", book.id_word(), higher.label(book.kind))),
-                (Key::Name(name), None) => (ruled.contains(name) && !own.may_take_ids_of(0))
-                    .then(|| format!("the sudoers map has its name, and the directory {} cannot be asked", terms[0].name)),
-                (Key::Id(id), None) => former.get(id).filter(|(rank, _)| !own.may_take_ids_of(*rank)).map(|(rank, name)| {
-                    let (word, theirs) = (book.id_word(), terms[usize::from(*rank)].name);
-                    format!("its {word} {id} has been that of \"{}\" in the directory {theirs}; may_take_ids_of can allow that", Escaped(name))
-                }),
+                (Key::Name(_), Some(higher)) => {
+                    Some(format!("duplicate name; {} wins", higher.label(book.kind)))
+                }
+                (Key::Id(_), Some(higher)) => {
+                    Some(format!("duplicate {}; {} wins", book.id_word(), higher.label(book.kind)))
+                }
+                (Key::Name(_), None) => {
+                    granted.get(&pair.0).and_then(|_| grant_fault(terms, own, "name"))
+                }
+                (&Key::Id(id), None) => former
+                    .get(&id)
+                    .and_then(|&it| id_fault(terms, own, (book.id_word(), id), it))
+                    .or_else(|| {
+                        granted.get(&pair.0).and_then(|_| grant_fault(terms, own, book.id_word()))
+                    }),
             };
             fault = fault.or(found);
             if claim.fault.is_none() {
@@ -86,7 +146,12 @@ fn refuse_rivals<T: AsMut<Claim>>(
 }
 
 /// A gid is of the directory whose group holds it, or else of the highest that uses it.
-fn refuse_foreign_gids(terms: &[Terms<'_>], all: &mut Directory, book: &Book) {
+fn refuse_foreign_gids(
+    terms: &[Terms<'_>],
+    all: &mut Directory,
+    book: &Book,
+    granted: &HashSet<Key>,
+) {
     let sound =
         |claim: &Claim, gid| Some((valid_id(gid)?, claim.rank)).filter(|_| claim.fault.is_none());
     let of_groups = all.groups.iter().filter_map(|it| sound(&it.claim, it.claim.id));
@@ -97,8 +162,12 @@ fn refuse_foreign_gids(terms: &[Terms<'_>], all: &mut Directory, book: &Book) {
     }
     let known = book.holders.iter().filter(|holder| !holder.origin.is_empty());
     owners.extend(known.filter_map(|it| it.id.zip(rank_of(terms, directory_of(&it.origin)))));
-    let owner =
-        |gid: Option<i64>| owners.get(&valid_id(gid.filter(|&gid| gid != USERS_GID))?).copied();
+    let has_own_use = |Group { claim, .. }: &Group| {
+        claim.rank == 0 && claim.id == Some(USERS_GID) && !claim.name.starts_with(b"users")
+    };
+    let common = (!all.groups.iter().any(has_own_use)).then_some(USERS_GID);
+    let owner = |gid: Option<i64>| owners.get(&valid_id(gid.filter(|_| gid != common))?).copied();
+    let left = left_ids(book);
 
     let owned = all
         .groups
@@ -112,9 +181,22 @@ fn refuse_foreign_gids(terms: &[Terms<'_>], all: &mut Directory, book: &Book) {
             own.may_join(gid.to_string().as_bytes())
                 || names.get(&user.gid).is_some_and(|name| own.may_join(name))
         };
+        let inherited = || {
+            let gid = valid_id(user.gid)?;
+            let of_leaver = left.get(&gid).and_then(|&it| id_fault(terms, own, ("gid", gid), it));
+            let has_group = names.contains_key(&user.gid);
+            of_leaver.or_else(|| {
+                granted
+                    .get(&Key::Id(gid))
+                    .filter(|_| !has_group)
+                    .and_then(|_| grant_fault(terms, own, "gid"))
+            })
+        };
         user.claim.fault = match owner(user.gid) {
             None => None,
-            Some(rank) if rank == own.rank => own.range_fault("gid", user.gid).filter(|_| !may_join()),
+            Some(rank) if rank == own.rank => own.range_fault("gid", user.gid).or_else(|| inherited().map(Box::from)).filter(|_| !may_join()),
+            // That directory was allowed to make a group of this one's primary gid.
+            Some(rank) if rank > own.rank && terms[usize::from(rank)].may_name(own.rank) => None,
             Some(rank) => (!may_join()).then(|| {
                 let theirs = terms[usize::from(rank)].name;
                 format!("its gid {gid} is that of the directory {theirs}; may_join_groups can allow that").into()

@@ -7,9 +7,10 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, anyhow, bail};
 use foldhash::HashMap;
 use nsscache_common::Map;
+use nsscache_common::record::{Group, Record};
 use nsscache_generation::{Change, Guard, Loss, named_lines};
 
-use super::{Terms, directory_of, rank_of};
+use super::{Holders, Terms, rank_of};
 use crate::directory::Directory;
 use crate::judge::{Judge, Judged, subids};
 use crate::ledger::{Book, Ledger};
@@ -62,9 +63,10 @@ pub fn judge(
         let shares = Shares {
             run,
             past,
+            terms: &terms,
             judged: &judged,
             ranks: [&before, &after]
-                .map(|it| [&it.users, &it.groups].map(|book| ranks(&terms, book))),
+                .map(|it| [&it.users, &it.groups].map(|book| ranks(&terms, book, past))),
         };
 
         let (mut passed, mut refusals) = (Passed::default(), Vec::new());
@@ -111,22 +113,42 @@ impl Progress for Heard {
 
 type Ranks<'a> = HashMap<&'a [u8], u8>;
 
-fn ranks<'a>(terms: &[Terms<'_>], book: &'a Book) -> Ranks<'a> {
-    book.holders
-        .iter()
-        .filter_map(|it| Some((&*it.name, rank_of(terms, directory_of(&it.origin))?)))
-        .collect()
+fn ranks<'a>(terms: &[Terms<'_>], book: &'a Book, past: &Past<'a>) -> Ranks<'a> {
+    let holders = Holders::new(book, past);
+    let rank = |holder| rank_of(terms, holders.directory(holder)?);
+    book.holders.iter().filter_map(|it| Some((&*it.name, rank(it)?))).collect()
 }
 
 struct Shares<'a> {
     run: &'a Run<'a>,
     past: &'a Past<'a>,
+    terms: &'a [Terms<'a>],
     judged: &'a Judged,
     /// Before and after; of users and of groups.
     ranks: [[Ranks<'a>; 2]; 2],
 }
 
 impl Shares<'_> {
+    /// `when` is 0 for the ranks before, and 1 for those after.
+    fn rank(&self, when: usize, map: Map, name: &[u8]) -> Option<u8> {
+        let kind = usize::from(map == Map::Group);
+        [when, 1].iter().find_map(|&when| self.ranks[when][kind].get(name).copied())
+    }
+
+    /// What a group's line has from `own`. Members who have joined count for their own directory.
+    fn group_line(&self, own: &Terms<'_>, when: usize, line: &[u8]) -> Option<Vec<u8>> {
+        let Group { name, password, gid, members } = Group::parse(line).ok()?;
+        let owner = self.rank(when, Map::Group, name)?;
+        let giver = |member: &[u8]| {
+            let rank = self.rank(when, Map::Passwd, member);
+            rank.filter(|&rank| self.terms[usize::from(rank)].may_join(name)).unwrap_or(owner)
+        };
+        (owner == own.rank || own.may_join(name)).then(|| {
+            let members = Vec::from_iter(members.filter(|it| giver(it) == own.rank)).join(&b',');
+            [name, b":", password, format!(":{gid}:").as_bytes(), &members, b"\n"].concat()
+        })
+    }
+
     fn check(
         &self,
         own: &Terms<'_>,
@@ -134,7 +156,7 @@ impl Shares<'_> {
         recent: &Recent,
         passed: &mut Passed,
     ) -> Result<()> {
-        let Self { run, past, judged, ranks } = self;
+        let Self { run, past, judged, .. } = self;
         let guard = Guard {
             shut_out: judged.shut_out.clone(),
             ..run.guard(own.config, fetched.hints.clone())?
@@ -143,17 +165,17 @@ impl Shares<'_> {
         let share = |(&map, new): (&Map, &Vec<u8>)| {
             let is_by_name =
                 map.about().is_of_accounts || subids::is_allotted(&run.config.settings(map));
-            let texts = [(past.text(map), &ranks[0]), (&**new, &ranks[1])].map(|(text, ranks)| {
-                let rank = |name| {
-                    if is_by_name {
-                        ranks[usize::from(map == Map::Group)].get(name).copied()
-                    } else {
-                        Some(0)
+            let texts = [(past.text(map), 0), (&**new, 1)].map(|(text, when)| {
+                let mut its = Vec::new();
+                for (name, line) in named_lines(map, text) {
+                    let rank = if is_by_name { self.rank(when, map, name) } else { Some(0) };
+                    if map == Map::Group {
+                        its.extend(self.group_line(own, when, line).unwrap_or_default());
+                    } else if rank == Some(own.rank) {
+                        its.extend_from_slice(line);
                     }
-                };
-                let lines =
-                    named_lines(map, text).filter(|(name, _)| rank(*name) == Some(own.rank));
-                lines.map(|(_, line)| line).collect::<Vec<_>>().concat()
+                }
+                its
             });
             (map, texts)
         };

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
-use nsscache_generation::named_lines;
+use nsscache_common::record::{claimed_name, lines};
 
 use super::{Terms, directory_of, rank_of};
 use crate::directory::{Claim, Directory, Group, Member, User};
@@ -47,9 +47,9 @@ pub fn entries(
             }
         };
         // A line that is not valid gives nobody anything now either.
-        named_lines(map, past.text(map))
-            .filter(|(name, _)| is_its(name))
-            .for_each(|(_, line)| reader.add(map, line).unwrap_or_default());
+        lines(past.text(map))
+            .filter(|line| is_its(claimed_name(line)))
+            .for_each(|line| reader.add(map, line).unwrap_or_default());
     }
     let mut kept = reader.directory;
     kept.move_records(|name| Some(users.get(name)?.origin.clone()));

@@ -2,16 +2,18 @@
 
 mod contest;
 pub mod guards;
+mod holders;
+mod homes;
 mod kept;
 mod terms;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use nsscache_common::Map;
 
 use crate::directory::{Bytes, Claim, Directory, Member, Origin, lasting_id};
 use crate::ledger::Ledger;
 use crate::past::Past;
+use holders::Holders;
 pub use terms::{Terms, directory_of, rank_of};
 
 /// `None` stands for a directory that cannot be used, whose entries stay as the maps have them.
@@ -24,7 +26,6 @@ pub fn combine(
     for (own, directory) in terms.iter().zip(&mut directories) {
         directory.iter_mut().for_each(|directory| mark(own, directory));
     }
-    let is_first_down = directories.first().is_some_and(Option::is_none);
     let fill = |(own, directory): (&Terms<'_>, Option<Directory>)| match directory {
         Some(directory) => Ok((directory, true)),
         None => kept::entries(own, terms, ledger, past).map(|directory| (directory, false)),
@@ -35,14 +36,15 @@ pub fn combine(
         all.take_from(directory);
         are_fresh.push(is_fresh);
     }
+    all.is_partly_kept = are_fresh.contains(&false);
     for own in terms.iter().filter(|own| are_fresh[usize::from(own.rank)] && own.changes_entries())
     {
         mark_members(own, terms, &mut all);
     }
     if terms.len() > 1 {
-        // Rules that cannot be renewed would grant to whoever takes a name in them.
-        let old_rules = if is_first_down { past.text(Map::Sudoers) } else { &[] };
-        contest::settle(terms, &mut all, ledger, old_rules);
+        holders::check_order(terms, ledger)?;
+        contest::settle(terms, &mut all, ledger, past);
+        homes::refuse_shared(terms, &mut all.users, past);
     }
     for user in &mut all.users {
         let own = &terms[usize::from(user.claim.rank)];
@@ -71,6 +73,9 @@ fn mark(own: &Terms<'_>, directory: &mut Directory) {
     let mark_sid =
         |sid: &mut Option<Bytes>| *sid = sid.take().map(|sid| own.tagged(&sid)[..].into());
     for user in &mut directory.users {
+        if let Some(home) = own.suffixed_home(&user.home, &user.claim.name) {
+            user.home = home;
+        }
         mark_claim(&mut user.claim, "uid");
         mark_sid(&mut user.primary_group);
     }

@@ -16,9 +16,11 @@ pub struct Terms<'a> {
     suffix: &'a str,
     /// Names and gids of other directories' groups.
     joins: Vec<&'a str>,
-    /// These two hold ranks.
+    /// Ranks.
     names_users_of: Vec<u8>,
-    takes_ids_of: Vec<u8>,
+    /// Names, also of directories that are no longer merged.
+    takes_ids_of: Vec<&'a str>,
+    is_merged: bool,
 }
 
 /// The name of the merged directory that an origin is in. The first has none.
@@ -31,6 +33,10 @@ pub fn directory_of(origin: &[u8]) -> &[u8] {
 pub fn rank_of(terms: &[Terms<'_>], directory: &[u8]) -> Option<u8> {
     let named = terms.iter().find(|it| it.name.as_bytes() == directory);
     if directory.is_empty() { Some(0) } else { named.map(|it| it.rank) }
+}
+
+pub fn name_of<'a>(terms: &[Terms<'a>], directory: &'a [u8]) -> &'a [u8] {
+    if directory.is_empty() { terms[0].name.as_bytes() } else { directory }
 }
 
 impl<'a> Terms<'a> {
@@ -82,16 +88,13 @@ impl<'a> Terms<'a> {
             suffix,
             joins: list("may_join_groups"),
             names_users_of: ranks("may_name_users_of")?,
-            takes_ids_of: ranks("may_take_ids_of")?,
+            takes_ids_of: list("may_take_ids_of"),
+            is_merged: !first.merged.is_empty(),
         })
     }
 
     pub fn changes_entries(&self) -> bool {
-        self.rank > 0
-            || self.ids.is_some()
-            || !self.suffix.is_empty()
-            || !self.joins.is_empty()
-            || self.names_others()
+        self.is_merged || self.ids.is_some() || !self.suffix.is_empty()
     }
 
     pub fn names_others(&self) -> bool {
@@ -103,8 +106,11 @@ impl<'a> Terms<'a> {
         rank == self.rank || self.names_users_of.contains(&rank)
     }
 
-    pub fn may_take_ids_of(&self, rank: u8) -> bool {
-        rank >= self.rank || self.takes_ids_of.contains(&rank)
+    /// `directory` is as [`directory_of`] gives it.
+    pub fn may_take_ids_of(&self, terms: &[Self], directory: &[u8]) -> bool {
+        let name = name_of(terms, directory);
+        self.rank <= rank_of(terms, directory).unwrap_or(0)
+            || self.takes_ids_of.iter().any(|it| it.as_bytes() == name)
     }
 
     /// `group` is a name, or a gid in digits.
@@ -121,11 +127,19 @@ impl<'a> Terms<'a> {
     }
 
     pub fn tagged(&self, origin: &[u8]) -> Origin {
-        if self.rank == 0 {
-            origin.into()
-        } else {
-            [b"[", self.name.as_bytes(), b"] ", origin].concat().into()
+        match origin {
+            _ if self.rank > 0 => [b"[", self.name.as_bytes(), b"] ", origin].concat().into(),
+            // It would pass for another directory's.
+            [b'[', ..] => [b"\\", origin].concat().into(),
+            _ => origin.into(),
         }
+    }
+
+    /// A home that goes by her name goes by her new one.
+    pub fn suffixed_home(&self, home: &[u8], name: &[u8]) -> Option<Bytes> {
+        let home = home.strip_suffix(b"/").unwrap_or(home);
+        let goes_by_name = home.strip_suffix(name).is_some_and(|start| start.ends_with(b"/"));
+        (goes_by_name && !self.suffix.is_empty()).then(|| self.suffixed(home))
     }
 
     pub fn suffixed(&self, name: &[u8]) -> Bytes {

@@ -26,7 +26,7 @@ const QUESTIONS: [&str; 16] = [
     "gshadow name absent",
     "gshadow all",
     "netgroup net0 all",
-    "netgroup net3 of user0",
+    "netgroup net1 of user0",
     "netgroup net1 of absent",
 ];
 

@@ -14,6 +14,7 @@ const ANN: &str = "ann:20001:Ann A:/home/ann:/bin/sh lab=10000/0 big=10001/5001\
 
 fn set_up() -> Site {
     node::install();
+    sh("useradd -M -u 1500 -g 100 -d /own -s /bin/sh local").ok();
     let (site, crowd) =
         (Site::on_node("/etc/nsscache"), (0..5000).map(|n| format!("u{n},")).collect::<String>());
     site.write(
@@ -21,7 +22,7 @@ fn set_up() -> Site {
         "ann:x:20001:10000:Ann A:/home/ann:/bin/sh\nlocal:x:20002:10000::/:/bin/sh\n",
     );
     site.write("group", format!("lab:*:10000:\nbig:*:10001:{crowd}ann\n"));
-    let script = "useradd -M -u 1500 -g 100 -d /own -s /bin/sh local; mkdir -p /tmp/root/etc; cd /tmp/root; touch etc/passwd etc/group
+    let script = "mkdir -p /tmp/root/etc; cd /tmp/root; touch etc/passwd etc/group
         musl-gcc -static -o musl $source; gcc -static -o glibc $source 2>/dev/null";
     sh(script).env("source", format!("{}/tests/callers/accounts.c", node::PROJECT)).ok();
     site

@@ -11,11 +11,12 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::Case;
 use crate::Progress;
-use crate::directory::{SudoRole, label};
+use crate::directory::{SudoRole, User, label};
 use crate::ledger::Book;
 use crate::list::List;
 use crate::merge::{directory_of, rank_of};
 use crate::summary::Summary;
+pub use syntax::names_in;
 use syntax::negation;
 
 /// Says why it does not pass these rules.
@@ -128,16 +129,16 @@ fn find_refused(
 
 /// The names that would mean somebody else than the first directory does.
 fn barred(case: &Case<'_>, groups: &Book) -> HashSet<Vec<u8>> {
-    let users = case
-        .users
-        .winners
-        .iter()
-        .map(|user| &user.claim)
-        .filter(|it| !case.terms[0].may_name(it.rank));
-    let mut barred =
-        HashSet::from_iter(users.flat_map(|it| {
-            [it.name.to_ascii_lowercase(), format!("#{}", it.id.unwrap_or(-1)).into()]
-        }));
+    let (own, foreign): (Vec<_>, Vec<_>) =
+        case.users.winners.iter().partition(|it| case.terms[0].may_name(it.claim.rank));
+    let mut barred = HashSet::from_iter(foreign.iter().flat_map(|User { claim, .. }| {
+        [claim.name.to_ascii_lowercase(), format!("#{}", claim.id.unwrap_or(-1)).into()]
+    }));
+    // A primary gid needs no group.
+    let of_groups = groups.holders.iter().map(|group| group.id.map(i64::from));
+    let known: HashSet<_> = own.iter().map(|user| user.gid).chain(of_groups).collect();
+    let unknown = foreign.iter().filter(|user| !known.contains(&user.gid));
+    barred.extend(unknown.filter_map(|user| Some(format!("%#{}", user.gid?).into())));
     for group in &groups.holders {
         if rank_of(case.terms, directory_of(&group.origin))
             .is_some_and(|rank| !case.terms[0].may_name(rank))
@@ -205,7 +206,13 @@ impl Writer<'_> {
                 can_match
             })
             .collect();
-        if users.is_empty() || commands.is_empty() {
+        let denials: List = commands.iter().filter(|it| syntax::is_denial(it)).collect();
+        // Another role may grant through a group to those whom this one may not name.
+        let for_all =
+            (users.iter().count() < role.users.iter().count()).then_some((&role.users, &denials));
+        let mut rules = Vec::from_iter([(&users, &commands)].into_iter().chain(for_all));
+        rules.retain(|(users, commands)| !users.is_empty() && !commands.is_empty());
+        if rules.is_empty() {
             return Ok(Vec::new());
         }
         let (settings, unwritten) = options::of_role(role)?;
@@ -216,12 +223,13 @@ impl Writer<'_> {
                 role,
             );
         }
-        let (users, hosts) = (
-            list(&users, syntax::name).context("sudoUser")?,
-            list(&role.hosts, syntax::host).context("sudoHost")?,
-        );
-        let commands = list(&commands, syntax::command).context("sudoCommand")?;
-        Ok(vec![[&users[..], b" ", &hosts, b" = ", &run_as(role)?, &settings, &commands].concat()])
+        let hosts = list(&role.hosts, syntax::host).context("sudoHost")?;
+        let rule = |(users, commands)| {
+            let users = list(users, syntax::name).context("sudoUser")?;
+            let commands = list(commands, syntax::command).context("sudoCommand")?;
+            Ok([&users[..], b" ", &hosts, b" = ", &run_as(role)?, &settings, &commands].concat())
+        };
+        rules.into_iter().map(rule).collect()
     }
 
     /// A local account may have the name of an entry that is disabled or skipped.

@@ -131,6 +131,8 @@ pub fn command(value: &[u8]) -> Result<Vec<u8>> {
         "it is no command with a full path"
     );
     ensure!(!path.starts_with(b"^") || path.ends_with(b"$"), "its expression does not end in $");
+    // Only in arguments does sudoers read a backslash back. Here it would end the path.
+    ensure!(path.starts_with(b"^") || !path.contains(&b'\\'), "its path holds a backslash");
     let mut text = [digests, &signed(is_negated, &pattern(path)?)].concat();
     if !arguments.is_empty() {
         text.extend([b" ", &pattern(arguments)?[..]].concat());
@@ -143,6 +145,10 @@ fn pattern(text: &[u8]) -> Result<Vec<u8>> {
         let start = if text.starts_with(b"^") { &b"\\"[..] } else { b"" };
         return Ok([start, &escaped(text, b"\\,:=#")].concat());
     };
+    ensure!(
+        !separates_rules(inner),
+        "sudo before 1.9.10 would read what follows the `,` or `:` in its expression as a further rule"
+    );
     // sudoers ends an expression at its first bare $, and would read the rest as rules.
     let (mut written, mut bytes) = (vec![b'^'], inner.iter());
     while let Some(&byte) = bytes.next() {
@@ -158,4 +164,56 @@ fn pattern(text: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Ok([&written[..], b"$"].concat())
+}
+
+/// The comma of `{1,3}` starts nothing that could be a command.
+fn separates_rules(expression: &[u8]) -> bool {
+    let ends_a_bound = |rest: &[u8]| rest.iter().find(|it| !it.is_ascii_digit()) == Some(&b'}');
+    !expression.split(|&byte| byte == b',').skip(1).all(ends_a_bound)
+        || expression.iter().skip_while(|&&byte| byte != b':').any(|&byte| byte == b'=')
+}
+
+/// The users and groups at the start of one of our lines, as they were before [`name`] wrote them.
+pub fn names_in(line: &[u8]) -> Vec<Vec<u8>> {
+    let (mut names, mut name, mut is_quoted) = (Vec::new(), Vec::new(), false);
+    let mut bytes = line.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' if is_quoted => name.extend(bytes.next()),
+            b'\\' => {
+                let digits = bytes.by_ref().take(3).filter_map(|it| char::from(it).to_digit(16));
+                name.push(digits.fold(0u8, |sum, digit| (sum << 4) | digit as u8));
+            }
+            b',' if !is_quoted => names.push(std::mem::take(&mut name)),
+            b' ' if name.is_empty() && !is_quoted => {}
+            b' ' if !is_quoted => break,
+            _ => name.push(byte),
+        }
+    }
+    names.push(name);
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_read_back() {
+        let names = ["ann", "%Domain Users", "dom\\a b", "say \"x\", y", "%#100", "!bob"];
+        let written = names.map(|it| name(it.as_bytes()).unwrap()).join(&b", "[..]);
+        let line = [&written[..], b" ALL, host = /bin/a, /bin/b\n"].concat();
+        assert_eq!(names_in(&line), names.map(str::as_bytes));
+    }
+
+    #[test]
+    fn no_command_becomes_two_for_any_sudo() {
+        for text in ["/bin/t\\ ^x$", "/bin/t ^x, ALL, /y$", "/bin/t ^x : ALL = /y$", "^/a,/b$"] {
+            assert!(command(text.as_bytes()).is_err(), "{text}");
+        }
+        for text in ["/bin/t ^[[:alnum:]]{1,8}$", "/bin/t ^a=b{2,}$"] {
+            assert_eq!(command(text.as_bytes()).unwrap(), text.as_bytes());
+        }
+    }
 }

@@ -285,6 +285,9 @@ fn a_rule_can_name_a_netgroup() {
         door.assert_lets_in("ann cy");
         // Whom it would deny is not known.
         fs::remove_file("/etc/nsscache/netgroup.cache").unwrap();
+        fs::write("/etc/netgroup", "").unwrap();
         door.assert_lets_in("");
+        fs::write("/etc/netgroup", "ops (,bob,)\n").unwrap();
+        door.assert_lets_in("ann cy");
     });
 }

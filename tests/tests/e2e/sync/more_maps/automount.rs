@@ -64,11 +64,11 @@ fn both_schemas_keep_every_option() {
         );
         let others = nis_map("auto.local", &[("bin", "-ro /a one:/a /b two:/b")])
             + &map("auto.direct", &[("/data/my set", "one:/d")]);
-        serve_maps("automount", &(master + &others));
+        let _slapd = serve_maps("automount", &(master + &others));
         assert_eq!(sync(), "");
         assert_autofs_has(&[
             "map: /etc/nsscache/auto.usr_local.cache",
-            "arguments: -nosuid,ro",
+            "arguments: -nosuid ro",
             "bin | -ro /a one:/a /b two:/b",
             "map: /etc/nsscache/auto.-.cache",
             "/data/my set | one:/d",
@@ -122,7 +122,7 @@ fn no_name_leads_out_of_the_folder_and_no_value_adds_a_line_or_a_program() {
             ("cut", "one:/b \\"),
             ("two", "one:/c\nthree one:/d"),
         ];
-        serve_maps(
+        let _slapd = serve_maps(
             "automount",
             &(map("auto.master", &[&points[..], &programs].concat()) + &map("auto.x", &entries)),
         );

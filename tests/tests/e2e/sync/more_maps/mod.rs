@@ -29,6 +29,7 @@ fn download() {
 }
 
 /// `maps` are synced beside the accounts: ann and bob in `lab`.
+#[must_use]
 fn serve_maps(maps: &str, entries: &str) -> Slapd {
     node::install();
     for package in PACKAGES {
@@ -124,7 +125,10 @@ fn the_settings_of_nsscaches_example_work() {
             slapd.uri
         );
         configure(&config, "");
-        assert_eq!(sync(), "");
+        assert_eq!(
+            sync(),
+            "nsscachectl: warning: /etc/nsscache.conf:9: the key nssdb_dir is ignored\n"
+        );
         assert_eq!(
             sh("cat /etc/netgroup /etc/auto.master; id -u ann").ok(),
             "ops (-,ann,)\n/home /etc/auto.home --timeout 60\n20001\n"

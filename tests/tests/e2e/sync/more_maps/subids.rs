@@ -57,7 +57,7 @@ fn a_range_is_allotted_once_and_stays_clear_of_every_other_id() {
 fn a_group_can_say_who_gets_one() {
     download();
     on_node(|| {
-        serve_maps("subuid, subgid", &group("builders", 10_001, "memberUid: bob\n"));
+        let _slapd = serve_maps("subuid, subgid", &group("builders", 10_001, "memberUid: bob\n"));
         change_config("subid_group = builders\nsubid_start = 500000\nsubid_count = 1000");
         sync();
         assert_eq!(text("subgid"), "bob:500000:1000\n");

@@ -1,7 +1,5 @@
 //! With `cvtsudoers` as the referee, and sudo itself as the reader.
 
-use serde_json::Value;
-
 use super::*;
 use crate::machine::reset_login_settings;
 
@@ -13,12 +11,14 @@ fn values(attribute: &str, texts: &[&str]) -> String {
     texts.iter().map(|text| value(attribute, text)).collect()
 }
 
-fn converted(flags: &str) -> Value {
-    let mut rules: Value =
-        serde_json::from_str(&sh(&format!("cvtsudoers -f json {flags}")).ok()).unwrap();
+/// The lines of the defaults, and the roles. Its JSON can lack a comma, so it is compared as text.
+fn converted(flags: &str) -> (Vec<String>, String) {
+    let json = sh(&format!("cvtsudoers -f json {flags}")).ok().replace(",\n", "\n");
+    let (defaults, roles) = json.split_once("User_Specs").unwrap();
     // It puts what it reads from LDIF in the reverse order.
-    rules["Defaults"].as_array_mut().into_iter().for_each(|all| all.sort_by_key(Value::to_string));
-    rules
+    let mut defaults = Vec::from_iter(defaults.lines().map(String::from));
+    defaults.sort();
+    (defaults, roles.into())
 }
 
 fn may(user: &str, command: &str) -> bool {
@@ -51,7 +51,7 @@ fn cvtsudoers_reads_our_file_as_it_reads_the_roles() {
             "/bin/b \"\"",
             "/opt/bin/",
             "sudoedit /etc/x",
-            "^/bin/(c|d)$ ^-[a,b]+$",
+            "^/bin/(c|d)$ ^-[ab]{1,2}$",
             &digest,
             "/bin/e \\*",
             "!/bin/a x",
@@ -97,11 +97,11 @@ fn cvtsudoers_reads_our_file_as_it_reads_the_roles() {
             ),
         ];
         fs::write("/tmp/roles.ldif", roles.concat()).unwrap();
-        serve_maps("sudoers", &roles.concat());
+        let _slapd = serve_maps("sudoers", &roles.concat());
         assert_eq!(sync(), "");
         let (ours, theirs) =
             (converted("/etc/nsscache/sudoers.cache"), converted("-i ldif /tmp/roles.ldif"));
-        assert_eq!(ours["User_Specs"].as_array().unwrap().len(), 5);
+        assert_eq!(ours.1.matches("User_List").count(), 5);
         assert_eq!(ours, theirs, "{}", text("sudoers"));
     });
 }
@@ -157,5 +157,61 @@ fn sudo_grants_what_the_roles_do_and_a_faulty_role_widens_nothing() {
         change_config("maps = passwd, group, shadow, sshkey");
         sync();
         assert_eq!(granted(), [[false; 3]; 2]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_first_directorys_rules_grant_a_guest_nothing_and_still_deny_her() {
+    download();
+    on_node(|| {
+        let of = |name: &str, user: &str, command: &str| {
+            role(name, &format!("sudoUser: {user}\nsudoHost: ALL\nsudoCommand: {command}\n"))
+        };
+        let netgroup = format!(
+            "dn: cn=ops,ou=netgroup,{SUFFIX}\nobjectClass: nisNetgroup\ncn: ops\nnisNetgroupTriple: (,nel,)\n\n"
+        );
+        let roles = [
+            of("all", "ALL", "/usr/bin/id"),
+            of("gus", "gus", "/usr/bin/env\nsudoCommand: !/usr/bin/id"),
+            of("unknown", "Dave\nsudoUser: #30003\nsudoUser: %#30004\nsudoUser: %admins", "ALL"),
+        ];
+        let mut slapd = serve_maps("sudoers, netgroup", &(roles.concat() + &netgroup));
+        reset_login_settings();
+        node::tmpfs("/srv", "mode=755");
+        fs::create_dir("/srv/feed").unwrap();
+        let _nginx = rig::nginx::Nginx::start_for_any_file();
+        let url = rig::nginx::HTTPS;
+        let guests = format!(
+            "[DEFAULT]\nsource = http\nmaps = passwd, group\nhttp_passwd_url = {url}/passwd\n\
+             http_group_url = {url}/group\nhttp_tls_cacertfile = {}\n",
+            rig::nginx::CA_FILE
+        );
+        fs::write("/etc/guests.conf", guests).unwrap();
+        let line = |name, uid, gid| format!("{name}:x:{uid}:{gid}::/home/{name}:/bin/sh\n");
+        fs::write("/srv/feed/passwd", line("gus", 30_001, 30_000)).unwrap();
+        fs::write("/srv/feed/group", "visitors:*:30000:\n").unwrap();
+        change_config("merge = guests.conf\nldap_retry_max = 1");
+        sync();
+        ctl(&["enable"]).ok();
+        assert!(
+            may("ann", "/usr/bin/id") && !may("gus", "/usr/bin/id") && !may("gus", "/usr/bin/env")
+        );
+
+        slapd.stop();
+        let all = [
+            line("gus", 30_001, 30_000),
+            line("dave", 30_002, 30_000),
+            line("uid", 30_003, 30_000),
+            line("gid", 30_005, 30_004),
+            line("nel", 30_006, 30_000),
+            line("new", 30_007, 30_000),
+        ];
+        fs::write("/srv/feed/passwd", all.concat()).unwrap();
+        fs::write("/srv/feed/group", "visitors:*:30000:\nadmins:*:30010:gus\n").unwrap();
+        let ran = ctl(&["sync", "--full"]).run();
+        assert_eq!(ran.stderr.matches("a sudo role or netgroup of").count(), 5, "{ran:?}");
+        let names = sh("cd /etc/nsscache; cut -d: -f1 passwd.cache group.cache | xargs").ok();
+        assert_eq!(names, "ann bob gus new lab visitors\n");
     });
 }

@@ -36,7 +36,7 @@ fn serve_files(maps: &str) -> Nginx {
     sh("sed -i /http_automount_url/d /etc/nsscache.conf").ok();
     put("passwd", ANN);
     put("group", "lab:*:10000:ann\n");
-    Nginx::start()
+    Nginx::start_for_any_file()
 }
 
 /// With a time of its own in the past, as after a pause.
@@ -133,13 +133,16 @@ fn each_map_can_have_a_source_of_its_own() {
         let (_nginx, key) = (serve_files("passwd"), KeyPair::new("k").line());
         let slapd = serve(
             &(user("uid=ann", "ann", 20_001, "")
-                + &user("uid=bob", "bob", 20_002, "shadowExpire: 1\n")),
+                + &user("uid=bob", "bob", 20_002, "description: off\n")),
         );
         put("sshkey", format!("ann:{key}\nbob:{key}\nroot:{key}\n"));
         let sections = ["group", "sshkey"]
             .map(|map| format!("[{map}]\nsource = http\nhttp_{map}_url = {}/{map}\n", nginx::HTTP));
         let config = Slapd::config(&slapd.uri);
-        configure(&(sections.concat() + &config[config.find("[DEFAULT]").unwrap()..]), "");
+        configure(
+            &(sections.concat() + &config[config.find("[DEFAULT]").unwrap()..]),
+            "ldap_disabled_filter = (description=off)",
+        );
         sync();
         assert_eq!(
             sh("getent group lab; for user in ann bob root; do nsscache-authkeys $user; done").ok(),
@@ -159,8 +162,6 @@ fn the_first_format_of_a_kept_download_is_read() {
         ))
         .ok();
         sync();
-        sh("ls -A /var/lib/nsscache >&2; tail /var/lib/nsscache/.nsscache-fetched* >&2; false")
-            .ok();
         assert_eq!((nginx.served()[0].status, &*text("passwd")), (304, ANN));
     });
 }

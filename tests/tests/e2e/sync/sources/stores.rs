@@ -18,10 +18,11 @@ fn all() -> String {
     MAPS.split(", ").map(text).collect()
 }
 
-/// Whether the accounts came over the network, as strace saw it.
+/// Whether `sign` went over the network, as strace saw it.
 #[track_caller]
 fn sync_downloads(variables: &[(&str, &str)], sign: &str) -> bool {
-    let mut sync = sh("strace -f -o /tmp/received -s 9999 -e trace=recvfrom nsscachectl sync");
+    let mut sync =
+        sh("strace -f -o /tmp/received -s 9999 -e trace=recvfrom,sendto nsscachectl sync");
     sync.envs(variables.iter().copied()).ok();
     fs::read_to_string("/tmp/received").unwrap().contains(sign)
 }
@@ -107,7 +108,8 @@ fn s3_gives_json_objects_with_keys_from_the_environment_a_profile_or_the_instanc
                 .contains("x-aws-ec2-metadata-token: node")
         );
         sh(&format!("mkdir /root/.aws; printf '[default]\\naws_access_key_id = {id}\\naws_secret_access_key = wrong\\n' >/root/.aws/credentials")).ok();
-        assert!(ctl(&["sync"]).envs(instance).run().stderr.contains("SignatureDoesNotMatch"));
+        let ran = ctl(&["sync"]).envs(instance).run();
+        assert!(ran.stderr.contains("403 Forbidden: The request signature"), "{ran:?}");
 
         minio::curl("maps/nss/group.json -X DELETE").ok();
         assert!(
@@ -151,9 +153,9 @@ fn consul_gives_a_key_for_each_field() {
             "consul_MAP_url = http://127.0.0.1:8500/v1/kv/nss/MAP/\nconsul_datacenter = lab",
         );
         let token = [("CONSUL_HTTP_TOKEN", "t0ken")];
-        assert!(sync_downloads(&token, "ann/shell") && !sync_downloads(&token, "ann/shell"));
+        assert_eq!([(); 2].map(|()| sync_downloads(&token, "recurse")), [true, false]);
         assert_eq!(all(), ALL);
-        assert!(ask("DELETE", "passwd/bob/?recurse", "") && sync_downloads(&token, "ann/shell"));
+        assert!(ask("DELETE", "passwd/bob/?recurse", "") && sync_downloads(&token, "recurse"));
         assert_eq!(text("passwd"), ANN);
         assert_eq!((ctl(&["sync"]).run().code, &*text("passwd")), (Some(1), ANN));
     });
