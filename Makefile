@@ -56,6 +56,7 @@ lint: build-packages
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
+	scripts/lint-typescript
 
 deb: all
 	@scripts/deb

@@ -15,7 +15,7 @@ use rig::{Background, Run, node, sh, wait_until};
 use crate::contestant::Contestant::{self, Floor, Ours, Sssd};
 use crate::data::Directory;
 use crate::report::print_rows;
-use crate::sampling::{afresh_usage, timed};
+use crate::sampling::{afresh_usage, peak_megabytes, timed};
 use crate::work::Work::{self, *};
 use crate::{peers, syncing};
 
@@ -233,13 +233,6 @@ fn polls_a_second() -> Samples {
         (NewPolls, "Connection: close".into()),
     ];
     (0..3).flat_map(|_| works.clone()).map(sample).collect()
-}
-
-fn peak_megabytes(process: &Background) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    kib.trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 fn access() -> String {

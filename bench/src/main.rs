@@ -12,6 +12,7 @@ mod feed;
 mod glibc;
 mod homes;
 mod kerberos;
+mod kubectl;
 mod measure;
 mod netgroups;
 mod peers;
@@ -55,6 +56,10 @@ fn main() -> ExitCode {
             } else {
                 if plan.has_kubernetes && sh("command -v micromamba").run().code == Some(0) {
                     cluster::programs();
+                }
+                if plan.has_kubectl && sh("command -v micromamba").run().code == Some(0) {
+                    cluster::programs();
+                    rig::oidc::packages();
                 }
                 if plan.has_kerberos {
                     rig::krb::build();

@@ -1,11 +1,12 @@
 //! Taking one sample, in this process or in a new one.
 
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use rig::{Run, built};
+use rig::{Background, Run, built};
 
 use crate::work::Work;
 
@@ -26,6 +27,13 @@ pub fn afresh_usage(command: &str) -> (f64, f64) {
         Command::new(built::release("nsscache-bench")).arg("usage").args(command.split(' ')).ok();
     let (nanos, megabytes) = usage.trim().split_once(' ').unwrap();
     (nanos.parse().unwrap(), megabytes.parse().unwrap())
+}
+
+pub fn peak_megabytes(process: &Background) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    kib.trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
 pub fn print_usage(command: &[&str]) {

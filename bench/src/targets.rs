@@ -78,11 +78,17 @@ pub fn table(results: &Results) -> String {
         (ArrayDeposits, 100_000, "", 1.0),
         (PullMemory, 100_000, "MB", 100.0),
         (FirstPullMemory, 100_000, "MB", 100.0),
+        (ProxyAdded, 100_000, "ms", 1.0),
+        (WebhookMemory, 100_000, "MB", 100.0),
+        (ProxyMemory, 100_000, "MB", 100.0),
+        (ProxyRemoval, 100_000, "s", 3.0),
+        (WatchCut, 100_000, "s", 5.0),
+        (WebhookRemoval, 100_000, "s", 15.0),
     ] {
         let scale = match work {
-            Delay | FleetDelay => 1e9,
+            Delay | FleetDelay | ProxyRemoval | WatchCut | WebhookRemoval => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
-            SrunAdded => 1e6,
+            SrunAdded | ProxyAdded => 1e6,
             _ => 1.0,
         };
         add(
@@ -125,5 +131,6 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.push((Sync, 100_000, Ours, Floor, AtMost(0.8)));
     targets.push((Delay, 100_000, Ours, Floor, AtMost(1.0)));
     targets.push((PullTime, 100_000, Ours, Floor, AtMost(1.2)));
+    targets.push((Review, 100_000, Ours, Floor, AtMost(2.0)));
     targets
 }

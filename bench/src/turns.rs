@@ -7,8 +7,8 @@ use rig::{Repl, built};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBERNETES, Work};
-use crate::{feed, kerberos, peers, publishing, syncing};
+use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, Work};
+use crate::{feed, kerberos, kubectl, peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
@@ -18,6 +18,7 @@ pub struct Plan {
     pub has_kubernetes: bool,
     has_feed: bool,
     pub has_kerberos: bool,
+    pub has_kubectl: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     rounds: usize,
@@ -34,13 +35,14 @@ impl Plan {
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
         let is_slow = |work: &Work| {
-            OF_KUBERNETES.contains(work) || OF_FEED.contains(work) || OF_KERBEROS.contains(work)
+            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL].concat().contains(work)
         };
         let usual = work::all().filter(|work| !is_quick || !is_slow(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
         let has_kubernetes = works.extract_if(.., |work| OF_KUBERNETES.contains(work)).count() > 0;
         let has_feed = works.extract_if(.., |work| OF_FEED.contains(work)).count() > 0;
         let has_kerberos = works.extract_if(.., |work| OF_KERBEROS.contains(work)).count() > 0;
+        let has_kubectl = works.extract_if(.., |work| OF_KUBECTL.contains(work)).count() > 0;
         let is_overlay = flags.contains(&"--overlay");
         Some(if is_quick {
             Self {
@@ -49,6 +51,7 @@ impl Plan {
                 has_kubernetes,
                 has_feed,
                 has_kerberos,
+                has_kubectl,
                 is_overlay,
                 rounds: 6,
                 patience: Duration::from_millis(150),
@@ -60,6 +63,7 @@ impl Plan {
                 has_kubernetes,
                 has_feed,
                 has_kerberos,
+                has_kubectl,
                 is_overlay,
                 rounds: 40,
                 patience: Duration::from_secs(8),
@@ -83,6 +87,9 @@ pub fn run(plan: &Plan) {
     }
     if plan.has_kubernetes {
         publishing::run(delivered);
+    }
+    if plan.has_kubectl {
+        kubectl::run(plan.rounds);
     }
     let (mut entrants, mut servers) = (Vec::new(), Vec::new());
     for &users in plan.sizes.iter().filter(|_| !plan.works.is_empty()) {

@@ -50,6 +50,14 @@ pub enum Work {
     Srun,
     SrunAdded,
     ArrayDeposits,
+    Review,
+    Kubectl,
+    ProxyAdded,
+    WebhookMemory,
+    ProxyMemory,
+    ProxyRemoval,
+    WatchCut,
+    WebhookRemoval,
 }
 
 use Work::*;
@@ -111,8 +119,20 @@ pub const OF_FEED: [Work; 12] = [
 /// And these.
 pub const OF_KERBEROS: [Work; 3] = [Srun, SrunAdded, ArrayDeposits];
 
+/// And these.
+pub const OF_KUBECTL: [Work; 8] = [
+    Review,
+    Kubectl,
+    ProxyAdded,
+    WebhookMemory,
+    ProxyMemory,
+    ProxyRemoval,
+    WatchCut,
+    WebhookRemoval,
+];
+
 pub fn all() -> impl Iterator<Item = Work> {
-    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED).chain(OF_KERBEROS)
+    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED).chain(OF_KERBEROS).chain(OF_KUBECTL)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -172,6 +192,14 @@ impl Work {
             Srun => "Whole `srun true`",
             SrunAdded => "Added to `srun true` by the Kerberos plugin",
             ArrayDeposits => "Deposits for an array of 1,000 tasks",
+            Review => "A review's own time in the webhook",
+            Kubectl => "A small request to the API server",
+            ProxyAdded => "Added to that request's median by the proxy",
+            WebhookMemory => "Peak memory of the webhook with 1,000 connections",
+            ProxyMemory => "Peak memory of the proxy with 1,000 watches",
+            ProxyRemoval => "`ldapmodify` until the proxy refuses",
+            WatchCut => "`ldapmodify` until the proxy cuts a watch",
+            WebhookRemoval => "`ldapmodify` until the webhook's API server refuses, at worst",
         }
     }
 
@@ -182,8 +210,11 @@ impl Work {
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Innetgr => matches!(contestant, Ours | Files),
             Policy => contestant == Ours,
-            Srun => matches!(contestant, Ours | Floor),
+            Srun | Review | Kubectl => matches!(contestant, Ours | Floor),
             SrunAdded | ArrayDeposits => contestant == Ours,
+            ProxyAdded | WebhookMemory | ProxyMemory | ProxyRemoval | WatchCut | WebhookRemoval => {
+                contestant == Ours
+            }
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
             StaleMembership => matches!(contestant, Ours | Sssd),
@@ -202,6 +233,8 @@ impl Work {
         match (self, contestant) {
             (Authkeys, Floor) => "`/bin/true`",
             (Srun, Floor) => "no plugin",
+            (Review, Floor) => "its signature check",
+            (Kubectl, Floor) => "no proxy",
             (Sync, Floor) => "`ldapsearch`",
             (PartBytes, Floor) => "the texts",
             (Publish, Floor) => "`kubectl apply` of the finished parts",
@@ -227,10 +260,13 @@ impl Work {
             TwoThreads | IndexMemory | Policy => format!("{value:.2}×"),
             PrivateMemory => format!("{value:.0} KiB"),
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
-            | FirstPullMemory | FollowMemory => format!("{value:.0} MB"),
+            | FirstPullMemory | FollowMemory | WebhookMemory | ProxyMemory => {
+                format!("{value:.0} MB")
+            }
             Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),
             ArrayDeposits => format!("{value:.0}"),
             SrunAdded => format!("{:.1} ms", value / 1e6),
+            ProxyAdded => format!("{:.2} ms", value / 1e6),
             ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),

@@ -59,7 +59,7 @@ impl Cluster {
             command.stdout(log.try_clone().unwrap()).stderr(log).in_background()
         };
         let etcd = serve("etcd", "--data-dir=etcd");
-        let api_server = serve(
+        let mut api_server = serve(
             "kube-apiserver",
             &format!(
                 "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --secure-port=6443
@@ -71,6 +71,8 @@ impl Cluster {
             ),
         );
         wait_until("the API server is ready", || {
+            let log = || sh("tail kube-apiserver.log").current_dir(FOLDER).ok();
+            assert!(api_server.0.try_wait().unwrap().is_none(), "{}", log());
             sh("sleep 0.2; kubectl get --raw /readyz").run().code == Some(0)
         });
         sh(&format!("kubectl create namespace {NAMESPACE}")).ok();

@@ -9,7 +9,8 @@ use std::time::UNIX_EPOCH;
 use data_encoding::BASE64URL_NOPAD;
 use ring::rand::SystemRandom;
 use ring::signature::{
-    ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, RSA_PKCS1_SHA256, RSA_PSS_SHA256, RsaKeyPair,
+    ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair,
+    RSA_PKCS1_SHA256, RSA_PKCS1_SHA512, RSA_PSS_SHA256, RsaEncoding, RsaKeyPair,
 };
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -18,18 +19,19 @@ use serde_json::{Value, json};
 use crate::https::{self, CA_FILE, FOLDER};
 use crate::{Background, Run, built, node, sh, wait_until};
 
-const PACKAGE: &str = "oidc-provider@9.16.1";
-
-/// The folders of Node.js and of the package. A node has no network, so a test asks for them before
+/// The folders of Node.js and of the provider. A node has no network, so a test asks for them before
 /// it goes there.
 pub fn packages() -> [PathBuf; 2] {
     let programs = built::conda_packages("nodejs", "nodejs=22").join("bin");
-    let path = built::rig_folder().join(PACKAGE.replace('@', "-"));
+    let path = built::rig_folder().join("oidc");
     if !node::is_inside() {
-        let script = "exec 9>\"$path.lock\"; flock 9; [ ! -e \"$path\" ] || exit 0
-            PATH=$programs:$PATH npm install --ignore-scripts --prefix \"$path.new\" $package
+        let script = "exec 9>\"$path.lock\"; flock 9
+            ! diff -rq -x node_modules tests/oidc \"$path\" || exit 0
+            rm -rf \"$path\" \"$path.new\"; cp -r tests/oidc \"$path.new\"
+            PATH=$programs:$PATH npm ci --omit=dev --ignore-scripts --prefix \"$path.new\"
             mv \"$path.new\" \"$path\"";
-        sh(script).envs([("path", &path), ("programs", &programs)]).env("package", PACKAGE).ok();
+        let places = [("path", &path), ("programs", &programs)];
+        sh(script).envs(places).current_dir(built::project()).ok();
     }
     [programs, path]
 }
@@ -42,7 +44,8 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// A key whose name starts with `ec` is on P-256, and any other is RSA. The first signs.
+    /// The keys `ed` and `ec384` are Ed25519 and P-384, any other `ec…` is P-256, and the rest are
+    /// RSA. The first signs.
     pub fn start(port: u16, keys: &[&str]) -> Self {
         Self::start_with(port, keys, "")
     }
@@ -53,7 +56,7 @@ impl Provider {
         keys.iter().for_each(|key| drop(private_key(key)));
         let [programs, package] = packages();
         let mut command = Command::new(programs.join("node"));
-        command.arg(built::project().join("tests/oidc/provider.mjs")).arg(package);
+        command.arg("--experimental-strip-types").arg(package.join("provider.ts"));
         command.arg(port.to_string()).args(keys).current_dir(FOLDER).env("KEYS_MAX_AGE", max_age);
         command.stdout(File::create(format!("{FOLDER}/{port}.log")).unwrap()).stderr(Stdio::null());
         let process = command.in_background();
@@ -104,18 +107,21 @@ impl Provider {
 pub fn sign(key: &str, header: &Value, claims: &Value) -> String {
     let [head, body] = [header, claims].map(|it| BASE64URL_NOPAD.encode(it.to_string().as_bytes()));
     let (message, random, der) = (format!("{head}.{body}"), SystemRandom::new(), private_key(key));
+    let (der, text) = (der.secret_pkcs8_der(), message.as_bytes());
     let signature = if key.starts_with("ec") {
-        let scheme = &ECDSA_P256_SHA256_FIXED_SIGNING;
-        let pair = EcdsaKeyPair::from_pkcs8(scheme, der.secret_pkcs8_der(), &random).unwrap();
-        pair.sign(&random, message.as_bytes()).unwrap().as_ref().to_vec()
+        let (p256, p384) = (&ECDSA_P256_SHA256_FIXED_SIGNING, &ECDSA_P384_SHA384_FIXED_SIGNING);
+        let pair = EcdsaKeyPair::from_pkcs8(if key == "ec384" { p384 } else { p256 }, der, &random);
+        pair.unwrap().sign(&random, text).unwrap().as_ref().to_vec()
+    } else if key == "ed" {
+        Ed25519KeyPair::from_pkcs8_maybe_unchecked(der).unwrap().sign(text).as_ref().to_vec()
     } else {
-        let (pair, mut signature) = (RsaKeyPair::from_pkcs8(der.secret_pkcs8_der()), vec![0; 256]);
-        let (pair, text) = (pair.unwrap(), message.as_bytes());
-        if header["alg"] == "PS256" {
-            pair.sign(&RSA_PSS_SHA256, &random, text, &mut signature).unwrap();
-        } else {
-            pair.sign(&RSA_PKCS1_SHA256, &random, text, &mut signature).unwrap();
-        }
+        let padding: &dyn RsaEncoding = match header["alg"].as_str() {
+            Some("PS256") => &RSA_PSS_SHA256,
+            Some("RS512") => &RSA_PKCS1_SHA512,
+            _ => &RSA_PKCS1_SHA256,
+        };
+        let mut signature = vec![0; 256];
+        RsaKeyPair::from_pkcs8(der).unwrap().sign(padding, &random, text, &mut signature).unwrap();
         signature
     };
     format!("{message}.{}", BASE64URL_NOPAD.encode(&signature))
@@ -124,8 +130,12 @@ pub fn sign(key: &str, header: &Value, claims: &Value) -> String {
 fn private_key(name: &str) -> PrivatePkcs8KeyDer<'static> {
     let path = format!("{FOLDER}/{name}");
     if !fs::exists(&path).unwrap() {
-        let kind =
-            if name.starts_with("ec") { "EC -pkeyopt ec_paramgen_curve:P-256" } else { "RSA" };
+        let kind = match name {
+            "ed" => "ed25519",
+            "ec384" => "EC -pkeyopt ec_paramgen_curve:P-384",
+            _ if name.starts_with("ec") => "EC -pkeyopt ec_paramgen_curve:P-256",
+            _ => "RSA",
+        };
         sh(&format!("openssl genpkey -algorithm {kind} -out {path}")).ok();
     }
     PrivatePkcs8KeyDer::from_pem_file(path).unwrap()

@@ -12,8 +12,7 @@ use std::time::UNIX_EPOCH;
 use crate::local_account::or_empty;
 use crate::record::{Group, Host, Passwd, Record, lines};
 use crate::{Error, Escaped, Key, Map, MapFile, Place, Places, Stamp, Store, scan};
-use netgroups::Netgroups;
-pub use netgroups::can_know_netgroup;
+pub use netgroups::{Netgroups, can_know_netgroup};
 use rules::{Kind, Rule};
 
 /// That of the rules, for maps in either of the standard folders.

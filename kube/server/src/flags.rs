@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::Places;
+use nsscache_common::{Places, admission, shown};
 use nsscache_generation::policy::Labels;
 use nsscache_node::Notes;
 use nsscache_node::policy::{Rules, read_items};
@@ -34,8 +34,15 @@ impl Sources {
     }
 
     pub fn rules(&self, notes: &dyn Notes) -> Result<Rules> {
+        self.rules_if_any(notes)?.with_context(|| {
+            let folder = shown(admission::folder_for(self.places()));
+            format!("no policy is applied in {folder}; give --policy, or apply one")
+        })
+    }
+
+    pub fn rules_if_any(&self, notes: &dyn Notes) -> Result<Option<Rules>> {
         match &self.policy {
-            Some(folder) => Rules::of(&read_items(folder, notes)?, &self.labels()?),
+            Some(folder) => Rules::of(&read_items(folder, notes)?, &self.labels()?).map(Some),
             None => Rules::applied(self.places()),
         }
     }

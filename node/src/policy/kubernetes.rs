@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Error, Result};
 use nsscache_common::admission::{self, DENIED, FOLDER};
-use nsscache_common::{Map, MapFile, Places, shown};
+use nsscache_common::{Map, MapFile, Places};
 use nsscache_generation::policy::{ApiServer, Entry, Issuer, Labels, Merged, Policy, Subject};
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
-use super::{denied, reach};
+use super::{denied, reach, render};
 use crate::replace::folder_of;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -19,12 +19,15 @@ pub struct Kubernetes {
     pub api_server: Option<ApiServer>,
     pub denied_users: BTreeSet<String>,
     pub denied_groups: BTreeSet<String>,
+    pub denied_netgroups: BTreeSet<String>,
+    /// For the hosts in a netgroup.
+    pub node_names: Vec<String>,
     pub max_age_seconds: Option<u64>,
     pub max_age_exempt: BTreeSet<String>,
 }
 
 /// The same, and which policy it is of.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Rules {
     pub name: String,
     pub kubernetes: Kubernetes,
@@ -33,25 +36,27 @@ pub struct Rules {
 }
 
 impl Kubernetes {
-    pub(super) fn of(merged: &Merged<'_>) -> Self {
-        let mut all = Self::default();
+    pub(super) fn of(merged: &Merged<'_>, labels: &Labels) -> Result<Self> {
+        let node_names = render::node_names(labels)?.map(String::from).collect();
+        let mut all = Self { node_names, ..Self::default() };
         for (entry, _) in merged.entries() {
             match entry {
                 Entry::Issuer(issuer) => all.issuers.push(issuer.clone()),
                 Entry::ApiServer(server) => all.api_server = Some(server.clone()),
                 Entry::MaxAge(age) => all.max_age_seconds = Some(age.as_secs()),
                 Entry::MaxAgeExempt(groups) => all.max_age_exempt.clone_from(groups),
-                Entry::Login { subject: Subject::User(name), allow: false } => {
-                    all.denied_users.insert(name.clone());
-                }
-                Entry::Login { subject: Subject::Group(name), allow: false } => {
-                    all.denied_groups.insert(name.clone());
+                Entry::Login { subject, allow: false } => {
+                    _ = match subject {
+                        Subject::User(name) => all.denied_users.insert(name.clone()),
+                        Subject::Group(name) => all.denied_groups.insert(name.clone()),
+                        Subject::Netgroup(name) => all.denied_netgroups.insert(name.clone()),
+                    }
                 }
                 // These say who has a shell on one node. In a cluster, its bindings say that.
-                Entry::Login { .. } | Entry::HostAttribute | Entry::Sudo(..) => {}
+                Entry::Login { allow: true, .. } | Entry::HostAttribute | Entry::Sudo(..) => {}
             }
         }
-        all
+        Ok(all)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -61,20 +66,21 @@ impl Kubernetes {
 
 impl Rules {
     pub fn of(policy: &Policy, labels: &Labels) -> Result<Self> {
-        let kubernetes = Kubernetes::of(&policy.merged(labels)?);
+        let kubernetes = Kubernetes::of(&policy.merged(labels)?, labels)?;
         Ok(Self { name: policy.name(), kubernetes, failure: None })
     }
 
-    /// Those that `policy apply` or `pull --apply-policy` has put in force for these maps.
-    pub fn applied(places: Places<'_>) -> Result<Self> {
+    /// Those that `policy apply` or `pull --apply-policy` has put in force for these maps, if any.
+    pub fn applied(places: Places<'_>) -> Result<Option<Self>> {
         let folder = folder_of_rules(places);
         // Whoever could write it could name any issuer.
         admission::read_file(folder, super::RECORD).map_err(Error::msg)?;
         let record = Record::read(folder)?.filter(|record| !record.is_for_denials_alone());
-        let Record { name, kubernetes, failure, .. } = record.with_context(|| {
-            format!("no policy is applied in {}; give --policy, or apply one", shown(folder))
-        })?;
-        Ok(Self { name, kubernetes, failure })
+        Ok(record.map(|Record { name, kubernetes, failure, .. }| Self {
+            name,
+            kubernetes,
+            failure,
+        }))
     }
 }
 

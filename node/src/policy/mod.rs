@@ -68,7 +68,7 @@ impl<'a> Enforcer<'a> {
             policy.name(),
             items,
             labels.clone(),
-            (login, sudo, Kubernetes::of(&merged)),
+            (login, sudo, Kubernetes::of(&merged, labels)?),
             &reach,
         );
         let changes = self.enforce(&record, &reach)?;

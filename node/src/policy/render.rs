@@ -7,8 +7,7 @@ use nsscache_generation::policy::{Entry, Labels, Merged, Subject};
 use crate::system::sudoers;
 
 pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
-    let host = labels.get("host").context("this node has no label `host`")?;
-    let node_names = [&**host].into_iter().chain(host.split_once('.').map(|(short, _)| short));
+    let node_names = node_names(labels)?;
     let (mut all, mut has_netgroups) = (Vec::new(), false);
     for (entry, item) in merged.entries() {
         let mut add = |kind, value: &str| all.push((kind, value.to_owned(), item));
@@ -34,6 +33,12 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
     let all: Vec<_> =
         all.iter().map(|(kind, value, item)| Rule { kind: *kind, value, item }).collect();
     Ok((!all.is_empty()).then(|| String::from_utf8(rules::to_text(&all))).transpose()?)
+}
+
+/// The label `host`, whole and up to its first dot.
+pub fn node_names(labels: &Labels) -> Result<impl Iterator<Item = &str> + Clone> {
+    let host = labels.get("host").context("this node has no label `host`")?;
+    Ok([&**host].into_iter().chain(host.split_once('.').map(|(short, _)| short)))
 }
 
 pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use nsscache_common::admission::{self, Netgroups, can_know_netgroup};
 use nsscache_common::record::{Group, Record, claimed_name};
-use nsscache_common::{Error, Map, MapFile, Places, admission};
+use nsscache_common::{Error, Map, MapFile, Places};
 use nsscache_generation::{is_in_the_future, now};
 use nsscache_node::policy::{Kubernetes, denied_lists};
 
@@ -67,6 +68,10 @@ impl Machine {
             }
         })?;
         Ok(machine)
+    }
+
+    pub fn age_of_maps(&self) -> Option<u64> {
+        self.read_at.filter(|&time| !is_in_the_future(time)).map(|time| now().saturating_sub(time))
     }
 }
 
@@ -133,8 +138,27 @@ impl Judge<'_> {
         {
             Err(Broken::DeniedByPolicy("a group of hers in /etc/group".into()))
         } else {
-            Ok(())
+            self.check_netgroups(name)
         }
+    }
+
+    fn check_netgroups(&self, name: &str) -> Result<(), Broken> {
+        let (Kubernetes { denied_netgroups, node_names, .. }, places) =
+            (self.policy, self.cache.places);
+        if denied_netgroups.is_empty() {
+            return Ok(());
+        }
+        let node_names = node_names.iter().map(String::as_str).collect();
+        let netgroups = Netgroups::new(places, name.as_bytes(), node_names);
+        for netgroup in denied_netgroups {
+            if !can_know_netgroup(places, netgroup) {
+                let whom = "a netgroup, and there is no netgroup map";
+                return Err(Broken::DeniedByPolicy(whom.into()));
+            } else if netgroups.has_user(netgroup)? {
+                return Err(Broken::DeniedByPolicy(format!("her netgroup {netgroup}")));
+            }
+        }
+        Ok(())
     }
 
     fn check_age(&self, groups: &[String]) -> Result<(), Broken> {
@@ -142,8 +166,7 @@ impl Judge<'_> {
         let Some(limit) = self.policy.max_age_seconds.filter(|_| !is_exempt()) else {
             return Ok(());
         };
-        let read_at = self.machine.read_at.filter(|&time| !is_in_the_future(time));
-        match read_at.map(|time| now().saturating_sub(time)) {
+        match self.machine.age_of_maps() {
             None => Err(Broken::Stale("the age of the maps is unknown".into())),
             Some(age) if age <= limit => Ok(()),
             Some(age) => Err(Broken::Stale(format!(

@@ -137,10 +137,12 @@ impl Authenticator {
         let (mut of_policy, mut of_cache) = (Trouble::default(), Trouble::default());
         loop {
             let old = self.view();
-            let rules = sources.rules(&Printer { is_repeat: true }).unwrap_or_else(|error| Rules {
-                failure: Some(format!("{error:#}")),
-                ..old.rules.clone()
-            });
+            let rules = match sources.rules_if_any(&Printer { is_repeat: true }) {
+                Ok(Some(rules)) => rules,
+                // `disable` takes the denied users away too, so its issuers must not stay.
+                Ok(None) => Rules { name: "none".into(), ..Rules::default() },
+                Err(error) => Rules { failure: Some(format!("{error:#}")), ..old.rules.clone() },
+            };
             let failure = rules.failure.as_ref();
             let failure = failure.map(|why| format!("the last good policy stays in force: {why}"));
             of_policy.note(failure, "the latest policy is in force again");
@@ -171,6 +173,11 @@ impl View {
         };
         let machine = Machine::read(sources.places(), &rules.kubernetes);
         Self { rules, verifiers, machine, made: Instant::now() }
+    }
+
+    /// The seconds since the directory was last read, if that is known.
+    pub fn age_of_maps(&self) -> Option<u64> {
+        self.machine().ok()?.age_of_maps()
     }
 
     fn verifier(&self, url: &str) -> Result<&Verifier, String> {

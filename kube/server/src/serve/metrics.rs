@@ -88,6 +88,8 @@ fn exposition(authenticator: &Authenticator) -> String {
         .sample("", CONNECTIONS.load(Relaxed));
     out.family("ready", "gauge", "Whether the maps can be read.")
         .sample("", u8::from(authenticator.fault().is_none()));
+    out.family("maps_age_seconds", "gauge", "Since the directory was last read; +Inf if unknown.")
+        .sample("", view.age_of_maps().map_or("+Inf".into(), |age| age.to_string()));
     out.family("policy_current", "gauge", "Whether the latest policy is in force.")
         .sample("", u8::from(view.rules.failure.is_none()));
     out.family("issuer_up", "gauge", "Whether the last fetch of its keys gave any.");

@@ -88,7 +88,7 @@ pub fn gaps(wanted: &Kubernetes, reach: &Reach) -> Option<String> {
         (Ok(()), urls) => (!urls.is_empty()).then(|| {
             format!(
                 "the API server itself checks the tokens of {urls}, and never asks the cache: a \
-                 user who is disabled or removed gets in until her token expires"
+                 user who is disabled, removed or in a denied netgroup gets in until her token expires"
             )
         }),
     }

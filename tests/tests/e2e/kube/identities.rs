@@ -106,6 +106,7 @@ fn a_tokens_own_groups_count_and_the_policy_shuts_out_strangers_too() {
         write_policy(&format!("max_age = '1h'\nmax_age_exempt = ['team-b']\n{entry}"));
         let says = |cause| review("ann", json!([]))["error"].to_string().contains(cause);
         wait_until("an unknown age refuses", || says("the age of the maps is unknown"));
+        assert_eq!(webhook.metric("maps_age_seconds"), f64::INFINITY);
         let last_read = |when: &str| {
             let script = "echo \"{\\\"last_success\\\":$(date -d \"$when\" +%s)}\" >/etc/nsscache/.nsscache-sync";
             sh(script).env("when", when).ok()
@@ -114,8 +115,32 @@ fn a_tokens_own_groups_count_and_the_policy_shuts_out_strangers_too() {
         wait_until("a fresh cache admits", || review("ann", json!([]))["authenticated"] == true);
         last_read("2 hours ago");
         wait_until("a stale cache refuses", || says("and the limit is 3600 s"));
+        assert!((7200.0..f64::INFINITY).contains(&webhook.metric("maps_age_seconds")));
         assert_refused(&review("guest", json!([])), "max_age");
         assert_eq!(review("bob", json!([]))["authenticated"], true);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_applied_policy_denies_a_netgroup_and_disable_takes_its_issuers_away() {
+    on_kube_node!({
+        let (site, issuer) = (write_maps(), Provider::start(9001, &["ec"]));
+        sh("rm -f /etc/netgroup").ok();
+        site.write("netgroup", "barred inner (n1,bob,) (n2,cy,)\ninner (-,ann,)\n");
+        let rule = "login = [{netgroup = 'barred', allow = false}]";
+        write_policy(&format!("{rule}\n{}", issuer.entry("")));
+        sh(&format!("nsscachectl policy apply --from {POLICY} --label host=n1.example.org")).ok();
+        let webhook = Server::webhook("");
+        let review = |user: &str| webhook.review(&issuer.token(user, json!({})));
+        assert_refused(&review("ann"), "denies her netgroup barred");
+        assert_refused(&review("bob"), "denies her netgroup barred");
+        assert_eq!(review("cy")["authenticated"], true);
+        fs::remove_file(site.text("netgroup")).unwrap();
+        assert_refused(&review("cy"), "there is no netgroup map");
+
+        sh("nsscachectl disable").ok();
+        wait_until("it has no issuer", || review("cy")["error"].to_string().contains("no issuer"));
     });
 }
 

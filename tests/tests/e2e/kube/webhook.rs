@@ -12,7 +12,8 @@ use super::*;
 fn each_faulty_token_is_refused_with_its_reason_in_one_audit_line() {
     on_kube_node!({
         write_maps();
-        let [rsa, ec] = [Provider::start(9001, &["rsa"]), Provider::start(9002, &["ec"])];
+        let [rsa, ec] =
+            [Provider::start(9001, &["rsa", "ec384", "ed"]), Provider::start(9002, &["ec"])];
         write_policy(&(rsa.entry("") + &ec.entry("")));
         let webhook = &Server::webhook(FROM_FOLDER);
         let (claims, with) = (rsa.claims("ann", json!({})), |changes| rsa.token("ann", changes));
@@ -23,6 +24,9 @@ fn each_faulty_token_is_refused_with_its_reason_in_one_audit_line() {
             with(json!({"aud": ["other", "kubectl"], "nbf": now + 20})),
             ec.token("ann", json!({})),
             signed("rsa", json!({"alg": "PS256"})),
+            signed("rsa", json!({"alg": "RS512"})),
+            signed("ec384", json!({"alg": "ES384", "kid": "ec384"})),
+            signed("ed", json!({"alg": "EdDSA", "kid": "ed"})),
         ];
         for token in &good {
             assert_eq!(webhook.review(token)["user"]["username"], "dir:ann");
@@ -33,6 +37,8 @@ fn each_faulty_token_is_refused_with_its_reason_in_one_audit_line() {
         let foreign = "by none of the issuer's keys";
         let bad = [
             (with(json!({"exp": now - 1})), "has expired"),
+            (with(json!({"exp": 0})), "the token"),
+            (with(json!({"exp": -1})), "the token"),
             (with(json!({"exp": null})), "`exp` is missing"),
             (with(json!({"exp": "never"})), "`exp` is missing or malformed"),
             (with(json!({"nbf": now + 600})), "not valid yet"),

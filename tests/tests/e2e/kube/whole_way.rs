@@ -16,7 +16,7 @@ fn a_member_logs_in_sees_her_namespace_alone_and_is_removed_in_slapd() {
         let _sync = sh("nsscachectl sync; exec nsscachectl sync --follow").in_background();
         let issuer = Provider::start(9001, &["rsa"]);
         write_policy(&issuer.entry(""));
-        let audit = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}";
+        let audit = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata}]";
         fs::write("/run/audit.yaml", audit).unwrap();
         let _cluster = Cluster::start_with(&format!(
             "{} --audit-policy-file=/run/audit.yaml --audit-log-path=/run/audit.log",

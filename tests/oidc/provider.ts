@@ -1,12 +1,20 @@
-// The settings of an oidc-provider for the tests: provider.mjs PACKAGES PORT KEY...
+// The settings of an oidc-provider for the tests: provider.ts PORT KEY...
 // Each key's id is its file's name, and the first signs. It prints each grant's type.
 import { createPrivateKey } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
+import Provider, { type Account, type JWK, type KoaContextWithOIDC } from 'oidc-provider';
 
-const [packages, port, ...files] = process.argv.slice(2);
-const { default: Provider } = await import(`${packages}/node_modules/oidc-provider/lib/index.js`);
-const keys = files.map((kid) => ({ ...createPrivateKey(readFileSync(kid)).export({ format: 'jwk' }), kid }));
+function readKey(kid: string): JWK {
+  return { ...createPrivateKey(readFileSync(kid)).export({ format: 'jwk' }), kid };
+}
+
+function findAccount(_: KoaContextWithOIDC, sub: string): Account {
+  return { accountId: sub, claims: () => ({ sub, email: `${sub}@example.org`, email_verified: true }) };
+}
+
+const [port, ...files]: string[] = process.argv.slice(2);
+const keys: JWK[] = files.map(readKey);
 
 const provider = new Provider(`https://127.0.0.1:${port}`, {
   jwks: { keys },
@@ -22,12 +30,9 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
   claims: { email: ['email', 'email_verified'] },
   conformIdTokenClaims: false,
   cookies: { keys: ['for the tests'] },
-  findAccount: (_, sub) => ({
-    accountId: sub,
-    claims: () => ({ sub, email: `${sub}@example.org`, email_verified: true }),
-  }),
+  findAccount,
 });
-provider.on('grant.success', ({ oidc }) => console.log(`granted ${oidc.params.grant_type}`));
+provider.on('grant.success', ({ oidc }) => console.log(`granted ${String(oidc.params?.grant_type)}`));
 provider.use(async (context, next) => {
   await next();
   if (context.path === '/jwks' && process.env.KEYS_MAX_AGE) {
@@ -35,4 +40,4 @@ provider.use(async (context, next) => {
   }
 });
 const tls = { cert: readFileSync('server.crt'), key: readFileSync('server.key') };
-createServer(tls, provider.callback()).listen(port, '127.0.0.1');
+createServer(tls, provider.callback()).listen(Number(port), '127.0.0.1');
