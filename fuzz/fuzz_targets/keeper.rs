@@ -2,9 +2,12 @@
 //! being written again.
 #![no_main]
 
-use nsscache_krb_wire::{Frame, MAX_FRAME_BYTES, Reply, Request, decode, encode};
+use nsscache_krb_wire::{Frame, MAX_FRAME_BYTES, Reply, Request, decode, encode, is_one_whole_ticket};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if is_one_whole_ticket(bytes) {
+        assert!(!is_one_whole_ticket(&bytes[..bytes.len() - 1]));
+    }
     let mut rest = bytes;
     if let Ok(frame) = Frame::read(&mut rest) {
         let mut written = Vec::new();

@@ -6,8 +6,10 @@ use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Once;
+use std::thread::sleep;
+use std::time::Duration;
 
-use crate::{Background, Ran, Run, Site, built, node, sh, wait_until};
+use crate::{Background, Ran, Run, Site, built, node, sh};
 
 pub const NODES: [&str; 2] = ["n1", "n2"];
 pub const PLUGIN: &str = "required /usr/local/lib/nsscache/libnsscache_spank.so";
@@ -66,6 +68,18 @@ pub fn build() {
     if !node::is_inside() {
         BUILT.call_once(|| drop(built::make("krb").ok()));
     }
+}
+
+/// Asking Slurm without a pause would starve the jobs, whose tickets live for seconds.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    crate::wait_until(what, || {
+        let is_so = holds();
+        if !is_so {
+            sleep(Duration::from_millis(100));
+        }
+        is_so
+    });
 }
 
 /// The KDC and the keeper, with the users jdoe and ann.

@@ -30,7 +30,7 @@ impl Keeper {
         self.at_every_check("checking the users", || {
             let kerberos = Kerberos::new()?;
             let uids = self.holdings.those(|_| true).into_iter();
-            uids.map(|(uid, _)| self.vet(&kerberos, uid)).fold(Ok(()), Result::and)
+            uids.map(|(uid, _)| self.vet(&kerberos, uid)).fold(users::check_maps(), Result::and)
         })
     }
 

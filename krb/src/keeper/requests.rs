@@ -138,12 +138,13 @@ impl Call<'_> {
     fn ping(&self) -> Reply {
         let time = now();
         let check = || {
-            users::check_maps()?;
             // Only a machine may make the keeper ask Slurm.
             if self.host().is_some() || *self.caller == self.keeper.principal {
-                return Ok(self.keeper.cluster.read_layout(slurm::SHORT)?);
+                self.keeper.cluster.read_layout(slurm::SHORT)?;
+            } else {
+                users::enabled(self.kerberos, self.caller)?;
             }
-            users::enabled(self.kerberos, self.caller).map(drop)
+            Ok(users::check_maps()?)
         };
         let problem = check().err().map(|no: No| no.why());
         let nodes = self.host().and_then(|host| self.keeper.cluster.nodes_of(host).ok());

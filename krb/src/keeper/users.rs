@@ -4,10 +4,12 @@ use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::anyhow;
-use nsscache_common::admission::{DENIED, folder_for, read_file};
-use nsscache_common::record::{Passwd, Record, Shadow, lines};
+use anyhow::{anyhow, ensure};
+use nsscache_common::record::{Passwd, Record, Shadow};
 use nsscache_common::{DIR_VARIABLE, Error, Escaped, Key, Map, MapFile, Places, Store};
+use nsscache_node::maps::folders::Cache;
+use nsscache_node::maps::health::sync_problems;
+use nsscache_node::policy::{denied_lists, read_denied};
 
 use super::{No, refuse};
 use crate::kerberos::{Kerberos, Principal};
@@ -32,21 +34,30 @@ pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, No> {
         };
         let expiry_of =
             |line: &[u8]| Shadow::parse(line).ok().filter(|it| it.name == name).map(|it| it.expire);
-        let expiry = first(Map::Shadow, places, key, &expiry_of)?.flatten();
-        if expiry.is_some_and(|day| i64::from(day) * 86_400 <= now().cast_signed()) {
+        let Some(expiry) = first(Map::Shadow, places, key, &expiry_of)? else {
+            return refuse(format!("{shown} has no sound line in shadow, so may be disabled"));
+        };
+        if expiry.is_some_and(|day| u64::try_from(day).is_ok_and(|day| day <= now() / 86_400)) {
             return refuse(format!("{shown} is disabled"));
         }
-        let denied = read_file(folder_for(places), DENIED).map_err(|error| anyhow!(error))?;
-        if lines(&denied.unwrap_or_default()).any(|line| line.trim_ascii() == name) {
+        if read_denied(&denied_lists(places)).map_err(|error| anyhow!(error))?.contains(&name) {
             return refuse(format!("`nsscachectl deny` has shut {shown} out"));
         }
         Ok(User { name: name.clone(), uid })
     })
 }
 
+/// An error means that the directory's word on a user may not get here.
 pub fn check_maps() -> anyhow::Result<()> {
-    let look = |map, places: Places<'_>| first(map, places, Key::Name(b"root"), &|_| Some(()));
-    with_places(|places| look(Map::Passwd, places).and(look(Map::Shadow, places))).map(drop)
+    const MAPS: [Map; 2] = [Map::Passwd, Map::Shadow];
+    with_places(|places| {
+        for map in MAPS {
+            first(map, places, Key::Name(b"root"), &|_| Some(()))?;
+        }
+        let problems = sync_problems(Cache(places), &MAPS);
+        ensure!(problems.is_empty(), "a revocation may not arrive: {}", problems.join("; "));
+        Ok(())
+    })
 }
 
 fn with_places<T>(work: impl FnOnce(Places<'_>) -> T) -> T {
@@ -60,9 +71,9 @@ fn first<T>(
     key: Key<'_>,
     take: &dyn Fn(&[u8]) -> Option<T>,
 ) -> anyhow::Result<Option<T>> {
-    match Store::new(map).first(places, key, take) {
-        // A site need not sync shadow.
-        Err(Error::Missing) if map == Map::Shadow => Ok(None),
-        found => found.map_err(|error| anyhow!(MapFile::new(map, places).describe(error))),
-    }
+    Store::new(map).first(places, key, take).map_err(|error| {
+        let is_unsynced = map == Map::Shadow && error == Error::Missing;
+        let hint = if is_unsynced { "; only it tells who is disabled" } else { "" };
+        anyhow!("{}{hint}", MapFile::new(map, places).describe(error))
+    })
 }

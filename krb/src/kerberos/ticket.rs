@@ -3,6 +3,7 @@
 use std::ptr::{null, null_mut};
 
 use anyhow::{Result, ensure};
+use nsscache_krb_wire::is_one_whole_ticket;
 
 use super::{Cache, Kerberos, Owned, Principal, as_input, copied, sys};
 
@@ -154,13 +155,15 @@ fn forward(kerberos: &Kerberos, creds: &sys::krb5_creds) -> Result<Ticket> {
 }
 
 fn decode<'k>(kerberos: &'k Kerberos, bytes: &[u8]) -> Result<Decoded<'k>> {
+    ensure!(is_one_whole_ticket(bytes), "it is not one whole ticket");
     let keyless = keyless(kerberos)?;
     let (length, data) = (bytes.len().try_into()?, bytes.as_ptr().cast_mut().cast());
     let message = sys::krb5_data { magic: 0, length, data };
     // SAFETY: null, or the list from below.
     let mut list =
         kerberos.own(null_mut(), |context, it| unsafe { sys::krb5_free_tgt_creds(context, *it) });
-    // SAFETY: the message is only read, and on success the list ends in a null pointer.
+    // SAFETY: the message is only read, has the names that the library counts on, and gives a list
+    // that ends in a null pointer.
     let has_one = unsafe {
         let (message, out) = (as_input(&message), &mut list.value);
         kerberos.check(sys::krb5_rd_cred(kerberos.0, keyless.value, message, out, null_mut()))?;

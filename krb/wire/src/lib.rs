@@ -3,11 +3,15 @@
 //! A connection carries four frames: a GSSAPI token each way, then one request and its reply,
 //! each as JSON under `gss_wrap`. Times are in seconds since 1970.
 
+mod cred;
+
 use std::io::{self, ErrorKind, Read, Write};
 
 use data_encoding::BASE64;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use cred::is_one_whole_ticket;
 
 /// With the protocol's version.
 const MAGIC: [u8; 4] = *b"NKR1";

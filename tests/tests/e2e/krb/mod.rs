@@ -10,7 +10,7 @@ use std::fs;
 
 use rig::krb::*;
 use rig::node::on_node;
-use rig::{Background, Run, sh, wait_until};
+use rig::{Background, Run, sh};
 
 const BRISK: &str = "check_interval = '2s'\nrenew_margin = '10m'";
 

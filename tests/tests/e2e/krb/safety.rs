@@ -5,7 +5,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use data_encoding::BASE64;
+use data_encoding::{BASE64, HEXLOWER};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce};
+use ring::hkdf::{HKDF_SHA256, Salt};
 
 use super::*;
 
@@ -13,6 +15,25 @@ use super::*;
 fn ask_on(node: &str, job: &str, uid: u32) -> String {
     let line = format!("nsscache-krb hook step --job {job} --uid {uid} --gid 10000 </dev/null");
     on(node, &line).ok()
+}
+
+/// Leaves the keytab with just this principal's keys.
+fn start_other_realm(principal: &str, keytab: &str) -> Background {
+    fs::write(keytab, b"\x05\x02").unwrap();
+    sh(&format!(
+        "printf '%s\n' 'OTHER = {{' 'kdc = 127.0.0.1:89' 'database_name = /run/kdc/other' \
+            'key_stash_file = /run/kdc/other-stash' }} >>/etc/krb5.conf
+         kdb5_util -r OTHER create -s -P master
+         for realm in TEST OTHER; do kadmin.local -r $realm addprinc -pw pw krbtgt/TEST@OTHER; done
+         kadmin.local -r OTHER addprinc -randkey {principal}@OTHER
+         kadmin.local -r OTHER ktadd -k {keytab} {principal}@OTHER
+         printf '[kdcdefaults]\nkdc_listen = 89\nkdc_tcp_listen = 89\n' >/run/kdc/other.conf"
+    ))
+    .ok();
+    let line = "KRB5_KDC_PROFILE=/run/kdc/other.conf exec krb5kdc -n -r OTHER 2>/dev/null";
+    let kdc = sh(line).in_background();
+    wait_until("the other KDC listens", || TcpStream::connect("127.0.0.1:89").is_ok());
+    kdc
 }
 
 #[test]
@@ -52,11 +73,16 @@ fn a_node_gets_only_a_short_ticket_and_only_for_a_job_that_runs_there() {
         fs::write("/run/n2/keytab", b"\x05\x02").unwrap();
         add_key("host/n1.office.test", "/run/n2/keytab");
         refused("n2", &job, 10_001, "Slurm has no node n1.office.test");
+        // The node's very name, in a realm that ours trusts.
+        let _other_kdc = start_other_realm("host/n1.cluster.test", "/run/n2/keytab");
+        refused("n2", &job, 10_001, "only host/NAME@TEST may fetch");
         assert_eq!(audit("hand-out"), handed);
         assert_eq!(sh("cat /run/n2/tmp/krb5cc_*").ok(), "");
 
         // She hears of a node that is refused, and of several keys it uses the one with its name.
         configure("");
+        fs::write("/run/n2/keytab", b"\x05\x02").unwrap();
+        sh("kadmin.local ktadd -k /run/n2/keytab host/n1.office.test").ok();
         let on_n2 = || output_once_completed(&sbatch("jdoe", "-w n2", "klist -s || echo none").0);
         assert!(on_n2().contains("no Kerberos ticket yet: the keeper refuses"));
         for name in ["n2.cluster", "n1.office", "n1.office"] {
@@ -138,6 +164,78 @@ fn a_user_who_is_disabled_removed_or_replaced_loses_her_ticket() {
             wait_until(why, || audit(&format!("destruction: uid 10001: {why}")).len() == 1);
             assert_eq!(stored(), "");
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn she_is_never_taken_for_enabled_for_lack_of_news() {
+    build();
+    on_node(|| {
+        let realm = Realm::start(BRISK);
+        kinit("jdoe", LASTING);
+        let deposit = || as_user("jdoe", "nsscache-krb deposit");
+        deposit().ok();
+
+        fs::remove_file(realm.maps.text("shadow")).unwrap();
+        assert_one_line(&deposit().run().stderr, "only it tells who is disabled");
+        add_key("host/n1.cluster.test", "/etc/krb5.keytab");
+        let heard = sh("nsscache-krb hook step --job 1 --uid 10001 --gid 10000 </dev/null").ok();
+        assert!(heard.contains("only it tells who is disabled"), "{heard}");
+        assert_eq!(stored(), "10001.ticket\n");
+
+        realm.maps.write("shadow", "jdoe:*::::::soon:\n");
+        assert_one_line(&deposit().run().stderr, "no sound line in shadow");
+        wait_until("her ticket is gone", || stored().is_empty());
+        realm.maps.write("shadow", SHADOW);
+
+        // As in an image, whose maps are links to the folder that a pull fills.
+        deposit().ok();
+        sh("mkdir /run/maps; cp /etc/passwd.cache /run/maps; ln -sf /run/maps/passwd.cache /etc
+            nsscachectl deny jdoe --dir /run/maps")
+        .ok();
+        wait_until("her ticket is gone", || stored().is_empty());
+        assert_one_line(&deposit().run().stderr, "`nsscachectl deny` has shut jdoe out");
+        sh("nsscachectl allow jdoe --dir /run/maps").ok();
+
+        let failed = r#"{"passwd":{"last_success":1,"failure":"no server answers"}}"#;
+        fs::write("/run/maps/.nsscache-sync", failed).unwrap();
+        let news = "a revocation may not arrive: the last sync failed: no server answers";
+        wait_until("the keeper says so", || audit("trouble").concat().contains(news));
+        let report = as_user("jdoe", "nsscache-krb doctor").run().stdout;
+        assert!(report.contains(&format!("FAIL  keeper      {news}")), "{report}");
+    });
+}
+
+/// A stored ticket is parsed by the same code as one that is handed in.
+#[test]
+#[ignore = "needs root"]
+fn a_ticket_that_lacks_its_names_does_not_end_the_keeper() {
+    build();
+    on_node(|| {
+        let mut realm = Realm::start("");
+        kinit("jdoe", LASTING);
+        as_user("jdoe", "nsscache-krb deposit").ok();
+        let path = "/var/lib/nsscache-krb/10001.ticket";
+        let file = fs::read(path).unwrap();
+        let (head, sealed) = file.split_at("nsscache-ticket 1\n".len() + 12);
+        let (heading, nonce) = head.split_last_chunk().unwrap();
+        let secret = sh(r"klist -kK | sed -n 's/.*(0x\(.*\))/\1/p' | head -1").ok();
+        let secret = HEXLOWER.decode(secret.trim().as_bytes()).unwrap();
+        let extracted = Salt::new(HKDF_SHA256, heading).extract(&secret);
+        let key = LessSafeKey::new(extracted.expand(&[], &CHACHA20_POLY1305).unwrap().into());
+        let (nonce, owner) =
+            (|| Nonce::assume_unique_for_key(*nonce), Aad::from(10_001_u32.to_be_bytes()));
+        let mut text = key.open_in_place(nonce(), owner, &mut sealed.to_vec()).unwrap().to_vec();
+
+        // The server's realm and name become fields that a later standard might add.
+        let at = text.windows(9).rposition(|it| it == b"\xa8\x06\x1b\x04TEST\xa9").unwrap();
+        (text[at], text[at + 8]) = (0xab, 0xac);
+        key.seal_in_place_append_tag(nonce(), owner, &mut text).unwrap();
+        fs::write(path, [head, &text].concat()).unwrap();
+        realm.start_keeper();
+        assert_eq!(audit(&format!("trouble: {path}: it is not one whole ticket")).len(), 1);
+        as_user("jdoe", "nsscache-krb deposit").ok();
     });
 }
 
