@@ -69,7 +69,6 @@ pub fn run(rounds: usize) {
     kube::write_policy(&format!("max_age = '1h'\n{}", issuer.entry("")));
     let status = format!("sleep 0.2; nsscachectl status --dir {maps}");
     wait_until("there are maps", || sh(&status).run().code == Some(0));
-    hook("start");
     let sources = format!("--policy {POLICY} --dir {maps}");
     let (webhook, proxy) = (Server::webhook(&sources), Server::proxy(&sources));
     let site = Site { slapd, issuer, webhook, proxy };
@@ -77,19 +76,14 @@ pub fn run(rounds: usize) {
     // Spread over the maps, and with a tenth of them in the largest group.
     let users = (0..CONNECTIONS).map(|number| number * (USERS / CONNECTIONS - 1));
     let tokens = Vec::from_iter(users.clone().map(|user| site.token(user, 0)));
-    hook("reviews");
     let mut samples = site.reviews(&directory, &Vec::from_iter(users.zip(&tokens)), rounds);
-    hook("reviewed");
     samples.extend(site.small_requests(&tokens[1], rounds));
     let open = Vec::from_iter(tokens.iter().map(|token| site.hold_open(token)));
-    hook("open");
-    (1..=if fs::exists("/run/target/skip").unwrap() { 0 } else { REMOVALS })
-        .for_each(|number| samples.extend(site.removal(number * 10)));
+    (1..=REMOVALS).for_each(|number| samples.extend(site.removal(number * 10)));
     for (work, server) in [(WebhookMemory, &site.webhook), (ProxyMemory, &site.proxy)] {
         assert!(server.metric("connections") > CONNECTIONS.into());
         samples.push((work, Ours, peak_megabytes(&server.process)));
     }
-    hook("end");
     print_rows(USERS, samples);
     drop((open, follower, site, cluster));
     fs::remove_dir_all(FOLDER).unwrap();
@@ -230,12 +224,6 @@ impl Site {
     }
 }
 
-fn hook(name: &str) {
-    std::process::Command::new("bash")
-        .args(["-c", &format!("bash /run/target/hook.sh {name} >&2")])
-        .status()
-        .unwrap();
-}
 fn api_server() -> Connection {
     Connection::open(6443, &https::trusting(cluster::CA_FILE))
 }

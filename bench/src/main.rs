@@ -54,10 +54,11 @@ fn main() -> ExitCode {
                 node::set_up();
                 turns::run(&plan);
             } else {
-                if plan.has_kubernetes && sh("command -v micromamba").run().code == Some(0) {
+                let has_conda = sh("command -v micromamba").run().code == Some(0);
+                if plan.has_kubernetes && has_conda {
                     cluster::programs();
                 }
-                if plan.has_kubectl && sh("command -v micromamba").run().code == Some(0) {
+                if plan.has_kubectl && has_conda {
                     cluster::programs();
                     rig::oidc::packages();
                 }
