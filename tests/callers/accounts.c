@@ -3,6 +3,12 @@
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+static int by_gid(const void *left, const void *right) {
+  gid_t a = *(const gid_t *)left, b = *(const gid_t *)right;
+  return (a > b) - (a < b);
+}
 
 int main(int count, char **arguments) {
   const struct passwd *user = count == 2 ? getpwnam(arguments[1]) : NULL;
@@ -11,6 +17,8 @@ int main(int count, char **arguments) {
   gid_t gids[16];
   int groups = 16;
   if (getgrouplist(arguments[1], user->pw_gid, gids, &groups) < 0) return 1;
+  /* Behind nscd, glibc puts her primary group last, and musl first. */
+  qsort(gids, (size_t)groups, sizeof *gids, by_gid);
   for (int i = 0; i < groups; i++) {
     const struct group *group = getgrgid(gids[i]);
     char name[64];

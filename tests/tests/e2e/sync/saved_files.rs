@@ -91,7 +91,7 @@ fn a_trailing_comment_and_an_unknown_key_get_a_warning() {
             ("ldap_port = 389", "ldap_port is ignored\n"),
             ("ldap_attr_mail = x", "ldap_attr_mail is ignored\n"),
             ("ldap_tls_ciphers = x", "ldap_tls_ciphers is ignored\n"),
-            ("http_passwd_url = x", "http_passwd_url is ignored\n"),
+            ("nssdb_dir = x", "nssdb_dir is ignored\n"),
         ] {
             configure(&config, change);
             let warnings = sync();

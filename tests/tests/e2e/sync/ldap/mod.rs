@@ -190,8 +190,8 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
             ("ldap_filter = (uid=", "not a valid LDAP filter"),
             ("ldap_use_sasl = True\nldap_sasl_mech = PLAIN", "neither gssapi nor external"),
             ("ldap_uri = ldap:host", "not of the form"),
-            ("source = http", "the source \"http\" is not supported"),
-            ("maps = passwd, automount", "the map \"automount\" is not supported"),
+            ("source = nis", "the source \"nis\" is not supported"),
+            ("maps = passwd, aliases", "the map \"aliases\" is not supported"),
             ("ldap_base = dc=example,dc=local", "set ldap_scope = sub"),
             ("ldap_filter = (objectClass=user)", "uses Active Directory's classes"),
         ] {

@@ -11,14 +11,19 @@ fn values(attribute: &str, texts: &[&str]) -> String {
     texts.iter().map(|text| value(attribute, text)).collect()
 }
 
-/// The lines of the defaults, and the roles. Its JSON can lack a comma, so it is compared as text.
-fn converted(flags: &str) -> (Vec<String>, String) {
+/// The defaults, and then each role: its settings, and its commands. cvtsudoers reorders the settings
+/// that it reads from LDIF, so they are sorted. Its JSON can lack a comma, so it is compared as text.
+fn converted(flags: &str) -> Vec<(Vec<String>, String)> {
     let json = sh(&format!("cvtsudoers -f json {flags}")).ok().replace(",\n", "\n");
-    let (defaults, roles) = json.split_once("User_Specs").unwrap();
-    // It puts what it reads from LDIF in the reverse order.
-    let mut defaults = Vec::from_iter(defaults.lines().map(String::from));
-    defaults.sort();
-    (defaults, roles.into())
+    let json =
+        Vec::from_iter(json.lines().map(str::trim)).join("\n").replace("\n\"negated", " \"negated");
+    let part = |text: &str| {
+        let (settings, commands) = text.split_once("\"Commands\"").unwrap_or((text, ""));
+        let mut settings = Vec::from_iter(settings.lines().map(String::from));
+        settings.sort();
+        (settings, commands.into())
+    };
+    json.split("User_List").map(part).collect()
 }
 
 fn may(user: &str, command: &str) -> bool {
@@ -101,7 +106,7 @@ fn cvtsudoers_reads_our_file_as_it_reads_the_roles() {
         assert_eq!(sync(), "");
         let (ours, theirs) =
             (converted("/etc/nsscache/sudoers.cache"), converted("-i ldif /tmp/roles.ldif"));
-        assert_eq!(ours.1.matches("User_List").count(), 5);
+        assert_eq!(ours.len(), 1 + 5);
         assert_eq!(ours, theirs, "{}", text("sudoers"));
     });
 }
