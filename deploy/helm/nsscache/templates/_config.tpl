@@ -24,7 +24,7 @@
 {{- if eq .Values.kind "CronJob" }}{{ $_ := merge $default (dict "max_run_seconds" "840") }}{{ end }}
 
 {{- if .Values.openldap.enabled }}
-  {{- $_ := merge $default (dict "ldap_uri" (printf "ldap://%s-ldap" (include "nsscache.name" .)) "ldap_base" "dc=example,dc=local" "ldap_scope" "sub") }}
+  {{- $_ := merge $default (dict "ldap_uri" (printf "ldap://%s" (include "nsscache.service" (list (include "nsscache.name" .) "ldap"))) "ldap_base" "dc=example,dc=local" "ldap_scope" "sub") }}
 {{- end }}
 
 {{- $isScim := eq (get $default "source") "scim" }}

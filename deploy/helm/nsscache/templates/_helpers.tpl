@@ -1,6 +1,12 @@
 {{/* 52 characters is the limit of a CronJob's name. */}}
 {{- define "nsscache.name" -}}
-{{ printf "%s-sync" (.Release.Name | trunc 47 | trimSuffix "-") }}
+{{ printf "%s-sync" (.Release.Name | trunc 47 | trimAll "-.") }}
+{{- end }}
+
+{{/* Takes a stem and an ending. A Service's name has no dot, starts with a letter, and ends by 63 characters. */}}
+{{- define "nsscache.service" -}}
+{{- $stem := regexReplaceAll "^[0-9]" (first . | replace "." "-") "n${0}" -}}
+{{ $stem | trunc (sub 62 (len (last .)) | int) }}-{{ last . }}
 {{- end }}
 
 {{- define "nsscache.selector" -}}

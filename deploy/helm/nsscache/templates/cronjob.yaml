@@ -1,4 +1,7 @@
 {{- if eq .Values.kind "CronJob" }}
+{{- range regexFindAll "[0-9]+-[0-9]+" .Values.cronJobSchedule -1 }}
+{{- if gt (splitList "-" . | first | atoi) (splitList "-" . | last | atoi) }}{{ fail (print "cronJobSchedule has the backward range " .) }}{{ end }}
+{{- end }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:

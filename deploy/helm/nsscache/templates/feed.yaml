@@ -5,7 +5,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ replace "." "-" .Values.prefix }}-feed
+  name: {{ include "nsscache.service" (list .Values.prefix "feed") }}
   {{- include "nsscache.metadata" . | nindent 2 }}
 spec:
   # While the directory is down the sync is not ready, and new pods still need the last generation.

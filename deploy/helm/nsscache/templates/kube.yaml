@@ -2,13 +2,13 @@
 {{- $kube := .Values.kube }}
 {{- $feed := .Values.feed | default dict }}
 {{- $isProxy := eq $kube.mode "proxy" }}
-{{- $name := printf "%s-%s" (.Release.Name | trunc 47 | trimSuffix "-") $kube.mode }}
+{{- $name := include "nsscache.service" (list (.Release.Name | trunc 47 | trimSuffix "-") $kube.mode) }}
 {{- if not $kube.tlsSecret }}{{ fail "set kube.tlsSecret to a Secret with tls.crt and tls.key" }}{{ end }}
 {{- if not (or $kube.feedUrl (and $feed.enabled $feed.policy)) }}
 {{- fail "kube.mode needs kube.feedUrl, or feed.enabled and feed.policy" }}
 {{- end }}
 {{- if and $isProxy $kube.clientCaConfigMap }}{{ fail "kube.clientCaConfigMap is for the webhook" }}{{ end }}
-{{- $url := $kube.feedUrl | default (printf "http://%s-feed/feed" (replace "." "-" .Values.prefix)) }}
+{{- $url := $kube.feedUrl | default (printf "http://%s/feed" (include "nsscache.service" (list .Values.prefix "feed"))) }}
 {{- /* Below the volume, since a pull has to own its folder. */}}
 {{- $dir := "--dir=/var/lib/nsscache/maps" }}
 {{- $pull := list "nsscachectl" "pull" $url "--trust=/run/nsscache/trust/feed.key.pub" $dir "--apply-policy" }}

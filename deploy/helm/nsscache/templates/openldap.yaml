@@ -13,7 +13,7 @@ data:
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ $name }}
+  name: {{ include "nsscache.service" (list (include "nsscache.name" .) "ldap") }}
   {{- include "nsscache.metadata" . | nindent 2 }}
 spec:
   selector:

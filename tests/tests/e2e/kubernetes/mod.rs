@@ -7,6 +7,7 @@ mod parts;
 mod secrets;
 mod stepped;
 mod sunk;
+mod values;
 mod watch_from;
 
 use std::collections::BTreeMap;
