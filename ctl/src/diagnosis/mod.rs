@@ -5,6 +5,7 @@ mod key_path;
 mod maps;
 mod nss;
 mod policy;
+mod selinux;
 mod sshd_rules;
 mod sync;
 
@@ -77,6 +78,7 @@ const AS_ROOT: &str = "run doctor as root";
 pub fn run(user: Option<&OsStr>, key: Option<&OfferedKey>) -> Vec<Step> {
     let mut steps = Steps::default();
     nss::check(&mut steps);
+    selinux::check(&mut steps);
     maps::check(&mut steps);
     maps::check_users(user.is_none(), &mut steps);
     sync::check(&mut steps);

@@ -125,7 +125,7 @@ fn fault(line: &Line<'_>) -> Option<String> {
 
 /// Has the loader find and link the module in a new process, as it would for sshd, and list it
 /// without running anything.
-fn load_module() -> Result<PathBuf> {
+pub fn load_module() -> Result<PathBuf> {
     let variables = [
         ("LD_PRELOAD", MODULE),
         ("LD_TRACE_LOADED_OBJECTS", "1"),

@@ -10,7 +10,7 @@ use super::{pull_service, sshd_hook};
 use crate::Notes;
 use crate::derived::{subids, sudo};
 use crate::system::nsswitch::{self, Line};
-use crate::system::sudoers;
+use crate::system::{authselect, sudoers};
 
 /// Gives what was changed, or in a dry run would be. On failure nothing is.
 pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
@@ -35,14 +35,22 @@ pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
     sshd_hook::plan_removing(&mut changes, &record)?;
     pull_service::plan_removing(&mut changes, &record)?;
     let settings = record.nsswitch_without_us()?;
-    if settings.as_deref().and_then(|text| Line::find(text, "passwd")?.position()).is_some() {
+    if authselect::owns(nsswitch::PATH) {
         notes.tell(&format!(
-            "`{}` stays in {}: there is no record that enable put it there",
-            nsswitch::SERVICE,
-            nsswitch::PATH
+            "authselect owns {}: if its profile has `{}`, take that out and run `authselect apply-changes`",
+            nsswitch::PATH,
+            nsswitch::SERVICE
         ));
+    } else {
+        if settings.as_deref().and_then(|text| Line::find(text, "passwd")?.position()).is_some() {
+            notes.tell(&format!(
+                "`{}` stays in {}: there is no record that enable put it there",
+                nsswitch::SERVICE,
+                nsswitch::PATH
+            ));
+        }
+        changes.edit(nsswitch::PATH, settings)?;
     }
-    changes.edit(nsswitch::PATH, settings)?;
     changes.own(RECORD, None, 0)?;
     if !dry_run {
         // A fault elsewhere in the settings must not keep ours in place, so nothing can veto this.

@@ -13,7 +13,7 @@ use super::sshd_hook;
 use crate::derived::{subids, sudo};
 use crate::replace::read_if_present;
 use crate::system::nsswitch::{self, Line};
-use crate::system::{accounts, sshd, sudoers};
+use crate::system::{accounts, authselect, sshd, sudoers};
 use crate::{Notes, Warnings};
 
 /// Those that are left out keep their recorded values.
@@ -72,6 +72,7 @@ fn plan(
         ));
     }
     if enabled != current {
+        authselect::refuse_nsswitch_edit(&current, &enabled)?;
         record.nsswitch_before = record.nsswitch_without_us()?.map(Bytes);
         record.nsswitch_after = Bytes(enabled.clone());
         changes.edit(nsswitch::PATH, Some(enabled))?;

@@ -1,11 +1,13 @@
 //! The programs and settings of the machine that a login passes through.
 
 pub mod accounts;
+pub mod authselect;
 pub mod name_service;
 pub mod nscd;
 pub mod nsswitch;
 pub mod pam;
 pub mod programs;
+pub mod selinux;
 pub mod sshd;
 pub mod sshd_config;
 pub mod sudoers;

@@ -94,7 +94,6 @@ fn within_the_units_limits_it_indexes_a_volume_and_flushes_nscd() {
     built::downloaded("nscd");
     on_node(|| {
         node::install();
-        sh("ln -s /usr/local/bin/nsscachectl /usr/bin").ok();
         let (etc, volume) = (Site::on_node("/etc"), Site::empty());
         etc.write("shadow", "ann:*:::::::\n");
         sh("chown 7:42 /etc/shadow.cache; chmod 640 /etc/shadow.cache").ok();

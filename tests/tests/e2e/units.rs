@@ -1,0 +1,31 @@
+//! The systemd units, as far as they can be judged with no systemd running.
+
+use rig::built::make;
+use rig::node::{self, on_node};
+use rig::{Run, sh};
+
+#[test]
+#[ignore = "needs root"]
+fn every_unit_is_sound_and_confined() {
+    if !node::is_inside() {
+        make("krb").ok();
+    }
+    on_node(|| {
+        make("install").arg("install-krb").ok();
+        let find = format!(
+            "find {0}/deploy {0}/debian -name '*.service' -o -name '*.timer'",
+            node::PROJECT
+        );
+        let units = sh(&find).ok();
+        assert!(units.contains("nsscache-watch.service"), "{units}");
+        for unit in units.lines() {
+            // A setting that it does not know is only a complaint.
+            let ran = sh(&format!("systemd-analyze verify --man=no {unit}")).run();
+            assert!(ran.code == Some(0) && !ran.stderr.contains("nsscache"), "{ran:?}");
+            if unit.ends_with(".service") {
+                // Of 100. A unit with no confinement has 96.
+                sh(&format!("systemd-analyze security --offline=true --threshold=35 {unit}")).ok();
+            }
+        }
+    });
+}
