@@ -61,6 +61,13 @@ lint: build-packages
 deb: all
 	@scripts/deb
 
+.PHONY: dist test-all
+dist:
+	@scripts/dist
+
+test-all:
+	@scripts/test-all
+
 # Builds only what is missing, because root often has no cargo.
 install: $(PRODUCTS) $(KUBE)
 	install -D -m 644 $(RELEASE)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"

@@ -34,6 +34,8 @@ use rig::{Run, built, cluster, node, sh};
 use crate::report::Results;
 use crate::turns::Plan;
 
+const SHIPPED: [&str; 4] = ["libnss_cache.so", "nsscache-authkeys", "nsscachectl", "nsscache-kube"];
+
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
@@ -47,11 +49,15 @@ fn main() -> ExitCode {
         ["usage", ref command @ ..] => sampling::print_usage(command),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
-                eprintln!("usage: nsscache-bench [--quick] [--overlay] [WORK]...");
+                eprintln!("usage: nsscache-bench [--quick] [--overlay] [--dist] [WORK]...");
                 return ExitCode::from(2);
             };
             if node::is_inside() {
                 node::set_up();
+                for name in SHIPPED.iter().filter(|_| plan.is_dist) {
+                    let [ours, usual] = [plan.programs().join(name), built::release(name)];
+                    node::bind(ours.to_str().unwrap(), usual.to_str().unwrap());
+                }
                 turns::run(&plan);
             } else {
                 let has_conda = sh("command -v micromamba").run().code == Some(0);
@@ -65,20 +71,20 @@ fn main() -> ExitCode {
                 if plan.has_kerberos {
                     rig::krb::build();
                 }
-                run_on_node(&arguments);
+                run_on_node(&arguments, &plan);
             }
         }
     }
     ExitCode::SUCCESS
 }
 
-fn run_on_node(arguments: &[&str]) {
+fn run_on_node(arguments: &[&str], plan: &Plan) {
     let output =
         node::this_program_on_new_node().args(arguments).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "the benchmark failed");
     let table = String::from_utf8(output.stdout).unwrap();
     let results = Results::parse(&table);
-    let report = format!("{}\n{}", results.tables(), targets::table(&results));
+    let report = format!("{}\n{}", results.tables(), targets::table(&results, &plan.programs()));
     print!("{report}");
 
     let folder = built::target().join("bench");

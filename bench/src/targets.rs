@@ -1,6 +1,6 @@
 //! The ratios that the project holds itself to.
 
-use rig::built;
+use std::path::Path;
 
 use crate::contestant::Contestant::{self, *};
 use crate::report::{Results, markdown, with_commas};
@@ -17,7 +17,7 @@ enum Bound {
 use Bound::*;
 
 /// A Markdown table of the targets that `results` has figures for.
-pub fn table(results: &Results) -> String {
+pub fn table(results: &Results, programs: &Path) -> String {
     let mut rows =
         vec![["Work", "Users", "Ratio", "Measured", "Target", "Met"].map(String::from).to_vec()];
     let mut add = |work: &str, users: String, ratio: &str, value: Option<f64>, bound: Bound| {
@@ -100,7 +100,7 @@ pub fn table(results: &Results) -> String {
         );
     }
     for (file, limit) in [("libnss_cache.so", 450.0), ("nsscache-authkeys", 1024.0)] {
-        let kib = built::release(file).metadata().unwrap().len() as f64 / 1024.0;
+        let kib = programs.join(file).metadata().unwrap().len() as f64 / 1024.0;
         add(&format!("Stripped size of `{file}`"), String::new(), "KiB", Some(kib), AtMost(limit));
     }
     markdown(&rows)

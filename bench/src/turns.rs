@@ -1,5 +1,7 @@
 //! Interleaving the contestants, so that a change in the machine's speed falls on all alike.
 
+use std::env::consts::ARCH;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -21,6 +23,8 @@ pub struct Plan {
     pub has_kubectl: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
+    /// Whether the programs are those of `make dist`.
+    pub is_dist: bool,
     rounds: usize,
     /// A contestant that has taken this long over one work sits out the remaining rounds.
     patience: Duration,
@@ -29,8 +33,9 @@ pub struct Plan {
 impl Plan {
     pub fn from_arguments(arguments: &[&str]) -> Option<Self> {
         // `--bare` asks for the default.
-        let (flags, names): (Vec<&str>, Vec<&str>) =
-            arguments.iter().partition(|word| matches!(**word, "--quick" | "--overlay" | "--bare"));
+        let (flags, names): (Vec<&str>, Vec<&str>) = arguments
+            .iter()
+            .partition(|word| matches!(**word, "--quick" | "--overlay" | "--bare" | "--dist"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
@@ -43,32 +48,29 @@ impl Plan {
         let has_feed = works.extract_if(.., |work| OF_FEED.contains(work)).count() > 0;
         let has_kerberos = works.extract_if(.., |work| OF_KERBEROS.contains(work)).count() > 0;
         let has_kubectl = works.extract_if(.., |work| OF_KUBECTL.contains(work)).count() > 0;
-        let is_overlay = flags.contains(&"--overlay");
-        Some(if is_quick {
-            Self {
-                sizes: &SIZES[..3],
-                works,
-                has_kubernetes,
-                has_feed,
-                has_kerberos,
-                has_kubectl,
-                is_overlay,
-                rounds: 6,
-                patience: Duration::from_millis(150),
-            }
+        let (sizes, rounds, patience) = if is_quick {
+            (&SIZES[..3], 6, Duration::from_millis(150))
         } else {
-            Self {
-                sizes: &SIZES,
-                works,
-                has_kubernetes,
-                has_feed,
-                has_kerberos,
-                has_kubectl,
-                is_overlay,
-                rounds: 40,
-                patience: Duration::from_secs(8),
-            }
+            (&SIZES[..], 40, Duration::from_secs(8))
+        };
+        Some(Self {
+            sizes,
+            works,
+            has_kubernetes,
+            has_feed,
+            has_kerberos,
+            has_kubectl,
+            is_overlay: flags.contains(&"--overlay"),
+            is_dist: flags.contains(&"--dist"),
+            rounds,
+            patience,
         })
+    }
+
+    /// The folder of the programs that are measured.
+    pub fn programs(&self) -> PathBuf {
+        let portable = format!("portable/{ARCH}-unknown-linux-gnu/release");
+        built::target().join(if self.is_dist { &portable } else { "release" })
     }
 }
 

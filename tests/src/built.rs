@@ -69,6 +69,18 @@ pub fn downloaded(package: &str) -> PathBuf {
     path
 }
 
+/// The folder into which such a package is unpacked.
+pub fn unpacked(package: &str) -> PathBuf {
+    let path = rig_folder().join(format!("{package}.unpacked"));
+    if !node::is_inside() {
+        // Several tests ask at once.
+        let script = "exec 9>\"$path.lock\"; flock 9; [ ! -e \"$path\" ] || exit 0
+            dpkg-deb -x \"$deb\" \"$path.new\"; mv \"$path.new\" \"$path\"";
+        crate::sh(script).env("deb", downloaded(package)).env("path", &path).ok();
+    }
+    path
+}
+
 /// The folder of such a package, and of those that it needs and this machine lacks.
 pub fn downloaded_with_dependencies(package: &str) -> PathBuf {
     let path = rig_folder().join(package);
@@ -125,7 +137,7 @@ pub fn conda_packages(name: &str, packages: &str) -> PathBuf {
 
 /// Without the variables that cargo sets for a test. Build scripts watch them, so they would
 /// cause a rebuild of what `make` has just built.
-fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
+pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     let is_for_this_test =
         |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start));
