@@ -2,7 +2,9 @@
 //! being written again.
 #![no_main]
 
-use nsscache_krb_wire::{Frame, MAX_FRAME_BYTES, Reply, Request, decode, encode, is_one_whole_ticket};
+use nsscache_krb_wire::{
+    Frame, MAX_FRAME_BYTES, Reply, Request, decode, encode, is_one_whole_ticket,
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if is_one_whole_ticket(bytes) {
