@@ -42,7 +42,7 @@ fn elements(mut der: &[u8]) -> Option<Vec<(u8, &[u8])>> {
     while let [tag, first, rest @ ..] = der {
         let (length, rest) = match first {
             _ if tag & 0x1f == 0x1f => return None,
-            0..0x80 => (usize::from(*first), rest),
+            0..=0x7f => (usize::from(*first), rest),
             0x81..=0x83 => {
                 let (digits, rest) = rest.split_at_checked(usize::from(first - 0x80))?;
                 (digits.iter().fold(0, |sum, &digit| sum << 8 | usize::from(digit)), rest)
