@@ -104,7 +104,8 @@ pub fn crates_program(name: &str, version: &str) -> PathBuf {
         if !path.join("bin").exists() {
             let arguments =
                 ["install", "--debug", "--locked", name, "--version", version, "--root"];
-            cargo().args(arguments).arg(&path).ok();
+            // Else a relative `CARGO_TARGET_DIR` would leave its build among the tests.
+            cargo().args(arguments).arg(&path).env_remove("CARGO_TARGET_DIR").ok();
         }
     }
     path
