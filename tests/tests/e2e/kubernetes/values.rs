@@ -59,13 +59,13 @@ fn a_value_is_refused_by_the_chart_or_accepted_by_the_server() {
             (FEED, "maxAge", (&[r#""1h 30m""#, "600"], &[r#""1h]""#, "{}"])),
             (FEED, "image.pullPolicy", (&[r#""Never""#], &[r#""never""#])),
             (FEED, "image.repository", (&[r#""a:5000/b""#], &[r#"" a""#])),
-            (FEED, "resources.limits.cpu", (&["1.5"], &[r#""lots""#, "-1"])),
+            (FEED, "resources.limits.cpu", (&["1.5", "0.05"], &[r#""lots""#, "-1", r#""49m""#])),
+            (JOB, "resources.requests.memory", (&[r#""1024Mi""#, "1e9"], &[r#""1.1G""#, "2e9"])),
+            (WEBHOOK, "kube.resources.limits.memory", (&[r#""1T""#], &[r#""1Ki""#])),
             (FEED, "podAnnotations", (&[r#"{"a": "1"}"#], &[r#"{"a": 1}"#, r#"{"a b": ""}"#])),
             (FEED, "nodeSelector", (&[r#"{"a.b/c": "D"}"#], &[r#"{"a": true}"#, r#"{"a": "-"}"#])),
-            (FEED, "affinity", (&[], &[r#"{"node": {}}"#])),
             (WEBHOOK, "kube.service.clusterIP", (&[r#""10.0.0.77""#], &[r#""10.0.0""#])),
             (FEED, "imagePullSecrets", (&[], &[r#"["pull"]"#])),
-            (FEED, "extraEnv", (&[], &[r#"[{"value": "a"}]"#])),
             (
                 FEED,
                 "tolerations",
@@ -95,6 +95,55 @@ fn a_value_is_refused_by_the_chart_or_accepted_by_the_server() {
             let takes =
                 |value: &&str| renders_soundly("nsscache", values, &format!("{key}={value}"));
             assert!(good.iter().all(takes) && !bad.iter().any(takes), "{key}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn so_is_a_piece_of_a_pod() {
+    on_cluster!(|_cluster| {
+        let required = "requiredDuringSchedulingIgnoredDuringExecution";
+        let node = |it: &str| {
+            format!(
+                "affinity: {{nodeAffinity: {{{required}: {{nodeSelectorTerms: [{{matchExpressions: [{it}]}}]}}}}}}"
+            )
+        };
+        let pod = |weight: u32, it: &str| {
+            format!(
+                "affinity: {{podAntiAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{{weight: {weight}, podAffinityTerm: {it}}}]}}}}"
+            )
+        };
+        let variable = |it: &str| format!("extraEnv: [{{{it}}}]");
+        let volume = |it: &str| format!("extraVolumes: [{{{it}}}]");
+        let mount = |it: &str| volume("name: ca") + &format!("\nextraVolumeMounts: [{{{it}}}]");
+        for (is_good, piece) in [
+            (true, node("{key: a, operator: In, values: [b]}, {key: c, operator: Exists}")),
+            (false, node("{key: a, operator: In}")),
+            (false, node("{key: a, operator: Exists, values: [b]}")),
+            (true, pod(100, "{topologyKey: a, labelSelector: {matchLabels: {b: c}}}")),
+            (false, pod(0, "{topologyKey: a}")),
+            (false, pod(1, "{labelSelector: {}}")),
+            (false, "affinity: {node: {}}".into()),
+            (true, variable("name: A, valueFrom: {secretKeyRef: {name: b, key: c}}")),
+            (false, variable("name: A, value: b, valueFrom: {secretKeyRef: {name: b, key: c}}")),
+            (false, variable("name: A, value: 1")),
+            (false, variable("value: a")),
+            (true, volume("name: a, secret: {secretName: b, items: [{key: c, path: d}]}")),
+            (true, volume("name: a, projected: {sources: [{configMap: {name: b}}]}")),
+            (false, volume("name: a, secret: {name: b}")),
+            (false, volume("name: a, configMap: {name: b, defaultMode: 644}")),
+            (false, volume("name: a, configmap: {name: b}")),
+            (false, volume("name: maps, emptyDir: {}")),
+            (true, mount("name: ca, mountPath: /ca, subPath: a..b, readOnly: true")),
+            (false, mount("name: ca, mountPath: /ca, subPath: ../b")),
+            (false, mount("name: other, mountPath: /ca")),
+            (false, mount("name: ca, mountPath: /var/lib/nsscache")),
+        ] {
+            for values in [FEED, JOB, WEBHOOK] {
+                let values = format!("{values}\n{piece}");
+                assert_eq!(renders_soundly("nsscache", &values, "parts=0"), is_good, "{values}");
+            }
         }
     });
 }
