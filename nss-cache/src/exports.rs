@@ -67,7 +67,7 @@ macro_rules! database {
         #[unsafe(no_mangle)]
         extern "C" fn $set() -> c_int {
             // SAFETY: a null `errnop` is allowed.
-            unsafe { enter(ptr::null_mut(), || $database.rewind()) }
+            unsafe { enter(ptr::null_mut(), || $database.listing.rewind()) }
         }
 
         #[unsafe(no_mangle)]
@@ -80,14 +80,14 @@ macro_rules! database {
             // SAFETY: by glibc's contract.
             unsafe {
                 let destination = Destination::new(result, buffer, len);
-                enter(errnop, || $database.next(&destination))
+                enter(errnop, || $database.listing.next::<$entry>(&destination))
             }
         }
 
         #[unsafe(no_mangle)]
         extern "C" fn $end() -> c_int {
             // SAFETY: a null `errnop` is allowed.
-            unsafe { enter(ptr::null_mut(), || $database.close()) }
+            unsafe { enter(ptr::null_mut(), || $database.listing.close()) }
         }
     };
 }

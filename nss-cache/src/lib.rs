@@ -17,6 +17,8 @@ mod environment;
 mod exports;
 mod guest;
 mod initgroups;
+mod listing;
+mod lookup;
 mod netgroup;
 mod packer;
 #[cfg(test)]

@@ -1,13 +1,14 @@
 //! Walking one netgroup. glibc keeps the state, and follows nested groups itself.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
 use nsscache_common::record::{Netgroup, NetgroupMember, NetgroupMembers, Record};
 use nsscache_common::{Key, Map, Store};
 
-use crate::environment::places;
-use crate::guest::{Outcome, Refusal, without_cancellation};
+use crate::guest::{Outcome, Refusal};
+use crate::lookup;
 use crate::packer::Packer;
 
 const TRIPLE: c_int = 0;
@@ -33,15 +34,12 @@ impl Walk {
     pub unsafe fn start(&mut self, name: &[u8]) -> Outcome {
         // SAFETY: by the caller's promise.
         unsafe { self.end() };
-        let (key, copy) = (Key::Name(name), |line: &[u8]| {
+        let found = Cell::new(None);
+        lookup::find(&STORE, Key::Name(name), &|line| {
             let netgroup = Netgroup::parse(line).ok().filter(|it| it.name == name)?;
-            Some(Copied::of(netgroup.members.0))
-        });
-        let found = match STORE.first_at_once(key, &copy) {
-            Some(found) => found,
-            None => without_cancellation(|| STORE.first(places()?, key, &copy))?,
-        };
-        let mut copied = found.unwrap_or(Err(Refusal::NotFound))?;
+            Some(Copied::of(netgroup.members.0).map(|copied| found.set(Some(copied))))
+        })?;
+        let mut copied = found.take().ok_or(Refusal::NotFound)?;
         (self.data, self.size) = (std::mem::take(&mut copied.data), copied.size);
         Ok(())
     }
