@@ -8,9 +8,11 @@ use crate::{Run, built, node};
 
 /// It runs in mount and process namespaces of its own, and keeps the network for `apt-get`.
 const BUILD: &str = r#"
-[ -e base.tgz ] || { rm -rf download; debootstrap --variant=minbase --make-tarball=$PWD/base.new bookworm download; mv base.new base.tgz; }
+# The build that is lent below has every feature, so it links GSSAPI. The Containerfile's own does not.
+variant='--variant=minbase --include=libgssapi-krb5-2'
+[ -e base.tgz ] || { rm -rf download; debootstrap $variant --make-tarball=$PWD/base.new bookworm download; mv base.new base.tgz; }
 rm -f ./*.tar; mkdir -p scratch; mount -t tmpfs none scratch; out=$PWD; cd scratch
-[ -e ../base.root ] || { debootstrap --variant=minbase --unpack-tarball=$out/base.tgz bookworm base
+[ -e ../base.root ] || { debootstrap $variant --unpack-tarball=$out/base.tgz bookworm base
     rm -f base/var/cache/apt/archives/*.deb
     tar -cf ../base.new -C base .; mv ../base.new ../base.root; rm -rf base; }
 for it in "$buildah"/*.deb; do dpkg -x "$it" tools; done

@@ -54,6 +54,16 @@ impl OldMachine {
         command
     }
 
+    /// Whether a lookup that succeeds reads `passwd.cache`, as it does if it cannot use the index.
+    fn reads_the_text(&self, site: &Site) -> bool {
+        let lookup = self.run(site, "getent", "-s cache passwd ann");
+        let mut strace = Command::new("strace");
+        strace.args(["-f", "-y", "-e", "trace=read,pread64"]).env("NSSCACHE_DIR", &site.folder);
+        let ran = strace.arg(lookup.get_program()).args(lookup.get_args()).run();
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+        ran.stderr.contains("/passwd.cache>")
+    }
+
     fn assert_answers(&self, site: &Site, key: &KeyPair) {
         let getent = |question: &str| self.run(site, "getent", &format!("-s cache {question}"));
         for (question, answer) in [
@@ -79,17 +89,14 @@ fn on_old_glibc_each_architecture_answers_from_the_texts_and_from_the_others_ind
         site.chmod("shadow", 0o600);
         assert!(reader.run(&site, "getent", "--version").ok().contains(" 2.28\n"));
         reader.assert_answers(&site, &key);
+        assert!(reader.reads_the_text(&site));
 
         site.settle();
         writer.run(&site, "nsscachectl", "index").ok();
         let status = reader.run(&site, "nsscachectl", "status").ok();
         assert_eq!(status.matches(" current ").count(), 4, "{status}");
         reader.assert_answers(&site, &key);
-
-        // An answer that only the index has shows that the index was read.
-        sh("LC_ALL=C sed -i s/:Ann:/:Idx:/ passwd.cache.idx").current_dir(&site.folder).ok();
-        let found = reader.run(&site, "getent", "-s cache passwd ann").ok();
-        assert!(found.contains(":Idx:"), "{found}");
+        assert!(!reader.reads_the_text(&site));
     }
 }
 
