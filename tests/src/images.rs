@@ -17,9 +17,12 @@ rm -f ./*.tar; mkdir -p scratch; mount -t tmpfs none scratch; out=$PWD; cd scrat
     tar -cf ../base.new -C base .; mv ../base.new ../base.root; rm -rf base; }
 for it in "$buildah"/*.deb; do dpkg -x "$it" tools; done
 mount -t tmpfs none /var/lib; mount -t tmpfs none /var/tmp
-export LD_LIBRARY_PATH=$PWD/tools/usr/lib/$(uname -m)-linux-gnu BUILDAH_ISOLATION=chroot
+# buildah starts itself again with no environment, so its libraries must be in the usual place.
+[ ! -d tools/lib ] || cp -a tools/lib tools/usr
+mount -t overlay -o lowerdir=/usr:$PWD/tools/usr none /usr
+export BUILDAH_ISOLATION=chroot
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >policy.json
-buildah() { verb=$1; shift; tools/usr/bin/buildah --root $PWD/root --runroot $PWD/run --storage-driver overlay $verb --signature-policy policy.json "$@"; }
+buildah() { verb=$1; shift; /usr/bin/buildah --root $PWD/root --runroot $PWD/run --storage-driver overlay $verb --signature-policy policy.json "$@"; }
 stand_in() { mkdir -p empty; printf '%s\n' "$2" >empty/Containerfile; buildah build --pull-never -t $1 empty; }
 with() { echo "FROM debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends $* && rm -rf /var/lib/apt/lists/*"; }

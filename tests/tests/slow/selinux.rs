@@ -9,7 +9,8 @@ fn with_our_module_the_reference_policy_lets_sshd_use_every_file() {
     let queries = built::downloaded_with_dependencies("setools");
     let policy = built::downloaded("selinux-policy-default");
     on_node(|| {
-        sh("for it in $tools/*.deb $queries/*.deb $policy; do dpkg-deb --fsys-tarfile $it | tar -xC / --keep-directory-symlink --exclude './lib/*' --exclude './sbin/*'; done
+        sh("for it in $tools/*.deb $queries/*.deb $policy; do dpkg-deb -x $it /tmp/unpacked; done
+            cd /tmp/unpacked; cp -r usr/* sbin /usr; cp -r etc/* /etc
             ldconfig; mkdir -p /var/lib/selinux /etc/selinux/default/policy; echo SELINUXTYPE=default >/etc/selinux/config
             semodule -n -i /usr/share/selinux/default/*.pp.bz2 $project/deploy/selinux/nsscache.cil")
         .envs([("tools", &tools), ("queries", &queries), ("policy", &policy)])
