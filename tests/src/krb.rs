@@ -127,6 +127,16 @@ impl Realm {
     }
 }
 
+impl Drop for Realm {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let ended = self.keeper.as_mut().map(|keeper| keeper.0.try_wait());
+            let log = fs::read_to_string("/run/audit").unwrap_or_default();
+            eprintln!("the keeper's end: {ended:?}\n{log}");
+        }
+    }
+}
+
 pub fn configure(settings: &str) {
     let text = format!("keeper = \"ctl.cluster.test:7749\"\n{settings}\n");
     fs::write("/etc/nsscache-krb.new", text).unwrap();
