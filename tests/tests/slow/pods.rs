@@ -73,8 +73,11 @@ loginShell: /bin/sh\nsshPublicKey: {}\n{more}",
     assert_eq!(log_in().as_deref(), Some(JDOE_ID), "{}", kubelet.report());
     assert_eq!(Sshd::login_at(22, "jdoe", &KeyPair::new("other"), "id"), None);
 
-    let login_pod = || sh("kubectl get pods -l app=login -o jsonpath='{..containerID}'").ok();
+    let login_pod = || {
+        sh("kubectl get pods -l app=login -o jsonpath='{..containerID}' | xargs -n1 | sort -u").ok()
+    };
     let before = login_pod();
+    assert_eq!(before.lines().count(), 3, "the first pull, the sidecar and sshd");
     // Nobody may write to this directory, so it starts anew with her account expired.
     helm("shadowExpire: 1\n");
     wait_until("she is refused", &|| log_in().is_none());

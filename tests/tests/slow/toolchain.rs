@@ -34,5 +34,5 @@ fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() 
          CARGO_HOME=$PWD/home cargo install --debug --locked --git file://$PWD/source --root root nsscachectl nsscache-authkeys");
     let ask = "export NSSCACHE_DIR=maps; cp -r $checkout/examples/demo maps
                root/bin/nsscachectl index; root/bin/nsscache-authkeys jdoe";
-    assert!(run(ask).ends_with(" jdoe@laptop\n"));
+    assert!(run(ask).ends_with(" jdoe@desk\n"));
 }
