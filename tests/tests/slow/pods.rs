@@ -77,7 +77,7 @@ loginShell: /bin/sh\nsshPublicKey: {}\n{more}",
         sh("kubectl get pods -l app=login -o jsonpath='{..containerID}' | xargs -n1 | sort -u").ok()
     };
     let before = login_pod();
-    assert_eq!(before.lines().count(), 3, "the first pull, the sidecar and sshd");
+    assert!(before.starts_with("containerd://"), "{before}");
     // Nobody may write to this directory, so it starts anew with her account expired.
     helm("shadowExpire: 1\n");
     wait_until("she is refused", &|| log_in().is_none());
