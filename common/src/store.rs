@@ -4,6 +4,7 @@ use std::process;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use nix::time::ClockId;
 
@@ -28,6 +29,9 @@ const BUILD_SCANS: u64 = 32;
 /// Building takes a few times the text's size. Under a cgroup limit that would not fail, but get
 /// the host killed.
 const MAX_BUILT_TEXT: u64 = 256 << 20;
+
+/// How long after a change a server expects the indexer to follow.
+const INDEXER_LAG: Duration = Duration::from_secs(3);
 
 /// The way in which a lookup was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +71,8 @@ impl Loaded {
     }
 
     #[inline]
-    fn is_fresh(&self, now: i64) -> bool {
-        self.checked_at.load(Relaxed).abs_diff(now) < FRESH_NANOS
+    fn is_fresh(&self, now: i64, for_nanos: u64) -> bool {
+        self.checked_at.load(Relaxed).abs_diff(now) < for_nanos
     }
 }
 
@@ -83,6 +87,7 @@ struct LastHit {
 /// One map in one process. Every call must name the same places.
 pub struct Store {
     map: Map,
+    is_of_server: bool,
     loaded: Versions<Loaded>,
     pub pace: Pace,
     /// Bytes scanned since an image was last made or tried.
@@ -96,9 +101,14 @@ pub struct Store {
 }
 
 impl Store {
+    /// How long a server's look at a file holds. Looking for each request would be a fifth of its
+    /// own work.
+    pub const SERVER_FRESHNESS: Duration = Duration::from_millis(5);
+
     pub const fn new(map: Map) -> Self {
         Self {
             map,
+            is_of_server: false,
             loaded: Versions::new(),
             pace: Pace::new(),
             has_compared: AtomicBool::new(false),
@@ -106,6 +116,12 @@ impl Store {
             builder: AtomicU32::new(0),
             last_hit: Mutex::new(None),
         }
+    }
+
+    /// For a process that lives to look things up. It keeps an index from its first lookup on, and
+    /// scans a new text for a while rather than build what the indexer is about to write.
+    pub fn of_server(map: Map) -> Self {
+        Self { is_of_server: true, ..Self::new(map) }
     }
 
     /// What `take` makes of the first line that `key` finds. It parses the line anyway, so it is
@@ -129,7 +145,7 @@ impl Store {
     ) -> Option<Option<T>> {
         let started = now(ClockId::CLOCK_BOOTTIME).ok()?;
         self.loaded.with_current(|loaded| {
-            loaded.is_fresh(started).then(|| loaded.image.find(key, take).ok())?
+            loaded.is_fresh(started, FRESH_NANOS).then(|| loaded.image.find(key, take).ok())?
         })
     }
 
@@ -151,13 +167,8 @@ impl Store {
         primary: Option<u32>,
     ) -> Result<(Vec<u32>, Vec<Vec<u8>>)> {
         let from_image = |image: &Image| {
-            let (gids, mut names) = (image.gids_of(user)?, Vec::new());
-            for &gid in gids.iter().chain(&primary) {
-                let name = |line: &[u8]| {
-                    Some(self.map.keys(line).ok().filter(|it| it.id == Some(gid))?.name.into())
-                };
-                names.extend(image.find(Key::Id(gid), &name)?);
-            }
+            let gids = image.gids_of(user)?;
+            let names = image.names_of(gids.iter().copied().chain(primary))?;
             Ok((gids, names))
         };
         let from_text = |text: &Text| {
@@ -181,10 +192,12 @@ impl Store {
         let file = MapFile::new(self.map, places);
         // Read before any look at the files, so that a change during the look counts as after it.
         let started = now(ClockId::CLOCK_BOOTTIME)?;
+        let fresh_nanos =
+            if self.is_of_server { Self::SERVER_FRESHNESS.as_nanos() as u64 } else { FRESH_NANOS };
         let ask_if_fresh = || {
             self.loaded.with_current(|loaded| {
                 loaded
-                    .is_fresh(started)
+                    .is_fresh(started, fresh_nanos)
                     .then(|| (from_image(&loaded.image), loaded.origin.index.is_some()))
             })
         };
@@ -196,10 +209,11 @@ impl Store {
             None => {}
         }
 
-        let is_busy = self.pace.count(started);
-        let mut has_index = false;
+        let is_busy = self.is_of_server || self.pace.count(started);
+        let (mut has_index, mut has_indexer) = (false, false);
         file.read(|text| {
             for (number, index) in index::candidates(&file) {
+                has_indexer = true;
                 has_index |= index.image.identity().size == text.stamp().size;
                 if index.is_made_from(text)
                     && let Ok(answer) = from_image(&index.image)
@@ -212,7 +226,10 @@ impl Store {
             }
             let answer = from_text(text)?;
             // An index that may be a copy is better than an image of its own, once it may be kept.
-            self.count_scan(&file, text, started, is_busy || !has_index);
+            let may_turn = is_busy || !has_index;
+            let awaits_index =
+                self.is_of_server && has_indexer && !text.stamp().is_older_than(INDEXER_LAG);
+            self.count_scan(&file, text, started, may_turn && !awaits_index);
             Ok((answer, Via::Scan))
         })
     }

@@ -106,6 +106,14 @@ fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) 
         Image::from_buffer(map, image::build(&text).unwrap()).unwrap(),
         Index::open(map, Place::text(folder, map).index(), |_| Ok(())).unwrap().image,
     ];
+    let name_of = |&id| {
+        let line = valid.iter().find(|line| map.matches(line, Key::Id(id)))?;
+        Some(map.keys(line).unwrap().name)
+    };
+    for image in &images {
+        let names = Vec::from_iter(IDS.iter().filter_map(name_of));
+        assert_eq!(image.names_of(IDS.iter().copied()).unwrap(), names);
+    }
     for &key in keys {
         let mut found: Vec<_> =
             valid.iter().copied().filter(|line| map.matches(line, key)).collect();
@@ -200,6 +208,34 @@ fn a_store_takes_the_cheapest_way_that_is_right() {
 }
 
 #[test]
+fn a_server_builds_no_image_while_an_indexer_may_be_at_work() {
+    let (old, new) = (b"ann:x:1:1:::\n", b"ann:x:22:1:::\n");
+    let (folder, store) = (folder_with(Map::Passwd, old), Store::of_server(Map::Passwd));
+    let folder = folder.path();
+    let ask = |expected: &[u8]| {
+        let (line, via) = store.all_named(Places::Folder(folder), b"ann").unwrap();
+        assert_eq!(*line, *expected);
+        via
+    };
+    let last_way_after_writing = |line| {
+        fs::write(folder.join("passwd.cache"), line).unwrap();
+        settled(folder, Map::Passwd);
+        sleep(Store::SERVER_FRESHNESS);
+        (0..200).fold(None, |_, _| Some(ask(line))).unwrap()
+    };
+    assert_eq!(last_way_after_writing(old), Via::Memory);
+    write_index(folder, Map::Passwd);
+    assert_eq!(last_way_after_writing(new), Via::Scan);
+    write_index(folder, Map::Passwd);
+    assert_eq!(ask(new), Via::Index);
+
+    // This time the indexer has died.
+    last_way_after_writing(old);
+    sleep(Duration::from_secs(3));
+    assert_eq!((0..200).fold(None, |_, _| Some(ask(old))), Some(Via::Memory));
+}
+
+#[test]
 fn a_read_during_which_the_text_changed_is_done_again() {
     let folder = folder_with(Map::Passwd, b"ann:x:1:1:::\n");
     settled(folder.path(), Map::Passwd);
@@ -233,6 +269,7 @@ fn no_changed_byte_of_an_index_changes_an_answer() {
             line(Key::Name(name.as_bytes()))?,
             line(Key::Id(n))?,
             image.gids_of(format!("user-{n}").as_bytes())?,
+            image.names_of([n / 3, n].into_iter())?,
         ))
     };
     let open = |change: Option<usize>| {

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::Duration;
 
 use nsscache_net::tls::ClientConfig;
 use serde_json::{Value, json};
@@ -80,8 +82,9 @@ impl Server {
         Connection::open(self.port, &self.tls)
     }
 
-    /// The webhook's `status`.
+    /// The webhook's `status`, once its last look at the files no longer holds.
     pub fn review(&self, token: &str) -> Value {
+        sleep(Duration::from_millis(5));
         self.connect().exchange_json("POST /review", "", &token_review(token))["status"].take()
     }
 

@@ -135,6 +135,27 @@ impl Image {
         Ok(gids)
     }
 
+    /// The name of the first line of each id that has one. Each step is taken for all the ids before
+    /// the next, so that their cache misses overlap.
+    pub fn names_of(&self, ids: impl Iterator<Item = u32> + Clone) -> Result<Vec<Vec<u8>>> {
+        let (Header { ids: table, text, .. }, bytes) = (&self.header, self.bytes());
+        let home = |id| format::home(format::hash(Key::Id(id)), table.homes);
+        touch(ids.clone().filter_map(|id| bytes.get(table.bytes.start + home(id) * SLOT_BYTES)));
+        let mut lines = Vec::with_capacity(ids.size_hint().0);
+        for key in ids.map(Key::Id) {
+            for slot in self.slots(table, key) {
+                lines.push((key, self.target(slot?, text, 1)?));
+            }
+        }
+        touch(lines.iter().flat_map(|(_, line)| [line.first(), line.last()]).flatten());
+        let mut names = Vec::with_capacity(lines.len());
+        // The table has no later line of the same id.
+        names.extend(lines.into_iter().filter_map(|(key, line)| {
+            Some(self.map.keys(line).ok().filter(|keys| keys.has(key))?.name.into())
+        }));
+        Ok(names)
+    }
+
     /// Checks every block.
     pub fn check(&self) -> Result<()> {
         self.read(0..self.header.checksums_start()).map(drop)
@@ -222,7 +243,12 @@ impl Image {
 /// Starts to fetch a line's first kilobyte all at once, so that its cache misses overlap.
 #[inline]
 fn prefetch(line: &[u8]) {
-    hint::black_box(line.iter().step_by(64).take(16).fold(0, |sum, byte| sum ^ byte));
+    touch(line.iter().step_by(64).take(16));
+}
+
+#[inline]
+fn touch<'a>(bytes: impl Iterator<Item = &'a u8>) {
+    hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
 }
 
 /// A member's name and gids.

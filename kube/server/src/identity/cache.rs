@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use nsscache_common::record::{Passwd, Record, Shadow};
@@ -31,8 +32,8 @@ impl<'a> Cache<'a> {
     pub fn new(places: Places<'a>) -> Self {
         Self {
             places,
-            passwd: Store::new(Map::Passwd),
-            group: Store::new(Map::Group),
+            passwd: Store::of_server(Map::Passwd),
+            group: Store::of_server(Map::Group),
             expiries: Remembered(Mutex::new(None)),
             denied: Remembered(Mutex::new(None)),
         }
@@ -68,14 +69,15 @@ impl<'a> Cache<'a> {
                 Ok(all)
             })
         };
-        self.expiries.get(vec![file.stamp()], || {
+        let stamps = || vec![file.stamp()];
+        self.expiries.get(stamps, || {
             let cause = |error| format!("{}; only it tells who is disabled", file.describe(error));
             file.read(read).map_err(cause)
         })
     }
 
     pub fn denied(&self, lists: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
-        let stamps = lists.iter().map(|path| Stamp::at(Place::file(path))).collect();
+        let stamps = || lists.iter().map(|path| Stamp::at(Place::file(path))).collect();
         self.denied.get(stamps, || read_denied(lists))
     }
 
@@ -94,22 +96,31 @@ impl<'a> Cache<'a> {
 type Stamps = Vec<Result<Stamp, Error>>;
 
 /// What some files hold, for as long as their stamps stay.
-struct Remembered<T>(Mutex<Option<(Stamps, Arc<T>)>>);
+struct Remembered<T>(Mutex<Option<Seen<T>>>);
+
+struct Seen<T> {
+    value: Arc<T>,
+    stamps: Stamps,
+    /// A time before the stamps were last taken.
+    at: Instant,
+}
 
 impl<T> Remembered<T> {
     fn get(
         &self,
-        stamps: Stamps,
+        stamps: impl FnOnce() -> Stamps,
         read: impl FnOnce() -> Result<T, String>,
     ) -> Result<Arc<T>, String> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, value)) = last.as_ref().filter(|(seen, _)| *seen == stamps) {
-            return Ok(value.clone());
+        let at = Instant::now();
+        if let Some(seen) = last.as_ref().filter(|seen| at - seen.at < Store::SERVER_FRESHNESS) {
+            return Ok(seen.value.clone());
         }
-        *last = None;
+        let stamps = stamps();
         let is_settled = stamps.iter().flatten().all(Stamp::is_settled);
-        let value = Arc::new(read()?);
-        *last = is_settled.then(|| (stamps, value.clone()));
+        let kept = last.take().filter(|seen| seen.stamps == stamps);
+        let value = kept.map_or_else(|| read().map(Arc::new), |seen| Ok(seen.value))?;
+        *last = is_settled.then(|| Seen { value: value.clone(), stamps, at });
         Ok(value)
     }
 }

@@ -112,8 +112,9 @@ impl Authenticator {
         let member = self.admit(&view, issuer, name, claims);
         let member =
             member.map_err(|why| Refusal { user: Some(prefixed(name)), ..refusal(why) })?;
-        let groups = member.groups.iter().filter(|group| claims::is_a_name(group));
-        let groups = groups.map(|group| prefixed(group)).collect();
+        let mut groups = member.groups;
+        groups.retain(|group| claims::is_a_name(group));
+        groups.iter_mut().for_each(|group| group.insert_str(0, &issuer.prefix));
         Ok(User { name: prefixed(name), uid: member.uid, groups })
     }
 

@@ -151,22 +151,24 @@ async fn converse<S: Session>(
     acceptor: TlsAcceptor,
     session: impl Fn(Peer) -> S,
 ) {
+    // Whatever is not boxed here takes kilobytes for as long as the connection lasts.
+    let handshake = Box::pin(async move { acceptor.accept(stream).await.map(Box::new) });
     // Probes and scanners fail here all day, so it is not logged.
-    let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await else { return };
+    let Ok(Ok(stream)) = timeout(PATIENCE, handshake).await else { return };
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let (session, has_asked) = (&session(Peer { address, is_certified }), &AtomicBool::new(false));
     let service = service_fn(|request| async move {
         has_asked.store(true, Relaxed);
-        Ok::<_, Infallible>(session.answer(request).await)
+        Ok::<_, Infallible>(Box::pin(session.answer(request)).await)
     });
-    let http = http1::Builder::new()
+    let mut http = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_LIMIT)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     tokio::select! {
-        () = async { if http.await.is_ok() { session.afterwards().await } } => {}
+        () = async { if (&mut http).await.is_ok() { session.afterwards().await } } => {}
         () = async { sleep(PATIENCE).await; if has_asked.load(Relaxed) { pending().await } } => {}
         () = session.revoked() => {}
     }

@@ -35,6 +35,9 @@ const OWN_PATHS: &str = "/nsscache";
 /// How often each open request is judged again.
 const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
+/// Until a new map has its index they are slow. One at a time leaves the other threads to requests.
+static RECHECKS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 const TUNNEL_BUFFER_BYTES: usize = 8 << 10;
 const MAX_IDLE_CONNECTIONS: usize = 64;
 
@@ -175,6 +178,7 @@ impl Session for Proxy {
     async fn revoked(&self) {
         loop {
             sleep(RECHECK_PERIOD).await;
+            let _turn = RECHECKS.lock().await;
             let Some(open) = lock(&self.open).upgrade() else { continue };
             if let Some(why) = self.authenticator.revocation(&open.grant) {
                 return audit::cut(self.peer.address, &open.request, &open.grant, &why);
