@@ -121,9 +121,11 @@ impl Realm {
     /// Kills the one that runs.
     pub fn start_keeper(&mut self) {
         self.keeper = None;
-        let before = audit("listening").len();
+        // A failure to bind starts with the same words.
+        let starts = || audit("listening").iter().filter(|line| line.contains(" as ")).count();
+        let before = starts();
         self.keeper = Some(sh("exec nsscache-krb keeper 2>>/run/audit").in_background());
-        wait_until("the keeper listens", || audit("listening").len() > before);
+        wait_until("the keeper listens", || starts() > before);
     }
 }
 
