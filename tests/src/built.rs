@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::{Run, node};
+use crate::{Run, node, sh};
 
 /// Each caller's name and its compiler arguments.
 const CALLERS: [(&str, &[&str]); 4] = [
@@ -27,6 +27,14 @@ static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = profile.and_then(Path::parent).expect("cargo built this program");
     build(target);
     target.into()
+});
+
+/// What `make dist` leaves. A node has no network, so a test asks for it before it goes there.
+pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
+    if !node::is_inside() {
+        make("dist").ok();
+    }
+    target().join("dist")
 });
 
 pub fn project() -> &'static Path {
@@ -55,83 +63,90 @@ pub fn make(goal: &str) -> Command {
     make
 }
 
-/// A Debian package that must never be installed on this machine itself. A node has no network,
-/// so a test asks for it before it goes there.
-pub fn downloaded(package: &str) -> PathBuf {
-    let path = rig_folder().join(format!("{package}.deb"));
-    if !node::is_inside() && !path.exists() {
-        let scratch = tempfile::tempdir_in(rig_folder()).unwrap();
-        let script = "get() { apt-get download -qq -o APT::Sandbox::User=root $package; }
-                      get || { apt-get update -qq; get; }
-                      mv ./*.deb \"$path\"";
-        crate::sh(script).env("package", package).env("path", &path).current_dir(&scratch).ok();
-    }
-    path
-}
-
-/// The folder into which such a package is unpacked.
-pub fn unpacked(package: &str) -> PathBuf {
-    let path = rig_folder().join(format!("{package}.unpacked"));
+/// `name` in the rig's folder, which `fetch` has made at `$new`. A node has no network, so a test
+/// asks for it before it goes there.
+fn fetched(name: &str, fetch: impl FnOnce() -> Command) -> PathBuf {
+    let [path, new] = [name, &format!("{name}.new")].map(|name| rig_folder().join(name));
     if !node::is_inside() {
-        // Several tests ask at once.
-        let script = "exec 9>\"$path.lock\"; flock 9; [ ! -e \"$path\" ] || exit 0
-            dpkg-deb -x \"$deb\" \"$path.new\"; mv \"$path.new\" \"$path\"";
-        crate::sh(script).env("deb", downloaded(package)).env("path", &path).ok();
-    }
-    path
-}
-
-/// The folder of such a package, and of those that it needs and this machine lacks.
-pub fn downloaded_with_dependencies(package: &str) -> PathBuf {
-    let path = rig_folder().join(package);
-    if !node::is_inside() && !path.exists() {
-        let script = "mkdir -p \"$path.new/partial\"; apt-get update -qq
-            apt-get install -qq --download-only --no-install-recommends -o APT::Sandbox::User=root \\
-                -o Dir::Cache::archives=\"$path.new\" -o Debug::NoLocking=1 $package
-            mv \"$path.new\" \"$path\"";
-        crate::sh(script).env("package", package).env("path", &path).ok();
-    }
-    path
-}
-
-/// The folder into which a program from crates.io is installed. As with [`downloaded`], ask early.
-pub fn crates_program(name: &str, version: &str) -> PathBuf {
-    let path = rig_folder().join(format!("{name}-{version}"));
-    if !node::is_inside() {
-        // Several tests ask at once.
-        let lock = File::create(rig_folder().join(format!("{name}.lock"))).unwrap();
-        lock.lock().unwrap();
-        if !path.join("bin").exists() {
-            let arguments =
-                ["install", "--debug", "--locked", name, "--version", version, "--root"];
-            // Else a relative `CARGO_TARGET_DIR` would leave its build among the tests.
-            cargo().args(arguments).arg(&path).env_remove("CARGO_TARGET_DIR").ok();
+        let _turn = turn(name);
+        if !path.exists() {
+            fetch().env("new", &new).env("apt", rig_folder().join("apt.lock")).ok();
+            fs::rename(new, &path).unwrap();
         }
     }
     path
 }
 
-/// The folder into which a package from PyPI is installed. As with [`downloaded`], ask early.
-pub fn python_package(requirement: &str) -> PathBuf {
-    let path = rig_folder().join(requirement.replace("==", "-"));
-    if !node::is_inside() && !path.exists() {
-        let script = "/usr/bin/python3 -m pip install -q --upgrade --target \"$path.new\" $requirement; mv \"$path.new\" \"$path\"";
-        crate::sh(script).env("requirement", requirement).env("path", &path).ok();
-    }
-    path
+/// Several tests ask at once.
+fn turn(name: &str) -> File {
+    let lock = File::create(rig_folder().join(format!("{name}.lock"))).unwrap();
+    lock.lock().unwrap();
+    lock
 }
 
-/// The folder into which packages from conda-forge are installed. As with [`downloaded`], ask early.
+/// A Debian package that must never be installed on this machine itself.
+pub fn downloaded(package: &str) -> PathBuf {
+    fetched(&format!("{package}.deb"), || {
+        sh(&format!(
+            "exec 9>\"$apt\"; flock 9; rm -rf \"$new.d\"; mkdir \"$new.d\"; cd \"$new.d\"
+            get() {{ apt-get download -qq -o APT::Sandbox::User=root {package}; }}
+            get || {{ apt-get update -qq; get; }}
+            mv ./*.deb \"$new\"; rmdir \"$new.d\""
+        ))
+    })
+}
+
+/// The folder into which such a package is unpacked.
+pub fn unpacked(package: &str) -> PathBuf {
+    fetched(&format!("{package}.unpacked"), || {
+        let mut unpack = sh("dpkg-deb -x \"$deb\" \"$new\"");
+        unpack.env("deb", downloaded(package));
+        unpack
+    })
+}
+
+/// The folder of such a package, and of those that it needs and this machine lacks.
+pub fn downloaded_with_dependencies(package: &str) -> PathBuf {
+    fetched(package, || {
+        sh(&format!(
+            "exec 9>\"$apt\"; flock 9; mkdir -p \"$new/partial\"; apt-get update -qq
+            apt-get install -qq --download-only --no-install-recommends -o APT::Sandbox::User=root \\
+                -o Dir::Cache::archives=\"$new\" -o Debug::NoLocking=1 {package}"
+        ))
+    })
+}
+
+/// The folder into which a program from crates.io is installed.
+pub fn crates_program(name: &str, version: &str) -> PathBuf {
+    fetched(&format!("{name}-{version}"), || {
+        let mut install = outside_cargo("sh");
+        install.arg("-ec").arg(format!(
+            "\"${{CARGO:-cargo}}\" install --debug --locked {name} --version {version} --root \"$new\""
+        ));
+        // Else a relative `CARGO_TARGET_DIR` would leave its build among the tests.
+        install.env_remove("CARGO_TARGET_DIR");
+        install
+    })
+}
+
+/// The folder into which a package from PyPI is installed.
+pub fn python_package(requirement: &str) -> PathBuf {
+    fetched(&requirement.replace("==", "-"), || {
+        sh(&format!("/usr/bin/python3 -m pip install -q --upgrade --target \"$new\" {requirement}"))
+    })
+}
+
+/// The folder into which packages from conda-forge are installed. They cannot be moved afterwards.
 pub fn conda_packages(name: &str, packages: &str) -> PathBuf {
     let path = rig_folder().join(name);
     if !node::is_inside() {
-        // Several tests ask at once.
-        let script = "exec 9>\"$path.lock\"; flock 9; [ ! -e \"$path/.whole\" ] || exit 0
+        let _turn = turn("conda");
+        let script = "[ ! -e \"$path/.whole\" ] || exit 0
             command -v micromamba || { echo \"needs micromamba, to install $packages\" >&2; exit 1; }
             rm -rf \"$path\"
             micromamba create -q -y --always-copy -p \"$path\" --override-channels -c conda-forge $packages
             touch \"$path/.whole\"";
-        crate::sh(script).env("packages", packages).env("path", &path).ok();
+        sh(script).env("packages", packages).env("path", &path).ok();
     }
     path
 }
@@ -149,10 +164,6 @@ pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-fn cargo() -> Command {
-    outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()))
-}
-
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();
@@ -160,10 +171,10 @@ fn build(target: &Path) {
     let lock = File::open(&folder).unwrap();
     lock.lock().unwrap();
 
-    let mut cargo = cargo();
+    let mut cargo = outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project());
     // As `make deb` will, which must not replace a program while another test runs it.
-    let has_kerberos = crate::sh("pkg-config krb5-gssapi").run().code == Some(0);
+    let has_kerberos = sh("pkg-config krb5-gssapi").run().code == Some(0);
     cargo.args(has_kerberos.then_some("--all-features")).ok();
     let module = folder.join("libnss_cache.so.2");
     if !module.is_symlink() {

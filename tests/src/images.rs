@@ -8,11 +8,9 @@ use crate::{Run, built, node};
 
 /// It runs in mount and process namespaces of its own, and keeps the network for `apt-get`.
 const BUILD: &str = r#"
-# The build that is lent below has every feature, so it links GSSAPI. The Containerfile's own does not.
-variant='--variant=minbase --include=libgssapi-krb5-2'
-[ -e base.tgz ] || { rm -rf download; debootstrap $variant --make-tarball=$PWD/base.new bookworm download; mv base.new base.tgz; }
+[ -e base.tgz ] || { rm -rf download; debootstrap --variant=minbase --make-tarball=$PWD/base.new bookworm download; mv base.new base.tgz; }
 rm -f ./*.tar; mkdir -p scratch; mount -t tmpfs none scratch; out=$PWD; cd scratch
-[ -e ../base.root ] || { debootstrap $variant --unpack-tarball=$out/base.tgz bookworm base
+[ -e ../base.root ] || { debootstrap --variant=minbase --unpack-tarball=$out/base.tgz bookworm base
     rm -f base/var/cache/apt/archives/*.deb
     tar -cf ../base.new -C base .; mv ../base.new ../base.root; rm -rf base; }
 for it in "$buildah"/*.deb; do dpkg -x "$it" tools; done
@@ -50,8 +48,8 @@ save node login:1
 "#;
 
 /// The folder of the archives, which have the names that the chart asks for, and `login:1` for the
-/// `node` stage over sshd. The stand-in for Rust's image compiles nothing: it is lent this machine's
-/// build. A node has no network, so a test asks for the folder before it goes there.
+/// `node` stage over sshd. The stand-in for Rust's image compiles nothing: it is lent the programs
+/// of `make dist`. A node has no network, so a test asks for the folder before it goes there.
 pub static ARCHIVES: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = built::rig_folder().join("images");
     if !node::is_inside() {
@@ -69,7 +67,7 @@ pub static ARCHIVES: LazyLock<PathBuf> = LazyLock::new(|| {
             ])
             .env("buildah", built::downloaded_with_dependencies("buildah"))
             .env("project", built::project())
-            .env("release", built::target().join("release"))
+            .env("release", built::DIST.with_file_name("portable/x86_64-unknown-linux-gnu/release"))
             .env("version", env!("CARGO_PKG_VERSION"))
             .current_dir(&folder)
             .ok();

@@ -10,17 +10,6 @@ mod selinux;
 mod toolchain;
 mod upgrade;
 
-use std::path::PathBuf;
-use std::sync::LazyLock;
-
-use rig::{Run, built, node};
+use rig::built::DIST;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// What `make dist` leaves. A node has no network, so a test asks for it before it goes there.
-static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
-    if !node::is_inside() {
-        built::make("dist").ok();
-    }
-    built::target().join("dist")
-});

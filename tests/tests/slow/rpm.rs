@@ -36,7 +36,9 @@ fn they_mirror_the_debian_packages_and_require_only_what_rhel_8_has() {
 fn the_spec_file_builds_every_package_from_source() {
     let top = TempDir::new().unwrap();
     built::make("deb").ok();
-    let script = "rpmbuild -bb --nodeps --build-in-place --define \"_topdir $top\" --define \"_dbpath $top/db\" deploy/rpm/nss-cache.spec";
+    // rpm's own preamble sets PKG_CONFIG_PATH, for which cargo would replace what other tests run.
+    let script = "rpmbuild -bb --nodeps --build-in-place --define '__spec_build_pre :' \\
+        --define \"_topdir $top\" --define \"_dbpath $top/db\" deploy/rpm/nss-cache.spec";
     let mut build = built::outside_cargo("sh");
     build.args(["-ec", script]).env("top", top.path()).env("CARGO_TARGET_DIR", built::target());
     build.current_dir(built::project()).ok();
