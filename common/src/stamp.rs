@@ -83,13 +83,9 @@ impl Stamp {
     /// another can leave the same times.
     pub fn is_settled(&self) -> bool {
         let tick = if self.ctime % NANOS_PER_SECOND == 0 { COARSE_TICK } else { TICK };
-        self.is_older_than(tick)
-    }
-
-    pub(crate) fn is_older_than(&self, age: Duration) -> bool {
         // A ctime in the future, after the clock was set back, is as good as one in the past.
         now(ClockId::CLOCK_REALTIME)
-            .is_ok_and(|now| Duration::from_nanos(now.abs_diff(self.ctime)) > age)
+            .is_ok_and(|now| Duration::from_nanos(now.abs_diff(self.ctime)) > tick)
     }
 }
 

@@ -30,8 +30,8 @@ const BUILD_SCANS: u64 = 32;
 /// the host killed.
 const MAX_BUILT_TEXT: u64 = 256 << 20;
 
-/// How long after a change a server expects the indexer to follow.
-const INDEXER_LAG: Duration = Duration::from_secs(3);
+/// How long a server scans in the hope that an indexer follows. Further changes do not prolong it.
+const INDEXER_LAG_NANOS: u64 = 3_000_000_000;
 
 /// The way in which a lookup was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +94,8 @@ pub struct Store {
     scanned: AtomicU64,
     /// Whether a copied index has been looked for since then.
     has_compared: AtomicBool,
+    /// When a server last began to scan, or 0 if it has had an image since.
+    scanning_since: AtomicI64,
     /// The process in which a thread is building an image, or 0. A flag would outlive a fork.
     builder: AtomicU32,
     /// Only ever tried, like the locks of [`Versions`].
@@ -113,6 +115,7 @@ impl Store {
             pace: Pace::new(),
             has_compared: AtomicBool::new(false),
             scanned: AtomicU64::new(0),
+            scanning_since: AtomicI64::new(0),
             builder: AtomicU32::new(0),
             last_hit: Mutex::new(None),
         }
@@ -227,11 +230,15 @@ impl Store {
             let answer = from_text(text)?;
             // An index that may be a copy is better than an image of its own, once it may be kept.
             let may_turn = is_busy || !has_index;
-            let awaits_index =
-                self.is_of_server && has_indexer && !text.stamp().is_older_than(INDEXER_LAG);
-            self.count_scan(&file, text, started, may_turn && !awaits_index);
+            let may_build = !(self.is_of_server && has_indexer && self.awaits_indexer(started));
+            self.count_scan(&file, text, started, (may_turn, may_build));
             Ok((answer, Via::Scan))
         })
+    }
+
+    fn awaits_indexer(&self, now: i64) -> bool {
+        let since = self.scanning_since.compare_exchange(0, now, Relaxed, Relaxed).err();
+        since.is_none_or(|since| since.abs_diff(now) < INDEXER_LAG_NANOS)
     }
 
     /// Renews the loaded image's freshness if its files are unchanged, and retires it otherwise.
@@ -283,13 +290,24 @@ impl Store {
         // An index records only a settled stamp, so the text's own need not be settled yet.
         if !self.map.is_secret() {
             let origin = Some((number, index.stamp));
-            self.loaded.publish(Loaded::new(index.image, text, origin, started));
+            self.keep(Loaded::new(index.image, text, origin, started));
         }
+    }
+
+    fn keep(&self, loaded: Loaded) {
+        self.loaded.publish(loaded);
+        self.scanning_since.store(0, Relaxed);
     }
 
     /// Turns to an image once the scans so far have cost as much as getting one does. A short
     /// process then never pays for an image, and a long one pays at most twice what it had to.
-    fn count_scan(&self, file: &MapFile<'_>, text: &Text, started: i64, may_turn: bool) {
+    fn count_scan(
+        &self,
+        file: &MapFile<'_>,
+        text: &Text,
+        started: i64,
+        (may_turn, may_build): (bool, bool),
+    ) {
         if !self.may_remember(text) {
             return;
         }
@@ -310,7 +328,7 @@ impl Store {
         // Another thread may have finished since this one counted.
         if self.scanned.load(Relaxed) >= before + cost {
             let adopted = self.adopt_copied_index(file, text, started);
-            if builds && !adopted {
+            if builds && may_build && !adopted {
                 self.build_image(text, started);
             }
             self.has_compared.store(!builds && !adopted, Relaxed);
@@ -333,7 +351,7 @@ impl Store {
             && let Ok(bytes) = image::build(text)
             && let Ok(image) = Image::from_buffer(self.map, bytes)
         {
-            self.loaded.publish(Loaded::new(image, text, None, started));
+            self.keep(Loaded::new(image, text, None, started));
             self.set_last_hit(None);
         }
     }

@@ -225,14 +225,15 @@ fn a_server_builds_no_image_while_an_indexer_may_be_at_work() {
     };
     assert_eq!(last_way_after_writing(old), Via::Memory);
     write_index(folder, Map::Passwd);
-    assert_eq!(last_way_after_writing(new), Via::Scan);
+    let (start, lag) = (Instant::now(), Duration::from_secs(3));
+    assert!(last_way_after_writing(new) == Via::Scan || start.elapsed() > lag);
     write_index(folder, Map::Passwd);
-    assert_eq!(ask(new), Via::Index);
+    assert_eq!(last_way_after_writing(new), Via::Index, "a copy is taken at once");
 
-    // This time the indexer has died.
+    // This time the indexer has died, and the changes go on.
     last_way_after_writing(old);
-    sleep(Duration::from_secs(3));
-    assert_eq!((0..200).fold(None, |_, _| Some(ask(old))), Some(Via::Memory));
+    sleep(lag);
+    assert_eq!(last_way_after_writing(old), Via::Memory);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use nsscache_net::tls::{self, Trust};
 use serde_json::json;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Listening, PATIENCE, Peer, Reply, Session, audit, headers, metrics, renewed, reply};
 use crate::flags::Sources;
@@ -37,6 +37,9 @@ const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Until a new map has its index they are slow. One at a time leaves the other threads to requests.
 static RECHECKS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+/// After this long a recheck goes ahead out of turn, since a cut matters more than they do.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(2);
 
 const TUNNEL_BUFFER_BYTES: usize = 8 << 10;
 const MAX_IDLE_CONNECTIONS: usize = 64;
@@ -178,9 +181,14 @@ impl Session for Proxy {
     async fn revoked(&self) {
         loop {
             sleep(RECHECK_PERIOD).await;
-            let _turn = RECHECKS.lock().await;
+            if lock(&self.open).strong_count() == 0 {
+                continue;
+            }
+            let turn = timeout(MAX_WAIT_FOR_TURN, RECHECKS.lock()).await;
             let Some(open) = lock(&self.open).upgrade() else { continue };
             if let Some(why) = self.authenticator.revocation(&open.grant) {
+                // Writing the audit line can stall.
+                drop(turn);
                 return audit::cut(self.peer.address, &open.request, &open.grant, &why);
             }
         }
