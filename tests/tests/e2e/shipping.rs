@@ -47,6 +47,17 @@ fn the_module_has_its_soname_and_needs_only_glibc() {
 }
 
 #[test]
+fn no_crate_for_the_network_reaches_the_module_or_the_key_command() {
+    let tree = "tree --locked --offline -e normal --prefix none -p nss-cache -p nsscache-authkeys";
+    let crates = Command::new(env!("CARGO")).args(tree.split(' ')).ok();
+    let names: Vec<_> = crates.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert!(names.contains(&"nsscache-common"), "{crates}");
+    for name in ["http", "jsonwebtoken", "oauth2", "ring", "rustls", "serde", "tokio"] {
+        assert!(!names.contains(&name), "{name}");
+    }
+}
+
+#[test]
 fn the_module_cannot_start_a_thread_or_catch_a_signal() {
     let imports = inspect_module("nm", &["-D", "--undefined-only", "-j"]);
     let imports: Vec<_> = imports.lines().map(|name| name.split('@').next().unwrap()).collect();

@@ -116,6 +116,9 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         {
             assert_eq!(shared.exchange(&list, &headers, "").0, status);
         }
+        let decisions = proxy.audit().into_iter().map(|mut line| line["decision"].take());
+        let [yes, no] = ["allowed", "refused"];
+        assert_eq!(Vec::from_iter(decisions), [yes, yes, yes, yes, no, no, yes, yes, no]);
 
         let watch = |token: &str| {
             let mut connection = proxy.connect();
@@ -177,5 +180,9 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         wait_until("the new token is read", || {
             whoami(kube::PROXY_PORT, CA_FILE, &ann)["code"] == 502
         });
+        let written = json!(proxy.audit()).to_string() + &proxy.log();
+        for part in [&ann, &bob, &cy, &eve, "admin-token"].iter().flat_map(|it| it.split('.')) {
+            assert!(!written.contains(part), "{part}");
+        }
     });
 }

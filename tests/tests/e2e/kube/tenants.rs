@@ -73,6 +73,7 @@ fn bind_keeps_just_its_own_bindings_as_listed_and_why_names_the_first_broken_lin
                 ran.code == Some(0) && ran.stdout.contains("allowed by RoleBinding"),
                 "{ran:?}"
             );
+            assert!(ran.stdout.contains("ok    groups    dir:lab, dir:team-a\n"), "{ran:?}");
         }
         for (words, link, said) in [
             ("zed list pods -n team-a", "cache", "check the spelling"),

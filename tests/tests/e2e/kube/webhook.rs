@@ -35,6 +35,8 @@ fn each_faulty_token_is_refused_with_its_reason_in_one_audit_line() {
         let encoded = |part: &Value| BASE64URL_NOPAD.encode(part.to_string().as_bytes());
         let as_bob = encoded(&rsa.claims("bob", json!({})));
         let foreign = "by none of the issuer's keys";
+        let keys = sh(&format!("curl -sf --cacert {CA_FILE} {}/jwks", ec.url)).ok();
+        let own_key = &serde_json::from_str::<Value>(&keys).unwrap()["keys"][0];
         let bad = [
             (with(json!({"exp": now - 1})), "has expired"),
             (with(json!({"exp": 0})), "the token"),
@@ -56,6 +58,7 @@ fn each_faulty_token_is_refused_with_its_reason_in_one_audit_line() {
             (signed("rsa", json!({"alg": "RS256", "crit": ["x"], "x": 1})), "critical header"),
             (signed("other", json!({"alg": "RS256", "kid": "rsa"})), foreign),
             (signed("ec", json!({"alg": "ES256", "jku": format!("{}/jwks", ec.url)})), foreign),
+            (signed("ec", json!({"alg": "ES256", "jwk": own_key})), foreign),
             (good[0].replace(good[0].split('.').nth(1).unwrap(), &as_bob), foreign),
             ("a-static-secret".into(), "no JWT"),
         ];

@@ -1,6 +1,7 @@
 //! From slapd to kubectl.
 
 use rig::slapd::{SUFFIX, SYNCPROV, Slapd, TREE};
+use rig::ssh::{KeyPair, Sshd};
 
 use super::*;
 use crate::sync::{configure, group, lab, user};
@@ -9,7 +10,9 @@ use crate::sync::{configure, group, lab, user};
 #[ignore = "needs root"]
 fn a_member_logs_in_sees_her_namespace_alone_and_is_removed_in_slapd() {
     on_kube_node!({
-        let users = user("uid=ann", "ann", 20_001, "") + &user("uid=bob", "bob", 20_002, "");
+        let key = KeyPair::new("bob");
+        let of_bob = format!("loginShell: /bin/sh\nsshPublicKey: {}\n", key.line());
+        let users = user("uid=ann", "ann", 20_001, "") + &user("uid=bob", "bob", 20_002, &of_bob);
         let team = group("team-a", 10_001, "memberUid: ann\nmemberUid: bob\n");
         let slapd = Slapd::start(&format!("{TREE}{users}{}{team}", lab(&[])), SYNCPROV);
         configure(&Slapd::config(&slapd.uri), "");
@@ -87,5 +90,16 @@ fn a_member_logs_in_sees_her_namespace_alone_and_is_removed_in_slapd() {
             found.matches("team-b/configmaps").count() == 2 && !found.contains("tokenreviews"),
             "{found}"
         );
+
+        // One removal ends SSH and kubectl alike.
+        node::use_services("files cache");
+        let sshd = Sshd::with_key_command("%u");
+        let ways_in = || {
+            let by_kubectl = whoami(kube::PROXY_PORT, CA_FILE, &token)["username"] == "dir:bob";
+            [sshd.login("bob", &key, "true").is_some(), by_kubectl]
+        };
+        assert_eq!(ways_in(), [true; 2]);
+        slapd.modify(&format!("dn: uid=bob,ou=users,{SUFFIX}\nchangetype: delete\n"));
+        wait_until("he is refused both", || ways_in() == [false; 2]);
     });
 }
