@@ -1,5 +1,6 @@
 //! The Debian packages, from build to purge.
 
+use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -91,7 +92,8 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
 
         sshd.reloaded_by(|| run("nsscachectl enable --sudo-group slurm-users"));
         assert_eq!(sshd.login("jdoe", &key, "sudo -n whoami").as_deref(), Some("root\n"));
-        run("nsscachectl index; nsscachectl homes; nsscachectl doctor jdoe");
+        run("echo 'lab (,jdoe,)' >/etc/netgroup.cache; nsscachectl index; rm /etc/netgroup.cache
+             test -e /etc/netgroup.cache.idx; nsscachectl homes; nsscachectl doctor jdoe");
 
         let enabled = login_settings();
         run("mkdir /tmp/next; cd /tmp/next
@@ -115,7 +117,12 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
              printf '#!/bin/sh\necho \"$@\" >>/tmp/asked\n' >systemctl; chmod +x systemctl
              ln -s systemctl deb-systemd-invoke");
         sshd.reloaded_by(|| run("apt-get remove -y nsscache-authkeys"));
-        run("grep '^stop.* nsscache-sync.timer' /tmp/asked");
+        for unit in fs::read_dir(format!("{}/deploy/systemd", node::PROJECT)).unwrap() {
+            let unit = unit.unwrap().file_name().into_string().unwrap();
+            if !unit.contains("-krb-") {
+                run(&format!("grep '^stop.* {unit}' /tmp/asked"));
+            }
+        }
         assert_eq!(login_settings(), before);
         run("mkdir /var/lib/nsscache-krb; apt-get purge -y nsscache-krb");
         run("apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache");
