@@ -100,7 +100,8 @@ fn plan(
 
     if has_map(Map::Sudoers) && sudoers::is_installed() {
         let rules = sudo::folder_for(&MapFile::new(Map::Sudoers, Places::Standard).path());
-        let include = format!("@includedir {}\n", rules.display());
+        // RHEL 8 began with a sudo from before `@includedir`.
+        let include = format!("#includedir {}\n", rules.display());
         changes.own(sudo::DROP_IN, Some([HEADING, include.as_bytes()].concat()), 0o440)?;
     }
     subids::plan_adding(&mut changes)?

@@ -71,7 +71,7 @@ pub fn check_installed(drop_in: &str) -> Result<()> {
     let checked = output_of(command("visudo").arg("-c"))?;
     ensure!(
         checked.contains_str(format!("{drop_in}:")) || is_read_by_sudo_rs(Path::new(drop_in)),
-        "sudo does not read {drop_in}; add `@includedir /etc/sudoers.d` to /etc/sudoers"
+        "sudo does not read {drop_in}; add `#includedir /etc/sudoers.d` to /etc/sudoers"
     );
     Ok(())
 }

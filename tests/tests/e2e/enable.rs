@@ -164,7 +164,7 @@ fn a_failed_check_changes_nothing() {
                 "echo 'not a rule' >/etc/sudoers.d/site; chmod 440 /etc/sudoers.d/site",
                 "/etc/sudoers.d/site",
             ),
-            ("echo >/etc/sudoers; rmdir /etc/sudoers.d", "@includedir"),
+            ("echo >/etc/sudoers; rmdir /etc/sudoers.d", "#includedir"),
             ("chmod g+w /usr/local/bin", "/usr/local/bin is writable"),
             ("rm /usr/local/bin/nsscache-authkeys", "is not installed"),
         ] {
