@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr, thread};
 
 use nix::errno::Errno;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::sys::signal::{
+    SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction, sigprocmask,
+};
 use nix::unistd;
 
 /// After the deadline the alarm repeats, so that a call which starts just after one is cut too.
@@ -62,7 +64,8 @@ impl Deadline {
         unsafe {
             let _ = sigaction(Signal::SIGPIPE, &action(SigHandler::SigIgn));
             let _ = sigaction(Signal::SIGALRM, &action(SigHandler::Handler(only_interrupt)));
-            let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+            // Before glibc 2.32, `pthread_sigmask` would take another library.
+            let _ = sigprocmask(SigmaskHow::SIG_UNBLOCK, Some(&Signal::SIGALRM.into()), None);
             libc::setitimer(libc::ITIMER_REAL, &timer, ptr::null_mut());
         }
         Self { start, timeout }
