@@ -1,5 +1,5 @@
 // The settings of an oidc-provider for the tests: provider.ts PORT KEY...
-// Each key's id is its file's name, and the first signs. It prints each grant's type.
+// Each key's id is its file's name, and the first signs. It prints each grant's type and each fetch of the keys.
 import { createPrivateKey } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
@@ -35,7 +35,11 @@ const provider = new Provider(`https://127.0.0.1:${port}`, {
 provider.on('grant.success', ({ oidc }) => console.log(`granted ${String(oidc.params?.grant_type)}`));
 provider.use(async (context, next) => {
   await next();
-  if (context.path === '/jwks' && process.env.KEYS_MAX_AGE) {
+  if (context.path !== '/jwks') {
+    return;
+  }
+  console.log('sent the keys');
+  if (process.env.KEYS_MAX_AGE) {
     context.set('Cache-Control', `public, max-age=${process.env.KEYS_MAX_AGE}`);
   }
 });

@@ -98,8 +98,16 @@ impl Provider {
 
     /// How many of this type it has made.
     pub fn grants(&self, kind: &str) -> usize {
-        let log = fs::read_to_string(format!("{FOLDER}/{}.log", self.port)).unwrap();
+        let log = self.log();
         log.lines().filter(|line| line.starts_with("granted ") && line.ends_with(kind)).count()
+    }
+
+    pub fn fetches_of_keys(&self) -> usize {
+        self.log().matches("sent the keys\n").count()
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(format!("{FOLDER}/{}.log", self.port)).unwrap()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The policy's issuers: their faults, their merging, and their keys.
 
+use std::time::Instant;
+
 use super::*;
 
 #[test]
@@ -113,5 +115,30 @@ fn keys_rotate_are_withdrawn_and_outlast_an_issuer_that_is_down() {
         let _issuer = Provider::start(9001, &["new"]);
         wait_until("the old key is withdrawn", || !is_in(&old));
         assert!(is_in(&new));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn reviews_that_name_unknown_keys_share_their_fetches() {
+    on_kube_node!({
+        write_maps();
+        let issuer = Provider::start(9001, &["ec"]);
+        write_policy(&issuer.entry(""));
+        let webhook = &Server::webhook(FROM_FOLDER);
+        assert_eq!(webhook.review(&issuer.token("ann", json!({})))["authenticated"], true);
+        let (before, claims) = (issuer.fetches_of_keys(), issuer.claims("ann", json!({})));
+        let tokens = (0..50).map(|id| json!({"alg": "ES256", "kid": format!("unknown-{id}")}));
+        let tokens = Vec::from_iter(tokens.map(|header| oidc::sign("ec", &header, &claims)));
+        let start = Instant::now();
+        std::thread::scope(|scope| {
+            for token in &tokens {
+                scope.spawn(|| assert_eq!(webhook.review(token)["authenticated"], false));
+            }
+        });
+        // The manual allows one every 2 s, however slow this machine is.
+        let fetches = issuer.fetches_of_keys() - before;
+        let allowed = 1 + start.elapsed().as_secs() as usize / 2;
+        assert!((1..=allowed).contains(&fetches), "{fetches}");
     });
 }
