@@ -5,24 +5,27 @@ use std::{env, fs};
 use rig::{Run, built};
 use tempfile::TempDir;
 
+const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
+
+fn run_with_oldest(folder: &TempDir, script: &str) -> String {
+    let packages = format!("rust={OLDEST} rust-std-x86_64-apple-darwin={OLDEST}");
+    let rust = built::conda_packages(&format!("oldest-rust-{OLDEST}"), &packages).join("bin");
+    let mut command = built::outside_cargo("sh");
+    command.args(["-ec", script]).current_dir(folder).env("checkout", built::project());
+    command.env("PATH", format!("{}:{}", rust.display(), env::var("PATH").unwrap()));
+    command
+        .env("CARGO_TARGET_DIR", built::target().join("oldest"))
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false").env_remove("CARGO").env_remove("RUSTC").ok()
+}
+
 #[test]
 fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() {
-    let oldest = env!("CARGO_PKG_RUST_VERSION");
     let readme = fs::read_to_string(built::project().join("README.md")).unwrap();
-    assert!(readme.contains(&format!("Rust {oldest} ")));
-    let rust =
-        built::conda_packages(&format!("rust-{oldest}"), &format!("rust={oldest}")).join("bin");
+    assert!(readme.contains(&format!("Rust {OLDEST} ")));
     let outside = TempDir::new().unwrap();
-    let run = |script: &str| {
-        let mut command = built::outside_cargo("sh");
-        command.args(["-ec", script]).current_dir(&outside).env("checkout", built::project());
-        command.env("PATH", format!("{}:{}", rust.display(), env::var("PATH").unwrap()));
-        command
-            .env("CARGO_TARGET_DIR", built::target().join("oldest"))
-            .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
-        command.env("CARGO_PROFILE_DEV_DEBUG", "false").env_remove("CARGO").env_remove("RUSTC").ok()
-    };
-    assert!(run("rustc --version").starts_with(&format!("rustc {oldest}.")));
+    let run = |script: &str| run_with_oldest(&outside, script);
+    assert!(run("rustc --version").starts_with(&format!("rustc {OLDEST}.")));
     // A repository of its own, since the checkout may have changes or no history.
     run("mkdir source; tar -cC $checkout --exclude target --exclude .git . | tar -xC source --no-same-owner; cd source
          git init -q; git add -A; git -c user.name=test -c user.email=test@example.org commit -qm all");
@@ -35,4 +38,12 @@ fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() 
     let ask = "export NSSCACHE_DIR=maps; cp -r $checkout/examples/demo maps
                root/bin/nsscachectl index; root/bin/nsscache-authkeys jdoe";
     assert!(run(ask).ends_with(" jdoe@desk\n"));
+}
+
+#[test]
+fn the_kubectl_plugin_compiles_for_macos() {
+    // Nothing is linked, so ring's C needs neither Apple's compiler nor its SDK.
+    let script = "export CC_x86_64_apple_darwin=true AR_x86_64_apple_darwin=true SDKROOT=$PWD
+        cd $checkout; cargo check --locked --target x86_64-apple-darwin -p kubectl-nsscache 2>&1";
+    assert!(run_with_oldest(&TempDir::new().unwrap(), script).contains("Finished"));
 }
