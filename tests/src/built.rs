@@ -151,6 +151,15 @@ pub fn conda_packages(name: &str, packages: &str) -> PathBuf {
     path
 }
 
+/// `dynamic` is what `readelf -d` prints.
+#[track_caller]
+pub fn assert_needs_only_libc(dynamic: &str) {
+    assert!(dynamic.contains("(NEEDED)"), "{dynamic}");
+    for needed in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
+        assert!(needed.contains("[libc.so.6]") || needed.contains("[ld-linux"), "{needed}");
+    }
+}
+
 /// Without the variables that cargo sets for a test. Build scripts watch them, so they would
 /// cause a rebuild of what `make` has just built.
 pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {

@@ -23,23 +23,15 @@ fn a_reader_that_closes_early_is_no_failure() {
 }
 
 #[test]
-fn a_reader_that_never_reads_times_out() {
-    let (_never_read, output) = io::pipe().unwrap();
-    let ran = site().authkeys(&["ann", "--timeout", "0.5"]).stdout(output).run();
-    assert_eq!(ran.code, Some(1));
-    assert_eq!(ran.stderr, "nsscache-authkeys: printing the keys: timed out (--timeout 0.5)\n");
-}
-
-#[test]
-fn the_deadline_holds_under_a_parent_that_shuts_alarms_out() {
+fn a_reader_that_never_reads_times_out_even_if_the_parent_shuts_alarms_out() {
     let site = site();
-    for shut_out in ["--block-signal=ALRM", "--ignore-signal=ALRM"] {
+    for alarms in ["--default-signal=ALRM", "--block-signal=ALRM", "--ignore-signal=ALRM"] {
         let (_never_read, output) = io::pipe().unwrap();
         let mut env = site.command("env");
-        env.arg(shut_out).arg(built::release("nsscache-authkeys"));
-        let ran = env.args(["ann", "--timeout", "0.2"]).stdout(output).run();
-        assert_eq!(ran.code, Some(1), "{shut_out}");
-        assert!(ran.stderr.contains("timed out"), "{shut_out}: {}", ran.stderr);
+        env.arg(alarms).arg(built::release("nsscache-authkeys"));
+        let ran = env.args(["ann", "--timeout", "0.5"]).stdout(output).run();
+        assert_eq!(ran.code, Some(1), "{alarms}");
+        assert_eq!(ran.stderr, "nsscache-authkeys: printing the keys: timed out (--timeout 0.5)\n");
     }
 }
 

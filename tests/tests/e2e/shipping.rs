@@ -41,9 +41,7 @@ fn the_module_exports_its_entry_points_and_nothing_else() {
 fn the_module_has_its_soname_and_needs_only_glibc() {
     let dynamic = inspect_module("readelf", &["-d"]);
     assert!(dynamic.contains("[libnss_cache.so.2]"), "{dynamic}");
-    for needed in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
-        assert!(needed.contains("[libc.so.6]") || needed.contains("[ld-linux"), "{needed}");
-    }
+    built::assert_needs_only_libc(&dynamic);
 }
 
 #[test]

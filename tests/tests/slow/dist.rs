@@ -116,9 +116,8 @@ fn every_program_starts_on_old_glibc_and_the_module_needs_nothing_else() {
             "{dynamic}"
         );
         assert!(!dynamic.contains("PATH"), "{dynamic}");
-        let needed = inspect("readelf -d libnss_cache.so.2 ../bin/nsscache-authkeys | grep NEEDED");
-        let is_of_libc = |line: &str| line.contains("[libc.so.6]") || line.contains("[ld-linux");
-        assert!(needed.lines().all(is_of_libc), "{needed}");
+        built::assert_needs_only_libc(&dynamic);
+        built::assert_needs_only_libc(&inspect("readelf -d ../bin/nsscache-authkeys"));
         let exports = inspect("nm -D --defined-only -j libnss_cache.so.2");
         assert!(exports.lines().all(|name| name.starts_with("_nss_cache_")), "{exports}");
     }

@@ -133,7 +133,7 @@ fn reviews_that_name_unknown_keys_share_their_fetches() {
         let start = Instant::now();
         std::thread::scope(|scope| {
             for token in &tokens {
-                scope.spawn(|| assert_eq!(webhook.review(token)["authenticated"], false));
+                scope.spawn(|| assert_refused(&webhook.review(token), "the issuer's keys"));
             }
         });
         // The manual allows one every 2 s, however slow this machine is.
