@@ -5,9 +5,9 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 export CARGO CARGO_TARGET_DIR
 
-RELEASE = $(CARGO_TARGET_DIR)/release
-PRODUCTS = $(RELEASE)/libnss_cache.so $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
-KUBE = $(RELEASE)/nsscache-kube $(RELEASE)/kubectl-nsscache
+BUILT = $(CARGO_TARGET_DIR)/release
+PRODUCTS = $(BUILT)/libnss_cache.so $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
+KUBE = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache
 
 .PHONY: build all build-packages demo test bench bench-quick lint install deb
 
@@ -27,33 +27,39 @@ all: krb
 krb: build-packages
 	$(CARGO) build --release --locked -p nsscache-krb -p nsscache-spank
 
-install-krb: $(RELEASE)/nsscache-krb $(RELEASE)/libnsscache_spank.so
-	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-krb
-	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/nsscache" $(RELEASE)/libnsscache_spank.so
+install-krb: $(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-krb
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/nsscache" $(BUILT)/libnsscache_spank.so
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-krb-keeper.service
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" debian/nsscache-krb.1
 
-$(RELEASE)/nsscache-krb $(RELEASE)/libnsscache_spank.so:
+$(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so:
 	$(MAKE) krb
 
-demo: build
-	@scripts/demo
+# Unoptimised, since a release build takes three times as long.
+demo: BUILT = $(CARGO_TARGET_DIR)/debug
+demo: demo-programs
+	@scripts/demo $(BUILT)
+
+.PHONY: demo-programs
+demo-programs:
+	$(CARGO) build --locked -p nss-cache -p nsscache-authkeys -p nsscachectl
 
 test:
 	@scripts/test
 
-bench: build
+bench: all
 	@scripts/bench $(ARGS)
 
-bench-quick: build
+bench-quick: all
 	@scripts/bench --quick $(ARGS)
 
 lint: build-packages
 	$(CARGO) fmt --check
-	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
-	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
+	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --locked -- -D warnings
 	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
 	scripts/lint-typescript
@@ -70,8 +76,8 @@ test-all:
 
 # Builds only what is missing, because root often has no cargo.
 install: $(PRODUCTS) $(KUBE)
-	install -D -m 644 $(RELEASE)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
-	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(RELEASE)/nsscache-authkeys $(RELEASE)/nsscachectl
+	install -D -m 644 $(BUILT)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(KUBE)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi

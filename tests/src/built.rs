@@ -1,4 +1,4 @@
-//! The release build, and the C callers that drive it.
+//! The programs under test, the C callers that drive them, and the servers that tests download.
 
 use std::env;
 use std::ffi::OsStr;
@@ -6,9 +6,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use crate::{Run, node, sh};
+
+/// The folder of the profile that this test was built with.
+const PROFILE: &str = if cfg!(debug_assertions) { "debug" } else { "release" };
 
 /// Each caller's name and its compiler arguments.
 const CALLERS: [(&str, &[&str]); 4] = [
@@ -47,11 +50,35 @@ pub fn target() -> &'static Path {
     &TARGET
 }
 
-pub fn release(name: &str) -> PathBuf {
-    target().join("release").join(name)
+/// A program or library, built with the same profile as this test.
+pub fn program(name: &str) -> PathBuf {
+    target().join(PROFILE).join(name)
 }
 
-/// Holds the callers, and the module under its soname.
+/// The folder in which glibc finds that build of the module under its soname.
+pub fn module_folder() -> PathBuf {
+    target().join(PROFILE).join("soname")
+}
+
+/// The same for the module as it is shipped: optimised, and linked with LTO.
+pub fn shipped_module_folder() -> PathBuf {
+    build_shipped();
+    target().join("release/soname")
+}
+
+/// Builds what is shipped. This takes minutes, so only the tests about it ask for it.
+pub fn build_shipped() {
+    static BUILT: Once = Once::new();
+    if !node::is_inside() {
+        BUILT.call_once(|| {
+            // With the features of `make deb`, which must not replace a file that a test has open.
+            make(if has_kerberos_headers() { "all" } else { "build" }).ok();
+            link_soname(&target().join("release"));
+        });
+    }
+}
+
+/// Holds the callers and the downloads.
 pub fn rig_folder() -> PathBuf {
     target().join("rig")
 }
@@ -60,6 +87,13 @@ pub fn rig_folder() -> PathBuf {
 pub fn make(goal: &str) -> Command {
     let mut make = outside_cargo("make");
     make.args(["-s", goal]).current_dir(project()).env("CARGO_TARGET_DIR", target());
+    make
+}
+
+/// `make GOAL` for a goal that installs or runs the programs of [`program`].
+pub fn make_with_programs(goal: &str) -> Command {
+    let mut make = make(goal);
+    make.arg(format!("BUILT={}", target().join(PROFILE).display()));
     make
 }
 
@@ -173,6 +207,18 @@ pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+fn has_kerberos_headers() -> bool {
+    sh("pkg-config krb5-gssapi").run().code == Some(0)
+}
+
+fn link_soname(built: &Path) {
+    let link = built.join("soname/libnss_cache.so.2");
+    fs::create_dir_all(built.join("soname")).unwrap();
+    if !link.is_symlink() {
+        symlink("../libnss_cache.so", link).unwrap();
+    }
+}
+
 fn build(target: &Path) {
     let folder = target.join("rig");
     fs::create_dir_all(&folder).unwrap();
@@ -181,14 +227,17 @@ fn build(target: &Path) {
     lock.lock().unwrap();
 
     let mut cargo = outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--release", "--target-dir"]).arg(target).current_dir(project());
-    // As `make deb` will, which must not replace a program while another test runs it.
-    let has_kerberos = sh("pkg-config krb5-gssapi").run().code == Some(0);
-    cargo.args(has_kerberos.then_some("--all-features")).ok();
-    let module = folder.join("libnss_cache.so.2");
-    if !module.is_symlink() {
-        symlink("../release/libnss_cache.so", module).unwrap();
+    cargo.args(["build", "--target-dir"]).arg(target).current_dir(project());
+    if has_kerberos_headers() {
+        cargo.args(["--workspace", "--features", "gssapi"]);
     }
+    // Naming a test gives the libraries the features of `cargo test`, so that they are built once.
+    cargo.args(["--lib", "--bins", "--test", "e2e"]);
+    // The benchmark runs what `make` has built.
+    if cfg!(debug_assertions) {
+        cargo.ok();
+    }
+    link_soname(&target.join(PROFILE));
 
     let sources = project().join("tests/callers");
     let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();

@@ -5,7 +5,6 @@
 use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
-use std::sync::Once;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -62,14 +61,6 @@ PartitionName=p Nodes=ALL Default=YES State=UP
 PartitionName=long Nodes=ALL DefaultTime=2-0 State=UP
 ";
 
-/// Call it before going to a node.
-pub fn build() {
-    static BUILT: Once = Once::new();
-    if !node::is_inside() {
-        BUILT.call_once(|| drop(built::make("krb").ok()));
-    }
-}
-
 /// Asking Slurm without a pause would starve the jobs, whose tickets live for seconds.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -92,7 +83,7 @@ pub struct Realm {
 impl Realm {
     pub fn start(settings: &str) -> Self {
         node::install();
-        built::make("install-krb").ok();
+        built::make_with_programs("install-krb").ok();
         let maps = Site::on_node("/etc");
         maps.write("passwd", PASSWD);
         maps.write("shadow", SHADOW);

@@ -60,7 +60,7 @@ fn on_nodes(are_newer: &[bool], body: impl FnOnce()) {
 /// Installs the product on this node, and names it in `nsswitch.conf`.
 pub fn install() {
     assert!(is_inside());
-    built::make("install").ok();
+    built::make_with_programs("install").ok();
     use_services("files cache");
 }
 

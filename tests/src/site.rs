@@ -113,17 +113,19 @@ impl Site {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         if self.temporary.is_some() {
-            command.env("NSSCACHE_DIR", &self.folder).env("LD_LIBRARY_PATH", built::rig_folder());
+            command
+                .env("NSSCACHE_DIR", &self.folder)
+                .env("LD_LIBRARY_PATH", built::module_folder());
         }
         command
     }
 
     pub fn ctl(&self) -> Command {
-        self.command(built::release("nsscachectl"))
+        self.command(built::program("nsscachectl"))
     }
 
     pub fn authkeys(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(built::release("nsscache-authkeys"));
+        let mut command = self.command(built::program("nsscache-authkeys"));
         command.args(arguments);
         command
     }

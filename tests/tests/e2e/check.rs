@@ -238,7 +238,7 @@ fn an_unsafe_owner_is_named() {
         let as_owner = site
             .command("setpriv")
             .args(["--reuid", "4000"])
-            .arg(rig::built::release("nsscachectl"))
+            .arg(rig::built::program("nsscachectl"))
             .arg("check")
             .run();
         assert!(

@@ -28,7 +28,7 @@ fn a_reader_that_never_reads_times_out_even_if_the_parent_shuts_alarms_out() {
     for alarms in ["--default-signal=ALRM", "--block-signal=ALRM", "--ignore-signal=ALRM"] {
         let (_never_read, output) = io::pipe().unwrap();
         let mut env = site.command("env");
-        env.arg(alarms).arg(built::release("nsscache-authkeys"));
+        env.arg(alarms).arg(built::program("nsscache-authkeys"));
         let ran = env.args(["ann", "--timeout", "0.5"]).stdout(output).run();
         assert_eq!(ran.code, Some(1), "{alarms}");
         assert_eq!(ran.stderr, "nsscache-authkeys: printing the keys: timed out (--timeout 0.5)\n");

@@ -53,7 +53,7 @@ fn host(site: &Site, caller: &str, scenario: &str) -> Command {
         }
         _ => site.caller(caller),
     };
-    host.arg(scenario);
+    host.arg(scenario).env("LD_LIBRARY_PATH", built::shipped_module_folder());
     let mut repl = site.repl();
     for question in QUESTIONS {
         let answer = repl.ask(question);
@@ -123,6 +123,7 @@ fn lookups_work_on_the_smallest_stack() {
     }
     site.settle();
     let mut host = site.caller("guest");
+    host.env("LD_LIBRARY_PATH", built::shipped_module_folder());
     host.args(["small-stack", "passwd name absent", "none", "group of absent", "none"]);
     assert_passes_silently(&mut host);
     site.index();

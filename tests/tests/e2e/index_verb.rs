@@ -103,7 +103,7 @@ fn a_crash_leaves_the_old_index_and_the_next_run_no_litter() {
     let mut limited = site.command("prlimit");
     let crashed = limited
         .args(["--fsize=10000", "--core=0"])
-        .arg(built::release("nsscachectl"))
+        .arg(built::program("nsscachectl"))
         .arg("index")
         .run();
     assert_eq!(crashed.code, None);

@@ -54,7 +54,7 @@ fn a_huge_line_is_skipped_in_bounded_memory() {
     let ran = site
         .command("prlimit")
         .arg("--as=200000000")
-        .arg(built::release("nsscachectl"))
+        .arg(built::program("nsscachectl"))
         .arg("index")
         .run();
     assert_eq!(ran.code, Some(0), "{ran:?}");

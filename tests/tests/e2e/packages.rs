@@ -12,6 +12,7 @@ use crate::machine::{JDOE_ID, fill_etc, login_settings, reset_login_settings};
 
 static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
     if !node::is_inside() {
+        built::build_shipped();
         built::make("deb").ok();
     }
     built::target().join("deb")

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use rig::{Run, built, sh};
 
-const LIBRARIES: [&str; 6] = ["common", "generation", "node", "net", "sync", "delivery"];
+const LIBRARIES: [&str; 6] =
+    ["common", "libs/generation", "libs/node", "libs/net", "libs/sync", "libs/delivery"];
 
 /// The names of the crates that the one in `folder` links, down to this depth.
 fn linked(folder: &str, depth: u8) -> BTreeSet<String> {
@@ -29,11 +30,11 @@ fn each_crate_uses_just_these_of_ours() {
         ("common", ""),
         ("nss-cache", "common"),
         ("authkeys-cmd", "common"),
-        ("generation", "common"),
-        ("node", "common generation"),
-        ("net", ""),
-        ("sync", "common generation net"),
-        ("delivery", "common generation net"),
+        ("libs/generation", "common"),
+        ("libs/node", "common generation"),
+        ("libs/net", ""),
+        ("libs/sync", "common generation net"),
+        ("libs/delivery", "common generation net"),
         ("krb", "common krb-wire node"),
         ("krb/spank", ""),
         ("krb/wire", ""),
@@ -66,8 +67,8 @@ fn the_module_and_the_key_command_link_just_these() {
 #[test]
 fn only_net_speaks_tls_and_http() {
     for library in LIBRARIES {
-        assert_eq!(linked(library, 1).contains("rustls"), library == "net", "{library}");
-        assert_eq!(linked(library, 1).contains("ureq"), library == "net", "{library}");
+        assert_eq!(linked(library, 1).contains("rustls"), library == "libs/net", "{library}");
+        assert_eq!(linked(library, 1).contains("ureq"), library == "libs/net", "{library}");
     }
 }
 

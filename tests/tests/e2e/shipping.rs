@@ -2,11 +2,14 @@
 
 use std::process::Command;
 
-use rig::built::make;
+use rig::built::make_with_programs;
 use rig::{Run, Site, built, sh};
 
 fn inspect_module(tool: &str, flags: &[&str]) -> String {
-    Command::new(tool).args(flags).arg(built::release("libnss_cache.so")).ok()
+    Command::new(tool)
+        .args(flags)
+        .arg(built::shipped_module_folder().join("libnss_cache.so.2"))
+        .ok()
 }
 
 #[test]
@@ -68,7 +71,10 @@ fn the_module_cannot_start_a_thread_or_catch_a_signal() {
 #[test]
 fn make_install_honours_destdir_and_prefix() {
     let root = Site::empty();
-    make("install").arg("PREFIX=/opt/x").arg(format!("DESTDIR={}", root.folder.display())).ok();
+    make_with_programs("install")
+        .arg("PREFIX=/opt/x")
+        .arg(format!("DESTDIR={}", root.folder.display()))
+        .ok();
     assert_eq!(
         sh("find . -type f -printf '%p %m\n' | LC_ALL=C sort").current_dir(&root.folder).ok(),
         "./opt/x/bin/kubectl-nsscache 755\n./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscache-kube 755\n\
@@ -79,7 +85,7 @@ fn make_install_honours_destdir_and_prefix() {
 
 #[test]
 fn the_demo_answers_from_its_example() {
-    let output = make("demo").arg("--assume-old=build").ok();
+    let output = make_with_programs("demo").arg("--assume-old=demo-programs").ok();
     for answer in [
         "passwd.cache.idx: built",
         "\njdoe:x:10001:10000:Jane Doe:/home/jdoe:/bin/bash\n",

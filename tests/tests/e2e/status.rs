@@ -90,7 +90,7 @@ fn a_probe_need_not_be_able_to_read_shadow() {
         let mut probe = site.command("setpriv");
         probe
             .args(["--reuid", "4000"])
-            .arg(built::release("nsscachectl"))
+            .arg(built::program("nsscachectl"))
             .args(["status", "--json"]);
         let report = machine::json(&mut probe);
         assert!(

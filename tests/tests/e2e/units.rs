@@ -1,17 +1,14 @@
 //! The systemd units, as far as they can be judged with no systemd running.
 
-use rig::built::make;
+use rig::built::make_with_programs;
 use rig::node::{self, on_node};
 use rig::{Run, sh};
 
 #[test]
 #[ignore = "needs root"]
 fn every_unit_is_sound_and_confined() {
-    if !node::is_inside() {
-        make("krb").ok();
-    }
     on_node(|| {
-        make("install").arg("install-krb").ok();
+        make_with_programs("install").arg("install-krb").ok();
         let find = format!(
             "find {0}/deploy {0}/debian -name '*.service' -o -name '*.timer'",
             node::PROJECT

@@ -35,7 +35,7 @@ fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() 
     // Cargo keeps a copy of each repository in its home.
     run("mkdir home; home=${CARGO_HOME:-~/.cargo}; ln -s $home/registry $home/config.toml home
          CARGO_HOME=$PWD/home cargo install --debug --locked --git file://$PWD/source --root root nsscachectl nsscache-authkeys");
-    let ask = "export NSSCACHE_DIR=maps; cp -r $checkout/examples/demo maps
+    let ask = "export NSSCACHE_DIR=maps; cp -r $checkout/deploy/demo maps
                root/bin/nsscachectl index; root/bin/nsscache-authkeys jdoe";
     assert!(run(ask).ends_with(" jdoe@desk\n"));
 }

@@ -34,7 +34,6 @@ fn start_cell() -> Background {
 #[test]
 #[ignore = "needs root"]
 fn each_job_has_its_own_pag_with_tokens_that_outlive_its_first_ticket() {
-    build();
     let _ = PACKAGES.map(downloaded);
     on_node(|| {
         let _realm = Realm::start("afs = true");

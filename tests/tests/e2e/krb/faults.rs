@@ -7,7 +7,6 @@ use super::*;
 #[test]
 #[ignore = "needs root"]
 fn jobs_run_and_keep_their_own_endings_whatever_is_down() {
-    build();
     on_node(|| {
         let (mut realm, _slurm) = (Realm::start(BRISK), Slurm::start());
         kinit("jdoe", LASTING);
@@ -45,7 +44,6 @@ fn jobs_run_and_keep_their_own_endings_whatever_is_down() {
 #[test]
 #[ignore = "needs root"]
 fn a_running_job_keeps_its_ticket_through_an_outage_and_gets_a_new_one_after_it() {
-    build();
     on_node(|| {
         let (mut realm, _slurm) = (Realm::start(BRISK), Slurm::start());
         let syslog = crate::machine::Syslog::listen();
@@ -71,7 +69,6 @@ fn a_running_job_keeps_its_ticket_through_an_outage_and_gets_a_new_one_after_it(
 #[test]
 #[ignore = "needs root"]
 fn a_broken_set_up_drains_no_node_and_a_required_ticket_fails_the_job_alone() {
-    build();
     on_node(|| {
         let (mut realm, _slurm) = (Realm::start(""), Slurm::start());
         kinit("jdoe", LASTING);
@@ -113,7 +110,6 @@ fn a_broken_set_up_drains_no_node_and_a_required_ticket_fails_the_job_alone() {
 #[test]
 #[ignore = "needs root"]
 fn the_file_goes_with_its_job_even_after_a_crash() {
-    build();
     on_node(|| {
         let (_realm, mut slurm) = (Realm::start(BRISK), Slurm::start());
         kinit("jdoe", LASTING);

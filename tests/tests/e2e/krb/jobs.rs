@@ -5,7 +5,6 @@ use super::*;
 #[test]
 #[ignore = "needs root"]
 fn a_job_pends_and_runs_longer_than_its_ticket_lives_and_still_authenticates() {
-    build();
     on_node(|| {
         // With the default settings, only the ticket's own times can drive the renewals.
         let (_realm, _slurm, _service) = (Realm::start(""), Slurm::start(), start_service());
@@ -41,7 +40,6 @@ fn a_job_pends_and_runs_longer_than_its_ticket_lives_and_still_authenticates() {
 #[test]
 #[ignore = "needs root"]
 fn every_kind_of_job_gets_a_file_of_its_own() {
-    build();
     on_node(|| {
         let (_realm, _slurm) = (Realm::start(""), Slurm::start());
         kinit("jdoe", LASTING);
@@ -99,7 +97,6 @@ fn every_kind_of_job_gets_a_file_of_its_own() {
 #[test]
 #[ignore = "needs root"]
 fn she_is_told_in_one_line_when_her_ticket_will_not_do() {
-    build();
     on_node(|| {
         let (_realm, _slurm) = (Realm::start(""), Slurm::start());
         let runs_without = |cause: &str| {
@@ -149,7 +146,6 @@ fn she_is_told_in_one_line_when_her_ticket_will_not_do() {
 #[test]
 #[ignore = "needs root"]
 fn deposit_status_and_forget_reach_a_running_job_and_the_ticket_goes_after_the_last() {
-    build();
     on_node(|| {
         let (_realm, _slurm) = (Realm::start(BRISK), Slurm::start());
         let tool = |verb: &str| as_user("jdoe", &format!("nsscache-krb {verb}")).run();
@@ -184,7 +180,6 @@ fn deposit_status_and_forget_reach_a_running_job_and_the_ticket_goes_after_the_l
 #[test]
 #[ignore = "needs root"]
 fn a_ticket_that_is_handed_in_late_regains_its_whole_life() {
-    build();
     on_node(|| {
         let _realm = Realm::start("");
         kinit("jdoe", "-f -l 20s -r 1h");

@@ -39,7 +39,6 @@ fn start_other_realm(principal: &str, keytab: &str) -> Background {
 #[test]
 #[ignore = "needs root"]
 fn a_node_gets_only_a_short_ticket_and_only_for_a_job_that_runs_there() {
-    build();
     on_node(|| {
         let (_realm, _slurm) = (Realm::start("require_ticket = true"), Slurm::start());
         for user in ["jdoe", "ann"] {
@@ -95,7 +94,6 @@ fn a_node_gets_only_a_short_ticket_and_only_for_a_job_that_runs_there() {
 #[test]
 #[ignore = "needs root"]
 fn one_user_cannot_touch_anothers_ticket_and_only_users_of_the_cache_have_one() {
-    build();
     on_node(|| {
         let mut realm = Realm::start("");
         kinit("jdoe", LASTING);
@@ -132,7 +130,6 @@ fn one_user_cannot_touch_anothers_ticket_and_only_users_of_the_cache_have_one() 
 #[test]
 #[ignore = "needs root"]
 fn a_user_who_is_disabled_removed_or_replaced_loses_her_ticket() {
-    build();
     on_node(|| {
         let (realm, _slurm) = (Realm::start(BRISK), Slurm::start());
         kinit("jdoe", LASTING);
@@ -170,7 +167,6 @@ fn a_user_who_is_disabled_removed_or_replaced_loses_her_ticket() {
 #[test]
 #[ignore = "needs root"]
 fn she_is_never_taken_for_enabled_for_lack_of_news() {
-    build();
     on_node(|| {
         let realm = Realm::start(BRISK);
         kinit("jdoe", LASTING);
@@ -211,7 +207,6 @@ fn she_is_never_taken_for_enabled_for_lack_of_news() {
 #[test]
 #[ignore = "needs root"]
 fn a_ticket_that_lacks_its_names_does_not_end_the_keeper() {
-    build();
     on_node(|| {
         let mut realm = Realm::start("");
         kinit("jdoe", LASTING);
@@ -264,7 +259,6 @@ fn record_wire() -> Arc<Mutex<Vec<u8>>> {
 #[test]
 #[ignore = "needs root"]
 fn tickets_are_encrypted_on_the_wire_and_on_disk_and_outlive_the_keeper_and_its_key() {
-    build();
     on_node(|| {
         let (mut realm, _slurm, wire) = (Realm::start(""), Slurm::start(), record_wire());
         sh("sed -i s/7749/7750/ /etc/nsscache-krb.toml").ok();
@@ -295,7 +289,6 @@ fn tickets_are_encrypted_on_the_wire_and_on_disk_and_outlive_the_keeper_and_its_
 #[test]
 #[ignore = "needs root"]
 fn input_on_the_port_is_bounded_in_size_time_and_number() {
-    build();
     on_node(|| {
         let _realm = Realm::start("");
         let refusals =

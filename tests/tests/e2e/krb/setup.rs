@@ -7,21 +7,19 @@ use super::*;
 
 #[test]
 fn the_plugin_links_no_kerberos() {
-    build();
-    let inspect = |line: &str| sh(line).env("plugin", built::release("libnsscache_spank.so")).ok();
+    let inspect = |line: &str| sh(line).env("plugin", built::program("libnsscache_spank.so")).ok();
     let needs = inspect("ldd $plugin; nm -D --undefined-only -j $plugin");
     assert!(needs.contains("spank_setenv") && !needs.contains("krb5") && !needs.contains("gss"));
 }
 
 #[test]
 fn faulty_settings_are_refused_with_their_file_and_line() {
-    build();
     let path = Site::empty();
     let path = path.folder.join("krb.toml");
     let complaint = |text: &[u8]| {
         fs::write(&path, text).unwrap();
         let mut status = sh("$program --config $path status");
-        status.env("program", built::release("nsscache-krb")).env("path", &path);
+        status.env("program", built::program("nsscache-krb")).env("path", &path);
         let ran = status.env("KRB5CCNAME", "FILE:/nowhere").run();
         assert_eq!(ran.code, Some(1));
         ran.stderr
@@ -52,7 +50,6 @@ fn faulty_settings_are_refused_with_their_file_and_line() {
 #[test]
 #[ignore = "needs root"]
 fn doctor_names_the_step_that_fails_and_its_fix() {
-    build();
     let clock_shifter = built::downloaded("libfaketime");
     on_node(|| {
         let (mut realm, _slurm) = (Realm::start(""), Slurm::start());
@@ -109,7 +106,6 @@ fn doctor_names_the_step_that_fails_and_its_fix() {
 #[test]
 #[ignore = "needs root"]
 fn the_first_formats_of_a_stored_ticket_and_of_a_jobs_record_are_read() {
-    build();
     on_node(|| {
         let mut realm = Realm::start("");
         let script =

@@ -133,6 +133,6 @@ fn the_first_store_of_tokens_is_read() {
         $plugin token --issuer https://sso.example.org";
     let mut command = as_user(home.folder.to_str().unwrap(), script);
     command.env("stored", built::project().join("tests/stored/kube-1"));
-    let output = command.env("plugin", built::release("kubectl-nsscache")).ok();
+    let output = command.env("plugin", built::program("kubectl-nsscache")).ok();
     assert_eq!(serde_json::from_str::<Value>(&output).unwrap()["status"]["token"], "the.id.token");
 }

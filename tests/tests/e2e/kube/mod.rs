@@ -25,7 +25,7 @@ macro_rules! on_kube_node {
     ($body:block) => {{
         let programs = (rig::cluster::programs(), rig::oidc::packages()).0;
         rig::node::on_node(|| {
-            rig::built::make("install").ok();
+            rig::built::make_with_programs("install").ok();
             std::os::unix::fs::symlink(programs.join("kubectl"), "/usr/local/bin/kubectl").unwrap();
             $body
         })

@@ -1,7 +1,7 @@
 //! Moving a SUNK cluster over, as `docs/sunk.md` says. SUNK's own chart and images are not to be
 //! had, so the test lays out what their documents describe.
 
-use rig::built::{self, make};
+use rig::built::{self, make_with_programs};
 use rig::pod::Pod;
 use rig::scim::{self, ScimServer};
 use rig::slapd::{ADMIN, PASSWORD, SUFFIX, Slapd, TREE};
@@ -34,7 +34,7 @@ const THEIR_JOB: &str = "
 fn add_image_layer() {
     let file = fs::read_to_string(built::project().join("deploy/Containerfile")).unwrap();
     let stage = file.split("\nFROM ").find(|stage| stage.contains(" AS node\n")).unwrap();
-    make("install").arg("DESTDIR=/run/build/installed").ok();
+    make_with_programs("install").arg("DESTDIR=/run/build/installed").ok();
     for line in stage.replace("\\\n", "").lines() {
         if let Some(script) = line.strip_prefix("RUN ") {
             sh(script).ok();

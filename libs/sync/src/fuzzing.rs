@@ -1,4 +1,4 @@
-//! The private parsers, for the targets in `fuzz/`.
+//! The private parsers, for the targets in `tests/fuzz`.
 
 use nsscache_common::Map;
 use serde_json::Value;

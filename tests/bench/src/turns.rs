@@ -107,7 +107,7 @@ pub fn run(plan: &Plan) {
         }
         for contestant in contestants {
             let mut worker = Command::new("unshare");
-            worker.arg("--mount").arg(built::release("nsscache-bench"));
+            worker.arg("--mount").arg(built::program("nsscache-bench"));
             worker.args([
                 "worker".into(),
                 format!("{contestant:?}"),

@@ -18,13 +18,13 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 
 pub fn afresh_sample(work: Work, users: u32) -> f64 {
     let arguments = ["afresh".into(), format!("{work:?}"), users.to_string()];
-    Command::new(built::release("nsscache-bench")).args(arguments).ok().trim().parse().unwrap()
+    Command::new(built::program("nsscache-bench")).args(arguments).ok().trim().parse().unwrap()
 }
 
 /// The processor time of a command in nanoseconds, and its peak memory in MB.
 pub fn afresh_usage(command: &str) -> (f64, f64) {
     let usage =
-        Command::new(built::release("nsscache-bench")).arg("usage").args(command.split(' ')).ok();
+        Command::new(built::program("nsscache-bench")).arg("usage").args(command.split(' ')).ok();
     let (nanos, megabytes) = usage.trim().split_once(' ').unwrap();
     (nanos.parse().unwrap(), megabytes.parse().unwrap())
 }

@@ -55,7 +55,7 @@ fn main() -> ExitCode {
             if node::is_inside() {
                 node::set_up();
                 for name in SHIPPED.iter().filter(|_| plan.is_dist) {
-                    let [ours, usual] = [plan.programs().join(name), built::release(name)];
+                    let [ours, usual] = [plan.programs().join(name), built::program(name)];
                     node::bind(ours.to_str().unwrap(), usual.to_str().unwrap());
                 }
                 turns::run(&plan);
@@ -67,9 +67,6 @@ fn main() -> ExitCode {
                 if plan.has_kubectl && has_conda {
                     cluster::programs();
                     rig::oidc::packages();
-                }
-                if plan.has_kerberos {
-                    rig::krb::build();
                 }
                 run_on_node(&arguments, &plan);
             }
