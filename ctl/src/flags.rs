@@ -16,7 +16,7 @@ use nsscache_generation::policy::Labels;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::indexer::Indexer;
 
-use crate::output::warning;
+use crate::report::output::warning;
 
 pub const DEFAULT_CONFIG: &str = "/etc/nsscache.conf";
 

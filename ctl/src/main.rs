@@ -1,20 +1,12 @@
 //! `nsscachectl`: the operator's tool.
 
-mod audit;
-mod changes;
 mod checks;
-mod console;
+mod compat;
 mod diagnosis;
-mod edits;
 mod flags;
-mod following;
-mod looping;
-mod metrics;
-mod output;
-mod publishing;
-mod pulling;
-mod syncing;
-mod timestamps;
+mod jobs;
+mod report;
+mod service;
 mod verbs;
 
 use std::process::ExitCode;
@@ -22,7 +14,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use nsscache_node::maps::lock::Locked;
 
-use crate::output::warn;
+use crate::report::output::warn;
 
 /// nsscache's status for a run that found another at work.
 const EXIT_LOCKED: u8 = 200;

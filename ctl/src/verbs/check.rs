@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::checks::{self, Severity};
 use crate::flags::CacheDir;
-use crate::output::{report, report_json};
+use crate::report::output::{report, report_json};
 
 /// Find faults in the cache files; errors fail, warnings alone do not
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use nsscache_common::{Escaped, Map, admission};
 use nsscache_node::policy::Enforcer;
 use nsscache_node::system::accounts;
 
-use crate::edits;
 use crate::flags::PolicyFolder;
-use crate::output::{Printer, say, warning};
+use crate::report::edits;
+use crate::report::output::{Printer, say, warning};
 
 #[derive(clap::Args)]
 pub struct Args {

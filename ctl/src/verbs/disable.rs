@@ -2,8 +2,8 @@ use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
 use nsscache_node::setup;
 
-use crate::edits;
-use crate::output::{Printer, say};
+use crate::report::edits;
+use crate::report::output::{Printer, say};
 
 /// Remove what `enable` added, and nothing else
 #[derive(clap::Args)]

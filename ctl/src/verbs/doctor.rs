@@ -7,7 +7,7 @@ use nsscache_common::{count, shown};
 use serde_json::json;
 
 use crate::diagnosis::{self, OfferedKey, Verdict};
-use crate::output::{report, report_json};
+use crate::report::output::{report, report_json};
 
 /// Follow the path of a login on this machine, and say how to fix each step that fails
 ///

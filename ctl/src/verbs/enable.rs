@@ -6,14 +6,15 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::geteuid;
 use nsscache_delivery::feed::{Address, Trusted};
+use nsscache_generation::WriteLock;
 use nsscache_node::setup::pull_service::{self, Pull};
 use nsscache_node::setup::{self, Options};
 use nsscache_node::system::sudoers;
 
-use crate::edits;
 use crate::flags::{FeedAccess, address_parser};
-use crate::output::{Printer, say, warning};
-use crate::pulling::{DEFAULT_FOLDER, Pulling};
+use crate::jobs::pull::{DEFAULT_FOLDER, Pulling};
+use crate::report::edits;
+use crate::report::output::{Printer, say, warning};
 
 /// Make this machine use the cache for users, groups, SSH keys and sudo
 ///
@@ -53,7 +54,10 @@ pub fn run(args: Args) -> Result<bool> {
     let sudo_groups = args.sudo_group.iter().map(|group| group.as_bytes().into()).collect();
     let pull = (!args.sources.is_empty()).then(|| args.pull()).transpose()?;
     let pulls = pull.is_some();
-    let pulling = || Pulling::new(&args.sources, &args.access, Path::new(DEFAULT_FOLDER), &warning);
+    let write_lock = WriteLock::default();
+    let pulling = || {
+        Pulling::new(&args.sources, &args.access, Path::new(DEFAULT_FOLDER), &write_lock, &warning)
+    };
     let fill =
         || if pulls { pulling().get_maps().context("no setting was changed") } else { Ok(()) };
     let options =

@@ -6,7 +6,7 @@ use nsscache_node::export::export;
 use nsscache_node::maps::health;
 
 use crate::flags::CacheDir;
-use crate::output::{Printer, say, warning};
+use crate::report::output::{Printer, say, warning};
 
 /// Write plain passwd and group files, local entries first, for programs that load no NSS module
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use nsscache_node::home::{Homes, Outcome, Provided};
 use nsscache_node::maps::entries::Entries;
 
 use crate::flags::CacheDir;
-use crate::output::{say, warn};
+use crate::report::output::{say, warn};
 
 /// Create missing home directories from /etc/skel, and hand root-owned ones to their users
 ///

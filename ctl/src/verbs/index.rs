@@ -4,7 +4,7 @@ use nsscache_node::maps::watcher::Watching;
 use serde_json::json;
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::output::{Printer, report_json, warn};
+use crate::report::output::{Printer, report_json, warn};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]

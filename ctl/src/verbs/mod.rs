@@ -15,13 +15,13 @@ mod pull;
 mod serve_nscd;
 mod status;
 mod sync;
-mod verify;
 mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::compat::verify;
 use crate::flags::Common;
 
 #[derive(clap::Subcommand)]

@@ -4,10 +4,10 @@ use anyhow::Result;
 use nsscache_common::count;
 use nsscache_node::policy::{Enforcer, read_items, warn_of_unknown_names};
 
-use crate::edits;
 use crate::flags::{CacheDir, LabelFlags, PolicyFolder};
-use crate::output::{Printer, report, say, warning};
-use crate::publishing::read_checked;
+use crate::jobs::publish::read_checked;
+use crate::report::edits;
+use crate::report::output::{Printer, report, say, warning};
 
 /// Check, show or apply a folder of items that say who may log in where, and use sudo
 #[derive(clap::Args)]

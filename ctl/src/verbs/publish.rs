@@ -6,9 +6,9 @@ use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMO
 use nsscache_node::maps::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
-use crate::output::{say_published, say_stored, warning};
-use crate::publishing::publish_policy;
-use crate::{audit, changes};
+use crate::jobs::publish::publish_policy;
+use crate::report::output::{say_published, say_stored, warning};
+use crate::report::{audit, changes};
 
 /// Publish the maps as a signed feed for nodes to pull, or as Kubernetes Secrets
 ///

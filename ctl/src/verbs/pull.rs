@@ -7,11 +7,11 @@ use nix::unistd::geteuid;
 use nsscache_common::shown;
 use nsscache_delivery::feed::Address;
 
-use crate::console::Repeats;
 use crate::flags::{FeedAccess, address_parser, variable_folder};
-use crate::looping::{exit_on_signal, jittered, parse_period, return_freed_texts};
-use crate::output::{say, warn, warning};
-use crate::pulling::{DEFAULT_FOLDER, Pulling};
+use crate::jobs::pull::{DEFAULT_FOLDER, Pulling};
+use crate::report::console::Repeats;
+use crate::report::output::{say, warn, warning};
+use crate::service::{Shutdown, jittered, parse_period, return_freed_texts};
 
 /// Install the newest generation of a signed feed: all of it, or nothing
 #[derive(clap::Args)]
@@ -51,7 +51,9 @@ pub fn run(args: &Args) -> Result<bool> {
             warning(message);
         }
     };
-    let mut pulling = Pulling::new(&args.sources, &args.access, &folder, &warn_once);
+    let shutdown = if args.every.is_some() { Shutdown::on_signal()? } else { Default::default() };
+    let mut pulling =
+        Pulling::new(&args.sources, &args.access, &folder, &shutdown.write_lock, &warn_once);
     let Some(period) = args.every else {
         let pulled = pulling.run(args.start_over)?;
         if pulled.changed.is_empty() {
@@ -59,7 +61,6 @@ pub fn run(args: &Args) -> Result<bool> {
         }
         return Ok(true);
     };
-    exit_on_signal()?;
     let mut has_failed = false;
     loop {
         let next = Instant::now() + jittered(period);

@@ -9,7 +9,7 @@ use nsscache_common::{Place, Stamp};
 use nsscache_node::nscd_server::Server;
 use nsscache_node::system::{name_service, nsswitch};
 
-use crate::looping::exit_on_signal;
+use crate::service::Shutdown;
 
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Result<bool> {
     // SAFETY: there is no other thread yet.
     #[allow(unsafe_code)]
     unsafe { name_service::bypass_nscd() }?;
-    exit_on_signal()?;
+    Shutdown::on_signal()?;
     let mut server = Server::listen(&args.socket)?;
     while stamp() == settings {
         let start = Instant::now();

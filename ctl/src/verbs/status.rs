@@ -13,9 +13,10 @@ use nsscache_node::replace::{folder_of, remove_litter, replace};
 use nsscache_sync::config::Config;
 use serde_json::json;
 
+use crate::compat::timestamps;
 use crate::flags::{CacheDir, Common, parse_duration};
-use crate::output::{report, warn, warning};
-use crate::{metrics, timestamps};
+use crate::report::metrics;
+use crate::report::output::{report, warn, warning};
 
 /// Show each map's entries, size, age and index; fail if one is unusable or too old
 #[derive(clap::Args)]

@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::console::Detail;
 use crate::flags::{Cluster, Common, FeedTarget, parse_duration, parse_name};
-use crate::following::Following;
-use crate::looping::{exit_on_signal, jittered, parse_period};
-use crate::output::{say, warn};
-use crate::syncing::Request;
+use crate::jobs::follow::Following;
+use crate::jobs::sync::Request;
+use crate::report::console::Detail;
+use crate::report::output::{say, warn};
+use crate::service::{Shutdown, jittered, parse_period};
 
 /// With --follow, where the server tells of no changes.
 const POLL_PERIOD: Duration = Duration::from_secs(60);
@@ -74,6 +74,7 @@ pub struct Args {
 
 pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
     let common = args.common.or(before_verb);
+    let is_service = args.every.is_some() || args.follow;
     let request = Request {
         config: common.config_path(),
         maps: &args.map,
@@ -85,10 +86,8 @@ pub fn run(args: Args, before_verb: &Common) -> Result<bool> {
         detail: if common.verbose > 0 || args.dry_run { Detail::Entries } else { Detail::Counts },
         publish: args.publish.map(|prefix| args.cluster.with_prefix(prefix)),
         feed: args.feed,
+        shutdown: if is_service { Shutdown::on_signal()? } else { Default::default() },
     };
-    if args.every.is_some() || args.follow {
-        exit_on_signal()?;
-    }
     thread::sleep(args.sleep.unwrap_or_default());
     if args.follow {
         Following::new(request, args.every.unwrap_or(POLL_PERIOD)).run();

@@ -11,7 +11,7 @@ use nsscache_node::maps::installer::Installer;
 use nsscache_node::maps::watcher::Watcher;
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::output::{Printer, warning};
+use crate::report::output::{Printer, warning};
 
 const POLL_MILLIS: u16 = 200;
 

@@ -12,9 +12,9 @@ pub mod parts;
 pub mod policy;
 mod receiver;
 mod steps;
+mod write_lock;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 
 use nsscache_common::Map;
@@ -25,11 +25,9 @@ pub use entries::{Tally, count_entries, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};
 pub use receiver::Receiver;
 pub use steps::{in_turn, steps};
+pub use write_lock::WriteLock;
 
 pub type Texts = BTreeMap<Map, Vec<u8>>;
-
-/// Held while a generation is written, so that a stop by signal can wait for the end of that.
-pub static WRITING: Mutex<()> = Mutex::new(());
 
 #[derive(Default)]
 pub struct Generation {

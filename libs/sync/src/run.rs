@@ -5,7 +5,7 @@ use std::mem;
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts, WRITING};
+use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts, WriteLock};
 
 use crate::config::Config;
 use crate::judge::{Judge, Judged, Visudo};
@@ -24,6 +24,8 @@ pub struct Run<'a> {
     pub dry_run: bool,
     pub visudo: Visudo<'a>,
     pub progress: &'a dyn Progress,
+    /// Held from the first write to the end of the run.
+    pub write_lock: &'a WriteLock,
 }
 
 /// A run that has written its maps.
@@ -92,7 +94,7 @@ impl Run<'_> {
             guard.check(lately)?;
         }
 
-        let _writing = WRITING.lock();
+        let _writing = self.write_lock.hold();
         own.write(&in_own, &judged.generation, &|_| Ok(()), dry_run)?;
         if !dry_run {
             // What the operator has let through counts no further.

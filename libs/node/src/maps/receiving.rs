@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
-use nsscache_generation::{Receiver, Texts, WRITING, in_turn};
+use nsscache_generation::{Receiver, Texts, WriteLock, in_turn};
 
 use super::drafts::{self, Spot};
 use super::files::remove_nsscaches_indexes;
@@ -31,6 +31,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Receiving<'a> {
     folder: &'a Path,
+    write_lock: &'a WriteLock,
     warn: &'a dyn Fn(&str),
     /// The digest of each text as it was last seen, so that a quiet poll reads none.
     digests: BTreeMap<Map, (Stamp, String)>,
@@ -39,8 +40,8 @@ pub struct Receiving<'a> {
 }
 
 impl<'a> Receiving<'a> {
-    pub fn new(folder: &'a Path, warn: &'a dyn Fn(&str)) -> Self {
-        Self { folder, warn, digests: BTreeMap::new(), derived_from: BTreeMap::new() }
+    pub fn new(folder: &'a Path, write_lock: &'a WriteLock, warn: &'a dyn Fn(&str)) -> Self {
+        Self { folder, write_lock, warn, digests: BTreeMap::new(), derived_from: BTreeMap::new() }
     }
 
     /// Waits until no other pull is at work here.
@@ -115,7 +116,7 @@ impl<'a> Receiving<'a> {
         });
         let note = note.transpose().with_context(|| self.note_place())?;
 
-        let _writing = WRITING.lock();
+        let _writing = self.write_lock.hold();
         let is_generation = !of_maps.is_empty() || !gone.is_empty();
         let sign = is_generation.then(|| Running::start(self.folder, TIME_LIMIT)).transpose()?;
         // First, or after a crash the manifest before this one could bring a leaver back.

@@ -8,8 +8,8 @@ use nsscache_generation::policy::Policy;
 use nsscache_node::policy::read_items;
 use nsscache_node::{Notes, Warnings};
 
-use crate::audit;
-use crate::output::say;
+use crate::report::audit;
+use crate::report::output::say;
 
 /// A dry run only checks the items.
 pub fn publish_policy(

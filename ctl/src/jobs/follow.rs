@@ -9,10 +9,10 @@ use nsscache_common::{Place, Stamp};
 use nsscache_node::maps::lock::Locked;
 use nsscache_sync::{Bounds, Follower, Unreachable};
 
-use crate::console::{Console, Repeats};
-use crate::looping::{jittered, return_freed_texts};
-use crate::output::{warn, warning};
-use crate::syncing::{Carried, Request, Setup};
+use super::sync::{Carried, Request, Setup};
+use crate::report::console::{Console, Repeats};
+use crate::report::output::{warn, warning};
+use crate::service::{jittered, return_freed_texts};
 
 /// Between attempts to reach a server: the first, which doubles up to the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);

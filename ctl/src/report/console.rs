@@ -9,8 +9,8 @@ use nsscache_common::Map;
 use nsscache_generation::Change;
 use nsscache_sync::Progress;
 
-use crate::changes;
-use crate::output::warning;
+use super::changes;
+use super::output::warning;
 
 /// How much is said of the changes.
 #[derive(Clone, Copy, Default, PartialEq)]

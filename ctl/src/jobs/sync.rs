@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nsscache_common::{Map, MapFile, Places, Stamp};
@@ -22,14 +22,12 @@ use nsscache_node::system::sudoers;
 use nsscache_sync::config::Config;
 use nsscache_sync::{Downloads, Progress, Reading, Recent, Run, Synced};
 
-use crate::audit;
-use crate::console::{Console, Detail, Repeats};
+use super::publish::publish_policy;
 use crate::flags::{DEFAULT_CONFIG, FeedTarget, variable_folder};
-use crate::output::{say_published, say_stored, warning};
-use crate::publishing::publish_policy;
-
-/// The signs of the run that is under way, where a stop by signal can find them.
-pub static RUNNING: Mutex<Vec<Running>> = Mutex::new(Vec::new());
+use crate::report::audit;
+use crate::report::console::{Console, Detail, Repeats};
+use crate::report::output::{say_published, say_stored, warning};
+use crate::service::Shutdown;
 
 #[derive(Default)]
 pub struct Request<'a> {
@@ -43,6 +41,7 @@ pub struct Request<'a> {
     pub detail: Detail,
     pub publish: Option<(Connection, Layout)>,
     pub feed: FeedTarget,
+    pub shutdown: Arc<Shutdown>,
 }
 
 /// What the configuration and the command line come to.
@@ -182,14 +181,16 @@ impl Request<'_> {
             return sync().map(drop);
         }
         let (_lock, result) = match self.lock(setup) {
-            Ok(lock) => (Some(lock), start_running(&recorder, &setup.config).and_then(|()| sync())),
+            Ok(lock) => (
+                Some(lock),
+                start_running(&recorder, &setup.config, &self.shutdown).and_then(|()| sync()),
+            ),
             // The run that has the lock records its own outcome.
             Err(error) if error.is::<Locked>() => return Err(error),
             Err(error) => (None, Err(error)),
         };
         let recorded = recorder.record(result.as_ref());
-        let signs = RUNNING.lock().map(|mut signs| std::mem::take(&mut *signs)).unwrap_or_default();
-        signs.into_iter().for_each(|sign| sign.end(recorded.is_ok()));
+        self.shutdown.markers().drain(..).for_each(|sign| sign.end(recorded.is_ok()));
         let hidings = setup
             .synced()
             .filter_map(|it| Hiding::of(&MapFile::new(it.map, Places::File(&it.path))));
@@ -296,6 +297,7 @@ impl Request<'_> {
             dry_run,
             visudo: &sudoers::check_for_this_sudo,
             progress: console,
+            write_lock: &self.shutdown.write_lock,
         };
         *skipped = None;
         self.open_feed(feed)?;
@@ -335,10 +337,10 @@ impl Setup {
     }
 }
 
-fn start_running(recorder: &Recorder<'_>, config: &Config) -> Result<()> {
+fn start_running(recorder: &Recorder<'_>, config: &Config, shutdown: &Shutdown) -> Result<()> {
     for folder in recorder.folders() {
         let sign = Running::start(folder, config.time_limit()?)?;
-        RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(sign);
+        shutdown.markers().push(sign);
     }
     Ok(())
 }

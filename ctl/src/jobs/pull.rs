@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
 use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
+use nsscache_generation::WriteLock;
 use nsscache_generation::policy::Policy;
 use nsscache_node::Warnings;
 use nsscache_node::maps::receiving::Receiving;
 use nsscache_node::policy::{Applied, Enforcer};
 
 use crate::flags::{FeedAccess, LabelFlags};
-use crate::output::say;
-use crate::{audit, edits};
+use crate::report::output::say;
+use crate::report::{audit, edits};
 
 /// Where `pull` puts the maps, unless it is told otherwise.
 pub const DEFAULT_FOLDER: &str = "/etc/nsscache";
@@ -40,9 +41,10 @@ impl<'a> Pulling<'a> {
         sources: &'a [Address],
         access: &'a FeedAccess,
         folder: &'a Path,
+        write_lock: &'a WriteLock,
         warn: Warn<'a>,
     ) -> Self {
-        let node = Receiving::new(folder, warn);
+        let node = Receiving::new(folder, write_lock, warn);
         Self { sources, access, folder, warn, node, puller: None, refused: None }
     }
 

@@ -7,8 +7,8 @@ use nsscache_node::setup::RECORD;
 use nsscache_node::setup::changes::{Action, Changes, Edit};
 use nsscache_node::setup::pull_service::SETTINGS;
 
-use crate::audit;
-use crate::output::say;
+use super::audit;
+use super::output::say;
 
 /// `/etc/subuid` has one for each user.
 const MOST_LINES: usize = 200;

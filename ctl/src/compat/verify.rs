@@ -9,10 +9,10 @@ use nsscache_node::maps::entries::Entries;
 use nsscache_node::system::programs::{command, output_of};
 use nsscache_sync::config::{Config, Settings};
 
-use crate::console::Detail;
 use crate::flags::Common;
-use crate::output::{report, warn};
-use crate::syncing::Request;
+use crate::jobs::sync::Request;
+use crate::report::console::Detail;
+use crate::report::output::{report, warn};
 
 /// As nsscache does, check that a sync would work, and that glibc gives every entry of the maps
 #[derive(clap::Args)]

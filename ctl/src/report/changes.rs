@@ -2,7 +2,7 @@
 
 use nsscache_generation::Change;
 
-use crate::output::say;
+use super::output::say;
 
 /// What the maps that have changed share of the audit line.
 const MAX_AUDITED_BYTES: usize = 6_800;

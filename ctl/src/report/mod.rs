@@ -1,0 +1,8 @@
+//! What the verbs print, and what they put in the audit trail.
+
+pub mod audit;
+pub mod changes;
+pub mod console;
+pub mod edits;
+pub mod metrics;
+pub mod output;
