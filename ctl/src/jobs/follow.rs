@@ -94,7 +94,7 @@ impl<'a> Following<'a> {
         self.carried.start_from_the_files(setup)?;
         let merged_stamps = || Vec::from_iter(config.merged.iter().map(|it| stamp(&it.path)));
         let (stamps, copies) = ((config_stamp, merged_stamps()), self.request.copies(setup));
-        let started = Follower::start((config, maps), (&bounds, &copies), self.period, &console)?;
+        let started = Follower::start(config, maps, &bounds, &copies, self.period, &console)?;
         drop(console);
         let end = Instant::now() + period;
         let mut follower = match started {
@@ -151,7 +151,7 @@ impl<'a> Following<'a> {
     fn write(&mut self, setup: &Setup, follower: &Follower<'_>) -> Result<()> {
         let console = Console::new(self.request.detail, self.repeats.clone());
         let outcome =
-            self.request.write(setup, &mut self.carried, &console, &|| follower.reading(&console));
+            self.request.write(setup, &mut self.carried, &console, &|| follower.snapshot(&console));
         self.request.audit(console, &outcome);
         self.repeats.next_round();
         outcome

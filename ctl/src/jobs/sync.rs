@@ -20,7 +20,7 @@ use nsscache_node::maps::running::Running;
 use nsscache_node::replace::folder_of;
 use nsscache_node::system::sudoers;
 use nsscache_sync::config::Config;
-use nsscache_sync::{Downloads, Progress, Reading, Recent, Run, Synced};
+use nsscache_sync::{Downloads, Progress, Recent, Run, Snapshot, Synced};
 
 use super::publish::publish_policy;
 use crate::flags::{DEFAULT_CONFIG, FeedTarget, variable_folder};
@@ -116,7 +116,7 @@ impl Request<'_> {
         let policy = self.publish_policy(carried, &|warning| console.warn(warning));
         let outcome = self.set_up(&console).and_then(|setup| {
             let fetch =
-                || Reading::fetch(&setup.config, &setup.maps, &self.copies(&setup), &console);
+                || Snapshot::fetch(&setup.config, &setup.maps, &self.copies(&setup), &console);
             self.write(&setup, carried, &console, &fetch)
                 .and_then(|()| self.note_policy(&setup, policy))
         });
@@ -173,7 +173,7 @@ impl Request<'_> {
         setup: &Setup,
         carried: &mut Carried,
         console: &Console,
-        read: &dyn Fn() -> Result<Reading>,
+        read: &dyn Fn() -> Result<Snapshot>,
     ) -> Result<()> {
         let recorder = self.recorder(setup);
         let mut sync = || self.sync(setup, carried, console, read);
@@ -278,7 +278,7 @@ impl Request<'_> {
         setup: &Setup,
         carried: &mut Carried,
         console: &Console,
-        read: &dyn Fn() -> Result<Reading>,
+        read: &dyn Fn() -> Result<Snapshot>,
     ) -> Result<Success> {
         carried.start_from_the_files(setup)?;
         let (Setup { config, maps, .. }, Carried { feed, recent, stamps, skipped }) =

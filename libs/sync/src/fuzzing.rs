@@ -4,12 +4,12 @@ use nsscache_common::Map;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::directory::Group;
-use crate::flat::lines;
-pub use crate::ldap::{ber, dn, entry, filter};
 use crate::ledger::Ledger;
-use crate::scim::members::Reader;
-use crate::scim::resource;
+use crate::source::directory::Group;
+pub use crate::source::ldap::{ber, dn, entry, filter};
+use crate::source::map_files::lines;
+use crate::source::scim::members::Reader;
+use crate::source::scim::resource;
 
 pub fn ledger_text(ledger: &Ledger) -> Vec<u8> {
     ledger.to_text()

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::judge::{Judge, Judged, Visudo};
 use crate::merge::guards::{self, Passed};
 use crate::past::Past;
-use crate::{Progress, Reading, Recent};
+use crate::{Progress, Recent, Snapshot};
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -41,7 +41,7 @@ impl Run<'_> {
     /// hold up the rest.
     pub fn sync(
         &self,
-        Reading { mut directories, read_at }: Reading,
+        Snapshot { mut directories, read_at }: Snapshot,
         recent: &mut Recent,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],

@@ -2,6 +2,7 @@
 
 mod ini;
 mod known;
+mod pattern;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::{Escaped, Map, is_world_readable, shown};
 
 use ini::{DEFAULT, MAX_BYTES, Section, Value};
+pub(crate) use pattern::Pattern;
 pub use settings::Settings;
 
 pub struct Config {

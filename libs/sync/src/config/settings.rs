@@ -38,6 +38,11 @@ impl<'a> Settings<'a> {
         self.get(key).filter(|_| line(self.section) != line(self.defaults))
     }
 
+    /// Whether the map's own section says where in LDAP its entries are.
+    pub(crate) fn has_own_ldap_search(&self) -> bool {
+        self.own("ldap_base").or(self.own("ldap_filter")).is_some()
+    }
+
     pub fn required(&self, key: &str) -> Result<&'a str> {
         self.get(key).with_context(|| {
             format!("{}: {key} is not set, in [{}] or [DEFAULT]", self.file, self.map.name())

@@ -6,10 +6,9 @@ use nsscache_common::record::Automount;
 use nsscache_common::{Escaped, has_control};
 
 use crate::Progress;
-use crate::config::Config;
-use crate::directory::{Mount, label};
-use crate::ldap::dn;
-use crate::ldap::pattern::Pattern;
+use crate::config::{Config, Pattern};
+use crate::source::directory::{Mount, label};
+use crate::source::ldap::dn;
 use crate::summary::Summary;
 
 /// The maps that are built into autofs.

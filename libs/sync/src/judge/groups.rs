@@ -12,9 +12,9 @@ use super::members::Resolver;
 use super::policy::{Policy, SYSTEM_GROUPS};
 use super::users::{Users, breaks_a_line};
 use crate::Progress;
-use crate::directory::{Bytes, Directory, Group, Silence};
 use crate::ledger::{Ledger, Rules};
 use crate::merge::Terms;
+use crate::source::directory::{Bytes, Directory, Group, WithheldMembers};
 use crate::summary::Summary;
 
 pub struct Groups<'a> {
@@ -85,7 +85,10 @@ impl Groups<'_> {
             let its =
                 Vec::from_iter(groups.iter().copied().filter(|group| group.claim.rank == rank));
             let unread = resolver.unread(settled.winners.len(), rank);
-            Some((rank, self.objection(directory.silences.get(&rank).copied(), &its, &unread)?))
+            Some((
+                rank,
+                self.objection(directory.withheld_members.get(&rank).copied(), &its, &unread)?,
+            ))
         };
         let objections = self.terms.iter().filter_map(objection).collect();
         let still_listed = resolver.listed_leavers;
@@ -99,7 +102,7 @@ impl Groups<'_> {
     /// Also warns, since a first run has nothing to lose and a forced one loses it.
     fn objection(
         &self,
-        silence: Option<Silence>,
+        silence: Option<WithheldMembers>,
         groups: &[&Group],
         unread: &Summary,
     ) -> Option<String> {
@@ -119,7 +122,7 @@ impl Groups<'_> {
         let cause = "the server tells no group's members, or not every group's";
         self.progress.warn(&format!("groups are left empty: {cause}"));
         // Taking the last member out of the last group is a revocation like any other.
-        let may_go = usize::from(silence == Silence::EmptyLists);
+        let may_go = usize::from(silence == WithheldMembers::EmptyLists);
         (had > may_go).then(|| format!("{cause}, and the groups had some"))
     }
 

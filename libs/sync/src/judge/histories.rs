@@ -9,8 +9,8 @@ use nsscache_generation::{Change, Held, LEDGER, Texts, steps};
 use super::Judge;
 use crate::Progress;
 use crate::config::Config;
-use crate::directory::{Claim, Directory, Group, Keys, Member, Members, User};
 use crate::past::Past;
+use crate::source::directory::{Claim, Directory, Group, Keys, Member, Members, User};
 
 const ALL: &[Map] = &[Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey];
 const NAMES: [&str; 6] = ["ann", "Ann", "bob", "cy", "dee", "eve"];

@@ -4,8 +4,8 @@ use nsscache_common::has_control;
 
 use super::users::Users;
 use crate::Progress;
-use crate::directory::Origin;
-use crate::list::List;
+use crate::source::directory::Origin;
+use crate::source::list::List;
 use crate::summary::Summary;
 
 const MAX_BYTES: usize = 64 << 10;

@@ -6,7 +6,7 @@ use nsscache_generation::keys;
 
 use super::users::Users;
 use crate::Progress;
-use crate::directory::Keys;
+use crate::source::directory::Keys;
 
 const DEFAULT_MAX_KEY_BYTES: usize = 64 << 10;
 

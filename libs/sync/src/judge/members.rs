@@ -6,8 +6,8 @@ use nsscache_common::Escaped;
 use super::groups::Groups;
 use super::policy::name_fault;
 use super::users::Users;
-use crate::directory::{Bytes, Group, Member};
 use crate::merge::Terms;
+use crate::source::directory::{Bytes, Group, Member};
 use crate::summary::Summary;
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";

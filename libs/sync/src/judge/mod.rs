@@ -26,10 +26,10 @@ use nsscache_generation::{Generation, Texts, named_lines};
 
 use crate::Progress;
 use crate::config::{Config, Settings};
-use crate::directory::{Claim, Directory};
 use crate::ledger::Ledger;
 use crate::merge::{self, Terms};
 use crate::past::Past;
+use crate::source::directory::{Claim, Directory};
 use groups::Groups;
 use policy::Policy;
 pub use sudoers::{Visudo, names_in};

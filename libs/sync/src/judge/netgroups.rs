@@ -7,7 +7,7 @@ use nsscache_generation::named_lines;
 
 use super::Case;
 use crate::Progress;
-use crate::directory::{Netgroup, label};
+use crate::source::directory::{Netgroup, label};
 use crate::summary::Summary;
 
 /// `innetgr` has 1,024 bytes for a member, and ends its walk at a longer one.

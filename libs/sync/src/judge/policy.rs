@@ -4,7 +4,7 @@ use anyhow::Result;
 use nsscache_common::has_control;
 
 use crate::config::Settings;
-use crate::directory::valid_id;
+use crate::source::directory::valid_id;
 
 /// `users`, and Active Directory's Domain Users.
 const ORDINARY_GIDS: [u32; 2] = [100, 513];

@@ -8,7 +8,7 @@ use nsscache_common::Map;
 use super::Case;
 use super::users::breaks_a_line;
 use crate::Progress;
-use crate::directory::Shadow;
+use crate::source::directory::Shadow;
 use crate::summary::Summary;
 
 pub fn render(shadows: &[Shadow], case: &Case<'_>, progress: &dyn Progress) -> Result<Vec<u8>> {

@@ -13,8 +13,8 @@ use nsscache_generation::named_lines;
 use super::Case;
 use crate::Progress;
 use crate::config::Settings;
-use crate::directory::{Directory, Member, User, valid_id};
 use crate::ledger::{Ledger, Ranges};
+use crate::source::directory::{Directory, Member, User, valid_id};
 use crate::summary::Summary;
 
 /// FreeIPA's, far above where `useradd` allots.
@@ -24,12 +24,8 @@ const COUNT: u32 = 65_536;
 /// NFS's nobody, and the id that is none, come after it.
 const END: u32 = u32::MAX - 1;
 
-pub fn is_from_the_directory(settings: &Settings<'_>) -> bool {
-    settings.own("ldap_base").or(settings.own("ldap_filter")).is_some()
-}
-
 pub fn is_allotted(settings: &Settings<'_>) -> bool {
-    matches!(settings.map, Map::Subuid | Map::Subgid) && !is_from_the_directory(settings)
+    matches!(settings.map, Map::Subuid | Map::Subgid) && !settings.has_own_ldap_search()
 }
 
 pub(super) fn render(

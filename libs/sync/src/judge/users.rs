@@ -9,10 +9,10 @@ use nsscache_generation::named_lines;
 
 use super::policy::{Policy, SYSTEM_USERS, listed_as};
 use crate::Progress;
-use crate::directory::{Bytes, Directory, Keys, Member, User};
 use crate::ledger::{Book, Remark, Rules, Standing};
-use crate::list::List;
 use crate::past::Past;
+use crate::source::directory::{Bytes, Directory, Keys, Member, User};
+use crate::source::list::List;
 use crate::summary::Summary;
 
 /// So that no user can swell the map, or her line beyond what the module reads.

@@ -7,7 +7,7 @@ use nsscache_common::record::lines;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, percent_decode, percent_encode};
 
 use super::{Book, Holder, Leaver, Ledger, Remark, Standing};
-use crate::directory::Bytes;
+use crate::source::directory::Bytes;
 
 const HEADING: &str = "nsscache-ledger ";
 const VERSION: &str = "1";

@@ -13,7 +13,7 @@ use nsscache_common::Map;
 use nsscache_common::record::lines;
 use nsscache_generation::{Held, LEDGER};
 
-use crate::directory::{Bytes, Origin};
+use crate::source::directory::{Bytes, Origin};
 pub(crate) use ranges::Ranges;
 pub(crate) use settle::Rules;
 

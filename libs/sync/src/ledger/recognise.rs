@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Holder;
-use crate::directory::Claim;
+use crate::source::directory::Claim;
 
 /// A lasting id and an origin, of which a pass may leave out one.
 type Sign<'a> = (Option<u64>, &'a [u8]);

@@ -9,8 +9,8 @@ use super::grant::{Account, Bid, Refusal, grant};
 use super::recognise::recognise;
 use super::{Book, Holder, Leaver, Remark, Standing};
 use crate::Progress;
-use crate::directory::{Bytes, Claim, label};
 use crate::merge::directory_of;
+use crate::source::directory::{Bytes, Claim, label};
 use crate::summary::Summary;
 
 /// What differs between users and groups.

@@ -6,10 +6,10 @@ use nsscache_common::{Escaped, Map};
 
 use super::terms::name_of;
 use super::{Holders, Terms, directory_of, rank_of};
-use crate::directory::{Claim, Directory, Group, integer, valid_id};
 use crate::judge::names_in;
 use crate::ledger::{Book, Ledger};
 use crate::past::Past;
+use crate::source::directory::{Claim, Directory, Group, integer, valid_id};
 
 /// `users`, which is every directory's.
 pub const USERS_GID: i64 = 100;

@@ -11,11 +11,11 @@ use nsscache_common::record::{Group, Record};
 use nsscache_generation::{Change, Guard, Loss, named_lines};
 
 use super::{Holders, Terms, rank_of};
-use crate::directory::Directory;
 use crate::judge::{Judge, Judged, subids};
 use crate::ledger::{Book, Ledger};
 use crate::past::Past;
 use crate::recent::Shrinkage;
+use crate::source::directory::Directory;
 use crate::{Progress, Recent, Run};
 
 /// What the directories have been allowed to lose.

@@ -11,8 +11,8 @@ use nsscache_common::record::{Passwd, Record};
 use nsscache_generation::named_lines;
 
 use super::Terms;
-use crate::directory::User;
 use crate::past::Past;
+use crate::source::directory::User;
 
 const NOBODYS: [&str; 6] = ["", "/", "/dev/null", "/nonexistent", "/tmp", "/var/empty"];
 

@@ -6,10 +6,10 @@ use nsscache_common::Map;
 use nsscache_common::record::{claimed_name, lines};
 
 use super::{Terms, directory_of, rank_of};
-use crate::directory::{Claim, Directory, Group, Member, User};
-use crate::flat::lines::Reader;
 use crate::ledger::{Book, Holder, Ledger, Standing};
 use crate::past::Past;
+use crate::source::directory::{Claim, Directory, Group, Member, User};
+use crate::source::map_files::lines::Reader;
 
 pub fn entries(
     own: &Terms<'_>,
@@ -52,7 +52,7 @@ pub fn entries(
             .for_each(|line| reader.add(map, line).unwrap_or_default());
     }
     let mut kept = reader.directory;
-    kept.move_records(|name| Some(users.get(name)?.origin.clone()));
+    kept.reassign_user_records(|name| Some(users.get(name)?.origin.clone()));
     let claim = |holder: &Holder, fault: Option<&str>| Claim {
         origin: holder.origin.clone(),
         lasting_id: holder.lasting_id,

@@ -10,9 +10,9 @@ mod terms;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use crate::directory::{Bytes, Claim, Directory, Member, Origin, lasting_id};
 use crate::ledger::Ledger;
 use crate::past::Past;
+use crate::source::directory::{Bytes, Claim, Directory, Member, Origin, lasting_id};
 use holders::Holders;
 pub use terms::{Terms, directory_of, rank_of};
 
@@ -33,7 +33,7 @@ pub fn combine(
     let filled = terms.iter().zip(directories).map(fill).collect::<Result<Vec<_>>>()?;
     let (mut all, mut are_fresh) = (Directory::default(), Vec::new());
     for (directory, is_fresh) in filled {
-        all.take_from(directory);
+        all.append(directory);
         are_fresh.push(is_fresh);
     }
     all.is_partly_kept = are_fresh.contains(&false);
@@ -90,8 +90,9 @@ fn mark(own: &Terms<'_>, directory: &mut Directory) {
             directory.groups.push(group);
         }
     }
-    directory.move_records(|origin| Some(own.tagged(origin)));
-    directory.silences = directory.silences.values().map(|&silence| (own.rank, silence)).collect();
+    directory.reassign_user_records(|origin| Some(own.tagged(origin)));
+    directory.withheld_members =
+        directory.withheld_members.values().map(|&silence| (own.rank, silence)).collect();
 }
 
 /// A member is one of the directory's own, unless it has no such user and may name another's.

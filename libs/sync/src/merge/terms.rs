@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::has_control;
 
 use crate::config::Config;
-use crate::directory::{Bytes, Origin, integer};
+use crate::source::directory::{Bytes, Origin, integer};
 
 pub struct Terms<'a> {
     pub config: &'a Config,

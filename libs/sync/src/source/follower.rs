@@ -7,13 +7,14 @@ use anyhow::{Result, anyhow};
 use nsscache_common::Map;
 use nsscache_generation::now;
 
-use super::{Reading, Source, fetch, maps_of, plan};
-use crate::bounds::Bounds;
+use super::{Snapshot, Source, fetch, maps_of, plan};
 use crate::config::Config;
-use crate::directory::Directory;
-use crate::flat::Downloads;
-use crate::ldap::follow::{self, Followed};
-use crate::{Progress, ldap};
+use crate::progress::Progress;
+use crate::source::bounds::Bounds;
+use crate::source::directory::Directory;
+use crate::source::ldap;
+use crate::source::ldap::follow::{self, Followed};
+use crate::source::map_files::Downloads;
 
 /// Between attempts to reach one of several directories.
 const PAUSE: Duration = Duration::from_secs(10);
@@ -55,8 +56,10 @@ struct Polled {
 impl<'a> Follower<'a> {
     /// Reads all of it, or else says why a lone directory cannot be followed.
     pub fn start(
-        (config, maps): (&'a Config, &'a [Map]),
-        (bounds, downloads): (&'a Bounds, &'a dyn Downloads),
+        config: &'a Config,
+        maps: &'a [Map],
+        bounds: &'a Bounds,
+        downloads: &'a dyn Downloads,
         period: Duration,
         progress: &dyn Progress,
     ) -> Result<Result<Self, String>> {
@@ -110,7 +113,7 @@ impl<'a> Follower<'a> {
         self.servers.iter().map(|server| server.read_at).chain(polled).min().unwrap_or_default()
     }
 
-    pub fn reading(&self, progress: &dyn Progress) -> Result<Reading> {
+    pub fn snapshot(&self, progress: &dyn Progress) -> Result<Snapshot> {
         let read = |(rank, own): (usize, &Config)| match &self.polled[rank] {
             Some(polled) => polled.last.clone().map_err(|why| anyhow!(why)),
             None => {
@@ -118,7 +121,7 @@ impl<'a> Follower<'a> {
                 ldap::joined(own, servers.flat_map(|(server, _)| server.harvests()), progress)
             }
         };
-        Ok(Reading {
+        Ok(Snapshot {
             directories: self.config.directories().enumerate().map(read).collect(),
             read_at: self.read_at(),
         })

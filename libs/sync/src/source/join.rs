@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::Progress;
-use crate::directory::{Directory, Member, Origin, User};
+use crate::progress::Progress;
+use crate::source::directory::{Directory, Member, Origin, User};
 use crate::summary::Summary;
 
 pub fn by_name(all: &mut Directory, mut other: Directory, progress: &dyn Progress) {
@@ -28,7 +28,7 @@ pub fn by_name(all: &mut Directory, mut other: Directory, progress: &dyn Progres
         user.primary_group = user.primary_group.take().or(twin.primary_group.clone());
     }
     summary.report(progress);
-    other.move_records(|origin| origins.get(origin).cloned());
+    other.reassign_user_records(|origin| origins.get(origin).cloned());
     for group in other.groups.iter_mut().filter(|_| !origins.is_empty()) {
         group.members = group.members.rewritten(|member, new| match member {
             Member::Entry(origin) => {
@@ -37,5 +37,5 @@ pub fn by_name(all: &mut Directory, mut other: Directory, progress: &dyn Progres
             Member::Name(_) | Member::Group(_) | Member::Unmatched(_) => new.push(member),
         });
     }
-    all.take_from(other);
+    all.append(other);
 }

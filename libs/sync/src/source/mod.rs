@@ -1,7 +1,13 @@
 //! Which source each map comes from, and reading them: once, or as they change.
 
+mod bounds;
+pub(crate) mod directory;
 mod follower;
 mod join;
+pub(crate) mod ldap;
+pub(crate) mod list;
+pub(crate) mod map_files;
+pub(crate) mod scim;
 
 use std::{panic, thread};
 
@@ -9,16 +15,16 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use nsscache_generation::now;
 
-use crate::bounds::Bounds;
 use crate::config::{Config, Settings};
-use crate::directory::Directory;
-use crate::flat::{self, Downloads, Service};
-use crate::judge::subids::is_from_the_directory;
-use crate::{Progress, ldap, scim};
+use crate::progress::Progress;
+pub use bounds::Bounds;
+use directory::Directory;
 pub use follower::{Follower, Unreachable};
+pub use map_files::Downloads;
+use map_files::Service;
 
 /// The directories as they were at one time.
-pub struct Reading {
+pub struct Snapshot {
     /// In the order of [`Config::directories`].
     pub(crate) directories: Vec<Result<Directory>>,
     /// Every change from before this is in those that could be read. Seconds since 1970.
@@ -74,7 +80,7 @@ impl Source {
     }
 }
 
-impl Reading {
+impl Snapshot {
     /// Fetches what `maps` need. The users are among that, since they decide whose entries count.
     pub fn fetch(
         config: &Config,
@@ -112,7 +118,7 @@ fn maps_of(own: &Config, first: &Config, maps: &[Map]) -> Vec<Map> {
             && (maps.contains(&map) || bears_on_users(map))
             && (map.about().is_of_accounts || std::ptr::eq(own, first))
             && (!matches!(map, Map::Subuid | Map::Subgid)
-                || is_from_the_directory(&own.settings(map)))
+                || own.settings(map).has_own_ldap_search())
     };
     Map::ALL.into_iter().filter(is_fetched).collect()
 }
@@ -179,7 +185,9 @@ fn fetch(
         let fetched = match source {
             Source::Ldap => ldap::fetch(&wanted, &bounds, progress),
             Source::Scim => scim::fetch(&wanted, &bounds, progress),
-            Source::Flat(service) => flat::fetch(service, &wanted, (&bounds, downloads), progress),
+            Source::Flat(service) => {
+                map_files::fetch(service, &wanted, (&bounds, downloads), progress)
+            }
         }?;
         match &mut all {
             None => all = Some(fetched),

@@ -11,10 +11,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::Case;
 use crate::Progress;
-use crate::directory::{SudoRole, User, label};
 use crate::ledger::Book;
-use crate::list::List;
 use crate::merge::{directory_of, rank_of};
+use crate::source::directory::{SudoRole, User, label};
+use crate::source::list::List;
 use crate::summary::Summary;
 pub use syntax::names_in;
 use syntax::negation;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use nsscache_common::{Escaped, has_control};
 
 use super::syntax::{escaped, negation};
-use crate::directory::SudoRole;
+use crate::source::directory::SudoRole;
 
 /// Each switch, its tag when on, and when off.
 const TAGS: [[&str; 3]; 9] = [

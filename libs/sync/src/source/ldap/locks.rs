@@ -2,7 +2,7 @@
 
 use time::{Date, Month, Time, UtcOffset};
 
-use crate::directory::integer;
+use crate::source::directory::integer;
 
 pub const DAY: i64 = 86_400;
 

@@ -9,13 +9,13 @@ use super::dn;
 use super::entry::Entry;
 use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, Standing, windows_time};
 use super::other_maps;
-use super::pattern::Pattern;
+use crate::config::Pattern;
 use crate::config::Settings;
-use crate::directory::{
+use crate::source::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
-use crate::list::List;
+use crate::source::list::List;
 
 const SHADOW_NUMBERS: [&str; 7] = [
     "shadowLastChange",

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::entry::Entry;
 use super::filter::is_attribute;
 use crate::config::Settings;
-use crate::directory::integer;
+use crate::source::directory::integer;
 
 /// The attributes that stand for one, in the order in which they are tried.
 pub struct Attribute<'a>(pub Vec<&'a str>);

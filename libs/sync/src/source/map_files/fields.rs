@@ -8,7 +8,7 @@ use nsscache_common::{Map, key_list};
 use serde_json::Value;
 
 use super::lines::{Claims, without_mark};
-use crate::directory::{
+use crate::source::directory::{
     Bytes, Directory, Group, Keys, Members, Shadow, User, integer, shadow_numbers,
 };
 

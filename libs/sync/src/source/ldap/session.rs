@@ -12,7 +12,7 @@ use nsscache_net::tls::{self, ClientConfig};
 
 use super::ber::{self, Elements, INTEGER, OCTETS, SEQUENCE, element, nest, number};
 use super::uri::Address;
-use crate::bounds::Bounds;
+use crate::source::bounds::Bounds;
 
 const START_TLS: &[u8] = b"1.3.6.1.4.1.1466.20037";
 const BUFFER_BYTES: usize = 64 << 10;

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::resource::{field, first_text, items, value_of};
 use crate::config::Settings;
-use crate::directory::{Group, Member, Members, User};
-use crate::list::List;
+use crate::source::directory::{Group, Member, Members, User};
+use crate::source::list::List;
 
 pub struct Reader<'a> {
     /// The attribute that lists a group's members, and the path to a name within each.

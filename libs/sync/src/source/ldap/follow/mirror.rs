@@ -7,15 +7,15 @@ use nsscache_generation::now;
 use nsscache_net::Failure;
 
 use super::notices::Notice;
-use crate::directory::{Bytes, Origin};
-use crate::ldap::ber::{OCTETS, element, nest};
-use crate::ldap::entry::Entry;
-use crate::ldap::filter::{AND, EQUALITY, OR};
-use crate::ldap::plan::Job;
-use crate::ldap::schema::Schema;
-use crate::ldap::search::{Scope, Search};
-use crate::ldap::session::Session;
-use crate::ldap::{FILTER_DISABLES, Harvest, dn, why_empty};
+use crate::source::directory::{Bytes, Origin};
+use crate::source::ldap::ber::{OCTETS, element, nest};
+use crate::source::ldap::entry::Entry;
+use crate::source::ldap::filter::{AND, EQUALITY, OR};
+use crate::source::ldap::plan::Job;
+use crate::source::ldap::schema::Schema;
+use crate::source::ldap::search::{Scope, Search};
+use crate::source::ldap::session::Session;
+use crate::source::ldap::{FILTER_DISABLES, Harvest, dn, why_empty};
 
 /// Beyond this many, and a tenth of all, one search is quicker than one for each.
 const MOST_SINGLE_READS: usize = 1000;

@@ -9,15 +9,15 @@ use anyhow::{Context, anyhow};
 use data_encoding::HEXLOWER;
 use nsscache_net::Failure;
 
-use crate::directory::{Bytes, integer};
-use crate::ldap::ber::{
+use crate::source::directory::{Bytes, integer};
+use crate::source::ldap::ber::{
     BOOLEAN, ENUMERATED, Elements, INTEGER, OCTETS, SEQUENCE, element, nest, number,
 };
-use crate::ldap::entry::Entry;
-use crate::ldap::plan::Job;
-use crate::ldap::search::{Scope, Search, request};
-use crate::ldap::session::{Ending, Reply, Session, malformed};
-use crate::ldap::{ACTIVE_DIRECTORY, dn, filter};
+use crate::source::ldap::entry::Entry;
+use crate::source::ldap::plan::Job;
+use crate::source::ldap::search::{Scope, Search, request};
+use crate::source::ldap::session::{Ending, Reply, Session, malformed};
+use crate::source::ldap::{ACTIVE_DIRECTORY, dn, filter};
 
 const SYNC_REQUEST: &[u8] = b"1.3.6.1.4.1.4203.1.9.1.1";
 const SYNC_STATE: &[u8] = b"1.3.6.1.4.1.4203.1.9.1.2";

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use crate::config::Settings;
-use crate::directory::{Bytes, Claim, Group, Keys, Origin, Shadow, User, integer, shadow_numbers};
+use crate::source::directory::{
+    Bytes, Claim, Group, Keys, Origin, Shadow, User, integer, shadow_numbers,
+};
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
 

@@ -13,8 +13,8 @@ use serde_json::Value;
 use url::Url;
 
 use super::resource::field;
-use crate::bounds::Bounds;
 use crate::config::Settings;
+use crate::source::bounds::Bounds;
 
 const MAX_DETAIL_BYTES: usize = 500;
 

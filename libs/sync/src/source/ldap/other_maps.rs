@@ -4,7 +4,9 @@ use nsscache_common::Map;
 
 use super::dn;
 use super::entry::Entry;
-use crate::directory::{Bytes, Directory, Mount, Netgroup, Origin, Subids, SudoRole, integer};
+use crate::source::directory::{
+    Bytes, Directory, Mount, Netgroup, Origin, Subids, SudoRole, integer,
+};
 
 const MOUNT_NAMES: [&str; 5] = ["automountKey", "automountMapName", "cn", "ou", "nisMapName"];
 const MOUNT_VALUES: [&str; 2] = ["automountInformation", "nisMapEntry"];

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nsscache_common::{Escaped, Map};
 use sha2::{Digest, Sha256};
 
-use crate::list::List;
+use crate::source::list::List;
 
 pub type Bytes = Box<[u8]>;
 
@@ -34,12 +34,12 @@ pub struct Directory {
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// By the rank of the directory.
-    pub silences: BTreeMap<u8, Silence>,
+    pub withheld_members: BTreeMap<u8, WithheldMembers>,
 }
 
 /// How a server has told of no group who its members are.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Silence {
+pub enum WithheldMembers {
     /// It leaves the lists out, or will not show each group.
     NoLists,
     /// Every list is empty, which may also be the truth.
@@ -166,7 +166,7 @@ pub struct Subids {
 }
 
 impl Directory {
-    pub fn take_from(&mut self, other: Self) {
+    pub fn append(&mut self, other: Self) {
         fn take<T>(own: &mut Vec<T>, other: Vec<T>) {
             if own.is_empty() { *own = other } else { own.extend(other) }
         }
@@ -181,11 +181,11 @@ impl Directory {
         take(&mut self.subids, other.subids);
         take(&mut self.contributions, other.contributions);
         self.hints.extend(other.hints);
-        self.silences.extend(other.silences);
+        self.withheld_members.extend(other.withheld_members);
     }
 
     /// Gives each record that belongs to a user the origin that `new` makes of hers, or drops it.
-    pub fn move_records(&mut self, new: impl Fn(&[u8]) -> Option<Origin>) {
+    pub fn reassign_user_records(&mut self, new: impl Fn(&[u8]) -> Option<Origin>) {
         let moved = |origin: &mut Origin| new(origin).map(|new| *origin = new).is_some();
         self.shadows.retain_mut(|it| moved(&mut it.origin));
         self.keys.retain_mut(|it| moved(&mut it.origin));

@@ -11,11 +11,11 @@ use anyhow::{Context, Result};
 use nsscache_common::Map;
 use serde_json::Value;
 
-use crate::Progress;
-use crate::bounds::Bounds;
 use crate::config::Settings;
-use crate::directory::{Directory, Silence};
+use crate::progress::Progress;
 use crate::source::Wanted;
+use crate::source::bounds::Bounds;
+use crate::source::directory::{Directory, WithheldMembers};
 use client::Client;
 use members::Listed;
 use paging::Listing;
@@ -121,10 +121,10 @@ fn fetch_groups(
             }
         }
         let has_no_lists = is_any_withheld || groups.iter().all(|(_, listed)| listed.is_none());
-        let empty_lists = is_silent(&groups).then_some(Silence::EmptyLists);
-        directory
-            .silences
-            .extend(has_no_lists.then_some(Silence::NoLists).or(empty_lists).map(|it| (0, it)));
+        let empty_lists = is_silent(&groups).then_some(WithheldMembers::EmptyLists);
+        directory.withheld_members.extend(
+            has_no_lists.then_some(WithheldMembers::NoLists).or(empty_lists).map(|it| (0, it)),
+        );
     }
     directory.groups = reader.resolve(groups);
     Ok(())

@@ -14,8 +14,8 @@ use nsscache_net::http::{Client, Method, Options, Reply, Request, header};
 use nsscache_net::tls::Trust;
 use url::{Position, Url};
 
-use crate::bounds::Bounds;
 use crate::config::Settings;
+use crate::source::bounds::Bounds;
 
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(60);

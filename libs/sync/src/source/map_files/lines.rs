@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use nsscache_common::record::{self, Record, Skip, claimed_name, join_continued_lines, lines};
 use nsscache_common::{Map, key_list};
 
-use crate::Progress;
-use crate::directory::{
+use crate::progress::Progress;
+use crate::source::directory::{
     Claim, Directory, Group, Keys, Members, Mount, Netgroup, Origin, Shadow, User, lasting_id,
 };
 

@@ -9,7 +9,7 @@ use url::Url;
 use super::client::{Client, Rejection};
 use super::resource::{field, number, origin};
 use crate::config::Settings;
-use crate::directory::Origin;
+use crate::source::directory::Origin;
 
 /// A server may refuse a page that is too large. AWS allows 100, and with none the server chooses.
 const PAGE_SIZES: [Option<&str>; 3] = [Some("1000"), Some("100"), None];

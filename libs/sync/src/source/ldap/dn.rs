@@ -2,7 +2,7 @@
 
 use data_encoding::HEXLOWER_PERMISSIVE;
 
-use crate::directory::Origin;
+use crate::source::directory::Origin;
 
 /// One spelling for all that name the same entry: lower case, no optional blanks, the parts of a
 /// multi-valued RDN sorted, and only separators escaped.

@@ -12,11 +12,11 @@ use foldhash::HashSet;
 use nsscache_common::Map;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 
-use crate::Progress;
-use crate::bounds::Bounds;
 use crate::config::Settings;
-use crate::directory::{Claim, Directory, Mount, User};
+use crate::progress::Progress;
 use crate::source::Wanted;
+use crate::source::bounds::Bounds;
+use crate::source::directory::{Claim, Directory, Mount, User};
 pub use download::Downloads;
 use download::{Fetcher, File};
 
@@ -70,7 +70,7 @@ pub fn fetch(
             + read.mounts.len();
         bounds.check_entries(entries)?;
         progress.fetched(map, entries);
-        directory.take_from(read);
+        directory.append(read);
     }
     if users.is_some_and(|users| users.map != Map::Passwd) {
         add_users_by_name(&mut directory);

@@ -11,9 +11,9 @@ use super::ber::{OCTETS, element, nest};
 use super::session::Session;
 use super::tls;
 use super::uri::{self, Address};
-use crate::Progress;
-use crate::bounds::Bounds;
 use crate::config::Settings;
+use crate::progress::Progress;
+use crate::source::bounds::Bounds;
 
 const DEFAULT_TIMELIMIT: Duration = Duration::from_secs(120);
 

@@ -10,7 +10,6 @@ pub mod follow;
 mod gssapi;
 mod locks;
 mod other_maps;
-pub mod pattern;
 mod plan;
 mod schema;
 mod search;
@@ -26,11 +25,11 @@ use anyhow::{Context, Result, bail};
 use nsscache_common::{Escaped, Map};
 use nsscache_net::Failure;
 
-use crate::Progress;
-use crate::bounds::Bounds;
 use crate::config::Config;
-use crate::directory::{Directory, User};
+use crate::progress::Progress;
 use crate::source::Wanted;
+use crate::source::bounds::Bounds;
+use crate::source::directory::{Directory, User};
 use crate::summary::Summary;
 use entry::Entry;
 use plan::Job;
@@ -110,7 +109,7 @@ pub fn joined(
         if !config.user_settings().switch(ACCEPTS_HIDDEN, false)? {
             check_locks_are_visible(&harvest, progress)?;
         }
-        directory.take_from(harvest.directory);
+        directory.append(harvest.directory);
         references.extend(harvest.references);
     }
     let mut summary = Summary::of("reference");

@@ -20,10 +20,11 @@ use super::plan::{self, Job};
 use super::server::{Replica, Server};
 use super::session::Session;
 use super::{Harvest, dn, fetching};
-use crate::bounds::Bounds;
-use crate::directory::Bytes;
+use crate::progress::Progress;
+use crate::source::Unreachable;
 use crate::source::Wanted;
-use crate::{Progress, Unreachable};
+use crate::source::bounds::Bounds;
+use crate::source::directory::Bytes;
 use mirror::Mirror;
 use notices::{Kind, Notice, Notices};
 
