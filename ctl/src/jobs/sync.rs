@@ -19,7 +19,7 @@ use nsscache_node::maps::outcome::{self, Recorder, Success};
 use nsscache_node::maps::running::Running;
 use nsscache_node::replace::folder_of;
 use nsscache_node::system::sudoers;
-use nsscache_sync::config::Config;
+use nsscache_sync::config::{Config, ConfigError};
 use nsscache_sync::{Downloads, Progress, Recent, Run, Snapshot, Synced};
 
 use super::publish::publish_policy;
@@ -244,17 +244,17 @@ impl Request<'_> {
     }
 
     /// Fails for every fault that is the configuration's, and not the command line's.
-    fn read_config(&self, console: &Console) -> Result<Config> {
+    fn read_config(&self, console: &Console) -> Result<Config, ConfigError> {
         let config = Config::read(&self.config)?;
         config.warnings.iter().for_each(|warning| console.warn(warning));
         if self.maps.is_empty() {
-            targets(&config, &config.maps(&[])?)?;
+            let checked = config.maps(&[]).and_then(|maps| targets(&config, &maps));
+            checked.map_err(|cause| config.error(cause))?;
         }
         Ok(config)
     }
 
-    fn record_unread_config(&self, error: &anyhow::Error) {
-        let named = Config::folders_in(&self.config);
+    fn record_unread_config(&self, ConfigError { cause, folders: named }: &ConfigError) {
         let standard = Places::Standard
             .texts(Map::Passwd)
             .map(|place| folder_of(&place.to_path_buf()).to_owned());
@@ -268,7 +268,7 @@ impl Request<'_> {
                 &folder,
                 &self.config,
                 is_likely,
-                &format!("{error:#}"),
+                &format!("{cause:#}"),
             );
         }
     }

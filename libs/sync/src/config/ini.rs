@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::known;
+use super::text_file::MAX_BYTES;
 
-pub const DEFAULT: &str = "DEFAULT";
-
-/// Of a file, and of a value with its `%(key)s` replaced.
-pub const MAX_BYTES: usize = 1 << 20;
-
+#[derive(Clone)]
 pub struct Value {
     pub text: String,
     pub line: usize,
@@ -18,59 +15,94 @@ pub struct Value {
 
 pub type Section = BTreeMap<String, Value>;
 
-/// Errors never quote a line, which may hold a secret.
-pub fn parse(text: &str, file: &str) -> Result<BTreeMap<String, Section>> {
-    let mut sections = BTreeMap::<String, Section>::new();
-    let (mut section, mut open_key) = (None, None::<(String, usize)>);
-    for (line, whole) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        let (content, indent) = (whole.trim(), whole.len() - whole.trim_start().len());
-        if content.is_empty() || content.starts_with(['#', ';']) {
-            continue;
-        }
-        let continued = open_key.as_ref().filter(|&&(_, key_indent)| indent > key_indent);
-        if let Some(value) = continued.and_then(|(key, _)| sections.get_mut(section?)?.get_mut(key))
-        {
-            // Swallowed by the value above, a secret would be quoted in that value's error.
-            let first_word =
-                content.split(['=', ':']).next().unwrap_or_default().trim().to_lowercase();
-            ensure!(
-                !known::keys().any(|key| key == first_word),
-                "{file}:{line}: {first_word} is indented, so it continues the key above"
-            );
-            value.text.extend((!value.text.is_empty()).then_some('\n'));
-            value.text += content;
-        } else if let Some((name, _)) =
-            content.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
-        {
-            (section, open_key) = (Some(name), None);
-            sections.entry(name.into()).or_default();
-        } else {
-            let (key, text) = content
-                .split_once(['=', ':'])
-                .filter(|(key, _)| !key.trim().contains([' ', '\t']))
-                .with_context(|| format!("{file}:{line}: neither a section nor a `key = value`"))?;
-            let section =
-                section.with_context(|| format!("{file}:{line}: a key before any [section]"))?;
-            let (key, value) =
-                (key.trim().to_lowercase(), Value { text: text.trim().into(), line });
-            if let Some(earlier) =
-                sections.entry(section.into()).or_default().insert(key.clone(), value)
-            {
-                bail!("{file}:{line}: {key} is already set on line {}", earlier.line);
+/// A file, read to its end even if a line is faulty.
+#[derive(Default)]
+pub struct Ini {
+    sections: BTreeMap<String, Section>,
+    /// The message for the first faulty line. It never quotes the line, which may hold a secret.
+    fault: Option<String>,
+    /// The keys and values of faulty lines.
+    misplaced: Vec<(String, String)>,
+    current_section: Option<String>,
+    /// The key whose value a line continues if it is indented further, and that key's indent.
+    current_key: Option<(String, usize)>,
+}
+
+impl Ini {
+    pub fn parse(text: &str, file: &str) -> Self {
+        let mut ini = Self::default();
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+            if let Err(fault) = ini.add_line(number, line) {
+                ini.fault.get_or_insert_with(|| format!("{file}:{number}: {fault}"));
+                ini.misplaced.extend(assignment(line));
             }
-            open_key = Some((key, indent));
+        }
+        ini
+    }
+
+    /// Fails if any line is faulty.
+    pub fn sections(&self) -> Result<&BTreeMap<String, Section>> {
+        match &self.fault {
+            Some(fault) => bail!("{fault}"),
+            None => Ok(&self.sections),
         }
     }
-    Ok(sections)
+
+    /// Every value that is written for `key`, in any section or on a faulty line.
+    pub fn all_values(&self, key: &str) -> impl Iterator<Item = &str> {
+        let placed = self.sections.values().filter_map(move |section| section.get(key));
+        let misplaced = self.misplaced.iter().filter(move |(own, _)| own == key);
+        placed.map(|value| &*value.text).chain(misplaced.map(|(_, text)| &**text))
+    }
+
+    fn add_line(&mut self, number: usize, line: &str) -> Result<()> {
+        let content = line.trim();
+        let indent = line.len() - line.trim_start().len();
+        if content.is_empty() || content.starts_with(['#', ';']) {
+            return Ok(());
+        }
+        if let Some(value) = self.value_continued_at(indent) {
+            // Swallowed by the value above, a secret would be quoted in that value's error.
+            let word = content.split(['=', ':']).next().unwrap_or_default().trim().to_lowercase();
+            let is_key = known::keys().any(|key| key == word);
+            ensure!(!is_key, "{word} is indented, so it continues the key above");
+            value.text += if value.text.is_empty() { "" } else { "\n" };
+            value.text += content;
+        } else if let Some((name, _)) = content.strip_prefix('[').and_then(|it| it.rsplit_once(']'))
+        {
+            self.current_section = Some(name.into());
+            self.current_key = None;
+            self.sections.entry(name.into()).or_default();
+        } else {
+            let (key, text) = assignment(line).context("neither a section nor a `key = value`")?;
+            let name = self.current_section.clone().context("a key before any [section]")?;
+            let section = self.sections.entry(name).or_default();
+            if let Some(earlier) = section.get(&key) {
+                bail!("{key} is already set on line {}", earlier.line);
+            }
+            section.insert(key.clone(), Value { text, line: number });
+            self.current_key = Some((key, indent));
+        }
+        Ok(())
+    }
+
+    fn value_continued_at(&mut self, indent: usize) -> Option<&mut Value> {
+        let (key, _) = self.current_key.as_ref().filter(|(_, own)| indent > *own)?;
+        self.sections.get_mut(self.current_section.as_ref()?)?.get_mut(key)
+    }
+}
+
+/// The key, in lower case, and the value of a line of the form `key = value`.
+fn assignment(line: &str) -> Option<(String, String)> {
+    let (key, text) = line.split_once(['=', ':'])?;
+    (!key.trim().contains([' ', '\t'])).then(|| (key.trim().to_lowercase(), text.trim().into()))
 }
 
 /// configparser knows comments only on lines of their own.
 pub fn seems_to_end_in_a_comment(text: &str) -> bool {
-    let is_quoted =
-        ['"', '\''].iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
-    !is_quoted
-        && (text.starts_with("# ")
-            || [" #", "\t#", " ;", "\t;"].iter().any(|sign| text.contains(sign)))
+    let is_quoted = ['"', '\''].iter().any(|&it| text.starts_with(it) && text.ends_with(it));
+    let has_marker = [" #", "\t#", " ;", "\t;"].iter().any(|marker| text.contains(marker));
+    !is_quoted && (has_marker || text.starts_with("# "))
 }
 
 /// Replaces `%%` and `%(key)s`, and removes one pair of quotes. Any other `%` stays.
@@ -85,21 +117,17 @@ fn interpolate<'a>(
     mut text: &str,
     look_up: &dyn Fn(&str) -> Option<&'a str>,
     depth: u8,
-    spent: &mut usize,
+    spent: &mut u64,
 ) -> Result<String> {
-    *spent += text.len();
+    *spent += text.len() as u64;
     ensure!(*spent <= MAX_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
     let mut result = String::new();
     while let Some((before, after)) = text.split_once('%') {
         result += before;
         if let Some((key, rest)) = after.strip_prefix('(').and_then(|rest| rest.split_once(")s")) {
             let value = look_up(&key.to_lowercase()).filter(|_| depth > 0);
-            result += &interpolate(
-                value.context("a %(key)s in it names no key, or itself")?,
-                look_up,
-                depth - 1,
-                spent,
-            )?;
+            let value = value.context("a %(key)s in it names no key, or itself")?;
+            result += &interpolate(value, look_up, depth - 1, spent)?;
             text = rest;
         } else {
             result.push('%');

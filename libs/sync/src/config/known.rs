@@ -2,7 +2,7 @@
 
 use nsscache_common::Map;
 
-use super::ini::DEFAULT;
+pub const DEFAULT: &str = "DEFAULT";
 
 /// The section that rewrites automount locations.
 pub const SUFFIX: &str = "suffix";
@@ -19,7 +19,7 @@ const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_fi
     rfc2307bis_alt nested_groups override_shell home_dir default_shell override_home_dir debug \
     disabled_filter allow_missing_account_control";
 
-/// After `ldap_attr_`.
+/// Each of these follows `ldap_attr_`.
 const ATTRIBUTES: &str = "uid cn entryuuid uidnumber gidnumber objectsid sambasid primarygroupid gecos \
     homedirectory loginshell memberuid member uniquemember sshpublickey userpassword pwdlastset \
     shadowlastchange shadowmin shadowmax shadowwarning shadowinactive shadowexpire shadowflag \
@@ -37,7 +37,7 @@ const HTTP: &str = "passwd_url group_url shadow_url sshkey_url netgroup_url auto
 
 const CONSUL: &str = "passwd_url group_url shadow_url token token_file datacenter retry_max retry_delay http_proxy tls_cacertfile";
 
-/// Of S3 and of GCS.
+/// S3 and GCS have the same keys.
 const BUCKET: &str =
     "bucket passwd_object group_object shadow_object sshkey_object retry_max retry_delay";
 
@@ -50,16 +50,17 @@ pub fn is_for_safety(key: &str) -> bool {
 
 pub const SECRETS: [&str; 3] = ["ldap_bind_password", "scim_auth_token", "consul_token"];
 
+/// The maps that the key `maps` may name.
+pub fn maps() -> impl Iterator<Item = Map> {
+    Map::ALL.into_iter().filter(|&map| map.about().is_synced && map != Map::Origin)
+}
+
 pub fn sections() -> impl Iterator<Item = String> {
-    let maps = Map::ALL.into_iter().filter(|&map| super::can_be_listed(map)).map(Map::name);
-    maps.chain([DEFAULT, SUFFIX]).map(String::from)
+    maps().map(Map::name).chain([DEFAULT, SUFFIX]).map(String::from)
 }
 
 pub fn keys() -> impl Iterator<Item = String> {
-    let with_prefix = |(prefix, keys): (&'static str, &'static str)| {
-        keys.split_whitespace().map(move |key| format!("{prefix}{key}"))
-    };
-    [
+    let lists = [
         ("", GENERAL),
         ("ldap_", LDAP),
         ("ldap_attr_", ATTRIBUTES),
@@ -68,24 +69,25 @@ pub fn keys() -> impl Iterator<Item = String> {
         ("consul_", CONSUL),
         ("s3_", BUCKET),
         ("gcs_", BUCKET),
-    ]
-    .into_iter()
-    .flat_map(with_prefix)
+    ];
+    lists
+        .into_iter()
+        .flat_map(|(prefix, keys)| keys.split_whitespace().map(move |key| format!("{prefix}{key}")))
 }
 
-/// `None` if `word` is known. Otherwise the question to ask, which is empty unless a known word is close.
-pub fn correction(
+/// Gives `None` if `word` is known, and otherwise "; did you mean ...?" or, if none is close, "".
+pub fn suggestion(
     word: &str,
     known: impl Iterator<Item = String>,
     show: fn(&str) -> String,
 ) -> Option<String> {
-    let (lower, most_edits) = (word.to_lowercase(), (word.len() / 5).clamp(1, 3));
+    let most_edits = (word.len() / 5).clamp(1, 3);
     let candidates: Vec<_> =
         known.filter(|it| it.len().abs_diff(word.len()) <= most_edits).collect();
     if candidates.iter().any(|it| it == word) {
         return None;
     }
-    let edits = |it: &String| strsim::damerau_levenshtein(&lower, &it.to_lowercase());
+    let edits = |it: &String| strsim::damerau_levenshtein(&word.to_lowercase(), &it.to_lowercase());
     let nearest = candidates.into_iter().min_by_key(edits).filter(|it| edits(it) <= most_edits);
     Some(nearest.map(|it| format!("; did you mean {}?", show(&it))).unwrap_or_default())
 }

@@ -4,21 +4,30 @@ mod ini;
 mod known;
 mod pattern;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod text_file;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::{Escaped, Map, is_world_readable, shown};
+use anyhow::{Context, Result, anyhow, ensure};
+use nsscache_common::{Escaped, Map, is_world_readable, limited, shown};
 
-use ini::{DEFAULT, MAX_BYTES, Section, Value};
+use ini::{Ini, Section, Value};
+use known::DEFAULT;
 pub(crate) use pattern::Pattern;
 pub use settings::Settings;
+use text_file::MAX_BYTES;
+pub(crate) use text_file::{NOT_TEXT, read_text};
 
+/// Ranks are kept in a byte, and each directory is fetched in a thread.
+const MAX_MERGED: usize = 64;
+
+#[derive(Default)]
 pub struct Config {
+    /// The path as messages show it.
     file: String,
     /// For each map, its own section on top of `[DEFAULT]`.
     sections: BTreeMap<Map, Section>,
@@ -26,207 +35,61 @@ pub struct Config {
     /// The pattern and the replacement for automount's locations.
     pub(crate) rewrite: Option<[String; 2]>,
     pub path: PathBuf,
-    /// Those that `merge` names, in falling priority.
+    /// The configurations that `merge` names, in falling priority.
     pub merged: Vec<Self>,
     pub warnings: Vec<String>,
 }
 
-/// Ranks are kept in a byte, and each directory is fetched in a thread.
-const MAX_MERGED: usize = 64;
+/// Why a configuration cannot be used.
+#[derive(Debug)]
+pub struct ConfigError {
+    pub cause: anyhow::Error,
+    /// The folders that it names in `files_dir`, where the failure is to be recorded.
+    pub folders: Vec<PathBuf>,
+}
 
-fn can_be_listed(map: Map) -> bool {
-    map.about().is_synced && map != Map::Origin
+impl From<ConfigError> for anyhow::Error {
+    fn from(error: ConfigError) -> Self {
+        error.cause
+    }
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let mut config = Self::read_alone(path)?;
-        let settings = config.settings(Map::Passwd);
-        let (place, files) = (settings.place("merge"), settings.list("merge"));
-        ensure!(files.len() <= MAX_MERGED, "{place}: more than the limit of {MAX_MERGED} files");
-        let read = |file: &&str| Self::read_alone(&path.with_file_name("").join(file));
-        config.merged = files.iter().map(read).collect::<Result<_>>().context(place.clone())?;
-        config.check_merged().context(place)?;
-        let of_others = Vec::from_iter(config.merged.iter().flat_map(Self::warnings_if_merged));
-        config.warnings.extend(of_others);
+        config.read_merged().map_err(|cause| config.error(cause))?;
         Ok(config)
     }
 
-    /// Itself, and then those that it merges.
+    pub fn parse(text: &str, file: String) -> Result<Self> {
+        Self::from_ini(&Ini::parse(text, &file), file)
+    }
+
+    /// Adds this configuration's folders to a fault that was found in it.
+    pub fn error(&self, cause: anyhow::Error) -> ConfigError {
+        let folders = Map::ALL.into_iter().filter_map(|map| self.settings(map).get("files_dir"));
+        ConfigError { cause, folders: folders.map(PathBuf::from).collect() }
+    }
+
+    /// This configuration, and then those that it merges.
     pub fn directories(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(&self.merged)
     }
 
-    /// What its directory is called.
+    /// A directory is named after its configuration file.
     pub fn name(&self) -> &str {
         self.path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
-    }
-
-    fn check_merged(&self) -> Result<()> {
-        let mut names = BTreeSet::new();
-        for config in self.directories().filter(|_| !self.merged.is_empty()) {
-            let (file, name) = (&config.file, config.name());
-            let is_plain = !name.is_empty()
-                && name.chars().all(|it| it.is_alphanumeric() || "._-".contains(it));
-            ensure!(
-                is_plain,
-                "{file}: a directory goes by its file's name, so use only letters, digits, `.`, `_` and `-`"
-            );
-            ensure!(names.insert(name), "two directories are called {name}; rename {file}");
-            ensure!(config.maps(&[])?.contains(&Map::Passwd), "{file}: its `maps` lack passwd");
-        }
-        let nested = self.merged.iter().find(|it| it.settings(Map::Passwd).get("merge").is_some());
-        nested
-            .map_or(Ok(()), |it| bail!("{} has a `merge` of its own; list them all here", it.file))
-    }
-
-    fn warnings_if_merged(&self) -> impl Iterator<Item = String> {
-        let ignored =
-            Map::ALL.into_iter().filter(|&map| self.has_map(map) && !map.about().is_of_accounts);
-        let ignored = ignored.map(|map| {
-            format!(
-                "{}: its {} map is ignored, since only accounts are merged",
-                self.file,
-                map.name()
-            )
-        });
-        self.warnings.iter().cloned().chain(ignored)
-    }
-
-    fn read_alone(path: &Path) -> Result<Self> {
-        let file = shown(path);
-        let bytes = read_small(path).with_context(|| file.clone())?;
-        ensure!(!bytes.contains(&0), "{file}: encoded as UTF-16, or not text; save it as UTF-8");
-        let mut config = Self::parse(&String::from_utf8_lossy(&bytes), file)?;
-        config.path = path.into();
-        config.warn_of_open_secrets(path);
-        Ok(config)
-    }
-
-    /// The folders that the file at `path` means its maps for, even if it cannot be read as a whole.
-    pub fn folders_in(path: &Path) -> Vec<PathBuf> {
-        let folders = |config: Self| {
-            Map::ALL.map(|map| config.settings(map).get("files_dir").map(PathBuf::from))
-        };
-        let whole =
-            Self::read_alone(path).map(folders).map(|it| it.into_iter().flatten().collect());
-        whole.unwrap_or_else(|_| {
-            let text = read_small(path).unwrap_or_default();
-            let of_line = |line| Self::parse(&format!("[{DEFAULT}]\n{line}"), String::new()).ok();
-            let text = String::from_utf8_lossy(&text);
-            text.lines().filter_map(of_line).flat_map(folders).flatten().collect()
-        })
-    }
-
-    fn warn_of_open_secrets(&mut self, path: &Path) {
-        let mut open = BTreeSet::new();
-        for (map, key) in Map::ALL.into_iter().flat_map(|map| known::SECRETS.map(|key| (map, key)))
-        {
-            let settings = self.settings(map);
-            let file = settings.get(&format!("{key}_file")).map(Path::new);
-            let holders = file.into_iter().chain(settings.get(key).map(|_| path));
-            open.extend(
-                holders.filter(|file| is_world_readable(file)).map(|file| (shown(file), key)),
-            );
-        }
-        let warning = |(file, key)| {
-            format!("{file} holds {key}, and every user can read it; chmod o-r {file}")
-        };
-        self.warnings.extend(open.into_iter().map(warning));
-    }
-
-    pub fn parse(text: &str, file: String) -> Result<Self> {
-        let mut written = ini::parse(text, &file)?;
-        let warnings = warnings(&written, &file);
-        let mut sections = BTreeMap::new();
-        for map in Map::ALL {
-            // Each of these comes from the same entries as the other.
-            let pairs =
-                [(Map::Host, Map::Passwd), (Map::Origin, Map::Passwd), (Map::Subgid, Map::Subuid)];
-            let base = pairs.into_iter().find(|pair| pair.0 == map).map_or(map, |pair| pair.1);
-            let merged: BTreeMap<_, _> = [DEFAULT, base.name(), map.name()]
-                .iter()
-                .filter_map(|name| written.get(*name))
-                .flatten()
-                .filter(|(key, value)| {
-                    !value.text.trim_matches(['"', '\'']).is_empty() || !known::is_for_safety(key)
-                })
-                .collect();
-            let look_up = |key: &str| merged.get(&key.to_owned()).map(|value| value.text.as_str());
-            let expanded = merged.iter().map(|(&key, &Value { text, line })| {
-                let text =
-                    ini::expand(text, &look_up).with_context(|| format!("{file}:{line}: {key}"))?;
-                Ok((key.clone(), Value { text, line: *line }))
-            });
-            sections.insert(map, expanded.collect::<Result<_>>()?);
-        }
-        let rewrite = ["prefix", "suffix"].map(|key| {
-            let value = written.get(known::SUFFIX).and_then(|section| section.get(key));
-            value.map_or(Ok(String::new()), |it| {
-                ini::expand(&it.text, &|_| None)
-                    .with_context(|| format!("{file}:{}: {key}", it.line))
-            })
-        });
-        let [pattern, replacement] = rewrite;
-        let rewrite = Some([pattern?, replacement?]).filter(|[pattern, _]| !pattern.is_empty());
-        let (defaults, path, merged) =
-            (written.remove(DEFAULT).unwrap_or_default(), PathBuf::new(), Vec::new());
-        Ok(Self { file, sections, defaults, rewrite, path, merged, warnings })
     }
 
     pub fn settings(&self, map: Map) -> Settings<'_> {
         Settings { map, file: &self.file, section: &self.sections[&map], defaults: &self.defaults }
     }
 
-    /// The maps to write: those `asked` for, or else all that `maps` lists.
-    pub fn maps(&self, asked: &[String]) -> Result<Vec<Map>> {
-        let settings = self.settings(Map::Passwd);
-        settings.required("maps")?;
-        let (listed, place) = (settings.list("maps"), settings.place("maps"));
-        let names = if asked.is_empty() {
-            listed.clone()
-        } else {
-            asked.iter().map(String::as_str).collect()
-        };
-        let synced = || Map::ALL.into_iter().filter(|&map| can_be_listed(map));
-        for name in &names {
-            ensure!(
-                synced().any(|map| map.name() == *name),
-                "{place}: the map {name:?} is not supported, only {}",
-                synced().map(Map::name).collect::<Vec<_>>().join(", ")
-            );
-            ensure!(listed.contains(name), "{place}: the map {name} is not among them");
-        }
-        let has_origins = self.has_map(Map::Origin) && names.contains(&Map::Passwd.name());
-        Ok(synced()
-            .filter(|map| names.contains(&map.name()))
-            .chain(has_origins.then_some(Map::Origin))
-            .collect())
-    }
-
-    pub fn ledger_folder(&self) -> Result<&Path> {
-        let first = Map::ALL.into_iter().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd);
-        self.settings(first).required("files_dir").map(Path::new)
-    }
-
-    /// How long a run may take.
-    pub fn time_limit(&self) -> Result<Duration> {
-        self.span("max_run_seconds", 3600)
-    }
-
-    /// How often a sync that follows makes sure of its server, and says that all is still well.
-    pub fn heartbeat(&self) -> Result<Duration> {
-        self.span("follow_heartbeat_seconds", 10)
-    }
-
-    /// How often it reads everything anew.
-    pub fn reread_period(&self) -> Result<Duration> {
-        self.span("follow_reread_seconds", 3600)
-    }
-
-    fn span(&self, key: &str, default_seconds: u64) -> Result<Duration> {
-        let span = self.user_settings().seconds(key)?.filter(|span| !span.is_zero());
-        Ok(span.unwrap_or(Duration::from_secs(default_seconds)))
+    /// The settings that say who the users are: passwd's, on any site that has that map.
+    pub fn user_settings(&self) -> Settings<'_> {
+        let first =
+            [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&it| self.has_map(it));
+        self.settings(first.unwrap_or(Map::Passwd))
     }
 
     pub fn has_map(&self, map: Map) -> bool {
@@ -236,51 +99,192 @@ impl Config {
         }
     }
 
-    /// The settings that say who the users are: passwd's, on any site that has that map.
-    pub fn user_settings(&self) -> Settings<'_> {
-        let first =
-            [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&map| self.has_map(map));
-        self.settings(first.unwrap_or(Map::Passwd))
+    /// The maps to write: those `asked` for, or else all that `maps` lists.
+    pub fn maps(&self, asked: &[String]) -> Result<Vec<Map>> {
+        let settings = self.settings(Map::Passwd);
+        settings.required("maps")?;
+        let (listed, place) = (settings.list("maps"), settings.place("maps"));
+        let asked = Vec::from_iter(asked.iter().map(String::as_str));
+        let names = if asked.is_empty() { &listed } else { &asked };
+        let supported = Vec::from_iter(known::maps().map(Map::name));
+        for name in names {
+            ensure!(
+                supported.contains(name),
+                "{place}: the map {name:?} is not supported, only {}",
+                supported.join(", ")
+            );
+            ensure!(listed.contains(name), "{place}: the map {name} is not among them");
+        }
+        let mut maps = Vec::from_iter(known::maps().filter(|map| names.contains(&map.name())));
+        if self.has_map(Map::Origin) && maps.contains(&Map::Passwd) {
+            maps.push(Map::Origin);
+        }
+        Ok(maps)
+    }
+
+    pub fn ledger_folder(&self) -> Result<&Path> {
+        let first = Map::ALL.into_iter().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd);
+        self.settings(first).required("files_dir").map(Path::new)
+    }
+
+    /// How long a run may take.
+    pub fn time_limit(&self) -> Result<Duration> {
+        self.duration("max_run_seconds", 3600)
+    }
+
+    /// How often a follower checks that its server answers, and records that all is well.
+    pub fn heartbeat(&self) -> Result<Duration> {
+        self.duration("follow_heartbeat_seconds", 10)
+    }
+
+    /// How often a follower reads the whole directory anew.
+    pub fn reread_period(&self) -> Result<Duration> {
+        self.duration("follow_reread_seconds", 3600)
+    }
+
+    fn duration(&self, key: &str, default_seconds: u64) -> Result<Duration> {
+        let duration = self.user_settings().seconds(key)?.filter(|it| !it.is_zero());
+        Ok(duration.unwrap_or(Duration::from_secs(default_seconds)))
+    }
+
+    fn read_alone(path: &Path) -> Result<Self, ConfigError> {
+        let file = shown(path);
+        let bytes = limited::read_file(path, MAX_BYTES).context(file.clone());
+        let bytes = bytes.map_err(|cause| ConfigError { cause, folders: Vec::new() })?;
+        let ini = Ini::parse(&String::from_utf8_lossy(&bytes), &file);
+        let error = |cause| {
+            let folders = ini.all_values("files_dir").flat_map(|it| ini::expand(it, &|_| None));
+            let folders = folders.filter(|it| !it.is_empty()).map(PathBuf::from).collect();
+            ConfigError { cause, folders }
+        };
+        if bytes.contains(&0) {
+            return Err(error(anyhow!("{file}: {NOT_TEXT}")));
+        }
+        let mut config = Self::from_ini(&ini, file).map_err(error)?;
+        config.path = path.into();
+        config.warn_of_readable_secrets();
+        Ok(config)
+    }
+
+    fn from_ini(ini: &Ini, file: String) -> Result<Self> {
+        let written = ini.sections()?;
+        let section = |map| Ok((map, section_of(map, written, &file)?));
+        Ok(Self {
+            sections: Map::ALL.into_iter().map(section).collect::<Result<_>>()?,
+            rewrite: automount_rewrite(written, &file)?,
+            defaults: written.get(DEFAULT).cloned().unwrap_or_default(),
+            warnings: warnings(written, &file),
+            file,
+            ..Self::default()
+        })
+    }
+
+    fn read_merged(&mut self) -> Result<()> {
+        let settings = self.settings(Map::Passwd);
+        let (place, files) = (settings.place("merge"), settings.list("merge"));
+        ensure!(files.len() <= MAX_MERGED, "{place}: more than the limit of {MAX_MERGED} files");
+        let read = |file| Ok(Self::read_alone(&self.path.with_file_name("").join(file))?);
+        self.merged = files.into_iter().map(read).collect::<Result<_>>().context(place.clone())?;
+        self.check_merged().context(place)?;
+        for other in &self.merged {
+            self.warnings.extend_from_slice(&other.warnings);
+            for map in known::maps().filter(|&it| other.has_map(it) && !it.about().is_of_accounts) {
+                let (file, map) = (&other.file, map.name());
+                let why = "since only accounts are merged";
+                self.warnings.push(format!("{file}: its {map} map is ignored, {why}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_merged(&self) -> Result<()> {
+        let mut names = BTreeSet::new();
+        for config in self.directories().filter(|_| !self.merged.is_empty()) {
+            let (file, name) = (&config.file, config.name());
+            let is_plain = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
+            ensure!(
+                !name.is_empty() && name.chars().all(is_plain),
+                "{file}: a directory goes by its file's name, so use only letters, digits, `.`, `_` and `-`"
+            );
+            ensure!(names.insert(name), "two directories are called {name}; rename {file}");
+            ensure!(config.maps(&[])?.contains(&Map::Passwd), "{file}: its `maps` lack passwd");
+        }
+        for other in &self.merged {
+            let merges = other.settings(Map::Passwd).get("merge").is_some();
+            ensure!(!merges, "{} has a `merge` of its own; list them all here", other.file);
+        }
+        Ok(())
+    }
+
+    fn warn_of_readable_secrets(&mut self) {
+        let mut readable = BTreeSet::new();
+        for settings in Map::ALL.map(|map| self.settings(map)) {
+            for key in known::SECRETS {
+                let own_file = settings.get(&format!("{key}_file")).map(Path::new);
+                let files = own_file.into_iter().chain(settings.get(key).map(|_| &*self.path));
+                readable
+                    .extend(files.filter(|it| is_world_readable(it)).map(|it| (shown(it), key)));
+            }
+        }
+        for (file, key) in readable {
+            let advice = format!("chmod o-r {file}");
+            self.warnings.push(format!("{file} holds {key}, and every user can read it; {advice}"));
+        }
     }
 }
 
-fn read_small(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_BYTES, "larger than the limit of 1 MiB");
-    Ok(bytes)
+/// The map's own section on top of those that it inherits from, with each `%(key)s` replaced.
+fn section_of(map: Map, written: &BTreeMap<String, Section>, file: &str) -> Result<Section> {
+    // Each of these maps comes from the same entries as the one that it inherits from.
+    let pairs = [(Map::Host, Map::Passwd), (Map::Origin, Map::Passwd), (Map::Subgid, Map::Subuid)];
+    let inherited = pairs.into_iter().find(|pair| pair.0 == map).map_or(map, |pair| pair.1);
+    let mut values = BTreeMap::new();
+    for name in [DEFAULT, inherited.name(), map.name()] {
+        for (key, value) in written.get(name).into_iter().flatten() {
+            if !value.text.trim_matches(['"', '\'']).is_empty() || !known::is_for_safety(key) {
+                values.insert(key.as_str(), value);
+            }
+        }
+    }
+    let look_up = |key: &str| values.get(key).map(|value| value.text.as_str());
+    let mut section = Section::new();
+    for (&key, Value { text, line }) in &values {
+        let text = ini::expand(text, &look_up).with_context(|| format!("{file}:{line}: {key}"))?;
+        section.insert(key.into(), Value { text, line: *line });
+    }
+    Ok(section)
 }
 
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = String::from_utf8(read_small(path)?).ok().filter(|text| !text.contains('\0'));
-    Ok(text
-        .context("encoded as UTF-16, or not text; save it as UTF-8")?
-        .trim_start_matches('\u{feff}')
-        .into())
+fn automount_rewrite(
+    written: &BTreeMap<String, Section>,
+    file: &str,
+) -> Result<Option<[String; 2]>> {
+    let read = |key| match written.get(known::SUFFIX).and_then(|section| section.get(key)) {
+        Some(Value { text, line }) => {
+            ini::expand(text, &|_| None).with_context(|| format!("{file}:{line}: {key}"))
+        }
+        None => Ok(String::new()),
+    };
+    Ok(Some([read("prefix")?, read("suffix")?]).filter(|[pattern, _]| !pattern.is_empty()))
 }
 
-/// One key of one section of another program's file.
+/// Reads one key of one section of another program's INI file.
 pub(crate) fn value_in(path: &Path, section: &str, key: &str) -> Result<Option<String>> {
-    let text = read_text(path).with_context(|| shown(path))?;
-    Ok(ini::parse(&text, &shown(path))?
-        .remove(section)
-        .and_then(|mut it| it.remove(key))
-        .map(|it| it.text))
+    let ini = Ini::parse(&read_text(path).with_context(|| shown(path))?, &shown(path));
+    Ok(ini.sections()?.get(section).and_then(|it| it.get(key)).map(|it| it.text.clone()))
 }
 
 fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, section) in written {
-        if let Some(question) = known::correction(name, known::sections(), |it| format!("[{it}]")) {
-            warnings.push(format!(
-                "{file}: the section [{}] is ignored{question}",
-                Escaped(name.as_bytes())
-            ));
+        if let Some(hint) = known::suggestion(name, known::sections(), |it| format!("[{it}]")) {
+            let name = Escaped(name.as_bytes());
+            warnings.push(format!("{file}: the section [{name}] is ignored{hint}"));
         }
         for (key, Value { text, line }) in section.iter().filter(|_| name != known::SUFFIX) {
             let shown = Escaped(key.as_bytes());
-            if let Some(question) = known::correction(key, known::keys(), str::to_owned) {
-                warnings.push(format!("{file}:{line}: the key {shown} is ignored{question}"));
+            if let Some(hint) = known::suggestion(key, known::keys(), str::to_owned) {
+                warnings.push(format!("{file}:{line}: the key {shown} is ignored{hint}"));
             } else if ini::seems_to_end_in_a_comment(text) {
                 warnings.push(format!(
                     "{file}:{line}: {shown} seems to end in a comment, which is part of its value; \
@@ -290,81 +294,4 @@ fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
         }
     }
     warnings
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(text: &str) -> Result<Config> {
-        Config::parse(text, "conf".into())
-    }
-
-    #[test]
-    fn values_are_read_as_python_reads_them_but_stay_text() {
-        let config = parse(
-            "\u{feff}[DEFAULT]\r\nmaps = passwd,\r\n  group\r\nLDAP_Base: dc=a # b\r\n; note\r\nldap_ad = False\r\n\
-             ldap_bind_password = '007'\r\nldap_override_home_dir = /h/%%u/%u\r\n\
-             [group]\r\n  ldap_ad = yes\r\n  ldap_filter = (%(ldap_base)s)\r\n",
-        )
-        .unwrap();
-        let (passwd, group) = (config.settings(Map::Passwd), config.settings(Map::Group));
-        assert_eq!(config.maps(&[]).unwrap(), [Map::Passwd, Map::Group]);
-        assert_eq!(passwd.secret("ldap_bind_password", "UNSET").unwrap().as_deref(), Some("007"));
-        assert_eq!(passwd.get("ldap_override_home_dir"), Some("/h/%u/%u"));
-        assert_eq!(group.get("ldap_filter"), Some("(dc=a # b)"));
-        assert_eq!(
-            [passwd, group].map(|settings| settings.switch("ldap_ad", true).unwrap()),
-            [false, true]
-        );
-        assert!(
-            matches!(&config.warnings[..], [it] if it.starts_with("conf:4: ldap_base seems to end in a comment"))
-        );
-    }
-
-    #[test]
-    fn an_empty_value_weakens_no_safety_setting() {
-        let config = parse(
-            "[DEFAULT]\nscim_verify_ssl =\nldap_tls_starttls = on\nmin_id = 5000\nldap_bind_dn = a\n\
-             [group]\nldap_tls_starttls =\nmin_id = ''\nldap_bind_dn =\n",
-        )
-        .unwrap();
-        let group = config.settings(Map::Group);
-        assert!(group.switch("scim_verify_ssl", true).unwrap());
-        assert!(group.switch("ldap_tls_starttls", false).unwrap());
-        assert_eq!([group.get("min_id"), group.get("ldap_bind_dn")], [Some("5000"), None]);
-    }
-
-    #[test]
-    fn faults_are_named_with_their_line() {
-        let error =
-            |text| format!("{:#}", parse(text).and_then(|config| config.maps(&[])).unwrap_err());
-        assert_eq!(error("[DEFAULT]\nhunter2\n"), "conf:2: neither a section nor a `key = value`");
-        assert_eq!(
-            error("[DEFAULT]\nscim_auth_token hunter2==\n"),
-            "conf:2: neither a section nor a `key = value`"
-        );
-        assert_eq!(
-            error("[DEFAULT]\nmaps = a\n scim_auth_token = hunter2\n"),
-            "conf:3: scim_auth_token is indented, so it continues the key above"
-        );
-        assert_eq!(error("maps = passwd\n"), "conf:1: a key before any [section]");
-        assert_eq!(
-            error("[DEFAULT]\nmaps = a\nMAPS = b\n"),
-            "conf:3: maps is already set on line 2"
-        );
-        assert!(error("[DEFAULT]\nmaps = %(maps)s\n").starts_with("conf:2: maps: a %(key)s"));
-        assert!(
-            error("[DEFAULT]\nmaps = passwd, aliases\n")
-                .starts_with("conf:2: maps: the map \"aliases\" is not supported")
-        );
-        assert_eq!(
-            parse("[DEFAULT]\nldap_fitler = x\nzsync_url = y\nldap_bind_password = 'a # b'\n[groups]\n").unwrap().warnings,
-            [
-                "conf:2: the key ldap_fitler is ignored; did you mean ldap_filter?",
-"conf:3: the key zsync_url is ignored",
-                "conf: the section [groups] is ignored; did you mean [group]?"
-            ]
-        );
-    }
 }

@@ -10,7 +10,7 @@ use nsscache_common::{Map, shown};
 use nsscache_net::Retry;
 
 use super::ini::Section;
-use super::read_text;
+use super::text_file::read_text;
 
 const SUFFIX_KEY: &str = "files_cache_filename_suffix";
 
@@ -23,7 +23,7 @@ pub struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    /// Also if it is empty.
+    /// The value of `key`, even if it is empty.
     pub fn written(&self, key: &str) -> Option<&'a str> {
         self.section.get(key).map(|value| value.text.as_str())
     }
@@ -32,7 +32,7 @@ impl<'a> Settings<'a> {
         self.written(key).filter(|text| !text.is_empty())
     }
 
-    /// Only if `[DEFAULT]` is not where it comes from.
+    /// The value of `key`, unless it comes from `[DEFAULT]`.
     pub fn own(&self, key: &str) -> Option<&'a str> {
         let line = |section: &Section| section.get(key).map(|value| value.line);
         self.get(key).filter(|_| line(self.section) != line(self.defaults))
@@ -70,19 +70,15 @@ impl<'a> Settings<'a> {
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |text: &str| {
-            text.parse()
-                .ok()
-                .with_context(|| format!("{}: {text:?} is not a number that fits", self.place(key)))
-        };
-        self.get(key).map(parse).transpose()
+        let Some(text) = self.get(key) else { return Ok(None) };
+        let fault = || format!("{}: {text:?} is not a number that fits", self.place(key));
+        text.parse().ok().with_context(fault).map(Some)
     }
 
     /// A negative time counts as zero.
     pub fn seconds(&self, key: &str) -> Result<Option<Duration>> {
-        let span =
-            |seconds: f64| Duration::from_secs_f64(seconds.max(0.0).min(f64::from(u32::MAX)));
-        Ok(self.number(key)?.map(span))
+        let seconds = self.number::<f64>(key)?;
+        Ok(seconds.map(|it| Duration::from_secs_f64(it.max(0.0).min(f64::from(u32::MAX)))))
     }
 
     pub(crate) fn retry(&self, source: &str) -> Result<Retry> {
@@ -95,7 +91,7 @@ impl<'a> Settings<'a> {
 
     /// Where the map's text goes.
     pub fn path(&self) -> Result<PathBuf> {
-        // These are ours alone, or only the form in which nsscache's files travel.
+        // nsscache writes no such file, so its suffix does not apply.
         let has_one_name = matches!(
             self.map,
             Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid | Map::Origin
@@ -105,9 +101,9 @@ impl<'a> Settings<'a> {
             suffix => format!("{}.{suffix}", self.map.name()),
         };
         let path = Path::new(self.required("files_dir")?).join(name);
-        let is_the_systems =
+        let is_system_file =
             self.map != Map::Netgroup && path == Path::new("/etc").join(self.map.name());
-        ensure!(!is_the_systems, "{}: this would replace {}", self.place(SUFFIX_KEY), shown(&path));
+        ensure!(!is_system_file, "{}: this would replace {}", self.place(SUFFIX_KEY), shown(&path));
         Ok(path)
     }
 
@@ -115,7 +111,7 @@ impl<'a> Settings<'a> {
         self.written(SUFFIX_KEY).unwrap_or("cache")
     }
 
-    /// From the file that `KEY_file` names, or from `KEY`, or from the environment.
+    /// Takes a secret from the file that `KEY_file` names, or from `KEY`, or from the environment.
     pub fn secret(&self, key: &str, variable: &str) -> Result<Option<String>> {
         let file_key = format!("{key}_file");
         let secret = match self.get(&file_key) {
