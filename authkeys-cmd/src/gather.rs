@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nsscache_common::record::claimed_name;
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, admission, local_account,
+    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, access, local_account,
     skipped_lines,
 };
 
@@ -55,7 +55,7 @@ pub fn gather(options: &Options) -> Result<Found, String> {
 }
 
 pub fn refusal(places: Places<'_>, user: &[u8]) -> Option<String> {
-    let verdict = admission::judge(places, user);
+    let verdict = access::judge(places, user);
     (!verdict.is_admitted).then(|| format!("refused: {}", verdict.why))
 }
 

@@ -13,7 +13,7 @@
     clippy::unwrap_used
 )]
 
-pub mod admission;
+pub mod access;
 mod enumeration;
 mod error;
 mod escaped;

@@ -250,10 +250,7 @@ pub struct PolicyFolder {
 
 impl PolicyFolder {
     pub fn path(&self) -> PathBuf {
-        self.dir
-            .clone()
-            .or_else(variable_folder)
-            .unwrap_or(nsscache_common::admission::FOLDER.into())
+        self.dir.clone().or_else(variable_folder).unwrap_or(nsscache_common::access::FOLDER.into())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use nsscache_common::{Places, admission};
+use nsscache_common::{Places, access};
 use nsscache_node::policy::State;
 
 use super::Steps;
@@ -20,7 +20,7 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
         problems.iter().for_each(|problem| steps.fail(STEP, problem, APPLY));
         warnings.iter().for_each(|warning| steps.warn(STEP, warning, "see docs/policy.md"));
     }
-    match user.map(|user| admission::judge(Places::Standard, user.as_bytes())) {
+    match user.map(|user| access::judge(Places::Standard, user.as_bytes())) {
         Some(verdict) if !verdict.is_admitted => steps.fail(
             STEP,
             format!("refuses the user: {}", verdict.why),

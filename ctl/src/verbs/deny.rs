@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use nsscache_common::{Escaped, Map, admission};
+use nsscache_common::{Escaped, Map, access};
 use nsscache_node::policy::Enforcer;
 use nsscache_node::system::accounts;
 
@@ -36,7 +36,7 @@ pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
     if is_denied && !accounts::exists(Map::Passwd, name, enforcer.places()) {
         warning(&format!("there is no user {user} here; check the spelling"));
     }
-    let verdict = admission::judge(enforcer.places(), name);
+    let verdict = access::judge(enforcer.places(), name);
     if !is_denied && !args.dry_run && !verdict.is_admitted {
         warning(&format!("the policy still refuses {user}: {}", verdict.why));
     }

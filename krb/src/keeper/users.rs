@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{anyhow, ensure};
+use nsscache_common::access::{denied_names, folders_for_services, read_denied};
 use nsscache_common::record::{Passwd, Record, Shadow};
 use nsscache_common::{DIR_VARIABLE, Error, Escaped, Key, Map, MapFile, Places, Store};
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::maps::health::sync_problems;
-use nsscache_node::policy::{denied_lists, read_denied};
 
 use super::{No, refuse};
 use crate::kerberos::{Kerberos, Principal};
@@ -40,7 +40,8 @@ pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, No> {
         if expiry.is_some_and(|day| u64::try_from(day).is_ok_and(|day| day <= now() / 86_400)) {
             return refuse(format!("{shown} is disabled"));
         }
-        if read_denied(&denied_lists(places)).map_err(|error| anyhow!(error))?.contains(&name) {
+        let list = read_denied(&folders_for_services(places)).map_err(|error| anyhow!(error))?;
+        if denied_names(&list).any(|denied| denied == name) {
             return refuse(format!("`nsscachectl deny` has shut {shown} out"));
         }
         Ok(User { name: name.clone(), uid })

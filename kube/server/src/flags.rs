@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{Places, admission, shown};
+use nsscache_common::{Places, access, shown};
 use nsscache_generation::policy::Labels;
 use nsscache_node::Notes;
 use nsscache_node::policy::{Rules, read_items};
@@ -35,7 +35,7 @@ impl Sources {
 
     pub fn rules(&self, notes: &dyn Notes) -> Result<Rules> {
         self.rules_if_any(notes)?.with_context(|| {
-            let folder = shown(admission::folder_for(self.places()));
+            let folder = shown(access::folder_for(self.places()));
             format!("no policy is applied in {folder}; give --policy, or apply one")
         })
     }

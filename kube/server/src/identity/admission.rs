@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use nsscache_common::admission::{self, Netgroups, can_know_netgroup};
+use nsscache_common::access::{self, Netgroups, can_know_netgroup};
 use nsscache_common::record::{Group, Record, claimed_name};
 use nsscache_common::{Error, Map, MapFile, Places};
 use nsscache_generation::{is_in_the_future, now};
-use nsscache_node::policy::{Kubernetes, denied_lists};
+use nsscache_node::policy::Kubernetes;
 
 use super::cache::{Account, Cache};
 
@@ -53,8 +53,8 @@ impl Machine {
             local_names: [b"root".into()].into(),
             denied_gids: BTreeSet::new(),
             denied_members: BTreeSet::new(),
-            denied_lists: denied_lists(places),
-            read_at: admission::read_at(places),
+            denied_lists: access::folders_for_services(places),
+            read_at: access::read_at(places),
         };
         each_local_line(Map::Passwd, "/etc/passwd", &mut |line| {
             machine.local_names.insert(claimed_name(line).into());

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use foldhash::HashMap;
+use nsscache_common::access::{DENIED, denied_names, read_denied};
 use nsscache_common::record::{Passwd, Record, Shadow};
 use nsscache_common::{Error, Key, Map, MapFile, Place, Places, Stamp, Store};
-use nsscache_node::policy::read_denied;
 
 /// The day on which each account ends, if it does.
 type Expiries = HashMap<Box<[u8]>, Option<i32>>;
@@ -77,8 +77,9 @@ impl<'a> Cache<'a> {
     }
 
     pub fn denied(&self, lists: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
-        let stamps = || lists.iter().map(|path| Stamp::at(Place::file(path))).collect();
-        self.denied.get(stamps, || read_denied(lists))
+        let stamps =
+            || lists.iter().map(|path| Stamp::at(Place::file(&path.join(DENIED)))).collect();
+        self.denied.get(stamps, || Ok(denied_names(&read_denied(lists)?).map(Vec::from).collect()))
     }
 
     /// Why no user can be judged, if so.

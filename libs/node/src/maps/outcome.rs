@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nsscache_common::admission::OUTCOMES as FILE;
+use nsscache_common::access::OUTCOMES as FILE;
 use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 

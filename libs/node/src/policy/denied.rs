@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use bstr::ByteSlice;
-use nsscache_common::admission::{DENIED, is_local};
+use nsscache_common::access::{DENIED, denied_names, is_local};
 use nsscache_common::{Escaped, has_control};
 
 use crate::replace::read_if_present;
 
 pub fn names(list: &[u8]) -> BTreeSet<&[u8]> {
-    list.lines().map(<[u8]>::trim_ascii).filter(|name| !name.is_empty()).collect()
+    denied_names(list).collect()
 }
 
 /// The list with or without `user`, unless it is then empty.

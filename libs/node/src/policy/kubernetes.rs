@@ -1,17 +1,15 @@
 //! What a policy comes to for `kubectl`: its issuers, and whom it shuts out.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
-use nsscache_common::admission::{self, DENIED, FOLDER};
-use nsscache_common::{Map, MapFile, Places};
+use nsscache_common::Places;
+use nsscache_common::access;
 use nsscache_generation::policy::{ApiServer, Entry, Issuer, Labels, Merged, Policy, Subject};
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
-use super::{denied, reach, render};
-use crate::replace::folder_of;
+use super::render;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
@@ -72,9 +70,9 @@ impl Rules {
 
     /// Those that `policy apply` or `pull --apply-policy` has put in force for these maps, if any.
     pub fn applied(places: Places<'_>) -> Result<Option<Self>> {
-        let folder = folder_of_rules(places);
+        let folder = access::folder_of_rules(places);
         // Whoever could write it could name any issuer.
-        admission::read_file(folder, super::RECORD).map_err(Error::msg)?;
+        access::read_file(folder, super::RECORD).map_err(Error::msg)?;
         let record = Record::read(folder)?.filter(|record| !record.is_for_denials_alone());
         Ok(record.map(|Record { name, kubernetes, failure, .. }| Self {
             name,
@@ -82,26 +80,4 @@ impl Rules {
             failure,
         }))
     }
-}
-
-/// Each place where the key command would look for the users whom `deny` has named.
-pub fn denied_lists(places: Places<'_>) -> Vec<PathBuf> {
-    let passwd = MapFile::new(Map::Passwd, places).path();
-    let target = passwd.is_symlink().then(|| passwd.canonicalize().ok()).flatten();
-    let folders = [folder_of_rules(places)].into_iter().chain(target.as_deref().map(folder_of));
-    folders.map(|folder| folder.join(DENIED)).collect()
-}
-
-pub fn read_denied(lists: &[PathBuf]) -> Result<BTreeSet<Vec<u8>>, String> {
-    let mut all = BTreeSet::new();
-    for path in lists {
-        let list = admission::read_file(folder_of(path), DENIED)?.unwrap_or_default();
-        all.extend(denied::names(&list).into_iter().map(Vec::from));
-    }
-    Ok(all)
-}
-
-fn folder_of_rules(places: Places<'_>) -> &Path {
-    let folder = admission::folder_for(places);
-    if reach::is_standard(folder) { Path::new(FOLDER) } else { folder }
 }

@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::admission::{self, DENIED, FOLDER, RULES};
+use nsscache_common::access::{self, DENIED, FOLDER, RULES};
 use nsscache_common::{Error, Map, MapFile, Places, shown};
 use nsscache_generation::policy::{Entry, Labels, Merged, Policy, Subject};
 
@@ -24,7 +24,7 @@ use crate::setup::changes::Changes;
 use crate::system::{pam, sudoers};
 pub use items::{read_items, warn_of_unknown_names};
 
-pub use kubernetes::{Kubernetes, Rules, denied_lists, read_denied};
+pub use kubernetes::{Kubernetes, Rules};
 use reach::Reach;
 pub use record::State;
 use record::{RECORD, Record};
@@ -50,7 +50,7 @@ impl<'a> Enforcer<'a> {
     /// `maps` is their folder.
     pub fn new(maps: &'a Path, dry_run: bool, notes: &'a dyn Notes) -> Self {
         Self {
-            folder: if reach::is_standard(maps) { Path::new(FOLDER) } else { maps },
+            folder: if access::is_standard_folder(maps) { Path::new(FOLDER) } else { maps },
             dry_run,
             notes,
         }
@@ -197,7 +197,7 @@ impl<'a> Enforcer<'a> {
             let place = given.place();
             match given.entry {
                 Some(Entry::MaxAge(_)) => ensure!(
-                    admission::read_at(self.places()).is_some(),
+                    access::read_at(self.places()).is_some(),
                     "{place}: max_age is refused, since no sync or pull here tells how old the maps are"
                 ),
                 Some(Entry::HostAttribute) => ensure!(
@@ -209,7 +209,7 @@ impl<'a> Enforcer<'a> {
                     "{place}: a rule that denies a group is refused, since there is no group map"
                 ),
                 Some(Entry::Login { subject: Subject::Netgroup(name), allow: false }) => ensure!(
-                    admission::can_know_netgroup(self.places(), name),
+                    access::can_know_netgroup(self.places(), name),
                     "{place}: a rule that denies a netgroup is refused, since there is no netgroup map"
                 ),
                 Some(
@@ -226,7 +226,11 @@ impl<'a> Enforcer<'a> {
     }
 
     pub fn places(&self) -> Places<'_> {
-        if reach::is_standard(self.folder) { Places::Standard } else { Places::Folder(self.folder) }
+        if access::is_standard_folder(self.folder) {
+            Places::Standard
+        } else {
+            Places::Folder(self.folder)
+        }
     }
 
     fn lock(&self) -> Result<Option<File>> {

@@ -1,11 +1,11 @@
 //! Which of this machine's settings a policy can be written into, and what that leaves uncovered.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nix::unistd::{AccessFlags, access, geteuid};
-use nsscache_common::{Map, Places, shown};
+use nsscache_common::access::is_standard_folder;
+use nsscache_common::shown;
 
 use super::control_plane;
 use crate::replace::folder_of;
@@ -24,7 +24,7 @@ impl Reach {
     pub fn of(folder: &Path) -> Self {
         let needs = |holds: bool, why: &str| if holds { Ok(()) } else { Err(why.to_owned()) };
         let elsewhere = format!("{} is not where this machine's logins look", shown(folder));
-        let machine = needs(is_standard(folder), &elsewhere)
+        let machine = needs(is_standard_folder(folder), &elsewhere)
             .and(needs(geteuid().is_root(), "this is not root"));
         let pam = (machine.clone())
             .and(needs(
@@ -85,13 +85,6 @@ fn why_sshd_skips_pam() -> Option<String> {
     }
     let other = settings.iter().find(|it| it.keyword == "pamservicename" && !is(it, "sshd"))?;
     Some(format!("{}:{} names another PAM service than sshd", shown(&other.file), other.line))
-}
-
-pub fn is_standard(folder: &Path) -> bool {
-    let real = |path: &Path| fs::canonicalize(path).unwrap_or(path.into());
-    Places::Standard
-        .texts(Map::Passwd)
-        .any(|text| real(folder_of(&text.to_path_buf())) == real(folder))
 }
 
 /// Whether the file can be replaced.

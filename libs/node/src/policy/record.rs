@@ -5,15 +5,15 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::admission::rules::{self, Kind};
-use nsscache_common::admission::{self, DENIED, RULES};
+use nsscache_common::access::rules::{self, Kind};
+use nsscache_common::access::{self, DENIED, RULES};
 use nsscache_common::{Escaped, Places, shown};
 use nsscache_generation::policy::Labels;
 use serde::{Deserialize, Serialize};
 
 use super::control_plane;
 use super::kubernetes::Kubernetes;
-use super::reach::{self, Reach};
+use super::reach::Reach;
 use super::{SUDOERS, denied};
 use crate::replace::read_if_present;
 use crate::system::pam;
@@ -117,7 +117,7 @@ impl Record {
         let files = [
             (
                 shown(&folder.join(RULES)),
-                admission::read_file(folder, RULES) != Ok(bytes(&self.login)),
+                access::read_file(folder, RULES) != Ok(bytes(&self.login)),
             ),
             (pam::SSHD.into(), self.has_pam && has_rules && !pam::is_hooked()),
             (SUDOERS.into(), self.has_sudo && sudo_differs),
@@ -130,10 +130,9 @@ impl Record {
 impl State {
     /// `None` on a node that has no policy, and has denied nobody.
     pub fn of(places: Places<'_>) -> Result<Option<Self>> {
-        let folder = admission::folder_for(places);
-        let folder = if reach::is_standard(folder) { Path::new(admission::FOLDER) } else { folder };
+        let folder = access::folder_of_rules(places);
         let list =
-            admission::read_file(folder, DENIED).map_err(anyhow::Error::msg)?.unwrap_or_default();
+            access::read_file(folder, DENIED).map_err(anyhow::Error::msg)?.unwrap_or_default();
         let denied: Vec<_> =
             denied::names(&list).into_iter().map(|it| Escaped(it).to_string()).collect();
         let Some(record) =
@@ -166,7 +165,7 @@ impl State {
             let shown =
                 |seconds| humantime::format_duration(std::time::Duration::from_secs(seconds));
             let read_at =
-                admission::read_at(places).filter(|&it| !nsscache_generation::is_in_the_future(it));
+                access::read_at(places).filter(|&it| !nsscache_generation::is_in_the_future(it));
             match read_at.map(|time| nsscache_generation::now().saturating_sub(time)).filter(|&age| age <= limit) {
                 None => problems.push(format!("the maps are past the policy's max_age of {}, so directory users cannot log in", shown(limit))),
                 Some(age) if age >= limit.div_ceil(2) => warnings.push(format!("the maps reach the policy's max_age in {}; directory users then cannot log in", shown(limit - age))),

@@ -1,7 +1,7 @@
 //! A merged policy, as the key command and sudo read it. Each is `None` if it has no rule.
 
 use anyhow::{Context, Result};
-use nsscache_common::admission::rules::{self, Kind, Rule};
+use nsscache_common::access::rules::{self, Kind, Rule};
 use nsscache_generation::policy::{Entry, Labels, Merged, Subject};
 
 use crate::system::sudoers;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use nsscache_common::admission::{self, DENIED};
+use nsscache_common::access::{self, DENIED};
 use serde::{Deserialize, Serialize};
 
 use super::kubernetes::Kubernetes;
@@ -106,7 +106,7 @@ pub fn drift(wanted: &Kubernetes, folder: &Path) -> Vec<String> {
 }
 
 fn denied_list() -> Result<Vec<u8>> {
-    Ok(read_if_present(&Path::new(admission::FOLDER).join(DENIED))?.unwrap_or_default())
+    Ok(read_if_present(&Path::new(access::FOLDER).join(DENIED))?.unwrap_or_default())
 }
 
 fn read_manifest() -> Result<Manifest> {

@@ -3,24 +3,20 @@
 
 mod netgroups;
 pub mod rules;
+mod state;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use crate::local_account::or_empty;
 use crate::record::{Group, Host, Passwd, Record, lines};
-use crate::{Error, Escaped, Key, Map, MapFile, Place, Places, Stamp, Store, scan};
+use crate::{Key, Map, MapFile, Place, Places, Store, scan};
 pub use netgroups::{Netgroups, can_know_netgroup};
 use rules::{Kind, Rule};
-
-/// That of the rules, for maps in either of the standard folders.
-pub const FOLDER: &str = "/etc/nsscache";
-
-pub const RULES: &str = ".nsscache-login";
-pub const DENIED: &str = ".nsscache-denied-1";
-pub const OUTCOMES: &str = ".nsscache-sync";
+pub use state::{
+    DENIED, FOLDER, OUTCOMES, RULES, denied_names, folder_for, folder_of_rules,
+    folders_for_services, is_standard_folder, read_at, read_denied, read_file,
+};
 
 /// How far ahead a time may be before its age counts as unknown.
 const CLOCK_SLACK_SECONDS: u64 = 60;
@@ -54,30 +50,6 @@ pub fn is_local(user: &[u8]) -> bool {
     user == b"root" || line.is_ok_and(|line| line.is_some())
 }
 
-/// When the directory was last known to be as the maps have it, in seconds since 1970.
-pub fn read_at(places: Places<'_>) -> Option<u64> {
-    // Images link `/etc/passwd.cache` to the folder that is synced.
-    let passwd = MapFile::new(Map::Passwd, places).path();
-    let beside = |text: &Path| read_trusted(&text.with_file_name(OUTCOMES)).ok().flatten();
-    let json = beside(&passwd).or_else(|| beside(&passwd.canonicalize().ok()?))?;
-    // It is ours, and within a string its quotes would be escaped.
-    let values = str::from_utf8(&json).ok()?.split("\"last_success\":").skip(1);
-    values.filter_map(|rest| rest.split([',', '}']).next()?.parse().ok()).min()
-}
-
-/// Where the rules for these maps are.
-pub fn folder_for(places: Places<'_>) -> &Path {
-    match places {
-        Places::Folder(folder) => folder,
-        Places::Standard | Places::File(_) => Path::new(FOLDER),
-    }
-}
-
-pub fn read_file(folder: &Path, name: &str) -> Result<Option<Vec<u8>>, String> {
-    let path = folder.join(name);
-    read_trusted(&path).map_err(|error| format!("{}: {error}", Escaped::path(&path)))
-}
-
 /// Also beside passwd's target, if that is a link to a folder that a pull fills.
 fn find_files(places: Places<'_>) -> Result<[Option<Vec<u8>>; 2], String> {
     let read =
@@ -91,17 +63,6 @@ fn find_files(places: Places<'_>) -> Result<[Option<Vec<u8>>; 2], String> {
         denied.into_iter().chain(more_denied).reduce(|a, b| [a, b].join(&b'\n')),
         rules.or(other_rules),
     ])
-}
-
-fn read_trusted(path: &Path) -> crate::Result<Option<Vec<u8>>> {
-    match Stamp::at(Place::file(path)) {
-        Err(Error::Missing) => return Ok(None),
-        stamp => stamp?.check_trust()?,
-    }
-    let ((file, _), mut content) = (Stamp::open(Place::file(path))?, Vec::new());
-    let read = File::from(file).read_to_end(&mut content);
-    read.map_err(|error| Error::System(error.try_into().unwrap_or(nix::errno::Errno::EIO)))?;
-    Ok(Some(content))
 }
 
 fn by_rules(places: Places<'_>, user: &[u8]) -> Result<Verdict, String> {
