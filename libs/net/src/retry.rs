@@ -9,10 +9,10 @@ use crate::Warn;
 
 pub enum Failure {
     /// With the pause that the server asked for, if it did.
-    Passing(Error, Option<Duration>),
+    Temporary(Error, Option<Duration>),
     /// Trying again cannot mend it, but another server may not have it.
     OfThisServer(Error),
-    Lasting(Error),
+    Permanent(Error),
 }
 
 /// When all attempts have to be over.
@@ -26,16 +26,18 @@ pub struct Deadline {
 impl Failure {
     pub fn context(self, context: &str) -> Self {
         match self {
-            Self::Passing(error, pause) => Self::Passing(error.context(context.to_owned()), pause),
+            Self::Temporary(error, pause) => {
+                Self::Temporary(error.context(context.to_owned()), pause)
+            }
             Self::OfThisServer(error) => Self::OfThisServer(error.context(context.to_owned())),
-            Self::Lasting(error) => Self::Lasting(error.context(context.to_owned())),
+            Self::Permanent(error) => Self::Permanent(error.context(context.to_owned())),
         }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
@@ -57,8 +59,8 @@ impl Retry {
             made += 1;
             let (error, pause) = match attempt() {
                 Ok(value) => return Ok(value),
-                Err(Failure::Passing(error, pause)) => (error, pause.unwrap_or(self.delay)),
-                Err(Failure::OfThisServer(error) | Failure::Lasting(error)) => return Err(error),
+                Err(Failure::Temporary(error, pause)) => (error, pause.unwrap_or(self.delay)),
+                Err(Failure::OfThisServer(error) | Failure::Permanent(error)) => return Err(error),
             };
             let pause = Some(pause).filter(|_| made < self.attempts);
             if let Some(Deadline { at, why }) = deadline

@@ -107,9 +107,10 @@ impl<'a> Feed<'a> {
                 next.policy =
                     Some(self.put(Pack::plain(next.serial, bundle.clone()), Kind::Policy)?);
                 let (place, none) = ((next.serial, found.manifest.total()), Texts::new());
-                next.delta = Some(
-                    self.put(Pack::delta(place, next.delta.take(), &none, &none)?, Kind::Delta)?,
-                );
+                next.delta = Some(self.put(
+                    Pack::delta(place.0, place.1, next.delta.take(), &none, &none)?,
+                    Kind::Delta,
+                )?);
                 if self.swap(found.tag.as_ref(), &next)? {
                     return Ok(Some(next.serial));
                 }
@@ -258,7 +259,7 @@ impl<'a> Feed<'a> {
         let mut next = last.clone();
         (next.serial, next.read_at, next.maps, next.policy) = (serial, read_at, maps, policy);
         if is_changed {
-            let delta = Pack::delta((serial, last.total()), last.delta.clone(), old, new)?;
+            let delta = Pack::delta(serial, last.total(), last.delta.clone(), old, new)?;
             next.delta = Some(self.put(delta, Kind::Delta)?);
         }
         let bytes = next.delta.as_ref().filter(|_| is_changed).map(|delta| delta.bytes);

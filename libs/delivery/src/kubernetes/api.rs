@@ -198,7 +198,10 @@ impl<'a> Api<'a> {
         Err(match status {
             401 => {
                 let file = Escaped::path(&self.token_file);
-                Failure::Passing(anyhow!("the server refused the token in {file}: {message}"), None)
+                Failure::Temporary(
+                    anyhow!("the server refused the token in {file}: {message}"),
+                    None,
+                )
             }
             // Another server's "not found" must not pass for a missing Secret, which lifts the guard.
             _ if reason.is_none() => anyhow!("{message}, and not from a Kubernetes API").into(),

@@ -56,7 +56,8 @@ impl Pack {
 
     /// `total` and `earlier` are those of the generation that has the `old` texts.
     pub fn delta(
-        (serial, total): (u64, u64),
+        serial: u64,
+        total: u64,
         earlier: Option<Link>,
         old: &Texts,
         new: &Texts,

@@ -9,7 +9,7 @@ use super::item::{Entry, Item, Key, Subject, Sudo};
 
 /// One entry of one item.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct ItemEntry<'a> {
     pub key: &'a Key,
     /// `None` if the item removes it.
     pub entry: Option<&'a Entry>,
@@ -20,10 +20,10 @@ pub struct Given<'a> {
 /// For each key, the entry of the highest priority.
 pub struct Merged<'a> {
     pub items: Vec<&'a str>,
-    pub winners: Vec<Given<'a>>,
+    pub winners: Vec<ItemEntry<'a>>,
 }
 
-impl<'a> Given<'a> {
+impl<'a> ItemEntry<'a> {
     pub(super) fn all_of(item: &'a Item) -> impl Iterator<Item = Self> {
         item.entries.iter().map(move |(key, (line, entry))| Self {
             key,
@@ -64,7 +64,7 @@ impl<'a> Merged<'a> {
     pub(super) fn of(items: impl Iterator<Item = &'a Item>) -> Result<Self> {
         let items: Vec<_> = items.collect();
         let mut by_priority = BTreeMap::new();
-        for given in items.iter().copied().flat_map(Given::all_of) {
+        for given in items.iter().copied().flat_map(ItemEntry::all_of) {
             let first = *by_priority.entry((given.key, given.priority())).or_insert(given);
             ensure!(
                 first.entry == given.entry,
@@ -89,7 +89,7 @@ impl<'a> Merged<'a> {
     }
 }
 
-impl fmt::Display for Given<'_> {
+impl fmt::Display for ItemEntry<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = match self.entry {
             None => "removed".into(),

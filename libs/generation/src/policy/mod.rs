@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use item::Item;
 pub use item::{Entry, Key, Subject, Sudo};
 pub use kubernetes::{ApiServer, Issuer, certificates, check_prefix};
-pub use merge::{Given, Merged};
+pub use merge::{ItemEntry, Merged};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -66,8 +66,8 @@ impl Policy {
     }
 
     /// Those of every item, whatever it selects.
-    pub fn entries(&self) -> impl Iterator<Item = Given<'_>> {
-        self.items.iter().flat_map(Given::all_of)
+    pub fn entries(&self) -> impl Iterator<Item = ItemEntry<'_>> {
+        self.items.iter().flat_map(ItemEntry::all_of)
     }
 
     /// Fails for two items that disagree wherever the narrower one applies. Gives a warning for each

@@ -127,7 +127,7 @@ impl<'a> Client<'a> {
             let (status, pause) =
                 (reply.status(), header(&reply, "Retry-After").and_then(parse_pause));
             match (judge(reply), status.as_u16()) {
-                (Err(Failure::Lasting(error)), 408 | 429 | 500..) => Err(busy(error, pause)),
+                (Err(Failure::Permanent(error)), 408 | 429 | 500..) => Err(busy(error, pause)),
                 (verdict, _) => verdict,
             }
         };
@@ -158,7 +158,7 @@ impl<'a> Client<'a> {
                 };
                 match explained {
                     Some(cause) => anyhow!("{server}: {cause}").into(),
-                    None => Failure::Passing(anyhow!("no answer from {server}: {error}"), None),
+                    None => Failure::Temporary(anyhow!("no answer from {server}: {error}"), None),
                 }
             })?;
             match reply.status().as_u16() {
@@ -232,7 +232,7 @@ fn busy(error: Error, pause: Option<Duration>) -> Failure {
         Some(long) if long > MAX_PAUSE => {
             error.context(format!("the server asks us to wait {} s", long.as_secs())).into()
         }
-        pause => Failure::Passing(error, pause),
+        pause => Failure::Temporary(error, pause),
     }
 }
 

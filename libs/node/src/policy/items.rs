@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::{Map, Places, shown};
-use nsscache_generation::policy::{Given, MAX_BYTES, Policy, Subject};
+use nsscache_generation::policy::{ItemEntry, MAX_BYTES, Policy, Subject};
 
 use crate::Notes;
 use crate::system::accounts;
@@ -58,7 +58,7 @@ fn read(path: &Path) -> Result<String> {
 
 /// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.
 pub fn warn_of_unknown_names<'a>(
-    entries: impl Iterator<Item = Given<'a>>,
+    entries: impl Iterator<Item = ItemEntry<'a>>,
     places: Places<'_>,
     notes: &dyn Notes,
 ) {

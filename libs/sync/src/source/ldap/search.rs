@@ -196,7 +196,7 @@ impl Session<'_> {
                 if !is_given {
                     let withheld =
                         anyhow!("{}: the server withheld {plain} after value {end}", Escaped(dn));
-                    return Err(Failure::Passing(withheld, None));
+                    return Err(Failure::Temporary(withheld, None));
                 }
             }
             whole.push((range.map_or(name, |(plain, ..)| plain.as_bytes()), values));

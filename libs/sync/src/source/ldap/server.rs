@@ -126,10 +126,10 @@ impl<'a> Server<'a> {
             loop {
                 let replica = replicas.next().context("no server")?;
                 let error = match work(replica).map_err(|failure| failure.context(replica.uri)) {
-                    Err(Failure::Passing(error, _)) => {
+                    Err(Failure::Temporary(error, _)) => {
                         hopeful.push(replica);
                         if replicas.peek().is_none() {
-                            return Err(Failure::Passing(error, None));
+                            return Err(Failure::Temporary(error, None));
                         }
                         format!("{:#}", passing.insert(error))
                     }
@@ -140,7 +140,7 @@ impl<'a> Server<'a> {
                     Err(Failure::OfThisServer(error)) => {
                         let Some(passing) = passing else { return Err(error.into()) };
                         progress.warn(&format!("{error:#}"));
-                        return Err(Failure::Passing(passing, None));
+                        return Err(Failure::Temporary(passing, None));
                     }
                     outcome => return outcome,
                 };

@@ -261,9 +261,9 @@ impl Ending {
         };
         let error = self.error(doing, meaning);
         Err(if matches!(self.code, 3 | 51..=53) {
-            Failure::Passing(error, None)
+            Failure::Temporary(error, None)
         } else {
-            Failure::Lasting(error)
+            Failure::Permanent(error)
         })
     }
 }
@@ -286,5 +286,5 @@ fn broken(error: io::Error, lost: &str) -> Failure {
     } else {
         error.to_string()
     };
-    Failure::Passing(anyhow!(cause), None)
+    Failure::Temporary(anyhow!(cause), None)
 }

@@ -85,7 +85,7 @@ pub fn start<'a>(
         let may_pass = Cell::new(false);
         let opened = server.with_replica(bounds, progress, |replica| {
             open(replica)
-                .inspect_err(|failure| may_pass.set(matches!(failure, Failure::Passing(..))))
+                .inspect_err(|failure| may_pass.set(matches!(failure, Failure::Temporary(..))))
         });
         let (uri, session, notices, mirrors, read_at) = match opened {
             Ok(Ok(opened)) => opened,
@@ -161,8 +161,10 @@ impl Followed<'_> {
         self.session.bounds.restart();
         self.session.set_patience(None);
         work(self).map_err(|failure| match (failure, format!("following {}", self.uri)) {
-            (Failure::Passing(error, _), doing) => error.context(Unreachable(doing)),
-            (Failure::OfThisServer(error) | Failure::Lasting(error), doing) => error.context(doing),
+            (Failure::Temporary(error, _), doing) => error.context(Unreachable(doing)),
+            (Failure::OfThisServer(error) | Failure::Permanent(error), doing) => {
+                error.context(doing)
+            }
         })
     }
 

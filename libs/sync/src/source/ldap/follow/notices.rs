@@ -125,7 +125,7 @@ impl Notices {
         }
         // The server works on our requests side by side, so this one gets time to begin or to fail.
         Ok(match way.next(session, Duration::from_millis(100), &mut false) {
-            Err(Failure::Lasting(refusal)) => Err(format!("{refusal:#}")),
+            Err(Failure::Permanent(refusal)) => Err(format!("{refusal:#}")),
             heard => Ok(heard.map(|_| way)?),
         })
     }
@@ -230,7 +230,7 @@ impl Notices {
                 if ending.code != REFRESH_REQUIRED {
                     ending.succeeded("listening for changes")?;
                 }
-                return Err(Failure::Passing(
+                return Err(Failure::Temporary(
                     anyhow!("the server has stopped telling of changes"),
                     None,
                 ));
