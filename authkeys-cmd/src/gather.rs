@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nsscache_common::record::claimed_name;
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Places, UserKeys, Via, access, local_account,
+    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, access, local_account,
     skipped_lines,
 };
 
@@ -16,7 +16,7 @@ use crate::options::Options;
 pub struct Found {
     /// The lines to print.
     pub keys: Vec<u8>,
-    pub via: Via,
+    pub method: Method,
     /// Why some keys are left out.
     pub warning: Option<String>,
 }
@@ -51,7 +51,7 @@ pub fn gather(options: &Options) -> Result<Found, String> {
     {
         (keys, warning) = (Vec::new(), Some(refusal));
     }
-    Ok(Found { keys, via: listed.via, warning })
+    Ok(Found { keys, method: listed.method, warning })
 }
 
 pub fn refusal(places: Places<'_>, user: &[u8]) -> Option<String> {

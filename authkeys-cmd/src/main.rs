@@ -18,7 +18,7 @@ use deadline::{Deadline, Failure};
 use gather::{gather, refusal};
 use log::Severity;
 use nix::errno::Errno;
-use nsscache_common::{Escaped, Places, Via};
+use nsscache_common::{Escaped, Method, Places};
 use options::{Options, Request};
 
 const EXIT_FAILURE: c_int = 1;
@@ -64,7 +64,8 @@ fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
     let written = deadline.write(stdout(), &mut unwritten);
     let count_lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
     let printed = count_lines(&found.keys) - count_lines(unwritten);
-    let run = Run { via: if found.via == Via::Scan { "scan" } else { "index" }, printed, ..run };
+    let run =
+        Run { via: if found.method == Method::Scan { "scan" } else { "index" }, printed, ..run };
     match (written, found.warning) {
         // sshd may stop reading at a match, and would cancel that match for a failure.
         (Err(failure), _) if failure != Failure::System(Errno::EPIPE) => {

@@ -29,7 +29,7 @@ impl Enumeration {
                     return Ok(Self { held: Held::Index(index.image), rest });
                 }
             }
-            let snapshot = text.steadily(|| {
+            let snapshot = text.read_consistently(|| {
                 let mut snapshot = Buffer::new(file.map);
                 text.append_to(&mut snapshot).map(|()| snapshot)
             })?;

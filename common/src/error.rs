@@ -24,7 +24,7 @@ impl Error {
     pub const OUT_OF_MEMORY: Self = Self::System(Errno::ENOMEM);
 
     /// Whether the same call may work a moment later, with nobody repairing anything.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         use Errno::*;
         match self {
             Self::Changing => true,

@@ -14,6 +14,7 @@
 )]
 
 pub mod access;
+mod activity;
 mod enumeration;
 mod error;
 mod escaped;
@@ -27,7 +28,6 @@ mod map;
 mod map_file;
 mod mapping;
 mod memory;
-mod pace;
 mod places;
 pub mod record;
 pub mod scan;
@@ -48,7 +48,7 @@ pub use memory::Buffer;
 pub use places::{DIR_VARIABLE, Place, Places, SPARE_INDEX_FOLDER};
 pub use skipped::{Skipped, skipped_lines};
 pub use stamp::{Stamp, is_world_readable};
-pub use store::{Store, Via};
+pub use store::{Method, Store};
 pub use text::{Piece, Text};
 pub use user_keys::UserKeys;
 

@@ -71,7 +71,7 @@ pub(crate) fn or_empty<T: Default>(
 /// to nobody, but still shows that the directory has a user of that name.
 fn uids_claimed(file: &MapFile<'_>, user: &[u8]) -> Result<Vec<Option<u32>>, String> {
     let uids = file.read(|text| {
-        text.steadily(|| {
+        text.read_consistently(|| {
             let mut uids = Vec::new();
             text.each_line(|_, line, dropped| {
                 if claimed_name(line) == user {

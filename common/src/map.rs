@@ -45,8 +45,8 @@ pub struct About {
     pub is_of_accounts: bool,
     /// That of its file, where the machine has no `/etc/<map>` to follow.
     pub mode: u32,
-    /// Lower turns are written first. A user has to be in passwd before her keys come.
-    pub turn: u8,
+    /// Maps with lower numbers are written first. A user has to be in passwd before her keys come.
+    pub write_order: u8,
 }
 
 impl Map {
@@ -79,7 +79,7 @@ impl Map {
             is_synced: true,
             is_of_accounts: false,
             mode: 0o644,
-            turn: 6,
+            write_order: 6,
         };
         const OF_ACCOUNTS: About = About { is_of_accounts: true, ..USUAL };
         const BASIC: About = About { has_passwords: true, is_basic: true, ..OF_ACCOUNTS };
@@ -91,7 +91,7 @@ impl Map {
                 name: "passwd",
                 fields: &["name", "password", "uid", "gid", "gecos", "home", "shell"],
                 id: Some("uid"),
-                turn: 0,
+                write_order: 0,
                 ..BASIC
             },
             Self::Group => About {
@@ -99,7 +99,7 @@ impl Map {
                 fields: &["name", "password", "gid", "members"],
                 id: Some("gid"),
                 lists_from: Some(3),
-                turn: 1,
+                write_order: 1,
                 ..BASIC
             },
             Self::Shadow => About {
@@ -107,7 +107,7 @@ impl Map {
                 fields: &[
                     "name", "password", "lstchg", "min", "max", "warn", "inact", "expire", "flag",
                 ],
-                turn: 2,
+                write_order: 2,
                 ..SHADOWED
             },
             Self::Gshadow => About {
@@ -115,25 +115,25 @@ impl Map {
                 fields: &["name", "password", "admins", "members"],
                 lists_from: Some(2),
                 is_synced: false,
-                turn: 3,
+                write_order: 3,
                 ..SHADOWED
             },
             Self::Sshkey => About {
                 name: "sshkey",
                 every_line_counts: true,
                 mode: 0o444,
-                turn: 5,
+                write_order: 5,
                 ..OF_ACCOUNTS
             },
             Self::Host => About {
                 name: "host",
                 fields: &["name", "hosts"],
                 lists_from: Some(1),
-                turn: 4,
+                write_order: 4,
                 ..OF_ACCOUNTS
             },
             // Before the keys, as groups are: a login rule may deny it.
-            Self::Netgroup => About { name: "netgroup", turn: 4, ..USUAL },
+            Self::Netgroup => About { name: "netgroup", write_order: 4, ..USUAL },
             Self::Automount => About { name: "automount", ..ADDING_UP },
             Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..ADDING_UP },
             Self::Subuid => About { name: "subuid", ..ADDING_UP },

@@ -17,7 +17,7 @@ pub fn first(text: &Text, key: Key<'_>) -> Result<Option<Buffer>> {
         Key::Name(name) => name,
         Key::Id(id) => decimal(id, &mut digits),
     };
-    text.steadily(|| {
+    text.read_consistently(|| {
         let mut found = None;
         lines_holding(text, needle, &mut |line| {
             if !text.map().matches(line, key) {
@@ -32,7 +32,7 @@ pub fn first(text: &Text, key: Key<'_>) -> Result<Option<Buffer>> {
 
 /// The lines that count for this name, in file order.
 pub fn all_named(text: &Text, name: &[u8]) -> Result<Buffer> {
-    text.steadily(|| {
+    text.read_consistently(|| {
         let mut found = Buffer::new(text.map());
         lines_holding(text, name, &mut |line| {
             let counts = found.is_empty() || text.map().every_line_counts();
@@ -47,7 +47,7 @@ pub fn all_named(text: &Text, name: &[u8]) -> Result<Buffer> {
 
 /// The gids of the groups that list `user`, each once, in file order.
 pub fn gids_of(text: &Text, user: &[u8]) -> Result<Vec<u32>> {
-    text.steadily(|| {
+    text.read_consistently(|| {
         let mut gids = Vec::new();
         lines_holding(text, user, &mut |line| {
             if let Ok(mut keys) = text.map().keys(line)

@@ -81,7 +81,7 @@ impl Stamp {
 
     /// Whether any change from now on will show in the stamp. Within a tick of the last change,
     /// another can leave the same times.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_stable(&self) -> bool {
         let tick = if self.ctime % NANOS_PER_SECOND == 0 { COARSE_TICK } else { TICK };
         // A ctime in the future, after the clock was set back, is as good as one in the past.
         now(ClockId::CLOCK_REALTIME)

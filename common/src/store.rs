@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use crate::activity::Activity;
 use crate::image::{self, Image, Unusable};
 use crate::index::{self, Index};
-use crate::pace::Pace;
 use crate::record::claimed_name;
 use crate::stamp::now;
 use crate::versions::Versions;
@@ -35,7 +35,7 @@ const INDEXER_LAG_NANOS: u64 = 3_000_000_000;
 
 /// The way in which a lookup was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Via {
+pub enum Method {
     Index,
     Memory,
     Scan,
@@ -87,9 +87,9 @@ struct LastHit {
 /// One map in one process. Every call must name the same places.
 pub struct Store {
     map: Map,
-    is_of_server: bool,
+    is_server: bool,
     loaded: Versions<Loaded>,
-    pub pace: Pace,
+    activity: Activity,
     /// Bytes scanned since an image was last made or tried.
     scanned: AtomicU64,
     /// Whether a copied index has been looked for since then.
@@ -110,9 +110,9 @@ impl Store {
     pub const fn new(map: Map) -> Self {
         Self {
             map,
-            is_of_server: false,
+            is_server: false,
             loaded: Versions::new(),
-            pace: Pace::new(),
+            activity: Activity::new(),
             has_compared: AtomicBool::new(false),
             scanned: AtomicU64::new(0),
             scanning_since: AtomicI64::new(0),
@@ -123,8 +123,8 @@ impl Store {
 
     /// For a process that lives to look things up. It keeps an index from its first lookup on, and
     /// scans a new text for a while rather than build what the indexer is about to write.
-    pub fn of_server(map: Map) -> Self {
-        Self { is_of_server: true, ..Self::new(map) }
+    pub fn for_server(map: Map) -> Self {
+        Self { is_server: true, ..Self::new(map) }
     }
 
     /// What `take` makes of the first line that `key` finds. It parses the line anyway, so it is
@@ -141,7 +141,7 @@ impl Store {
     }
 
     /// What [`Self::first`] gives, if a fresh image can tell without a system call.
-    pub fn first_at_once<T>(
+    pub fn first_if_fresh<T>(
         &self,
         key: Key<'_>,
         take: &dyn Fn(&[u8]) -> Option<T>,
@@ -152,8 +152,13 @@ impl Store {
         })
     }
 
+    /// Takes the last lookup off the count, since its caller will repeat it with a larger buffer.
+    pub fn expect_repeat(&self) {
+        self.activity.uncount();
+    }
+
     /// The lines that count for this name, in file order.
-    pub fn all_named(&self, places: Places<'_>, name: &[u8]) -> Result<(Buffer, Via)> {
+    pub fn all_named(&self, places: Places<'_>, name: &[u8]) -> Result<(Buffer, Method)> {
         self.answer(places, &|image| image.all_named(name), &|text| scan::all_named(text, name))
     }
 
@@ -191,12 +196,12 @@ impl Store {
         places: Places<'_>,
         from_image: &dyn Fn(&Image) -> std::result::Result<T, Unusable>,
         from_text: &dyn Fn(&Text) -> Result<T>,
-    ) -> Result<(T, Via)> {
+    ) -> Result<(T, Method)> {
         let file = MapFile::new(self.map, places);
         // Read before any look at the files, so that a change during the look counts as after it.
         let started = now(ClockId::CLOCK_BOOTTIME)?;
         let fresh_nanos =
-            if self.is_of_server { Self::SERVER_FRESHNESS.as_nanos() as u64 } else { FRESH_NANOS };
+            if self.is_server { Self::SERVER_FRESHNESS.as_nanos() as u64 } else { FRESH_NANOS };
         let ask_if_fresh = || {
             self.loaded.with_current(|loaded| {
                 loaded
@@ -206,13 +211,13 @@ impl Store {
         };
         match ask_if_fresh().or_else(|| self.recheck(&file, started).and_then(|()| ask_if_fresh()))
         {
-            Some((Ok(answer), true)) => return Ok((answer, Via::Index)),
-            Some((Ok(answer), false)) => return Ok((answer, Via::Memory)),
+            Some((Ok(answer), true)) => return Ok((answer, Method::Index)),
+            Some((Ok(answer), false)) => return Ok((answer, Method::Memory)),
             Some((Err(_), _)) => self.loaded.retire(|_| true),
             None => {}
         }
 
-        let is_busy = self.is_of_server || self.pace.count(started);
+        let is_busy = self.is_server || self.activity.count(started);
         let (mut has_index, mut has_indexer) = (false, false);
         file.read(|text| {
             for (number, index) in index::candidates(&file) {
@@ -224,15 +229,15 @@ impl Store {
                     if is_busy {
                         self.keep_index(text, number, index, started);
                     }
-                    return Ok((answer, Via::Index));
+                    return Ok((answer, Method::Index));
                 }
             }
             let answer = from_text(text)?;
             // An index that may be a copy is better than an image of its own, once it may be kept.
             let may_turn = is_busy || !has_index;
-            let may_build = !(self.is_of_server && has_indexer && self.awaits_indexer(started));
+            let may_build = !(self.is_server && has_indexer && self.awaits_indexer(started));
             self.count_scan(&file, text, started, (may_turn, may_build));
-            Ok((answer, Via::Scan))
+            Ok((answer, Method::Scan))
         })
     }
 
@@ -283,7 +288,7 @@ impl Store {
     }
 
     fn may_remember(&self, text: &Text) -> bool {
-        text.is_settled() && !self.map.is_secret()
+        text.is_stable() && !self.map.is_secret()
     }
 
     fn keep_index(&self, text: &Text, number: usize, index: Index, started: i64) {

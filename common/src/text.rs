@@ -23,7 +23,7 @@ pub struct Text {
     map: Map,
     file: OwnedFd,
     stamp: Stamp,
-    settled: bool,
+    is_stable: bool,
     bytes_read: Cell<u64>,
 }
 
@@ -39,7 +39,7 @@ type Visit<'v> = &'v mut dyn FnMut(Piece<'_>) -> Result<ControlFlow<()>>;
 
 impl Text {
     pub(crate) fn new(map: Map, file: OwnedFd, stamp: Stamp) -> Self {
-        Self { map, file, stamp, settled: stamp.is_settled(), bytes_read: Cell::new(0) }
+        Self { map, file, stamp, is_stable: stamp.is_stable(), bytes_read: Cell::new(0) }
     }
 
     pub fn map(&self) -> Map {
@@ -52,8 +52,8 @@ impl Text {
     }
 
     /// Whether the stamp names this content alone, so that what is read may be remembered by it.
-    pub fn is_settled(&self) -> bool {
-        self.settled
+    pub fn is_stable(&self) -> bool {
+        self.is_stable
     }
 
     pub(crate) fn bytes_read(&self) -> u64 {
@@ -65,11 +65,11 @@ impl Text {
     pub(crate) fn check_writer_is_done(&self) -> Result<()> {
         const STEPS: u32 = 20;
         let mut last = [0];
-        if !self.settled {
+        if !self.is_stable {
             self.fill(&mut last, self.stamp.size.saturating_sub(1))?;
         }
         for _ in 0..STEPS {
-            if last == *b"\n" || self.settled || self.stamp.is_settled() {
+            if last == *b"\n" || self.is_stable || self.stamp.is_stable() {
                 break;
             }
             sleep(TICK / STEPS);
@@ -85,9 +85,9 @@ impl Text {
     }
 
     /// What `read` gives for one version of the text, or [`Error::Changing`].
-    pub fn steadily<T: PartialEq>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
+    pub fn read_consistently<T: PartialEq>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
         let first = read()?;
-        if self.settled && Stamp::of(self)? == self.stamp {
+        if self.is_stable && Stamp::of(self)? == self.stamp {
             return Ok(first);
         }
         // The stamp cannot decide: it may miss a write within the tick, and being renamed over

@@ -1,19 +1,19 @@
 //! Gathering one user's keys, for the key command and for `doctor`.
 
 use crate::record::{Record, Skip, Sshkey, lines};
-use crate::{Map, Places, Result, Store, Via, key_list};
+use crate::{Map, Method, Places, Result, Store, key_list};
 
 pub struct UserKeys {
     /// Lines of `authorized_keys`, in file order.
     pub keys: Vec<Vec<u8>>,
     /// Why some of her lines give none.
     pub faults: Vec<Skip>,
-    pub via: Via,
+    pub method: Method,
 }
 
 impl UserKeys {
     pub fn gather(places: Places<'_>, user: &[u8]) -> Result<Self> {
-        let (found, via) = Store::new(Map::Sshkey).all_named(places, user)?;
+        let (found, method) = Store::new(Map::Sshkey).all_named(places, user)?;
         let (mut keys, mut faults) = (Vec::new(), Vec::new());
         for line in lines(&found) {
             match Sshkey::parse(line).and_then(|record| key_list::parse(record.value)) {
@@ -21,6 +21,6 @@ impl UserKeys {
                 Err(fault) => faults.push(fault),
             }
         }
-        Ok(Self { keys, faults, via })
+        Ok(Self { keys, faults, method })
     }
 }

@@ -33,7 +33,7 @@ pub enum Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        if error.is_passing() { Self::TryAgain } else { Self::Unavailable }
+        if error.is_transient() { Self::TryAgain } else { Self::Unavailable }
     }
 }
 

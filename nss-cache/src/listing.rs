@@ -33,7 +33,7 @@ impl Listing {
             Ok(open) => *cursor = open,
             // This call has no `errnop`, so glibc would pass on a stale errno, even 0. The first
             // `next` tries again, and can say what is wrong.
-            Err(error) if error.is_passing() => {}
+            Err(error) if error.is_transient() => {}
             Err(error) => return Err(error.into()),
         }
         Ok(())
@@ -54,7 +54,7 @@ impl Listing {
             // The host may have dropped root since the enumeration began.
             && let Err(error) = without_cancellation(|| self.file()?.open().map(drop))
         {
-            if !error.is_passing() {
+            if !error.is_transient() {
                 *cursor = Cursor::Ended;
             }
             return Err(error.into());

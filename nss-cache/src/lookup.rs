@@ -9,12 +9,12 @@ use crate::guest::{Outcome, Refusal, without_cancellation};
 /// type here, so that the module holds the store's code once.
 #[inline]
 pub fn find(store: &Store, key: Key<'_>, fill: &dyn Fn(&[u8]) -> Option<Outcome>) -> Outcome {
-    let filled = match store.first_at_once(key, fill) {
+    let filled = match store.first_if_fresh(key, fill) {
         Some(filled) => filled,
         None => {
             let filled = without_cancellation(|| store.first(places()?, key, fill))?;
             if matches!(filled, Some(Err(Refusal::BufferTooSmall))) {
-                store.pace.expect_repeat();
+                store.expect_repeat();
             }
             filled
         }

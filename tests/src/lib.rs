@@ -25,4 +25,4 @@ mod volume;
 
 pub use repl::Repl;
 pub use run::{Background, Ran, Run, sh, wait_until};
-pub use site::{Site, WAYS, Way, sample, samples};
+pub use site::{METHODS, Method, Site, sample, samples};

@@ -13,16 +13,16 @@ use tempfile::TempDir;
 use crate::volume::{self, VolumeFile};
 use crate::{Repl, Run, built, node};
 
-/// The three ways to an answer, and the index as a busy process uses it.
+/// The three methods of lookup, and the index as a busy process uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Method {
     Scan,
     Memory,
     Index,
     KeptIndex,
 }
 
-pub const WAYS: [Way; 4] = [Way::Scan, Way::Memory, Way::Index, Way::KeptIndex];
+pub const METHODS: [Method; 4] = [Method::Scan, Method::Memory, Method::Index, Method::KeptIndex];
 
 pub fn sample(name: &str) -> PathBuf {
     built::project().join("tests/samples").join(name)
@@ -102,7 +102,7 @@ impl Site {
     }
 
     /// Waits until the module may remember the texts.
-    pub fn settle(&self) {
+    pub fn wait_until_stable(&self) {
         sleep(Duration::from_millis(30));
     }
 
@@ -146,9 +146,9 @@ impl Site {
         Repl::start(self.caller("repl").arg("cache"))
     }
 
-    /// A process whose first lookups by key go this way, as far as the map allows.
-    pub fn repl_by(&self, way: Way) -> Repl {
-        if matches!(way, Way::Index | Way::KeptIndex) {
+    /// A process whose first lookups by key use this method, as far as the map allows.
+    pub fn repl_by(&self, method: Method) -> Repl {
+        if matches!(method, Method::Index | Method::KeptIndex) {
             self.index();
         } else {
             for map in ["passwd", "group", "shadow", "gshadow", "netgroup"] {
@@ -156,21 +156,21 @@ impl Site {
             }
         }
         let mut repl = self.repl();
-        if matches!(way, Way::Memory | Way::KeptIndex) {
+        if matches!(method, Method::Memory | Method::KeptIndex) {
             repl.warm_up("passwd");
             repl.warm_up("group");
         }
         repl
     }
 
-    /// Checks the answers to these questions, by each of the ways.
+    /// Checks the answers to these questions, by each method.
     #[track_caller]
     pub fn assert_answers<Q: AsRef<str>, A: AsRef<str>>(&self, answers: &[(Q, A)]) {
-        for way in WAYS {
-            let mut repl = self.repl_by(way);
+        for method in METHODS {
+            let mut repl = self.repl_by(method);
             for (question, expected) in answers {
                 let question = question.as_ref();
-                assert_eq!(repl.ask(question), expected.as_ref(), "{question}, by {way:?}");
+                assert_eq!(repl.ask(question), expected.as_ref(), "{question}, by {method:?}");
             }
         }
     }

@@ -31,11 +31,11 @@ struct Entries {
 
 /// The bytes of an image of `text`, or [`Error::Changing`] if its stamp cannot vouch for them.
 pub fn build(text: &Text) -> Result<Buffer> {
-    if !text.is_settled() {
+    if !text.is_stable() {
         return Err(Error::Changing);
     }
     let map = text.map();
-    let mut image = text.steadily(|| {
+    let mut image = text.read_consistently(|| {
         let mut image = Buffer::new(map);
         image.pad_to(HEADER_BYTES)?;
         text.append_to(&mut image)?;

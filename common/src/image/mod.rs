@@ -167,7 +167,7 @@ impl Image {
             return Ok(false);
         }
         let own = self.read(self.header.text.clone())?;
-        Ok(text.steadily(|| {
+        Ok(text.read_consistently(|| {
             let mut unmatched = Some(own);
             text.walk(&mut |piece| {
                 if let Piece::Lines(lines) = piece {

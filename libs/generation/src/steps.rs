@@ -14,7 +14,7 @@ use crate::Texts;
 /// Every map, in the order in which they are written. They are removed in the reverse.
 pub fn in_turn() -> [Map; Map::ALL.len()] {
     let mut maps = Map::ALL;
-    maps.sort_by_key(|map| map.about().turn);
+    maps.sort_by_key(|map| map.about().write_order);
     maps
 }
 

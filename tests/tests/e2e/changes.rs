@@ -8,7 +8,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use rig::node::{self, on_node};
-use rig::{Repl, Run, Site, WAYS, Way};
+use rig::{METHODS, Method, Repl, Run, Site};
 
 const PROMISED_DELAY: Duration = Duration::from_millis(1);
 
@@ -42,26 +42,26 @@ fn is_whole_line(answer: &str, n: usize) -> bool {
 
 #[test]
 fn a_replaced_file_shows_after_a_millisecond() {
-    for way in WAYS.repeat(5) {
+    for method in METHODS.repeat(5) {
         let site = Site::with(&[("passwd", "ann:x:1:1:::\n")]);
-        let mut repl = site.repl_by(way);
+        let mut repl = site.repl_by(method);
         let new = Site::with(&[("passwd", "ann:x:2:1:::\n")]);
         assert_eq!(repl.ask("passwd name ann"), "ann|x|1|1|||");
         fs::rename(new.text("passwd"), site.text("passwd")).unwrap();
         sleep(PROMISED_DELAY);
-        assert_eq!(repl.ask("passwd name ann"), "ann|x|2|1|||", "by {way:?}");
+        assert_eq!(repl.ask("passwd name ann"), "ann|x|2|1|||", "by {method:?}");
     }
 }
 
 #[test]
 fn an_edit_in_place_shows_even_with_the_same_size_and_mtime() {
-    for way in WAYS {
+    for method in METHODS {
         let site = Site::with(&[("passwd", "ann:x:0:1:::\n")]);
-        let mut repl = site.repl_by(way);
+        let mut repl = site.repl_by(method);
         let file = File::options().write(true).open(site.text("passwd")).unwrap();
         let mtime = file.metadata().unwrap().modified().unwrap();
         for uid in 0..9 {
-            assert_eq!(repl.ask("passwd name ann"), format!("ann|x|{uid}|1|||"), "by {way:?}");
+            assert_eq!(repl.ask("passwd name ann"), format!("ann|x|{uid}|1|||"), "by {method:?}");
             file.write_all_at(&[b'1' + uid], 6).unwrap();
             file.set_modified(mtime).unwrap();
             sleep(PROMISED_DELAY);
@@ -78,7 +78,9 @@ fn a_long_running_process_follows_a_kubelet() {
         node::mount_read_only(&volume.folder, "/etc/nsscache");
         let mut repl = Repl::of_node();
         node::use_services("cache");
-        for (uid, way) in (5000..).zip([Way::Memory, Way::Index, Way::Index, Way::Scan]) {
+        for (uid, method) in
+            (5000..).zip([Method::Memory, Method::Index, Method::Index, Method::Scan])
+        {
             volume.project(&[
                 ("passwd", format!("ann:x:{uid}:1:::\n")),
                 ("group", format!("g:x:{uid}:ann\n")),
@@ -86,13 +88,13 @@ fn a_long_running_process_follows_a_kubelet() {
             sleep(PROMISED_DELAY);
             assert_eq!(repl.ask("passwd name ann"), format!("ann|x|{uid}|1|||"));
             assert_eq!(repl.ask("group of ann"), uid.to_string());
-            if way == Way::Index {
+            if method == Method::Index {
                 rig::sh("nsscachectl index").ok();
             }
             repl.warm_up("passwd");
             assert_eq!(
                 repl.mappings().contains("/var/cache/nsscache/passwd.cache.idx\n"),
-                way == Way::Index
+                method == Method::Index
             );
         }
     });
@@ -129,7 +131,7 @@ fn under_constant_replacement_a_user_is_always_there_and_whole() {
 fn a_text_rewritten_in_place_never_kills_or_misleads() {
     let versions = versions();
     let site = Site::with(&[("passwd", &versions[0])]);
-    let mut repl = site.repl_by(Way::KeptIndex);
+    let mut repl = site.repl_by(Method::KeptIndex);
     let rewrite = |round: usize| {
         let mut file = File::create(site.text("passwd")).unwrap();
         // Whole lines, since a writer that stalls in mid-line leaves that line for anyone to read.

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rig::node::on_node;
-use rig::{Run, Site, WAYS, Way, built, sh, wait_until};
+use rig::{METHODS, Method, Run, Site, built, sh, wait_until};
 
 use crate::changes::while_changing;
 use crate::faulty_file::{Fault, FaultyFile};
@@ -71,7 +71,7 @@ fn assert_passes_silently(host: &mut Command) {
 
 fn assert_passes_with_and_without_indexes(caller: &str, scenario: &str) {
     let site = Site::with(&maps());
-    site.settle();
+    site.wait_until_stable();
     assert_passes_silently(&mut host(&site, caller, scenario));
     site.index();
     assert_passes_silently(&mut host(&site, caller, scenario));
@@ -121,7 +121,7 @@ fn lookups_work_on_the_smallest_stack() {
         };
         site.write(map, text + &(0..30_000).map(id).map(line).collect::<String>());
     }
-    site.settle();
+    site.wait_until_stable();
     let mut host = site.caller("guest");
     host.env("LD_LIBRARY_PATH", built::shipped_module_folder());
     host.args(["small-stack", "passwd name absent", "none", "group of absent", "none"]);
@@ -130,7 +130,7 @@ fn lookups_work_on_the_smallest_stack() {
     assert_passes_silently(&mut host);
     // An index that came with a copy of the text is checked before it is used.
     sh("for map in *.cache; do cp $map copy; mv copy $map; done").current_dir(&site.folder).ok();
-    site.settle();
+    site.wait_until_stable();
     assert_passes_silently(&mut host);
 }
 
@@ -142,7 +142,7 @@ fn a_listing_ends_with_errno_untouched() {
 #[test]
 fn only_a_busy_process_holds_a_file() {
     let site = Site::with(&maps());
-    site.settle();
+    site.wait_until_stable();
     site.index();
     let holds_a_file = |repl: &rig::Repl| repl.mappings().contains(site.folder.to_str().unwrap());
     for question in QUESTIONS {
@@ -172,7 +172,7 @@ fn a_failed_allocation_is_an_error_or_a_scan() {
 #[test]
 fn no_descriptor_thread_or_signal_handler_stays_behind() {
     let site = Site::with(&maps());
-    for way in WAYS {
+    for method in METHODS {
         let mut untouched = site.repl();
         untouched.ask("buffer 0");
         let footprint = |repl: &rig::Repl| {
@@ -182,10 +182,10 @@ fn no_descriptor_thread_or_signal_handler_stays_behind() {
                 repl.number("status", "SigCgt:"),
             )
         };
-        let mut repl = site.repl_by(way);
+        let mut repl = site.repl_by(method);
         for question in QUESTIONS.into_iter().chain(["passwd next", "group next", "shadow next"]) {
             repl.ask(question);
-            assert_eq!(footprint(&repl), footprint(&untouched), "{question}, by {way:?}");
+            assert_eq!(footprint(&repl), footprint(&untouched), "{question}, by {method:?}");
         }
         repl.ask("close-all");
         assert!(repl.ask("passwd next").starts_with("user1|"));
@@ -199,9 +199,9 @@ fn a_thread_stuck_in_a_read_holds_up_no_other() {
     on_node(|| {
         for stuck in ["passwd name user1", "passwd next"] {
             let site = Site::with(&maps());
-            let mut repl = site.repl_by(Way::Memory);
+            let mut repl = site.repl_by(Method::Memory);
             let file = FaultyFile::at(&site.text("passwd"), Fault::NoReply);
-            site.settle();
+            site.wait_until_stable();
             repl.ask(format!("aside {stuck}"));
             wait_until("the other thread is stuck", || file.has_stuck_reader());
             site.write("passwd", "ann:x:1:1:::\n");
@@ -216,7 +216,7 @@ fn of_many_threads_only_one_builds_the_image() {
     let text: String =
         (0..100_000).map(|n| format!("user{n}:x:{n}:1:User {n}:/home/user{n}:/bin/sh\n")).collect();
     let site = Site::with(&[("passwd", &text)]);
-    site.settle();
+    site.wait_until_stable();
     let mut repl = site.repl();
     // The threads' own buffers and stacks are small beside the text.
     for _ in 0..300 {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rig::{Run, Site, Way, sh};
+use rig::{Method, Run, Site, sh};
 
 fn passwd(first_uid: u32) -> String {
     (0..400).map(|n| format!("user{n}:x:{}:1:::\n", first_uid + n)).collect()
@@ -23,7 +23,7 @@ fn assert_gives_the_text(site: &Site, case: &str) {
 #[test]
 fn an_index_is_mapped_and_the_text_is_not_even_read() {
     let site = Site::with(&[("passwd", passwd(1000))]);
-    let mut repl = site.repl_by(Way::KeptIndex);
+    let mut repl = site.repl_by(Method::KeptIndex);
     repl.ask("group name loads-the-module");
     let before = repl.bytes_read();
     assert_eq!(repl.ask("passwd name user399"), "user399|x|1399|1|||");
@@ -86,7 +86,7 @@ fn a_bad_index_gives_the_texts_answers() {
 
     site.write_index("passwd", &sound);
     site.write("passwd", passwd(3000));
-    site.settle();
+    site.wait_until_stable();
     assert_gives_the_text(&site, "stale");
 }
 

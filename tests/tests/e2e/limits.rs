@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
-use rig::{Run, Site, Way, built};
+use rig::{Method, Run, Site, built};
 
 const MAX_LINE: usize = 64 << 20;
 
@@ -30,8 +30,8 @@ fn the_longest_line_is_read_and_one_byte_more_is_skipped() {
     let text =
         [line("long:x:1:", MAX_LINE + 1), line("fits:x:2:", MAX_LINE), "last:x:3:ann\n".into()];
     let site = Site::with(&[("group", text.concat())]);
-    for way in [Way::Scan, Way::Index] {
-        let mut repl = site.repl_by(way);
+    for method in [Method::Scan, Method::Index] {
+        let mut repl = site.repl_by(method);
         assert_eq!(repl.ask("group of ann"), "2,3");
         assert_eq!(repl.ask("group all"), "fits|x|2|ann;last|x|3|ann;");
     }
@@ -43,7 +43,7 @@ fn a_huge_line_is_skipped_in_bounded_memory() {
     let mut file = File::options().append(true).open(site.text("passwd")).unwrap();
     file.set_len(600 << 20).unwrap();
     file.write_all(b"tail:x:0:0:::\nlast:x:3:1:::\n").unwrap();
-    site.settle();
+    site.wait_until_stable();
 
     let mut repl = site.repl();
     repl.ask("memory 200");

@@ -1,6 +1,6 @@
 //! The module's contract with glibc, when the files are sound.
 
-use rig::{Run, Site, WAYS, Way};
+use rig::{METHODS, Method, Run, Site};
 
 const ERANGE: &str = "error 34";
 
@@ -76,8 +76,8 @@ fn erange_is_only_for_the_matching_entry() {
 #[test]
 fn repeating_after_erange_does_not_read_the_text_again() {
     let (site, large) = site_with_a_large_group();
-    site.settle();
-    let mut repl = site.repl_by(Way::Scan);
+    site.wait_until_stable();
+    let mut repl = site.repl_by(Method::Scan);
     repl.ask("buffer 64");
     assert_eq!(repl.ask("group id 2"), ERANGE);
     let before = repl.bytes_read();
@@ -102,9 +102,9 @@ fn erange_does_not_advance_an_enumeration() {
 
 #[test]
 fn an_enumeration_keeps_its_place_and_its_version() {
-    for way in WAYS {
+    for method in METHODS {
         let site = Site::with(&[("passwd", "a:x:1:1:::\nb:x:2:1:::\nc:x:3:1:::\n")]);
-        let mut repl = site.repl_by(way);
+        let mut repl = site.repl_by(method);
         assert_eq!(repl.ask("passwd end"), "ok");
         assert_eq!(repl.ask("passwd next"), "a|x|1|1|||");
         assert_eq!(repl.ask("passwd name c"), "c|x|3|1|||");
@@ -112,7 +112,7 @@ fn an_enumeration_keeps_its_place_and_its_version() {
         site.index();
         assert_eq!(repl.ask("passwd name c"), "none");
         for expected in ["b|x|2|1|||", "c|x|3|1|||", "none", "none"] {
-            assert_eq!(repl.ask("passwd next"), expected, "by {way:?}");
+            assert_eq!(repl.ask("passwd next"), expected, "by {method:?}");
         }
         repl.ask("passwd set");
         assert_eq!(repl.ask("passwd next"), "z|x|9|9|||");

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rig::node::{self, on_node};
-use rig::{Repl, Run, Site, WAYS, sh};
+use rig::{METHODS, Repl, Run, Site, sh};
 
 use crate::machine::{ctl, login_settings, reset_login_settings};
 
@@ -59,12 +59,16 @@ fn getent_and_innetgr_answer_as_files_does() {
         assert_eq!(answers("cache"), expected);
 
         let mut files = Repl::start(site.caller("repl").arg("files"));
-        for way in WAYS {
-            let mut ours = site.repl_by(way);
+        for method in METHODS {
+            let mut ours = site.repl_by(method);
             // Enough for a busy process to keep its image.
             for name in names.split(' ').cycle().take(120) {
                 for question in [format!("netgroup {name} all"), format!("netgroup {name} of cy")] {
-                    assert_eq!(ours.ask(&question), files.ask(&question), "{question}, by {way:?}");
+                    assert_eq!(
+                        ours.ask(&question),
+                        files.ask(&question),
+                        "{question}, by {method:?}"
+                    );
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::fs;
 
 use fastrand::Rng;
 use rig::node::on_node;
-use rig::{Repl, Site, WAYS};
+use rig::{METHODS, Repl, Site};
 
 const NAMES: [&[u8]; 8] = [b"ann", b"bob", b"ann ", b"a b", b"caf\xe9", b"a#", b"a+", b"7"];
 const TEXTS: [&[u8]; 7] = [b"", b"x", b" x ", b"/bin/sh # c", b"a,b", b"\xff\xfe", b"a\rb"];
@@ -110,8 +110,8 @@ fn generated_lines_read_as_in_glibcs_files() {
             let mut files = Repl::start(site.caller("repl").arg("files"));
             let expected: Vec<_> = questions.iter().map(|question| files.ask(question)).collect();
             assert!(expected[0].matches(';').count() > 300, "too few valid lines of {map}");
-            for way in WAYS {
-                let mut cache = site.repl_by(way);
+            for method in METHODS {
+                let mut cache = site.repl_by(method);
                 for (question, expected) in questions.iter().zip(&expected) {
                     let answer = cache.ask(question);
                     // Entry by entry, so that a failure shows the one that differs.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use rig::node::{self, on_node};
-use rig::{Repl, Run, Site, Way};
+use rig::{Method, Repl, Run, Site};
 
 /// Entries that no test asks for hold this.
 const UNASKED: &str = "hash-of-someone-else";
@@ -36,14 +36,15 @@ fn nothing_is_learnt_or_kept_after_dropping_root() {
         node::install();
         let site = Site::on_node("/etc");
         fill(&site);
-        for (database, way) in
-            [Way::Scan, Way::Index].into_iter().flat_map(|way| [("shadow", way), ("gshadow", way)])
+        for (database, method) in [Method::Scan, Method::Index]
+            .into_iter()
+            .flat_map(|method| [("shadow", method), ("gshadow", method)])
         {
-            let mut repl = site.repl_by(way);
+            let mut repl = site.repl_by(method);
             for _ in 0..100 {
                 assert!(repl.ask(format!("{database} name ann")).starts_with("ann|mine|"));
             }
-            assert!(!holds_other_hashes(&repl), "{database}, by {way:?}");
+            assert!(!holds_other_hashes(&repl), "{database}, by {method:?}");
 
             assert!(repl.ask(format!("{database} next")).starts_with("ann|mine|"));
             assert!(holds_other_hashes(&repl), "an open enumeration shows that the search works");
@@ -52,10 +53,10 @@ fn nothing_is_learnt_or_kept_after_dropping_root() {
                 assert_eq!(
                     repl.ask(format!("{database} {request}")),
                     "none",
-                    "{request}, by {way:?}"
+                    "{request}, by {method:?}"
                 );
             }
-            assert!(!holds_other_hashes(&repl), "{database}, by {way:?}");
+            assert!(!holds_other_hashes(&repl), "{database}, by {method:?}");
             assert_eq!(repl.ask(format!("{database} all")), "");
         }
     });

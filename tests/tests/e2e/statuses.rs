@@ -5,7 +5,7 @@ use std::os::unix::fs::chown;
 use std::process::Command;
 
 use rig::node::{self, on_node};
-use rig::{Repl, Run, Site, WAYS, sh};
+use rig::{METHODS, Repl, Run, Site, sh};
 
 use crate::faulty_file::{Fault, FaultyFile};
 
@@ -65,16 +65,16 @@ fn what_is_no_usable_file_is_unavailable_at_once_even_with_an_index() {
 #[test]
 fn a_shortage_of_descriptors_is_try_again() {
     let site = Site::with(&[("passwd", ANN), ("shadow", "ann:*:1:2:3\nbob:*:1:2:3\n")]);
-    for way in WAYS {
-        let mut repl = site.repl_by(way);
+    for method in METHODS {
+        let mut repl = site.repl_by(method);
         assert!(repl.ask("shadow next").starts_with("ann|"));
         repl.ask("files 3");
         site.write("passwd", ANN);
-        site.settle();
+        site.wait_until_stable();
         for question in
             ["passwd name ann", "passwd name bob", "passwd next", "shadow name ann", "shadow next"]
         {
-            assert_eq!(repl.ask(question), EAGAIN, "{question}, by {way:?}");
+            assert_eq!(repl.ask(question), EAGAIN, "{question}, by {method:?}");
         }
         // Enough for the text, but not for its index too.
         repl.ask("files 4");
@@ -138,9 +138,9 @@ fn etc_comes_before_the_volume_and_hides_it_even_when_unusable() {
         node::install();
         let (etc, volume) = (Site::on_node("/etc"), Site::on_node("/etc/nsscache"));
         volume.write("passwd", "ann:x:2:2:::\n");
-        let mut repl = etc.repl_by(rig::Way::KeptIndex);
+        let mut repl = etc.repl_by(rig::Method::KeptIndex);
         let mut answer = || {
-            etc.settle();
+            etc.wait_until_stable();
             repl.ask("passwd name ann")
         };
         assert_eq!(answer(), "ann|x|2|2|||");

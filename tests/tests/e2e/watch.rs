@@ -105,7 +105,7 @@ fn within_the_units_limits_it_indexes_a_volume_and_flushes_nscd() {
         publish(5001);
         assert_eq!(uid(), "5001\n");
         publish(5002);
-        etc.settle();
+        etc.wait_until_stable();
         assert_eq!(uid(), "5001\n", "nscd keeps the old answer by itself");
 
         let watcher = as_in_the_unit().in_background();

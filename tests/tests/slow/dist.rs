@@ -91,7 +91,7 @@ fn on_old_glibc_each_architecture_answers_from_the_texts_and_from_the_others_ind
         reader.assert_answers(&site, &key);
         assert!(reader.reads_the_text(&site));
 
-        site.settle();
+        site.wait_until_stable();
         writer.run(&site, "nsscachectl", "index").ok();
         let status = reader.run(&site, "nsscachectl", "status").ok();
         assert_eq!(status.matches(" current ").count(), 4, "{status}");

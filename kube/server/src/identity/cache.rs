@@ -32,8 +32,8 @@ impl<'a> Cache<'a> {
     pub fn new(places: Places<'a>) -> Self {
         Self {
             places,
-            passwd: Store::of_server(Map::Passwd),
-            group: Store::of_server(Map::Group),
+            passwd: Store::for_server(Map::Passwd),
+            group: Store::for_server(Map::Group),
             expiries: Remembered(Mutex::new(None)),
             denied: Remembered(Mutex::new(None)),
         }
@@ -59,7 +59,7 @@ impl<'a> Cache<'a> {
     pub fn expiries(&self) -> Result<Arc<Expiries>, String> {
         let file = self.file(Map::Shadow);
         let read = |text: &nsscache_common::Text| {
-            text.steadily(|| {
+            text.read_consistently(|| {
                 let mut all = Expiries::default();
                 text.each_line(|_, line, dropped| {
                     if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
@@ -118,10 +118,10 @@ impl<T> Remembered<T> {
             return Ok(seen.value.clone());
         }
         let stamps = stamps();
-        let is_settled = stamps.iter().flatten().all(Stamp::is_settled);
+        let is_stable = stamps.iter().flatten().all(Stamp::is_stable);
         let kept = last.take().filter(|seen| seen.stamps == stamps);
         let value = kept.map_or_else(|| read().map(Arc::new), |seen| Ok(seen.value))?;
-        *last = is_settled.then(|| Seen { value: value.clone(), stamps, at });
+        *last = is_stable.then(|| Seen { value: value.clone(), stamps, at });
         Ok(value)
     }
 }

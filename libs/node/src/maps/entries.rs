@@ -16,7 +16,7 @@ pub struct Entries {
 impl Entries {
     pub fn read(file: &MapFile<'_>) -> Result<Self> {
         file.read(|text| {
-            text.steadily(|| {
+            text.read_consistently(|| {
                 let mut entries = Self::default();
                 text.each_line(|_, line, dropped| entries.push(line, dropped))?;
                 Ok(entries)
@@ -27,7 +27,7 @@ impl Entries {
     /// Only the lines that have `needle` in them. Their numbers are not those of the file.
     pub fn holding(file: &MapFile<'_>, needle: &[u8]) -> Result<Self> {
         file.read(|text| {
-            text.steadily(|| {
+            text.read_consistently(|| {
                 let mut entries = Self::default();
                 scan::lines_holding(text, needle, &mut |line| {
                     entries.push(line, None);

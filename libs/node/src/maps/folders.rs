@@ -49,7 +49,7 @@ impl<'a> Cache<'a> {
         let read = |file: &MapFile<'_>| {
             let text = MapFile::new(file.map, file.places).read(|text| {
                 text.each_line(|_, _, _| {})?;
-                text.steadily(|| exact_bytes(text))
+                text.read_consistently(|| exact_bytes(text))
             });
             Ok((file.map, text.with_context(|| shown(&file.path()))?))
         };

@@ -168,7 +168,7 @@ impl Indexer {
         let text_path = file.path();
         let in_text = || shown(&text_path);
         let text = file.open().with_context(in_text)?;
-        if !text.is_settled() {
+        if !text.is_stable() {
             return Err(Error::Changing).with_context(in_text);
         }
         let skipped = self.finds_skipped.then(|| skipped_lines(&text, |_| true));

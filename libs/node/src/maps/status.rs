@@ -127,7 +127,7 @@ impl Status {
 }
 
 fn count_entries(text: &Text) -> nsscache_common::Result<u64> {
-    text.steadily(|| {
+    text.read_consistently(|| {
         let mut tally = Tally::new(text.map());
         text.each_line(|_, line, dropped| {
             if dropped.is_none() {

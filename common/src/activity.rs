@@ -10,27 +10,26 @@ use std::sync::atomic::{AtomicI64, AtomicU32};
 const BUSY_LOOKUPS: u32 = 128;
 const PAUSE_NANOS: u64 = 1_000_000_000;
 
-pub struct Pace {
+pub(crate) struct Activity {
     lookups: AtomicU32,
     last: AtomicI64,
 }
 
-impl Pace {
-    pub(crate) const fn new() -> Self {
+impl Activity {
+    pub const fn new() -> Self {
         Self { lookups: AtomicU32::new(0), last: AtomicI64::new(0) }
     }
 
     /// Counts a lookup that has to go to the files, and says whether the process is busy. Threads
     /// may lose each other's counts, which only delays that.
-    pub(crate) fn count(&self, now: i64) -> bool {
+    pub fn count(&self, now: i64) -> bool {
         let has_paused = self.last.swap(now, Relaxed).abs_diff(now) > PAUSE_NANOS;
         let lookups = if has_paused { 1 } else { self.lookups.load(Relaxed).saturating_add(1) };
         self.lookups.store(lookups, Relaxed);
         lookups > BUSY_LOOKUPS
     }
 
-    /// Takes the last lookup back, since its caller will make it again with a larger buffer.
-    pub fn expect_repeat(&self) {
+    pub fn uncount(&self) {
         self.lookups.store(self.lookups.load(Relaxed).saturating_sub(1), Relaxed);
     }
 }

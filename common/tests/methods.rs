@@ -1,4 +1,4 @@
-//! The three ways to an answer agree, and a store moves between them when it should.
+//! The three methods of lookup agree, and a store moves between them when it should.
 
 use std::collections::HashMap;
 use std::fs;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nsscache_common::image::{self, Image};
 use nsscache_common::index::Index;
 use nsscache_common::{
-    Enumeration, Error, Key, Map, MapFile, Place, Places, Store, Text, Via, scan,
+    Enumeration, Error, Key, Map, MapFile, Method, Place, Places, Store, Text, scan,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -27,10 +27,10 @@ fn file(folder: &Path, map: Map) -> MapFile<'_> {
     MapFile::new(map, Places::Folder(folder))
 }
 
-fn settled(folder: &Path, map: Map) -> Text {
+fn stable_text(folder: &Path, map: Map) -> Text {
     loop {
         match file(folder, map).open().unwrap() {
-            text if text.is_settled() => return text,
+            text if text.is_stable() => return text,
             _ => sleep(Duration::from_millis(2)),
         }
     }
@@ -43,7 +43,7 @@ fn folder_with(map: Map, content: &[u8]) -> TempDir {
 }
 
 fn write_index(folder: &Path, map: Map) {
-    let bytes = image::build(&settled(folder, map)).unwrap();
+    let bytes = image::build(&stable_text(folder, map)).unwrap();
     fs::write(Place::text(folder, map).index().to_path_buf(), &*bytes).unwrap();
 }
 
@@ -91,8 +91,8 @@ fn content() -> impl Strategy<Value = Vec<u8>> {
     )
 }
 
-/// Holds every way to what reading all the lines in order gives.
-fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) {
+/// Holds every method to what reading all the lines in order gives.
+fn assert_methods_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) {
     let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
     let is_valid = |line: &&[u8]| !line.contains(&0) && map.keys(line).is_ok();
     let valid: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').filter(is_valid).collect();
@@ -101,7 +101,7 @@ fn assert_ways_agree(map: Map, content: &[u8], folder: &Path, keys: &[Key<'_>]) 
     write_index(folder, map);
     assert_eq!(enumerate(folder, map), valid);
 
-    let text = settled(folder, map);
+    let text = stable_text(folder, map);
     let images = [
         Image::from_buffer(map, image::build(&text).unwrap()).unwrap(),
         Index::open(map, Place::text(folder, map).index(), |_| Ok(())).unwrap().image,
@@ -152,7 +152,7 @@ proptest! {
         let names = NAMES.iter().copied().chain([&b"ann:x"[..], b"ann\n", b"nobody"]).map(Key::Name);
         let keys: Vec<_> = names.chain(IDS.iter().copied().map(Key::Id)).collect();
         for (map, folder) in Map::ALL.map(|map| (map, folder_with(map, &content))) {
-            assert_ways_agree(map, &content, folder.path(), &keys);
+            assert_methods_agree(map, &content, folder.path(), &keys);
         }
     }
 }
@@ -171,78 +171,78 @@ fn names_with_the_same_hash_stay_apart() {
         format!("{one}:x:1:{other}\n{other}:x:2:{one}\ng:x:3:{other},{one}\nh:x:4:{other}\n");
     let folder = folder_with(Map::Group, content.as_bytes());
     let keys = [Key::Name(one.as_bytes()), Key::Name(other.as_bytes())];
-    assert_ways_agree(Map::Group, content.as_bytes(), folder.path(), &keys);
+    assert_methods_agree(Map::Group, content.as_bytes(), folder.path(), &keys);
 }
 
-/// The ways that many lookups take, without repeats.
-fn ways_taken(map: Map, folder: &Path, expected: &[u8]) -> Vec<Via> {
-    settled(folder, map);
+/// The methods that many lookups use, without repeats.
+fn methods_used(map: Map, folder: &Path, expected: &[u8]) -> Vec<Method> {
+    stable_text(folder, map);
     let store = Store::new(map);
     let ask = |_| {
-        let (line, via) = store.all_named(Places::Folder(folder), b"ann").unwrap();
+        let (line, method) = store.all_named(Places::Folder(folder), b"ann").unwrap();
         assert_eq!(*line, *expected);
-        via
+        method
     };
-    let mut ways: Vec<_> = (0..200).map(ask).collect();
-    ways.dedup();
-    ways
+    let mut methods: Vec<_> = (0..200).map(ask).collect();
+    methods.dedup();
+    methods
 }
 
 #[test]
-fn a_store_takes_the_cheapest_way_that_is_right() {
+fn a_store_takes_the_cheapest_method_that_is_right() {
     let (line, same_size) = (b"ann:x:1:2:3:4:5:6:7\n", b"ann:x:9:2:3:4:5:6:7\n");
     for (map, unindexed, copied) in [
-        (Map::Passwd, &[Via::Scan, Via::Memory][..], &[Via::Scan, Via::Index][..]),
-        (Map::Shadow, &[Via::Scan], &[Via::Scan]),
+        (Map::Passwd, &[Method::Scan, Method::Memory][..], &[Method::Scan, Method::Index][..]),
+        (Map::Shadow, &[Method::Scan], &[Method::Scan]),
     ] {
         let folder = folder_with(map, line);
         let (folder, text) = (folder.path(), Place::text(folder.path(), map).to_path_buf());
-        assert_eq!(ways_taken(map, folder, line), unindexed);
+        assert_eq!(methods_used(map, folder, line), unindexed);
         write_index(folder, map);
-        assert_eq!(ways_taken(map, folder, line), [Via::Index]);
+        assert_eq!(methods_used(map, folder, line), [Method::Index]);
         fs::write(&text, line).unwrap();
-        assert_eq!(ways_taken(map, folder, line), copied);
+        assert_eq!(methods_used(map, folder, line), copied);
         fs::write(&text, same_size).unwrap();
-        assert_eq!(ways_taken(map, folder, same_size), unindexed);
+        assert_eq!(methods_used(map, folder, same_size), unindexed);
     }
 }
 
 #[test]
 fn a_server_builds_no_image_while_an_indexer_may_be_at_work() {
     let (old, new) = (b"ann:x:1:1:::\n", b"ann:x:22:1:::\n");
-    let (folder, store) = (folder_with(Map::Passwd, old), Store::of_server(Map::Passwd));
+    let (folder, store) = (folder_with(Map::Passwd, old), Store::for_server(Map::Passwd));
     let folder = folder.path();
     let ask = |expected: &[u8]| {
-        let (line, via) = store.all_named(Places::Folder(folder), b"ann").unwrap();
+        let (line, method) = store.all_named(Places::Folder(folder), b"ann").unwrap();
         assert_eq!(*line, *expected);
-        via
+        method
     };
-    let last_way_after_writing = |line| {
+    let last_method_after_writing = |line| {
         fs::write(folder.join("passwd.cache"), line).unwrap();
-        settled(folder, Map::Passwd);
+        stable_text(folder, Map::Passwd);
         sleep(Store::SERVER_FRESHNESS);
         (0..200).fold(None, |_, _| Some(ask(line))).unwrap()
     };
-    assert_eq!(last_way_after_writing(old), Via::Memory);
+    assert_eq!(last_method_after_writing(old), Method::Memory);
     write_index(folder, Map::Passwd);
     let (start, lag) = (Instant::now(), Duration::from_secs(3));
-    assert!(last_way_after_writing(new) == Via::Scan || start.elapsed() > lag);
+    assert!(last_method_after_writing(new) == Method::Scan || start.elapsed() > lag);
     write_index(folder, Map::Passwd);
-    assert_eq!(last_way_after_writing(new), Via::Index, "a copy is taken at once");
+    assert_eq!(last_method_after_writing(new), Method::Index, "a copy is taken at once");
 
     // This time the indexer has died, and the changes go on.
-    last_way_after_writing(old);
+    last_method_after_writing(old);
     sleep(lag);
-    assert_eq!(last_way_after_writing(old), Via::Memory);
+    assert_eq!(last_method_after_writing(old), Method::Memory);
 }
 
 #[test]
 fn a_read_during_which_the_text_changed_is_done_again() {
     let folder = folder_with(Map::Passwd, b"ann:x:1:1:::\n");
-    settled(folder.path(), Map::Passwd);
+    stable_text(folder.path(), Map::Passwd);
     let mut outcomes = Vec::new();
     let line = file(folder.path(), Map::Passwd).read(|text| {
-        let outcome = text.steadily(|| {
+        let outcome = text.read_consistently(|| {
             let line = scan::first(text, Key::Name(b"ann"))?.map(|line| line.to_vec());
             if outcomes.is_empty() {
                 fs::write(folder.path().join("passwd.cache"), b"ann:x:2:2:::\n").unwrap();
@@ -262,7 +262,7 @@ fn no_changed_byte_of_an_index_changes_an_answer() {
     let content: String =
         (0..120).map(|n| format!("group-{n}:x:{n}:user-{n},user-{}\n", n / 2)).collect();
     let folder = folder_with(Map::Group, content.as_bytes());
-    let sound = image::build(&settled(folder.path(), Map::Group)).unwrap();
+    let sound = image::build(&stable_text(folder.path(), Map::Group)).unwrap();
     let answers = |image: &Image, n: u32| {
         let line = |key| first(image, Map::Group, key);
         let name = format!("group-{n}");
@@ -297,7 +297,7 @@ fn duplicates_take_no_room_in_the_tables() {
     let content = "ann:x:1:1:::\n".repeat(1_000);
     let folder = folder_with(Map::Passwd, content.as_bytes());
     assert!(
-        image::build(&settled(folder.path(), Map::Passwd)).unwrap().len() < content.len() + 200
+        image::build(&stable_text(folder.path(), Map::Passwd)).unwrap().len() < content.len() + 200
     );
 }
 
