@@ -1,8 +1,6 @@
 //! `nsscachectl`: the operator's tool.
 
-mod checks;
 mod compat;
-mod diagnosis;
 mod flags;
 mod jobs;
 mod report;

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use nsscache_common::count;
+use nsscache_node::check::{self, Severity};
 use serde_json::json;
 
-use crate::checks::{self, Severity};
 use crate::flags::CacheDir;
 use crate::report::output::{report, report_json};
 
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let findings = checks::run(args.cache.cache());
+    let findings = check::run(args.cache.cache());
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let warnings = findings.len() - errors;
     if args.json {

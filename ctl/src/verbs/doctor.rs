@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nsscache_common::{count, shown};
+use nsscache_node::doctor::{self, LedgerFacts, LedgerRemark, OfferedKey, Verdict};
+use nsscache_sync::ledger::{Ledger, Standing};
 use serde_json::json;
 
-use crate::diagnosis::{self, OfferedKey, Verdict};
 use crate::report::output::{report, report_json};
 
 /// Follow the path of a login on this machine, and say how to fix each step that fails
@@ -35,7 +36,7 @@ pub fn run(args: &Args) -> Result<bool> {
             .with_context(|| shown(path))
     };
     let key = args.key.as_ref().map(read_key).transpose()?;
-    let steps = diagnosis::run(args.user.as_deref(), key.as_ref());
+    let steps = doctor::run(args.user.as_deref(), key.as_ref(), ledger_facts);
     let tally = |verdict| steps.iter().filter(|step| step.verdict == verdict).count();
     let is_well = tally(Verdict::Fail) == 0;
     if args.json {
@@ -47,4 +48,16 @@ pub fn run(args: &Args) -> Result<bool> {
         report(&format!("{lines}{problems}, {warnings}\n"))?;
     }
     Ok(is_well)
+}
+
+fn ledger_facts(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts> {
+    let users = Ledger::parse(ledger)?.users;
+    let remarks = users.remarks_on(user).map(|remark| LedgerRemark {
+        name: remark.name.to_vec(),
+        origin: remark.origin.to_vec(),
+        is_skipped: remark.standing == Standing::Skipped,
+        is_about_another_entry: users.is_about_a_rival(user, remark),
+        reason: remark.why.clone(),
+    });
+    Ok(LedgerFacts { remarks: remarks.collect(), has_left: users.has_left(user) })
 }

@@ -1,7 +1,9 @@
 //! This machine: its maps and their indexes, its login settings and policy, and its homes.
 
 pub mod access;
+pub mod check;
 pub mod derived;
+pub mod doctor;
 pub mod export;
 pub mod home;
 pub mod maps;

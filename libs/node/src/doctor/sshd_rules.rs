@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
+use crate::system::sshd::Effective;
+use crate::system::sshd_config;
 use bstr::ByteSlice;
 use nix::unistd::geteuid;
 use nsscache_common::shown;
-use nsscache_node::system::sshd::Effective;
-use nsscache_node::system::sshd_config;
 use wildcard::WildcardBuilder;
 
 use super::account::Account;

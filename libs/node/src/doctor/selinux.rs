@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::system::{programs, selinux};
 use nsscache_common::{Map, Place, Places, SPARE_INDEX_FOLDER, shown};
-use nsscache_node::system::{programs, selinux};
 
 use super::{Steps, Verdict, nss};
 

@@ -12,10 +12,11 @@ mod sync;
 use std::ffi::OsStr;
 use std::fmt;
 
-use nsscache_node::system::sshd::{self, Effective};
+use crate::system::sshd::{self, Effective};
 use serde::Serialize;
 
 pub use key_path::OfferedKey;
+pub use sync::{LedgerFacts, LedgerParser, LedgerRemark};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -75,14 +76,18 @@ impl Steps {
 const ENABLE: &str = "run `nsscachectl enable`";
 const AS_ROOT: &str = "run doctor as root";
 
-pub fn run(user: Option<&OsStr>, key: Option<&OfferedKey>) -> Vec<Step> {
+pub fn run(
+    user: Option<&OsStr>,
+    key: Option<&OfferedKey>,
+    parse_ledger: LedgerParser,
+) -> Vec<Step> {
     let mut steps = Steps::default();
     nss::check(&mut steps);
     selinux::check(&mut steps);
     maps::check(&mut steps);
     maps::check_users(user.is_none(), &mut steps);
     sync::check(&mut steps);
-    user.inspect(|user| sync::check_user(user.as_encoded_bytes(), &mut steps));
+    user.inspect(|user| sync::check_user(user.as_encoded_bytes(), parse_ledger, &mut steps));
     policy::check(user, &mut steps);
     let settings =
         sshd::is_installed().then(|| sshd_rules::read_settings(user, &mut steps)).flatten();

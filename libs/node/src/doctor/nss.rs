@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::replace::read_if_present;
+use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
+use crate::system::{nscd, programs};
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use nsscache_common::{Escaped, Map, shown};
-use nsscache_node::replace::read_if_present;
-use nsscache_node::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
-use nsscache_node::system::{nscd, programs};
 
 use super::{ENABLE, Steps, Verdict, maps};
 

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use crate::derived::Derived;
+use crate::maps::entries::Entries;
+use crate::maps::folders::Cache;
+use crate::maps::health::{self, Hiding, NO_USERS};
+use crate::replace::folder_of;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Map, shown};
-use nsscache_node::derived::Derived;
-use nsscache_node::maps::entries::Entries;
-use nsscache_node::maps::folders::Cache;
-use nsscache_node::maps::health::{self, Hiding, NO_USERS};
-use nsscache_node::replace::folder_of;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use crate::maps::entries::Entries;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Escaped, Keys, Map};
-use nsscache_node::maps::entries::Entries;
 
 use super::Notes;
 

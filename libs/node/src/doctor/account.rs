@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::maps::entries::Entries;
+use crate::system::programs::{command, output_of};
+use crate::system::sshd::Effective;
 use nix::unistd::geteuid;
 use nsscache_common::record::{Group, Passwd, Record, Shadow, claimed_name};
 use nsscache_common::{Escaped, Map, Places, local_account, shown};
-use nsscache_node::maps::entries::Entries;
-use nsscache_node::system::programs::{command, output_of};
-use nsscache_node::system::sshd::Effective;
 
 use super::{AS_ROOT, Steps, Verdict, maps, uses_pam};
 

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use crate::maps::entries::Entries;
 use nsscache_common::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Sshkey};
 use nsscache_common::{Escaped, Map, count, key_list};
-use nsscache_node::maps::entries::Entries;
 
 use super::other_maps::{check_netgroups, check_ranges, check_sudo_rules};
 use super::{Maps, Notes};

@@ -1,9 +1,9 @@
 //! Lines that are skipped, and lines that count only after a repair.
 
+use crate::maps::entries::Entries;
 use nsscache_common::record::{Record, Skip, Sshkey};
 use nsscache_common::{Escaped, Map, key_list};
 use nsscache_generation::keys;
-use nsscache_node::maps::entries::Entries;
 
 use super::Notes;
 

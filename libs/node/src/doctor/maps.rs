@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::derived::{Derived, sudo};
+use crate::maps::entries::Entries;
+use crate::maps::health::{Hiding, NO_USERS};
+use crate::maps::index_state::IndexState;
+use crate::replace::folder_of;
+use crate::system::{sshd, sudoers};
 use nix::errno::Errno;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
-use nsscache_node::derived::{Derived, sudo};
-use nsscache_node::maps::entries::Entries;
-use nsscache_node::maps::health::{Hiding, NO_USERS};
-use nsscache_node::maps::index_state::IndexState;
-use nsscache_node::replace::folder_of;
-use nsscache_node::system::{sshd, sudoers};
 
 use super::{AS_ROOT, ENABLE, Steps, Verdict};
 

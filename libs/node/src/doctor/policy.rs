@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use crate::policy::State;
 use nsscache_common::{Places, access};
-use nsscache_node::policy::State;
 
 use super::Steps;
 

@@ -1,0 +1,87 @@
+//! What the sync on this machine has to say: of its last run, and of one user.
+
+use crate::maps::entries::Entries;
+use crate::maps::files::ledger_file;
+use crate::maps::folders::Cache;
+use crate::maps::health;
+use crate::replace::{folder_of, read_if_present};
+use anyhow::Result;
+use nsscache_common::record::Host;
+use nsscache_common::{Escaped, Map, Places, shown};
+
+use super::{Steps, maps};
+
+const STEP: &str = "sync";
+
+/// Finds what the text of a ledger says of a user. Only the sync's crate knows that format.
+pub type LedgerParser = fn(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts>;
+
+pub struct LedgerFacts {
+    pub remarks: Vec<LedgerRemark>,
+    pub has_left: bool,
+}
+
+/// Why the sync skipped or disabled an entry that holds the user's name, or asks for it.
+pub struct LedgerRemark {
+    pub name: Vec<u8>,
+    pub origin: Vec<u8>,
+    pub is_skipped: bool,
+    pub is_about_another_entry: bool,
+    pub reason: String,
+}
+
+pub fn check(steps: &mut Steps) {
+    let problems = health::sync_problems(Cache(Places::Standard), &Map::ALL);
+    if problems.is_empty()
+        && health::outcome_of(&maps::file(Map::Passwd).path(), Map::Passwd).is_some()
+    {
+        steps.ok(STEP, "the last run was good");
+    }
+    for problem in problems {
+        steps.fail(
+            STEP,
+            problem,
+            "run `nsscachectl sync` or `pull`, and mend what it names; until then nobody is revoked",
+        );
+    }
+}
+
+pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
+    let origins = Entries::read(&maps::file(Map::Origin)).unwrap_or_default();
+    if let Some(Host { hosts: directory, .. }) = origins.named(name) {
+        steps.ok(
+            STEP,
+            format!("the user comes from the directory {}", Escaped(directory.as_bytes())),
+        );
+    }
+    let passwd = maps::file(Map::Passwd).path();
+    let path = ledger_file(folder_of(&passwd.canonicalize().unwrap_or(passwd)));
+    let read = || read_if_present(&path)?.map(|text| parse_ledger(&text, name)).transpose();
+    match read() {
+        Ok(Some(facts)) => report_ledger(&facts, steps),
+        Ok(None) => {}
+        Err(error) => {
+            steps.fail(STEP, format!("{}: {error:#}", shown(&path)), "restore it, or delete it")
+        }
+    }
+}
+
+fn report_ledger(facts: &LedgerFacts, steps: &mut Steps) {
+    for remark in &facts.remarks {
+        let verb = if remark.is_skipped { "skipped" } else { "disabled" };
+        let (name, origin) = (Escaped(&remark.name), Escaped(&remark.origin));
+        let reason = remark.reason.replace(char::is_control, " ");
+        let detail = format!("the sync {verb} {name} ({origin}): {reason}");
+        if remark.is_about_another_entry {
+            let fix =
+                "that is another entry than this user's; rename or remove it in the directory";
+            steps.warn(STEP, detail, fix);
+        } else {
+            steps.fail(STEP, detail, "if that is wrong, change it in the directory, and sync");
+        }
+    }
+    if facts.remarks.is_empty() && facts.has_left {
+        let detail = "the directory had this name, and no longer gives it";
+        steps.warn(STEP, detail, "check the entry, and the sync's filter");
+    }
+}
