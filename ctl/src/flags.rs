@@ -13,8 +13,8 @@ use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
 use nsscache_delivery::kubernetes::{Connection, Layout, check_name};
 use nsscache_generation::parts::MAX_PARTS;
 use nsscache_generation::policy::Labels;
+use nsscache_node::install::indexer::Indexer;
 use nsscache_node::maps::folders::Cache;
-use nsscache_node::maps::indexer::Indexer;
 
 use crate::report::output::warning;
 

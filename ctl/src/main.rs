@@ -10,7 +10,7 @@ mod verbs;
 use std::process::ExitCode;
 
 use clap::Parser;
-use nsscache_node::maps::lock::Locked;
+use nsscache_node::state::lock::Locked;
 
 use crate::report::output::warn;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nsscache_common::{Place, Stamp};
-use nsscache_node::maps::lock::Locked;
+use nsscache_node::state::lock::Locked;
 use nsscache_sync::{Bounds, Follower, Unreachable};
 
 use super::sync::{Carried, Request, Setup};

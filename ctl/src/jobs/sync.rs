@@ -10,14 +10,14 @@ use nsscache_common::{Map, MapFile, Places, Stamp};
 use nsscache_delivery::feed::Feed;
 use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
 use nsscache_generation::{Destination, Texts};
-use nsscache_node::derived::automount;
-use nsscache_node::maps::downloads;
-use nsscache_node::maps::files::{self, Files, Target};
-use nsscache_node::maps::health::Hiding;
-use nsscache_node::maps::lock::{self, Locked};
-use nsscache_node::maps::outcome::{self, Recorder, Success};
-use nsscache_node::maps::running::Running;
-use nsscache_node::replace::folder_of;
+use nsscache_node::fs::folder_of;
+use nsscache_node::install::derived::automount;
+use nsscache_node::install::sync::{self, SyncInstaller, Target};
+use nsscache_node::state::downloads;
+use nsscache_node::state::lock::{self, Locked};
+use nsscache_node::state::outcome::{self, Recorder, Success};
+use nsscache_node::state::running::Running;
+use nsscache_node::status::health::HiddenMap;
 use nsscache_node::system::sudoers;
 use nsscache_sync::config::{Config, ConfigError};
 use nsscache_sync::{Downloads, Progress, Recent, Run, Snapshot, Synced};
@@ -193,7 +193,7 @@ impl Request<'_> {
         self.shutdown.markers().drain(..).for_each(|sign| sign.end(recorded.is_ok()));
         let hidings = setup
             .synced()
-            .filter_map(|it| Hiding::of(&MapFile::new(it.map, Places::File(&it.path))));
+            .filter_map(|it| HiddenMap::of(&MapFile::new(it.map, Places::File(&it.path))));
         hidings
             .filter(|hiding| hiding.is_fault)
             .for_each(|hiding| console.warn(&hiding.describe()));
@@ -240,7 +240,7 @@ impl Request<'_> {
     }
 
     fn lock(&self, setup: &Setup) -> Result<fs::File> {
-        lock::take(setup.config.settings(Map::Passwd).get("lockfile"), self.force_lock)
+        lock::take_pid_file(setup.config.settings(Map::Passwd).get("lockfile"), self.force_lock)
     }
 
     /// Fails for every fault that is the configuration's, and not the command line's.
@@ -321,7 +321,7 @@ impl Request<'_> {
         let Synced { skipped: counts, failure } = synced?;
         let success = Success { read_at, skipped: skipped.insert(counts).clone() };
         if self.maps.is_empty() && !dry_run {
-            files::remove_dropped(config.ledger_folder()?, &self.config, maps, &warn)?;
+            sync::remove_dropped(config.ledger_folder()?, &self.config, maps, &warn)?;
         }
         failure.map_or(Ok(success), Err)
     }
@@ -332,8 +332,8 @@ impl Setup {
         self.targets.iter().filter(|target| self.maps.contains(&target.map))
     }
 
-    fn files<'a>(&'a self, warn: &'a dyn Fn(&str)) -> Result<Files<'a>> {
-        Ok(Files::new(&self.targets, self.config.ledger_folder()?, warn))
+    fn files<'a>(&'a self, warn: &'a dyn Fn(&str)) -> Result<SyncInstaller<'a>> {
+        Ok(SyncInstaller::new(&self.targets, self.config.ledger_folder()?, warn))
     }
 }
 

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use bstr::ByteSlice;
 use nsscache_common::Escaped;
-use nsscache_node::setup::RECORD;
-use nsscache_node::setup::changes::{Action, Changes, Edit};
-use nsscache_node::setup::pull_service::SETTINGS;
+use nsscache_node::fs::changes::{Action, Changes, Edit};
+use nsscache_node::settings::pull_service::SETTINGS;
+use nsscache_node::state::names;
 
 use super::audit;
 use super::output::say;
@@ -25,8 +25,9 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         let mut told = format!("{} {path}", if dry_run { would } else { did });
         say!("{told}");
         // The pull's other settings can be secrets.
-        let is_shown =
-            |line: &[u8]| !is_a_record(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="));
+        let is_shown = |line: &[u8]| {
+            !names::is_state_file(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="))
+        };
         let lines: Vec<_> = lines.into_iter().filter(|(_, line)| is_shown(line)).collect();
         for (sign, line) in lines.iter().take(MOST_LINES) {
             let line = Escaped(&line.replace("\t", " ")).to_string();
@@ -42,12 +43,4 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         audit::record(verb, &audited, &outcome);
     }
     outcome
-}
-
-/// Such a file is no setting, and its lines mean nothing to an operator.
-pub fn is_a_record(path: &str) -> bool {
-    path == RECORD
-        || path.ends_with("/.nsscache-policy")
-        || path.starts_with("/etc/.nsscache-sub")
-        || path.ends_with("/.nsscache-manifest")
 }

@@ -1,7 +1,7 @@
 //! `status` in the format of the node exporter's textfile collector.
 
 use nsscache_node::maps::index_state::IndexState;
-use nsscache_node::maps::status::{MapStatus, Status};
+use nsscache_node::status::{MapStatus, Status};
 
 type Figure = fn(&MapStatus) -> Option<u64>;
 

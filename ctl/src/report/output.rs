@@ -7,8 +7,8 @@ use nsscache_common::{MapFile, shown};
 use nsscache_delivery::feed::{Feed, Published};
 use nsscache_delivery::kubernetes::Stored;
 use nsscache_node::Notes;
-use nsscache_node::maps::indexer::{Action, Indexed};
-use nsscache_node::maps::watcher::Watching;
+use nsscache_node::install::indexer::{Action, Indexed};
+use nsscache_node::install::watcher::WatchNotes;
 use serde::Serialize;
 
 macro_rules! say {
@@ -75,7 +75,7 @@ impl Notes for Printer {
     }
 }
 
-impl Watching for Printer {
+impl WatchNotes for Printer {
     fn indexed(&self, file: &MapFile<'_>, indexed: &Indexed) {
         let text = shown(&file.path());
         for skipped in &indexed.skipped {

@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
-use nsscache_node::setup;
+use nsscache_node::settings;
 
 use crate::report::edits;
 use crate::report::output::{Printer, say};
@@ -16,9 +16,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "disable needs root");
-    let changes = edits::report("disable", args.dry_run, setup::disable(args.dry_run, &Printer))?;
+    let changes =
+        edits::report("disable", args.dry_run, settings::disable(args.dry_run, &Printer))?;
     if changes.is_empty() {
         say!("not enabled; nothing to change");
     }
-    Ok(args.dry_run || setup::announce(&changes, &Printer))
+    Ok(args.dry_run || settings::announce(&changes, &Printer))
 }

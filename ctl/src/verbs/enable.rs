@@ -7,8 +7,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::geteuid;
 use nsscache_delivery::feed::{Address, Trusted};
 use nsscache_generation::WriteLock;
-use nsscache_node::setup::pull_service::{self, Pull};
-use nsscache_node::setup::{self, Options};
+use nsscache_node::settings::pull_service::{self, Pull};
+use nsscache_node::settings::{self, Options};
 use nsscache_node::system::sudoers;
 
 use crate::flags::{FeedAccess, address_parser};
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<bool> {
         || if pulls { pulling().get_maps().context("no setting was changed") } else { Ok(()) };
     let options =
         Options { sudo_groups, command_user: args.command_user.clone(), force: args.force, pull };
-    let enabled = setup::enable(options, fill, args.dry_run, &Printer);
+    let enabled = settings::enable(options, fill, args.dry_run, &Printer);
     let changes = edits::report("enable", args.dry_run, enabled)?;
     if changes.is_empty() {
         say!("already enabled; nothing to change");
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<bool> {
     if args.dry_run {
         return Ok(true);
     }
-    let is_well = setup::announce(&changes, &Printer);
+    let is_well = settings::announce(&changes, &Printer);
     if pulls {
         let enforced = args.access.labels().map(|_| pulling().run(false)).transpose();
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;

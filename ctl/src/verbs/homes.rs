@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Escaped, Map, MapFile, shown};
-use nsscache_node::home::{Homes, Outcome, Provided};
+use nsscache_node::homes::{Homes, Outcome, Provided};
 use nsscache_node::maps::entries::Entries;
 
 use crate::flags::CacheDir;

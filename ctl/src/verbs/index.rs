@@ -1,6 +1,6 @@
 use anyhow::Result;
 use nsscache_common::shown;
-use nsscache_node::maps::watcher::Watching;
+use nsscache_node::install::watcher::WatchNotes;
 use serde_json::json;
 
 use crate::flags::{CacheDir, IndexFlags};

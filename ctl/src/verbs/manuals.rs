@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Shell, generate_to};
 use clap_mangen::Man;
-use nsscache_node::replace::create_folder;
+use nsscache_node::fs::create_folder;
 
 use crate::Cli;
 

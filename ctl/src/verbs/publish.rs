@@ -3,7 +3,7 @@ use nsscache_common::Map;
 use nsscache_delivery::kubernetes::Secrets;
 use nsscache_generation::feed::without_hashes;
 use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMOVED_PERCENT, now};
-use nsscache_node::maps::health;
+use nsscache_node::status::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
 use crate::jobs::publish::publish_policy;

@@ -4,12 +4,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nsscache_common::{Map, Places, shown};
-use nsscache_node::access::Access;
-use nsscache_node::derived::automount;
+use nsscache_node::fs::FileAccess;
+use nsscache_node::fs::{folder_of, remove_stale_drafts, replace};
+use nsscache_node::install::derived::automount;
 use nsscache_node::maps::folders::Cache;
-use nsscache_node::maps::status::{MapStatus, Status, rough};
-use nsscache_node::policy::State;
-use nsscache_node::replace::{folder_of, remove_litter, replace};
+use nsscache_node::policy::PolicyStatus;
+use nsscache_node::status::{MapStatus, Status, rough_duration};
 use nsscache_sync::config::Config;
 use serde_json::json;
 
@@ -143,20 +143,20 @@ impl Args {
 }
 
 fn write_file(path: &Path, text: &str) -> Result<()> {
-    remove_litter(path);
+    remove_stale_drafts(path);
     // A rename would replace `/dev/stdout` itself.
     let written = match fs::metadata(path) {
         Ok(found) if !found.is_file() => fs::write(path, text).map_err(Into::into),
         _ => replace(
             &fs::canonicalize(path).unwrap_or(path.into()),
             text.as_bytes(),
-            &Access::of_caller(0o644),
+            &FileAccess::of_caller(0o644),
         ),
     };
     written.with_context(|| shown(path))
 }
 
-fn describe(State { name, items, labels, denied, .. }: &State) -> String {
+fn describe(PolicyStatus { name, items, labels, denied, .. }: &PolicyStatus) -> String {
     let labels =
         Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(" ");
     let items = if items.is_empty() { "no item".into() } else { items.join(", ") };
@@ -172,8 +172,8 @@ fn table(maps: &[MapStatus]) -> String {
     let row = |status: &MapStatus| {
         let [entries, bytes] =
             [status.entries, status.bytes].map(|it| it.map_or("-".into(), |it| it.to_string()));
-        let [age, synced] =
-            [status.age_seconds, status.sync_age_seconds].map(|age| age.map_or("-".into(), rough));
+        let [age, synced] = [status.age_seconds, status.sync_age_seconds]
+            .map(|age| age.map_or("-".into(), rough_duration));
         line([
             status.map,
             &entries,

@@ -7,8 +7,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::geteuid;
-use nsscache_node::maps::installer::Installer;
-use nsscache_node::maps::watcher::Watcher;
+use nsscache_node::install::parts::PartsInstaller;
+use nsscache_node::install::watcher::Watcher;
 
 use crate::flags::{CacheDir, IndexFlags};
 use crate::report::output::{Printer, warning};
@@ -50,11 +50,11 @@ pub fn run(args: &Args) -> Result<bool> {
         if !geteuid().is_root() {
             warning("not root, so no other user will trust the maps");
         }
-        Installer { from, folder, dry_run: args.indexes.dry_run }
+        PartsInstaller { from, folder, dry_run: args.indexes.dry_run }
     });
     let mut watcher = Watcher::new(args.cache.cache(), installer, args.indexes.indexer());
     loop {
-        let is_well = watcher.look(&Printer);
+        let is_well = watcher.poll(&Printer);
         if args.once || args.indexes.dry_run {
             return Ok(is_well);
         }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
-use nsscache_node::replace::folder_of;
+use nsscache_node::fs::folder_of;
 use ring::rand::{self, SystemRandom};
 
 use super::record;

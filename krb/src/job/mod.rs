@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nsscache_node::replace::remove_if_present;
+use nsscache_node::fs::remove_if_present;
 
 use record::Locked;
 

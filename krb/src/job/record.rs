@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nsscache_common::shown;
-use nsscache_node::replace::remove_if_present;
+use nsscache_node::fs::remove_if_present;
 use serde::{Deserialize, Serialize};
 
 const FOLDER: &str = "/run/nsscache-krb";

@@ -9,7 +9,7 @@ use nsscache_common::access::{denied_names, folders_for_services, read_denied};
 use nsscache_common::record::{Passwd, Record, Shadow};
 use nsscache_common::{DIR_VARIABLE, Error, Escaped, Key, Map, MapFile, Places, Store};
 use nsscache_node::maps::folders::Cache;
-use nsscache_node::maps::health::sync_problems;
+use nsscache_node::status::health::sync_problems;
 
 use super::{No, refuse};
 use crate::kerberos::{Kerberos, Principal};

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::shown;
-use nsscache_node::access::Access;
-use nsscache_node::replace::{remove_if_present, remove_litter, replace};
+use nsscache_node::fs::FileAccess;
+use nsscache_node::fs::{remove_if_present, remove_stale_drafts, replace};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{self, SystemRandom};
@@ -69,12 +69,12 @@ impl Vault {
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), owner(uid), &mut text)
             .map_err(|_| anyhow!("the ticket cannot be encrypted"))?;
         let path = self.path(uid);
-        replace(&path, &[HEADING, &nonce, &text].concat(), &Access::of_caller(0o600))
+        replace(&path, &[HEADING, &nonce, &text].concat(), &FileAccess::of_caller(0o600))
             .with_context(|| shown(&path))
     }
 
     pub fn remove(&self, uid: u32) -> Result<()> {
-        remove_litter(&self.path(uid));
+        remove_stale_drafts(&self.path(uid));
         remove_if_present(&self.path(uid))?;
         // Or a crash could bring it back.
         Ok(self.lock.sync_all()?)

@@ -12,10 +12,10 @@ use nsscache_common::{Error, Escaped, Map, MapFile, Places, shown};
 use nsscache_generation::feed::without_hashes;
 
 use crate::Notes;
-use crate::access::Access;
+use crate::fs::FileAccess;
+use crate::fs::{Draft, create_folder, remove_stale_drafts};
 use crate::maps::entries::Entries;
-use crate::maps::health::NO_USERS;
-use crate::replace::{Draft, create_folder, remove_litter};
+use crate::status::health::NO_USERS;
 
 /// One line, clean, and with its members apart.
 struct Account<'a> {
@@ -48,10 +48,10 @@ pub fn export(
         let text;
         (text, *count) = merged(&files, notes)?;
         create_folder(out).with_context(|| shown(out))?;
-        remove_litter(&path);
+        remove_stale_drafts(&path);
         if fs::read(&path).ok().as_ref() != Some(&text) {
             drafts.push(
-                Draft::write(&path, &text, &Access::of_caller(0o644))
+                Draft::write(&path, &text, &FileAccess::of_caller(0o644))
                     .with_context(|| shown(&path))?,
             );
         }

@@ -1,16 +1,17 @@
 //! This machine: its maps and their indexes, its login settings and policy, and its homes.
 
-pub mod access;
 pub mod check;
-pub mod derived;
 pub mod doctor;
 pub mod export;
-pub mod home;
+pub mod fs;
+pub mod homes;
+pub mod install;
 pub mod maps;
 pub mod nscd_server;
 pub mod policy;
-pub mod replace;
-pub mod setup;
+pub mod settings;
+pub mod state;
+pub mod status;
 pub mod system;
 
 /// Passes complaints on as warnings, and keeps the news to itself.

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use crate::derived::Derived;
-use crate::maps::entries::Entries;
-use crate::maps::folders::Cache;
-use crate::maps::health::{self, Hiding, NO_USERS};
-use crate::replace::folder_of;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Map, shown};
+use crate::fs::folder_of;
+use crate::install::derived::Derived;
+use crate::maps::entries::Entries;
+use crate::maps::folders::Cache;
+use crate::status::health::{self, HiddenMap, NO_USERS};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -94,7 +94,7 @@ pub fn run(cache: Cache<'_>) -> Vec<Finding> {
         if map == Map::Passwd && entries.records::<Passwd<'_>>().next().is_none() {
             notes.error(None, format!("it {NO_USERS}"));
         }
-        if let Some(hiding) = Hiding::of(&cache.file(map)) {
+        if let Some(hiding) = HiddenMap::of(&cache.file(map)) {
             notes.add(
                 if hiding.is_fault { Severity::Error } else { Severity::Warning },
                 None,

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::derived::{Derived, sudo};
-use crate::maps::entries::Entries;
-use crate::maps::health::{Hiding, NO_USERS};
-use crate::maps::index_state::IndexState;
-use crate::replace::folder_of;
-use crate::system::{sshd, sudoers};
 use nix::errno::Errno;
 use nsscache_common::record::Passwd;
 use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
+use crate::fs::folder_of;
+use crate::install::derived::{Derived, sudo};
+use crate::maps::entries::Entries;
+use crate::maps::index_state::IndexState;
+use crate::status::health::{HiddenMap, NO_USERS};
+use crate::system::{sshd, sudoers};
 
 use super::{AS_ROOT, ENABLE, Steps, Verdict};
 
@@ -77,7 +77,7 @@ pub fn check(steps: &mut Steps) {
                 steps.warn("files", format!("sudo may not read the rules of {path}"), ENABLE);
             }
         }
-        if let Some(hiding) = Hiding::of(&file) {
+        if let Some(hiding) = HiddenMap::of(&file) {
             let verdict = if hiding.is_fault { Verdict::Fail } else { Verdict::Warn };
             steps.fault(
                 verdict,

@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::replace::read_if_present;
-use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
-use crate::system::{nscd, programs};
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use nsscache_common::{Escaped, Map, shown};
+use crate::fs::read_if_present;
+use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
+use crate::system::{nscd, programs};
 
 use super::{ENABLE, Steps, Verdict, maps};
 
@@ -89,7 +89,7 @@ fn check_lines(settings: &[u8], steps: &mut Steps) {
             NETGROUP => (Verdict::Fail, "the cache's netgroups do not exist"),
             _ => (Verdict::Fail, "users lack the cache's groups"),
         };
-        if let Some(rival) = line.as_ref().and_then(Line::rival) {
+        if let Some(rival) = line.as_ref().and_then(Line::earlier_directory_warning) {
             steps.warn("nsswitch", rival, "remove it, or move it behind");
         }
         match line.as_ref().map_or(Some("has no line".into()), fault) {
@@ -118,7 +118,7 @@ fn fault(line: &Line<'_>) -> Option<String> {
     } else if let Some(blocker) = line.blocker() {
         Some(format!("stops when `{}` finds nothing", Escaped(blocker.name)))
     } else {
-        let hider = line.hider().filter(|hider| !hider.is_ours())?;
+        let hider = line.service_hiding_groups().filter(|hider| !hider.is_ours())?;
         Some(format!("stops once `{}` knows one group, which hides the rest", Escaped(hider.name)))
     }
 }

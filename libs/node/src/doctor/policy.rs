@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::policy::State;
+use crate::policy::PolicyStatus;
 use nsscache_common::{Places, access};
 
 use super::Steps;
@@ -12,7 +12,7 @@ const STEP: &str = "policy";
 const APPLY: &str = "run `nsscachectl policy apply`, or see why the pull does not";
 
 pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
-    let state = State::of(Places::Standard)
+    let state = PolicyStatus::of(Places::Standard)
         .inspect_err(|error| steps.fail(STEP, format!("{error:#}"), APPLY));
     let state = state.ok().flatten();
     if let Some(state) = &state {

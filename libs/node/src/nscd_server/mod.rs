@@ -24,7 +24,7 @@ use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nsscache_common::shown;
 
-use crate::replace::{create_folder, folder_of};
+use crate::fs::{create_folder, folder_of};
 use protocol::{MAX_REQUEST_BYTES, Parsed, Request};
 
 /// Half of the descriptors that a process usually gets.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use nsscache_common::access::{DENIED, denied_names, is_local};
 use nsscache_common::{Escaped, has_control};
 
-use crate::replace::read_if_present;
+use crate::fs::read_if_present;
 
 pub fn names(list: &[u8]) -> BTreeSet<&[u8]> {
     denied_names(list).collect()

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::render;
+use crate::fs::folder_of;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {

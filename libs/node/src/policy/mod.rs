@@ -17,16 +17,16 @@ use nsscache_common::{Error, Map, MapFile, Places, shown};
 use nsscache_generation::policy::{Entry, Labels, Merged, Policy, Subject};
 
 use crate::Notes;
-use crate::access::Access;
-use crate::maps::lock;
-use crate::replace::create_folder;
-use crate::setup::changes::Changes;
+use crate::fs::FileAccess;
+use crate::fs::changes::Changes;
+use crate::fs::create_folder;
+use crate::state::lock;
 use crate::system::{pam, sudoers};
 pub use items::{read_items, warn_of_unknown_names};
 
 pub use kubernetes::{Kubernetes, Rules};
 use reach::Reach;
-pub use record::State;
+pub use record::PolicyStatus;
 use record::{RECORD, Record};
 
 const LOCK: &str = ".nsscache-policy-lock";
@@ -120,7 +120,7 @@ impl<'a> Enforcer<'a> {
         if let (Ok(Some(record)), Ok(())) = (Record::read(self.folder), &reach.control_plane) {
             control_plane::plan_denials(&mut changes, &record.kubernetes, list.as_deref())?;
         }
-        changes.own_as(self.file(DENIED), list, Access::of_caller(0o644))?;
+        changes.own_as(self.file(DENIED), list, FileAccess::of_caller(0o644))?;
         reach.plan_pam(&mut changes, has_rules)?;
         if !self.dry_run {
             changes.apply(self.notes, || Ok(()))?;
@@ -143,7 +143,7 @@ impl<'a> Enforcer<'a> {
         changes.own_as(
             self.file(RULES),
             record.login.clone().map(String::into_bytes),
-            Access::of_caller(0o644),
+            FileAccess::of_caller(0o644),
         )?;
         reach.plan_pam(&mut changes, record.login.is_some() || self.file(DENIED).exists())?;
         self.plan_record(&mut changes, Some(record)).map(|()| changes)
@@ -187,7 +187,7 @@ impl<'a> Enforcer<'a> {
         changes.own_as(
             self.file(RECORD),
             record.map(serde_json::to_vec).transpose()?,
-            Access::of_caller(0o644),
+            FileAccess::of_caller(0o644),
         )
     }
 

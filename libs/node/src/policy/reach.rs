@@ -8,8 +8,8 @@ use nsscache_common::access::is_standard_folder;
 use nsscache_common::shown;
 
 use super::control_plane;
-use crate::replace::folder_of;
-use crate::setup::changes::Changes;
+use crate::fs::changes::Changes;
+use crate::fs::folder_of;
 use crate::system::{pam, programs, sshd, sshd_config, sudoers};
 
 /// Each with the reason if it is out of reach.

@@ -15,7 +15,7 @@ use super::control_plane;
 use super::kubernetes::Kubernetes;
 use super::reach::Reach;
 use super::{SUDOERS, denied};
-use crate::replace::read_if_present;
+use crate::fs::read_if_present;
 use crate::system::pam;
 
 pub const RECORD: &str = ".nsscache-policy";
@@ -43,7 +43,7 @@ pub struct Record {
 
 /// For `status` and `doctor`.
 #[derive(Serialize)]
-pub struct State {
+pub struct PolicyStatus {
     pub name: String,
     pub items: Vec<String>,
     pub labels: Labels,
@@ -127,7 +127,7 @@ impl Record {
     }
 }
 
-impl State {
+impl PolicyStatus {
     /// `None` on a node that has no policy, and has denied nobody.
     pub fn of(places: Places<'_>) -> Result<Option<Self>> {
         let folder = access::folder_of_rules(places);

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 
 use super::nsswitch::{self, Line};
-use crate::replace::read_if_present;
+use crate::fs::read_if_present;
 
 /// Room for the longest line of a map, and a pointer to each of its names.
 const MAX_BUFFER_BYTES: usize = 512 << 20;

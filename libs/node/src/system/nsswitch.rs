@@ -106,7 +106,7 @@ impl<'a> Line<'a> {
     }
 
     /// Why the line is a risk, if it has a service that asks a directory before ours is asked.
-    pub fn rival(&self) -> Option<String> {
+    pub fn earlier_directory_warning(&self) -> Option<String> {
         let earlier = self.services[..self.position()?].iter();
         let rival =
             earlier.map(|service| service.name).find(|name| matches!(*name, b"sss" | b"ldap"))?;
@@ -117,7 +117,7 @@ impl<'a> Line<'a> {
     }
 
     /// A service whose answer hides the groups that a later one knows, ours being one of the two.
-    pub fn hider(&self) -> Option<&Service<'a>> {
+    pub fn service_hiding_groups(&self) -> Option<&Service<'a>> {
         let last = self.position()?.min(self.services.len().checked_sub(2)?);
         self.services[..=last]
             .iter()
@@ -153,7 +153,7 @@ impl<'a> Line<'a> {
             let span = blocker.name_end..self.services[position].span.end;
             return Some(self.replacing(span, &ours_with(blocker.actions)));
         }
-        let hider = self.hider()?;
+        let hider = self.service_hiding_groups()?;
         let end = hider.span.end;
         match hider.actions {
             [.., b']'] => Some(self.replacing(end - 1..end, &B(GO_ON).replace("[", ""))),

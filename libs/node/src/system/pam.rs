@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use crate::replace::read_if_present;
-use crate::setup::changes::Changes;
+use crate::fs::changes::Changes;
+use crate::fs::read_if_present;
 
 pub const SSHD: &str = "/etc/pam.d/sshd";
 

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use super::programs::{self, command, output_of};
 use super::sshd_config;
-use crate::replace::create_folder;
+use crate::fs::create_folder;
 
 pub const KEY_COMMAND: &str = "authorizedkeyscommand";
 pub const KEY_COMMAND_USER: &str = "authorizedkeyscommanduser";

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use glob::Pattern;
 use nsscache_common::shown;
 
-use crate::replace::read_if_present;
+use crate::fs::read_if_present;
 
 pub const MAIN: &str = "/etc/ssh/sshd_config";
 

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use nsscache_common::has_control;
 
 use super::programs::{self, command, output_of};
-use crate::replace::folder_of;
+use crate::fs::folder_of;
 
 pub const DROP_IN: &str = "/etc/sudoers.d/nsscache";
 

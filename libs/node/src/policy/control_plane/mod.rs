@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::kubernetes::Kubernetes;
 use super::reach::Reach;
-use crate::replace::read_if_present;
-use crate::setup::changes::Changes;
+use crate::fs::changes::Changes;
+use crate::fs::read_if_present;
 use manifest::Manifest;
 
 /// It is mounted whole, since the mount of a file would go on showing a replaced one.

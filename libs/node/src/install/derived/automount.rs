@@ -1,0 +1,144 @@
+//! autofs's files, named as nsscache names them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+use nsscache_common::record::{Automount, Record, lines};
+use nsscache_common::shown;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use crate::fs::FileAccess;
+use crate::fs::read_if_present;
+
+const RECORD: &str = ".nsscache-automount-1";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Layout {
+    pub suffix: String,
+    /// Whether the master map is the site's own, and says which of the others are wanted.
+    pub has_local_master: bool,
+}
+
+/// What was last written here. It is the layout's JSON on one line, and then a file's name on each.
+struct Written {
+    layout: Layout,
+    names: BTreeSet<Vec<u8>>,
+}
+
+impl Layout {
+    fn name_of(&self, stem: &[u8]) -> Vec<u8> {
+        let dot = if self.suffix.is_empty() { "" } else { "." };
+        [Automount::PREFIX, stem, dot.as_bytes(), self.suffix.as_bytes()].concat()
+    }
+}
+
+impl Written {
+    fn read(folder: &Path) -> Result<Self> {
+        let text = read_if_present(&folder.join(RECORD))?.unwrap_or_default();
+        let mut lines = text.lines();
+        let layout = lines.next().and_then(|json| serde_json::from_slice(json).ok());
+        let is_ours = |name: &&[u8]| name.starts_with(Automount::PREFIX) && !name.contains(&b'/');
+        Ok(Self {
+            layout: layout.unwrap_or(Layout { suffix: "cache".into(), has_local_master: false }),
+            names: lines.filter(is_ours).map(Vec::from).collect(),
+        })
+    }
+}
+
+/// Those that were last written in `folder`, with the master map first.
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let Written { layout, mut names } = Written::read(folder)?;
+    let master = layout.name_of(Automount::MASTER);
+    names.remove(&master);
+    Ok([master]
+        .into_iter()
+        .chain(names)
+        .map(|name| folder.join(OsStr::from_bytes(&name)))
+        .collect())
+}
+
+pub(super) fn plan(
+    text: Option<&[u8]>,
+    folder: &Path,
+    layout: Option<&Layout>,
+    plan: &mut Plan,
+) -> Result<()> {
+    let (old, folder) = (Written::read(folder)?, path::absolute(folder)?);
+    let layout = layout.unwrap_or(&old.layout);
+    let path_of = |name: &[u8]| folder.join(OsStr::from_bytes(name));
+    let master_name = layout.name_of(Automount::MASTER);
+    let mut files =
+        text.map(|text| files_of(text, &folder, layout)).transpose()?.unwrap_or_default();
+    let master = files.remove(&master_name);
+    let mut names: BTreeSet<_> = files.keys().cloned().collect();
+    names.extend(master.as_ref().map(|_| master_name.clone()));
+    let is_gone = |name: &&Vec<u8>| {
+        !(names.contains(*name) || (layout.has_local_master && **name == master_name))
+    };
+
+    // The master map never names a file that is not there.
+    let written = files.into_iter().chain(master.map(|master| (master_name.clone(), master)));
+    let gone = old.names.iter().filter(is_gone).map(|name| (name.clone(), None));
+    let record = text.map(|_| serde_json::to_vec(layout)).transpose()?;
+    let record = record.map(|json| {
+        bstr::concat([&json].into_iter().chain(&names).flat_map(|it| [&it[..], b"\n"]))
+    });
+    for (name, content) in
+        written.map(|(name, text)| (name, Some(text))).chain(gone).chain([(RECORD.into(), record)])
+    {
+        // autofs would run a map that is executable.
+        plan.changes.own_as(path_of(&name), content, FileAccess::of_caller(0o644))?;
+    }
+    Ok(())
+}
+
+/// Each text by its file's name.
+fn files_of(text: &[u8], folder: &Path, layout: &Layout) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    ensure!(!layout.suffix.contains('/'), "files_cache_filename_suffix holds a /");
+    let master_name = layout.name_of(Automount::MASTER);
+    let local_path = folder.join(OsStr::from_bytes(&master_name));
+    let read_local = || {
+        let missing = || {
+            format!("files_local_automount_master is on, and there is no {}", shown(&local_path))
+        };
+        read_if_present(&local_path)?.with_context(missing)
+    };
+    let local = layout.has_local_master.then(read_local).transpose()?;
+    let is_wanted = |point: &[u8]| {
+        let same =
+            |it: &[u8]| Path::new(OsStr::from_bytes(it)) == Path::new(OsStr::from_bytes(point));
+        local.as_ref().is_none_or(|local| {
+            local.lines().filter_map(|line| line.fields_with(char::is_whitespace).next()).any(same)
+        })
+    };
+
+    let records = || lines(text).filter_map(|line| Automount::parse(line).ok());
+    let (mut files, mut master) = (BTreeMap::new(), Vec::new());
+    for Automount { key, value, .. } in
+        records().filter(|it| it.stem == Automount::MASTER && is_wanted(it.key))
+    {
+        let (map, options) = value.split_at(value.find_byte(b' ').unwrap_or(value.len()));
+        let map = match map.strip_prefix(Automount::PREFIX).filter(|stem| Automount::is_stem(stem))
+        {
+            Some(stem) => {
+                files.insert(layout.name_of(stem), Vec::new());
+                [folder.join("").as_os_str().as_bytes(), &layout.name_of(stem)].concat()
+            }
+            None => map.into(),
+        };
+        master.extend([key, b" ", &map, options, b"\n"].concat());
+    }
+    for Automount { stem, key, value, .. } in records() {
+        files
+            .entry(layout.name_of(stem))
+            .and_modify(|file| file.extend([key, b" ", value, b"\n"].concat()));
+    }
+    files.remove(&master_name);
+    files.extend(local.is_none().then_some((master_name, master)));
+    Ok(files)
+}

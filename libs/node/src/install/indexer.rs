@@ -1,0 +1,205 @@
+//! Bringing one map's index up to date.
+
+use std::path::PathBuf;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+use std::{fmt, io, panic};
+
+use anyhow::{Context, Result};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+use nsscache_common::index::Index;
+use nsscache_common::{
+    Error, Map, MapFile, Place, Places, SPARE_INDEX_FOLDER, Skipped, Stamp, Text, image, shown,
+    skipped_lines,
+};
+use serde::Serialize;
+
+use crate::fs::FileAccess;
+use crate::fs::{create_folder, folder_of, remove_if_present, remove_stale_drafts, replace};
+use crate::maps::folders::is_standard;
+
+/// Longer than a text takes to settle on a filesystem that keeps whole seconds.
+const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Where the indexes go, and whether to write them.
+#[derive(Default)]
+pub struct Indexer {
+    /// With none, each goes beside its map, or to the spare folder if a standard one is read-only.
+    pub out: Option<PathBuf>,
+    pub dry_run: bool,
+    /// Whether to look for the lines that lookups skip, which takes another pass.
+    pub finds_skipped: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    UpToDate,
+    Built,
+    WouldBuild,
+}
+
+pub struct Indexed {
+    pub index: PathBuf,
+    pub action: Action,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Debug)]
+pub struct NoSpace;
+
+impl fmt::Display for NoSpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("No space left for this index beside the next texts; lookups are right without it, but slower")
+    }
+}
+
+impl std::error::Error for NoSpace {}
+
+impl Indexer {
+    pub fn index_of(&self, file: &MapFile<'_>) -> PathBuf {
+        Place::text(&self.folder_for(file), file.map).index().to_path_buf()
+    }
+
+    /// A quick look, which does not check the index's content.
+    pub fn has_index_of(&self, file: &MapFile<'_>) -> bool {
+        let index = Index::open(file.map, Place::file(&self.index_of(file)), Stamp::check_trust);
+        index.is_ok_and(|index| file.open().is_ok_and(|text| index.is_made_from(&text)))
+    }
+
+    /// Cleans up after crashed runs, also for a map that has gone since.
+    pub fn remove_drafts(&self, places: Places<'_>) {
+        for map in Map::ALL.into_iter().filter(|_| !self.dry_run) {
+            let usual = places.indexes(map).map(Place::to_path_buf);
+            usual
+                .chain([self.index_of(&MapFile::new(map, places))])
+                .for_each(|index| remove_stale_drafts(&index));
+        }
+    }
+
+    pub fn update(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let start = Instant::now();
+        loop {
+            match self.try_update(file) {
+                Err(error)
+                    if error.downcast_ref() == Some(&Error::Changing)
+                        && start.elapsed() < SETTLE_LIMIT =>
+                {
+                    sleep(Duration::from_millis(5));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// For those who also install the texts, which matter more. It fails with [`NoSpace`], and leaves
+    /// no index, rather than take the room that their next drafts need.
+    pub fn update_if_room(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let index = self.index_of(file);
+        let is_full = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|it: &io::Error| {
+                matches!(it.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            })
+        };
+        if self.dry_run || self.has_room(file, &[file.map]) {
+            match self.update(file) {
+                Err(error) if is_full(&error) => {}
+                updated => return updated,
+            }
+        }
+        remove_if_present(&index)?;
+        Err(NoSpace).with_context(|| shown(&index))
+    }
+
+    /// The same for several. Groups take the longest and the least memory, so they get a thread of
+    /// their own. Lack of room is only a warning.
+    pub fn update_all(&self, files: &[MapFile<'_>], warn: &dyn Fn(&str)) -> Result<()> {
+        let is_roomy = files.iter().all(|file| self.has_room(file, &Map::ALL));
+        let update = |is_aside: bool| -> Vec<_> {
+            let files =
+                files.iter().filter(|file| (is_roomy && file.map == Map::Group) == is_aside);
+            files.map(|file| self.update_if_room(file)).collect()
+        };
+        files.iter().for_each(|file| self.remove_drafts(file.places));
+        let outcomes = thread::scope(|scope| {
+            let groups = scope.spawn(|| update(true));
+            [update(false), groups.join().unwrap_or_else(|it| panic::resume_unwind(it))]
+        });
+        for outcome in outcomes.into_iter().flatten() {
+            match outcome {
+                Err(error) if error.is::<NoSpace>() => warn(&format!("{error:#}")),
+                updated => drop(updated.context("the maps are written, but not their indexes")?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Beside `file`, for the indexes of `maps`.
+    fn has_room(&self, file: &MapFile<'_>, maps: &[Map]) -> bool {
+        let (folder, size) =
+            (self.folder_for(file), |place| Stamp::at(place).map_or(0, |stamp| stamp.size));
+        let Some(volume) = statvfs(&folder).ok().filter(|volume| volume.blocks() > 0) else {
+            return true;
+        };
+        let blocks =
+            if geteuid().is_root() { volume.blocks_free() } else { volume.blocks_available() };
+        let free = u128::from(blocks) * u128::from(volume.fragment_size());
+        let next_texts: u64 = Map::ALL.into_iter().map(|map| size(Place::text(&folder, map))).sum();
+        // An index is its text and its tables, which for short lines are half as much again.
+        let texts = || maps.iter().map(|&map| Place::text(&folder, map));
+        let (own, old): (u64, u64) =
+            (texts().map(size).sum(), texts().map(|it| size(it.index())).sum());
+        free + u128::from(old) >= u128::from(next_texts + own * 3 / 2)
+    }
+
+    fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {
+        let beside = folder_of(&file.path()).to_owned();
+        let is_read_only =
+            || statvfs(&beside).is_ok_and(|volume| volume.flags().contains(FsFlags::ST_RDONLY));
+        match &self.out {
+            Some(out) => out.clone(),
+            None if is_standard(file) && is_read_only() => SPARE_INDEX_FOLDER.into(),
+            None => beside,
+        }
+    }
+
+    fn try_update(&self, file: &MapFile<'_>) -> Result<Indexed> {
+        let text_path = file.path();
+        let in_text = || shown(&text_path);
+        let text = file.open().with_context(in_text)?;
+        if !text.is_stable() {
+            return Err(Error::Changing).with_context(in_text);
+        }
+        let skipped = self.finds_skipped.then(|| skipped_lines(&text, |_| true));
+        let skipped = skipped.transpose().with_context(in_text)?.unwrap_or_default();
+
+        let folder = self.folder_for(file);
+        let place = Place::text(&folder, file.map).index();
+        let index = place.to_path_buf();
+        if !self.dry_run {
+            create_folder(&folder).with_context(|| shown(&folder))?;
+        }
+        let access = || {
+            FileAccess::of(&text)
+                .and_then(|access| access.for_copy(&text_path, &folder))
+                .with_context(in_text)
+        };
+        let action = if folder.exists() && is_current(place, &text, &access()?) {
+            Action::UpToDate
+        } else if self.dry_run {
+            Action::WouldBuild
+        } else {
+            let bytes = image::build(&text).with_context(in_text)?;
+            replace(&index, &bytes, &access()?).with_context(|| shown(&index))?;
+            Action::Built
+        };
+        Ok(Indexed { index, action, skipped })
+    }
+}
+
+fn is_current(place: Place<'_>, text: &Text, access: &FileAccess) -> bool {
+    Index::open(text.map(), place, |_| Ok(()))
+        .is_ok_and(|index| index.is_made_from(text) && index.image.check().is_ok())
+        && FileAccess::at(place.to_path_buf()).is_ok_and(|found| found == *access)
+}

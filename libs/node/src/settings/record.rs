@@ -1,0 +1,90 @@
+//! What `enable` remembers, so that `disable` takes back that and no more.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::Notes;
+use crate::fs::read_if_present;
+use crate::system::nsswitch;
+
+pub const RECORD: &str = crate::state::names::ENABLED;
+const VERSION: u32 = 1;
+
+/// Heads each file that is ours.
+pub const HEADING: &[u8] =
+    b"# Written by `nsscachectl enable`, and removed by `nsscachectl disable`.\n";
+
+/// JSON has no bytes, so the format stores each as the character of the same number.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Bytes(pub Vec<u8>);
+
+impl From<Bytes> for String {
+    fn from(Bytes(bytes): Bytes) -> Self {
+        bytes.into_iter().map(char::from).collect()
+    }
+}
+
+impl TryFrom<String> for Bytes {
+    type Error = std::char::TryFromCharError;
+
+    fn try_from(stored: String) -> Result<Self, Self::Error> {
+        stored.chars().map(u8::try_from).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    /// `None` if there was no file.
+    pub nsswitch_before: Option<Bytes>,
+    pub nsswitch_after: Bytes,
+    pub sudo_groups: Vec<Bytes>,
+    pub command_user: String,
+    pub created_files: Vec<String>,
+    pub created_folders: Vec<PathBuf>,
+}
+
+impl Record {
+    /// That of a machine to which nothing has been done.
+    fn blank() -> Self {
+        Self {
+            version: VERSION,
+            nsswitch_before: Some(Bytes::default()),
+            nsswitch_after: Bytes::default(),
+            sudo_groups: Vec::new(),
+            command_user: "nobody".into(),
+            created_files: Vec::new(),
+            created_folders: Vec::new(),
+        }
+    }
+
+    pub fn read(notes: &dyn Notes) -> Result<Self> {
+        let Some(json) = read_if_present(Path::new(RECORD))? else { return Ok(Self::blank()) };
+        let record = serde_json::from_slice(&json).unwrap_or_else(|error| {
+            notes.complain(&format!("{RECORD} is damaged, and ignored: {error}"));
+            Self::blank()
+        });
+        ensure!(record.version == VERSION, "{RECORD} is from a later release");
+        Ok(record)
+    }
+
+    /// Whether the drop-in at `path` is ours to write and remove, and not a file of the site's.
+    pub fn owns(&self, path: &str) -> Result<bool> {
+        Ok(self.created_files.iter().any(|file| file == path)
+            || read_if_present(Path::new(path))?.is_none_or(|text| text.starts_with(HEADING)))
+    }
+
+    /// `nsswitch.conf` as it would be without us.
+    pub fn nsswitch_without_us(&self) -> Result<Option<Vec<u8>>> {
+        let before = self.nsswitch_before.as_ref().map(|Bytes(before)| before.as_slice());
+        let reverted = |current: Vec<u8>| {
+            nsswitch::reverted(&current, before.unwrap_or_default(), &self.nsswitch_after.0)
+        };
+        Ok(read_if_present(Path::new(nsswitch::PATH))?
+            .map(reverted)
+            .filter(|text| !text.is_empty() || before.is_some()))
+    }
+}

@@ -1,0 +1,147 @@
+//! How the last runs of `sync` or `pull` went, kept beside the maps for `status` and `doctor`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nsscache_common::access::OUTCOMES as FILE;
+use nsscache_common::{Map, shown};
+use serde::{Deserialize, Serialize};
+
+use crate::fs::FileAccess;
+use crate::fs::{create_folder, read_if_present, remove_stale_drafts, replace};
+
+/// By the map's name.
+pub type Outcomes = BTreeMap<String, Outcome>;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// When the directory was last known to be as the map has it, in seconds since 1970.
+    pub last_success: Option<u64>,
+    /// Why the last run failed, if it did.
+    pub failure: Option<String>,
+    /// How many entries the last good run skipped.
+    pub skipped: Option<usize>,
+    /// The configuration of the last run.
+    pub config: Option<String>,
+}
+
+/// It is empty where no sync runs.
+pub fn read(folder: &Path) -> Result<Outcomes> {
+    let path = folder.join(FILE);
+    let parse = |json: Vec<u8>| {
+        serde_json::from_slice(&json).with_context(|| format!("{} is damaged", shown(&path)))
+    };
+    read_if_present(&path)?.map_or(Ok(Outcomes::new()), parse)
+}
+
+pub(crate) fn has_failed(folder: &Path) -> bool {
+    read(folder).map_or(true, |last| last.values().any(|it| it.failure.is_some()))
+}
+
+pub(crate) fn has_written(folder: &Path, config: &Path, map: Map) -> bool {
+    let outcome = read(folder).unwrap_or_default().remove(map.name());
+    outcome.is_some_and(|it| it.config == Some(name_of(config)))
+}
+
+pub struct Success {
+    pub read_at: u64,
+    /// How many entries of each map were skipped.
+    pub skipped: BTreeMap<Map, usize>,
+}
+
+/// Notes how runs of one configuration end.
+pub struct Recorder<'a> {
+    pub config: &'a Path,
+    /// Each with its folder.
+    pub maps: Vec<(Map, &'a Path)>,
+    /// A good run of all the maps also forgets those that are no longer synced.
+    pub is_of_all_maps: bool,
+}
+
+impl Recorder<'_> {
+    pub fn folders(&self) -> BTreeSet<&Path> {
+        self.maps.iter().map(|&(_, folder)| folder).collect()
+    }
+
+    pub fn record(&self, result: Result<&Success, &anyhow::Error>) -> Result<()> {
+        for folder in self.folders() {
+            let maps = || self.maps.iter().filter(|(_, own)| *own == folder).map(|&(map, _)| map);
+            update(folder, |outcomes| {
+                let forgets = self.is_of_all_maps && result.is_ok();
+                outcomes.retain(|name, _| !forgets || maps().any(|map| map.name() == name));
+                for map in maps() {
+                    let outcome = outcomes.entry(map.name().into()).or_default();
+                    outcome.config = Some(name_of(self.config));
+                    outcome.failure = result.err().map(|error| format!("{error:#}"));
+                    if let Ok(Success { read_at, skipped }) = result {
+                        (outcome.last_success, outcome.skipped) =
+                            (Some(*read_at), skipped.get(&map).copied());
+                    }
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// For a run that could not read `config`. Where no run has named its configuration yet,
+/// `is_likely` says whether this one is meant, given whether any has run there.
+pub fn record_unread_config(
+    folder: &Path,
+    config: &Path,
+    is_likely: impl Fn(bool) -> bool,
+    failure: &str,
+) -> Result<()> {
+    let outcomes = read(folder).unwrap_or_default();
+    let named: Vec<_> = outcomes.values().filter_map(|outcome| outcome.config.as_ref()).collect();
+    let is_ours = if named.is_empty() {
+        is_likely(!outcomes.is_empty())
+    } else {
+        named.contains(&&name_of(config))
+    };
+    if is_ours && folder.is_dir() { record_failure(folder, failure) } else { Ok(()) }
+}
+
+/// For every map of the folder.
+pub(crate) fn record_failure(folder: &Path, failure: &str) -> Result<()> {
+    update(folder, |outcomes| {
+        if outcomes.is_empty() {
+            outcomes.insert(Map::Passwd.name().into(), Outcome::default());
+        }
+        outcomes.values_mut().for_each(|outcome| outcome.failure = Some(failure.into()));
+    })
+}
+
+pub(crate) fn check_is_readable(folder: &Path) -> Result<()> {
+    read_if_present(&folder.join(FILE)).map(drop)
+}
+
+fn name_of(config: &Path) -> String {
+    shown(&std::path::absolute(config).unwrap_or(config.into()))
+}
+
+/// A damaged record is started anew: no guard rests on it.
+fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
+    let mut outcomes = read(folder).unwrap_or_default();
+    let before = outcomes.clone();
+    change(&mut outcomes);
+    // A pull asks every few seconds.
+    if outcomes == before {
+        return Ok(());
+    }
+    let (path, json) = (folder.join(FILE), serde_json::to_vec(&outcomes)?);
+    remove_stale_drafts(&path);
+    let replaced =
+        create_folder(folder).and_then(|()| replace(&path, &json, &FileAccess::of_caller(0o644)));
+    // A full disk has no room for a new file, but the old one has a block of its own.
+    replaced.or_else(|error| overwrite(&path, &json).or(Err(error))).with_context(|| shown(&path))
+}
+
+fn overwrite(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let mut file = File::options().write(true).open(path)?;
+    file.write_all(content)?;
+    file.set_len(content.len() as u64)
+}

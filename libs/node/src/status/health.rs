@@ -1,0 +1,105 @@
+//! The faults that `status`, `check` and `doctor` each have to see.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
+
+use crate::fs::folder_of;
+use crate::maps::folders::{Cache, is_standard};
+use crate::state::outcome::{self, Outcome};
+use crate::state::running::{self, Trouble};
+
+/// How far ahead a time may be, as on a shared volume, before it counts as in the future.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
+
+pub const NO_USERS: &str = "has no valid user";
+
+/// How long ago that was, or `None` if it lies in the future.
+pub fn age(since_1970: Duration) -> Option<Duration> {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    (since_1970 <= now + CLOCK_SLACK).then(|| now.saturating_sub(since_1970))
+}
+
+/// That of the sync that writes this very text.
+pub fn outcome_of(text: &Path, map: Map) -> Option<Outcome> {
+    // Images link `/etc/<map>.cache` to the folder that is synced.
+    let mut paths = [text.into()].into_iter().chain(fs::canonicalize(text));
+    paths.find_map(|path| outcome::read(folder_of(&path)).ok()?.remove(map.name()))
+}
+
+/// When the directory was last known to be as these maps have it, if a sync or a pull writes them.
+pub fn read_at(cache: Cache<'_>, maps: impl Iterator<Item = Map>) -> Option<u64> {
+    let outcomes = maps.filter_map(|map| outcome_of(&cache.file(map).path(), map));
+    outcomes.map(|outcome| outcome.last_success.unwrap_or_default()).min()
+}
+
+/// What is wrong with the last sync of these maps.
+pub fn sync_problems(cache: Cache<'_>, maps: &[Map]) -> Vec<String> {
+    let (mut problems, mut folders) = (Vec::new(), BTreeSet::new());
+    for &map in maps {
+        let used = cache.file(map).path();
+        // A first run that failed has left no map to tell its folder by.
+        let others = cache.0.texts(map).map(Place::to_path_buf).chain(fs::canonicalize(&used));
+        let paths: Vec<_> = [used.clone()].into_iter().chain(others).collect();
+        folders.extend(paths.iter().map(|path| folder_of(path).to_owned()));
+        let Some(outcome) = paths.iter().find_map(|path| outcome_of(path, map)) else { continue };
+        problems.extend(outcome.failure.map(|failure| format!("the last sync failed: {failure}")));
+        if outcome.last_success.is_some_and(|seconds| age(Duration::from_secs(seconds)).is_none()) {
+            problems.push(
+                "the last good sync lies in the future, so its age is unknown; check the clock"
+                    .into(),
+            );
+        }
+    }
+    for folder in folders {
+        problems.extend(outcome::read(&folder).err().map(|error| format!("{error:#}")));
+        problems.extend(running::trouble(&folder).map(|trouble| match trouble {
+            Trouble::Killed => format!("the last sync failed: {}", running::KILLED),
+            Trouble::Overdue => {
+                "the last sync hangs: it has been running for longer than max_run_seconds".into()
+            }
+        }));
+    }
+    let mut seen = BTreeSet::new();
+    problems.retain(|problem| seen.insert(problem.clone()));
+    problems
+}
+
+/// A text in `/etc` that lookups find before another in `/etc/nsscache`.
+pub struct HiddenMap {
+    pub used: PathBuf,
+    pub hidden: PathBuf,
+    /// Whether the hidden one is the one that is kept up to date.
+    pub is_fault: bool,
+}
+
+impl HiddenMap {
+    pub fn of(file: &MapFile<'_>) -> Option<Self> {
+        let mut found = Places::Standard
+            .texts(file.map)
+            .filter_map(|it| Some((it.to_path_buf(), Stamp::at(it).ok()?)));
+        let ((used, used_stamp), (hidden, hidden_stamp)) = found.next().zip(found.next())?;
+        if !is_standard(file) || used_stamp == hidden_stamp {
+            return None;
+        }
+        let is_fault = match [&used, &hidden].map(|path| outcome_of(path, file.map)) {
+            [None, None] => {
+                let differs = || {
+                    used_stamp.size != hidden_stamp.size
+                        || fs::read(&used).ok() != fs::read(&hidden).ok()
+                };
+                hidden_stamp.mtime > used_stamp.mtime && differs()
+            }
+            [used, hidden] => used.map(|it| it.last_success) < hidden.map(|it| it.last_success),
+        };
+        Some(Self { used, hidden, is_fault })
+    }
+
+    pub fn describe(&self) -> String {
+        let effect = if self.is_fault { ", which is the one that is kept up to date" } else { "" };
+        format!("{} hides {}{effect}", shown(&self.used), shown(&self.hidden))
+    }
+}
