@@ -2,7 +2,9 @@ use anyhow::{Context, Result};
 use nsscache_common::Map;
 use nsscache_delivery::kubernetes::Secrets;
 use nsscache_generation::feed::without_hashes;
-use nsscache_generation::{Change, Destination, Generation, Guard, Held, MAX_REMOVED_PERCENT, now};
+use nsscache_generation::{
+    Change, Contents, Destination, Generation, Guard, MAX_REMOVED_PERCENT, now,
+};
 use nsscache_node::status::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
@@ -104,8 +106,9 @@ impl Args {
             shut_out: Guard::shut_out_by(&held, &new.texts),
             ..Guard::default()
         };
-        let check =
-            |held: &Held| if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) };
+        let check = |held: &Contents| {
+            if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) }
+        };
         let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
         let changes: Vec<_> = changed
             .map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text))

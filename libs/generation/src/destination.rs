@@ -7,20 +7,25 @@ use nsscache_common::Map;
 
 use crate::{Generation, Texts};
 
-/// The ledger's key in [`Held::state`].
+/// The ledger's key in [`Contents::state`].
 pub const LEDGER: &str = "ledger";
 
+/// The keys of two lists that older installations have in place of a ledger. A destination only
+/// hands them to the sync, and removes them once it has stored a ledger.
+pub const DEPARTED: &str = "departed";
+pub const CONTESTED: &str = "contested";
+
 /// Runs the guards again, on what a rival has written meanwhile.
-pub type Recheck<'a> = &'a dyn Fn(&Held) -> Result<()>;
+pub type Recheck<'a> = &'a dyn Fn(&Contents) -> Result<()>;
 
 pub trait Destination {
     /// What it holds now.
-    fn read(&mut self) -> Result<Held>;
+    fn read(&mut self) -> Result<Contents>;
 
     /// Takes `new` in the place of what [`Self::read`] gave. A dry run only tries whether it could.
     fn write(
         &mut self,
-        held: &Held,
+        held: &Contents,
         new: &Generation,
         recheck: Recheck<'_>,
         dry_run: bool,
@@ -33,7 +38,7 @@ pub trait Destination {
 }
 
 #[derive(Default)]
-pub struct Held {
+pub struct Contents {
     pub texts: Texts,
     /// The entries of maps whose texts cannot be had.
     pub counts: BTreeMap<Map, usize>,
@@ -49,7 +54,7 @@ pub struct Held {
     pub read_at: Option<u64>,
 }
 
-impl Held {
+impl Contents {
     pub fn text(&self, map: Map) -> Option<&[u8]> {
         self.texts.get(&map).map(Vec::as_slice)
     }

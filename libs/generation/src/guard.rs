@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Netgroup, Record, Shadow};
 
-use crate::{Change, Held, Texts, count_entries, named_lines};
+use crate::{Change, Contents, Texts, count_entries, named_lines};
 
 /// So few may always go, however small the map.
 const FREE_REMOVALS: usize = 10;
@@ -75,7 +75,7 @@ pub struct Guard {
 
 impl Guard {
     /// Finds who is shut out, for a publisher that has only the texts.
-    pub fn shut_out_by(held: &Held, new: &Texts) -> HashSet<Vec<u8>> {
+    pub fn shut_out_by(held: &Contents, new: &Texts) -> HashSet<Vec<u8>> {
         let text = |map| new.get(&map).map_or(&[][..], Vec::as_slice);
         let users = Change::between(
             Map::Passwd,
@@ -89,12 +89,12 @@ impl Guard {
     }
 
     /// Judges every map that `new` would change in `held`.
-    pub fn check_all(&self, held: &Held, new: &Texts) -> Result<()> {
+    pub fn check_all(&self, held: &Contents, new: &Texts) -> Result<()> {
         self.check(Map::ALL.into_iter().flat_map(|map| self.losses_in(held, map, new)).collect())
     }
 
     /// What `map` would lose in `held`.
-    pub fn losses_in(&self, held: &Held, map: Map, new: &Texts) -> Vec<Loss> {
+    pub fn losses_in(&self, held: &Contents, map: Map, new: &Texts) -> Vec<Loss> {
         let (old, new) = (held.text(map), new.get(&map).map(Vec::as_slice));
         let [old_text, new_text] = [old, new].map(Option::unwrap_or_default);
         match held.counts.get(&map) {

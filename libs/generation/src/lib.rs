@@ -20,11 +20,11 @@ use std::time::UNIX_EPOCH;
 use nsscache_common::Map;
 
 pub use change::{Change, Entry};
-pub use destination::{Destination, Held, LEDGER, Recheck};
+pub use destination::{CONTESTED, Contents, DEPARTED, Destination, LEDGER, Recheck};
 pub use entries::{Tally, count_entries, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};
 pub use receiver::Receiver;
-pub use steps::{in_turn, steps};
+pub use steps::{steps, write_order};
 pub use write_lock::WriteLock;
 
 pub type Texts = BTreeMap<Map, Vec<u8>>;

@@ -12,7 +12,7 @@ use nsscache_common::record::{claimed_name, lines};
 use crate::Texts;
 
 /// Every map, in the order in which they are written. They are removed in the reverse.
-pub fn in_turn() -> [Map; Map::ALL.len()] {
+pub fn write_order() -> [Map; Map::ALL.len()] {
     let mut maps = Map::ALL;
     maps.sort_by_key(|map| map.about().write_order);
     maps
@@ -25,7 +25,7 @@ pub fn steps<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Vec<(Map
         Some(keys) if map == Map::Sshkey => **keys != *text,
         _ => old(map) != Some(text),
     };
-    let due = in_turn().into_iter().filter_map(|map| Some((map, new.get(&map)?)));
+    let due = write_order().into_iter().filter_map(|map| Some((map, new.get(&map)?)));
     let due = due.filter(|&(map, text)| is_due(map, text));
     let due: Vec<_> = due.map(|(map, text)| (map, text.into())).collect();
     early_keys.map(|keys| (Map::Sshkey, keys)).into_iter().chain(due).collect()

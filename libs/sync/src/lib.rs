@@ -15,6 +15,6 @@ mod source;
 mod summary;
 
 pub use progress::Progress;
-pub use recent::Recent;
+pub use recent::RecentLosses;
 pub use run::{Run, Synced};
 pub use source::{Bounds, Downloads, Follower, Snapshot, Unreachable};

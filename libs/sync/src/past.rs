@@ -1,16 +1,16 @@
 //! What earlier runs have left in the destinations.
 
 use nsscache_common::Map;
-use nsscache_generation::Held;
+use nsscache_generation::Contents;
 
 pub struct Past<'a> {
     /// They come first: this machine's folder may be empty, or behind another publisher.
-    pub others: Vec<&'a Held>,
-    pub own: &'a Held,
+    pub others: Vec<&'a Contents>,
+    pub own: &'a Contents,
 }
 
 impl<'a> Past<'a> {
-    pub fn all(&self) -> Vec<&'a Held> {
+    pub fn all(&self) -> Vec<&'a Contents> {
         let mut all: Vec<_> = self.others.iter().copied().chain([self.own]).collect();
         // Beside a feed, every password would seem to have changed.
         all.sort_by_key(|held| held.lacks_hashes);
@@ -18,7 +18,7 @@ impl<'a> Past<'a> {
     }
 
     /// The first that has a text of `map`.
-    pub fn leader(&self, map: Map) -> Option<&'a Held> {
+    pub fn leader(&self, map: Map) -> Option<&'a Contents> {
         self.all().into_iter().find(|held| held.text(map).is_some())
     }
 

@@ -11,7 +11,7 @@ const WINDOW: Duration = Duration::from_secs(300);
 
 /// In the order of time.
 #[derive(Default)]
-pub struct Recent(Vec<Shrinkage>);
+pub struct RecentLosses(Vec<Shrinkage>);
 
 pub(crate) struct Shrinkage {
     at: Instant,
@@ -23,7 +23,7 @@ pub(crate) struct Shrinkage {
     lost: isize,
 }
 
-impl Recent {
+impl RecentLosses {
     pub(crate) fn measure(
         guard: &Guard,
         changes: &[Change<'_>],

@@ -5,13 +5,13 @@ use std::mem;
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Destination, Guard, Held, LEDGER, Loss, Texts, WriteLock};
+use nsscache_generation::{Change, Contents, Destination, Guard, LEDGER, Loss, Texts, WriteLock};
 
 use crate::config::Config;
 use crate::judge::{Judge, Judged, Visudo};
 use crate::merge::guards::{self, Passed};
 use crate::past::Past;
-use crate::{Progress, Recent, Snapshot};
+use crate::{Progress, RecentLosses, Snapshot};
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -24,7 +24,7 @@ pub struct Run<'a> {
     pub dry_run: bool,
     pub visudo: Visudo<'a>,
     pub progress: &'a dyn Progress,
-    /// Held from the first write to the end of the run.
+    /// Contents from the first write to the end of the run.
     pub write_lock: &'a WriteLock,
 }
 
@@ -42,7 +42,7 @@ impl Run<'_> {
     pub fn sync(
         &self,
         Snapshot { mut directories, read_at }: Snapshot,
-        recent: &mut Recent,
+        recent: &mut RecentLosses,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],
     ) -> Result<Synced> {
@@ -83,7 +83,7 @@ impl Run<'_> {
                 (shrinkage, Vec::new())
             }
             None => {
-                let shrinkage = Recent::measure(&guard, &changes, None);
+                let shrinkage = RecentLosses::measure(&guard, &changes, None);
                 let lately = recent.losses(&shrinkage, &changes);
                 (shrinkage, lately)
             }
@@ -108,9 +108,10 @@ impl Run<'_> {
         drop(in_own);
         let Judged { generation: mut new, skipped, .. } = judged;
         new.texts.retain(|map, _| !trimmed.contains(map));
-        let recheck =
-            |held: &Held| if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) };
-        let write = |(other, held): (&mut &mut dyn Destination, Result<Held>)| {
+        let recheck = |held: &Contents| {
+            if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) }
+        };
+        let write = |(other, held): (&mut &mut dyn Destination, Result<Contents>)| {
             other.write(&held?, &new, &recheck, dry_run)
         };
         let published: Vec<_> = others.iter_mut().zip(in_others).map(write).collect();

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::{Map, is_world_readable};
 use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
-use nsscache_generation::{Destination, Generation, Held, Recheck, Texts, is_in_the_future};
+use nsscache_generation::{Contents, Destination, Generation, Recheck, Texts, is_in_the_future};
 use nsscache_net::Warn;
 
 use super::keys::{Signed, SigningKey};
@@ -149,9 +149,12 @@ impl<'a> Feed<'a> {
         open().map(Some).with_context(|| format!("the manifest cannot be used; {advice}"))
     }
 
-    fn read_feed(&mut self) -> Result<Held> {
-        let mut held =
-            Held { is_replaced_whole: true, lacks_hashes: !self.with_hashes, ..Held::default() };
+    fn read_feed(&mut self) -> Result<Contents> {
+        let mut held = Contents {
+            is_replaced_whole: true,
+            lacks_hashes: !self.with_hashes,
+            ..Contents::default()
+        };
         self.found = None;
         let Some(mut found) = self.find()? else { return Ok(held) };
         held.read_at = found.is_ours.then_some(found.manifest.read_at);
@@ -190,7 +193,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    fn publish(&mut self, held: &Held, new: &Generation, recheck: Recheck<'_>) -> Result<()> {
+    fn publish(&mut self, held: &Contents, new: &Generation, recheck: Recheck<'_>) -> Result<()> {
         let shown = |(&map, text): (&Map, &'_ Vec<u8>)| -> (Map, Vec<u8>) {
             let text = if self.with_hashes { Cow::from(text) } else { without_hashes(map, text) };
             (map, text.into_owned())
@@ -300,14 +303,14 @@ fn is_later(theirs: u64, ours: u64) -> bool {
 }
 
 impl Destination for Feed<'_> {
-    fn read(&mut self) -> Result<Held> {
+    fn read(&mut self) -> Result<Contents> {
         self.published = None;
         self.read_feed().with_context(|| self.address.to_string())
     }
 
     fn write(
         &mut self,
-        held: &Held,
+        held: &Contents,
         new: &Generation,
         recheck: Recheck<'_>,
         dry_run: bool,

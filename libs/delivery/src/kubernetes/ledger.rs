@@ -12,7 +12,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use nsscache_common::record::{first_line, lines};
 use nsscache_generation::parts::{MAX_PARTS, SECRET_BYTES};
-use nsscache_generation::{Held, LEDGER};
+use nsscache_generation::{CONTESTED, Contents, DEPARTED, LEDGER};
 use nsscache_net::Warn;
 
 use super::Layout;
@@ -25,9 +25,7 @@ const HEADING: &str = "ledger-pieces 1 ";
 const PIECE_BYTES: usize = SECRET_BYTES * 3 / 4;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
-const KEYS_OF_EARLIER_RELEASES: [&str; 2] = ["departed", "contested"];
-
-pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Held, warn: Warn<'_>) -> Result<()> {
+pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Contents, warn: Warn<'_>) -> Result<()> {
     let first = layout.of_state(0, LEDGER).secret;
     held.state_place = format!("the ledger in the Secret {first}");
     held.state = api.get_if_allowed(&first)?.unwrap_or_default().data;
@@ -56,7 +54,7 @@ pub fn write(
     api: &Api<'_>,
     layout: &Layout,
     ledger: &[u8],
-    held: &Held,
+    held: &Contents,
     warn: Warn<'_>,
 ) -> Result<()> {
     // The first comes last, since it says how many there are.
@@ -71,7 +69,7 @@ pub fn write(
             written => drop(written?),
         }
     }
-    for key in KEYS_OF_EARLIER_RELEASES.into_iter().filter(|&key| held.state.contains_key(key)) {
+    for key in [DEPARTED, CONTESTED].into_iter().filter(|&key| held.state.contains_key(key)) {
         api.set(&layout.of_state(0, key), None, None, false)?;
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nsscache_common::Map;
-use nsscache_generation::Held;
+use nsscache_generation::Contents;
 use nsscache_generation::parts::{self, Contents};
 use nsscache_net::Warn;
 
@@ -32,8 +32,8 @@ impl Snapshot {
     }
 
     /// What these Secrets hold. Of parts that make no whole, the headers of those not `ours` tell.
-    pub fn held(&self, layout: &Layout, maps: &[Map], ours: &[Item<'_>]) -> Held {
-        let mut held = Held::default();
+    pub fn held(&self, layout: &Layout, maps: &[Map], ours: &[Item<'_>]) -> Contents {
+        let mut held = Contents::default();
         if layout.parts.is_none() {
             held.texts.extend(
                 maps.iter().filter_map(|&map| Some((map, self.value(&layout.of_map(map))?.into()))),
@@ -43,7 +43,7 @@ impl Snapshot {
         if let Ok((_, texts)) =
             parts::unpack(|part| Ok(self.value(&layout.of_part(part)).map(Vec::from)))
         {
-            return Held { texts, is_replaced_whole: true, ..held };
+            return Contents { texts, is_replaced_whole: true, ..held };
         }
         let theirs =
             ours.iter().filter_map(|(slot, own)| self.value(slot).filter(|part| *part != &own[..]));
@@ -52,7 +52,7 @@ impl Snapshot {
         {
             held.counts.entry(map).and_modify(|most| *most = entries.max(*most)).or_insert(entries);
         }
-        Held { is_replaced_whole: true, ..held }
+        Contents { is_replaced_whole: true, ..held }
     }
 
     /// Reads those of `layout`.
@@ -72,7 +72,7 @@ impl Snapshot {
 #[derive(Default)]
 pub(super) struct Published {
     /// What the pods get. Of parts that make no whole, only the counts are known.
-    pub held: Held,
+    pub held: Contents,
     /// The count of the parts that hold its texts.
     pub parts: Option<usize>,
     pub snapshot: Snapshot,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use nsscache_generation::parts::Packed;
-use nsscache_generation::{Generation, Held, Recheck, Texts, steps};
+use nsscache_generation::{Contents, Generation, Recheck, Texts, steps};
 use nsscache_net::Warn;
 
 use super::api::{Api, Refusal};
@@ -39,7 +39,7 @@ impl Publisher<'_> {
     pub fn publish(
         &self,
         new: &Generation,
-        held: &Held,
+        held: &Contents,
         published: Published,
         dry_run: bool,
     ) -> Result<(Vec<Stored>, Result<()>)> {
@@ -108,7 +108,7 @@ impl Publisher<'_> {
     fn items<'t>(
         &self,
         texts: &'t Texts,
-        held: &Held,
+        held: &Contents,
         published: &Published,
     ) -> Result<Vec<Item<'t>>> {
         let Some(count) = self.layout.parts else {

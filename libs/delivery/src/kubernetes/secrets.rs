@@ -4,7 +4,7 @@ use std::mem;
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
-use nsscache_generation::{Destination, Generation, Held, Recheck};
+use nsscache_generation::{Contents, Destination, Generation, Recheck};
 use nsscache_net::Warn;
 
 use super::api::Api;
@@ -38,7 +38,7 @@ impl<'a> Secrets<'a> {
 }
 
 impl Destination for Secrets<'_> {
-    fn read(&mut self) -> Result<Held> {
+    fn read(&mut self) -> Result<Contents> {
         let api = Api::new(&self.connection, self.warn)?;
         let mut published = Published::read(&api, &self.layout, &self.maps, self.warn)?;
         let mut held = mem::take(&mut published.held);
@@ -51,7 +51,7 @@ impl Destination for Secrets<'_> {
 
     fn write(
         &mut self,
-        held: &Held,
+        held: &Contents,
         new: &Generation,
         recheck: Recheck<'_>,
         dry_run: bool,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use nsscache_common::{Error, Map, Place, Stamp, shown};
 use nsscache_generation::parts::{self, SECRET_BYTES};
-use nsscache_generation::{Texts, in_turn};
+use nsscache_generation::{Texts, write_order};
 
 use super::generation::{self, Spot};
 use crate::Notes;
@@ -58,7 +58,7 @@ impl PartsInstaller<'_> {
             return Ok(());
         }
 
-        let spots = in_turn().map(|map| spot_in(self.folder, map));
+        let spots = write_order().map(|map| spot_in(self.folder, map));
         let (kept, dropped): (Vec<_>, Vec<_>) =
             spots.into_iter().partition(|to| new.contains_key(&to.map));
         // Whatever is there and cannot be read is replaced.

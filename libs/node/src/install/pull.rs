@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
-use nsscache_generation::{Receiver, Texts, WriteLock, in_turn};
+use nsscache_generation::{Receiver, Texts, WriteLock, write_order};
 
 use super::derived::{self, Derived};
 use super::generation::{self, Spot};
@@ -158,7 +158,7 @@ impl Receiver for PullInstaller<'_> {
 
     fn take(&mut self, note: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
         let is_gone = |map: &Map| !digests.contains_key(map) && self.stamp(*map).is_some();
-        let gone: Vec<_> = in_turn().into_iter().rev().filter(is_gone).collect();
+        let gone: Vec<_> = write_order().into_iter().rev().filter(is_gone).collect();
         let is_noted = self.note().is_ok_and(|old| old.as_deref() == Some(note));
         let written = Vec::from_iter(due.keys().copied());
         self.write((!is_noted).then_some(note), &gone, due)?;

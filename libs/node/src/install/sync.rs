@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
-use nsscache_generation::{Destination, Generation, Held, LEDGER, Recheck};
+use nsscache_generation::{Contents, Destination, Generation, LEDGER, Recheck};
 
 use super::derived::Derived;
 use super::derived::automount::Layout;
@@ -40,9 +40,6 @@ pub struct SyncInstaller<'a> {
     started: SystemTime,
     changed: Vec<Map>,
 }
-
-/// What an earlier release kept in the ledger's place.
-const DEPARTED: &str = "departed";
 
 fn state_file(folder: &Path, key: &str) -> PathBuf {
     folder.join(format!(".nsscache-{key}"))
@@ -82,9 +79,11 @@ impl<'a> SyncInstaller<'a> {
 }
 
 impl Destination for SyncInstaller<'_> {
-    fn read(&mut self) -> Result<Held> {
-        let mut held =
-            Held { state_place: shown(&ledger_file(self.ledger_folder)), ..Held::default() };
+    fn read(&mut self) -> Result<Contents> {
+        let mut held = Contents {
+            state_place: shown(&ledger_file(self.ledger_folder)),
+            ..Contents::default()
+        };
         for Target { map, path, .. } in self.targets {
             held.texts.extend(read_if_present(path)?.map(|text| (*map, text)));
         }
@@ -101,7 +100,7 @@ impl Destination for SyncInstaller<'_> {
     /// Writes every draft before it renames any. The lock keeps rivals away.
     fn write(
         &mut self,
-        held: &Held,
+        held: &Contents,
         new: &Generation,
         _: Recheck<'_>,
         dry_run: bool,

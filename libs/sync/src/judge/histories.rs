@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use nsscache_common::Map;
-use nsscache_generation::{Change, Held, LEDGER, Texts, steps};
+use nsscache_generation::{Change, Contents, LEDGER, Texts, steps};
 
 use super::Judge;
 use crate::Progress;
@@ -40,7 +40,7 @@ struct World {
     rng: Rng,
     config: Config,
     entries: Vec<Entry>,
-    held: Held,
+    held: Contents,
     /// For passwd and group: what each entry was last served as, while it is in the directory.
     holders: [BTreeMap<u32, Account>; 2],
     /// Those who may hold an account that they have not been served as.
@@ -243,7 +243,7 @@ fn no_history_takes_an_account_from_its_holder_or_leaves_keys_without_one() {
 fn live_through(seed: u64) {
     let config =
         Config::parse("[DEFAULT]\nmaps = passwd, group, shadow, sshkey\n", String::new()).unwrap();
-    let (rng, entries, held) = (Rng::with_seed(seed), Vec::new(), Held::default());
+    let (rng, entries, held) = (Rng::with_seed(seed), Vec::new(), Contents::default());
     let mut world = World {
         rng,
         config,

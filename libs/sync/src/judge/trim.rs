@@ -5,14 +5,14 @@
 use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Group, Record, claimed_name, lines};
-use nsscache_generation::{Held, Texts};
+use nsscache_generation::{Contents, Texts};
 
 use super::users::{Users, ids_in};
 use crate::config::Config;
 use crate::past::Past;
 
 /// The texts of `own` that have to change, among those that are not `written`.
-pub fn left_alone(own: &Held, written: &[Map], users: &Users<'_>, config: &Config) -> Texts {
+pub fn left_alone(own: &Contents, written: &[Map], users: &Users<'_>, config: &Config) -> Texts {
     let mut others = own.texts.iter().filter(|(map, _)| !written.contains(map)).peekable();
     let old_passwd = others.peek().and(own.text(Map::Passwd));
     let before = ids_in(old_passwd.unwrap_or_default());

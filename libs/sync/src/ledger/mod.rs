@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::lines;
-use nsscache_generation::{Held, LEDGER};
+use nsscache_generation::{Contents, LEDGER};
 
 use crate::source::directory::{Bytes, Origin};
 pub(crate) use ranges::Ranges;
@@ -82,7 +82,7 @@ impl Ledger {
 
     /// All that the destinations know. Where they disagree the first is right, and a ledger comes
     /// before any map. So the maps seed a ledger that is missing, behind, or torn.
-    pub(crate) fn gather(past: &[&Held]) -> Result<Self> {
+    pub(crate) fn gather(past: &[&Contents]) -> Result<Self> {
         let mut ledger = Self::empty();
         for held in past {
             let Some(text) = held.state.get(LEDGER) else { continue };

@@ -16,7 +16,7 @@ use crate::ledger::{Book, Ledger};
 use crate::past::Past;
 use crate::recent::Shrinkage;
 use crate::source::directory::Directory;
-use crate::{Progress, Recent, Run};
+use crate::{Progress, RecentLosses, Run};
 
 /// What the directories have been allowed to lose.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Passed {
 pub fn judge(
     run: &Run<'_>,
     directories: Vec<Result<Directory>>,
-    recent: &Recent,
+    recent: &RecentLosses,
     past: &Past<'_>,
 ) -> Result<(Judged, Passed)> {
     let terms = Terms::of_all(run.config)?;
@@ -153,7 +153,7 @@ impl Shares<'_> {
         &self,
         own: &Terms<'_>,
         fetched: &Directory,
-        recent: &Recent,
+        recent: &RecentLosses,
         passed: &mut Passed,
     ) -> Result<()> {
         let Self { run, past, judged, .. } = self;
@@ -201,7 +201,7 @@ impl Shares<'_> {
                 losses.iter().filter(|loss| loss.map() == change.map).map(Loss::removed).max();
             *passed.removed.entry(change.map).or_default() += most.unwrap_or_default();
         }
-        let shrinkage = Recent::measure(&guard, &changes, Some(own.name));
+        let shrinkage = RecentLosses::measure(&guard, &changes, Some(own.name));
         losses.extend(recent.losses(&shrinkage, &changes));
         passed.shrinkage.extend(shrinkage);
         if run.force_write {
