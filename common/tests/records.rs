@@ -1,4 +1,4 @@
-//! The rules of `docs/files.md`, line by line.
+//! The rules of `docs/reference/files.md`, line by line.
 
 use nsscache_common::record::{Group, Gshadow, Passwd, Record, Shadow, Skip, Sshkey};
 

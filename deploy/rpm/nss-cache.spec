@@ -41,7 +41,8 @@ An NSS module, a key command for sshd, and the tools that fill their files.
 Summary:        NSS module for the cache files of a user directory
 Conflicts:      libnss-cache
 %description -n libnss-cache-rs
-Answers lookups of users and groups from the files that nsscache writes.
+Answers passwd, group, shadow, gshadow and netgroup lookups from the files that
+nsscachectl or nsscache writes.
 
 %package -n nsscache-authkeys
 Summary:        sshd key command for the cache files of a user directory

@@ -1,4 +1,5 @@
-//! The bytes of an image, as `docs/index-format.md` describes them. Numbers are little-endian.
+//! The bytes of an image, as `docs/reference/index-format.md` describes them.
+//! Numbers are little-endian.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! One line of a map, parsed. `docs/files.md` has the rules and how they differ from glibc's.
+//! One line of a map, parsed. `docs/reference/files.md` has the rules and how they differ from
+//! glibc's.
 //!
 //! A line arrives with its newline, if it has one, and holds no NUL: [`crate::Text`] has dropped
 //! those that do.

@@ -1,5 +1,5 @@
 //! Maps as parts: one gzip stream, cut evenly, each piece under a line of JSON.
-//! `docs/parts-format.md` has the format.
+//! `docs/reference/parts-format.md` has the format.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};

@@ -1,4 +1,4 @@
-//! The benchmark. `docs/performance.md` has its method.
+//! The benchmark. `docs/reference/performance.md` has its method.
 //!
 //! The program starts itself again on a throwaway node. There it starts one worker for each
 //! contestant and size, in a mount namespace with that contestant's `/etc`, and gives them turns.

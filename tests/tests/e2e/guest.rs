@@ -44,7 +44,7 @@ fn maps() -> [(&'static str, String); 5] {
 
 /// The scenario, with the answers that a plain single-threaded process gets.
 fn host(site: &Site, caller: &str, scenario: &str) -> Command {
-    // For a run under valgrind; see docs/development.md.
+    // For a run under valgrind; see docs/development/testing.md.
     let mut host = match env::var("RIG_GUEST_WRAPPER") {
         Ok(wrapper) if caller == "guest" => {
             let mut command = site.command("env");

@@ -1,4 +1,4 @@
-//! Lines are read as glibc's `files` reads them, but for the list in `docs/files.md`.
+//! Lines are read as glibc's `files` reads them, but for the list in `docs/reference/files.md`.
 
 use std::collections::HashSet;
 use std::fs;

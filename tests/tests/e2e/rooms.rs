@@ -1,4 +1,4 @@
-//! Which crate may use which, as `docs/architecture.md` has it.
+//! Which crate may use which, as `docs/development/architecture.md` has it.
 
 use std::collections::BTreeSet;
 use std::process::Command;

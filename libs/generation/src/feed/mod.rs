@@ -1,4 +1,4 @@
-//! The files of a feed, as bytes. `docs/feed-format.md` has their format.
+//! The files of a feed, as bytes. `docs/reference/feed-format.md` has their format.
 
 mod manifest;
 mod pack;

@@ -1,4 +1,4 @@
-//! The entries that are about Kubernetes. `docs/kubectl.md` has their meaning.
+//! The entries that are about Kubernetes. `docs/reference/kubectl.md` has their meaning.
 //!
 //! Whatever an API server would refuse is refused here, since it does not start from such a file.
 

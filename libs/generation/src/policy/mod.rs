@@ -1,5 +1,5 @@
 //! Node policy: small items that select nodes by label, and what they come to on one node.
-//! `docs/policy.md` has the format.
+//! `docs/reference/policy.md` has the format.
 
 mod item;
 mod kubernetes;

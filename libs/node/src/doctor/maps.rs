@@ -71,7 +71,7 @@ pub fn check(steps: &mut Steps) {
             problems
                 .iter()
                 .flatten()
-                .for_each(|it| steps.fail("files", it, "see docs/more-maps.md"));
+                .for_each(|it| steps.fail("files", it, "see docs/reference/more-maps.md"));
             if map == Map::Sudoers && sudoers::is_installed() && !Path::new(sudo::DROP_IN).exists()
             {
                 steps.warn("files", format!("sudo may not read the rules of {path}"), ENABLE);

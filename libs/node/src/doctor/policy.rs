@@ -18,7 +18,9 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
     if let Some(state) = &state {
         let (problems, warnings) = state.findings(Places::Standard);
         problems.iter().for_each(|problem| steps.fail(STEP, problem, APPLY));
-        warnings.iter().for_each(|warning| steps.warn(STEP, warning, "see docs/policy.md"));
+        warnings
+            .iter()
+            .for_each(|warning| steps.warn(STEP, warning, "see docs/reference/policy.md"));
     }
     match user.map(|user| access::judge(Places::Standard, user.as_bytes())) {
         Some(verdict) if !verdict.is_admitted => steps.fail(

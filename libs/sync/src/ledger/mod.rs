@@ -1,5 +1,5 @@
 //! The record of which entry holds each name and id, who has left, and who was skipped and why.
-//! `docs/accounts.md` has its rules and its format.
+//! `docs/reference/accounts.md` has its rules and its format.
 
 mod format;
 mod grant;

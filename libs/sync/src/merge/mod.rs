@@ -1,4 +1,4 @@
-//! Several directories as one. `docs/merge.md` has the rules.
+//! Several directories as one. `docs/reference/merge.md` has the rules.
 
 mod contest;
 pub mod guards;

@@ -82,7 +82,7 @@ fn a_member_logs_in_sees_her_namespace_alone_and_is_removed_in_slapd() {
             let list = || kubectl(way, "get configmaps; sleep 0.5").run();
             wait_until("she is refused", || list().stderr.contains("Forbidden"));
         }
-        let manual = fs::read_to_string(built::project().join("docs/kubectl.md")).unwrap();
+        let manual = fs::read_to_string(built::project().join("docs/guide/kubectl.md")).unwrap();
         let blocks = manual.split("```sh\n").filter_map(|rest| rest.split("```").next());
         let search = blocks.last().unwrap().replace("/var/log/kubernetes", "/run");
         let found = sh(&search.replace("jdoe", "ann")).ok();

@@ -1,4 +1,4 @@
-//! Moving a SUNK cluster over, as `docs/sunk.md` says. SUNK's own chart and images are not to be
+//! Moving a SUNK cluster over, as `docs/guide/from-sunk.md` says. SUNK's own chart and images are not to be
 //! had, so the test lays out what their documents describe.
 
 use rig::built::{self, make_with_programs};
@@ -46,7 +46,7 @@ fn add_image_layer() {
 
 /// Runs the manual's own code block that holds `text`.
 fn follow_manual(text: &str) {
-    let page = fs::read_to_string(built::project().join("docs/sunk.md")).unwrap();
+    let page = fs::read_to_string(built::project().join("docs/guide/from-sunk.md")).unwrap();
     let mut blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     sh(blocks.find(|block| block.contains(text)).unwrap()).current_dir(node::PROJECT).ok();
 }
