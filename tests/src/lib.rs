@@ -4,6 +4,7 @@
 pub mod built;
 pub mod cluster;
 pub mod ds389;
+pub mod guide;
 pub mod https;
 mod images;
 pub mod krb;

@@ -1,5 +1,5 @@
-# docs/reference/kubernetes.md explains the chart. Where SUNK's `nsscache:` block has a value of the same
-# meaning, the name here is the same.
+# docs/reference/kubernetes.md explains the chart. Where SUNK's `nsscache:` block has a value
+# of the same meaning, the name here is the same.
 
 # Build it from deploy/Containerfile; none is published.
 image:
@@ -49,7 +49,8 @@ feed:
   resources:
     requests: { cpu: 50m, memory: 64Mi }
 
-# The directory's users in kubectl; docs/reference/kubectl.md explains it. The issuers are in the feed's policy.
+# The directory's users in kubectl; docs/reference/kubectl.md explains it. The issuers are in the
+# feed's policy.
 kube:
   # webhook, proxy, or empty for neither. Its Service is <release>-<mode>.
   mode: ""

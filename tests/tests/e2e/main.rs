@@ -10,6 +10,7 @@ mod enable;
 mod faulty_file;
 mod feed;
 mod guest;
+mod guides;
 mod homes;
 mod index_files;
 mod index_verb;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use rig::guide::INSTALL_PACKAGES;
 use rig::node::{self, on_node};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, sh};
@@ -51,6 +52,9 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/systemd/system/nsscache-follow.service",
         "/examples/nsscache-pull",
         "/examples/nginx-feed.conf",
+        "/doc/nsscachectl/docs/guide/one-node.md",
+        "/doc/nsscachectl/docs/reference/files.md",
+        "/doc/nsscachectl/CHANGELOG.md",
     ] {
         assert!(files.contains(&format!("{file}\n")), "no {file} in {files}");
     }
@@ -81,7 +85,8 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
         assert_eq!(run("id jdoe"), JDOE_ID);
         let (sshd, before) = (Sshd::start(), login_settings());
 
-        run("apt-get install -y $ours/*.deb");
+        let as_in_the_guides = INSTALL_PACKAGES.replace("sudo apt", "apt-get -y");
+        run(&format!("cd /run; bash -c '{as_in_the_guides}'; apt-get install -y $ours/*.deb"));
         assert!(
             run("dpkg -S /usr/lib/*/libnss_cache.so*")
                 .lines()

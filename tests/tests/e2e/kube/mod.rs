@@ -8,7 +8,6 @@ mod login;
 mod proxy;
 mod tenants;
 mod webhook;
-mod whole_way;
 
 use std::fs;
 use std::process::Command;
@@ -31,7 +30,7 @@ macro_rules! on_kube_node {
         })
     }};
 }
-use on_kube_node;
+pub(crate) use on_kube_node;
 
 const FROM_FOLDER: &str = "--policy /run/policy";
 
@@ -50,7 +49,7 @@ fn write_maps() -> Site {
 }
 
 /// With no controller manager, Kubernetes's own `view` and `edit` have no rules.
-fn create_namespaces_and_role() {
+pub fn create_namespaces_and_role() {
     sh("kubectl create namespace team-a; kubectl create namespace team-b
         kubectl create clusterrole tenant --verb=get,list,watch,create \\
             --resource=configmaps,pods,pods/log,pods/exec,pods/portforward")
@@ -67,7 +66,7 @@ fn bind(tenants: &str, flags: &str) -> Ran {
 }
 
 /// What the API server behind `port` takes the bearer of `token` for, or its refusal.
-fn whoami(port: u16, ca_file: &str, token: &str) -> Value {
+pub fn whoami(port: u16, ca_file: &str, token: &str) -> Value {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let line = "POST /apis/authentication.k8s.io/v1/selfsubjectreviews";
     let mut connection = https::Connection::open(port, &https::trusting(ca_file));
@@ -76,7 +75,7 @@ fn whoami(port: u16, ca_file: &str, token: &str) -> Value {
 }
 
 /// A script of a user with this home.
-fn as_user(home: &str, script: &str) -> Command {
+pub fn as_user(home: &str, script: &str) -> Command {
     fs::create_dir_all(home).unwrap();
     let mut command = sh(script);
     command.env("HOME", home).current_dir(home);
@@ -84,7 +83,7 @@ fn as_user(home: &str, script: &str) -> Command {
 }
 
 /// The address that a login has shown in `file`.
-fn shown_address(file: &str) -> String {
+pub fn shown_address(file: &str) -> String {
     let find = || {
         let text = fs::read_to_string(file).ok()?;
         let line = text
@@ -103,7 +102,7 @@ fn assert_refused(status: &Value, cause: &str) {
 }
 
 #[track_caller]
-fn assert_fails(ran: &Ran, cause: &str) {
+pub fn assert_fails(ran: &Ran, cause: &str) {
     let said = format!("{}{}", ran.stdout, ran.stderr);
     assert!(ran.code == Some(1) && said.contains(cause), "{cause}: {ran:?}");
 }

@@ -6,15 +6,17 @@ use std::process::Stdio;
 use std::thread;
 
 use rig::pod::Pod;
+use rig::scim::{self, ScimServer};
 use rig::slapd::{ADMIN, PASSWORD, SUFFIX, SYNCPROV, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
+use serde_json::json;
 
 use super::*;
 use crate::machine::JDOE_ID;
 use crate::sync::{group, user};
 
 /// A directory that only its admin may read, and values for it.
-fn start_directory(key: &KeyPair, more: &str) -> (Slapd, String) {
+pub fn start_directory(key: &KeyPair, more: &str) -> (Slapd, String) {
     let jdoe = user("uid=jdoe", "jdoe", 10_001, &format!("sshPublicKey: {}\n", key.line()));
     let ldif = format!("{TREE}{jdoe}{}{more}", group("slurm-users", 10_000, ""));
     let slapd =
@@ -28,14 +30,14 @@ nsscacheConfig:
     (slapd, values)
 }
 
-fn replace_key(slapd: &Slapd, key: &KeyPair) {
+pub fn replace_key(slapd: &Slapd, key: &KeyPair) {
     slapd.modify(&format!(
         "dn: uid=jdoe,ou=users,{SUFFIX}\nchangetype: modify\nreplace: sshPublicKey\nsshPublicKey: {}\n",
         key.line()
     ));
 }
 
-fn assert_shadow_is_roots_alone() {
+pub fn assert_shadow_is_roots_alone() {
     let readable = "setpriv --reuid 10001 --regid 10000 --clear-groups find -L /etc/nsscache/shadow* -readable";
     assert_eq!(sh(readable).ok(), "");
     assert_eq!(sh("getent shadow jdoe").ok(), "jdoe:*:::::::\n");
@@ -250,50 +252,6 @@ fn users_log_in_through_the_cron_job_and_parts_that_come_late_and_out_of_order()
 
 #[test]
 #[ignore = "needs root"]
-fn users_log_in_through_the_feed_which_outlasts_its_sync() {
-    on_cluster!(|cluster| {
-        let (first, second) = (KeyPair::new("first"), KeyPair::new("second"));
-        let (slapd, values) = start_directory(&first, "");
-        sh("cd /tmp; ssh-keygen -q -t ed25519 -N '' -f feed.key
-            kubectl create secret generic feed-key --from-file feed.key
-            kubectl create configmap slurm-nsscache-trust --from-file feed.key.pub")
-        .ok();
-        helm("install", &format!("{values}feed: {{enabled: true, signKeySecret: feed-key}}")).ok();
-        assert_eq!(cluster.get("roles")["items"].as_array().unwrap().len(), 0);
-        assert_eq!(
-            cluster.get("service slurm-nsscache-feed")["spec"]["publishNotReadyAddresses"],
-            true
-        );
-        let server = Pod::of(&cluster, "deployment/nsscache-sync");
-        let start_sync = || server.start("sync").stdout(Stdio::null()).in_background();
-        let _nginx = server.start("nginx").in_background();
-        let port = server.container("nginx")["ports"][0]["containerPort"].to_string();
-        wait_until("nginx listens", || TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
-        imitate_service(&cluster, "slurm-nsscache-feed", port);
-        assert_eq!(server.exec("nginx", &["find", "/run/nsscache", "-name", "*.cache"]).ok(), "");
-
-        let login = Pod::of(&cluster, &slurm_pods(&cluster, "login", "sshd", "feed"));
-        assert_eq!(login.start("nsscache-first").run().code, Some(1));
-        let sync = start_sync();
-        wait_until("the sync is ready", || server.is_ready("sync"));
-        login.start("nsscache-first").ok();
-        let _sidecar = login.start("nsscache").stdout(Stdio::null()).in_background();
-        login.enter("sshd");
-        assert_shadow_is_roots_alone();
-        let sshd = Sshd::with_key_command("-- %u");
-        assert_eq!(sshd.login("jdoe", &first, "id").as_deref(), Some(JDOE_ID));
-
-        drop(sync);
-        let _sync = start_sync();
-        replace_key(&slapd, &second);
-        wait_until("the new key has come", || sshd.login("jdoe", &second, "id").is_some());
-        assert_eq!(sshd.login("jdoe", &first, "id"), None);
-        assert!(!cluster.secrets().keys().any(|name| name.starts_with("slurm-nsscache")));
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
 fn the_evaluation_directory_needs_no_other_value() {
     on_cluster!(|cluster| {
         let key = KeyPair::new("it's: mine");
@@ -312,8 +270,47 @@ fn the_evaluation_directory_needs_no_other_value() {
     });
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_scim_token_comes_from_the_existing_secret_and_follows_its_rotation() {
+    scim::packages();
+    on_cluster!(|cluster| {
+        let server = ScimServer::start();
+        let jdoe = server.create("User", json!({"userName": "jdoe", "externalId": "10001"}));
+        server.create(
+            "Group",
+            json!({"displayName": "lab", "externalId": "10002", "members": [{"value": jdoe}]}),
+        );
+        let set_token = |token: &str| {
+            cluster.apply(&format!(
+                "apiVersion: v1\nkind: Secret\nmetadata: {{name: scim}}\nstringData: {{nsscache-scim-auth-token: {token}}}"
+            ))
+        };
+        set_token("expired");
+        let values = format!(
+            "kind: CronJob\nexistingSecret: scim
+nsscacheConfig:
+  default:
+    source: scim
+    scim_base_url: {}
+    scim_users_parameters: filter=userName sw \"j\"&count=5
+  passwd: {{scim_path_uid: externalId}}
+  group: {{scim_path_gid: externalId}}
+  sshkey: {{scim_path_ssh_keys: entitlements}}",
+            scim::URL
+        );
+        helm("install", &values).ok();
+        let mut job = Pod::of(&cluster, "cronjob/nsscache-sync");
+        assert_refused(&mut job.start("sync"), &["refused the token"]);
+        set_token(scim::TOKEN);
+        job.refresh(|_| true);
+        job.start("sync").ok();
+        assert_eq!(cluster.secrets()["slurm-nsscache-group"]["group.cache"], b"lab:x:10002:jdoe\n");
+    });
+}
+
 /// Gives the Service a host name, and forwards its port.
-fn imitate_service(cluster: &Cluster, name: &str, target_port: String) {
+pub fn imitate_service(cluster: &Cluster, name: &str, target_port: String) {
     sh(&format!("echo 127.0.0.1 {name} >>/etc/hosts")).ok();
     let port = &cluster.get(&format!("service {name}"))["spec"]["ports"][0]["port"];
     let listener = TcpListener::bind(format!("127.0.0.1:{port}")).unwrap();

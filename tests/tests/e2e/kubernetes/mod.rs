@@ -1,12 +1,11 @@
 //! Delivery through Kubernetes, against a real API server and an imitated kubelet.
 
-mod chart;
+pub mod chart;
 mod faults;
 mod ledger;
 mod parts;
 mod secrets;
 mod stepped;
-mod sunk;
 mod values;
 mod watch_from;
 
@@ -32,7 +31,7 @@ macro_rules! on_cluster {
         })
     }};
 }
-use on_cluster;
+pub(crate) use on_cluster;
 
 /// The users `<letter>0` and up, each with a key line of `key_bytes` that does not compress.
 fn directory(letter: char, users: u32, key_bytes: usize) -> Site {
@@ -119,10 +118,7 @@ fn helm(verb: &str, values: &str) -> Command {
     sh(&format!("helm {verb} nsscache {}/deploy/helm/nsscache -f /run/values.yaml", node::PROJECT))
 }
 
-/// A StatefulSet whose one container is named as in `deploy/pods/<role>.yaml`, patched with that
-/// file and `<volume>.yaml`. Gives its name.
-fn slurm_pods(cluster: &Cluster, role: &str, container: &str, volume: &str) -> String {
-    let name = format!("{role}-{volume}");
+pub fn create_statefulset(cluster: &Cluster, name: &str, container: &str) {
     cluster.apply(&format!(
         "apiVersion: apps/v1\nkind: StatefulSet\nmetadata: {{name: {name}}}
 spec:
@@ -131,6 +127,13 @@ spec:
     metadata: {{labels: {{app: {name}}}}}
     spec: {{containers: [{{name: {container}, image: slurm}}]}}"
     ));
+}
+
+/// A StatefulSet whose one container is named as in `deploy/pods/<role>.yaml`, patched with that
+/// file and `<volume>.yaml`. Gives its name.
+pub fn slurm_pods(cluster: &Cluster, role: &str, container: &str, volume: &str) -> String {
+    let name = format!("{role}-{volume}");
+    create_statefulset(cluster, &name, container);
     // Parts are what a cluster moves on to.
     for snippet in ["secrets", role, volume] {
         let file = format!("{}/deploy/pods/{snippet}.yaml", node::PROJECT);

@@ -1,14 +1,17 @@
-//! Moving a SUNK cluster over, as `docs/guide/from-sunk.md` says. SUNK's own chart and images are not to be
-//! had, so the test lays out what their documents describe.
+//! `docs/guide/from-sunk.md`. SUNK's own chart and images are not to be had, so the test lays out
+//! what their documents describe.
+
+use std::fs;
 
 use rig::built::{self, make_with_programs};
+use rig::guide::Guide;
 use rig::pod::Pod;
-use rig::scim::{self, ScimServer};
 use rig::slapd::{ADMIN, PASSWORD, SUFFIX, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
-use serde_json::json;
+use rig::{Run, node, sh};
 
-use super::*;
+use crate::kubernetes::{on_cluster, slurm_pods};
+use crate::machine::ctl;
 use crate::sync::{group, user};
 
 /// Google's module, the links in `/etc`, and the mounted settings for sshd, sudo and NSS.
@@ -44,11 +47,13 @@ fn add_image_layer() {
     }
 }
 
-/// Runs the manual's own code block that holds `text`.
-fn follow_manual(text: &str) {
-    let page = fs::read_to_string(built::project().join("docs/guide/from-sunk.md")).unwrap();
-    let mut blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    sh(blocks.find(|block| block.contains(text)).unwrap()).current_dir(node::PROJECT).ok();
+/// Installs the release `slurm`, from a chart whose defaults have these values below `nsscache`.
+fn install_their_release(values: &str) {
+    fs::create_dir("/tmp/sunk").unwrap();
+    fs::write("/tmp/sunk/Chart.yaml", "{apiVersion: v2, name: slurm, version: 7.0.0}").unwrap();
+    fs::write("/tmp/sunk/values.yaml", format!("nsscache:\n  {}", values.replace('\n', "\n  ")))
+        .unwrap();
+    sh("helm install slurm /tmp/sunk").ok();
 }
 
 fn mount_nsswitch(shadow_line: &str) {
@@ -97,12 +102,17 @@ nsscacheConfig:
             slapd.uri
         );
         let job = || Pod::of(&cluster, "cronjob/nsscache-sync").start("sync");
-        helm("install --set dryRun=true", &values).ok();
+        install_their_release(&values);
+        let mut guide = Guide::open("from-sunk")
+            .replace("REGISTRY", "registry.example.org")
+            // No kubelet runs. The test reads the job's output, and this node is the login pod.
+            .omit("kubectl logs -n tenant-slurm -f deployment/nsscache-sync")
+            .replace("kubectl exec -n tenant-slurm slurm-login-0 -c sshd -- ", "");
+        guide.step("Try the sync").ok();
         let before = cluster.secrets();
         assert!(job().ok().contains("\n  + wheel ") && cluster.secrets() == before);
-        follow_manual("suspend");
+        guide.step("Replace the sync").ok();
         assert_eq!(cluster.get("cronjob slurm-nsscache-update")["spec"]["suspend"], true);
-        follow_manual("dryRun=false");
         let ran = job().run();
         assert!(ran.code == Some(0) && ran.stderr.is_empty(), "{ran:?}");
         assert_eq!(
@@ -137,6 +147,9 @@ nsscacheConfig:
             assert_eq!(doctor().contains("FAIL  nsswitch"), !works, "{line:?}: {}", doctor());
         }
         assert!(!fs::exists("/run/their-script-ran").unwrap());
+        node::tmpfs("/mnt", "mode=755");
+        sh("install -d -m 700 -o jdoe ~jdoe").ok();
+        guide.step("Replace the images").ok();
         sh("cd /etc; rm passwd.cache group.cache shadow.cache sshkey.cache").ok();
         assert!(as_root().is_some());
         drop(sshd);
@@ -149,44 +162,10 @@ nsscacheConfig:
         );
         assert_eq!(Sshd::start().login("jdoe", &key, "id"), None);
         assert!(fs::read_to_string("/run/sshd.log").unwrap().contains("bad ownership or modes"));
-    });
-}
 
-#[test]
-#[ignore = "needs root"]
-fn a_scim_token_comes_from_the_existing_secret_and_follows_its_rotation() {
-    scim::packages();
-    on_cluster!(|cluster| {
-        let server = ScimServer::start();
-        let jdoe = server.create("User", json!({"userName": "jdoe", "externalId": "10001"}));
-        server.create(
-            "Group",
-            json!({"displayName": "lab", "externalId": "10002", "members": [{"value": jdoe}]}),
-        );
-        let set_token = |token: &str| {
-            cluster.apply(&format!(
-                "apiVersion: v1\nkind: Secret\nmetadata: {{name: scim}}\nstringData: {{nsscache-scim-auth-token: {token}}}"
-            ))
-        };
-        set_token("expired");
-        let values = format!(
-            "kind: CronJob\nexistingSecret: scim
-nsscacheConfig:
-  default:
-    source: scim
-    scim_base_url: {}
-    scim_users_parameters: filter=userName sw \"j\"&count=5
-  passwd: {{scim_path_uid: externalId}}
-  group: {{scim_path_gid: externalId}}
-  sshkey: {{scim_path_ssh_keys: entitlements}}",
-            scim::URL
-        );
-        helm("install", &values).ok();
-        let mut job = Pod::of(&cluster, "cronjob/nsscache-sync");
-        assert_refused(&mut job.start("sync"), &["refused the token"]);
-        set_token(scim::TOKEN);
-        job.refresh(|_| true);
-        job.start("sync").ok();
-        assert_eq!(cluster.secrets()["slurm-nsscache-group"]["group.cache"], b"lab:x:10002:jdoe\n");
+        let passwd = || cluster.secrets()["slurm-nsscache-passwd"].clone();
+        let published = passwd();
+        guide.step("Go back").ok();
+        assert_eq!(passwd(), published);
     });
 }
