@@ -9,7 +9,7 @@ BUILT = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(BUILT)/libnss_cache.so $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
 KUBE = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache
 
-.PHONY: build all build-packages demo test bench bench-quick lint install deb
+.PHONY: build all build-packages demo check test fuzz bench bench-quick lint install deb
 
 build:
 	$(CARGO) build --release --locked
@@ -48,6 +48,9 @@ demo-programs:
 test:
 	@scripts/test
 
+fuzz:
+	@scripts/fuzz $(ARGS)
+
 bench: all
 	@scripts/bench $(ARGS)
 
@@ -56,10 +59,8 @@ bench-quick: all
 
 lint: build-packages
 	$(CARGO) fmt --check
-	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
-	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --locked -- -D warnings
 	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
 	scripts/lint-typescript

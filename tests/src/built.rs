@@ -32,6 +32,15 @@ static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     target.into()
 });
 
+/// The folder of the packages of `make deb`. A test asks for it before it goes to a node.
+pub static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
+    if !node::is_inside() {
+        build_shipped();
+        make("deb").ok();
+    }
+    target().join("deb")
+});
+
 /// What `make dist` leaves. A node has no network, so a test asks for it before it goes there.
 pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
     if !node::is_inside() {
@@ -72,7 +81,7 @@ pub fn build_shipped() {
     if !node::is_inside() {
         BUILT.call_once(|| {
             // With the features of `make deb`, which must not replace a file that a test has open.
-            make(if has_kerberos_headers() { "all" } else { "build" }).ok();
+            make(if cargo_scope().is_empty() { "build" } else { "all" }).ok();
             link_soname(&target().join("release"));
         });
     }
@@ -102,7 +111,7 @@ pub fn make_with_programs(goal: &str) -> Command {
 fn fetched(name: &str, fetch: impl FnOnce() -> Command) -> PathBuf {
     let [path, new] = [name, &format!("{name}.new")].map(|name| rig_folder().join(name));
     if !node::is_inside() {
-        let _turn = turn(name);
+        let _lock = lock(name);
         if !path.exists() {
             fetch().env("new", &new).env("apt", rig_folder().join("apt.lock")).ok();
             fs::rename(new, &path).unwrap();
@@ -112,7 +121,7 @@ fn fetched(name: &str, fetch: impl FnOnce() -> Command) -> PathBuf {
 }
 
 /// Several tests ask at once.
-fn turn(name: &str) -> File {
+pub(crate) fn lock(name: &str) -> File {
     let lock = File::create(rig_folder().join(format!("{name}.lock"))).unwrap();
     lock.lock().unwrap();
     lock
@@ -174,7 +183,7 @@ pub fn python_package(requirement: &str) -> PathBuf {
 pub fn conda_packages(name: &str, packages: &str) -> PathBuf {
     let path = rig_folder().join(name);
     if !node::is_inside() {
-        let _turn = turn("conda");
+        let _lock = lock("conda");
         let script = "[ ! -e \"$path/.whole\" ] || exit 0
             command -v micromamba || { echo \"needs micromamba, to install $packages\" >&2; exit 1; }
             rm -rf \"$path\"
@@ -207,8 +216,9 @@ pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-fn has_kerberos_headers() -> bool {
-    sh("pkg-config krb5-gssapi").run().code == Some(0)
+/// Empty where the Kerberos parts cannot be built.
+fn cargo_scope() -> String {
+    Command::new(project().join("scripts/cargo-scope")).ok()
 }
 
 fn link_soname(built: &Path) {
@@ -228,11 +238,9 @@ fn build(target: &Path) {
 
     let mut cargo = outside_cargo(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--target-dir"]).arg(target).current_dir(project());
-    if has_kerberos_headers() {
-        cargo.args(["--workspace", "--features", "gssapi"]);
-    }
+    cargo.args(cargo_scope().split_whitespace());
     // Naming a test gives the libraries the features of `cargo test`, so that they are built once.
-    cargo.args(["--lib", "--bins", "--test", "e2e"]);
+    cargo.args(["--lib", "--bins", "--test", "layout"]);
     // The benchmark runs what `make` has built.
     if cfg!(debug_assertions) {
         cargo.ok();

@@ -1,4 +1,4 @@
-//! The rig of the end-to-end tests: the release build, folders of cache files, throwaway nodes
+//! The rig of the end-to-end tests: the programs under test, folders of cache files, throwaway nodes
 //! and the real programs that run on them.
 
 pub mod built;
@@ -16,6 +16,7 @@ pub mod nginx;
 pub mod node;
 pub mod oidc;
 pub mod pod;
+pub mod released;
 mod repl;
 mod run;
 pub mod scim;

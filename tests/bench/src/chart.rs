@@ -23,7 +23,7 @@ pub fn draw(results: &Results) -> String {
         let title =
             format!("{}, {} users", work.label().replace('`', ""), with_commas(USERS.into()));
         writeln!(bars, r#"<text x="10" y="{y}" font-weight="bold">{title}</text>"#).unwrap();
-        for contestant in CONTESTANTS {
+        for contestant in CONTESTANTS.into_iter().filter(|it| *it == it.role()) {
             let (users, label) = match contestant.is_daemon() {
                 true => (
                     MOST_USERS_OF_A_DAEMON,

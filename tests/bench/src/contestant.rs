@@ -4,6 +4,9 @@
 pub enum Contestant {
     Ours,
     OursUnindexed,
+    /// Our last release.
+    Released,
+    ReleasedUnindexed,
     Libnss,
     LibnssUnindexed,
     Files,
@@ -15,8 +18,19 @@ pub enum Contestant {
 
 use Contestant::*;
 
-pub const CONTESTANTS: [Contestant; 9] =
-    [Floor, Ours, OursUnindexed, Libnss, LibnssUnindexed, Files, Db, Sssd, Nscd];
+pub const CONTESTANTS: [Contestant; 11] = [
+    Floor,
+    Ours,
+    OursUnindexed,
+    Released,
+    ReleasedUnindexed,
+    Libnss,
+    LibnssUnindexed,
+    Files,
+    Db,
+    Sssd,
+    Nscd,
+];
 
 /// The daemons have to be asked for every entry once before they are warm.
 pub const MOST_USERS_OF_A_DAEMON: u32 = 1_000;
@@ -30,6 +44,8 @@ impl Contestant {
         match self {
             Ours => "ours",
             OursUnindexed => "ours, no index",
+            Released => "last release",
+            ReleasedUnindexed => "last release, no index",
             Libnss => "libnss-cache",
             LibnssUnindexed => "libnss-cache, no index",
             Files => "files",
@@ -43,11 +59,21 @@ impl Contestant {
     /// Its name in `nsswitch.conf`. nscd stands in front of our module.
     pub fn service(self) -> &'static str {
         match self {
-            Ours | OursUnindexed | Libnss | LibnssUnindexed | Nscd => "cache",
+            Ours | OursUnindexed | Released | ReleasedUnindexed | Libnss | LibnssUnindexed
+            | Nscd => "cache",
             Files => "files",
             Db => "db",
             Sssd => "sss",
             Floor => "floor",
+        }
+    }
+
+    /// The last release does all that ours does, and is set up in the same way.
+    pub fn role(self) -> Self {
+        match self {
+            Released => Ours,
+            ReleasedUnindexed => OursUnindexed,
+            other => other,
         }
     }
 
@@ -58,8 +84,10 @@ impl Contestant {
     /// Checks by a process's mappings that this contestant answered it, and no fallback did.
     pub fn assert_answered(self, mappings: &str) {
         let (mapped, unmapped) = match self {
-            Ours => (".cache.idx", None),
-            OursUnindexed | Libnss | LibnssUnindexed => ("libnss_cache", Some(".cache.idx")),
+            Ours | Released => (".cache.idx", None),
+            OursUnindexed | ReleasedUnindexed | Libnss | LibnssUnindexed => {
+                ("libnss_cache", Some(".cache.idx"))
+            }
             Files => ("libc.so", Some("libnss_cache")),
             Db => ("libnss_db", None),
             Sssd => ("/var/lib/sss/mc/", None),

@@ -155,8 +155,9 @@ impl Site {
         };
         let pair = |_| [(Kubectl, Floor, time(&mut straight)), (Kubectl, Ours, time(&mut proxied))];
         let mut samples = Vec::from_iter((0..rounds * REQUESTS_A_ROUND).flat_map(pair));
-        let median = |way| {
-            let mut all = Vec::from_iter(samples.iter().filter(|it| it.1 == way).map(|it| it.2));
+        let median = |contestant| {
+            let mut all =
+                Vec::from_iter(samples.iter().filter(|it| it.1 == contestant).map(|it| it.2));
             all.sort_by(f64::total_cmp);
             all[all.len() / 2]
         };

@@ -1,7 +1,8 @@
 //! The benchmark. `docs/reference/performance.md` has its method.
 //!
 //! The program starts itself again on a throwaway node. There it starts one worker for each
-//! contestant and size, in a mount namespace with that contestant's `/etc`, and gives them turns.
+//! contestant and size, in a mount namespace with that contestant's `/etc`, and interleaves them.
+//! The feed, Kubernetes and Kerberos each take over a node, so the last release gets a second one.
 
 #![allow(clippy::wildcard_enum_match_arm, reason = "it tells works apart, and no maps")]
 
@@ -16,6 +17,7 @@ mod kubectl;
 mod measure;
 mod netgroups;
 mod peers;
+mod plan;
 mod policy;
 mod publishing;
 mod report;
@@ -23,18 +25,18 @@ mod sampling;
 mod scim;
 mod syncing;
 mod targets;
-mod turns;
 mod work;
 
 use std::process::{ExitCode, Stdio};
 use std::{env, fs};
 
-use rig::{Run, built, cluster, node, sh};
+use rig::{Run, built, cluster, node, released, sh};
 
+use crate::plan::Plan;
 use crate::report::Results;
-use crate::turns::Plan;
 
 const SHIPPED: [&str; 4] = ["libnss_cache.so", "nsscache-authkeys", "nsscachectl", "nsscache-kube"];
+const OF_KERBEROS: [&str; 2] = ["nsscache-krb", "libnsscache_spank.so"];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -54,11 +56,8 @@ fn main() -> ExitCode {
             };
             if node::is_inside() {
                 node::set_up();
-                for name in SHIPPED.iter().filter(|_| plan.is_dist) {
-                    let [ours, usual] = [plan.programs().join(name), built::program(name)];
-                    node::bind(ours.to_str().unwrap(), usual.to_str().unwrap());
-                }
-                turns::run(&plan);
+                use_programs_of(&plan);
+                plan::run(&plan);
             } else {
                 let has_conda = sh("command -v micromamba").run().code == Some(0);
                 if plan.has_kubernetes && has_conda {
@@ -68,26 +67,52 @@ fn main() -> ExitCode {
                     cluster::programs();
                     rig::oidc::packages();
                 }
-                run_on_node(&arguments, &plan);
+                released::shipped_programs();
+                report(&measure_all(&arguments, &plan), &plan);
             }
         }
     }
     ExitCode::SUCCESS
 }
 
-fn run_on_node(arguments: &[&str], plan: &Plan) {
+/// Puts the programs that are to be measured in the place of those that `make install` installs.
+fn use_programs_of(plan: &Plan) {
+    let portable = SHIPPED.iter().filter(|_| plan.is_dist || plan.is_released);
+    for name in portable.chain(OF_KERBEROS.iter().filter(|_| plan.is_released)) {
+        let [measured, usual] = [plan.programs().join(name), built::program(name)];
+        node::bind(measured.to_str().unwrap(), usual.to_str().unwrap());
+    }
+}
+
+fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
+    let mut results = run_on_node(arguments);
+    if plan.takes_over_the_node() {
+        eprintln!("measuring the last release");
+        results.add_as_released(run_on_node(&[arguments, &["--released"]].concat()));
+    }
+    results
+}
+
+fn run_on_node(arguments: &[&str]) -> Results {
     let output =
         node::this_program_on_new_node().args(arguments).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "the benchmark failed");
-    let table = String::from_utf8(output.stdout).unwrap();
-    let results = Results::parse(&table);
-    let report = format!("{}\n{}", results.tables(), targets::table(&results, &plan.programs()));
+    Results::parse(&String::from_utf8(output.stdout).unwrap())
+}
+
+fn report(results: &Results, plan: &Plan) {
+    let programs = plan.programs();
+    let targets = targets::table(results, &programs);
+    let report =
+        [results.tables(), targets, targets::against_release(results, &programs)].join("\n");
     print!("{report}");
 
     let folder = built::target().join("bench");
-    for (name, content) in
-        [("results.tsv", table), ("report.md", report), ("chart.svg", chart::draw(&results))]
-    {
+    for (name, content) in [
+        ("results.tsv", results.to_string()),
+        ("report.md", report),
+        ("chart.svg", chart::draw(results)),
+    ] {
         fs::write(folder.join(name), content).unwrap();
     }
     eprintln!("\nresults.tsv, report.md and chart.svg are in {}", folder.display());

@@ -103,7 +103,7 @@ impl Worker {
 
         netgroups::remove();
         if work == Work::Innetgr {
-            netgroups::install(self.contestant, self.directory.users);
+            netgroups::install(self.contestant.role(), self.directory.users);
         }
 
         let is_lookup = matches!(
@@ -115,7 +115,8 @@ impl Worker {
                 | Work::Getgrouplist
                 | Work::Innetgr
         );
-        let is_ours = matches!(self.contestant, Contestant::Ours | Contestant::OursUnindexed);
+        let is_ours =
+            matches!(self.contestant.role(), Contestant::Ours | Contestant::OursUnindexed);
         let mut keys = 0..self.keys(work);
         if self.contestant.is_daemon() && (is_lookup || work.is_behind_files()) {
             keys.for_each(|key| _ = self.sample(work, key));

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::Signal;
 use rig::node::{self, TARGET};
 use rig::slapd::SUFFIX;
-use rig::{Background, Run, sh, wait_until};
+use rig::{Background, Run, released, sh, wait_until};
 
 use crate::contestant::Contestant::{self, *};
 use crate::data::Directory;
@@ -60,6 +60,10 @@ pub fn prepare(contestants: &[Contestant], users: u32) {
         let etc = etc(contestant, users);
         match contestant {
             Ours => drop(Command::new("nsscachectl").args(["index", "--dir", &etc]).ok()),
+            Released => {
+                let ctl = released::shipped_programs().join("nsscachectl");
+                Command::new(ctl).args(["index", "--dir", &etc]).ok();
+            }
             Libnss => {
                 for (map, field, suffix) in [
                     ("passwd", 0, "ixname"),
@@ -87,6 +91,13 @@ pub fn enter(contestant: Contestant, users: u32, is_overlay: bool) -> Option<Bac
     node::use_services(&format!("files {}", contestant.service()));
     match contestant {
         Libnss | LibnssUnindexed => node::bind("/run/debian-libnss-cache.so", MODULE),
+        Released | ReleasedUnindexed => {
+            let programs = released::shipped_programs();
+            let bind = |name, place| node::bind(programs.join(name).to_str().unwrap(), place);
+            bind("libnss_cache.so", MODULE);
+            bind("nsscache-authkeys", "/usr/local/bin/nsscache-authkeys");
+            bind("nsscachectl", "/usr/local/bin/nsscachectl");
+        }
         Db => node::bind(&etc, "/var/lib/misc"),
         Nscd => {
             node::tmpfs("/run/nscd", "mode=755");

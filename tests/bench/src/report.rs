@@ -81,6 +81,21 @@ impl Results {
         Self(table.lines().map(|line| Row::parse(line).expect(line)).collect())
     }
 
+    /// Adds our rows of a run in which the last release stood in for ours.
+    pub fn add_as_released(&mut self, run: Self) {
+        let ours = run.0.into_iter().filter(|row| row.contestant == Contestant::Ours);
+        self.0.extend(ours.map(|row| Row { contestant: Contestant::Released, ..row }));
+    }
+
+    /// Each figure that the last release has too, with the median of ours over the release's.
+    pub fn over_release(&self) -> impl Iterator<Item = (Work, u32, Contestant, f64)> {
+        let released = self.0.iter().filter(|row| row.contestant != row.contestant.role());
+        released.filter_map(|row| {
+            let ours = row.contestant.role();
+            Some((row.work, row.users, ours, self.median(row.work, row.users, ours)? / row.median))
+        })
+    }
+
     pub fn median(&self, work: Work, users: u32, contestant: Contestant) -> Option<f64> {
         self.row(work, users, contestant).map(|row| row.median)
     }
@@ -109,6 +124,12 @@ impl Results {
 
     fn row(&self, work: Work, users: u32, contestant: Contestant) -> Option<&Row> {
         self.0.iter().find(|row| (row.work, row.users, row.contestant) == (work, users, contestant))
+    }
+}
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|row| writeln!(f, "{row}"))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use rig::released;
+
 use crate::contestant::Contestant::{self, *};
 use crate::report::{Results, markdown, with_commas};
 use crate::work::Work::{self, *};
@@ -102,6 +104,35 @@ pub fn table(results: &Results, programs: &Path) -> String {
     for (file, limit) in [("libnss_cache.so", 450.0), ("nsscache-authkeys", 1024.0)] {
         let kib = programs.join(file).metadata().unwrap().len() as f64 / 1024.0;
         add(&format!("Stripped size of `{file}`"), String::new(), "KiB", Some(kib), AtMost(limit));
+    }
+    markdown(&rows)
+}
+
+/// Two runs of the same program often differ by this much.
+const NOISE: f64 = 1.05;
+
+/// A Markdown table of each figure over the last release's.
+pub fn against_release(results: &Results, programs: &Path) -> String {
+    let headings = ["Work", "Users", "Contestant", "÷ last release", "Slipped"];
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    let mut add = |work: &str, users: String, contestant: &str, ratio: f64, cost: f64| {
+        let slipped = if cost > NOISE { "YES" } else { "no" };
+        rows.push(vec![
+            work.into(),
+            users,
+            contestant.into(),
+            format!("{ratio:.2}"),
+            slipped.into(),
+        ]);
+    };
+    for (work, users, contestant, ratio) in results.over_release() {
+        let cost = if work.is_more_better() { ratio.recip() } else { ratio };
+        add(work.label(), with_commas(users.into()), contestant.label(), ratio, cost);
+    }
+    for file in ["libnss_cache.so", "nsscache-authkeys"] {
+        let bytes = |folder: &Path| folder.join(file).metadata().unwrap().len() as f64;
+        let ratio = bytes(programs) / bytes(&released::shipped_programs());
+        add(&format!("Stripped size of `{file}`"), String::new(), Ours.label(), ratio, ratio);
     }
     markdown(&rows)
 }

@@ -204,6 +204,7 @@ impl Work {
     }
 
     pub fn is_for(self, contestant: Contestant) -> bool {
+        let contestant = contestant.role();
         match self {
             Getpwnam | Getpwuid | Miss | Getgrgid | Getgrouplist | BehindFiles => true,
             // Neither daemon caches an enumeration.
@@ -240,10 +241,16 @@ impl Work {
             (Publish, Floor) => "`kubectl apply` of the finished parts",
             (ServerTime, Floor) => "no node",
             (ServerTime, Ours) => "200 nodes",
+            (ServerTime, Released) => "200 nodes, last release",
             (Install | PullTime, Floor) => "`index` alone",
             (Delay, Floor) => "`ldapsearch` plus the poll",
             _ => contestant.label(),
         }
+    }
+
+    /// For all other works, less is better.
+    pub fn is_more_better(self) -> bool {
+        matches!(self, TwoThreads | QuietPolls | FullPolls | NewPolls)
     }
 
     pub fn is_behind_files(self) -> bool {

@@ -28,7 +28,6 @@ mod packages;
 mod parsing;
 mod policy;
 mod rhel;
-mod rooms;
 mod samples;
 mod secrets;
 mod shipping;

@@ -1,23 +1,14 @@
 //! The Debian packages, from build to purge.
 
 use std::fs;
-use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use rig::guide::INSTALL_PACKAGES;
+use rig::built::PACKAGES;
 use rig::node::{self, on_node};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, sh};
 
 use crate::machine::{JDOE_ID, fill_etc, login_settings, reset_login_settings};
-
-static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
-    if !node::is_inside() {
-        built::build_shipped();
-        built::make("deb").ok();
-    }
-    built::target().join("deb")
-});
 
 #[test]
 fn the_packages_are_whole_and_lintian_finds_no_error() {

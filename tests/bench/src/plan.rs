@@ -1,11 +1,11 @@
-//! Interleaving the contestants, so that a change in the machine's speed falls on all alike.
+//! What one run measures. It interleaves the contestants, so that a change in the machine's speed falls on all alike.
 
 use std::env::consts::ARCH;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rig::{Repl, built};
+use rig::{Repl, built, released};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
@@ -25,6 +25,8 @@ pub struct Plan {
     is_overlay: bool,
     /// Whether the programs are those of `make dist`.
     pub is_dist: bool,
+    /// Whether this is the node on which the last release stands in for ours.
+    pub is_released: bool,
     rounds: usize,
     /// A contestant that has taken this long over one work sits out the remaining rounds.
     patience: Duration,
@@ -32,10 +34,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn from_arguments(arguments: &[&str]) -> Option<Self> {
-        // `--bare` asks for the default.
         let (flags, names): (Vec<&str>, Vec<&str>) = arguments
             .iter()
-            .partition(|word| matches!(**word, "--quick" | "--overlay" | "--bare" | "--dist"));
+            .partition(|word| matches!(**word, "--quick" | "--overlay" | "--dist" | "--released"));
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
@@ -48,6 +49,11 @@ impl Plan {
         let has_feed = works.extract_if(.., |work| OF_FEED.contains(work)).count() > 0;
         let has_kerberos = works.extract_if(.., |work| OF_KERBEROS.contains(work)).count() > 0;
         let has_kubectl = works.extract_if(.., |work| OF_KUBECTL.contains(work)).count() > 0;
+        let is_released = flags.contains(&"--released");
+        if is_released {
+            // It has been interleaved with the others on the first node.
+            works.clear();
+        }
         let (sizes, rounds, patience) = if is_quick {
             (&SIZES[..3], 6, Duration::from_millis(150))
         } else {
@@ -62,13 +68,22 @@ impl Plan {
             has_kubectl,
             is_overlay: flags.contains(&"--overlay"),
             is_dist: flags.contains(&"--dist"),
+            is_released,
             rounds,
             patience,
         })
     }
 
+    /// Whether some work has servers of its own, so that contestants cannot be interleaved.
+    pub fn takes_over_the_node(&self) -> bool {
+        self.has_feed || self.has_kubernetes || self.has_kubectl || self.has_kerberos
+    }
+
     /// The folder of the programs that are measured.
     pub fn programs(&self) -> PathBuf {
+        if self.is_released {
+            return released::shipped_programs();
+        }
         let portable = format!("portable/{ARCH}-unknown-linux-gnu/release");
         built::target().join(if self.is_dist { &portable } else { "release" })
     }
@@ -119,7 +134,7 @@ pub fn run(plan: &Plan) {
     }
     for &work in &plan.works {
         eprintln!("measuring {work:?}");
-        take_turns(
+        interleave(
             plan,
             work,
             entrants.iter_mut().filter(|entrant| work.is_for(entrant.contestant)),
@@ -132,7 +147,7 @@ pub fn run(plan: &Plan) {
     }
 }
 
-fn take_turns<'a>(plan: &Plan, work: Work, entrants: impl Iterator<Item = &'a mut Entrant>) {
+fn interleave<'a>(plan: &Plan, work: Work, entrants: impl Iterator<Item = &'a mut Entrant>) {
     let mut tallies: Vec<_> =
         entrants.map(|entrant| (entrant, Vec::new(), Duration::ZERO)).collect();
     for (entrant, ..) in &mut tallies {
