@@ -6,7 +6,7 @@ use std::{process, thread};
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 use nsscache_generation::WriteLock;
-use nsscache_node::maps::running::Running;
+use nsscache_node::state::running::Running;
 
 /// What the work shares with the thread that ends the process. The default has no such thread.
 #[derive(Default)]

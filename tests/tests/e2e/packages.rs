@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use rig::guide::INSTALL_PACKAGES;
 use rig::built::PACKAGES;
+use rig::guide::INSTALL_PACKAGES;
 use rig::node::{self, on_node};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, sh};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nsscache_common::Map;
 use nsscache_generation::Contents;
-use nsscache_generation::parts::{self, Contents};
+use nsscache_generation::parts;
 use nsscache_net::Warn;
 
 use super::api::{Api, Secret, Slot};
@@ -48,7 +48,7 @@ impl Snapshot {
         let theirs =
             ours.iter().filter_map(|(slot, own)| self.value(slot).filter(|part| *part != &own[..]));
         for (map, entries) in
-            theirs.filter_map(|part| Contents::of(part).ok()).flat_map(|it| it.entries())
+            theirs.filter_map(|part| parts::Contents::of(part).ok()).flat_map(|it| it.entries())
         {
             held.counts.entry(map).and_modify(|most| *most = entries.max(*most)).or_insert(entries);
         }
@@ -110,10 +110,10 @@ impl Published {
         let (mut published, mut fault) = (Self::default(), None);
         if layout.parts.is_some() || snapshot.0.is_empty() {
             let own = layout.parts.unwrap_or(0);
-            let (mut found, mut listed) = (Vec::new(), None::<Contents>);
+            let (mut found, mut listed) = (Vec::new(), None::<parts::Contents>);
             while found.len() < own.max(listed.as_ref().map_or(1, |listed| listed.parts)) {
                 let part = look_up(layout.of_part(found.len()), found.len() < own)?;
-                listed = listed.or_else(|| Contents::of(part.as_ref()?).ok());
+                listed = listed.or_else(|| parts::Contents::of(part.as_ref()?).ok());
                 found.push(part);
             }
             let has_any = found.iter().any(Option::is_some);

@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use crate::fs::folder_of;
+use crate::maps::entries::Entries;
+use crate::maps::index_state::{IndexState, index_places};
 use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::uio::pread;
 use nsscache_common::{Error, MapFile, Place, Stamp, Text};
-use crate::fs::folder_of;
-use crate::maps::entries::Entries;
-use crate::maps::index_state::{IndexState, index_places};
 
 use super::{Finding, Notes, Severity};
 

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use nsscache_common::record::Passwd;
-use nsscache_common::{Map, shown};
 use crate::fs::folder_of;
 use crate::install::derived::Derived;
 use crate::maps::entries::Entries;
 use crate::maps::folders::Cache;
 use crate::status::health::{self, HiddenMap, NO_USERS};
+use nsscache_common::record::Passwd;
+use nsscache_common::{Map, shown};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

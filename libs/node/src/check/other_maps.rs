@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use nsscache_common::record::{Netgroup, NetgroupMember, Subid};
-use nsscache_common::{Escaped, Map};
 use crate::install::derived::subids;
 use crate::maps::entries::Entries;
 use crate::system::sudoers;
+use nsscache_common::record::{Netgroup, NetgroupMember, Subid};
+use nsscache_common::{Escaped, Map};
 
 use super::{Maps, Notes};
 

@@ -4,15 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use crate::settings::sshd_hook::is_our_command;
+use crate::system::programs::{self, check_ownership, output_of};
+use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
+use crate::system::sshd_config;
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::lines;
 use nsscache_common::{Escaped, Places, UserKeys, shown};
 use nsscache_generation::keys::fingerprint;
-use crate::settings::sshd_hook::is_our_command;
-use crate::system::programs::{self, check_ownership, output_of};
-use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
-use crate::system::sshd_config;
 
 use super::account::Account;
 use super::{ENABLE, Steps};

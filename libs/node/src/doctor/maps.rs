@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use nix::errno::Errno;
-use nsscache_common::record::Passwd;
-use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
 use crate::fs::folder_of;
 use crate::install::derived::{Derived, sudo};
 use crate::maps::entries::Entries;
 use crate::maps::index_state::IndexState;
 use crate::status::health::{HiddenMap, NO_USERS};
 use crate::system::{sshd, sudoers};
+use nix::errno::Errno;
+use nsscache_common::record::Passwd;
+use nsscache_common::{Error, Escaped, Map, MapFile, Places, count, shown, skipped_lines};
 
 use super::{AS_ROOT, ENABLE, Steps, Verdict};
 

@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
-use bstr::ByteSlice;
-use nsscache_common::{Escaped, Map, shown};
 use crate::fs::read_if_present;
 use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
 use crate::system::{nscd, programs};
+use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
+use nsscache_common::{Escaped, Map, shown};
 
 use super::{ENABLE, Steps, Verdict, maps};
 

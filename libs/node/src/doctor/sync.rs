@@ -1,10 +1,10 @@
 //! What the sync on this machine has to say: of its last run, and of one user.
 
+use crate::fs::{folder_of, read_if_present};
 use crate::maps::entries::Entries;
-use crate::maps::files::ledger_file;
 use crate::maps::folders::Cache;
-use crate::maps::health;
-use crate::replace::{folder_of, read_if_present};
+use crate::state::names::ledger_file;
+use crate::status::health;
 use anyhow::Result;
 use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, shown};

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
-use nsscache_generation::{Contents, Destination, Generation, LEDGER, Recheck};
+use nsscache_generation::{Contents, DEPARTED, Destination, Generation, LEDGER, Recheck};
 
 use super::derived::Derived;
 use super::derived::automount::Layout;

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::render;
-use crate::fs::folder_of;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
