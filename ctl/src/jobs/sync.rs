@@ -20,7 +20,7 @@ use nsscache_node::state::running::Running;
 use nsscache_node::status::health::HiddenMap;
 use nsscache_node::system::sudoers;
 use nsscache_sync::config::{Config, ConfigError};
-use nsscache_sync::{Downloads, Progress, RecentLosses, Run, Snapshot, Synced};
+use nsscache_sync::{Downloads, LossHistory, Progress, Run, Snapshot, Synced};
 
 use super::publish::publish_policy;
 use crate::flags::{DEFAULT_CONFIG, FeedTarget, variable_folder};
@@ -55,7 +55,7 @@ pub struct Setup {
 #[derive(Default)]
 pub struct Carried {
     feed: Option<Feed<'static>>,
-    recent: RecentLosses,
+    recent: LossHistory,
     /// Of the texts as the last run left them.
     stamps: Vec<Option<Stamp>>,
     /// How many entries it skipped, if it was good.
@@ -90,7 +90,7 @@ impl Carried {
     /// What another run has let through, as with `--allow-removed`, counts no further.
     pub fn start_from_the_files(&mut self, setup: &Setup) -> Result<()> {
         if self.is_overtaken(setup) {
-            (self.recent, self.stamps) = (RecentLosses::default(), setup.files(&warning)?.stamps());
+            (self.recent, self.stamps) = (LossHistory::default(), setup.files(&warning)?.stamps());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use nsscache_common::{count, shown};
 use nsscache_node::doctor::{self, LedgerFacts, LedgerRemark, OfferedKey, Verdict};
-use nsscache_sync::ledger::{Ledger, Standing};
+use nsscache_sync::ledger::{Ledger, RestrictionKind};
 use serde_json::json;
 
 use crate::report::output::{report, report_json};
@@ -52,10 +52,10 @@ pub fn run(args: &Args) -> Result<bool> {
 
 fn ledger_facts(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts> {
     let users = Ledger::parse(ledger)?.users;
-    let remarks = users.remarks_on(user).map(|remark| LedgerRemark {
+    let remarks = users.restrictions_on(user).map(|remark| LedgerRemark {
         name: remark.name.to_vec(),
         origin: remark.origin.to_vec(),
-        is_skipped: remark.standing == Standing::Skipped,
+        is_skipped: remark.kind == RestrictionKind::Skipped,
         is_about_another_entry: users.is_about_a_rival(user, remark),
         reason: remark.why.clone(),
     });

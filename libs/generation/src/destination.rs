@@ -5,15 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use nsscache_common::Map;
 
-use crate::{Generation, Texts};
+use crate::{Generation, OldLists, Texts};
 
-/// The ledger's key in [`Contents::state`].
+/// The name under which a destination stores the ledger.
 pub const LEDGER: &str = "ledger";
-
-/// The keys of two lists that older installations have in place of a ledger. A destination only
-/// hands them to the sync, and removes them once it has stored a ledger.
-pub const DEPARTED: &str = "departed";
-pub const CONTESTED: &str = "contested";
 
 /// Runs the guards again, on what a rival has written meanwhile.
 pub type Recheck<'a> = &'a dyn Fn(&Contents) -> Result<()>;
@@ -25,7 +20,7 @@ pub trait Destination {
     /// Takes `new` in the place of what [`Self::read`] gave. A dry run only tries whether it could.
     fn write(
         &mut self,
-        held: &Contents,
+        current: &Contents,
         new: &Generation,
         recheck: Recheck<'_>,
         dry_run: bool,
@@ -42,15 +37,15 @@ pub struct Contents {
     pub texts: Texts,
     /// The entries of maps whose texts cannot be had.
     pub counts: BTreeMap<Map, usize>,
-    /// What the sync has kept for its next run: the ledger, or what an earlier release had for it.
-    pub state: BTreeMap<String, Vec<u8>>,
+    pub ledger: Option<Vec<u8>>,
     /// Where the ledger is, for messages.
-    pub state_place: String,
+    pub ledger_place: String,
+    pub old_lists: OldLists,
     /// Whether a map that the next generation lacks goes. Otherwise it stays as it is.
     pub is_replaced_whole: bool,
     /// Whether its texts have `*` in place of each password hash.
     pub lacks_hashes: bool,
-    /// That of its generation, if it keeps it.
+    /// When the directory was read for its generation, if it records that.
     pub read_at: Option<u64>,
 }
 
@@ -61,9 +56,6 @@ impl Contents {
 
     /// The ledger of `new`, unless this holds it already.
     pub fn due_ledger<'a>(&self, new: &'a Generation) -> Option<&'a [u8]> {
-        new.ledger
-            .as_ref()
-            .filter(|&ledger| self.state.get(LEDGER) != Some(ledger))
-            .map(Vec::as_slice)
+        new.ledger.as_deref().filter(|_| new.ledger != self.ledger)
     }
 }

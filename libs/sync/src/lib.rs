@@ -4,17 +4,16 @@
 pub mod config;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod judge;
-pub mod ledger;
-mod merge;
-mod past;
+mod guard;
 mod progress;
-mod recent;
+mod render;
+mod resolve;
 mod run;
 mod source;
 mod summary;
 
+pub use guard::history::LossHistory;
 pub use progress::Progress;
-pub use recent::RecentLosses;
+pub use resolve::ledger;
 pub use run::{Run, Synced};
 pub use source::{Bounds, Downloads, Follower, Snapshot, Unreachable};

@@ -5,13 +5,13 @@ use std::mem;
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Contents, Destination, Guard, LEDGER, Loss, Texts, WriteLock};
+use nsscache_generation::{Change, Contents, Destination, Guard, Loss, Texts, WriteLock};
 
 use crate::config::Config;
-use crate::judge::{Judge, Judged, Visudo};
-use crate::merge::guards::{self, Passed};
-use crate::past::Past;
-use crate::{Progress, RecentLosses, Snapshot};
+use crate::guard::shares::{self, Passed};
+use crate::render::{Judge, Judged, Visudo};
+use crate::resolve::previous::PreviousState;
+use crate::{LossHistory, Progress, Snapshot};
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -42,7 +42,7 @@ impl Run<'_> {
     pub fn sync(
         &self,
         Snapshot { mut directories, read_at }: Snapshot,
-        recent: &mut RecentLosses,
+        history: &mut LossHistory,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],
     ) -> Result<Synced> {
@@ -52,19 +52,19 @@ impl Run<'_> {
 
         let in_others: Vec<_> = others.iter_mut().map(|other| other.read()).collect();
         let in_own = own.read()?;
-        let past = Past { others: in_others.iter().flatten().collect(), own: &in_own };
+        let previous = PreviousState { others: in_others.iter().flatten().collect(), own: &in_own };
         let (mut judged, passed) = if config.merged.is_empty() {
-            (self.judge().judge(vec![directories.pop().transpose()?], &past)?, None)
+            (self.judge().judge(vec![directories.pop().transpose()?], &previous)?, None)
         } else {
-            guards::judge(self, directories, recent, &past)
+            shares::judge(self, directories, history, &previous)
                 .map(|(it, passed)| (it, Some(passed)))?
         };
         let failure = (!judged.failures.is_empty()).then(|| anyhow!(judged.failures.join("; ")));
         // What is kept is no fresher than it was.
-        let last_whole = past.all().iter().filter_map(|held| held.read_at).max();
+        let last_whole = previous.all().iter().filter_map(|contents| contents.read_at).max();
         judged.generation.read_at = last_whole.filter(|_| failure.is_some()).unwrap_or(read_at);
         // A first ledger that is blind to what is published would outrank that from then on.
-        if in_others.iter().any(Result::is_err) && !in_own.state.contains_key(LEDGER) {
+        if in_others.iter().any(Result::is_err) && in_own.ledger.is_none() {
             judged.generation.ledger = None;
         }
 
@@ -72,7 +72,7 @@ impl Run<'_> {
             Guard { shut_out: mem::take(&mut judged.shut_out), ..self.guard(config, hints)? };
         let trimmed = Vec::from_iter(judged.trimmed.keys().copied());
         judged.generation.texts.append(&mut judged.trimmed);
-        let change = |(&map, text)| Change::between(map, past.text(map), Vec::as_slice(text));
+        let change = |(&map, text)| Change::between(map, previous.text(map), Vec::as_slice(text));
         let changes: Vec<_> = judged.generation.texts.iter().map(change).collect();
         if dry_run {
             progress.changed(&changes);
@@ -83,14 +83,14 @@ impl Run<'_> {
                 (shrinkage, Vec::new())
             }
             None => {
-                let shrinkage = RecentLosses::measure(&guard, &changes, None);
-                let lately = recent.losses(&shrinkage, &changes);
+                let shrinkage = LossHistory::measure(&guard, &changes, None);
+                let lately = history.losses(&shrinkage, &changes);
                 (shrinkage, lately)
             }
         };
         if !self.force_write {
             let synced = changes.iter().filter(|change| maps.contains(&change.map));
-            check(&guard, &judged, synced, &past)?;
+            check(&guard, &judged, synced, &previous)?;
             guard.check(lately)?;
         }
 
@@ -99,7 +99,7 @@ impl Run<'_> {
         if !dry_run {
             // What the operator has let through counts no further.
             if !self.force_write && self.allow_removed == 0 {
-                recent.note(shrinkage);
+                history.note(shrinkage);
             }
             progress.changed(&changes);
         }
@@ -108,11 +108,11 @@ impl Run<'_> {
         drop(in_own);
         let Judged { generation: mut new, skipped, .. } = judged;
         new.texts.retain(|map, _| !trimmed.contains(map));
-        let recheck = |held: &Contents| {
-            if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) }
+        let recheck = |contents: &Contents| {
+            if self.force_write { Ok(()) } else { guard.check_all(contents, &new.texts) }
         };
-        let write = |(other, held): (&mut &mut dyn Destination, Result<Contents>)| {
-            other.write(&held?, &new, &recheck, dry_run)
+        let write = |(other, contents): (&mut &mut dyn Destination, Result<Contents>)| {
+            other.write(&contents?, &new, &recheck, dry_run)
         };
         let published: Vec<_> = others.iter_mut().zip(in_others).map(write).collect();
         let published = published.into_iter().collect::<Result<()>>();
@@ -146,14 +146,15 @@ fn check<'a>(
     guard: &Guard,
     judged: &Judged,
     changes: impl Iterator<Item = &'a Change<'a>> + Clone,
-    past: &Past<'_>,
+    previous: &PreviousState<'_>,
 ) -> Result<()> {
     judged.check_objection(0)?;
     let unwritten = judged.unwritten_passwd.as_deref();
-    let unwritten = unwritten.map(|new| Change::between(Map::Passwd, past.text(Map::Passwd), new));
+    let unwritten =
+        unwritten.map(|new| Change::between(Map::Passwd, previous.text(Map::Passwd), new));
     let mut losses = Vec::new();
     let mut add = |change: &Change<'_>| {
-        let (map, is_first) = (change.map, past.leader(change.map).is_none());
+        let (map, is_first) = (change.map, previous.first_with(change.map).is_none());
         // Where an error page has taken a map's place, the ledger still knows how long it was.
         let served = judged.served_before.get(&map).filter(|_| !is_first && change.before == 0);
         losses.extend(served.map(|&before| Loss::between_counts(map, before, change.after)));
@@ -164,16 +165,18 @@ fn check<'a>(
 
     // A destination can hold another text than the first, or a map that is no longer synced.
     let new = &judged.generation.texts;
-    for (held, map) in past.all().into_iter().flat_map(|held| Map::ALL.map(|map| (held, map))) {
+    for (contents, map) in
+        previous.all().into_iter().flat_map(|contents| Map::ALL.map(|map| (contents, map)))
+    {
         let is_synced = changes.clone().any(|change| change.map == map);
-        let is_judged = match (held.text(map), new.get(&map)) {
+        let is_judged = match (contents.text(map), new.get(&map)) {
             // What is published already has been let through.
-            (Some(text), Some(new)) if is_synced => [text, new].contains(&past.text(map)),
-            (None, _) => !held.counts.contains_key(&map),
-            (Some(_), _) => !held.is_replaced_whole,
+            (Some(text), Some(new)) if is_synced => [text, new].contains(&previous.text(map)),
+            (None, _) => !contents.counts.contains_key(&map),
+            (Some(_), _) => !contents.is_replaced_whole,
         };
         if !is_judged {
-            losses.extend(guard.losses_in(held, map, new));
+            losses.extend(guard.losses_in(contents, map, new));
         }
     }
     guard.check(losses)

@@ -12,7 +12,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use nsscache_common::record::{first_line, lines};
 use nsscache_generation::parts::{MAX_PARTS, SECRET_BYTES};
-use nsscache_generation::{CONTESTED, Contents, DEPARTED, LEDGER};
+use nsscache_generation::{Contents, LEDGER, OldLists};
 use nsscache_net::Warn;
 
 use super::Layout;
@@ -27,9 +27,10 @@ const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
 pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Contents, warn: Warn<'_>) -> Result<()> {
     let first = layout.of_state(0, LEDGER).secret;
-    held.state_place = format!("the ledger in the Secret {first}");
-    held.state = api.get_if_allowed(&first)?.unwrap_or_default().data;
-    let Some(piece) = held.state.get_mut(LEDGER) else { return Ok(()) };
+    held.ledger_place = format!("the ledger in the Secret {first}");
+    let mut data = api.get_if_allowed(&first)?.unwrap_or_default().data;
+    held.old_lists = OldLists::read(|name| Ok(data.remove(name)))?;
+    let Some(piece) = data.get(LEDGER) else { return Ok(()) };
     let in_secret = |name: &str| {
         format!(
             "the ledger in the Secret {name} cannot be used; delete {first} to have the maps seed a new one"
@@ -45,7 +46,7 @@ pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Contents, warn: Warn<'_>)
             )),
         }
     }
-    *piece = text;
+    held.ledger = Some(text);
     Ok(())
 }
 
@@ -69,7 +70,7 @@ pub fn write(
             written => drop(written?),
         }
     }
-    for key in [DEPARTED, CONTESTED].into_iter().filter(|&key| held.state.contains_key(key)) {
+    for key in held.old_lists.names() {
         api.set(&layout.of_state(0, key), None, None, false)?;
     }
     Ok(())

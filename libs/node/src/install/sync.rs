@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
-use nsscache_generation::{Contents, DEPARTED, Destination, Generation, LEDGER, Recheck};
+use nsscache_generation::{Contents, Destination, Generation, OldLists, Recheck};
 
 use super::derived::Derived;
 use super::derived::automount::Layout;
@@ -81,7 +81,7 @@ impl<'a> SyncInstaller<'a> {
 impl Destination for SyncInstaller<'_> {
     fn read(&mut self) -> Result<Contents> {
         let mut held = Contents {
-            state_place: shown(&ledger_file(self.ledger_folder)),
+            ledger_place: shown(&ledger_file(self.ledger_folder)),
             ..Contents::default()
         };
         for Target { map, path, .. } in self.targets {
@@ -89,11 +89,9 @@ impl Destination for SyncInstaller<'_> {
         }
         let outcomes = outcome::read(self.ledger_folder).unwrap_or_default();
         held.read_at = outcomes.values().filter_map(|outcome| outcome.last_success).min();
-        for key in [LEDGER, DEPARTED] {
-            held.state.extend(
-                read_if_present(&state_file(self.ledger_folder, key))?.map(|it| (key.into(), it)),
-            );
-        }
+        held.ledger = read_if_present(&ledger_file(self.ledger_folder))?;
+        held.old_lists =
+            OldLists::read(|name| read_if_present(&state_file(self.ledger_folder, name)))?;
         Ok(held)
     }
 
@@ -127,8 +125,8 @@ impl Destination for SyncInstaller<'_> {
             .for_each(|target| remove_nsscaches_indexes(&target.path));
         drafts.into_iter().try_for_each(Draft::put_in_place)?;
         self.changed = due;
-        if new.ledger.is_some() && held.state.contains_key(DEPARTED) {
-            remove_if_present(&state_file(self.ledger_folder, DEPARTED))?;
+        for name in held.old_lists.names().filter(|_| new.ledger.is_some()) {
+            remove_if_present(&state_file(self.ledger_folder, name))?;
         }
         Ok(())
     }

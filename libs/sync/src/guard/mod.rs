@@ -1,0 +1,4 @@
+//! Refusing a run that loses more than is to be believed.
+
+pub mod history;
+pub mod shares;

@@ -1,0 +1,271 @@
+//! Seeded histories of a directory, in which few names and ids are fought over by many entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use nsscache_common::Map;
+use nsscache_generation::{Change, Contents, Texts, steps};
+
+use super::Judge;
+use crate::Progress;
+use crate::config::Config;
+use crate::resolve::previous::PreviousState;
+use crate::source::directory::{Claim, Directory, Group, Keys, Member, Members, User};
+
+const ALL: &[Map] = &[Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey];
+const NAMES: [&str; 6] = ["ann", "Ann", "bob", "cy", "dee", "eve"];
+
+struct Quiet;
+
+impl Progress for Quiet {
+    fn fetched(&self, _: Map, _: usize) {}
+    fn warn(&self, _: &str) {}
+    fn changed(&self, _: &[Change<'_>]) {}
+}
+
+/// A name and an id.
+type Account = (String, i64);
+
+/// It is a user and also a group. Its serial shows in her full name, her key and its members.
+struct Entry {
+    serial: u32,
+    lasting_id: u64,
+    dn: u32,
+    account: Account,
+    is_faulty: bool,
+    is_disabled: bool,
+}
+
+struct World {
+    rng: Rng,
+    config: Config,
+    entries: Vec<Entry>,
+    current: Contents,
+    /// For passwd and group: what each entry was last served as, while it is in the directory.
+    holders: [BTreeMap<u32, Account>; 2],
+    /// Those who may hold an account that they have not been served as.
+    heirs: [BTreeSet<(u32, Account)>; 2],
+}
+
+impl World {
+    fn change(&mut self) {
+        let Self { rng, entries, .. } = self;
+        let account = (NAMES[rng.usize(..NAMES.len())].to_owned(), rng.i64(1000..1007));
+        let (serial, lasting_id, dn) = (rng.u32(..), rng.u64(..), rng.u32(..));
+        let mut new =
+            Entry { serial, lasting_id, dn, account, is_faulty: false, is_disabled: false };
+        let Some(at) = rng.choice(0..entries.len()) else { return entries.push(new) };
+        let other = rng.usize(..entries.len());
+        match rng.u8(..10) {
+            0 => entries.push(new),
+            1 => {
+                new.account = entries[at].account.clone();
+                entries.push(new);
+            }
+            2 | 3 => drop(entries.remove(at)),
+            4 => (entries[at].account.0, entries[at].dn) = (new.account.0, dn),
+            5 => entries[at].account.1 = new.account.1,
+            6 => entries[at].is_faulty ^= true,
+            7 => entries[at].is_disabled ^= true,
+            8 => entries[at].account = entries[other].account.clone(),
+            _ => {
+                (entries[at].account.1, entries[other].account.1) =
+                    (entries[other].account.1, entries[at].account.1)
+            }
+        }
+    }
+
+    fn directory(&mut self) -> Directory {
+        let mut directory = Directory::default();
+        self.rng.shuffle(&mut self.entries);
+        for entry @ Entry { serial, account: (name, id), .. } in &self.entries {
+            let origin: Box<[u8]> = format!("cn={}", entry.dn).as_bytes().into();
+            let (name, lasting_id) = (name.as_bytes().into(), Some(entry.lasting_id));
+            let claim = Claim {
+                origin: origin.clone().into(),
+                lasting_id,
+                name,
+                id: Some(*id),
+                ..Claim::default()
+            };
+            directory.keys.push(Keys {
+                origin: origin.into(),
+                values: [format!("k AAAA {serial}")].into_iter().collect(),
+            });
+            directory.users.push(User {
+                claim: claim.clone(),
+                gid: Some(1000),
+                gecos: serial.to_string().as_bytes().into(),
+                shell: if entry.is_faulty { b"a:b"[..].into() } else { Box::default() },
+                disabled: entry.is_disabled.then_some("locked"),
+                ..User::default()
+            });
+            let mut members = Members::default();
+            members.push(Member::Name(serial.to_string().as_bytes()));
+            let id = claim.id.filter(|_| !entry.is_faulty);
+            directory.groups.push(Group {
+                claim: Claim { id, ..claim },
+                members,
+                ..Group::default()
+            });
+        }
+        directory
+    }
+
+    /// Checks the keys after each write, as if the run died there.
+    fn sync(&mut self, maps: &[Map]) {
+        let directory = self.directory();
+        let judge = Judge {
+            config: &self.config,
+            maps,
+            local: &Texts::new(),
+            visudo: &|_| Ok(()),
+            progress: &Quiet,
+        };
+        let mut judged = judge
+            .judge(vec![Some(directory)], &PreviousState { others: Vec::new(), own: &self.current })
+            .unwrap();
+        judged.generation.texts.append(&mut judged.trimmed);
+        self.current.ledger = judged.generation.ledger;
+        for (map, text) in steps(|map| self.current.text(map), &judged.generation.texts) {
+            self.current.texts.insert(map, text.into());
+            let users = self.served(Map::Passwd);
+            for line in self.lines(Map::Sshkey).filter(|line| !line[1].is_empty()) {
+                assert!(
+                    users.values().any(|(name, _)| name == line[0]),
+                    "keys without a user: {line:?}"
+                );
+            }
+        }
+        for (at, map) in
+            [Map::Passwd, Map::Group].into_iter().enumerate().filter(|(_, it)| maps.contains(it))
+        {
+            self.check_holders(at, map);
+        }
+    }
+
+    fn check_holders(&mut self, at: usize, map: Map) {
+        let (served, holders) = (self.served(map), &mut self.holders[at]);
+        let is_present = |serial: &u32| self.entries.iter().any(|entry| entry.serial == *serial);
+        // One that has both the name and the id of a holder who has gone is that account, even if faulty.
+        for (_, account) in holders.clone().into_iter().filter(|(serial, _)| !is_present(serial)) {
+            let heirs = self
+                .entries
+                .iter()
+                .filter(|it| it.account == account && !holders.contains_key(&it.serial));
+            self.heirs[at].extend(heirs.map(|it| (it.serial, account.clone())).collect::<Vec<_>>());
+        }
+        for (_, account) in
+            self.heirs[at].clone().into_iter().filter(|(serial, _)| !is_present(serial))
+        {
+            self.heirs[at].extend(
+                self.entries
+                    .iter()
+                    .filter(|it| it.account == account)
+                    .map(|it| (it.serial, account.clone())),
+            );
+        }
+        self.heirs[at].retain(|(serial, _)| is_present(serial));
+        holders.retain(|serial, _| is_present(serial));
+        let before = holders.clone();
+        holders.extend(served.clone());
+
+        for (serial, (name, id)) in holders.iter() {
+            for (other, (others_name, others_id)) in
+                holders.iter().filter(|(other, _)| *other != serial)
+            {
+                assert!(
+                    name != others_name && id != others_id,
+                    "{serial} and {other} share an account"
+                );
+                let has_name_anew = before.get(serial).is_none_or(|(old, _)| old != name)
+                    && !self.heirs[at].iter().any(|(heir, (old, _))| heir == serial && old == name);
+                let has_kept_name = before.get(other).is_some_and(|(old, _)| old == others_name);
+                assert!(
+                    !(has_name_anew && has_kept_name && name.eq_ignore_ascii_case(others_name)),
+                    "{name}"
+                );
+            }
+        }
+        for Entry { serial, account, .. } in self.entries.iter().filter(|entry| !entry.is_faulty) {
+            let claims = self.entries.iter().map(|it| (&it.serial, &it.account));
+            let mut others =
+                claims.chain(&before).chain(self.heirs[at].iter().map(|(serial, it)| (serial, it)));
+            let is_contested = others.any(|(other, (name, id))| {
+                other != serial && (name.eq_ignore_ascii_case(&account.0) || *id == account.1)
+            });
+            if before.get(serial) == Some(account) || !is_contested {
+                assert_eq!(served.get(serial), Some(account), "{serial} has vanished");
+            }
+        }
+    }
+
+    fn lines(&self, map: Map) -> impl Iterator<Item = Vec<&str>> {
+        str::from_utf8(self.current.text(map).unwrap_or_default())
+            .unwrap()
+            .lines()
+            .map(|line| line.split(':').collect())
+    }
+
+    /// By serial.
+    fn served(&self, map: Map) -> BTreeMap<u32, Account> {
+        let serial_at = if map == Map::Passwd { 4 } else { 3 };
+        let account = |line: Vec<&str>| {
+            (line[serial_at].parse().unwrap(), (line[0].into(), line[2].parse().unwrap()))
+        };
+        self.lines(map).map(account).collect()
+    }
+
+    fn check_keys_are_their_own(&self) {
+        let is_enabled =
+            |serial: u32| self.entries.iter().any(|it| it.serial == serial && !it.is_disabled);
+        let expected =
+            self.served(Map::Passwd).into_iter().filter(|(serial, _)| is_enabled(*serial));
+        let expected: BTreeSet<_> =
+            expected.map(|(serial, (name, _))| format!("{name}:['k AAAA {serial}']")).collect();
+        assert_eq!(
+            expected,
+            self.lines(Map::Sshkey)
+                .filter(|line| !line[1].is_empty())
+                .map(|line| line.join(":"))
+                .collect()
+        );
+    }
+}
+
+#[test]
+fn no_history_takes_an_account_from_its_holder_or_leaves_keys_without_one() {
+    for seed in 0..400 {
+        assert!(std::panic::catch_unwind(|| live_through(seed)).is_ok(), "seed {seed}");
+    }
+}
+
+fn live_through(seed: u64) {
+    let config =
+        Config::parse("[DEFAULT]\nmaps = passwd, group, shadow, sshkey\n", String::new()).unwrap();
+    let (rng, entries, current) = (Rng::with_seed(seed), Vec::new(), Contents::default());
+    let mut world = World {
+        rng,
+        config,
+        entries,
+        current,
+        holders: Default::default(),
+        heirs: Default::default(),
+    };
+    for _ in 0..40 {
+        (0..world.rng.u8(1..4)).for_each(|_| world.change());
+        if world.rng.u8(..3) == 0 {
+            let map = ALL[world.rng.usize(..ALL.len())];
+            world.sync(&[map]);
+            continue;
+        }
+        world.sync(ALL);
+        world.check_keys_are_their_own();
+        if world.rng.bool() {
+            let texts = world.current.texts.clone();
+            world.entries.iter_mut().for_each(|entry| entry.lasting_id = world.rng.u64(..));
+            world.sync(ALL);
+            assert!(world.current.texts == texts, "loading the directory anew has changed a map");
+        }
+    }
+}

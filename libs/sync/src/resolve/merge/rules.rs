@@ -1,0 +1,152 @@
+//! What the site lets each directory do.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, ensure};
+use nsscache_common::has_control;
+
+use crate::config::Config;
+use crate::source::directory::{Bytes, Origin, integer};
+
+pub struct DirectoryRules<'a> {
+    pub config: &'a Config,
+    pub name: &'a str,
+    pub rank: u8,
+    ids: Option<RangeInclusive<i64>>,
+    suffix: &'a str,
+    /// Names and gids of other directories' groups.
+    joins: Vec<&'a str>,
+    /// Ranks.
+    names_users_of: Vec<u8>,
+    /// Names, also of directories that are no longer merged.
+    takes_ids_of: Vec<&'a str>,
+    is_merged: bool,
+}
+
+/// The name of the merged directory that an origin is in. The first has none.
+pub fn directory_of(origin: &[u8]) -> &[u8] {
+    let rest = origin.strip_prefix(b"[").unwrap_or_default();
+    rest.windows(2).position(|pair| pair == b"] ").map_or(&[], |end| &rest[..end])
+}
+
+/// `None` for a directory that is no longer merged.
+pub fn rank_of(rules: &[DirectoryRules<'_>], directory: &[u8]) -> Option<u8> {
+    let named = rules.iter().find(|it| it.name.as_bytes() == directory);
+    if directory.is_empty() { Some(0) } else { named.map(|it| it.rank) }
+}
+
+pub fn name_of<'a>(rules: &[DirectoryRules<'a>], directory: &'a [u8]) -> &'a [u8] {
+    if directory.is_empty() { rules[0].name.as_bytes() } else { directory }
+}
+
+impl<'a> DirectoryRules<'a> {
+    /// In the order of their ranks.
+    pub fn of_all(first: &'a Config) -> Result<Vec<Self>> {
+        (0..)
+            .zip(first.directories())
+            .map(|(rank, config)| Self::read(rank, config, first))
+            .collect()
+    }
+
+    fn read(rank: u8, config: &'a Config, first: &Config) -> Result<Self> {
+        let settings = config.user_settings();
+        // A file that is written to be merged can be tried by itself.
+        let list = |key| if first.merged.is_empty() { Vec::new() } else { settings.list(key) };
+        let ranks = |key| {
+            let rank = |name: &str| {
+                let found = (0..).zip(first.directories()).find(|(_, it)| it.name() == name);
+                let names = || Vec::from_iter(first.directories().map(Config::name)).join(", ");
+                found.map(|(rank, _)| rank).with_context(|| {
+                    format!(
+                        "{}: {name:?} is none of the directories {}",
+                        settings.place(key),
+                        names()
+                    )
+                })
+            };
+            list(key).into_iter().map(rank).collect::<Result<Vec<u8>>>()
+        };
+        let range = |text: &str| {
+            let ends = text
+                .split_once('-')
+                .and_then(|(low, high)| Some(integer(low.as_bytes())?..=integer(high.as_bytes())?));
+            ends.filter(|it| !it.is_empty()).with_context(|| {
+                format!("{}: {text:?} is not of the form 30000-39999", settings.place("id_range"))
+            })
+        };
+        let suffix = settings.get("name_suffix").unwrap_or_default();
+        ensure!(
+            !suffix.contains([':', ',', '/', ' ']) && !has_control(suffix.as_bytes()),
+            "{}: it holds a colon, a comma, a slash, a blank or a control character",
+            settings.place("name_suffix")
+        );
+        Ok(Self {
+            config,
+            name: config.name(),
+            rank,
+            ids: settings.get("id_range").map(range).transpose()?,
+            suffix,
+            joins: list("may_join_groups"),
+            names_users_of: ranks("may_name_users_of")?,
+            takes_ids_of: list("may_take_ids_of"),
+            is_merged: !first.merged.is_empty(),
+        })
+    }
+
+    pub fn changes_entries(&self) -> bool {
+        self.is_merged || self.ids.is_some() || !self.suffix.is_empty()
+    }
+
+    pub fn names_others(&self) -> bool {
+        !self.names_users_of.is_empty()
+    }
+
+    /// Whether its groups and rules may name the users of that directory.
+    pub fn may_name(&self, rank: u8) -> bool {
+        rank == self.rank || self.names_users_of.contains(&rank)
+    }
+
+    /// `directory` is as [`directory_of`] gives it.
+    pub fn may_take_ids_of(&self, rules: &[Self], directory: &[u8]) -> bool {
+        let name = name_of(rules, directory);
+        self.rank <= rank_of(rules, directory).unwrap_or(0)
+            || self.takes_ids_of.iter().any(|it| it.as_bytes() == name)
+    }
+
+    /// `group` is a name, or a gid in digits.
+    pub fn may_join(&self, group: &[u8]) -> bool {
+        self.joins.iter().any(|listed| listed.as_bytes() == group)
+    }
+
+    pub fn range_fault(&self, id_word: &str, id: Option<i64>) -> Option<Box<str>> {
+        let (ids, id) = self.ids.as_ref().zip(id).filter(|(ids, id)| !ids.contains(id))?;
+        Some(
+            format!("its {id_word} {id} is outside id_range ({}-{})", ids.start(), ids.end())
+                .into(),
+        )
+    }
+
+    pub fn tagged(&self, origin: &[u8]) -> Origin {
+        match origin {
+            _ if self.rank > 0 => [b"[", self.name.as_bytes(), b"] ", origin].concat().into(),
+            // It would pass for another directory's.
+            [b'[', ..] => [b"\\", origin].concat().into(),
+            _ => origin.into(),
+        }
+    }
+
+    /// A home that goes by her name goes by her new one.
+    pub fn suffixed_home(&self, home: &[u8], name: &[u8]) -> Option<Bytes> {
+        let home = home.strip_suffix(b"/").unwrap_or(home);
+        let goes_by_name = home.strip_suffix(name).is_some_and(|start| start.ends_with(b"/"));
+        (goes_by_name && !self.suffix.is_empty()).then(|| self.suffixed(home))
+    }
+
+    pub fn suffixed(&self, name: &[u8]) -> Bytes {
+        if name.is_empty() {
+            Bytes::default()
+        } else {
+            [name, self.suffix.as_bytes()].concat().into()
+        }
+    }
+}
