@@ -125,7 +125,7 @@ fn send(settings: &Settings, request: &HttpRequest) -> Result<HttpResponse> {
     };
     let options = Options {
         timeout: Some(TIMEOUT),
-        patience: None,
+        idle_timeout: None,
         deadline: None,
         max_reply_bytes: MAX_REPLY_BYTES,
         // An issuer takes a refresh token that comes twice for a stolen one.

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 
 pub use retry::{Deadline, Failure, Retry};
 
-/// Hears what the operator should know even if the work succeeds.
+/// Is called with what the operator should know even if the work succeeds.
 pub type Warn<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// Whether `host` names this machine.

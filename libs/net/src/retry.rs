@@ -8,7 +8,7 @@ use anyhow::{Error, Result};
 use crate::Warn;
 
 pub enum Failure {
-    /// With the pause that the server asked for, if it did.
+    /// It may pass. The server may have asked for a pause.
     Temporary(Error, Option<Duration>),
     /// Trying again cannot mend it, but another server may not have it.
     OfThisServer(Error),
@@ -25,12 +25,11 @@ pub struct Deadline {
 
 impl Failure {
     pub fn context(self, context: &str) -> Self {
+        let add = |error: Error| error.context(context.to_owned());
         match self {
-            Self::Temporary(error, pause) => {
-                Self::Temporary(error.context(context.to_owned()), pause)
-            }
-            Self::OfThisServer(error) => Self::OfThisServer(error.context(context.to_owned())),
-            Self::Permanent(error) => Self::Permanent(error.context(context.to_owned())),
+            Self::Temporary(error, pause) => Self::Temporary(add(error), pause),
+            Self::OfThisServer(error) => Self::OfThisServer(add(error)),
+            Self::Permanent(error) => Self::Permanent(add(error)),
         }
     }
 }

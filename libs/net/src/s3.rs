@@ -15,7 +15,7 @@ use crate::http::Reply;
 /// How long a request's signature counts.
 pub const VALIDITY: Duration = Duration::from_secs(900);
 
-/// The first of them that is set and not empty.
+/// The value of the first of these environment variables that is set and not empty.
 pub fn variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
 }

@@ -2,55 +2,44 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustls::{ClientConnection, StreamOwned};
+use rustls::ClientConnection;
 
 use crate::tls::{self, ClientConfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Stream(Layer);
-
-enum Layer {
-    Plain(Timed),
-    Tls(Box<StreamOwned<ClientConnection, Timed>>),
+pub struct Stream {
+    plain: TimedSocket,
+    tls: Option<Box<ClientConnection>>,
 }
 
-struct Timed {
-    socket: Socket,
+struct TimedSocket {
+    /// It may be a Unix socket, for which reading, writing and timeouts are the same system calls.
+    socket: TcpStream,
     /// How long the other side may be silent.
-    patience: Option<Duration>,
+    idle_timeout: Option<Duration>,
     deadline: Instant,
-}
-
-enum Socket {
-    Tcp(TcpStream),
-    Unix(UnixStream),
 }
 
 impl Stream {
     pub fn tcp(
         host: &str,
         port: u16,
-        patience: Option<Duration>,
+        idle_timeout: Option<Duration>,
         deadline: Instant,
     ) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
         for address in (host, port).to_socket_addrs()? {
-            match TcpStream::connect_timeout(
-                &address,
-                wait(patience, deadline)?.min(CONNECT_TIMEOUT),
-            ) {
+            let timeout = next_timeout(idle_timeout, deadline)?.min(CONNECT_TIMEOUT);
+            match TcpStream::connect_timeout(&address, timeout) {
                 Ok(socket) => {
                     socket.set_nodelay(true)?;
-                    return Ok(Self(Layer::Plain(Timed {
-                        socket: Socket::Tcp(socket),
-                        patience,
-                        deadline,
-                    })));
+                    return Ok(Self::new(socket, idle_timeout, deadline));
                 }
                 Err(error) => failure = error,
             }
@@ -58,66 +47,51 @@ impl Stream {
         Err(failure)
     }
 
-    pub fn unix(path: &Path, patience: Option<Duration>, deadline: Instant) -> io::Result<Self> {
-        Ok(Self(Layer::Plain(Timed {
-            socket: Socket::Unix(UnixStream::connect(path)?),
-            patience,
-            deadline,
-        })))
+    pub fn unix(path: &Path, idle: Option<Duration>, deadline: Instant) -> io::Result<Self> {
+        Ok(Self::new(OwnedFd::from(UnixStream::connect(path)?).into(), idle, deadline))
     }
 
-    /// Goes through the handshake with the server of this name.
-    pub fn secured(self, host: &str, config: &ClientConfig) -> io::Result<Self> {
-        let Layer::Plain(plain) = self.0 else { return Ok(self) };
-        Ok(Self(Layer::Tls(Box::new(tls::handshake(plain, host, config)?))))
+    fn new(socket: TcpStream, idle_timeout: Option<Duration>, deadline: Instant) -> Self {
+        Self { plain: TimedSocket { socket, idle_timeout, deadline }, tls: None }
     }
 
-    /// For a connection that outlasts one run.
-    pub fn set_limits(&mut self, patience: Option<Duration>, deadline: Instant) {
-        let timed = match &mut self.0 {
-            Layer::Plain(timed) => timed,
-            Layer::Tls(stream) => &mut stream.sock,
-        };
-        (timed.patience, timed.deadline) = (patience, deadline);
+    /// Goes through the TLS handshake with the server of this name, unless that is done already.
+    pub fn secured(mut self, host: &str, config: &ClientConfig) -> io::Result<Self> {
+        if self.tls.is_none() {
+            self.tls = Some(Box::new(tls::handshake(&mut self.plain, host, config)?));
+        }
+        Ok(self)
+    }
+
+    /// Renews the limits of a connection that outlasts one run.
+    pub fn set_limits(&mut self, idle_timeout: Option<Duration>, deadline: Instant) {
+        (self.plain.idle_timeout, self.plain.deadline) = (idle_timeout, deadline);
     }
 
     /// RFC 5929's `tls-server-end-point`, which ties a SASL bind to this server's certificate.
     pub fn channel_binding(&self) -> Option<Vec<u8>> {
-        let Layer::Tls(stream) = &self.0 else { return None };
-        let digest = tls::end_point_digest(stream.conn.peer_certificates()?.first()?);
+        let digest = tls::end_point_digest(self.tls.as_ref()?.peer_certificates()?.first()?);
         Some([b"tls-server-end-point:", digest.as_slice()].concat())
     }
 }
 
-fn wait(patience: Option<Duration>, deadline: Instant) -> io::Result<Duration> {
+fn next_timeout(idle_timeout: Option<Duration>, deadline: Instant) -> io::Result<Duration> {
     let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-    left.map(|left| patience.map_or(left, |patience| patience.min(left)))
-        .ok_or(ErrorKind::TimedOut.into())
+    let left = left.ok_or(ErrorKind::TimedOut)?;
+    Ok(idle_timeout.map_or(left, |idle_timeout| idle_timeout.min(left)))
 }
 
-impl Read for Timed {
+impl Read for TimedSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wait = Some(wait(self.patience, self.deadline)?);
-        match &mut self.socket {
-            Socket::Tcp(socket) => socket.set_read_timeout(wait).and_then(|()| socket.read(buffer)),
-            Socket::Unix(socket) => {
-                socket.set_read_timeout(wait).and_then(|()| socket.read(buffer))
-            }
-        }
+        self.socket.set_read_timeout(Some(next_timeout(self.idle_timeout, self.deadline)?))?;
+        self.socket.read(buffer)
     }
 }
 
-impl Write for Timed {
+impl Write for TimedSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let wait = Some(wait(self.patience, self.deadline)?);
-        match &mut self.socket {
-            Socket::Tcp(socket) => {
-                socket.set_write_timeout(wait).and_then(|()| socket.write(bytes))
-            }
-            Socket::Unix(socket) => {
-                socket.set_write_timeout(wait).and_then(|()| socket.write(bytes))
-            }
-        }
+        self.socket.set_write_timeout(Some(next_timeout(self.idle_timeout, self.deadline)?))?;
+        self.socket.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -127,25 +101,19 @@ impl Write for Timed {
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.0 {
-            Layer::Plain(stream) => stream.read(buffer),
-            Layer::Tls(stream) => stream.read(buffer),
-        }
+        let Some(tls) = self.tls.as_deref_mut() else { return self.plain.read(buffer) };
+        rustls::Stream::new(tls, &mut self.plain).read(buffer)
     }
 }
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut self.0 {
-            Layer::Plain(stream) => stream.write(bytes),
-            Layer::Tls(stream) => stream.write(bytes),
-        }
+        let Some(tls) = self.tls.as_deref_mut() else { return self.plain.write(bytes) };
+        rustls::Stream::new(tls, &mut self.plain).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        match &mut self.0 {
-            Layer::Plain(stream) => stream.flush(),
-            Layer::Tls(stream) => stream.flush(),
-        }
+        let Some(tls) = self.tls.as_deref_mut() else { return Ok(()) };
+        rustls::Stream::new(tls, &mut self.plain).flush()
     }
 }

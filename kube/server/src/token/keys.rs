@@ -123,7 +123,7 @@ fn get(issuer: &Issuer, address: &str) -> Result<(Value, Reply)> {
     };
     let options = Options {
         timeout: Some(FETCH_TIMEOUT),
-        patience: None,
+        idle_timeout: None,
         deadline: None,
         max_reply_bytes: MAX_DOCUMENT_BYTES,
         retry: Retry { attempts: 1, delay: Duration::ZERO },

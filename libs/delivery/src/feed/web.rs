@@ -51,7 +51,7 @@ impl<'a> Http<'a> {
         });
         let options = Options {
             timeout: None,
-            patience: Some(PATIENCE),
+            idle_timeout: Some(PATIENCE),
             deadline: None,
             max_reply_bytes: 0,
             retry: RETRY,

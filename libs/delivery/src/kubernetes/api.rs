@@ -98,7 +98,7 @@ impl<'a> Api<'a> {
         let proxy_for = Some(&server).filter(|_| connection.server.is_some() && !is_local(&server));
         let options = Options {
             timeout: Some(TIMEOUT),
-            patience: None,
+            idle_timeout: None,
             deadline: None,
             max_reply_bytes: MAX_REPLY_BYTES,
             retry: RETRY,

@@ -1,4 +1,4 @@
-//! Our TLS under `ureq`, whose own takes no verifier.
+//! Putting our TLS under `ureq`, because its own cannot be given a certificate verifier.
 
 use std::io::{Read, Write};
 
@@ -42,13 +42,11 @@ impl<Plain: Transport> Connector<Plain> for Tls {
         }
         let mut socket = TransportAdapter::new(plain.boxed(), details.current_time.clone());
         socket.set_timeout(details.timeout);
-        Ok(Some(Either::B(Secured {
-            stream: tls::handshake(socket, details.uri.host().unwrap_or_default(), &self.0)?,
-            buffers: LazyBuffers::new(
-                details.config.input_buffer_size(),
-                details.config.output_buffer_size(),
-            ),
-        })))
+        let host = details.uri.host().unwrap_or_default();
+        let stream = StreamOwned::new(tls::handshake(&mut socket, host, &self.0)?, socket);
+        let config = details.config;
+        let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
+        Ok(Some(Either::B(Secured { stream, buffers })))
     }
 }
 

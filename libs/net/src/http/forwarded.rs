@@ -63,13 +63,13 @@ impl Transport for Forwarded {
             return self.proxy.transmit_output(bytes, timeout);
         }
         let output = self.proxy.buffers().output();
-        let (room, head) = (output.len(), &output[..bytes]);
+        let (capacity, head) = (output.len(), &output[..bytes]);
         let after = |end| head.iter().position(|&byte| byte == end).map_or(bytes, |at| at + 1);
         let (path, headers) = (after(b' '), after(b'\n'));
         let (origin, authorization) = (self.origin.as_bytes(), self.authorization.as_bytes());
         let head =
             [&head[..path], origin, &head[path..headers], authorization, &head[headers..]].concat();
-        head.chunks(room).try_for_each(|chunk| {
+        head.chunks(capacity).try_for_each(|chunk| {
             self.proxy.buffers().output()[..chunk.len()].copy_from_slice(chunk);
             self.proxy.transmit_output(chunk.len(), timeout)
         })

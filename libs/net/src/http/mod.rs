@@ -32,17 +32,17 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 pub type Reply = Response<Vec<u8>>;
 
 pub struct Options {
-    /// For each request, from start to end.
+    /// How long each request may take, from start to end.
     pub timeout: Option<Duration>,
     /// How long the server may be silent.
-    pub patience: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
     pub deadline: Option<Deadline>,
-    /// Of a reply once it is unpacked. A longer one is cut after one more byte.
+    /// The limit of a reply once it is unpacked. A longer one is cut after one more byte.
     pub max_reply_bytes: u64,
     pub retry: Retry,
     /// The setting that names a CA, for messages.
     pub ca_setting: &'static str,
-    /// The same for a client's certificate, if there is one.
+    /// The setting that names a client's certificate, if there is one.
     pub identity_setting: Option<&'static str>,
 }
 
@@ -60,7 +60,7 @@ pub struct Request<'a> {
 pub struct Client<'a> {
     agent: Agent,
     /// Names the proxy's variable in messages, if there is a proxy.
-    route: String,
+    via_proxy: String,
     pub options: Options,
     warn: Warn<'a>,
 }
@@ -76,7 +76,7 @@ impl<'a> Client<'a> {
         Self::with_variables(tls, proxy_for, &|name| env::var(name).ok(), options, warn)
     }
 
-    /// The same, given what each proxy variable is to hold.
+    /// Takes the values of the proxy variables from `variable`, and not from the environment.
     pub fn with_variables(
         (trust, identity): (Trust, Option<Identity>),
         proxy_for: Option<&Url>,
@@ -84,50 +84,46 @@ impl<'a> Client<'a> {
         options: Options,
         warn: Warn<'a>,
     ) -> Result<Self> {
-        let proxy = proxy_for.map(|url| proxy::for_url(url, variable)).transpose()?;
-        let proxy = proxy.flatten();
-        let route = proxy.as_ref().map(|(name, _)| format!(" through the proxy in ${name}"));
-        let proxy = proxy.map(|(name, url)| {
+        let found = proxy_for.map_or(Ok(None), |url| proxy::for_url(url, variable))?;
+        let via_proxy = found.as_ref().map(|(name, _)| format!(" through the proxy in ${name}"));
+        let proxy = found.map(|(name, url)| {
             Proxy::new(&url).ok().with_context(|| format!("${name} names no proxy that we can use"))
         });
+        let connect_timeout = options.timeout.map(|whole| CONNECT_TIMEOUT.max(whole / 4));
         let config = Agent::config_builder()
             .proxy(proxy.transpose()?)
             .user_agent(concat!("nsscachectl/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(
-                options.timeout.map(|whole| CONNECT_TIMEOUT.max(whole / 4)).or(options.patience),
-            )
-            .timeout_per_read(options.patience)
-            .timeout_per_write(options.patience)
+            .timeout_connect(connect_timeout.or(options.idle_timeout))
+            .timeout_per_read(options.idle_timeout)
+            .timeout_per_write(options.idle_timeout)
             .max_redirects(0)
             .http_status_as_error(false);
         let connector = connector::with(tls::client_config(trust, identity)?);
-        Ok(Self {
-            agent: Agent::with_parts(config.build(), connector, DefaultResolver::default()),
-            route: route.unwrap_or_default(),
-            options,
-            warn,
-        })
+        let agent = Agent::with_parts(config.build(), connector, DefaultResolver::default());
+        Ok(Self { agent, via_proxy: via_proxy.unwrap_or_default(), options, warn })
     }
 
     /// Whether a request for `url` would leave this machine without TLS.
     pub fn travels_in_the_clear(&self, url: &Url) -> bool {
-        let is_far = |proxy: &Proxy| !crate::is_local(proxy.host());
+        let is_remote = |proxy: &Proxy| !crate::is_local(proxy.host());
         url.scheme() == "http"
-            && (!is_local(url) || self.agent.config().proxy().is_some_and(is_far))
+            && (!is_local(url) || self.agent.config().proxy().is_some_and(is_remote))
     }
 
-    /// What `judge` makes of the reply. It words the errors too, since it knows the service.
+    /// Gives what `interpret` makes of the reply. That words the errors too, since it knows the service.
     pub fn send<T>(
         &self,
         request: &Request<'_>,
-        judge: impl Fn(Reply) -> Result<T, Failure>,
+        interpret: impl Fn(Reply) -> Result<T, Failure>,
     ) -> Result<T> {
         let attempt = || {
             let reply = self.follow_redirects(request)?;
             let (status, pause) =
                 (reply.status(), header(&reply, "Retry-After").and_then(parse_pause));
-            match (judge(reply), status.as_u16()) {
-                (Err(Failure::Permanent(error)), 408 | 429 | 500..) => Err(busy(error, pause)),
+            match (interpret(reply), status.as_u16()) {
+                (Err(Failure::Permanent(error)), 408 | 429 | 500..) => {
+                    Err(retry_later(error, pause))
+                }
                 (verdict, _) => verdict,
             }
         };
@@ -143,24 +139,8 @@ impl<'a> Client<'a> {
     fn follow_redirects(&self, request: &Request<'_>) -> Result<Reply, Failure> {
         let (mut url, token) = (request.url.clone(), (request.token)()?);
         for _ in 0..=MAX_REDIRECTS {
-            let reply = self.exchange(request, &url, token.as_deref()).map_err(|error| {
-                let server = url.origin().ascii_serialization() + &self.route;
-                let explained = if let ureq::Error::Io(error) = &error {
-                    tls::explain(
-                        error,
-                        self.options.ca_setting,
-                        self.options
-                            .identity_setting
-                            .unwrap_or("a client certificate, which we do not send"),
-                    )
-                } else {
-                    None
-                };
-                match explained {
-                    Some(cause) => anyhow!("{server}: {cause}").into(),
-                    None => Failure::Temporary(anyhow!("no answer from {server}: {error}"), None),
-                }
-            })?;
+            let reply = self.exchange(request, &url, token.as_deref());
+            let reply = reply.map_err(|error| self.connection_failure(&url, &error))?;
             match reply.status().as_u16() {
                 // The first three would turn a write into a read.
                 301..=303 if request.method == Method::GET => url = redirect(&url, &reply)?,
@@ -169,6 +149,19 @@ impl<'a> Client<'a> {
             }
         }
         Err(anyhow!("too many redirects").into())
+    }
+
+    /// A fault of TLS is permanent, and any other is worth another attempt.
+    fn connection_failure(&self, url: &Url, error: &ureq::Error) -> Failure {
+        let server = url.origin().ascii_serialization() + &self.via_proxy;
+        let Options { ca_setting, identity_setting, .. } = self.options;
+        let identity = identity_setting.unwrap_or("a client certificate, which we do not send");
+        if let ureq::Error::Io(error) = error
+            && let Some(cause) = tls::explain(error, ca_setting, identity)
+        {
+            return anyhow!("{server}: {cause}").into();
+        }
+        Failure::Temporary(anyhow!("no answer from {server}: {error}"), None)
     }
 
     fn exchange(
@@ -201,6 +194,7 @@ impl<'a> Client<'a> {
             .configure_request(request)
             .timeout_global(left.into_iter().chain(*timeout).min());
         let (head, body) = self.agent.run(request.build())?.into_parts();
+        // `common::limited` is out of reach: the kubectl plugin links this crate, also off Linux.
         let mut bytes = Vec::new();
         body.into_reader().take(max_reply_bytes + 1).read_to_end(&mut bytes)?;
         Ok(Reply::from_parts(head, bytes))
@@ -226,8 +220,8 @@ fn redirect(from: &Url, reply: &Reply) -> Result<Url> {
     Ok(to)
 }
 
-/// Of a server that cannot answer now, and may say when it can.
-fn busy(error: Error, pause: Option<Duration>) -> Failure {
+/// The failure of a server that cannot answer now, and may have said when it can.
+fn retry_later(error: Error, pause: Option<Duration>) -> Failure {
     match pause {
         Some(long) if long > MAX_PAUSE => {
             error.context(format!("the server asks us to wait {} s", long.as_secs())).into()

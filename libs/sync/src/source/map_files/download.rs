@@ -83,7 +83,7 @@ impl<'a> Fetcher<'a> {
         };
         let options = Options {
             timeout: None,
-            patience: Some(PATIENCE),
+            idle_timeout: Some(PATIENCE),
             deadline: Some(bounds.deadline()),
             max_reply_bytes: bounds.max_reply_bytes.into(),
             retry: settings.retry(source)?,

@@ -66,7 +66,7 @@ impl<'a> Client<'a> {
         };
         let options = Options {
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
-            patience: None,
+            idle_timeout: None,
             deadline: Some(bounds.deadline()),
             max_reply_bytes: bounds.max_reply_bytes.into(),
             retry: settings.retry("scim")?,
