@@ -1,23 +1,25 @@
-//! The keeper's audit trail, and a node's complaints.
+//! The keeper's audit trail, and the errors that a node logs.
 
+use std::env;
 use std::io::{self, Write};
-use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
-use std::{env, process};
+
+use nsscache_node::system::syslog::{Severity, Syslog};
 
 use crate::time::{date, now};
 
-/// `authpriv.notice`, beside the audit lines of `nsscachectl`.
-const PRIORITY: u8 = 10 * 8 + 5;
+/// The nodes of a wide job all ask at once, so a short wait keeps their lines from being lost.
+const TIMEOUT: Option<Duration> = Some(Duration::from_millis(100));
+const SYSLOG: Syslog = Syslog { program: "nsscache-krb", has_timestamp: false, timeout: TIMEOUT };
 
 const MAX_CHARS: usize = 1_500;
 
-/// Text from elsewhere can neither end the line nor act on a terminal.
+/// Shortens text from elsewhere, and keeps it from ending the line or acting on a terminal.
 pub fn one_line(text: &str) -> String {
     text.chars().take(MAX_CHARS).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
 
-/// Under systemd, stderr already leads to syslog.
+/// Writes the line to stderr, and to syslog unless systemd already sends stderr there.
 pub fn audit(line: &str) {
     let stamp = if env::var_os("JOURNAL_STREAM").is_some() {
         String::new()
@@ -28,11 +30,6 @@ pub fn audit(line: &str) {
     let _ = io::stderr().write_all(format!("{stamp}{}\n", one_line(line)).as_bytes());
 }
 
-/// A daemon that is missing or stuck loses the line, and does not stop the work.
 pub fn syslog(line: &str) {
-    let line = format!("<{PRIORITY}>nsscache-krb[{}]: {}", process::id(), one_line(line));
-    let _ = UnixDatagram::unbound().and_then(|socket| {
-        socket.set_write_timeout(Some(Duration::from_millis(100)))?;
-        socket.send_to(line.as_bytes(), "/dev/log")
-    });
+    SYSLOG.send(Severity::Notice, &one_line(line));
 }

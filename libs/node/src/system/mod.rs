@@ -11,3 +11,4 @@ pub mod selinux;
 pub mod sshd;
 pub mod sshd_config;
 pub mod sudoers;
+pub mod syslog;
