@@ -6,14 +6,14 @@ use crate::image::Image;
 use crate::record::first_line;
 use crate::{Buffer, MapFile, Result, index};
 
-enum Held {
+enum Source {
     Index(Image),
     Snapshot(Buffer),
 }
 
 pub struct Enumeration {
-    held: Held,
-    /// The lines still to come, as a range of the held bytes.
+    source: Source,
+    /// The lines still to come, as a range of the source's bytes.
     rest: Range<usize>,
 }
 
@@ -26,14 +26,14 @@ impl Enumeration {
                 if index.is_made_from(text)
                     && let Ok(rest) = index.image.checked_text()
                 {
-                    return Ok(Self { held: Held::Index(index.image), rest });
+                    return Ok(Self { source: Source::Index(index.image), rest });
                 }
             }
             let snapshot = text.read_consistently(|| {
                 let mut snapshot = Buffer::new(file.map);
                 text.append_to(&mut snapshot).map(|()| snapshot)
             })?;
-            Ok(Self { rest: 0..snapshot.len(), held: Held::Snapshot(snapshot) })
+            Ok(Self { rest: 0..snapshot.len(), source: Source::Snapshot(snapshot) })
         })
     }
 
@@ -44,9 +44,9 @@ impl Enumeration {
         &mut self,
         mut take: impl FnMut(&[u8]) -> std::result::Result<Option<T>, E>,
     ) -> std::result::Result<Option<T>, E> {
-        let bytes = match &self.held {
-            Held::Index(image) => image.bytes(),
-            Held::Snapshot(snapshot) => snapshot,
+        let bytes = match &self.source {
+            Source::Index(image) => image.bytes(),
+            Source::Snapshot(snapshot) => snapshot,
         };
         while let Some(rest @ [_, ..]) = bytes.get(self.rest.clone()) {
             let line = first_line(rest);

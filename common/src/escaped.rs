@@ -24,7 +24,7 @@ pub fn has_control(text: &[u8]) -> bool {
     })
 }
 
-/// `text` with a space for each of those.
+/// Replaces each control character that [`has_control`] finds with a space.
 pub fn without_controls(text: &[u8]) -> Vec<u8> {
     let mut plain = Vec::with_capacity(text.len());
     for chunk in text.utf8_chunks() {
@@ -38,7 +38,7 @@ fn is_bare_control(byte: &u8) -> bool {
     char::from(*byte).is_control()
 }
 
-/// `1 error`, `2 errors`.
+/// Puts a number before a noun, as in `1 error` or `2 errors`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,4 +1,4 @@
-//! Reading nsscache's maps: their records, their index, and the way from a key to an answer.
+//! Reading nsscache's maps: their records, their index, and looking a key up in them.
 //!
 //! This code runs inside other people's processes. On the paths that the NSS module takes it
 //! must not panic, wait for a lock, keep a descriptor, or allocate without checking.
@@ -42,10 +42,11 @@ mod versions;
 pub use enumeration::Enumeration;
 pub use error::{Error, Result};
 pub use escaped::{Escaped, count, has_control, shown, without_controls};
-pub use map::{About, Key, Keys, Map};
+pub use map::{About, Map};
 pub use map_file::MapFile;
 pub use memory::Buffer;
 pub use places::{DIR_VARIABLE, Place, Places, SPARE_INDEX_FOLDER};
+pub use record::{Key, Keys};
 pub use skipped::{Skipped, skipped_lines};
 pub use stamp::{Stamp, is_world_readable};
 pub use store::{Method, Store};

@@ -1,11 +1,11 @@
-//! The maps, the one table that describes them, and what a line of each can be found by.
+//! The maps, the one table that describes them, and which record each has.
 
 use crate::record::{
-    Automount, Group, Gshadow, Host, Names, Netgroup, Passwd, Record, Shadow, Skip, Sshkey, Subid,
-    SudoRule,
+    Automount, Group, Gshadow, Host, Key, Keys, Netgroup, Passwd, Record, Shadow, Skip, Sshkey,
+    Subid, SudoRule,
 };
 
-/// Their order is that of reports, and nothing else rests on it.
+/// Reports list the maps in this order, and nothing else depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Map {
     Passwd,
@@ -23,7 +23,7 @@ pub enum Map {
     Origin,
 }
 
-/// What tells one map from another, but for its record.
+/// The properties of a map, apart from the type of its record.
 pub struct About {
     pub name: &'static str,
     /// What each field of a line is called, if changes are told field by field.
@@ -33,7 +33,7 @@ pub struct About {
     /// The fields from this one on are lists of names.
     pub lists_from: Option<usize>,
     pub has_passwords: bool,
-    /// It is for root's eyes, and no process may keep it between calls.
+    /// Only root may read it, and no process may keep it between calls.
     pub is_secret: bool,
     /// The lines of one name add up. In the other maps, the first wins.
     pub every_line_counts: bool,
@@ -43,7 +43,7 @@ pub struct About {
     pub is_synced: bool,
     /// Each line is part of one user or group, and so comes from that account's directory.
     pub is_of_accounts: bool,
-    /// That of its file, where the machine has no `/etc/<map>` to follow.
+    /// The mode of its file, where the machine has no `/etc/<map>` to follow.
     pub mode: u32,
     /// Maps with lower numbers are written first. A user has to be in passwd before her keys come.
     pub write_order: u8,
@@ -67,7 +67,7 @@ impl Map {
 
     #[inline]
     pub const fn about(self) -> About {
-        const USUAL: About = About {
+        const DEFAULT: About = About {
             name: "",
             fields: &[],
             id: None,
@@ -81,11 +81,11 @@ impl Map {
             mode: 0o644,
             write_order: 6,
         };
-        const OF_ACCOUNTS: About = About { is_of_accounts: true, ..USUAL };
+        const OF_ACCOUNTS: About = About { is_of_accounts: true, ..DEFAULT };
         const BASIC: About = About { has_passwords: true, is_basic: true, ..OF_ACCOUNTS };
         const SHADOWED: About =
             About { has_passwords: true, is_secret: true, mode: 0o600, ..OF_ACCOUNTS };
-        const ADDING_UP: About = About { every_line_counts: true, ..USUAL };
+        const ADDING_UP: About = About { every_line_counts: true, ..DEFAULT };
         match self {
             Self::Passwd => About {
                 name: "passwd",
@@ -132,8 +132,8 @@ impl Map {
                 write_order: 4,
                 ..OF_ACCOUNTS
             },
-            // Before the keys, as groups are: a login rule may deny it.
-            Self::Netgroup => About { name: "netgroup", write_order: 4, ..USUAL },
+            // Like groups, netgroups are written before the keys, as a login rule may deny one.
+            Self::Netgroup => About { name: "netgroup", write_order: 4, ..DEFAULT },
             Self::Automount => About { name: "automount", ..ADDING_UP },
             Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..ADDING_UP },
             Self::Subuid => About { name: "subuid", ..ADDING_UP },
@@ -179,35 +179,5 @@ impl Map {
     /// Whether `line` is a valid record that `key` finds.
     pub fn matches(self, line: &[u8], key: Key<'_>) -> bool {
         self.keys(line).is_ok_and(|keys| keys.has(key))
-    }
-}
-
-/// What a lookup asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Key<'a> {
-    Name(&'a [u8]),
-    Id(u32),
-}
-
-/// The parts of a record that the index has tables for.
-pub struct Keys<'a> {
-    pub name: &'a [u8],
-    pub id: Option<u32>,
-    /// The users who are granted `id`.
-    pub members: Names<'a>,
-}
-
-impl<'a> Keys<'a> {
-    #[inline]
-    pub(crate) fn named(name: &'a [u8]) -> Self {
-        Self { name, id: None, members: Names::default() }
-    }
-
-    #[inline]
-    pub fn has(&self, key: Key<'_>) -> bool {
-        match key {
-            Key::Name(name) => self.name == name,
-            Key::Id(id) => self.id == Some(id),
-        }
     }
 }

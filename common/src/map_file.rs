@@ -31,7 +31,7 @@ impl<'a> MapFile<'a> {
         Self { map, places, needs_trust: true }
     }
 
-    /// For tools that report on a file, and grant nothing because of it.
+    /// Skips the check of owner and mode, for tools that only report on a file.
     pub fn even_untrusted(self) -> Self {
         Self { needs_trust: false, ..self }
     }
@@ -70,7 +70,7 @@ impl<'a> MapFile<'a> {
         places().find(exists).or(places().next()).map(Place::to_path_buf).unwrap_or_default()
     }
 
-    /// `error` as a message that names this file.
+    /// Makes `error` a message that names this file.
     pub fn describe(&self, error: Error) -> String {
         format!("{}: {error}", Escaped::path(&self.path()))
     }
@@ -82,8 +82,8 @@ impl<'a> MapFile<'a> {
         if stamp.size > MAX_MAP_BYTES { Err(Error::TooLarge) } else { Ok(stamp) }
     }
 
-    /// Only a missing file gives way to the next place: any other fault must not be papered over
-    /// with what may be older data.
+    /// The next place is tried only if the file is missing. Any other fault must not be hidden
+    /// behind what may be older data.
     fn at_first_place<T>(&self, attempt: impl Fn(Place<'a>) -> Result<T>) -> Result<T> {
         for place in self.places.texts(self.map) {
             // A path walk that straddles a kubelet's swap of `..data` can end in a deleted folder,

@@ -10,6 +10,6 @@ pub(crate) fn map_index(file: OwnedFd, size: u64) -> Option<Mmap> {
     let size = usize::try_from(size).ok()?;
     // SAFETY: the bytes must not change while they are mapped. An index is written read-only and
     // replaced by rename, never in place, and the caller has checked that only its trusted owner
-    // could break that rule. Shared libraries are mapped on the same terms.
+    // could break that rule. Shared libraries are mapped on the same condition.
     unsafe { MmapOptions::new().len(size).map_copy_read_only(&file) }.ok()
 }

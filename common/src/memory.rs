@@ -32,7 +32,7 @@ impl Buffer {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         if self.bytes.capacity() - self.len() < bytes.len() {
-            // Half as much again: linear in time, and closer to the need than doubling.
+            // Growing by half takes linear time, and wastes less memory than doubling.
             self.reserve(bytes.len().max(self.len() / 2))?;
         }
         self.bytes.extend_from_slice(bytes);

@@ -68,7 +68,7 @@ pub(crate) fn drop_repeats(gids: &mut Vec<u32>) -> Result<()> {
     if gids.is_sorted_by(|a, b| a < b) {
         return Ok(());
     }
-    // Each gid above its position, and then below it: one kind of sort serves both ways.
+    // A pair is sorted by its gid, and then rotated so that the same sort orders it by position.
     let mut numbered = Vec::new();
     numbered.try_reserve_exact(gids.len())?;
     numbered.extend(gids.drain(..).zip(0..).map(|(gid, position)| u64::from(gid) << 32 | position));

@@ -23,12 +23,12 @@ pub fn sort_by_key<T>(mut items: &mut [T], key: &impl Fn(&T) -> u64) {
         items = longer;
     }
     for end in 2..=items.len() {
-        let mut unsettled = items.get_mut(..end).unwrap_or_default();
-        while let [.., before, item] = unsettled
+        let mut unsorted = items.get_mut(..end).unwrap_or_default();
+        while let [.., before, item] = unsorted
             && key(before) > key(item)
         {
             mem::swap(before, item);
-            unsettled = unsettled.split_last_mut().map(|(_, rest)| rest).unwrap_or_default();
+            unsorted = unsorted.split_last_mut().map(|(_, rest)| rest).unwrap_or_default();
         }
     }
 }

@@ -14,10 +14,10 @@ use crate::{Error, Place, Result};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
-/// Twice the longest timer tick, which is the step of a kernel's file times.
+/// This is twice the longest timer tick, which is the step of a kernel's file times.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
 
-/// The same for a filesystem that keeps whole seconds only.
+/// This is the same margin for a filesystem that keeps whole seconds only.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// What `stat` says of a regular file. Times are nanoseconds since 1970.

@@ -1,4 +1,4 @@
-//! What a process remembers of one map, and which of the three ways answers a lookup.
+//! What a process remembers of one map, and which of the three methods answers a lookup.
 
 use std::process;
 use std::sync::Mutex;
@@ -16,7 +16,7 @@ use crate::stamp::now;
 use crate::versions::Versions;
 use crate::{Buffer, Key, Map, MapFile, Places, Result, Stamp, Text, scan};
 
-/// How long one look at the files holds. A replaced file must show within 1 ms.
+/// How long a check of the files stays valid. A replaced file must show within 1 ms.
 const FRESH_NANOS: u64 = 500_000;
 
 /// What opening a text costs, as the number of bytes that could be scanned instead.
@@ -33,7 +33,7 @@ const MAX_BUILT_TEXT: u64 = 256 << 20;
 /// How long a server scans in the hope that an indexer follows. Further changes do not prolong it.
 const INDEXER_LAG_NANOS: u64 = 3_000_000_000;
 
-/// The way in which a lookup was answered.
+/// How a lookup was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     Index,
@@ -41,16 +41,16 @@ pub enum Method {
     Scan,
 }
 
-/// The files that an image stands for.
+/// The stamps of the files that an image stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Origin {
+struct SourceFiles {
     text: Stamp,
     /// The number of the index's place, and its stamp.
     index: Option<(usize, Stamp)>,
 }
 
-impl Origin {
-    fn still_holds(&self, file: &MapFile<'_>) -> bool {
+impl SourceFiles {
+    fn is_unchanged(&self, file: &MapFile<'_>) -> bool {
         file.stamp() == Ok(self.text)
             && self.index.is_none_or(|(number, stamp)| {
                 file.places.indexes(file.map).nth(number).map(Stamp::at) == Some(Ok(stamp))
@@ -58,16 +58,16 @@ impl Origin {
     }
 }
 
-struct Loaded {
+struct LoadedImage {
     image: Image,
-    origin: Origin,
-    /// A time before the origin was last seen to hold.
+    files: SourceFiles,
+    /// A time before the files were last seen to be unchanged.
     checked_at: AtomicI64,
 }
 
-impl Loaded {
+impl LoadedImage {
     fn new(image: Image, text: &Text, index: Option<(usize, Stamp)>, started: i64) -> Self {
-        Self { image, origin: Origin { text: text.stamp(), index }, checked_at: started.into() }
+        Self { image, files: SourceFiles { text: text.stamp(), index }, checked_at: started.into() }
     }
 
     #[inline]
@@ -88,7 +88,7 @@ struct LastHit {
 pub struct Store {
     map: Map,
     is_server: bool,
-    loaded: Versions<Loaded>,
+    loaded: Versions<LoadedImage>,
     activity: Activity,
     /// Bytes scanned since an image was last made or tried.
     scanned: AtomicU64,
@@ -98,13 +98,13 @@ pub struct Store {
     scanning_since: AtomicI64,
     /// The process in which a thread is building an image, or 0. A flag would outlive a fork.
     builder: AtomicU32,
-    /// Only ever tried, like the locks of [`Versions`].
+    /// This lock is only ever tried, like the locks of [`Versions`].
     last_hit: Mutex<Option<LastHit>>,
 }
 
 impl Store {
-    /// How long a server's look at a file holds. Looking for each request would be a fifth of its
-    /// own work.
+    /// How long a server's check of a file stays valid. A check for each request would be a fifth
+    /// of its own work.
     pub const SERVER_FRESHNESS: Duration = Duration::from_millis(5);
 
     pub const fn new(map: Map) -> Self {
@@ -121,7 +121,7 @@ impl Store {
         }
     }
 
-    /// For a process that lives to look things up. It keeps an index from its first lookup on, and
+    /// A server's whole job is to look things up. It keeps an index from its first lookup on, and
     /// scans a new text for a while rather than build what the indexer is about to write.
     pub fn for_server(map: Map) -> Self {
         Self { is_server: true, ..Self::new(map) }
@@ -167,7 +167,7 @@ impl Store {
         Ok(self.answer(places, &|image| image.gids_of(user), &|text| scan::gids_of(text, user))?.0)
     }
 
-    /// The same gids, and the names that they and `primary` have, from one look at the files.
+    /// The same gids, and the names that they and `primary` have, from one version of the map.
     pub fn groups_of(
         &self,
         places: Places<'_>,
@@ -182,9 +182,8 @@ impl Store {
         let from_text = |text: &Text| {
             let (gids, mut names) = (scan::gids_of(text, user)?, Vec::new());
             for &gid in gids.iter().chain(&primary) {
-                names.extend(
-                    scan::first(text, Key::Id(gid))?.map(|line| claimed_name(&line).into()),
-                );
+                let line = scan::first(text, Key::Id(gid))?;
+                names.extend(line.map(|line| claimed_name(&line).into()));
             }
             Ok((gids, names))
         };
@@ -198,7 +197,7 @@ impl Store {
         from_text: &dyn Fn(&Text) -> Result<T>,
     ) -> Result<(T, Method)> {
         let file = MapFile::new(self.map, places);
-        // Read before any look at the files, so that a change during the look counts as after it.
+        // The clock is read first, so that a change during the check counts as coming after it.
         let started = now(ClockId::CLOCK_BOOTTIME)?;
         let fresh_nanos =
             if self.is_server { Self::SERVER_FRESHNESS.as_nanos() as u64 } else { FRESH_NANOS };
@@ -206,7 +205,7 @@ impl Store {
             self.loaded.with_current(|loaded| {
                 loaded
                     .is_fresh(started, fresh_nanos)
-                    .then(|| (from_image(&loaded.image), loaded.origin.index.is_some()))
+                    .then(|| (from_image(&loaded.image), loaded.files.index.is_some()))
             })
         };
         match ask_if_fresh().or_else(|| self.recheck(&file, started).and_then(|()| ask_if_fresh()))
@@ -234,9 +233,9 @@ impl Store {
             }
             let answer = from_text(text)?;
             // An index that may be a copy is better than an image of its own, once it may be kept.
-            let may_turn = is_busy || !has_index;
+            let may_switch = is_busy || !has_index;
             let may_build = !(self.is_server && has_indexer && self.awaits_indexer(started));
-            self.count_scan(&file, text, started, (may_turn, may_build));
+            self.count_scan(&file, text, started, (may_switch, may_build));
             Ok((answer, Method::Scan))
         })
     }
@@ -248,14 +247,14 @@ impl Store {
 
     /// Renews the loaded image's freshness if its files are unchanged, and retires it otherwise.
     fn recheck(&self, file: &MapFile<'_>, started: i64) -> Option<()> {
-        let origin = self.loaded.with_current(|loaded| Some(loaded.origin));
-        if !origin.is_some_and(|origin| origin.still_holds(file)) {
-            self.loaded.retire(|loaded| Some(loaded.origin) == origin);
+        let files = self.loaded.with_current(|loaded| Some(loaded.files));
+        if !files.is_some_and(|files| files.is_unchanged(file)) {
+            self.loaded.retire(|loaded| Some(loaded.files) == files);
             return None;
         }
         self.loaded.sweep();
         self.loaded.with_current(|loaded| {
-            (Some(loaded.origin) == origin).then(|| loaded.checked_at.store(started, Relaxed))
+            (Some(loaded.files) == files).then(|| loaded.checked_at.store(started, Relaxed))
         })
     }
 
@@ -292,26 +291,26 @@ impl Store {
     }
 
     fn keep_index(&self, text: &Text, number: usize, index: Index, started: i64) {
-        // An index records only a settled stamp, so the text's own need not be settled yet.
+        // An index records only a stable stamp, so the text's own need not be stable yet.
         if !self.map.is_secret() {
-            let origin = Some((number, index.stamp));
-            self.keep(Loaded::new(index.image, text, origin, started));
+            let files = Some((number, index.stamp));
+            self.keep(LoadedImage::new(index.image, text, files, started));
         }
     }
 
-    fn keep(&self, loaded: Loaded) {
+    fn keep(&self, loaded: LoadedImage) {
         self.loaded.publish(loaded);
         self.scanning_since.store(0, Relaxed);
     }
 
-    /// Turns to an image once the scans so far have cost as much as getting one does. A short
+    /// Switches to an image once the scans so far have cost as much as getting one does. A short
     /// process then never pays for an image, and a long one pays at most twice what it had to.
     fn count_scan(
         &self,
         file: &MapFile<'_>,
         text: &Text,
         started: i64,
-        (may_turn, may_build): (bool, bool),
+        (may_switch, may_build): (bool, bool),
     ) {
         if !self.may_remember(text) {
             return;
@@ -322,17 +321,17 @@ impl Store {
         let builds = before + cost >= BUILD_SCANS * full_scan;
         let compares =
             before + cost >= COMPARE_SCANS * full_scan && !self.has_compared.load(Relaxed);
-        if !may_turn || !(builds || compares) {
+        if !may_switch || !(builds || compares) {
             return;
         }
-        // One thread at a time, or each would hold an image of its own. The others go on scanning.
+        // Only one thread builds, or each would hold an image. The others go on scanning.
         let this_process = process::id();
         if self.builder.swap(this_process, Acquire) == this_process {
             return;
         }
         // Another thread may have finished since this one counted.
         if self.scanned.load(Relaxed) >= before + cost {
-            let adopted = self.adopt_copied_index(file, text, started);
+            let adopted = self.keep_copied_index(file, text, started);
             if builds && may_build && !adopted {
                 self.build_image(text, started);
             }
@@ -344,10 +343,10 @@ impl Store {
         self.builder.store(0, Release);
     }
 
-    fn adopt_copied_index(&self, file: &MapFile<'_>, text: &Text, started: i64) -> bool {
-        let is_sound_copy =
+    fn keep_copied_index(&self, file: &MapFile<'_>, text: &Text, started: i64) -> bool {
+        let is_intact_copy =
             |image: &Image| image.is_copy_of(text) == Ok(true) && image.check().is_ok();
-        let copy = index::candidates(file).find(|(_, index)| is_sound_copy(&index.image));
+        let copy = index::candidates(file).find(|(_, index)| is_intact_copy(&index.image));
         copy.map(|(number, index)| self.keep_index(text, number, index, started)).is_some()
     }
 
@@ -356,7 +355,7 @@ impl Store {
             && let Ok(bytes) = image::build(text)
             && let Ok(image) = Image::from_buffer(self.map, bytes)
         {
-            self.keep(Loaded::new(image, text, None, started));
+            self.keep(LoadedImage::new(image, text, None, started));
             self.set_last_hit(None);
         }
     }

@@ -14,7 +14,7 @@ use crate::record::{Skip, first_line, join_continued_lines, lines};
 use crate::stamp::TICK;
 use crate::{Buffer, Error, MAX_LINE_BYTES, Map, Result, Stamp};
 
-/// Large enough to make system calls cheap, small enough to need few fresh pages.
+/// This is large enough to make system calls cheap, and small enough to need few fresh pages.
 const CHUNK_BYTES: usize = 32 << 10;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -73,12 +73,12 @@ impl Text {
                 break;
             }
             sleep(TICK / STEPS);
-            self.check_unwritten()?;
+            self.check_unchanged()?;
         }
         Ok(())
     }
 
-    fn check_unwritten(&self) -> Result<()> {
+    fn check_unchanged(&self) -> Result<()> {
         let now = Stamp::of(self)?;
         let is_same = (now.size, now.mtime) == (self.stamp.size, self.stamp.mtime);
         is_same.then_some(()).ok_or(Error::Changing)
@@ -92,9 +92,9 @@ impl Text {
         }
         // The stamp cannot decide: it may miss a write within the tick, and being renamed over
         // changes a file's ctime but not its content. A second reading decides.
-        self.check_unwritten()?;
+        self.check_unchanged()?;
         let second = read()?;
-        self.check_unwritten()?;
+        self.check_unchanged()?;
         (first == second).then_some(first).ok_or(Error::Changing)
     }
 
@@ -132,8 +132,8 @@ impl Text {
         chunk.pad_to(self.size_up_to(CHUNK_BYTES))?;
         let (mut offset, mut carried, mut in_long_line) = (0, 0, false);
         loop {
-            let room = chunk.get_mut(carried..).unwrap_or_default();
-            let (wanted, got) = (room.len(), self.fill(room, offset)?);
+            let free = chunk.get_mut(carried..).unwrap_or_default();
+            let (wanted, got) = (free.len(), self.fill(free, offset)?);
             let filled = carried + got;
             if self.map == Map::Netgroup {
                 join_continued_lines(chunk.get_mut(..filled).unwrap_or_default());
@@ -183,11 +183,11 @@ impl Text {
     /// Reads until `buffer` is full or the text ends, at the size it had when opened.
     fn fill(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let mut filled = 0;
-        while let Some(room @ [_, ..]) = buffer.get_mut(filled..)
+        while let Some(free @ [_, ..]) = buffer.get_mut(filled..)
             && offset + (filled as u64) < self.stamp.size
         {
             let at = (offset + filled as u64).try_into().or(Err(Error::TooLarge))?;
-            match pread(self, room, at) {
+            match pread(self, free, at) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(Errno::EINTR) => {}

@@ -6,7 +6,7 @@ use crate::{Map, Method, Places, Result, Store, key_list};
 pub struct UserKeys {
     /// Lines of `authorized_keys`, in file order.
     pub keys: Vec<Vec<u8>>,
-    /// Why some of her lines give none.
+    /// Why some of the user's lines give none.
     pub faults: Vec<Skip>,
     pub method: Method,
 }

@@ -7,13 +7,13 @@
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Room for the current value, and for old ones that are still read or were lost to a fork.
+/// One slot is for the current value. The others are for old ones still read, or lost to a fork.
 const SLOTS: usize = 4;
 const NONE: usize = usize::MAX;
 
 pub(crate) struct Versions<T> {
     slots: [RwLock<Option<T>>; SLOTS],
-    /// Only a hint at the newest slot; the locks order all access to the values.
+    /// This is only a hint at the newest slot; the locks order all access to the values.
     current: AtomicUsize,
 }
 

@@ -10,10 +10,10 @@ unsafe extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
 }
 
-/// An array of one, because only a `Vec` can become a box without a chance of aborting.
+/// This is an array of one, because only a `Vec` can become a box without a chance of aborting.
 type Value = [Vec<u8>; 1];
 
-/// A copy, read once, because hosts overwrite their environment and fill it with what users send.
+/// The value is copied once, as hosts overwrite their environment and fill it with users' input.
 /// Threads race to set it rather than wait, since one that waits could be left waiting by a fork.
 static FOLDER: OnceBox<Value> = OnceBox::new();
 

@@ -114,13 +114,14 @@ unsafe extern "C" fn _nss_cache_initgroups_dyn(
     user: *const c_char,
     primary: gid_t,
     used: &mut c_long,
-    room: &mut c_long,
+    capacity: &mut c_long,
     gids: &mut *mut gid_t,
     limit: c_long,
     errnop: *mut c_int,
 ) -> c_int {
     // SAFETY: by glibc's contract, which for this call also covers the array and its two counts.
-    let (user, mut array) = unsafe { (name_bytes(user), GidArray::new(used, room, gids, limit)) };
+    let (user, mut array) =
+        unsafe { (name_bytes(user), GidArray::new(used, capacity, gids, limit)) };
     let body = || {
         let mut found = GROUP.gids_of(user)?;
         found.retain(|&gid| gid != primary);

@@ -22,9 +22,9 @@ unsafe extern "C" {
 #[derive(Clone, Copy)]
 pub enum Refusal {
     NotFound,
-    /// A listing has no more.
+    /// A listing has no more entries.
     Ended,
-    /// Nor has a netgroup, and glibc goes on to those that it names.
+    /// A netgroup has no more members, and glibc goes on to the netgroups that it names.
     NetgroupEnded,
     BufferTooSmall,
     Unavailable,
@@ -99,7 +99,7 @@ extern "C" fn silence_panics() {
     panic::set_hook(Box::new(|_| {}));
 }
 
-// Runs once, while the loader keeps other threads out of the library.
+// This runs once, while the loader keeps other threads out of the library.
 #[cfg(not(test))]
 #[used]
 #[unsafe(link_section = ".init_array")]

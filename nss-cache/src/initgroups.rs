@@ -9,7 +9,7 @@ use crate::guest::{Outcome, Refusal};
 
 pub struct GidArray<'a> {
     used: &'a mut c_long,
-    room: &'a mut c_long,
+    capacity: &'a mut c_long,
     gids: &'a mut *mut gid_t,
     /// The most that the array may hold, if positive.
     limit: c_long,
@@ -17,14 +17,14 @@ pub struct GidArray<'a> {
 
 impl<'a> GidArray<'a> {
     /// # Safety
-    /// `*gids` is from libc's `malloc`, has room for `*room` gids, and the first `*used` are set.
+    /// `*gids` is from libc's `malloc`, has room for `*capacity` gids, and the first `*used` are set.
     pub unsafe fn new(
         used: &'a mut c_long,
-        room: &'a mut c_long,
+        capacity: &'a mut c_long,
         gids: &'a mut *mut gid_t,
         limit: c_long,
     ) -> Self {
-        Self { used, room, gids, limit }
+        Self { used, capacity, gids, limit }
     }
 
     /// Appends those of `new` that are not there yet, as far as the limit lets it.
@@ -43,13 +43,13 @@ impl<'a> GidArray<'a> {
         }
         // Both parts are in memory, so neither this sum nor its size in bytes can overflow.
         let total = used + new.len();
-        if total as c_long > *self.room {
+        if total as c_long > *self.capacity {
             // SAFETY: the array is libc's, and glibc frees whichever one `*gids` ends up naming.
             let grown = unsafe { libc::realloc(self.gids.cast(), total * size_of::<gid_t>()) };
             if grown.is_null() {
                 return Err(Refusal::TryAgain);
             }
-            (*self.gids, *self.room) = (grown.cast(), total as c_long);
+            (*self.gids, *self.capacity) = (grown.cast(), total as c_long);
         }
         // SAFETY: the array has room for `total` gids, and `new` is another allocation.
         unsafe { self.gids.add(used).copy_from_nonoverlapping(new.as_ptr(), new.len()) };

@@ -22,7 +22,7 @@ pub struct Walk {
     kind: c_int,
     /// A triple, or a nested group's name.
     values: [*mut c_char; 3],
-    /// Ours. glibc aborts the host unless it is null outside a walk.
+    /// The module owns this. glibc aborts the host unless it is null outside a walk.
     data: *mut u8,
     size: usize,
     cursor: usize,

@@ -43,7 +43,7 @@ impl Packer {
         let address = self.buffer.addr().wrapping_add(self.start);
         self.take_from_start(address.wrapping_neg() % align_of::<*mut c_char>())?;
         let list = self.buffer.wrapping_add(self.start).cast();
-        // One copy of all the names, cut up in place. A list too long fails before any work.
+        // The names are copied at once and cut up in place, so too long a list fails early.
         let all = names.as_bytes();
         if !all.is_empty() {
             let copy = self.string(all)?;

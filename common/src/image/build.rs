@@ -112,7 +112,7 @@ fn sort(entries: &mut [Entry]) {
 fn each_key(sorted: &mut [Entry], same_key: SameKey<'_>, visit: VisitKey<'_>) -> Result<()> {
     let mut collisions = Vec::new();
     for mut same_hash in sorted.chunk_by_mut(|a, b| a.slot.hash == b.slot.hash) {
-        // Nearly always one key, and so one round.
+        // A hash nearly always belongs to one key, so this loop runs once.
         while let Some(&first) = same_hash.first() {
             let mut count = 1;
             for at in 1..same_hash.len() {

@@ -1,16 +1,16 @@
 //! The bytes of an image, as `docs/reference/index-format.md` describes them.
 //! Numbers are little-endian.
 
+use std::fmt;
 use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Unusable;
-use crate::{Key, Map, Stamp};
+use crate::{Error, Key, Map, Stamp};
 
 const MAGIC: [u8; 8] = *b"NSSCIDX\0";
 
-/// Changes with the layout, and with any rule of parsing: the tables list the lines that parse.
+/// This changes with the layout, and with any rule of parsing: the tables list lines that parse.
 const VERSION: u64 = 1;
 
 const HEADER_WORDS: usize = 15;
@@ -24,6 +24,30 @@ pub const SLOT_BYTES: usize = 12;
 
 /// The unit of the lists section.
 pub const WORD_BYTES: usize = 4;
+
+/// Why an image gave no answer. The text still can.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unusable {
+    Damaged,
+    OtherVersion,
+    Unreadable(Error),
+}
+
+impl From<Error> for Unusable {
+    fn from(error: Error) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damaged => f.write_str("damaged"),
+            Self::OtherVersion => f.write_str("of another format version"),
+            Self::Unreadable(error) => error.fmt(f),
+        }
+    }
+}
 
 /// Which text an image was made from. The device is left out: its number differs between boots
 /// and containers.

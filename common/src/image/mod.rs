@@ -6,39 +6,15 @@ mod format;
 
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::{fmt, hint, iter};
+use std::{hint, iter};
 
 use memmap2::Mmap;
 
 pub use build::{build, seal};
-pub use format::Identity;
 use format::{BLOCK_BYTES, CHECKSUM_BYTES, Header, SLOT_BYTES, Slot, Table, WORD_BYTES};
+pub use format::{Identity, Unusable};
 
 use crate::{Buffer, Error, Key, Map, Piece, Text};
-
-/// Why an image gave no answer. The text still can.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unusable {
-    Damaged,
-    OtherVersion,
-    Unreadable(Error),
-}
-
-impl From<Error> for Unusable {
-    fn from(error: Error) -> Self {
-        Self::Unreadable(error)
-    }
-}
-
-impl fmt::Display for Unusable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Damaged => f.write_str("damaged"),
-            Self::OtherVersion => f.write_str("of another format version"),
-            Self::Unreadable(error) => error.fmt(f),
-        }
-    }
-}
 
 type Result<T> = std::result::Result<T, Unusable>;
 
@@ -217,7 +193,7 @@ impl Image {
         self.read(section.start + start as usize..section.start + end as usize)
     }
 
-    /// The only way to an image's bytes during a lookup: each block is checked on first use.
+    /// A lookup reads all its bytes through this, which checks each block on first use.
     #[inline(always)]
     fn read(&self, range: Range<usize>) -> Result<&[u8]> {
         for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {

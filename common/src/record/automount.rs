@@ -1,6 +1,5 @@
 use super::fields::trim;
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 /// One line of one of autofs's files. All of them travel as one map, with tabs between the fields.
 #[derive(Clone, Debug)]

@@ -1,6 +1,5 @@
 use super::fields::Fields;
-use super::{Names, Record, Skip};
-use crate::Keys;
+use super::{Keys, Names, Record, Skip};
 
 #[derive(Clone, Debug)]
 pub struct Group<'a> {

@@ -1,6 +1,5 @@
 use super::fields::{Fields, Names};
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 /// The values of a user's `host` attribute.
 #[derive(Clone, Debug)]

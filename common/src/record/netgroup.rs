@@ -1,6 +1,5 @@
 use super::fields::{is_blank, trim, trim_start};
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 #[derive(Clone, Debug)]
 pub struct Netgroup<'a> {

@@ -1,6 +1,5 @@
 use super::fields::Fields;
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Passwd<'a> {

@@ -1,6 +1,5 @@
 use super::fields::{Fields, decimal, trim_start};
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 /// Numbers are days, as in shadow(5); `None` is unset.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

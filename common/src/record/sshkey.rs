@@ -1,6 +1,5 @@
 use super::fields::{Fields, is_blank};
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sshkey<'a> {

@@ -1,8 +1,7 @@
 use std::ops::Range;
 
 use super::fields::Fields;
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 /// A line of `subuid` or `subgid`.
 #[derive(Clone, Debug)]

@@ -1,6 +1,5 @@
 use super::fields::trim;
-use super::{Record, Skip};
-use crate::Keys;
+use super::{Keys, Record, Skip};
 
 /// A line of sudoers. A comment at its end names its role; with none, the line is its own name.
 #[derive(Clone, Debug)]
