@@ -1,6 +1,6 @@
 //! Asking the keeper, as a user or as a node.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
@@ -14,10 +14,11 @@ use nsscache_krb_wire::{Frame, Reply, Request, decode, encode};
 use crate::config::Config;
 use crate::kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
 use crate::log::one_line;
-use crate::time::{Timed, now, within};
+use crate::time::now;
+use crate::timeout::{TimedStream, within};
 
-/// For everything that a submission or the start of a step waits for.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// This covers everything that a submission or the start of a step waits for.
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Client {
     pub config: Config,
@@ -26,25 +27,25 @@ pub struct Client {
     waits_for: Arc<Mutex<String>>,
 }
 
-/// Runs `work`, and gives it up after a few seconds.
-pub fn briefly<T: Send + 'static>(
+/// Runs `work` with a new client, and gives it up after a few seconds.
+pub fn with_client<T: Send + 'static>(
     config: &Config,
     work: impl FnOnce(&Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (config, deadline) = (config.clone(), Instant::now() + PATIENCE);
+    let (config, deadline) = (config.clone(), Instant::now() + TIMEOUT);
     let waits_for = Arc::new(Mutex::new(String::from("the KDC")));
     let last_waited_for = waits_for.clone();
-    // A little more, so that a cause which is found at the deadline is the one to be told.
-    within(PATIENCE + Duration::from_millis(200), move || {
+    // The wait is a little longer, so that a cause which is found at the deadline is reported.
+    within(TIMEOUT + Duration::from_millis(200), move || {
         work(&Client { config, kerberos: Kerberos::new()?, deadline, waits_for })
     })
     .unwrap_or_else(|| {
-        bail!("{} gave no answer in {} s", last_waited_for.lock().unwrap(), PATIENCE.as_secs())
+        bail!("{} gave no answer in {} s", last_waited_for.lock().unwrap(), TIMEOUT.as_secs())
     })
 }
 
 impl Client {
-    /// Her cache, and the ticket in it.
+    /// The user's own cache, and the ticket in it.
     pub fn user(&self) -> Result<(Cache<'_>, Ticket)> {
         let found = Cache::of_user(&self.kerberos).and_then(|it| Ok((it.ticket()?, it)));
         let (ticket, cache) = found
@@ -53,10 +54,10 @@ impl Client {
         Ok((cache, ticket))
     }
 
-    /// Of several in the keytab, the one named like Slurm's node, or else like this machine.
+    /// Picks the keytab's principal that is named like Slurm's node, or else like this machine.
     pub fn host_principal(&self, keytab: &Keytab<'_>, node: Option<&str>) -> Result<Principal> {
         let machine = gethostname()?.to_string_lossy().into_owned();
-        let likeness = |host: &[u8], name: &str| {
+        let match_length = |host: &[u8], name: &str| {
             let first =
                 |name: &[u8]| name.split(|&it| it == b'.').next().map(<[u8]>::to_ascii_lowercase);
             // A full name says more than a short one.
@@ -65,7 +66,11 @@ impl Client {
         let hosts = keytab.keys.iter().rev().filter_map(|key| {
             let host = key.principal.instance_of("host")?;
             let is_lower = !host.iter().any(u8::is_ascii_uppercase);
-            let rank = (node.and_then(|it| likeness(host, it)), likeness(host, &machine), is_lower);
+            let rank = (
+                node.and_then(|it| match_length(host, it)),
+                match_length(host, &machine),
+                is_lower,
+            );
             Some((rank, &key.principal))
         });
         let best = hosts.max_by_key(|(rank, _)| *rank).map(|(_, principal)| principal.clone());
@@ -75,8 +80,11 @@ impl Client {
     /// A cache with this machine's own ticket, which never reaches a file.
     pub fn node(&self, name: Option<&str>) -> Result<(Cache<'_>, Ticket)> {
         let keytab = Keytab::read(&self.kerberos, &self.config.keytab)?;
-        let ticket = keytab.ticket_of(&self.host_principal(&keytab, name)?)?;
-        let cache = Cache::in_memory(&self.kerberos)?;
+        self.log_in(&keytab, &self.host_principal(&keytab, name)?)
+    }
+
+    pub fn log_in(&self, keytab: &Keytab<'_>, name: &Principal) -> Result<(Cache<'_>, Ticket)> {
+        let (ticket, cache) = (keytab.ticket_of(name)?, Cache::in_memory(&self.kerberos)?);
         cache.fill(&ticket)?;
         Ok((cache, ticket))
     }
@@ -97,29 +105,26 @@ impl Client {
     }
 
     /// A keeper that is busy closes the connection unread, so the greeting can be sent again.
-    fn greet(&self, greeting: &Frame) -> io::Result<(Timed, Frame)> {
+    fn greet(&self, greeting: &Frame) -> io::Result<(TimedStream, Frame)> {
         let pause = Duration::from_millis(200);
         loop {
             let mut stream = self.connect()?;
-            match greeting.write(&mut stream).and_then(|()| Frame::read(&mut stream)) {
-                Err(error)
-                    if error.kind() != io::ErrorKind::InvalidData
-                        && Instant::now() + pause < self.deadline =>
-                {
-                    sleep(pause)
-                }
-                answer => return Ok((stream, answer?)),
+            let answer = greeting.write(&mut stream).and_then(|()| Frame::read(&mut stream));
+            let may_retry = answer.as_ref().is_err_and(|it| it.kind() != ErrorKind::InvalidData);
+            if !may_retry || Instant::now() + pause >= self.deadline {
+                return Ok((stream, answer?));
             }
+            sleep(pause);
         }
     }
 
-    fn connect(&self) -> io::Result<Timed> {
+    fn connect(&self) -> io::Result<TimedStream> {
         let keeper = &self.config.keeper;
         let addresses: Vec<_> = (&*keeper.host, keeper.port).to_socket_addrs()?.collect();
         let mut failure = io::Error::other("its name has no address");
         for address in &addresses {
-            match TcpStream::connect_timeout(address, PATIENCE / addresses.len() as u32) {
-                Ok(stream) => return Ok(Timed { stream, deadline: self.deadline }),
+            match TcpStream::connect_timeout(address, TIMEOUT / addresses.len() as u32) {
+                Ok(stream) => return Ok(TimedStream { stream, deadline: self.deadline }),
                 Err(error) => failure = error,
             }
         }
@@ -134,8 +139,8 @@ fn token_of(frame: Frame) -> Result<Vec<u8>> {
     }
 }
 
-/// The error for a reply that is not the one hoped for.
-pub fn unwelcome(reply: &Reply) -> anyhow::Error {
+/// The error for a reply that is not the expected one.
+pub fn unexpected_reply(reply: &Reply) -> anyhow::Error {
     if let Reply::Refused(why) = reply {
         anyhow!("the keeper refuses: {}", one_line(why))
     } else if let Reply::Unavailable(why) = reply {

@@ -9,12 +9,13 @@ use nix::unistd::geteuid;
 use nsscache_common::{count, shown};
 use nsscache_krb_wire::{Reply, Request};
 
-use crate::client::{Client, briefly, unwelcome};
+use crate::client::{Client, unexpected_reply, with_client};
 use crate::config::Config;
 use crate::kerberos::{Cache, Keytab, Ticket};
 use crate::log::one_line;
 use crate::slurm;
-use crate::time::{now, output_within};
+use crate::time::now;
+use crate::timeout::output_within;
 
 /// Kerberos usually bears five minutes, but renewals are timed by our own clock.
 const MAX_SKEW_SECONDS: u64 = 60;
@@ -75,12 +76,7 @@ fn identity(client: &Client) -> Result<(Cache<'_>, Ticket)> {
     }
     let keytab = Keytab::read(&client.kerberos, &client.config.keytab)?;
     let keeper = client.config.keeper_principal(&client.kerberos)?;
-    if client.host_principal(&keytab, None).is_ok() {
-        return client.node(None);
-    }
-    let (ticket, cache) = (keytab.ticket_of(&keeper)?, Cache::in_memory(&client.kerberos)?);
-    cache.fill(&ticket)?;
-    Ok((cache, ticket))
+    client.log_in(&keytab, &client.host_principal(&keytab, None).unwrap_or(keeper))
 }
 
 fn follow_ticket(report: &mut Report, config: &Config) {
@@ -91,9 +87,9 @@ fn follow_ticket(report: &mut Report, config: &Config) {
             shown(&config.keytab),
             config.keeper.host
         );
-        report.step("keytab", briefly(config, keys), &fix)
+        report.step("keytab", with_client(config, keys), &fix)
     } else {
-        let ticket = briefly(config, |client| {
+        let ticket = with_client(config, |client| {
             let (_, ticket) = client.user()?;
             ensure!(ticket.is_forwardable, "your ticket cannot be forwarded");
             Ok(format!("{}; only root can check the keytab", ticket.client))
@@ -103,7 +99,7 @@ fn follow_ticket(report: &mut Report, config: &Config) {
     if !has_identity {
         return;
     }
-    let issued = briefly(config, |client| {
+    let issued = with_client(config, |client| {
         let (_, ticket) = identity(client)?;
         let new = if geteuid().is_root() { ticket } else { ticket.forwarded(&client.kerberos)? };
         Ok((new.client.to_string(), new.starts.abs_diff(now())))
@@ -161,9 +157,11 @@ fn clock(skew: u64, whose: &str) -> Result<String> {
 }
 
 fn ping(report: &mut Report, config: &Config) {
-    let pong = briefly(config, |client| {
+    let pong = with_client(config, |client| {
         let reply = client.ask(&identity(client)?.0, &Request::Ping)?;
-        let Reply::Pong { time, problem, nodes } = reply else { return Err(unwelcome(&reply)) };
+        let Reply::Pong { time, problem, nodes } = reply else {
+            return Err(unexpected_reply(&reply));
+        };
         Ok((time.abs_diff(now()), problem, nodes))
     });
     let (skew, problem, nodes) = match pong {
@@ -203,9 +201,9 @@ fn check_node(report: &mut Report, config: &Config) {
 fn plugin() -> Result<String> {
     let mut sbatch = Command::new("sbatch");
     sbatch.arg("--version").env("NSSCACHE_SPANK_PROBE", "1");
-    let output = output_within(slurm::SHORT, &mut sbatch)?;
+    let output = output_within(slurm::SHORT_TIMEOUT, &mut sbatch)?;
     let program = output.lines().find_map(|line| line.strip_prefix("nsscache-spank runs "));
     let program = program.context("Slurm does not load it")?;
-    let version = output_within(slurm::SHORT, Command::new(program).arg("--version"))?;
+    let version = output_within(slurm::SHORT_TIMEOUT, Command::new(program).arg("--version"))?;
     Ok(format!("Slurm loads it, and it runs {program}, which is {}", version.trim()))
 }

@@ -36,7 +36,7 @@ pub enum Hook {
     Sweep,
 }
 
-fn tell(word: &str, text: &str) {
+fn tell_plugin(word: &str, text: &str) {
     // The plugin may have stopped listening.
     let _ = writeln!(io::stdout(), "{word} {}", one_line(text));
 }
@@ -44,14 +44,14 @@ fn tell(word: &str, text: &str) {
 pub fn run(hook: Hook, config: &Path) {
     let outcome = match hook {
         Hook::Submit(job) => Config::read(config).map(|config| submit(&config, job)),
-        Hook::Step { job, in_pag } => Config::read(config).and_then(|it| attend(it, job, in_pag)),
+        Hook::Step { job, in_pag } => Config::read(config).and_then(|it| run_step(it, job, in_pag)),
         Hook::End { job } => job::end(job),
         Hook::Sweep => Config::read(config).and_then(|config| job::sweep(&config.ticket_dir)),
     };
     if let Err(error) = outcome {
-        tell("say", &format!("{error:#}"));
+        tell_plugin("say", &format!("{error:#}"));
     }
-    tell("done", "");
+    tell_plugin("done", "");
 }
 
 /// Root is no user of the cache, and has to be able to test a cluster whose keeper is down.
@@ -61,56 +61,60 @@ fn is_required(config: &Config, uid: u32) -> bool {
 
 fn submit(config: &Config, job: Submission) {
     match user::submit(config, job) {
-        Ok(warning) => warning.iter().for_each(|warning| tell("say", warning)),
+        Ok(warning) => warning.iter().for_each(|warning| tell_plugin("say", warning)),
         Err(error) if is_required(config, getuid().as_raw()) => {
-            tell("refuse", &format!("jobs here need a ticket: {error:#}"));
+            tell_plugin("refuse", &format!("jobs here need a ticket: {error:#}"));
         }
         Err(error) => {
             let later = "`nsscache-krb deposit` can add one later";
-            tell("say", &format!("no ticket goes with this job: {error:#}; {later}"));
+            tell_plugin("say", &format!("no ticket goes with this job: {error:#}; {later}"));
         }
     }
 }
 
-fn attend(config: Config, job: Job, in_pag: bool) -> Result<()> {
+fn run_step(config: Config, job: Job, in_pag: bool) -> Result<()> {
     if config.afs && !in_pag {
-        tell("pag", "");
+        tell_plugin("pag", "");
         return Ok(());
     }
     let (id, is_required) = (job.id, is_required(&config, job.uid));
-    let complain = |what: &str, error: &anyhow::Error| {
+    let report_failure = |what: &str, error: &anyhow::Error| {
         syslog(&format!("job {id}: {what}: {error:#}"));
-        tell(if is_required { "refuse" } else { "say" }, &format!("{what}: {error:#}"));
+        tell_plugin(if is_required { "refuse" } else { "say" }, &format!("{what}: {error:#}"));
     };
     let (mut step, is_fresh) = match detach().and_then(|()| Step::join(config, job)) {
         Ok(joined) => joined,
         Err(error) => {
-            complain("no Kerberos ticket", &error);
+            report_failure("no Kerberos ticket", &error);
             return Ok(());
         }
     };
-    tell("cache", &step.cache_name().to_string_lossy());
+    tell_plugin("cache", &step.cache_name().to_string_lossy());
     match (!is_fresh).then(|| step.fetch()) {
-        // Otherwise she has been told at submission.
+        // Where no ticket is required, the user has been told at submission.
         Some(Ok(false)) if is_required => {
-            complain("no Kerberos ticket", &anyhow!("the keeper holds none of yours"));
+            report_failure("no Kerberos ticket", &anyhow!("the keeper holds none of yours"));
         }
-        Some(Err(error)) if !step.has_ticket() => complain("no Kerberos ticket yet", &error),
+        Some(Err(error)) if !step.has_ticket() => report_failure("no Kerberos ticket yet", &error),
         _ => {}
     }
     if let Err(error) = step.refresh_tokens() {
-        complain("no AFS tokens yet", &error);
+        report_failure("no AFS tokens yet", &error);
     }
-    tell("done", "");
+    tell_plugin("done", "");
+    refresh_until_step_ends(step, id);
+    Ok(())
+}
 
+fn refresh_until_step_ends(mut step: Step, id: u32) {
     loop {
-        let (leisure, outcome) = match step.leisure() {
-            Ok(None) => return Ok(()),
-            Ok(Some(leisure)) => (leisure, Ok(())),
+        let (idle_time, outcome) = match step.idle_time() {
+            Ok(None) => return,
+            Ok(Some(idle_time)) => (idle_time, Ok(())),
             Err(error) => (Duration::from_secs(10), Err(error)),
         };
-        if has_step_ended_within(leisure) {
-            return Ok(());
+        if has_step_ended_within(idle_time) {
+            return;
         }
         let fetched =
             outcome.and(step.claim()).and_then(|is_ours| is_ours.then(|| step.fetch()).transpose());

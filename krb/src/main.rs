@@ -10,6 +10,7 @@ mod kerberos;
 mod log;
 mod slurm;
 mod time;
+mod timeout;
 mod user;
 
 use std::io::{self, Write};
@@ -28,7 +29,7 @@ use crate::config::Config;
 #[command(version, after_help = "Example:\n  kinit -f -r 7d && nsscache-krb deposit")]
 struct Cli {
     /// The settings
-    #[arg(long, global = true, value_name = "FILE", default_value = config::USUAL_PATH)]
+    #[arg(long, global = true, value_name = "FILE", default_value = config::DEFAULT_PATH)]
     config: PathBuf,
 
     #[command(subcommand)]
@@ -64,7 +65,7 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<bool> {
     let config = || Config::read(&cli.config);
-    let (text, is_well) = match cli.verb {
+    let (text, succeeded) = match cli.verb {
         Verb::Deposit => (user::deposit(&config()?)?, true),
         Verb::Status => user::status(&config()?)?,
         Verb::Forget => (user::forget(&config()?)?, true),
@@ -79,5 +80,5 @@ fn run(cli: Cli) -> Result<bool> {
         }
     };
     writeln!(io::stdout(), "{}", text.trim_end())?;
-    Ok(is_well)
+    Ok(succeeded)
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::getuid;
 use nsscache_krb_wire::{Bytes, Reply, Request, Summary};
 
-use crate::client::{briefly, unwelcome};
+use crate::client::{unexpected_reply, with_client};
 use crate::config::Config;
 use crate::log::one_line;
 use crate::slurm::TimeLimit;
@@ -22,8 +22,8 @@ pub struct Submission {
     partition: Option<String>,
 }
 
-fn hand_in(config: &Config, uid: Option<u32>, partitions: Option<String>) -> Result<Reply> {
-    briefly(config, move |client| {
+fn send_ticket(config: &Config, uid: Option<u32>, partitions: Option<String>) -> Result<Reply> {
+    with_client(config, move |client| {
         let (cache, mut ticket) = client.user()?;
         ensure!(ticket.is_forwardable, "your Kerberos ticket cannot be forwarded; run kinit -f");
         // A forwarded ticket lives as long as this one has left, and so does each of its renewals.
@@ -35,10 +35,12 @@ fn hand_in(config: &Config, uid: Option<u32>, partitions: Option<String>) -> Res
     })
 }
 
-/// Deposits her ticket. Gives a warning if the job may outlast it.
+/// Deposits the user's ticket. Returns a warning if the job may outlast it.
 pub fn submit(config: &Config, job: Submission) -> Result<Option<String>> {
-    let reply = hand_in(config, Some(getuid().as_raw()), job.partition)?;
-    let Reply::Deposited { held, time_limit, .. } = reply else { return Err(unwelcome(&reply)) };
+    let reply = send_ticket(config, Some(getuid().as_raw()), job.partition)?;
+    let Reply::Deposited { held, time_limit, .. } = reply else {
+        return Err(unexpected_reply(&reply));
+    };
     let begins = job.begin.unwrap_or_default().max(now());
     let asked = job.time.as_deref().and_then(TimeLimit::parse);
     let may_outlast = match asked.or(time_limit.map(TimeLimit::Seconds)) {
@@ -59,22 +61,22 @@ pub fn submit(config: &Config, job: Submission) -> Result<Option<String>> {
 pub fn deposit(config: &Config) -> Result<String> {
     // Root may act with anyone's ticket that it has.
     let uid = Some(getuid().as_raw()).filter(|&uid| uid != 0);
-    let reply = hand_in(config, uid, None)?;
-    let Reply::Deposited { held, is_new, .. } = reply else { return Err(unwelcome(&reply)) };
+    let reply = send_ticket(config, uid, None)?;
+    let Reply::Deposited { held, is_new, .. } = reply else { return Err(unexpected_reply(&reply)) };
     let verdict = if is_new { "deposited" } else { "kept the earlier one, which lasts as long" };
     Ok(format!("{verdict}: {}", describe(&held)))
 }
 
-/// With whether a ticket is held.
+/// Returns the text to print, and whether the keeper has a ticket.
 pub fn status(config: &Config) -> Result<(String, bool)> {
-    let reply = briefly(config, |client| client.ask(&client.user()?.0, &Request::Status))?;
-    let Reply::Status(held) = reply else { return Err(unwelcome(&reply)) };
+    let reply = with_client(config, |client| client.ask(&client.user()?.0, &Request::Status))?;
+    let Reply::Status(held) = reply else { return Err(unexpected_reply(&reply)) };
     Ok(held.map_or(("no ticket is held".into(), false), |held| (describe(&held), true)))
 }
 
 pub fn forget(config: &Config) -> Result<String> {
-    let reply = briefly(config, |client| client.ask(&client.user()?.0, &Request::Forget))?;
-    let Reply::Forgotten(was_held) = reply else { return Err(unwelcome(&reply)) };
+    let reply = with_client(config, |client| client.ask(&client.user()?.0, &Request::Forget))?;
+    let Reply::Forgotten(was_held) = reply else { return Err(unexpected_reply(&reply)) };
     Ok(if was_held { "forgotten" } else { "no ticket was held" }.into())
 }
 

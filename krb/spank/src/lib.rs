@@ -40,11 +40,11 @@ macro_rules! export {
             words: *const *const c_char,
         ) -> c_int {
             let word = |at| {
-                // SAFETY: by the caller's word.
+                // SAFETY: by the caller's promise.
                 unsafe { CStr::from_ptr(*words.add(at)) }.to_string_lossy().into_owned()
             };
             let words: Vec<_> = (0..count.try_into().unwrap_or(0)).map(word).collect();
-            let call = AssertUnwindSafe(|| $hook(spank, Program::named_by(&words)));
+            let call = AssertUnwindSafe(|| $hook(spank, Program::from_arguments(&words)));
             if catch_unwind(call).unwrap_or(true) { 0 } else { -1 }
         }
     };
@@ -56,9 +56,10 @@ export!(slurm_spank_task_init, task_init);
 export!(slurm_spank_exit, exit);
 export!(slurm_spank_job_epilog, epilog);
 
-type Named = Result<Program, String>;
+/// The program that `plugstack.conf` names, or what is wrong with that line.
+type Configured = Result<Program, String>;
 
-fn ask(program: &Named, arguments: &[String]) -> Answer {
+fn ask(program: &Configured, arguments: &[String]) -> Answer {
     match program {
         Ok(program) => program.ask(arguments),
         Err(why) => Answer { notes: vec![why.clone()], ..Answer::default() },
@@ -67,15 +68,15 @@ fn ask(program: &Named, arguments: &[String]) -> Answer {
 
 /// Says whether Slurm may go on.
 fn report(answer: &Answer) -> bool {
-    answer.notes.iter().for_each(|note| slurm::say(note));
-    answer.refusal.iter().for_each(|why| slurm::complain(why));
+    answer.notes.iter().for_each(|note| slurm::log_info(note));
+    answer.refusal.iter().for_each(|why| slurm::log_error(why));
     answer.refusal.is_none()
 }
 
-fn init(_: Spank, program: Named) -> bool {
+fn init(_: Spank, program: Configured) -> bool {
     match slurm::spank_context() {
         slurm::IN_SLURMD => _ = report(&ask(&program, &["sweep".into()])),
-        // `nsscache-krb doctor` asks.
+        // `nsscache-krb doctor` sets this variable to see whether the plugin is loaded.
         slurm::IN_SBATCH_OR_SALLOC if env::var_os("NSSCACHE_SPANK_PROBE").is_some() => {
             match program {
                 Ok(program) => _ = writeln!(io::stdout(), "nsscache-spank runs {}", program.path),
@@ -87,9 +88,9 @@ fn init(_: Spank, program: Named) -> bool {
     true
 }
 
-fn init_post_opt(spank: Spank, program: Named) -> bool {
+fn init_post_opt(spank: Spank, program: Configured) -> bool {
     match slurm::spank_context() {
-        // A further step of a job that has been submitted already.
+        // This is a further step of a job that has been submitted already.
         slurm::IN_SRUN if env::var_os("SLURM_JOB_ID").is_some() => true,
         slurm::IN_SRUN | slurm::IN_SBATCH_OR_SALLOC => submit(&program),
         slurm::IN_SLURMSTEPD => {
@@ -100,7 +101,7 @@ fn init_post_opt(spank: Spank, program: Named) -> bool {
     }
 }
 
-fn submit(program: &Named) -> bool {
+fn submit(program: &Configured) -> bool {
     let option = |name: &CStr| {
         let value = slurm::option(name)?;
         Some(format!("--{}={}", name.to_string_lossy(), value.to_string_lossy()))
@@ -111,7 +112,7 @@ fn submit(program: &Named) -> bool {
 }
 
 /// This is the last hook before the step's output is opened.
-fn start_step(spank: Spank, program: &Named) -> Answer {
+fn start_step(spank: Spank, program: &Configured) -> Answer {
     let mut arguments = vec!["step".into()];
     for (flag, item) in [("job", Item::Job), ("uid", Item::Uid), ("gid", Item::Gid)] {
         arguments.extend(spank.item(item).map(|value| format!("--{flag}={value}")));
@@ -132,8 +133,8 @@ fn start_step(spank: Spank, program: &Named) -> Answer {
     answer
 }
 
-/// In a task, whose standard error is by now the job's.
-fn task_init(spank: Spank, _: Named) -> bool {
+/// This runs in a task, whose standard error is by now the job's.
+fn task_init(spank: Spank, _: Configured) -> bool {
     let Some(answer) = STEP.get() else { return true };
     if spank.item(Item::LocalTask).is_none_or(|task| task == 0) {
         report(answer);
@@ -142,7 +143,7 @@ fn task_init(spank: Spank, _: Named) -> bool {
 }
 
 /// These two steps end with their job, and need no slurmd to notice.
-fn exit(spank: Spank, program: Named) -> bool {
+fn exit(spank: Spank, program: Configured) -> bool {
     if slurm::spank_context() == slurm::IN_SLURMSTEPD
         && matches!(spank.item(Item::Step), Some(slurm::BATCH_STEP | slurm::EXTERN_STEP))
     {
@@ -152,11 +153,11 @@ fn exit(spank: Spank, program: Named) -> bool {
     true
 }
 
-fn epilog(spank: Spank, program: Named) -> bool {
+fn epilog(spank: Spank, program: Configured) -> bool {
     end_job(spank, &program).iter().for_each(|answer| _ = report(answer));
     true
 }
 
-fn end_job(spank: Spank, program: &Named) -> Option<Answer> {
+fn end_job(spank: Spank, program: &Configured) -> Option<Answer> {
     spank.item(Item::Job).map(|job| ask(program, &["end".into(), job.to_string()]))
 }

@@ -7,10 +7,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const USUAL_PLACES: [&str; 2] = ["/usr/bin/nsscache-krb", "/usr/local/bin/nsscache-krb"];
+const DEFAULT_PATHS: [&str; 2] = ["/usr/bin/nsscache-krb", "/usr/local/bin/nsscache-krb"];
 
 /// The program has shorter limits of its own. This one is for when it is broken.
-const PATIENCE: Duration = Duration::from_secs(9);
+const TIMEOUT: Duration = Duration::from_secs(9);
 
 pub struct Program {
     pub path: String,
@@ -29,14 +29,14 @@ pub struct Answer {
     /// `pag`: make one, and ask again.
     pub needs_pag: bool,
     /// The program stays for as long as this is open.
-    pub lifeline: Option<UnixStream>,
+    pub connection: Option<UnixStream>,
 }
 
 impl Program {
-    /// From the words after the plugin's path in `plugstack.conf`.
-    pub fn named_by(words: &[String]) -> Result<Self, String> {
-        let usual = USUAL_PLACES.into_iter().find(|path| Path::new(path).exists());
-        let mut program = Self { path: usual.unwrap_or(USUAL_PLACES[0]).into(), config: None };
+    /// Reads the words after the plugin's path in `plugstack.conf`.
+    pub fn from_arguments(words: &[String]) -> Result<Self, String> {
+        let usual = DEFAULT_PATHS.into_iter().find(|path| Path::new(path).exists());
+        let mut program = Self { path: usual.unwrap_or(DEFAULT_PATHS[0]).into(), config: None };
         for word in words {
             match word.split_once('=').filter(|(_, path)| path.starts_with('/')) {
                 Some(("program", path)) => program.path = path.into(),
@@ -69,19 +69,19 @@ impl Program {
             .stdout(OwnedFd::from(theirs))
             .stderr(Stdio::null())
             .spawn()?;
-        let outcome = listen(&ours, answer);
-        // It has said all, and one that stays has left this process behind.
+        let outcome = read_answer(&ours, answer);
+        // The answer is complete. A program that stays has forked, so this process can go.
         if matches!(child.try_wait(), Ok(None)) {
             let _ = child.kill();
             let _ = child.wait();
         }
-        answer.lifeline = Some(ours);
+        answer.connection = Some(ours);
         outcome
     }
 }
 
-fn listen(stream: &UnixStream, answer: &mut Answer) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+fn read_answer(stream: &UnixStream, answer: &mut Answer) -> io::Result<()> {
+    let deadline = Instant::now() + TIMEOUT;
     let (mut lines, mut line) = (BufReader::new(stream.take(64 << 10)), String::new());
     loop {
         let left = deadline.saturating_duration_since(Instant::now());

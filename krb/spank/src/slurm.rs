@@ -53,13 +53,13 @@ impl Spank {
     }
 }
 
-pub fn say(text: &str) {
+pub fn log_info(text: &str) {
     let text = CString::new(text).unwrap_or_default();
     // SAFETY: the format takes one C string.
     unsafe { slurm_spank_log(c"nsscache-krb: %s".as_ptr(), text.as_ptr()) };
 }
 
-pub fn complain(text: &str) {
+pub fn log_error(text: &str) {
     let text = CString::new(text).unwrap_or_default();
     // SAFETY: the format takes one C string.
     unsafe { slurm_error(c"nsscache-krb: %s".as_ptr(), text.as_ptr()) };

@@ -10,7 +10,7 @@ use nsscache_common::shown;
 use nsscache_node::fs::folder_of;
 use ring::rand::{self, SystemRandom};
 
-use super::record;
+use super::state;
 use crate::kerberos::{Cache, Kerberos, Ticket};
 
 /// rpc.gssd looks at names that start with `krb5cc`. Nobody can guess this one and take it first.
@@ -27,23 +27,23 @@ pub fn job_of(name: &str) -> Option<u32> {
     job.parse().ok().filter(|_| is_random && uid.parse::<u32>().is_ok())
 }
 
-/// She may have run `kdestroy`, and another user may then have taken the name.
+/// The user may have run `kdestroy`, and another user may then have taken the name.
 pub fn is_filled(path: &Path, uid: u32) -> bool {
     fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.uid() == uid && it.len() > 0)
 }
 
 /// The library writes a cache by its path, which root must not do among other users' files.
 pub fn content_for(kerberos: &Kerberos, ticket: &Ticket) -> Result<Vec<u8>> {
-    let scratch = record::scratch()?;
+    let scratch = state::scratch()?;
     let path = scratch.path().join("cache");
     Cache::in_file(kerberos, &path)?.fill(ticket)?;
     Ok(fs::read(path)?)
 }
 
-/// By rename, so that no link is followed and no reader sees a part. It is not synced, since no
-/// job outlives its machine.
-pub fn place(path: &Path, content: &[u8], uid: u32, gid: u32) -> Result<()> {
-    let place = || {
+/// Writes the file by a rename, so that no link is followed and no reader sees a part. It is not
+/// synced, since no job outlives its machine.
+pub fn replace(path: &Path, content: &[u8], uid: u32, gid: u32) -> Result<()> {
+    let write = || {
         let mut draft =
             tempfile::Builder::new().prefix(".nsscache-krb-").tempfile_in(folder_of(path))?;
         draft.write_all(content)?;
@@ -51,5 +51,5 @@ pub fn place(path: &Path, content: &[u8], uid: u32, gid: u32) -> Result<()> {
         fchown(draft.as_file(), Some(uid), Some(gid))?;
         draft.persist(path).map(drop).map_err(|failure| failure.error)
     };
-    place().with_context(|| format!("writing {}", shown(path)))
+    write().with_context(|| format!("writing {}", shown(path)))
 }

@@ -1,7 +1,7 @@
 //! A job's ticket on a node, from its first step to its end.
 
 mod file;
-mod record;
+mod state;
 pub mod step;
 
 use std::fs;
@@ -10,26 +10,27 @@ use std::path::Path;
 use anyhow::Result;
 use nsscache_node::fs::remove_if_present;
 
-use record::Locked;
+use state::LockedState;
 
 pub fn end(job: u32) -> Result<()> {
-    Locked::open(job)?.map_or(Ok(()), discard)
+    LockedState::open(job)?.map_or(Ok(()), discard)
 }
 
-fn discard(mut locked: Locked) -> Result<()> {
-    let removed = locked.read().map_or(Ok(false), |record| remove_if_present(&record.file));
+fn discard(mut locked: LockedState) -> Result<()> {
+    let removed = locked.read().map_or(Ok(false), |state| remove_if_present(&state.file));
     locked.remove().and(removed).map(drop)
 }
 
 /// Removes the files of jobs that have no step running here. If such a job starts another step
 /// after all, that step gets a new file.
 pub fn sweep(ticket_dir: &Path) -> Result<()> {
-    let sweep_job = |job| Locked::open(job)?.filter(|it| !it.has_steps()).map_or(Ok(()), discard);
-    let mut outcome = record::jobs().into_iter().map(sweep_job).fold(Ok(()), Result::and);
-    // The records do not outlive a reboot, and the files may.
+    let sweep_job =
+        |job| LockedState::open(job)?.filter(|it| !it.has_steps()).map_or(Ok(()), discard);
+    let mut outcome = state::jobs().into_iter().map(sweep_job).fold(Ok(()), Result::and);
+    // A job's state does not outlive a reboot, and its file of tickets may.
     for entry in fs::read_dir(ticket_dir)?.flatten() {
         if let Some(job) = entry.file_name().to_str().and_then(file::job_of)
-            && Locked::open(job)?
+            && LockedState::open(job)?
                 .and_then(|mut it| it.read())
                 .is_none_or(|it| it.file != entry.path())
         {

@@ -1,12 +1,14 @@
 //! The daemon beside slurmctld that holds each user's renewable ticket.
 
-mod chores;
 mod cluster;
-mod holdings;
-mod port;
+mod error;
+mod listener;
+mod maintenance;
 mod requests;
+mod state;
+mod ticket_files;
+mod tickets;
 mod users;
-mod vault;
 
 use std::{panic, process, thread};
 
@@ -14,35 +16,8 @@ use anyhow::Result;
 use nix::sys::prctl::set_dumpable;
 
 use crate::config::Config;
-use crate::kerberos::{Kerberos, Principal};
 use crate::log::audit;
-use cluster::Cluster;
-use holdings::Holdings;
-use vault::Vault;
-
-struct Keeper {
-    config: Config,
-    principal: Principal,
-    holdings: Holdings,
-    cluster: Cluster,
-}
-
-/// Why a request is not met.
-enum No {
-    Refused(String),
-    /// Nothing is known, and the caller should ask again.
-    Unavailable(anyhow::Error),
-}
-
-impl From<anyhow::Error> for No {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Unavailable(error)
-    }
-}
-
-fn refuse<T>(why: impl Into<String>) -> Result<T, No> {
-    Err(No::Refused(why.into()))
-}
+use state::Keeper;
 
 /// Returns only if it cannot start. Every change is on disk at once, so any signal may end it.
 pub fn run(config: Config) -> Result<()> {
@@ -53,20 +28,14 @@ pub fn run(config: Config) -> Result<()> {
         audit(&format!("trouble: {fault}"));
         process::abort();
     }));
-    let kerberos = Kerberos::new()?;
-    let keeper = Keeper {
-        principal: config.keeper_principal(&kerberos)?,
-        holdings: Holdings::load(&kerberos, Vault::open(&kerberos, &config)?)?,
-        cluster: Cluster::new(config.node_domains()),
-        config,
-    };
-    let listener = port::listen(&keeper.config)?;
-    audit(&format!("listening on {} as {}", listener.local_addr()?, keeper.principal));
-    // Each in its own thread, so that a silent KDC or slurmctld delays no revocation.
+    let keeper = Keeper::load(config)?;
+    let socket = listener::bind(&keeper.config)?;
+    audit(&format!("listening on {} as {}", socket.local_addr()?, keeper.principal));
+    // Each task has its own thread, so that a silent KDC or slurmctld delays no revocation.
     thread::scope(|scope| {
-        scope.spawn(|| keeper.keep_checking_users());
-        scope.spawn(|| keeper.keep_checking_jobs());
-        scope.spawn(|| keeper.keep_renewing());
-        keeper.serve(&listener)
+        scope.spawn(|| maintenance::check_users_forever(&keeper));
+        scope.spawn(|| maintenance::check_jobs_forever(&keeper));
+        scope.spawn(|| maintenance::renew_forever(&keeper));
+        listener::serve(&keeper, &socket)
     })
 }

@@ -1,4 +1,4 @@
-//! Answering a caller whom Kerberos has named.
+//! Answering a caller whom Kerberos has authenticated.
 
 use std::net::IpAddr;
 
@@ -6,11 +6,15 @@ use anyhow::Context;
 use nsscache_common::Escaped;
 use nsscache_krb_wire::{Bytes, Reply, Request};
 
-use super::{Keeper, No, refuse, users};
+use super::error::{RequestError, refuse};
+use super::state::Keeper;
+use super::users;
 use crate::kerberos::{Kerberos, Principal, Ticket};
 use crate::log::audit;
 use crate::slurm;
 use crate::time::{date, now};
+
+type Outcome = Result<Reply, RequestError>;
 
 struct Call<'a> {
     keeper: &'a Keeper,
@@ -20,57 +24,39 @@ struct Call<'a> {
     who: String,
 }
 
-impl Keeper {
-    pub(super) fn answer(
-        &self,
-        kerberos: &Kerberos,
-        caller: &Principal,
-        address: IpAddr,
-        request: Request,
-    ) -> Reply {
-        let call = Call { keeper: self, kerberos, caller, who: format!("{caller} at {address}") };
-        let (what, outcome) = match request {
-            Request::Deposit { ticket, uid, partitions } => {
-                ("storing a ticket".into(), call.deposit(ticket, uid, partitions.as_deref()))
-            }
-            Request::Status => ("status".into(), call.status()),
-            Request::Forget => ("forgetting".into(), call.forget()),
-            Request::Fetch { job, uid } => (format!("job {job}"), call.fetch(job, uid)),
-            Request::Ping => ("ping".into(), Ok(call.ping())),
-        };
-        outcome.unwrap_or_else(|no| {
-            audit(&format!("refusal: {what} for {}: {}", call.who, no.why()));
-            match no {
-                No::Refused(why) => Reply::Refused(why),
-                No::Unavailable(_) => Reply::Unavailable(no.why()),
-            }
-        })
-    }
-}
-
-impl No {
-    fn why(&self) -> String {
-        match self {
-            Self::Refused(why) => why.clone(),
-            Self::Unavailable(error) => format!("{error:#}"),
+pub fn answer(
+    keeper: &Keeper,
+    kerberos: &Kerberos,
+    caller: &Principal,
+    address: IpAddr,
+    request: Request,
+) -> Reply {
+    let call = Call { keeper, kerberos, caller, who: format!("{caller} at {address}") };
+    let (what, outcome) = match request {
+        Request::Deposit { ticket, uid, partitions } => {
+            ("storing a ticket".into(), call.deposit(ticket, uid, partitions.as_deref()))
         }
-    }
+        Request::Status => ("status".into(), call.status()),
+        Request::Forget => ("forgetting".into(), call.forget()),
+        Request::Fetch { job, uid } => (format!("job {job}"), call.fetch(job, uid)),
+        Request::Ping => ("ping".into(), Ok(call.ping())),
+    };
+    outcome.unwrap_or_else(|error| {
+        audit(&format!("refusal: {what} for {}: {}", call.who, error.message()));
+        match error {
+            RequestError::Refused(why) => Reply::Refused(why),
+            RequestError::Unavailable(_) => Reply::Unavailable(error.message()),
+        }
+    })
 }
 
 impl Call<'_> {
-    fn deposit(
-        &self,
-        bytes: Bytes,
-        uid: Option<u32>,
-        partitions: Option<&str>,
-    ) -> Result<Reply, No> {
+    fn deposit(&self, bytes: Bytes, uid: Option<u32>, partitions: Option<&str>) -> Outcome {
         let Self { keeper, kerberos, caller, who } = self;
         let user = users::enabled(kerberos, caller)?;
         if let Some(uid) = uid.filter(|&uid| uid != user.uid) {
-            return refuse(format!(
-                "the ticket is {}'s, and uid {uid} is not",
-                Escaped(&user.name)
-            ));
+            let name = Escaped(&user.name);
+            return refuse(format!("the ticket is {name}'s, and uid {uid} is not"));
         }
         let ticket =
             Ticket::from_bytes(kerberos, bytes.0).or_else(|it| refuse(format!("{it:#}")))?;
@@ -78,8 +64,8 @@ impl Call<'_> {
             return refuse("the ticket is another's, has expired, or cannot be forwarded");
         }
         // The uid may have been another user's since the last check.
-        keeper.vet(kerberos, user.uid)?;
-        let (held, is_new) = keeper.holdings.offer(kerberos, user.uid, ticket)?;
+        keeper.revoke_if_disabled(kerberos, user.uid)?;
+        let (held, is_new) = keeper.tickets.offer(kerberos, user.uid, ticket)?;
         let verdict = if is_new { "stored" } else { "the earlier ticket stays" };
         let limit = date(held.limit);
         audit(&format!("deposit: uid {} by {who}: {verdict}, good until {limit}", user.uid));
@@ -87,46 +73,44 @@ impl Call<'_> {
         Ok(Reply::Deposited { held, is_new, time_limit })
     }
 
-    fn status(&self) -> Result<Reply, No> {
+    fn status(&self) -> Outcome {
         let uid = users::enabled(self.kerberos, self.caller)?.uid;
-        self.keeper.vet(self.kerberos, uid)?;
-        Ok(Reply::Status(self.keeper.holdings.of(uid).map(|held| held.summary())))
+        self.keeper.revoke_if_disabled(self.kerberos, uid)?;
+        Ok(Reply::Status(self.keeper.tickets.get(uid).map(|it| it.summary())))
     }
 
-    fn forget(&self) -> Result<Reply, No> {
+    fn forget(&self) -> Outcome {
         let uid = users::enabled(self.kerberos, self.caller)?.uid;
-        let was_held = self.keeper.holdings.destroy(uid, |_| true)?;
-        if was_held {
+        let was_stored = self.keeper.tickets.destroy(uid, |_| true)?;
+        if was_stored {
             audit(&format!("destruction: uid {uid}: asked for by {}", self.who));
         }
-        Ok(Reply::Forgotten(was_held))
+        Ok(Reply::Forgotten(was_stored))
     }
 
-    fn fetch(&self, job: u32, uid: u32) -> Result<Reply, No> {
+    fn fetch(&self, job: u32, uid: u32) -> Outcome {
         let Self { keeper, kerberos, who, .. } = self;
         let Some(host) = self.host() else {
-            return refuse(format!(
-                "only host/NAME@{} may fetch",
-                Escaped(&keeper.principal.realm)
-            ));
+            let realm = Escaped(&keeper.principal.realm);
+            return refuse(format!("only host/NAME@{realm} may fetch"));
         };
-        // Before Slurm is asked, so that a revocation reaches the node even while Slurm is down.
-        keeper.vet(kerberos, uid)?;
-        let held = || keeper.holdings.of(uid).map(|it| it.ticket).filter(|it| it.expires > now());
-        let none = || {
+        // This comes first, so that a revocation reaches the node even while Slurm is down.
+        keeper.revoke_if_disabled(kerberos, uid)?;
+        let usable = || keeper.tickets.get(uid).map(|it| it.ticket).filter(|it| it.expires > now());
+        let no_ticket = || {
             audit(&format!("refusal: job {job} for {who}: no ticket of uid {uid} is held"));
             Ok(Reply::NoTicket)
         };
-        if held().is_none() {
-            return none();
+        if usable().is_none() {
+            return no_ticket();
         }
-        keeper.cluster.confirm(job, uid, host)?;
-        let Some(ticket) = held() else { return none() };
+        keeper.cluster.confirm_job(job, uid, host)?;
+        let Some(ticket) = usable() else { return no_ticket() };
         // A node asks at every check, so its job always has the margin left.
         let expires = now() + keeper.config.check_interval + keeper.config.renew_margin;
         let short = ticket.shortened(kerberos, expires);
-        let trouble = short.as_ref().err().map(ToString::to_string);
-        keeper.holdings.update(uid, &ticket, |held| held.trouble = trouble);
+        let error = short.as_ref().err().map(ToString::to_string);
+        keeper.tickets.update(uid, &ticket, |stored| stored.last_error = error);
         let short = short.context("forwarding the ticket")?;
         let (owner, expires) = (&short.client, date(short.expires));
         audit(&format!(
@@ -140,13 +124,13 @@ impl Call<'_> {
         let check = || {
             // Only a machine may make the keeper ask Slurm.
             if self.host().is_some() || *self.caller == self.keeper.principal {
-                self.keeper.cluster.read_layout(slurm::SHORT)?;
+                self.keeper.cluster.read_layout(slurm::SHORT_TIMEOUT)?;
             } else {
                 users::enabled(self.kerberos, self.caller)?;
             }
             Ok(users::check_maps()?)
         };
-        let problem = check().err().map(|no: No| no.why());
+        let problem = check().err().map(|error: RequestError| error.message());
         let nodes = self.host().and_then(|host| self.keeper.cluster.nodes_of(host).ok());
         Reply::Pong { time, problem, nodes: nodes.unwrap_or_default() }
     }

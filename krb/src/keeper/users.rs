@@ -11,7 +11,7 @@ use nsscache_common::{DIR_VARIABLE, Error, Escaped, Key, Map, MapFile, Places, S
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::status::health::sync_problems;
 
-use super::{No, refuse};
+use super::error::{RequestError, refuse};
 use crate::kerberos::{Kerberos, Principal};
 use crate::time::now;
 
@@ -21,7 +21,7 @@ pub struct User {
 }
 
 /// A map that cannot be read is no reason to destroy a ticket, and none to hand one out.
-pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, No> {
+pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, RequestError> {
     let Some(name) = kerberos.local_name(principal) else {
         return refuse(format!("auth_to_local in krb5.conf maps {principal} to no user"));
     };

@@ -7,7 +7,8 @@ use std::ptr::{null, null_mut};
 
 use anyhow::Result;
 
-use super::{Kerberos, Owned, Principal, Ticket, sys};
+use super::context::{Owned, as_input};
+use super::{Kerberos, Principal, Ticket, sys};
 
 pub struct Cache<'k>(pub(super) Owned<'k, sys::krb5_ccache>);
 
@@ -26,7 +27,7 @@ fn destroy(context: sys::krb5_context, cache: &mut sys::krb5_ccache) {
 }
 
 impl<'k> Cache<'k> {
-    /// The one that `klist` shows.
+    /// The cache that `klist` shows.
     pub fn of_user(kerberos: &'k Kerberos) -> Result<Self> {
         let mut cache = kerberos.own(null_mut(), close);
         // SAFETY: a place for the result.
@@ -52,7 +53,7 @@ impl<'k> Cache<'k> {
         Ok(Self(cache))
     }
 
-    /// Leaves it with this ticket alone.
+    /// Replaces the cache's contents with this ticket.
     pub fn fill(&self, ticket: &Ticket) -> Result<()> {
         self.fill_with(ticket.decoded(self.0.kerberos)?.first())
     }
@@ -62,7 +63,7 @@ impl<'k> Cache<'k> {
         // SAFETY: the cache is open, and both calls copy from `creds`.
         unsafe {
             kerberos.check(sys::krb5_cc_initialize(kerberos.0, cache, creds.client))?;
-            kerberos.check(sys::krb5_cc_store_cred(kerberos.0, cache, super::as_input(creds)))
+            kerberos.check(sys::krb5_cc_store_cred(kerberos.0, cache, as_input(creds)))
         }
     }
 

@@ -20,7 +20,7 @@ const NEEDED: CtxFlags = CtxFlags::GSS_C_MUTUAL_FLAG
 pub struct Initiator(ClientCtx);
 
 impl Initiator {
-    /// With the token to send. `cache` is in use until the session ends.
+    /// Also returns the token to send. `cache` is in use until the session ends.
     pub fn start(cache: &Cache<'_>, service: &Principal) -> Result<(Self, Vec<u8>)> {
         let cred = import(cache.0.value, null_mut(), null_mut())?;
         let name =
@@ -95,7 +95,7 @@ fn import(
     Ok(unsafe { Cred::from_c(cred.cast()) })
 }
 
-/// On one line, and without the words that GSSAPI puts before most causes.
+/// Puts the error on one line, without the words that GSSAPI puts before most causes.
 fn cause(error: Error) -> anyhow::Error {
     let text = error.to_string();
     let text = text.rsplit("may provide more information").next().unwrap_or_default();

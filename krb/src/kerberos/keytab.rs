@@ -9,11 +9,12 @@ use std::slice;
 use anyhow::{Context, Result};
 use nsscache_common::shown;
 
-use super::{Kerberos, Owned, Principal, Ticket, sys};
+use super::context::Owned;
+use super::{Kerberos, Principal, Ticket, sys};
 
 pub struct Keytab<'k> {
     pub(super) handle: Owned<'k, sys::krb5_keytab>,
-    /// The newest first.
+    /// The newest key comes first.
     pub keys: Vec<Key>,
 }
 
@@ -40,7 +41,7 @@ impl<'k> Keytab<'k> {
         Ok(Self { handle, keys })
     }
 
-    /// As `kinit -k` does.
+    /// Gets a ticket with the principal's key, as `kinit -k` does.
     pub fn ticket_of(&self, principal: &Principal) -> Result<Ticket> {
         let (kerberos, keytab) = (self.handle.kerberos, self.handle.value);
         let parsed = kerberos.parse(&principal.text)?;

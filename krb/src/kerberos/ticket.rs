@@ -1,11 +1,12 @@
-//! Ticket-granting tickets: reading, renewing and forwarding them.
+//! Ticket-granting tickets, and their encoding as bytes.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
 use nsscache_krb_wire::is_one_whole_ticket;
 
-use super::{Cache, Kerberos, Owned, Principal, as_input, copied, sys};
+use super::context::{Owned, as_input, copied};
+use super::{Kerberos, Principal, sys};
 
 /// Its fields are what its holder claims. Only the KDC can read the ticket itself.
 #[derive(Clone, PartialEq)]
@@ -21,7 +22,7 @@ pub struct Ticket {
     pub is_forwardable: bool,
 }
 
-/// A list of exactly one.
+/// The library's list of credentials, which has exactly one.
 pub(super) struct Decoded<'k>(Owned<'k, *mut *mut sys::krb5_creds>);
 
 impl Decoded<'_> {
@@ -62,39 +63,6 @@ impl Ticket {
         self.expires.saturating_sub(self.starts)
     }
 
-    pub fn renewed(&self, kerberos: &Kerberos) -> Result<Self> {
-        let (decoded, cache) = (self.decoded(kerberos)?, Cache::in_memory(kerberos)?);
-        cache.fill_with(decoded.first())?;
-        let client = decoded.first().client;
-        Self::filled_by(kerberos, |renewed| {
-            // SAFETY: the cache is open, and no service name means the ticket-granting one.
-            unsafe {
-                sys::krb5_get_renewed_creds(kerberos.0, renewed, client, cache.0.value, null())
-            }
-        })
-    }
-
-    /// A new ticket with the same powers, and a session key of its own.
-    pub fn forwarded(&self, kerberos: &Kerberos) -> Result<Self> {
-        forward(kerberos, self.decoded(kerberos)?.first())
-    }
-
-    /// A new ticket that ends by `expires` for good.
-    pub fn shortened(&self, kerberos: &Kerberos, expires: u64) -> Result<Self> {
-        let decoded = self.decoded(kerberos)?;
-        // The library asks the KDC for the flags and times that it finds beside the ticket.
-        let mut asked = *decoded.first();
-        asked.ticket_flags &= !(sys::TKT_FLG_RENEWABLE | sys::TKT_FLG_MAY_POSTDATE).cast_signed();
-        asked.times.endtime = (expires.min(self.expires) as u32).cast_signed();
-        asked.times.renew_till = 0;
-        let short = forward(kerberos, &asked)?;
-        ensure!(
-            !short.is_renewable && short.expires <= expires,
-            "the KDC would only issue a ticket that is renewable, or longer than asked"
-        );
-        Ok(short)
-    }
-
     pub(super) fn decoded<'k>(&self, kerberos: &'k Kerberos) -> Result<Decoded<'k>> {
         decode(kerberos, &self.bytes)
     }
@@ -129,31 +97,6 @@ impl Ticket {
     }
 }
 
-fn forward(kerberos: &Kerberos, creds: &sys::krb5_creds) -> Result<Ticket> {
-    let (cache, keyless) = (Cache::in_memory(kerberos)?, keyless(kerberos)?);
-    cache.fill_with(creds)?;
-    let mut message = kerberos.own(sys::krb5_data::default(), |context, message| {
-        // SAFETY: empty, or filled below.
-        unsafe { sys::krb5_free_data_contents(context, message) };
-    });
-    // SAFETY: everything is the library's own. A host is needed only for a ticket with addresses,
-    // which is then an error.
-    let bytes = unsafe {
-        kerberos.check(sys::krb5_fwd_tgt_creds(
-            kerberos.0,
-            keyless.value,
-            null(),
-            creds.client,
-            creds.server,
-            cache.0.value,
-            1,
-            &mut message.value,
-        ))?;
-        copied(&message.value)
-    };
-    Ticket::from_bytes(kerberos, bytes)
-}
-
 fn decode<'k>(kerberos: &'k Kerberos, bytes: &[u8]) -> Result<Decoded<'k>> {
     ensure!(is_one_whole_ticket(bytes), "it is not one whole ticket");
     let keyless = keyless(kerberos)?;
@@ -174,7 +117,7 @@ fn decode<'k>(kerberos: &'k Kerberos, bytes: &[u8]) -> Result<Decoded<'k>> {
 }
 
 /// With no key and no flags, a KRB-CRED is neither encrypted nor checked for replay.
-fn keyless(kerberos: &Kerberos) -> Result<Owned<'_, sys::krb5_auth_context>> {
+pub(super) fn keyless(kerberos: &Kerberos) -> Result<Owned<'_, sys::krb5_auth_context>> {
     let mut auth = kerberos.own(null_mut(), |context, auth| {
         // SAFETY: null, or made below.
         unsafe { sys::krb5_auth_con_free(context, *auth) };

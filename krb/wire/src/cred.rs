@@ -12,19 +12,19 @@ const NAMES: [u8; 4] = [1, 2, 8, 9];
 /// out, and MIT's `krb5_rd_cred` then follows a null pointer.
 pub fn is_one_whole_ticket(message: &[u8]) -> bool {
     let check = || {
-        let cred = sole(SEQUENCE, sole(KRB_CRED, message)?)?;
-        let sealed = sole(SEQUENCE, field(3, cred)?)?;
+        let cred = only(SEQUENCE, only(KRB_CRED, message)?)?;
+        let sealed = only(SEQUENCE, field(3, cred)?)?;
         let part =
-            sole(SEQUENCE, sole(ENC_KRB_CRED_PART, sole(OCTET_STRING, field(2, sealed)?)?)?)?;
-        let info = sole(SEQUENCE, sole(SEQUENCE, field(0, part)?)?)?;
-        let tickets = elements(sole(SEQUENCE, field(2, cred)?)?)?;
+            only(SEQUENCE, only(ENC_KRB_CRED_PART, only(OCTET_STRING, field(2, sealed)?)?)?)?;
+        let info = only(SEQUENCE, only(SEQUENCE, field(0, part)?)?)?;
+        let tickets = elements(only(SEQUENCE, field(2, cred)?)?)?;
         Some(tickets.len() == 1 && NAMES.iter().all(|&number| field(number, info).is_some()))
     };
     check() == Some(true)
 }
 
 /// The content of the only element.
-fn sole(tag: u8, der: &[u8]) -> Option<&[u8]> {
+fn only(tag: u8, der: &[u8]) -> Option<&[u8]> {
     let [(found, content)] = elements(der)?[..] else { return None };
     (found == tag).then_some(content)
 }
@@ -36,7 +36,8 @@ fn field(number: u8, sequence: &[u8]) -> Option<&[u8]> {
     fields.into_iter().find(|it| is_in_order && it.0 == 0xa0 | number).map(|it| it.1)
 }
 
-/// Each with its tag. Kerberos needs no tag of several bytes, and no open length.
+/// Returns each element's tag and content. Kerberos needs no tag of several bytes, and no open
+/// length.
 fn elements(mut der: &[u8]) -> Option<Vec<(u8, &[u8])>> {
     let mut all = Vec::new();
     while let [tag, first, rest @ ..] = der {

@@ -13,10 +13,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use cred::is_one_whole_ticket;
 
-/// With the protocol's version.
+/// Each frame starts with this, which includes the protocol's version.
 const MAGIC: [u8; 4] = *b"NKR1";
 
-/// Twice what Active Directory's largest ticket needs.
+/// This is twice what Active Directory's largest ticket needs.
 pub const MAX_FRAME_BYTES: usize = 128 << 10;
 
 #[derive(Debug, PartialEq)]
@@ -62,7 +62,7 @@ fn invalid(why: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-/// None names the user: she is whoever Kerberos, or for a job Slurm, says.
+/// No request names the user: she is whoever Kerberos, or for a job Slurm, says.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -99,7 +99,7 @@ pub enum Reply {
         problem: Option<String>,
         nodes: Vec<String>,
     },
-    /// The job's owner has none, so the node gives up the one that it has.
+    /// The job's owner has no ticket, so the node gives up the one that it has.
     NoTicket,
     Refused(String),
     /// There is no answer now.
@@ -113,7 +113,7 @@ pub struct Summary {
     /// No renewal carries it past this.
     pub limit: u64,
     pub is_renewable: bool,
-    /// Why it was last of no use.
+    /// Why the KDC last failed to renew or forward the ticket.
     pub trouble: Option<String>,
 }
 
@@ -125,12 +125,12 @@ pub fn decode<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
     Ok(serde_json::from_slice(json)?)
 }
 
-/// Base64 in JSON.
+/// Bytes that JSON carries as base64.
 #[derive(Clone, PartialEq)]
 pub struct Bytes(pub Vec<u8>);
 
 impl std::fmt::Debug for Bytes {
-    /// They may be a ticket.
+    /// The bytes may be a ticket, so they are not shown.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} bytes", self.0.len())
     }

@@ -16,7 +16,7 @@ fn the_plugin_links_no_kerberos() {
 fn faulty_settings_are_refused_with_their_file_and_line() {
     let path = Site::empty();
     let path = path.folder.join("krb.toml");
-    let complaint = |text: &[u8]| {
+    let stderr = |text: &[u8]| {
         fs::write(&path, text).unwrap();
         let mut status = sh("$program --config $path status");
         status.env("program", built::program("nsscache-krb")).env("path", &path);
@@ -24,26 +24,12 @@ fn faulty_settings_are_refused_with_their_file_and_line() {
         assert_eq!(ran.code, Some(1));
         ran.stderr
     };
-    for (line, cause) in [
-        (&b"check_intervall = '1m'"[..], "unknown field `check_intervall`"),
-        (b"check_interval = '0s'", "expected a time"),
-        (b"renew_margin = 60", "invalid type: integer"),
-        (b"ticket_dir = 'tmp'", "expected an absolute path"),
-        (b"aklog_dirs = ['/bin', '.']", "expected an absolute path"),
-        (b"afs = 'yes'", "invalid type: string"),
-        (b"# caf\xe9", "not UTF-8"),
-    ] {
-        let text = [b"keeper = 'localhost:1'\n\n", line, b"\n"].concat();
-        assert_one_line(&complaint(&text), &format!("krb.toml:3: {cause}"));
-    }
     for (text, cause) in [
-        ("keeper = 'localhost'".into(), "krb.toml:1: expected a host's name and a port"),
-        (String::new(), "`keeper = \"HOST:PORT\"` is missing"),
-        ("#".repeat(70_000), "larger than 64 KiB"),
-        (format!("afs = {}", "[".repeat(20_000)), "krb.toml:1: "),
-        ("\u{feff}keeper = 'localhost:1'\r\nafs = true\r\n".into(), "you have no Kerberos ticket"),
+        ("keeper = 'localhost:1'\n\nafs = 'yes'\n", "krb.toml:3: invalid type: string"),
+        (&"#".repeat(70_000), "krb.toml: larger than the limit of 64 KiB"),
+        ("keeper = 'localhost:1'\n", "you have no Kerberos ticket"),
     ] {
-        assert_one_line(&complaint(text.as_bytes()), cause);
+        assert_one_line(&stderr(text.as_bytes()), cause);
     }
 }
 

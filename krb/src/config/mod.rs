@@ -1,19 +1,20 @@
 //! `/etc/nsscache-krb.toml`, which is the same on every machine.
 
-use std::fs::File;
-use std::io::Read;
+#[cfg(test)]
+mod tests;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nsscache_common::shown;
+use nsscache_common::{limited, shown};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::kerberos::{Kerberos, Principal};
 
-pub const USUAL_PATH: &str = "/etc/nsscache-krb.toml";
+pub const DEFAULT_PATH: &str = "/etc/nsscache-krb.toml";
 
 const MAX_BYTES: u64 = 64 << 10;
 
@@ -68,14 +69,16 @@ impl Default for Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let (file, mut bytes) = (shown(path), Vec::new());
-        let read = File::open(path).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        ensure!(read.context(file.clone())? as u64 <= MAX_BYTES, "{file}: larger than 64 KiB");
+        let bytes = limited::read_file(path, MAX_BYTES).with_context(|| shown(path))?;
+        Self::parse(&shown(path), &bytes)
+    }
+
+    fn parse(file: &str, bytes: &[u8]) -> Result<Self> {
         let at = |offset: usize, cause: &str| {
             let line = bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1;
             anyhow!("{file}:{line}: {}", cause.replace(char::is_control, " "))
         };
-        let text = str::from_utf8(&bytes).map_err(|it| at(it.valid_up_to(), "not UTF-8"))?;
+        let text = str::from_utf8(bytes).map_err(|it| at(it.valid_up_to(), "not UTF-8"))?;
         let config: Self = toml::from_str(text)
             .map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
         ensure!(config.keeper.port != 0, "{file}: `keeper = \"HOST:PORT\"` is missing");
@@ -86,7 +89,7 @@ impl Config {
         kerberos.service("nsscache", &self.keeper.host)
     }
 
-    /// Those in which `host/NAME.DOMAIN` is the node that Slurm calls `NAME`.
+    /// The domains in which `host/NAME.DOMAIN` is the node that Slurm calls `NAME`.
     pub fn node_domains(&self) -> Vec<String> {
         let of_keeper = self.keeper.host.split_once('.').map(|(_, domain)| domain.into());
         self.node_domains.clone().unwrap_or(of_keeper.into_iter().collect())
@@ -103,13 +106,12 @@ impl TryFrom<String> for Address {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-        let parts = text.split_once(':').filter(|(host, _)| host.bytes().all(is_plain));
-        parts
-            .and_then(|(host, port)| {
-                Some(Self { host: host.to_lowercase(), port: port.parse().ok()? })
-            })
-            .filter(|address| !address.host.is_empty() && address.port != 0)
-            .ok_or("expected a host's name and a port, as in \"ctl.example.org:7749\"")
+        match text.split_once(':').map(|(host, port)| (host, port.parse())) {
+            Some((host, Ok(port @ 1..))) if !host.is_empty() && host.bytes().all(is_plain) => {
+                Ok(Self { host: host.to_lowercase(), port })
+            }
+            _ => Err("expected a host's name and a port, as in \"ctl.example.org:7749\""),
+        }
     }
 }
 

@@ -9,8 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::shown;
-use nsscache_node::fs::FileAccess;
-use nsscache_node::fs::{remove_if_present, remove_stale_drafts, replace};
+use nsscache_node::fs::{FileAccess, remove_if_present, remove_stale_drafts, replace};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{self, SystemRandom};
@@ -20,24 +19,24 @@ use crate::kerberos::{Kerberos, Keytab, Principal, Ticket};
 
 const HEADING: &[u8] = b"nsscache-ticket 1\n";
 
-pub struct Vault {
+pub struct TicketFiles {
     folder: PathBuf,
     keytab: PathBuf,
     keeper: Principal,
-    /// A second keeper would bring back what this one has destroyed.
+    /// The folder is locked, since a second keeper would bring back what this one has destroyed.
     lock: File,
 }
 
-impl Vault {
+impl TicketFiles {
     pub fn open(kerberos: &Kerberos, config: &Config) -> Result<Self> {
         let folder = config.state_dir.clone();
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         let lock = made.and_then(|()| File::open(&folder)).with_context(|| shown(&folder))?;
         lock.try_lock().with_context(|| format!("another keeper uses {}", shown(&folder)))?;
         let keeper = config.keeper_principal(kerberos)?;
-        let vault = Self { folder, keytab: config.keytab.clone(), keeper, lock };
-        vault.keys(kerberos)?;
-        Ok(vault)
+        let files = Self { folder, keytab: config.keytab.clone(), keeper, lock };
+        files.keys(kerberos)?;
+        Ok(files)
     }
 
     pub fn uids(&self) -> Result<Vec<u32>> {
@@ -76,7 +75,7 @@ impl Vault {
     pub fn remove(&self, uid: u32) -> Result<()> {
         remove_stale_drafts(&self.path(uid));
         remove_if_present(&self.path(uid))?;
-        // Or a crash could bring it back.
+        // Without a sync of the folder, a crash could bring the ticket back.
         Ok(self.lock.sync_all()?)
     }
 
@@ -84,7 +83,7 @@ impl Vault {
         self.folder.join(format!("{uid}.ticket"))
     }
 
-    /// At least one, the newest first. They are read each time, so the keytab can be rotated.
+    /// Returns at least one key, the newest first. The keytab is read each time, so it can change.
     fn keys(&self, kerberos: &Kerberos) -> Result<Vec<LessSafeKey>> {
         let keytab = Keytab::read(kerberos, &self.keytab)?;
         let ours = keytab.keys.iter().filter(|key| key.principal == self.keeper);
@@ -99,7 +98,7 @@ impl Vault {
     }
 }
 
-/// So that a file cannot be renamed to another user's.
+/// Binds a file's content to its uid, so that it cannot be renamed to another user's.
 fn owner(uid: u32) -> Aad<[u8; 4]> {
     Aad::from(uid.to_be_bytes())
 }

@@ -1,6 +1,6 @@
 //! What a node remembers of a job, so that its steps share one file of tickets.
 //!
-//! Root's folder has two files for each job: `JOB`, the record, which is locked while it or the
+//! Root's folder has two files for each job: `JOB`, its state, which is locked while it or the
 //! tickets change, and `JOB.steps`, on which each running step holds a shared lock.
 
 use std::fs::{self, DirBuilder, File};
@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 const FOLDER: &str = "/run/nsscache-krb";
 const HEADING: &[u8] = b"nsscache-job 1\n";
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+#[derive(Default, Serialize, Deserialize)]
+pub struct JobState {
     pub uid: u32,
     pub file: PathBuf,
     /// When the ticket in the file ends, or 0 if there is none.
@@ -28,22 +28,22 @@ pub struct Record {
     pub due: u64,
     /// Until then, one of the steps is asking.
     pub claimed_until: u64,
-    /// Tries in a row that got no ticket.
+    /// How many tries in a row have got no ticket.
     pub failures: u32,
 }
 
-pub struct Locked {
+pub struct LockedState {
     job: u32,
     file: File,
 }
 
-impl Locked {
+impl LockedState {
     pub fn create(job: u32) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).context(FOLDER)?;
         Self::lock(job, true).context(FOLDER)
     }
 
-    /// `None` once the job has ended.
+    /// Returns `None` once the job has ended.
     pub fn open(job: u32) -> Result<Option<Self>> {
         match Self::lock(job, false) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -62,22 +62,22 @@ impl Locked {
         }
     }
 
-    /// A record that is new or damaged is none.
-    pub fn read(&mut self) -> Option<Record> {
+    /// Returns `None` if the file is new or damaged.
+    pub fn read(&mut self) -> Option<JobState> {
         let mut text = Vec::new();
         self.file.read_to_end(&mut text).ok()?;
         let line = text.strip_prefix(HEADING)?.split(|&byte| byte == b'\n').next()?;
         serde_json::from_slice(line).ok()
     }
 
-    /// In one write, and what follows the line is ignored, so a killed step leaves it whole.
-    pub fn write(&self, record: &Record) -> Result<()> {
-        let text = [HEADING, &serde_json::to_vec(record)?, b"\n"].concat();
+    /// A killed step leaves the state whole: this is one write, and what follows it is ignored.
+    pub fn write(&self, state: &JobState) -> Result<()> {
+        let text = [HEADING, &serde_json::to_vec(state)?, b"\n"].concat();
         self.file.write_all_at(&text, 0).with_context(|| shown(&path(self.job, "")))
     }
 
     /// The job counts as running here while the result is open.
-    pub fn enrol_step(&self) -> Result<File> {
+    pub fn register_step(&self) -> Result<File> {
         let steps = open(&path(self.job, ".steps"), true).context(FOLDER)?;
         steps.lock_shared()?;
         Ok(steps)
