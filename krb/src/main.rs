@@ -69,10 +69,7 @@ fn run(cli: Cli) -> Result<bool> {
         Verb::Deposit => (user::deposit(&config()?)?, true),
         Verb::Status => user::status(&config()?)?,
         Verb::Forget => (user::forget(&config()?)?, true),
-        Verb::Doctor => {
-            let report = doctor::examine(&cli.config);
-            (report.text, report.problems == 0)
-        }
+        Verb::Doctor => doctor::run(&cli.config),
         Verb::Keeper => return keeper::run(config()?).map(|()| true),
         Verb::Hook(hook) => {
             hooks::run(hook, &cli.config);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nsscache_common::{count, shown};
-use nsscache_node::doctor::{self, LedgerFacts, LedgerRemark, OfferedKey, Verdict};
+use nsscache_node::doctor::{self, LedgerFacts, LedgerRestriction, OfferedKey, Verdict};
 use nsscache_sync::ledger::{Ledger, RestrictionKind};
 use serde_json::json;
 
@@ -52,12 +52,12 @@ pub fn run(args: &Args) -> Result<bool> {
 
 fn ledger_facts(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts> {
     let users = Ledger::parse(ledger)?.users;
-    let remarks = users.restrictions_on(user).map(|remark| LedgerRemark {
-        name: remark.name.to_vec(),
-        origin: remark.origin.to_vec(),
-        is_skipped: remark.kind == RestrictionKind::Skipped,
-        is_about_another_entry: users.is_about_a_rival(user, remark),
-        reason: remark.why.clone(),
+    let restrictions = users.restrictions_on(user).map(|it| LedgerRestriction {
+        name: it.name.to_vec(),
+        origin: it.origin.to_vec(),
+        is_skipped: it.kind == RestrictionKind::Skipped,
+        is_about_another_entry: users.is_about_a_rival(user, it),
+        reason: it.why.clone(),
     });
-    Ok(LedgerFacts { remarks: remarks.collect(), has_left: users.has_left(user) })
+    Ok(LedgerFacts { restrictions: restrictions.collect(), has_left: users.has_left(user) })
 }

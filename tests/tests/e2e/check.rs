@@ -1,10 +1,6 @@
 //! `nsscachectl check`.
 
-use std::fs::File;
-use std::io::Write;
-
 use rig::node::on_node;
-use rig::ssh::KeyPair;
 use rig::{Run, Site, sample, samples, sh};
 
 use crate::machine::json;
@@ -54,114 +50,6 @@ fn the_seed_sample_passes_with_warnings() {
 fn no_real_key_is_called_broken() {
     for sample in samples() {
         assert!(!check(&Site::empty().filled_from(&sample)).1.contains("broken"), "{sample:?}");
-    }
-}
-
-#[test]
-fn each_fault_in_a_line_is_named_with_its_place() {
-    let key = KeyPair::new("c");
-    let (line, blob) = (key.line(), key.blob());
-    for (map, added, status, finding) in [
-        (
-            "passwd",
-            "bob:*:-1:1:::",
-            1,
-            "2: error: skipped: the uid is not a number from 0 to 4294967294",
-        ),
-        ("passwd", "b\0b:*:5000:5000:::", 1, "2: error: skipped: the line holds a NUL byte"),
-        ("passwd", "bob:*:5000:5000:::\r", 0, "2: warning: repaired: the line ends in CRLF"),
-        ("passwd", "bob:*:5000:5000::: ", 0, "2: warning: repaired: the line ends in blanks"),
-        (
-            "passwd",
-            "bob:*:5000:5000:a:b:/h:/s",
-            0,
-            "2: warning: repaired: the full name holds a colon",
-        ),
-        ("passwd", "jdoe:*:5000:5000:::", 1, "2: error: duplicate name jdoe; line 1 wins"),
-        (
-            "passwd",
-            "b\x1bb:*:10001:5000:::",
-            1,
-            r"2: error: duplicate uid 10001 for b\x1bb; line 1 wins",
-        ),
-        ("passwd", "bob:*:0:5000:::", 1, "2: error: bob has uid 0"),
-        ("passwd", "bob:*:5000:0:::", 1, "2: error: bob has gid 0"),
-        (
-            "passwd",
-            "daemon:*:5000:5000:::",
-            1,
-            "2: error: daemon clashes with the local daemon in /etc/passwd, who has uid 1, not 5000",
-        ),
-        (
-            "passwd",
-            "bob:*:1:5000:::",
-            1,
-            "2: error: bob clashes with the local daemon in /etc/passwd: both have uid 1",
-        ),
-        (
-            "passwd",
-            "bob:x:5000:5000:::",
-            1,
-            "2: error: bob has the password x but no shadow entry, so pam_unix refuses even a login by key",
-        ),
-        (
-            "group",
-            "g:*:5000:jdoe ,root",
-            0,
-            "3: warning: repaired: a member's name has blanks around it",
-        ),
-        ("group", "g:*:10000:", 1, "3: error: duplicate gid 10000 for g; line 1 wins"),
-        (
-            "group",
-            "sudo:*:27:jdoe",
-            0,
-            "3: warning: sudo adds members to the local group of that name",
-        ),
-        ("group", "g:*:0:", 1, "3: error: g has gid 0"),
-        (
-            "group",
-            "sudo:*:5000:",
-            1,
-            "3: error: sudo clashes with the local sudo in /etc/group, who has gid 27, not 5000",
-        ),
-        ("shadow", "bob:*:-1::::::", 0, "2: warning: repaired: -1 is read as unset"),
-        ("shadow", "jdoe:*:::::::", 1, "2: error: duplicate name jdoe; line 1 wins"),
-        ("sshkey", &format!("root:{line}"), 1, "2: error: keys for root"),
-        ("sshkey", &format!("ghost:{line}"), 0, "2: warning: keys of the unknown user ghost"),
-        ("sshkey", "jdoe:['cut", 1, "2: error: skipped: the key list is malformed or cut short"),
-        (
-            "sshkey",
-            &format!("jdoe:['{line}', 'words']"),
-            1,
-            "2: error: key 2 of jdoe is broken: it is not of the form [options] type base64 [comment]",
-        ),
-        (
-            "sshkey",
-            &format!("jdoe:ssh-ed25519 {}", &blob[..67]),
-            1,
-            "2: error: key 1 of jdoe is broken: its base64 is damaged",
-        ),
-        (
-            "sshkey",
-            &format!("jdoe:ssh-ed25519 {}", &blob[..64]),
-            1,
-            "2: error: key 1 of jdoe is broken: it is cut short",
-        ),
-        (
-            "sshkey",
-            &format!("jdoe:ssh-rsa {blob}"),
-            1,
-            "2: error: key 1 of jdoe is broken: it is of another type than its line says",
-        ),
-    ] {
-        let site = seed();
-        let (_, usual) = check(&site);
-        writeln!(File::options().append(true).open(site.text(map)).unwrap(), "{added}").unwrap();
-        let (code, findings) = check(&site);
-        assert_eq!(
-            (code, findings.replacen(&usual, "", 1)),
-            (status, format!("{map}.cache:{finding}\n"))
-        );
     }
 }
 

@@ -1,127 +1,135 @@
 //! Owners, modes, encodings and indexes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use crate::fs::folder_of;
-use crate::maps::entries::Entries;
-use crate::maps::index_state::{IndexState, index_places};
 use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::uio::pread;
-use nsscache_common::{Error, MapFile, Place, Stamp, Text};
+use nsscache_common::{Error, Map, MapFile, Place, Stamp, Text};
 
-use super::{Finding, Notes, Severity};
+use super::finding::{FileReport, Finding, Severity};
+use crate::fs::folder_of;
+use crate::maps::entries::Entries;
+use crate::maps::folders::Cache;
+use crate::maps::index_state::{IndexState, index_places};
 
-/// `None` if the map is not there, and otherwise its entries if they can be read.
-pub fn check(file: &MapFile<'_>, findings: &mut Vec<Finding>) -> Option<Option<Entries>> {
-    let path = file.path();
-    let (text, entries) = match file.open().and_then(|text| Ok((text, Entries::read(file)?))) {
-        Ok(read) => read,
-        Err(Error::Missing) => {
-            for index in index_places(file).filter(|&place| Stamp::at(place).is_ok()) {
-                Notes::on(&index.to_path_buf(), findings)
-                    .warning(None, "this index has no map; remove it");
+/// The maps that exist. One that could not be read has no entries.
+pub type Maps = BTreeMap<Map, Option<Entries>>;
+
+pub fn read_and_check(cache: Cache<'_>, findings: &mut Vec<Finding>) -> Maps {
+    let mut maps = Maps::new();
+    for file in Map::ALL.map(|map| cache.file(map)) {
+        let mut report = FileReport::new(&file.path(), findings);
+        let entries = match file.open().and_then(|text| Ok((text, Entries::read(&file)?))) {
+            Ok((text, entries)) => {
+                check_owner(text.stamp(), &mut report);
+                check_readers(file.map, text.stamp(), &entries, &mut report);
+                check_folder(folder_of(&file.path()), text.stamp(), &mut report);
+                check_byte_order_mark(&text, &mut report);
+                check_indexes(&file, &text, findings);
+                Some(entries)
             }
-            return None;
-        }
-        Err(Error::System(Errno::EACCES)) if file.map.is_secret() => {
-            Notes::on(&path, findings).warning(None, "not checked: this user may not read it");
-            return Some(None);
-        }
-        Err(error) => {
-            Notes::on(&path, findings).error(None, error);
-            return Some(None);
-        }
-    };
-    let mut notes = Notes::on(&path, findings);
-    check_access(file, text.stamp(), &entries, &mut notes);
-    let mut start = [0; 3];
-    if pread(&text, &mut start, 0).is_ok() && start == *"\u{feff}".as_bytes() {
-        notes.warning(1, "repaired: the file starts with a byte-order mark");
+            Err(Error::Missing) => {
+                check_orphaned_indexes(&file, findings);
+                continue;
+            }
+            Err(Error::System(Errno::EACCES)) if file.map.is_secret() => {
+                report.warning(None, "not checked: this user may not read it");
+                None
+            }
+            Err(error) => {
+                report.error(None, error);
+                None
+            }
+        };
+        maps.insert(file.map, entries);
     }
-    check_indexes(file, &text, findings);
-    Some(Some(entries))
+    maps
 }
 
-fn check_access(file: &MapFile<'_>, stamp: Stamp, entries: &Entries, notes: &mut Notes<'_>) {
-    if let Err(distrust) = stamp.check_trust() {
-        notes.error(None, distrust);
-    } else if stamp.uid != 0 {
-        notes.warning(
-            None,
-            format!("its owner is uid {}, so no other user's processes trust it", stamp.uid),
-        );
-    } else if stamp.mode & 0o020 != 0 && stamp.gid != 0 {
-        notes.error(
-            None,
-            format!("writable by gid {}, whose members can so become anyone", stamp.gid),
-        );
+fn check_owner(stamp @ Stamp { uid, gid, mode, .. }: Stamp, report: &mut FileReport<'_>) {
+    if let Err(error) = stamp.check_trust() {
+        report.error(None, error);
+    } else if uid != 0 {
+        let cause = format!("its owner is uid {uid}, so no other user's processes trust it");
+        report.warning(None, cause);
+    } else if mode & 0o020 != 0 && gid != 0 {
+        report.error(None, format!("writable by gid {gid}, whose members can so become anyone"));
     }
+}
 
+fn check_readers(map: Map, stamp: Stamp, entries: &Entries, report: &mut FileReport<'_>) {
+    // The shortest hash, of DES, has 13 characters.
+    let has_hash =
+        |line: &[u8]| line.split(|&it| it == b':').nth(1).is_some_and(|it| it.len() >= 13);
     let is_public = stamp.mode & 0o004 != 0;
-    if file.map.is_secret() && is_public {
-        let mut passwords =
-            entries.lines().filter_map(|(_, line)| line.ok()?.split(|&byte| byte == b':').nth(1));
-        // The shortest hash, of DES, has 13 characters.
-        let has_hash = passwords.any(|password| password.len() >= 13);
-        let (severity, what) = if !file.map.about().has_passwords {
-            (Severity::Warning, "though it is for root alone")
-        } else if has_hash {
-            (Severity::Error, "and holds password hashes")
-        } else {
-            (Severity::Warning, "though it holds no password hash yet")
-        };
-        notes.add(severity, None, format!("world-readable, {what}"));
-    } else if !file.map.is_secret() && !is_public {
-        notes.warning(None, "not world-readable, so most processes get no answers from it");
+    if is_public != map.is_secret() {
+        return;
     }
+    if !is_public {
+        report.warning(None, "not world-readable, so most processes get no answers from it");
+    } else if !map.about().has_passwords {
+        report.warning(None, "world-readable, though it is for root alone");
+    } else if entries.lines().any(|(_, line)| line.is_ok_and(has_hash)) {
+        report.error(None, "world-readable, and holds password hashes");
+    } else {
+        report.warning(None, "world-readable, though it holds no password hash yet");
+    }
+}
 
-    let path = file.path();
-    let is_writable =
-        statvfs(folder_of(&path)).is_ok_and(|volume| !volume.flags().contains(FsFlags::ST_RDONLY));
-    let Some(folder) = fs::metadata(folder_of(&path)).ok().filter(|_| is_writable) else { return };
-    if folder.mode() & 0o1002 == 0o002 {
-        notes.error(None, "its folder is world-writable, so anyone can remove it");
-    } else if ![0, stamp.uid].contains(&folder.uid())
-        || (folder.mode() & 0o1020 == 0o020 && folder.gid() != 0)
-    {
-        notes.warning(
-            None,
-            format!(
-                "its folder, owned by {}:{}, lets others than root remove it",
-                folder.uid(),
-                folder.gid()
-            ),
-        );
+fn check_folder(path: &Path, file: Stamp, report: &mut FileReport<'_>) {
+    let is_writable = statvfs(path).is_ok_and(|it| !it.flags().contains(FsFlags::ST_RDONLY));
+    let Some(folder) = fs::metadata(path).ok().filter(|_| is_writable) else { return };
+    let (mode, uid, gid) = (folder.mode(), folder.uid(), folder.gid());
+    if mode & 0o1002 == 0o002 {
+        report.error(None, "its folder is world-writable, so anyone can remove it");
+    } else if ![0, file.uid].contains(&uid) || (mode & 0o1020 == 0o020 && gid != 0) {
+        let cause = format!("its folder, owned by {uid}:{gid}, lets others than root remove it");
+        report.warning(None, cause);
+    }
+}
+
+fn check_byte_order_mark(text: &Text, report: &mut FileReport<'_>) {
+    let mut start = [0; 3];
+    if pread(text, &mut start, 0).is_ok() && start == *"\u{feff}".as_bytes() {
+        report.warning(1, "repaired: the file starts with a byte-order mark");
+    }
+}
+
+fn check_orphaned_indexes(file: &MapFile<'_>, findings: &mut Vec<Finding>) {
+    for index in index_places(file).filter(|&place| Stamp::at(place).is_ok()) {
+        let mut report = FileReport::new(&index.to_path_buf(), findings);
+        report.warning(None, "this index has no map; remove it");
     }
 }
 
 fn check_indexes(file: &MapFile<'_>, text: &Text, findings: &mut Vec<Finding>) {
+    use Severity::{Error, Warning};
+    let own = text.stamp();
+    let has_more_readers = |index: Stamp| {
+        let by_other_group = index.mode & 0o040 != 0 && index.gid != own.gid;
+        own.mode & 0o004 == 0 && (index.mode & !own.mode & 0o044 != 0 || by_other_group)
+    };
     for (path, state) in IndexState::all(file, text) {
-        let mut notes = Notes::on(&path, findings);
-        let advice = "run `nsscachectl index`";
+        let mut report = FileReport::new(&path, findings);
+        let mut add = |severity, cause: &str| {
+            report.add(severity, None, format!("{cause}; run `nsscachectl index`"));
+        };
         match state {
             IndexState::Current | IndexState::Missing | IndexState::Unreadable => {}
-            IndexState::Copied => notes.warning(
-                None,
-                format!("made from a copy of the map, so short processes scan; {advice}"),
-            ),
-            IndexState::Stale => notes.warning(None, format!("stale, and ignored; {advice}")),
-            IndexState::OtherVersion => {
-                notes.warning(None, format!("of another format version, and ignored; {advice}"))
+            IndexState::Copied => {
+                add(Warning, "made from a copy of the map, so short processes scan")
             }
-            IndexState::Untrusted => notes
-                .error(None, format!("not trusted for its owner or mode, and ignored; {advice}")),
-            IndexState::Damaged => notes.error(None, format!("damaged, and ignored; {advice}")),
+            IndexState::Stale => add(Warning, "stale, and ignored"),
+            IndexState::OtherVersion => add(Warning, "of another format version, and ignored"),
+            IndexState::Untrusted => add(Error, "not trusted for its owner or mode, and ignored"),
+            IndexState::Damaged => add(Error, "damaged, and ignored"),
         }
-        let own = text.stamp();
-        let has_more_readers = |index: Stamp| {
-            let by_other_group = index.mode & 0o040 != 0 && index.gid != own.gid;
-            own.mode & 0o004 == 0 && (index.mode & !own.mode & 0o044 != 0 || by_other_group)
-        };
         if Stamp::at(Place::file(&path)).is_ok_and(has_more_readers) {
-            notes.error(None, format!("more readable than its map; {advice}"));
+            add(Error, "more readable than its map");
         }
     }
 }

@@ -4,19 +4,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use crate::settings::sshd_hook::is_our_command;
-use crate::system::programs::{self, check_ownership, output_of};
-use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
-use crate::system::sshd_config;
 use anyhow::{Context, Result, anyhow};
+use bstr::BString;
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::lines;
 use nsscache_common::{Escaped, Places, UserKeys, shown};
 use nsscache_generation::keys::fingerprint;
 
 use super::account::Account;
-use super::{ENABLE, Steps};
+use super::steps::{ENABLE, Steps};
+use crate::settings::sshd_hook::is_our_command;
+use crate::system::programs::{self, check_ownership, output_of};
+use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
+use crate::system::sshd_config;
 
+const COMMAND_STEP: &str = "key command";
 const ADD_KEY: &str = "add the public key in the directory, and sync";
 
 #[derive(Clone)]
@@ -40,7 +42,7 @@ impl OfferedKey {
     }
 }
 
-/// Gives a listed key to try the command with: `offered`, or else the first.
+/// Returns a listed key to try the command with: `offered`, or else the first.
 pub fn check_listing(
     user: &OsStr,
     offered: Option<&OfferedKey>,
@@ -55,34 +57,9 @@ pub fn check_listing(
     if keys.iter().all(|line| fingerprint(line).is_err()) {
         steps.fail("keys", "the user has no keys in sshkey.cache that sshd can use", ADD_KEY);
     }
-    for line in &keys {
-        match fingerprint(line).map(|fingerprint| (fingerprint, KeyLine::parse(line))) {
-            Ok((fingerprint, Some(key))) => {
-                let options = if key.options.is_empty() {
-                    String::new()
-                } else {
-                    format!(", with {}", Escaped(key.options))
-                };
-                steps.ok(
-                    "keys",
-                    format!(
-                        "{fingerprint} {} ({}){options}",
-                        Escaped(key.comment),
-                        Escaped(key.key_type)
-                    ),
-                );
-            }
-            broken => steps.warn(
-                "keys",
-                format!("a key is broken: {}", broken.err().unwrap_or_default()),
-                ADD_KEY,
-            ),
-        }
-    }
+    keys.iter().for_each(|line| describe_key(line, steps));
     let Some(offered) = offered else {
-        return keys
-            .iter()
-            .find_map(|line| OfferedKey::parse(line).ok().filter(|key| key.is_on(line)));
+        return keys.iter().find_map(|it| OfferedKey::parse(it).ok().filter(|key| key.is_on(it)));
     };
     let is_listed = keys.iter().any(|line| offered.is_on(line));
     if is_listed {
@@ -93,66 +70,68 @@ pub fn check_listing(
     is_listed.then(|| offered.clone())
 }
 
+fn describe_key(line: &[u8], steps: &mut Steps) {
+    let (fingerprint, key) = match (fingerprint(line), KeyLine::parse(line)) {
+        (Ok(fingerprint), Some(key)) => (fingerprint, key),
+        (broken, _) => {
+            let detail = format!("a key is broken: {}", broken.err().unwrap_or_default());
+            return steps.warn("keys", detail, ADD_KEY);
+        }
+    };
+    let [comment, key_type, options] = [key.comment, key.key_type, key.options].map(Escaped);
+    let with = if key.options.is_empty() { "" } else { ", with " };
+    steps.ok("keys", format!("{fingerprint} {comment} ({key_type}){with}{options}"));
+}
+
 pub fn check_command(
     settings: &Effective,
     account: Option<&Account>,
     listed: Option<&OfferedKey>,
     steps: &mut Steps,
 ) {
-    const STEP: &str = "key command";
     let words = sshd_config::words(settings.get(KEY_COMMAND));
-    let shown_command = Escaped(settings.get(KEY_COMMAND));
     if words == ["none"] {
-        return steps.fail(STEP, "sshd has no AuthorizedKeysCommand", ENABLE);
+        return steps.fail(COMMAND_STEP, "sshd has no AuthorizedKeysCommand", ENABLE);
     } else if !is_our_command(&words) {
+        let command = Escaped(settings.get(KEY_COMMAND));
+        let detail = format!("sshd runs another AuthorizedKeysCommand: {command}");
         let fix = "run `nsscachectl enable --force`, or change the Match block that sets it";
-        return steps.fail(
-            STEP,
-            format!("sshd runs another AuthorizedKeysCommand: {shown_command}"),
-            fix,
-        );
+        return steps.fail(COMMAND_STEP, detail, fix);
     }
-    let program = OsStr::from_bytes(&words[0]);
-    if let Err(error) = check_ownership(Path::new(&program)) {
+    let program = Path::new(OsStr::from_bytes(&words[0]));
+    if let Err(error) = check_ownership(program) {
+        let detail = format!("sshd refuses to run {}: {error:#}", shown(program));
         let fix = "install it so that root owns it and every folder above it, and nobody else may write them";
-        return steps.fail(
-            STEP,
-            format!("sshd refuses to run {}: {error:#}", shown(program.as_ref())),
-            fix,
-        );
+        return steps.fail(COMMAND_STEP, detail, fix);
     }
+    let tokens = Tokens { account, key: account.and(listed) };
+    try_command(settings, &words, &tokens, steps);
+}
 
-    let tokens = Tokens { account, key: listed };
+/// Runs the key command as sshd would.
+fn try_command(settings: &Effective, words: &[BString], tokens: &Tokens<'_>, steps: &mut Steps) {
     let runner = tokens.expand(settings.get(KEY_COMMAND_USER));
-    let shown_runner = Escaped(runner.as_bytes());
+    let (user, line) = (Escaped(runner.as_bytes()), Escaped(settings.get(KEY_COMMAND)));
     let Ok(gid) = output_of(programs::command("id").args(["-g", "--"]).arg(&runner)) else {
-        let fix = "run `nsscachectl enable --command-user USER`";
-        return steps.fail(
-            STEP,
-            format!("its AuthorizedKeysCommandUser, {shown_runner}, does not exist"),
-            fix,
-        );
+        let detail = format!("its AuthorizedKeysCommandUser, {user}, does not exist");
+        return steps.fail(COMMAND_STEP, detail, "run `nsscachectl enable --command-user USER`");
     };
     let arguments = if words.len() == 1 { &["%u".into()][..] } else { &words[1..] };
     let mut command = programs::command("setpriv");
-    command
-        .args(["--init-groups", "--regid", String::from_utf8_lossy(&gid).trim(), "--reuid"])
-        .args([&runner, program]);
-    match (output_of(command.args(arguments.iter().map(|word| tokens.expand(word)))), listed) {
+    command.args(["--init-groups", "--regid", String::from_utf8_lossy(&gid).trim(), "--reuid"]);
+    command.args([&runner, OsStr::from_bytes(&words[0])]);
+    match (output_of(command.args(arguments.iter().map(|word| tokens.expand(word)))), tokens.key) {
         (Err(error), _) => {
             let fix = format!(
-                "let {shown_runner} run it and read sshkey.cache and passwd.cache, or choose another --command-user"
+                "let {user} run it and read sshkey.cache and passwd.cache, or choose another --command-user"
             );
-            steps.fail(STEP, format!("it fails as {shown_runner}: {error:#}"), fix);
+            steps.fail(COMMAND_STEP, format!("it fails as {user}: {error:#}"), fix);
         }
         (Ok(printed), Some(key)) if !lines(&printed).any(|line| key.is_on(line.trim_ascii())) => {
-            steps.fail(
-                STEP,
-                format!("{shown_command} does not print the key"),
-                "check its conditions, and for a local account of the same name",
-            );
+            let fix = "check its conditions, and for a local account of the same name";
+            steps.fail(COMMAND_STEP, format!("{line} does not print the key"), fix);
         }
-        (Ok(_), _) => steps.ok(STEP, format!("{shown_command} works as {shown_runner}")),
+        (Ok(_), _) => steps.ok(COMMAND_STEP, format!("{line} works as {user}")),
     }
 }
 

@@ -6,14 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::fs::read_if_present;
-use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
-use crate::system::{nscd, programs};
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use nsscache_common::{Escaped, Map, shown};
 
-use super::{ENABLE, Steps, Verdict, maps};
+use super::maps;
+use super::steps::{ENABLE, Steps};
+use crate::fs::read_if_present;
+use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
+use crate::system::{nscd, programs};
 
 const MODULE: &str = "libnss_cache.so.2";
 
@@ -22,35 +23,27 @@ pub fn check(steps: &mut Steps) {
         Ok(settings) => check_lines(&settings.unwrap_or_default(), steps),
         Err(error) => steps.fail("nsswitch", format!("{error:#}"), "make it readable by everyone"),
     }
-
     check_public("nsswitch", Path::new(nsswitch::PATH), steps);
+    check_module(steps);
+    if nscd::is_running() {
+        let detail = "nscd is running: it answers first, with answers up to an hour old";
+        steps.warn("nscd", detail, "stop nscd, or keep `nsscachectl watch` running to flush it");
+    } else {
+        steps.ok("nscd", "not running");
+    }
+}
 
+fn check_module(steps: &mut Steps) {
     let install = "install the package libnss-cache-rs, or run `make install`";
-    match load_module().and_then(|path| {
-        check_public("module", &path, steps);
-        Ok((fs::read(&path)?, shown(&path)))
-    }) {
+    let path = load_module().inspect(|path| check_public("module", path, steps));
+    match path.and_then(|path| Ok((fs::read(&path)?, shown(&path)))) {
         // Google's module has no entry point for initgroups.
         Ok((library, path)) if !library.contains_str("_nss_cache_initgroups_dyn") => {
-            steps.fail(
-                "module",
-                format!("{path} loads, but is not ours"),
-                format!("remove it, and {install}"),
-            );
+            let fix = format!("remove it, and {install}");
+            steps.fail("module", format!("{path} loads, but is not ours"), fix);
         }
         Ok((_, path)) => steps.ok("module", format!("{path} loads and is ours")),
         Err(error) => steps.fail("module", format!("{MODULE} does not load: {error:#}"), install),
-    }
-
-    if nscd::is_running() {
-        let fix = "stop nscd, or keep `nsscachectl watch` running to flush it";
-        steps.warn(
-            "nscd",
-            "nscd is running: it answers first, with answers up to an hour old",
-            fix,
-        );
-    } else {
-        steps.ok("nscd", "not running");
     }
 }
 
@@ -58,16 +51,14 @@ pub fn check(steps: &mut Steps) {
 fn check_public(step: &'static str, path: &Path, steps: &mut Steps) {
     if fs::metadata(path).is_ok_and(|file| file.mode() & 0o004 == 0) {
         let path = shown(path);
-        steps.fail(
-            step,
-            format!("{path} is not world-readable, so only root sees the cache"),
-            format!("chmod 644 {path}"),
-        );
+        let detail = format!("{path} is not world-readable, so only root sees the cache");
+        steps.fail(step, detail, format!("chmod 644 {path}"));
     }
 }
 
+/// glibc uses the line of the fallback for a database that has none.
 fn check_lines(settings: &[u8], steps: &mut Steps) {
-    for (database, lender) in [
+    for (database, fallback) in [
         ("passwd", None),
         ("group", None),
         ("shadow", Some("passwd")),
@@ -75,30 +66,28 @@ fn check_lines(settings: &[u8], steps: &mut Steps) {
         (NETGROUP, None),
         (INITGROUPS, None),
     ] {
-        let line = Line::find(settings, database).or_else(|| Line::find(settings, lender?));
+        let line = Line::find(settings, database).or_else(|| Line::find(settings, fallback?));
         let is_unused = [Map::Gshadow, Map::Netgroup]
             .into_iter()
             .any(|map| database == map.name() && maps::file(map).stamp().is_err());
         if is_unused || (database == INITGROUPS && line.is_none()) {
             continue;
         }
-        let (verdict, effect) = match database {
-            "passwd" => (Verdict::Fail, "the cache's users do not exist"),
-            "shadow" => (Verdict::Fail, "pam_unix refuses the cache's users, even with a good key"),
-            "gshadow" => (Verdict::Warn, "the gshadow map is not used"),
-            NETGROUP => (Verdict::Fail, "the cache's netgroups do not exist"),
-            _ => (Verdict::Fail, "users lack the cache's groups"),
+        let effect = match database {
+            "passwd" => "the cache's users do not exist",
+            "shadow" => "pam_unix refuses the cache's users, even with a good key",
+            "gshadow" => "the gshadow map is not used",
+            NETGROUP => "the cache's netgroups do not exist",
+            _ => "users lack the cache's groups",
         };
-        if let Some(rival) = line.as_ref().and_then(Line::earlier_directory_warning) {
-            steps.warn("nsswitch", rival, "remove it, or move it behind");
+        if let Some(warning) = line.as_ref().and_then(Line::earlier_directory_warning) {
+            steps.warn("nsswitch", warning, "remove it, or move it behind");
         }
         match line.as_ref().map_or(Some("has no line".into()), fault) {
-            Some(fault) => steps.fault(
-                verdict,
-                "nsswitch",
-                format!("`{database}:` {fault}, so {effect}"),
-                ENABLE,
-            ),
+            Some(fault) => {
+                let detail = format!("`{database}:` {fault}, so {effect}");
+                steps.fail_if(database != "gshadow", "nsswitch", detail, ENABLE);
+            }
             None if line.is_some_and(|line| line.position() < line.local_position()) => {
                 let detail = format!(
                     "`{database}:` has `{SERVICE}` before `files`, so the directory can override local accounts"

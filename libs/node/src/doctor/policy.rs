@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::policy::PolicyStatus;
 use nsscache_common::{Places, access};
 
-use super::Steps;
+use super::steps::Steps;
+use crate::policy::PolicyStatus;
 
 const STEP: &str = "policy";
 const APPLY: &str = "run `nsscachectl policy apply`, or see why the pull does not";

@@ -4,71 +4,64 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
-use crate::system::sshd::Effective;
-use crate::system::sshd_config;
 use bstr::ByteSlice;
 use nix::unistd::geteuid;
 use nsscache_common::shown;
 use wildcard::WildcardBuilder;
 
 use super::account::Account;
-use super::{AS_ROOT, Steps, Verdict};
+use super::steps::{AS_ROOT, Steps};
+use crate::system::sshd::{self, Effective};
+use crate::system::sshd_config;
+
+const STEP: &str = "sshd";
 
 pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effective> {
-    if !geteuid().is_root() {
-        steps.warn("sshd", "its settings are not checked", AS_ROOT);
+    if !sshd::is_installed() {
+        steps.ok(STEP, "not installed");
+        return None;
+    } else if !geteuid().is_root() {
+        steps.warn(STEP, "its settings are not checked", AS_ROOT);
         return None;
     }
     let settings = Effective::read(user)
-        .inspect_err(|error| steps.fail("sshd", format!("{error:#}"), "correct sshd's settings"))
+        .inspect_err(|error| steps.fail(STEP, format!("{error:#}"), "correct sshd's settings"))
         .ok()?;
+    check_key_logins(&settings, steps);
+    check_daemon(&settings, steps);
+    Some(settings)
+}
+
+fn check_key_logins(settings: &Effective, steps: &mut Steps) {
     if settings.get("pubkeyauthentication") == "no" {
-        steps.fail(
-            "sshd",
-            "PubkeyAuthentication is off",
-            "set `PubkeyAuthentication yes`, and reload sshd",
-        );
+        let fix = "set `PubkeyAuthentication yes`, and reload sshd";
+        steps.fail(STEP, "PubkeyAuthentication is off", fix);
     }
     let methods = settings.get("authenticationmethods");
     if !methods.fields_with(|c| c == ' ').any(|list| matches!(list, b"any" | b"publickey")) {
-        let verdict = if methods.contains_str("publickey") { Verdict::Warn } else { Verdict::Fail };
-        steps.fault(
-            verdict,
-            "sshd",
-            format!("a key alone does not meet AuthenticationMethods {methods}"),
-            "add `publickey` to it as a list of its own",
-        );
+        let detail = format!("a key alone does not meet AuthenticationMethods {methods}");
+        let fix = "add `publickey` to it as a list of its own";
+        steps.fail_if(!methods.contains_str("publickey"), STEP, detail, fix);
     }
-    for notice in
-        ["/etc/nologin", "/run/nologin"].into_iter().filter(|path| Path::new(path).exists())
-    {
-        steps.fail(
-            "sshd",
-            format!("{notice} keeps out everyone but root"),
-            "remove it, or wait until the boot has ended",
-        );
+    for file in ["/etc/nologin", "/run/nologin"].into_iter().filter(|it| Path::new(it).exists()) {
+        let fix = "remove it, or wait until the boot has ended";
+        steps.fail(STEP, format!("{file} keeps out everyone but root"), fix);
     }
+}
+
+fn check_daemon(settings: &Effective, steps: &mut Steps) {
+    let Some(pid) = settings.listener() else {
+        let fix = "start sshd, unless a socket unit does";
+        return steps.warn(STEP, "no running sshd was found by its pid file", fix);
+    };
     // sshd writes its pid file anew on each reload.
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let loaded = modified(settings.pid_file());
-    let mut files =
-        sshd_config::settings(&[]).unwrap_or_default().into_iter().map(|setting| setting.file);
-    match (settings.listener(), files.find(|file| modified(file) > loaded)) {
-        (None, _) => steps.warn(
-            "sshd",
-            "no running sshd was found by its pid file",
-            "start sshd, unless a socket unit does",
-        ),
-        (Some(_), Some(file)) => steps.warn(
-            "sshd",
-            format!("{} has changed since sshd read it", shown(&file)),
-            "reload sshd",
-        ),
-        (Some(pid), None) => {
-            steps.ok("sshd", format!("running as pid {pid}, with its present settings"))
-        }
+    let (loaded, all) = (modified(settings.pid_file()), sshd_config::settings(&[]));
+    if let Some(newer) = all.iter().flatten().find(|setting| modified(&setting.file) > loaded) {
+        let detail = format!("{} has changed since sshd read it", shown(&newer.file));
+        return steps.warn(STEP, detail, "reload sshd");
     }
-    Some(settings)
+    steps.ok(STEP, format!("running as pid {pid}, with its present settings"));
 }
 
 /// A pattern with a host part depends on the client, so it is taken to allow and not to deny.
@@ -88,19 +81,13 @@ pub fn check_access(settings: &Effective, account: &Account, steps: &mut Steps) 
             names.iter().any(|name| fits(without_host.map_or(pattern, |(user, _)| user), name))
         });
         if !patterns.is_empty() && is_named != allows {
-            steps.fail(
-                "sshd",
-                format!("{setting} keeps the user out"),
-                format!("change {setting}, and reload sshd"),
-            );
+            let fix = format!("change {setting}, and reload sshd");
+            steps.fail(STEP, format!("{setting} keeps the user out"), fix);
         }
     }
 }
 
 /// sshd's patterns know `*` and `?` only.
 fn fits(pattern: &[u8], name: &[u8]) -> bool {
-    WildcardBuilder::new(pattern)
-        .without_escape()
-        .build()
-        .is_ok_and(|pattern| pattern.is_match(name))
+    WildcardBuilder::new(pattern).without_escape().build().is_ok_and(|it| it.is_match(name))
 }

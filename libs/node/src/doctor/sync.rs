@@ -1,15 +1,15 @@
 //! What the sync on this machine has to say: of its last run, and of one user.
 
-use crate::fs::{folder_of, read_if_present};
-use crate::maps::entries::Entries;
-use crate::maps::folders::Cache;
-use crate::state::names::ledger_file;
-use crate::status::health;
 use anyhow::Result;
 use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, shown};
 
-use super::{Steps, maps};
+use super::maps;
+use super::steps::Steps;
+use crate::fs::{folder_of, read_if_present};
+use crate::maps::folders::Cache;
+use crate::state::names::ledger_file;
+use crate::status::health;
 
 const STEP: &str = "sync";
 
@@ -17,12 +17,12 @@ const STEP: &str = "sync";
 pub type LedgerParser = fn(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts>;
 
 pub struct LedgerFacts {
-    pub remarks: Vec<LedgerRemark>,
+    pub restrictions: Vec<LedgerRestriction>,
     pub has_left: bool,
 }
 
-/// Why the sync skipped or disabled an entry that holds the user's name, or asks for it.
-pub struct LedgerRemark {
+/// An entry that has the user's name or asks for it, and that the sync skipped or disabled.
+pub struct LedgerRestriction {
     pub name: Vec<u8>,
     pub origin: Vec<u8>,
     pub is_skipped: bool,
@@ -37,22 +37,18 @@ pub fn check(steps: &mut Steps) {
     {
         steps.ok(STEP, "the last run was good");
     }
+    let fix =
+        "run `nsscachectl sync` or `pull`, and mend what it names; until then nobody is revoked";
     for problem in problems {
-        steps.fail(
-            STEP,
-            problem,
-            "run `nsscachectl sync` or `pull`, and mend what it names; until then nobody is revoked",
-        );
+        steps.fail(STEP, problem, fix);
     }
 }
 
 pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
-    let origins = Entries::read(&maps::file(Map::Origin)).unwrap_or_default();
+    let origins = maps::entries(Map::Origin);
     if let Some(Host { hosts: directory, .. }) = origins.named(name) {
-        steps.ok(
-            STEP,
-            format!("the user comes from the directory {}", Escaped(directory.as_bytes())),
-        );
+        let directory = Escaped(directory.as_bytes());
+        steps.ok(STEP, format!("the user comes from the directory {directory}"));
     }
     let passwd = maps::file(Map::Passwd).path();
     let path = ledger_file(folder_of(&passwd.canonicalize().unwrap_or(passwd)));
@@ -67,12 +63,12 @@ pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
 }
 
 fn report_ledger(facts: &LedgerFacts, steps: &mut Steps) {
-    for remark in &facts.remarks {
-        let verb = if remark.is_skipped { "skipped" } else { "disabled" };
-        let (name, origin) = (Escaped(&remark.name), Escaped(&remark.origin));
-        let reason = remark.reason.replace(char::is_control, " ");
+    for entry in &facts.restrictions {
+        let verb = if entry.is_skipped { "skipped" } else { "disabled" };
+        let (name, origin) = (Escaped(&entry.name), Escaped(&entry.origin));
+        let reason = entry.reason.replace(char::is_control, " ");
         let detail = format!("the sync {verb} {name} ({origin}): {reason}");
-        if remark.is_about_another_entry {
+        if entry.is_about_another_entry {
             let fix =
                 "that is another entry than this user's; rename or remove it in the directory";
             steps.warn(STEP, detail, fix);
@@ -80,7 +76,7 @@ fn report_ledger(facts: &LedgerFacts, steps: &mut Steps) {
             steps.fail(STEP, detail, "if that is wrong, change it in the directory, and sync");
         }
     }
-    if facts.remarks.is_empty() && facts.has_left {
+    if facts.restrictions.is_empty() && facts.has_left {
         let detail = "the directory had this name, and no longer gives it";
         steps.warn(STEP, detail, "check the entry, and the sync's filter");
     }
