@@ -4,9 +4,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use nsscache_common::{Map, shown};
-use nsscache_node::fs::read_if_present;
-use nsscache_node::state::names;
+use nsscache_common::Map;
+use nsscache_node::state::timestamps;
 use time::{OffsetDateTime, UtcOffset};
 
 pub const TEMPLATE: &str = "NSS map: %(map)s\n%(key)s: %(value)s";
@@ -24,10 +23,7 @@ pub fn render(
 ) -> Result<String> {
     let mut text = String::new();
     for kind in ["modify", "update"] {
-        let path = names::timestamp_file(folder, map, kind);
-        let parse =
-            |stamp: Vec<u8>| humantime::parse_rfc3339(String::from_utf8_lossy(&stamp).trim());
-        let time = read_if_present(&path)?.map(parse).transpose().with_context(|| shown(&path))?;
+        let time = timestamps::read(folder, map, kind)?;
         let value = match (time, as_epoch) {
             (_, true) => {
                 time.map_or(0, |time| OffsetDateTime::from(time).unix_timestamp()).to_string()

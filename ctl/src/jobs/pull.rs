@@ -9,9 +9,9 @@ use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
 use nsscache_generation::WriteLock;
 use nsscache_generation::policy::Policy;
 use nsscache_node::Warnings;
-use nsscache_node::install::pull::PullInstaller;
+use nsscache_node::install::pull::PullFolder;
 use nsscache_node::policy::{Applied, Enforcer};
-use nsscache_node::state::names;
+use nsscache_node::state::is_state_file;
 
 use crate::flags::{FeedAccess, LabelFlags};
 use crate::report::output::say;
@@ -30,7 +30,7 @@ pub struct Pulling<'a> {
     access: &'a FeedAccess,
     folder: &'a Path,
     warn: Warn<'a>,
-    node: PullInstaller<'a>,
+    node: PullFolder<'a>,
     /// Kept while all goes well, for its connections.
     puller: Option<Puller<'a>>,
     /// The serial whose policy could not be applied, when, and why.
@@ -45,7 +45,7 @@ impl<'a> Pulling<'a> {
         write_lock: &'a WriteLock,
         warn: Warn<'a>,
     ) -> Self {
-        let node = PullInstaller::new(folder, write_lock, warn);
+        let node = PullFolder::new(folder, write_lock, warn);
         Self { sources, access, folder, warn, node, puller: None, refused: None }
     }
 
@@ -107,7 +107,7 @@ impl<'a> Pulling<'a> {
                 .map(|changes| Applied { changes, is_repair: true }),
         };
         let reported = done.map(|Applied { changes, is_repair }| {
-            if !is_repair || changes.edits().any(|edit| !names::is_state_file(edit.path)) {
+            if !is_repair || changes.edits().any(|edit| !is_state_file(edit.path)) {
                 let _ = edits::report(
                     if is_repair { "policy repair" } else { "policy apply" },
                     false,

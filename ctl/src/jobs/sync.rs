@@ -12,8 +12,8 @@ use nsscache_delivery::kubernetes::{Connection, Layout, Secrets};
 use nsscache_generation::{Destination, Texts};
 use nsscache_node::fs::folder_of;
 use nsscache_node::install::derived::automount;
-use nsscache_node::install::sync::{self, SyncInstaller, Target};
-use nsscache_node::state::downloads;
+use nsscache_node::install::sync::{self, LocalFiles, Target};
+use nsscache_node::state::StateFile;
 use nsscache_node::state::lock::{self, Locked};
 use nsscache_node::state::outcome::{self, Recorder, Success};
 use nsscache_node::state::running::Running;
@@ -71,13 +71,13 @@ pub struct Copies<'a> {
 
 impl Downloads for Copies<'_> {
     fn read(&self, name: &str) -> Option<Vec<u8>> {
-        downloads::read(self.folder.filter(|_| self.are_read)?, name)
+        StateFile::download(self.folder.filter(|_| self.are_read)?, name).read().ok()?
     }
 
     fn write(&self, name: &str, content: &[u8]) -> Result<()> {
         self.folder
             .filter(|_| self.are_written)
-            .map_or(Ok(()), |folder| downloads::write(folder, name, content))
+            .map_or(Ok(()), |folder| StateFile::download(folder, name).write(content))
     }
 }
 
@@ -332,8 +332,8 @@ impl Setup {
         self.targets.iter().filter(|target| self.maps.contains(&target.map))
     }
 
-    fn files<'a>(&'a self, warn: &'a dyn Fn(&str)) -> Result<SyncInstaller<'a>> {
-        Ok(SyncInstaller::new(&self.targets, self.config.ledger_folder()?, warn))
+    fn files<'a>(&'a self, warn: &'a dyn Fn(&str)) -> Result<LocalFiles<'a>> {
+        Ok(LocalFiles::new(&self.targets, self.config.ledger_folder()?, warn))
     }
 }
 

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use nsscache_common::Escaped;
 use nsscache_node::fs::changes::{Action, Changes, Edit};
 use nsscache_node::settings::pull_service::SETTINGS;
-use nsscache_node::state::names;
+use nsscache_node::state::is_state_file;
 
 use super::audit;
 use super::output::say;
@@ -26,7 +26,7 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         say!("{told}");
         // The pull's other settings can be secrets.
         let is_shown = |line: &[u8]| {
-            !names::is_state_file(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="))
+            !is_state_file(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="))
         };
         let lines: Vec<_> = lines.into_iter().filter(|(_, line)| is_shown(line)).collect();
         for (sign, line) in lines.iter().take(MOST_LINES) {

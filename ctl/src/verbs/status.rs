@@ -104,8 +104,11 @@ impl Args {
             || *epoch
             || template.is_some()
             || automount_template.is_some();
+        let places = self.cache.cache().0;
         if !as_nsscache && (common.config_file.is_none() || self.cache.dir.is_some()) {
-            return Ok((Status::of(self.cache.cache(), self.max_age), None));
+            let mut status = Status::of_maps(self.cache.cache(), self.max_age);
+            status.add_policy(PolicyStatus::of(places), places);
+            return Ok((status, None));
         }
         let config = Config::read(&common.config_path())?;
         let (mut status, mut text) = (Status::default(), String::new());
@@ -137,7 +140,7 @@ impl Args {
                 )?;
             }
         }
-        status.add_policy(self.cache.cache().0);
+        status.add_policy(PolicyStatus::of(places), places);
         Ok((status, as_nsscache.then_some(text)))
     }
 }

@@ -7,7 +7,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::geteuid;
-use nsscache_node::install::parts::PartsInstaller;
+use nsscache_node::install::parts::Parts;
 use nsscache_node::install::watcher::Watcher;
 
 use crate::flags::{CacheDir, IndexFlags};
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<bool> {
         if !geteuid().is_root() {
             warning("not root, so no other user will trust the maps");
         }
-        PartsInstaller { from, folder, dry_run: args.indexes.dry_run }
+        Parts { from, folder, dry_run: args.indexes.dry_run }
     });
     let mut watcher = Watcher::new(args.cache.cache(), installer, args.indexes.indexer());
     loop {

@@ -12,8 +12,7 @@ use nsscache_common::{Error, Escaped, Map, MapFile, Places, shown};
 use nsscache_generation::feed::without_hashes;
 
 use crate::Notes;
-use crate::fs::FileAccess;
-use crate::fs::{Draft, create_folder, remove_stale_drafts};
+use crate::fs::{Draft, FileAccess, create_folder, remove_stale_drafts};
 use crate::maps::entries::Entries;
 use crate::status::health::NO_USERS;
 
@@ -47,13 +46,10 @@ pub fn export(
             [MapFile::new(*map, Places::File(&own)).even_untrusted(), MapFile::new(*map, cache)];
         let text;
         (text, *count) = merged(&files, notes)?;
-        create_folder(out).with_context(|| shown(out))?;
+        create_folder(out)?;
         remove_stale_drafts(&path);
         if fs::read(&path).ok().as_ref() != Some(&text) {
-            drafts.push(
-                Draft::write(&path, &text, &FileAccess::of_caller(0o644))
-                    .with_context(|| shown(&path))?,
-            );
+            drafts.push(Draft::write(&path, &text, &FileAccess::of_caller(0o644))?);
         }
     }
     drafts.into_iter().try_for_each(Draft::put_in_place).map(|()| counts)
@@ -73,8 +69,7 @@ fn merged(files: &[MapFile<'_>; 2], notes: &dyn Notes) -> Result<(Vec<u8>, usize
     for (file, entries) in files.iter().zip(&texts) {
         for (number, line) in entries.lines() {
             let warn = |why: &str| {
-                notes
-                    .complain(&format!("warning: {}:{number}: skipped: {why}", shown(&file.path())))
+                notes.warn(&format!("{}:{number}: skipped: {why}", shown(&file.path())))
             };
             let account = match line.and_then(|line| account(map, line)) {
                 Ok(account) => account,

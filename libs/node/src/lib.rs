@@ -30,4 +30,8 @@ pub trait Notes {
     fn tell(&self, news: &str);
 
     fn complain(&self, problem: &str);
+
+    fn warn(&self, warning: &str) {
+        self.complain(&format!("warning: {warning}"));
+    }
 }

@@ -8,7 +8,7 @@ use super::maps;
 use super::steps::Steps;
 use crate::fs::{folder_of, read_if_present};
 use crate::maps::folders::Cache;
-use crate::state::names::ledger_file;
+use crate::state::StateFile;
 use crate::status::health;
 
 const STEP: &str = "sync";
@@ -51,7 +51,7 @@ pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
         steps.ok(STEP, format!("the user comes from the directory {directory}"));
     }
     let passwd = maps::file(Map::Passwd).path();
-    let path = ledger_file(folder_of(&passwd.canonicalize().unwrap_or(passwd)));
+    let path = StateFile::ledger(folder_of(&passwd.canonicalize().unwrap_or(passwd))).path;
     let read = || read_if_present(&path)?.map(|text| parse_ledger(&text, name)).transpose();
     match read() {
         Ok(Some(facts)) => report_ledger(&facts, steps),

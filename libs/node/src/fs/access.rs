@@ -40,6 +40,11 @@ impl FileAccess {
         Self { uid: 0, gid: 0, mode, acl: None }
     }
 
+    /// Whether the file at `path` has exactly this access.
+    pub fn is_on(&self, path: &Path) -> bool {
+        Self::at(path).is_ok_and(|found| found == *self)
+    }
+
     /// The access for a read-only copy in `folder` of the file at `path`, which has this access.
     pub fn for_copy(&self, path: &Path, folder: &Path) -> io::Result<Self> {
         // A closed folder above the file may be all that keeps others out, and so may an ACL,

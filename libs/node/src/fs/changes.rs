@@ -9,7 +9,8 @@ use bstr::ByteSlice;
 use nsscache_common::shown;
 
 use super::access::FileAccess;
-use super::replace::{create_folder, folder_of, read_if_present, remove_stale_drafts, replace};
+use super::paths::{create_folder, folder_of, read_if_present};
+use super::replace::{Draft, remove_stale_drafts};
 use crate::Notes;
 
 /// A file's content and access, or `None` for no file.
@@ -42,23 +43,23 @@ pub struct Edit<'a> {
 pub struct Changes(Vec<Change>);
 
 impl Changes {
-    /// Plans the content of one of our own files, which is root's and has this mode.
-    pub fn own(
-        &mut self,
-        path: impl Into<PathBuf>,
-        content: Option<Vec<u8>>,
-        mode: u32,
-    ) -> Result<()> {
-        self.own_as(path.into(), content, FileAccess::of_root(mode))
-    }
-
-    pub fn own_as(
+    /// Plans the content of one of our own files, or with `None` its removal.
+    pub fn write(
         &mut self,
         path: PathBuf,
         content: Option<Vec<u8>>,
         access: FileAccess,
     ) -> Result<()> {
         self.plan(&shown(&path), path, content, |_| access)
+    }
+
+    /// Plans the content of one of our own files, which is root's and has this mode.
+    pub fn write_as_root(&mut self, path: &str, content: Vec<u8>, mode: u32) -> Result<()> {
+        self.write(path.into(), Some(content), FileAccess::of_root(mode))
+    }
+
+    pub fn remove(&mut self, path: impl Into<PathBuf>) -> Result<()> {
+        self.write(path.into(), None, FileAccess::of_root(0))
     }
 
     /// Plans the content of one of the site's files, which keeps its owner and mode.
@@ -69,12 +70,6 @@ impl Changes {
 
     pub fn extend(&mut self, others: Self) {
         self.0.extend(others.0);
-    }
-
-    /// Puts the last change first.
-    pub fn do_last_first(&mut self) {
-        let count = self.0.len().min(1);
-        self.0.rotate_right(count);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,20 +85,24 @@ impl Changes {
         change.new.as_ref().map(|(content, _)| content.as_slice())
     }
 
-    /// The folders that writing these changes, and then `also`, would create. Deeper ones come first.
-    pub fn missing_folders(&self, also: &str) -> Vec<PathBuf> {
-        let written = self
-            .0
-            .iter()
-            .filter(|change| change.new.is_some())
-            .map(|change| change.target.as_path());
-        let folders = written.chain([Path::new(also)]).flat_map(|path| path.ancestors().skip(1));
-        folders.filter(|folder| !folder.exists()).map(PathBuf::from).collect()
+    /// The folders that these changes would create. Deeper ones come first.
+    pub fn missing_folders(&self) -> Vec<PathBuf> {
+        let written = self.0.iter().filter(|change| change.new.is_some());
+        written.flat_map(|change| missing_folders_above(&change.target)).collect()
+    }
+
+    /// Makes all the changes or none.
+    pub fn apply(&self, notes: &dyn Notes) -> Result<()> {
+        self.apply_and_verify(notes, || Ok(()))
     }
 
     /// Makes the changes, and takes them back unless `verify` passes.
-    pub fn apply(&self, notes: &dyn Notes, verify: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (new_folders, mut begun) = (self.missing_folders("/"), 0);
+    pub fn apply_and_verify(
+        &self,
+        notes: &dyn Notes,
+        verify: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (new_folders, mut begun) = (self.missing_folders(), 0);
         let outcome = self.0.iter().try_for_each(|change| {
             begun += 1;
             change.put(&change.new)
@@ -159,14 +158,17 @@ impl Changes {
 
 impl Change {
     fn put(&self, version: &Version) -> Result<()> {
-        remove_stale_drafts(&self.target);
-        match version {
-            Some((content, access)) => create_folder(folder_of(&self.target))
-                .and_then(|()| replace(&self.target, content, access)),
-            None => fs::remove_file(&self.target).map_err(Into::into),
-        }
-        .with_context(|| shown(&self.target))
+        let Some((content, access)) = version else {
+            remove_stale_drafts(&self.target);
+            return fs::remove_file(&self.target).with_context(|| shown(&self.target));
+        };
+        create_folder(folder_of(&self.target))?;
+        Draft::write(&self.target, content, access)?.put_in_place()
     }
+}
+
+pub fn missing_folders_above(path: &Path) -> impl Iterator<Item = PathBuf> {
+    path.ancestors().skip(1).filter(|folder| !folder.exists()).map(PathBuf::from)
 }
 
 pub fn remove_if_empty(folders: &[PathBuf]) {

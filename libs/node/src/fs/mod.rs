@@ -2,10 +2,12 @@
 
 mod access;
 pub mod changes;
+mod paths;
 mod replace;
 
 pub use access::{ACL, FileAccess};
-pub use replace::{
-    Draft, create_folder, folder_of, read_if_present, remove_if_present, remove_stale_drafts,
-    replace,
+pub use paths::{
+    create_folder, exists_and_is_trusted, folder_of, is_read_only, is_replaceable, read_if_present,
+    read_trusted, remove_if_present, secure_folder, stamp,
 };
+pub use replace::{Draft, remove_stale_drafts, replace};

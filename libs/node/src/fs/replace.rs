@@ -1,10 +1,10 @@
 //! Replacing a file so that a crash or a full disk leaves the old one whole.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,9 +14,11 @@ use nsscache_common::shown;
 use tempfile::NamedTempFile;
 
 use super::access::FileAccess;
+use super::paths::folder_of;
 
+/// Unlike [`Draft::write`], this does not list the folder, and its errors do not name the file.
 pub fn replace(path: &Path, content: &[u8], access: &FileAccess) -> Result<()> {
-    Draft::write(path, content, access)?.put_in_place()
+    Draft::new(path, content, access)?.put_in_place()
 }
 
 /// A new version of a file, whole on the disk beside it. Dropping it removes it.
@@ -26,7 +28,13 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Also removes the drafts of `path` that dead processes have left.
     pub fn write(path: &Path, content: &[u8], access: &FileAccess) -> Result<Self> {
+        remove_stale_drafts(path);
+        Self::new(path, content, access).with_context(|| shown(path))
+    }
+
+    fn new(path: &Path, content: &[u8], access: &FileAccess) -> Result<Self> {
         let mut file = new_draft(path)?;
         file.as_file_mut().write_all(content)?;
         access.apply_to(file.as_file()).with_context(|| {
@@ -40,7 +48,7 @@ impl Draft {
         self.rename().map(drop)
     }
 
-    /// Gives the file, which stays locked for as long as it is open.
+    /// Returns the file, which stays locked for as long as it is open.
     pub fn put_in_place_as_of(self, mtime: SystemTime) -> Result<File> {
         self.file.as_file().set_modified(mtime)?;
         self.rename()
@@ -61,7 +69,7 @@ impl Draft {
 /// Removes the drafts of `path` that dead processes have left. A live writer holds a lock on its own.
 pub fn remove_stale_drafts(path: &Path) {
     let prefix = draft_prefix(path);
-    // Litter that cannot be listed or removed harms no answer, and the next write reports the folder.
+    // A draft that cannot be removed changes no answer, and the next write reports a bad folder.
     for entry in fs::read_dir(folder_of(path)).into_iter().flatten().flatten() {
         if entry.file_name().as_bytes().starts_with(prefix.as_bytes())
             && let Ok(draft) =
@@ -73,46 +81,13 @@ pub fn remove_stale_drafts(path: &Path) {
     }
 }
 
-pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| shown(path)),
-    }
-}
-
-/// Says whether it was there.
-pub fn remove_if_present(path: &Path) -> Result<bool> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        removed => removed.map(|()| true).with_context(|| shown(path)),
-    }
-}
-
-/// Creates what is missing of `folder`, open to every process whatever the operator's umask.
-pub fn create_folder(folder: &Path) -> Result<()> {
-    if !folder.is_dir() {
-        create_folder(folder_of(folder))?;
-        match fs::create_dir(folder) {
-            Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,
-            // Another run has made it meanwhile.
-            Err(_) if folder.is_dir() => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
 /// An empty, locked file beside `path` that only its owner can read.
 fn new_draft(path: &Path) -> Result<NamedTempFile> {
     loop {
         let draft =
             tempfile::Builder::new().prefix(&draft_prefix(path)).tempfile_in(folder_of(path))?;
         draft.as_file().lock()?;
-        // Another run may have taken it for litter before it was locked.
+        // Another run may have taken it for a stale draft before it was locked.
         if draft.as_file().metadata()?.nlink() > 0 {
             return Ok(draft);
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, panic};
 
 use anyhow::{Context, Result};
-use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
 use nsscache_common::index::Index;
 use nsscache_common::{
@@ -15,17 +15,19 @@ use nsscache_common::{
 };
 use serde::Serialize;
 
-use crate::fs::FileAccess;
-use crate::fs::{create_folder, folder_of, remove_if_present, remove_stale_drafts, replace};
+use crate::fs::{
+    FileAccess, create_folder, folder_of, is_read_only, remove_if_present, remove_stale_drafts,
+    replace,
+};
 use crate::maps::folders::is_standard;
 
-/// Longer than a text takes to settle on a filesystem that keeps whole seconds.
-const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+/// This is longer than a text takes to count as stable on a filesystem that keeps whole seconds.
+const STABLE_LIMIT: Duration = Duration::from_secs(5);
 
 /// Where the indexes go, and whether to write them.
 #[derive(Default)]
 pub struct Indexer {
-    /// With none, each goes beside its map, or to the spare folder if a standard one is read-only.
+    /// By default an index goes beside its map, or to the spare folder if a standard one is read-only.
     pub out: Option<PathBuf>,
     pub dry_run: bool,
     /// Whether to look for the lines that lookups skip, which takes another pass.
@@ -62,7 +64,7 @@ impl Indexer {
         Place::text(&self.folder_for(file), file.map).index().to_path_buf()
     }
 
-    /// A quick look, which does not check the index's content.
+    /// This is a quick look, which does not check the index's content.
     pub fn has_index_of(&self, file: &MapFile<'_>) -> bool {
         let index = Index::open(file.map, Place::file(&self.index_of(file)), Stamp::check_trust);
         index.is_ok_and(|index| file.open().is_ok_and(|text| index.is_made_from(&text)))
@@ -84,7 +86,7 @@ impl Indexer {
             match self.try_update(file) {
                 Err(error)
                     if error.downcast_ref() == Some(&Error::Changing)
-                        && start.elapsed() < SETTLE_LIMIT =>
+                        && start.elapsed() < STABLE_LIMIT =>
                 {
                     sleep(Duration::from_millis(5));
                 }
@@ -93,16 +95,16 @@ impl Indexer {
         }
     }
 
-    /// For those who also install the texts, which matter more. It fails with [`NoSpace`], and leaves
-    /// no index, rather than take the room that their next drafts need.
-    pub fn update_if_room(&self, file: &MapFile<'_>) -> Result<Indexed> {
+    /// Fails with [`NoSpace`], and leaves no index, rather than take the space that the next drafts
+    /// of the texts need. The texts matter more.
+    pub fn update_if_space(&self, file: &MapFile<'_>) -> Result<Indexed> {
         let index = self.index_of(file);
         let is_full = |error: &anyhow::Error| {
             error.downcast_ref().is_some_and(|it: &io::Error| {
                 matches!(it.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             })
         };
-        if self.dry_run || self.has_room(file, &[file.map]) {
+        if self.dry_run || self.has_space(file, &[file.map]) {
             match self.update(file) {
                 Err(error) if is_full(&error) => {}
                 updated => return updated,
@@ -112,14 +114,14 @@ impl Indexer {
         Err(NoSpace).with_context(|| shown(&index))
     }
 
-    /// The same for several. Groups take the longest and the least memory, so they get a thread of
-    /// their own. Lack of room is only a warning.
+    /// Updates several indexes. That of the groups takes the longest and the least memory, so it
+    /// gets a thread of its own. Lack of space is only a warning.
     pub fn update_all(&self, files: &[MapFile<'_>], warn: &dyn Fn(&str)) -> Result<()> {
-        let is_roomy = files.iter().all(|file| self.has_room(file, &Map::ALL));
-        let update = |is_aside: bool| -> Vec<_> {
+        let all_fit = files.iter().all(|file| self.has_space(file, &Map::ALL));
+        let update = |in_own_thread: bool| -> Vec<_> {
             let files =
-                files.iter().filter(|file| (is_roomy && file.map == Map::Group) == is_aside);
-            files.map(|file| self.update_if_room(file)).collect()
+                files.iter().filter(|file| (all_fit && file.map == Map::Group) == in_own_thread);
+            files.map(|file| self.update_if_space(file)).collect()
         };
         files.iter().for_each(|file| self.remove_drafts(file.places));
         let outcomes = thread::scope(|scope| {
@@ -135,8 +137,8 @@ impl Indexer {
         Ok(())
     }
 
-    /// Beside `file`, for the indexes of `maps`.
-    fn has_room(&self, file: &MapFile<'_>, maps: &[Map]) -> bool {
+    /// Whether the indexes of `maps` fit beside that of `file`, and leave space for new texts.
+    fn has_space(&self, file: &MapFile<'_>, maps: &[Map]) -> bool {
         let (folder, size) =
             (self.folder_for(file), |place| Stamp::at(place).map_or(0, |stamp| stamp.size));
         let Some(volume) = statvfs(&folder).ok().filter(|volume| volume.blocks() > 0) else {
@@ -155,11 +157,11 @@ impl Indexer {
 
     fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {
         let beside = folder_of(&file.path()).to_owned();
-        let is_read_only =
-            || statvfs(&beside).is_ok_and(|volume| volume.flags().contains(FsFlags::ST_RDONLY));
         match &self.out {
             Some(out) => out.clone(),
-            None if is_standard(file) && is_read_only() => SPARE_INDEX_FOLDER.into(),
+            None if is_standard(file) && beside.exists() && is_read_only(&beside) => {
+                SPARE_INDEX_FOLDER.into()
+            }
             None => beside,
         }
     }
@@ -178,7 +180,7 @@ impl Indexer {
         let place = Place::text(&folder, file.map).index();
         let index = place.to_path_buf();
         if !self.dry_run {
-            create_folder(&folder).with_context(|| shown(&folder))?;
+            create_folder(&folder)?;
         }
         let access = || {
             FileAccess::of(&text)
@@ -201,5 +203,5 @@ impl Indexer {
 fn is_current(place: Place<'_>, text: &Text, access: &FileAccess) -> bool {
     Index::open(text.map(), place, |_| Ok(()))
         .is_ok_and(|index| index.is_made_from(text) && index.image.check().is_ok())
-        && FileAccess::at(place.to_path_buf()).is_ok_and(|found| found == *access)
+        && access.is_on(&place.to_path_buf())
 }

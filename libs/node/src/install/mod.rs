@@ -1,11 +1,15 @@
 //! Installing a generation of maps, with their indexes and the files that are derived from them.
 //!
-//! `generation` does the work. `sync`, `pull` and `parts` adapt it to where a generation comes from.
+//! `installer` replaces the texts. `sync`, `pull` and `parts` call it, each for one origin of a
+//! generation.
 
 pub mod derived;
-mod generation;
 pub mod indexer;
+mod installer;
 pub mod parts;
 pub mod pull;
 pub mod sync;
 pub mod watcher;
+
+#[cfg(test)]
+mod tests;

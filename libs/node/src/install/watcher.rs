@@ -11,7 +11,7 @@ use nsscache_common::{Error, Map, MapFile, Place, Stamp, shown};
 
 use super::derived::Derived;
 use super::indexer::{Indexed, Indexer, NoSpace};
-use super::parts::{Installed, PartsInstaller};
+use super::parts::{FolderState, Parts};
 use crate::Notes;
 use crate::fs::{folder_of, remove_if_present};
 use crate::maps::folders::Cache;
@@ -30,7 +30,7 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(cache: Cache<'a>, installer: Option<PartsInstaller<'a>>, indexer: Indexer) -> Self {
+    pub fn new(cache: Cache<'a>, parts: Option<Parts<'a>>, indexer: Indexer) -> Self {
         indexer.remove_drafts(cache.0);
         let unseen = |map| WatchedMap {
             file: cache.file(map),
@@ -39,18 +39,15 @@ impl<'a> Watcher<'a> {
             index: None,
             failure: Failure::default(),
         };
-        let parts = installer.map(|installer| WatchedParts {
-            installer,
-            seen: None,
-            failure: Failure::default(),
-        });
+        let parts =
+            parts.map(|parts| WatchedParts { parts, seen: None, failure: Failure::default() });
         Self { parts, maps: Map::ALL.map(unseen), indexer }
     }
 
     /// Deals with what has changed since the last look, and says whether all is well.
-    pub fn poll(&mut self, watching: &dyn WatchNotes) -> bool {
-        self.parts.iter_mut().for_each(|parts| parts.poll(watching));
-        self.maps.iter_mut().for_each(|map| map.poll(&self.indexer, watching));
+    pub fn poll(&mut self, notes: &dyn WatchNotes) -> bool {
+        self.parts.iter_mut().for_each(|parts| parts.poll(notes));
+        self.maps.iter_mut().for_each(|map| map.poll(&self.indexer, notes));
         let of_maps = self.maps.iter().map(|map| &map.failure);
         let mut failures = self.parts.iter().map(|parts| &parts.failure).chain(of_maps);
         failures.all(|failure| !failure.is_serious)
@@ -84,17 +81,17 @@ impl Failure {
 
 /// The parts, and what was made of them, as they were when last dealt with.
 struct WatchedParts<'a> {
-    installer: PartsInstaller<'a>,
-    seen: Option<(Vec<Stamp>, Installed)>,
+    parts: Parts<'a>,
+    seen: Option<(Vec<Stamp>, FolderState)>,
     failure: Failure,
 }
 
 impl WatchedParts<'_> {
     fn poll(&mut self, notes: &dyn Notes) {
-        let now = (self.installer.stamps_of_parts(), self.installer.installed());
+        let now = (self.parts.stamps(), self.parts.folder_state());
         if self.seen.as_ref() != Some(&now) || self.failure.is_retry_due() {
-            self.failure.note(self.installer.install(notes), notes);
-            self.seen = Some((now.0, self.installer.installed()));
+            self.failure.note(self.parts.install(notes), notes);
+            self.seen = Some((now.0, self.parts.folder_state()));
         }
     }
 }
@@ -112,7 +109,7 @@ struct WatchedMap<'a> {
 }
 
 impl WatchedMap<'_> {
-    fn poll(&mut self, indexer: &Indexer, watching: &dyn WatchNotes) {
+    fn poll(&mut self, indexer: &Indexer, notes: &dyn WatchNotes) {
         let text = self.file.stamp();
         // An index can be removed between its writing and our first look at it.
         let is_lost = |seen: &Seen| seen.is_err() && self.failure.last.is_none();
@@ -132,22 +129,22 @@ impl WatchedMap<'_> {
         let flushed = if indexer.dry_run { Ok(()) } else { nscd::flush(self.file.map) };
         let derived =
             Derived::of(self.file.map, folder_of(&self.path)).filter(|_| !indexer.dry_run);
-        let derived = derived.map_or(Ok(()), |derived| derived.update(watching));
-        let indexed = self.update_index(indexer, watching);
-        self.failure.note(flushed.and(derived).and(indexed), watching);
+        let derived = derived.map_or(Ok(()), |derived| derived.update(notes));
+        let indexed = self.update_index(indexer, notes);
+        self.failure.note(flushed.and(derived).and(indexed), notes);
     }
 
-    fn update_index(&mut self, indexer: &Indexer, watching: &dyn WatchNotes) -> Result<()> {
+    fn update_index(&mut self, indexer: &Indexer, notes: &dyn WatchNotes) -> Result<()> {
         if self.text == Err(Error::Missing) {
             // An index holds all of its text, password hashes too.
             let Some((index, _)) = self.index.take() else { return Ok(()) };
             remove_if_present(&index)?;
-            watching.tell(&format!("{}: removed with its map", shown(&index)));
+            notes.tell(&format!("{}: removed with its map", shown(&index)));
             return Ok(());
         }
-        let updated = indexer.update_if_room(&self.file);
+        let updated = indexer.update_if_space(&self.file);
         let index = indexer.index_of(&self.file);
         self.index = Some((index.clone(), Stamp::at(Place::file(&index))));
-        updated.map(|indexed| watching.indexed(&self.file, &indexed))
+        updated.map(|indexed| notes.indexed(&self.file, &indexed))
     }
 }

@@ -23,10 +23,14 @@ impl<'a> Cache<'a> {
         MapFile::new(map, self.0).even_untrusted()
     }
 
+    pub fn has(self, map: Map) -> bool {
+        self.file(map).stamp() != Err(Error::Missing)
+    }
+
     /// The maps that are there, usable or not. None at all is an error.
     pub fn present(self) -> Result<Vec<MapFile<'a>>> {
-        let files = Map::ALL.into_iter().map(|map| self.file(map));
-        let present: Vec<_> = files.filter(|file| file.stamp() != Err(Error::Missing)).collect();
+        let maps = Map::ALL.into_iter().filter(|&map| self.has(map));
+        let present: Vec<_> = maps.map(|map| self.file(map)).collect();
         ensure!(!present.is_empty(), "no <map>.cache file in {}", self.describe());
         Ok(present)
     }
@@ -34,15 +38,12 @@ impl<'a> Cache<'a> {
     /// Without passwd, no user resolves whatever else is there.
     pub fn require_passwd(self) -> Result<()> {
         self.present()?;
-        ensure!(
-            self.file(Map::Passwd).stamp() != Err(Error::Missing),
-            "no passwd.cache in {}",
-            self.describe()
-        );
+        ensure!(self.has(Map::Passwd), "no passwd.cache in {}", self.describe());
         Ok(())
     }
 
-    /// Byte for byte, and only files that the module would use: elsewhere they will be root's.
+    /// Reads the texts byte for byte. It refuses a file that the module would not trust, since a
+    /// published copy of it would be root's.
     pub fn texts(self) -> Result<Texts> {
         let files = self.present()?;
         let stamps = || files.iter().map(MapFile::stamp).collect::<Vec<_>>();

@@ -3,9 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use crate::system::name_service::{self, Group, User, Wanted};
-
-pub const VERSION: u32 = 2;
-pub const INVALIDATE: u32 = 10;
+use crate::system::nscd::{INVALIDATE, VERSION};
 
 /// glibc's own limit.
 const MAX_KEY_BYTES: usize = 1024;

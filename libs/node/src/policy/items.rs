@@ -1,12 +1,11 @@
 //! Reading a folder of items, and finding the names in them that mean nobody.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::{self};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{Map, Places, shown};
+use nsscache_common::{Map, Places, limited, shown};
 use nsscache_generation::policy::{ItemEntry, MAX_BYTES, Policy, Subject};
 
 use crate::Notes;
@@ -21,10 +20,8 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
         if name.starts_with('.') {
             continue;
         } else if !name.to_lowercase().ends_with(".toml") {
-            notes.complain(&format!(
-                "warning: {} is ignored: only files that end in .toml are items",
-                shown(&path)
-            ));
+            let path = shown(&path);
+            notes.warn(&format!("{path} is ignored: only files that end in .toml are items"));
             continue;
         }
         let text = read(&path).with_context(|| shown(&path))?;
@@ -47,13 +44,10 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
 
 fn read(path: &Path) -> Result<String> {
     ensure!(fs::metadata(path)?.is_file(), "not a regular file");
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let bytes = limited::read_file(path, MAX_BYTES as u64)?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    Ok(text
-        .context("encoded as UTF-16 or Latin-1, or not text; save it as UTF-8")?
-        .trim_start_matches('\u{feff}')
-        .into())
+    let text = text.context("encoded as UTF-16 or Latin-1, or not text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 /// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.
@@ -72,8 +66,8 @@ pub fn warn_of_unknown_names<'a>(
             };
             if !accounts::exists(map, name.as_bytes(), places) {
                 let place = given.place();
-                notes.complain(&format!(
-                    "warning: {place}: there is no {subject}, in the cache or on this machine"
+                notes.warn(&format!(
+                    "{place}: there is no {subject}, in the cache or on this machine"
                 ));
             }
         }

@@ -1,9 +1,10 @@
-//! A merged policy, as the key command and sudo read it. Each is `None` if it has no rule.
+//! A merged policy, as the key command, sudo and `nsscache-kube` read it. A text without rules is `None`.
 
 use anyhow::{Context, Result};
 use nsscache_common::access::rules::{self, Kind, Rule};
 use nsscache_generation::policy::{Entry, Labels, Merged, Subject};
 
+use crate::state::policy::Kubernetes;
 use crate::system::sudoers;
 
 pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
@@ -36,7 +37,7 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
 }
 
 /// The label `host`, whole and up to its first dot.
-pub fn node_names(labels: &Labels) -> Result<impl Iterator<Item = &str> + Clone> {
+fn node_names(labels: &Labels) -> Result<impl Iterator<Item = &str> + Clone> {
     let host = labels.get("host").context("this node has no label `host`")?;
     Ok([&**host].into_iter().chain(host.split_once('.').map(|(short, _)| short)))
 }
@@ -45,15 +46,13 @@ pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {
     let mut lines = Vec::new();
     for (entry, _) in merged.entries() {
         let Entry::Sudo(subject, rule) = entry else { continue };
-        let who = match subject {
-            Subject::User(name) => sudoers::escaped_name(name.as_bytes()),
-            Subject::Group(name) => [b"%", &*sudoers::escaped_name(name.as_bytes())].concat(),
-            Subject::Netgroup(name) => [b"+", &*sudoers::escaped_name(name.as_bytes())].concat(),
+        let (sigil, name) = match subject {
+            Subject::User(name) => ("", name),
+            Subject::Group(name) => ("%", name),
+            Subject::Netgroup(name) => ("+", name),
         };
-        let (who, run_as) = (
-            String::from_utf8(who)?,
-            String::from_utf8(sudoers::escaped_name(rule.run_as.as_bytes()))?,
-        );
+        let escaped_name = |name: &str| String::from_utf8(sudoers::escaped_name(name.as_bytes()));
+        let (who, run_as) = (sigil.to_owned() + &escaped_name(name)?, escaped_name(&rule.run_as)?);
         let escaped = |words: &Vec<String>| {
             words.join(" ").replace(',', "\\,").replace(':', "\\:").replace('=', "\\=")
         };
@@ -67,4 +66,27 @@ pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {
     let heading = "# Written by `nsscachectl policy apply`, which undoes any change here.\n";
     Ok((!lines.is_empty())
         .then(|| [heading].into_iter().chain(lines.iter().map(|(_, line)| &**line)).collect()))
+}
+
+pub fn kubernetes(merged: &Merged<'_>, labels: &Labels) -> Result<Kubernetes> {
+    let node_names = node_names(labels)?.map(String::from).collect();
+    let mut all = Kubernetes { node_names, ..Kubernetes::default() };
+    for (entry, _) in merged.entries() {
+        match entry {
+            Entry::Issuer(issuer) => all.issuers.push(issuer.clone()),
+            Entry::ApiServer(server) => all.api_server = Some(server.clone()),
+            Entry::MaxAge(age) => all.max_age_seconds = Some(age.as_secs()),
+            Entry::MaxAgeExempt(groups) => all.max_age_exempt.clone_from(groups),
+            Entry::Login { subject, allow: false } => {
+                _ = match subject {
+                    Subject::User(name) => all.denied_users.insert(name.clone()),
+                    Subject::Group(name) => all.denied_groups.insert(name.clone()),
+                    Subject::Netgroup(name) => all.denied_netgroups.insert(name.clone()),
+                }
+            }
+            // These say who has a shell on one node. In a cluster, its bindings say that.
+            Entry::Login { allow: true, .. } | Entry::HostAttribute | Entry::Sudo(..) => {}
+        }
+    }
+    Ok(all)
 }

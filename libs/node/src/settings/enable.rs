@@ -4,19 +4,23 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::User;
-use nsscache_common::{Error, Escaped, Map, MapFile, Places};
+use nsscache_common::{Escaped, Map, Places};
 
-use super::pull_service::{self, Pull};
-use super::record::{Bytes, HEADING, RECORD, Record};
+use super::pull_service::{KEYS, Pull, SETTINGS};
 use super::sshd_hook;
-use crate::fs::changes::Changes;
+use crate::fs::changes::{Changes, missing_folders_above};
 use crate::fs::read_if_present;
 use crate::install::derived::{subids, sudo};
+use crate::maps::folders::Cache;
+use crate::state::enabled::{Bytes, Enabled, HEADING};
+use crate::state::{StateFile, lock};
 use crate::system::nsswitch::{self, Line};
 use crate::system::{accounts, authselect, sshd, sudoers};
 use crate::{Notes, Warnings};
 
-/// Those that are left out keep their recorded values.
+const CACHE: Cache<'static> = Cache(Places::Standard);
+
+/// Options that are left out keep their recorded values.
 pub struct Options {
     pub sudo_groups: Vec<Vec<u8>>,
     pub command_user: Option<String>,
@@ -25,147 +29,141 @@ pub struct Options {
     pub pull: Option<Pull>,
 }
 
-/// Gives what was changed, or in a dry run would be. On failure no setting is. `fill` gets the maps,
-/// once the plan stands.
+/// Returns what was changed, or in a dry run would be. On failure no setting is. `get_maps` is
+/// called for a node that is to pull, once the plan is known to work.
 pub fn enable(
     options: Options,
-    fill: impl FnOnce() -> Result<()>,
+    get_maps: impl FnOnce() -> Result<()>,
     dry_run: bool,
     notes: &dyn Notes,
 ) -> Result<Changes> {
-    let mut record = Record::read(notes)?;
+    let mut enabled = Enabled::read(notes)?;
     if !options.sudo_groups.is_empty() {
-        record.sudo_groups = options.sudo_groups.into_iter().map(Bytes).collect();
+        enabled.sudo_groups = options.sudo_groups.iter().cloned().map(Bytes).collect();
     }
-    record.command_user = options.command_user.unwrap_or(record.command_user);
-    let plan = |notes| plan(record.clone(), options.force, options.pull.as_ref(), notes);
+    enabled.command_user = options.command_user.clone().unwrap_or(enabled.command_user);
     if !dry_run && options.pull.is_some() {
-        // The plan is made again, since it depends on which maps there are.
-        plan(&Warnings(&|_| {}))?;
-        fill()?;
+        // The plan is made again below, since it depends on which maps there are.
+        plan(enabled.clone(), &options, &Warnings(&|_| {}))?;
+        get_maps()?;
     }
-    let _lock =
-        (!dry_run && has_map(Map::Subuid) | has_map(Map::Subgid)).then(subids::lock).transpose()?;
-    let changes = plan(notes)?;
-    warn_of_unknown_groups(&record.sudo_groups, notes);
+    let writes_subids = !dry_run && subids::MAPS.into_iter().any(|map| CACHE.has(map));
+    let _lock = writes_subids.then(lock::account_files).transpose()?;
+    let changes = plan(enabled.clone(), &options, notes)?;
+    warn_of_unknown_groups(&enabled.sudo_groups, notes);
     if !dry_run && !changes.is_empty() {
         check_and_apply(&changes, notes)?;
     }
     Ok(changes)
 }
 
-fn plan(
-    mut record: Record,
-    force: bool,
-    pull: Option<&Pull>,
-    notes: &dyn Notes,
-) -> Result<Changes> {
+fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Changes> {
     let mut changes = Changes::default();
-    let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
-    let enabled = nsswitch::enabled(&current, has_map(Map::Netgroup));
-    for rival in ["passwd", "group", "shadow"]
-        .into_iter()
-        .filter_map(|it| Line::find(&enabled, it)?.earlier_directory_warning())
-    {
-        notes.complain(&format!(
-            "warning: {}: {rival}; remove it, or move it behind",
-            nsswitch::PATH
-        ));
-    }
-    if enabled != current {
-        authselect::refuse_nsswitch_edit(&current, &enabled)?;
-        record.nsswitch_before = record.nsswitch_without_us()?.map(Bytes);
-        record.nsswitch_after = Bytes(enabled.clone());
-        changes.edit(nsswitch::PATH, Some(enabled))?;
-    }
-
+    plan_nsswitch(&mut changes, &mut enabled, notes)?;
     if sshd::is_installed() {
+        let user = &enabled.command_user;
         ensure!(
-            User::from_name(&record.command_user)?.is_some(),
-            "there is no account {} to run the key command as; see --command-user",
-            record.command_user
+            User::from_name(user)?.is_some(),
+            "there is no account {user} to run the key command as; see --command-user"
         );
-        sshd_hook::plan_adding(&mut changes, &record.command_user, force, notes)?;
+        sshd_hook::plan_adding(&mut changes, user, options.force, notes)?;
     } else {
         notes.tell("sshd is not installed; run this again if it is later");
     }
-
-    if !record.sudo_groups.is_empty() {
-        if sudoers::is_installed() {
-            let rules = bstr::concat(record.sudo_groups.iter().map(|Bytes(it)| sudoers::rule(it)));
-            changes.own(sudoers::DROP_IN, Some([HEADING, &rules].concat()), 0o440)?;
-        } else {
-            notes.tell("sudo is not installed; run this again if it is later");
-        }
+    plan_sudo(&mut changes, &enabled.sudo_groups, notes)?;
+    for map in subids::MAPS {
+        subids::plan(map, &mut changes)?.inspect(|warning| notes.warn(warning));
     }
-
-    if has_map(Map::Sudoers) && sudoers::is_installed() {
-        let rules = sudo::folder_for(&MapFile::new(Map::Sudoers, Places::Standard).path());
-        // RHEL 8 began with a sudo from before `@includedir`.
-        let include = format!("#includedir {}\n", rules.display());
-        changes.own(sudo::DROP_IN, Some([HEADING, include.as_bytes()].concat()), 0o440)?;
-    }
-    subids::plan_adding(&mut changes)?
-        .iter()
-        .for_each(|it| notes.complain(&format!("warning: {it}")));
-    pull.into_iter().try_for_each(|pull| pull.plan(&mut changes))?;
-
-    let ours = [
-        sshd_hook::DROP_IN,
-        sudoers::DROP_IN,
-        sudo::DROP_IN,
-        pull_service::SETTINGS,
-        pull_service::KEYS,
-    ];
-    for path in ours.into_iter().filter(|path| changes.touches(path)) {
-        ensure!(record.owns(path)?, "{path} is not ours; move it away first");
-        if !record.created_files.iter().any(|file| file == path) {
-            record.created_files.push(path.into());
-        }
-    }
-    for folder in changes.missing_folders(RECORD) {
-        if !record.created_folders.contains(&folder) {
-            record.created_folders.push(folder);
-        }
-    }
-    let json = (serde_json::to_string_pretty(&record)? + "\n").into();
-    changes.own(RECORD, Some(json), 0o644)?;
-    // After a crash half-way, `disable` must know what may have been done.
-    if changes.touches(RECORD) {
-        changes.do_last_first();
-    }
-    Ok(changes)
+    options.pull.iter().try_for_each(|pull| pull.plan(&mut changes))?;
+    with_state_first(changes, enabled)
 }
 
-fn has_map(map: Map) -> bool {
-    MapFile::new(map, Places::Standard).stamp() != Err(Error::Missing)
+fn plan_nsswitch(changes: &mut Changes, enabled: &mut Enabled, notes: &dyn Notes) -> Result<()> {
+    let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
+    let wanted = nsswitch::enabled(&current, CACHE.has(Map::Netgroup));
+    for database in ["passwd", "group", "shadow"] {
+        if let Some(risk) =
+            Line::find(&wanted, database).and_then(|it| it.earlier_directory_warning())
+        {
+            notes.warn(&format!("{}: {risk}; remove it, or move it behind", nsswitch::PATH));
+        }
+    }
+    if wanted != current {
+        authselect::refuse_nsswitch_edit(&current, &wanted)?;
+        enabled.nsswitch_before = enabled.nsswitch_without_us()?.map(Bytes);
+        enabled.nsswitch_after = Bytes(wanted.clone());
+        changes.edit(nsswitch::PATH, Some(wanted))?;
+    }
+    Ok(())
+}
+
+fn plan_sudo(changes: &mut Changes, groups: &[Bytes], notes: &dyn Notes) -> Result<()> {
+    if !sudoers::is_installed() {
+        if !groups.is_empty() {
+            notes.tell("sudo is not installed; run this again if it is later");
+        }
+        return Ok(());
+    }
+    if !groups.is_empty() {
+        let rules = bstr::concat(groups.iter().map(|Bytes(group)| sudoers::rule(group)));
+        changes.write_as_root(sudoers::DROP_IN, [HEADING, &rules].concat(), 0o440)?;
+    }
+    if CACHE.has(Map::Sudoers) {
+        let rules = sudo::folder_for(&CACHE.file(Map::Sudoers).path());
+        // RHEL 8 began with a sudo from before `@includedir`.
+        let include = format!("#includedir {}\n", rules.display());
+        changes.write_as_root(sudo::DROP_IN, [HEADING, include.as_bytes()].concat(), 0o440)?;
+    }
+    Ok(())
+}
+
+/// Records what `changes` create. That comes first, since after a crash half-way `disable` must
+/// know what may have been done.
+fn with_state_first(changes: Changes, mut enabled: Enabled) -> Result<Changes> {
+    let ours = [sshd_hook::DROP_IN, sudoers::DROP_IN, sudo::DROP_IN, SETTINGS, KEYS];
+    for path in ours.into_iter().filter(|path| changes.touches(path)) {
+        ensure!(enabled.owns(path)?, "{path} is not ours; move it away first");
+        if !enabled.created_files.iter().any(|file| file == path) {
+            enabled.created_files.push(path.into());
+        }
+    }
+    let state = StateFile::enabled().path;
+    for folder in changes.missing_folders().into_iter().chain(missing_folders_above(&state)) {
+        if !enabled.created_folders.contains(&folder) {
+            enabled.created_folders.push(folder);
+        }
+    }
+    let mut all = Changes::default();
+    enabled.plan_writing(&mut all)?;
+    all.extend(changes);
+    Ok(all)
 }
 
 /// A misspelt group gives nobody sudo, and root to whoever makes a group of that name.
 fn warn_of_unknown_groups(groups: &[Bytes], notes: &dyn Notes) {
     for Bytes(name) in groups {
         if !accounts::exists(Map::Group, name, Places::Standard) {
-            notes.complain(&format!("warning: there is no group {}, in the cache or on this machine; check --sudo-group", Escaped(name)));
+            notes.warn(&format!(
+                "there is no group {}, in the cache or on this machine; check --sudo-group",
+                Escaped(name)
+            ));
         }
     }
 }
 
 fn check_and_apply(changes: &Changes, notes: &dyn Notes) -> Result<()> {
-    let (for_sshd, rules) =
-        (sshd_hook::is_touched_by(changes), changes.new_content(sudoers::DROP_IN));
-    let scratch = tempfile::tempdir()?;
-    if for_sshd {
-        sshd_hook::check_draft(changes, scratch.path()).context("nothing was changed")?;
+    let changes_sshd = sshd_hook::is_touched_by(changes);
+    if changes_sshd {
+        sshd_hook::check_draft(changes).context("nothing was changed")?;
     }
-    if let Some(rules) = rules {
+    if let Some(rules) = changes.new_content(sudoers::DROP_IN) {
         sudoers::check_draft(rules).context("nothing was changed")?;
     }
-    changes.apply(notes, || {
-        if for_sshd {
+    changes.apply_and_verify(notes, || {
+        if changes_sshd {
             sshd_hook::check_installed()?;
         }
-        let mut drop_ins =
-            [sudoers::DROP_IN, sudo::DROP_IN].into_iter().filter(|it| changes.touches(it));
-        drop_ins.try_for_each(sudoers::check_installed)
+        let drop_ins = [sudoers::DROP_IN, sudo::DROP_IN].into_iter();
+        drop_ins.filter(|path| changes.touches(path)).try_for_each(sudoers::check_installed)
     })
 }

@@ -3,7 +3,6 @@
 mod disable;
 mod enable;
 pub mod pull_service;
-mod record;
 pub mod sshd_hook;
 
 use anyhow::{Context, Result};

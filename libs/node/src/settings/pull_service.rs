@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 
-use super::record::{HEADING, Record};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
+use crate::state::enabled::HEADING;
 use crate::system::programs::{self, command, output_of};
 
 pub const SETTINGS: &str = "/etc/default/nsscache-pull";
@@ -25,9 +25,9 @@ const S3_VARIABLES: &str = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_
 /// The feed that a node is to follow.
 pub struct Pull {
     pub sources: Vec<String>,
-    /// For `pull`, but for `--trust`.
+    /// The options of `pull`, apart from `--trust`.
     pub options: Vec<String>,
-    /// One a line.
+    /// The trusted keys, one on each line.
     pub keys: String,
 }
 
@@ -58,21 +58,12 @@ impl Pull {
         let others =
             old.lines_with_terminator().filter(|line| *line != HEADING && !is_replaced(line));
         text.extend(others.flatten());
-        changes.own(KEYS, Some([HEADING, self.keys.as_bytes()].concat()), 0o644)?;
-        changes.own(SETTINGS, Some(text), 0o600)
+        changes.write_as_root(KEYS, [HEADING, self.keys.as_bytes()].concat(), 0o644)?;
+        changes.write_as_root(SETTINGS, text, 0o600)
     }
 }
 
-pub(super) fn plan_removing(changes: &mut Changes, record: &Record) -> Result<()> {
-    for path in [SETTINGS, KEYS] {
-        if record.owns(path)? {
-            changes.own(path, None, 0)?;
-        }
-    }
-    Ok(())
-}
-
-/// Also where nothing has changed, since the service may have been stopped.
+/// Restarts the service even if no setting has changed, since it may have been stopped.
 pub fn start(notes: &dyn Notes) -> Result<()> {
     ensure!(
         programs::find("systemctl").is_some(),
@@ -83,9 +74,7 @@ pub fn start(notes: &dyn Notes) -> Result<()> {
         output_of(command("systemctl").args(["restart", UNIT]))?;
         notes.tell(&format!("started {UNIT}"));
     } else {
-        notes.complain(&format!(
-            "warning: systemd is not running, so {UNIT} starts only with the next boot"
-        ));
+        notes.warn(&format!("systemd is not running, so {UNIT} starts only with the next boot"));
     }
     Ok(())
 }

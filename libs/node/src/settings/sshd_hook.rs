@@ -10,12 +10,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use bstr::{B, BString, ByteSlice};
-use nsscache_common::{Escaped, shown};
+use nsscache_common::Escaped;
 
-use super::record::{HEADING, Record};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
+use crate::state::enabled::{Enabled, HEADING};
 use crate::system::programs;
 use crate::system::sshd::{self, Effective, KEY_COMMAND, KEY_COMMAND_USER};
 use crate::system::sshd_config::{self, Block, MAIN, Setting, effective};
@@ -35,79 +35,75 @@ pub(super) fn plan_adding(
     notes: &dyn Notes,
 ) -> Result<()> {
     let present = sshd_config::settings(&[])?;
-    let is_in_drop_in = |setting: &Setting| setting.file == Path::new(DROP_IN);
-    for setting in
-        present.iter().filter(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional())
-    {
-        notes.tell(&format!(
-            "{}: this Match block keeps its own AuthorizedKeysCommand",
-            place(setting)
-        ));
+    for setting in present.iter().filter(|setting| is_command_of_a_block(setting)) {
+        let place = setting.place();
+        notes.tell(&format!("{place}: this Match block keeps its own AuthorizedKeysCommand"));
     }
-    match effective(&present, KEY_COMMAND)
-        .filter(|setting| !is_in_drop_in(setting) && setting.words != ["none"])
-    {
-        Some(own) if is_our_command(&own.words) => {
-            notes.tell(&format!(
-                "{}: sshd already runs {}, and that line stays",
-                place(own),
-                programs::KEY_COMMAND
-            ));
+    let sites_command = effective(&present, KEY_COMMAND);
+    if let Some(found) = sites_command.filter(|it| !is_in_drop_in(it) && it.words != ["none"]) {
+        let (place, ours) = (found.place(), programs::KEY_COMMAND);
+        if is_our_command(&found.words) {
+            notes.tell(&format!("{place}: sshd already runs {ours}, and that line stays"));
             return Ok(());
         }
-        Some(other) if !force => bail!(
-            "{}: sshd already has another AuthorizedKeysCommand; --force overrides it",
-            place(other)
-        ),
-        _ => {}
+        ensure!(
+            force,
+            "{place}: sshd already has another AuthorizedKeysCommand; --force overrides it"
+        );
     }
+    let drop_in = drop_in(&present, &programs::plain_key_command()?, command_user)?;
+    let mut main = main_without_include()?.unwrap_or_default();
+    if !is_in_force(&sshd_config::settings(&[(MAIN, &main), (DROP_IN, &drop_in)])?) {
+        main = [B(&INCLUDE.join("\n")), b"\n", &main].concat();
+    }
+    changes.write_as_root(DROP_IN, drop_in, 0o644)?;
+    changes.edit(MAIN, Some(main))
+}
 
-    let command = programs::plain_key_command()?;
+/// Returns the text of our drop-in, for an sshd that has the `present` settings.
+pub(super) fn drop_in(present: &[Setting], command: &str, command_user: &str) -> Result<Vec<u8>> {
+    let of_site = |keyword: &'static str| {
+        present.iter().filter(move |setting| setting.keyword == keyword && !is_in_drop_in(setting))
+    };
     // A Match block's command relies on the site's user, so then ours has to share it.
-    let is_sites_user = |setting: &Setting| {
-        setting.keyword == KEY_COMMAND_USER && !setting.is_conditional() && !is_in_drop_in(setting)
-    };
-    let has_own_blocks =
-        present.iter().any(|setting| setting.keyword == KEY_COMMAND && setting.is_conditional());
-    let sites_user = present.iter().find(|setting| has_own_blocks && is_sites_user(setting));
-    let user =
-        sites_user.and_then(|setting| setting.words.first()).map_or(B(command_user), |user| user);
-    let is_overridden = |keyword| {
-        present
-            .iter()
-            .any(|it| it.keyword == keyword && it.block == Block::All && !is_in_drop_in(it))
-    };
+    let has_blocks = present.iter().any(is_command_of_a_block);
+    let sites_user = of_site(KEY_COMMAND_USER).find(|it| has_blocks && !it.is_conditional());
+    let user = sites_user.and_then(|it| it.words.first()).map_or(B(command_user), |user| user);
     // Only an earlier block beats a `Match all`, and ours would beat the site's other blocks too.
+    let is_overridden = |keyword| of_site(keyword).any(|setting| setting.block == Block::All);
     let needs_block =
-        is_overridden(KEY_COMMAND) || (is_overridden(KEY_COMMAND_USER) && !has_own_blocks);
-    if let Some(other) = effective(&present, KEY_COMMAND).filter(|_| needs_block && has_own_blocks)
-    {
+        is_overridden(KEY_COMMAND) || (is_overridden(KEY_COMMAND_USER) && !has_blocks);
+    if let Some(other) = effective(present, KEY_COMMAND).filter(|_| needs_block && has_blocks) {
         bail!(
             "{}: this line under `Match all` cannot be overridden without the other Match blocks; remove it",
-            place(other)
+            other.place()
         );
     }
     let block = if needs_block { "Match all\n" } else { "" };
     let settings =
         format!("{block}AuthorizedKeysCommand {command} -- %u\nAuthorizedKeysCommandUser ");
-    let drop_in = [HEADING, B(&settings), user, b"\n"].concat();
-    let main = main_without_include()?.unwrap_or_default();
-    let drafted = sshd_config::settings(&[(MAIN, &main), (DROP_IN, &drop_in)])?;
-    let is_ours = |setting: &Setting| {
-        is_in_drop_in(setting) || (has_own_blocks && setting.block == Block::All)
-    };
-    let comes_first = effective(&drafted, KEY_COMMAND).is_some_and(is_in_drop_in)
-        && effective(&drafted, KEY_COMMAND_USER).is_some_and(is_ours);
-    changes.own(DROP_IN, Some(drop_in), 0o644)?;
-    changes.edit(
-        MAIN,
-        Some(if comes_first { main } else { [B(&INCLUDE.join("\n")), b"\n", &main].concat() }),
-    )
+    Ok([HEADING, B(&settings), user, b"\n"].concat())
 }
 
-pub(super) fn plan_removing(changes: &mut Changes, record: &Record) -> Result<()> {
+/// Whether sshd would take the command and its user from our drop-in.
+fn is_in_force(settings: &[Setting]) -> bool {
+    let has_blocks = settings.iter().any(is_command_of_a_block);
+    let is_our_user = |it: &Setting| is_in_drop_in(it) || (has_blocks && it.block == Block::All);
+    effective(settings, KEY_COMMAND).is_some_and(is_in_drop_in)
+        && effective(settings, KEY_COMMAND_USER).is_some_and(is_our_user)
+}
+
+fn is_in_drop_in(setting: &Setting) -> bool {
+    setting.file == Path::new(DROP_IN)
+}
+
+fn is_command_of_a_block(setting: &Setting) -> bool {
+    setting.keyword == KEY_COMMAND && setting.is_conditional()
+}
+
+pub(super) fn plan_removing(changes: &mut Changes, enabled: &Enabled) -> Result<()> {
     changes.edit(MAIN, main_without_include()?)?;
-    if record.owns(DROP_IN)? { changes.own(DROP_IN, None, 0) } else { Ok(()) }
+    enabled.plan_removing(changes, &[DROP_IN])
 }
 
 pub fn is_touched_by(changes: &Changes) -> bool {
@@ -120,14 +116,13 @@ pub fn is_our_command(words: &[BString]) -> bool {
     program.is_some_and(|program| program.ends_with(programs::KEY_COMMAND))
 }
 
-/// `sshd -t` on the planned drop-in and the site's settings together, before either is touched.
-pub fn check_draft(changes: &Changes, scratch: &Path) -> Result<()> {
-    let (draft, drop_in) = (scratch.join("sshd_config"), scratch.join("drop-in"));
+/// Runs `sshd -t` on the planned drop-in and the site's settings, before either is touched.
+pub fn check_draft(changes: &Changes) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let [draft, drop_in] = ["sshd_config", "drop-in"].map(|name| scratch.path().join(name));
     fs::write(&drop_in, changes.new_content(DROP_IN).unwrap_or_default())?;
-    fs::write(
-        &draft,
-        [b"Include \"", drop_in.as_os_str().as_bytes(), b"\"\nInclude ", B(MAIN), b"\n"].concat(),
-    )?;
+    let drop_in = drop_in.as_os_str().as_bytes();
+    fs::write(&draft, [b"Include \"", drop_in, b"\"\nInclude ", B(MAIN), b"\n"].concat())?;
     sshd::check(&draft)
 }
 
@@ -156,8 +151,4 @@ fn main_without_include() -> Result<Option<Vec<u8>>> {
             .collect()
     };
     Ok(read_if_present(Path::new(MAIN))?.map(without))
-}
-
-fn place(setting: &Setting) -> String {
-    format!("{}:{}", shown(&setting.file), setting.line)
 }

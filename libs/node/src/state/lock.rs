@@ -1,13 +1,13 @@
-//! nsscache's lock: a pid file under `lockf`, so that the two never write at once.
+//! The locks that keep two writers apart. Each lasts as long as its file is open.
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, process, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_UNLCK, F_WRLCK, O_NOFOLLOW, SEEK_SET, flock};
@@ -15,13 +15,19 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use nsscache_common::shown;
 
-const DEFAULT: &str = "/var/run/nsscache";
+use crate::fs::create_folder;
+
+const DEFAULT_PID_FILE: &str = "/var/run/nsscache";
+const ACCOUNTS_LOCK: &str = "/etc/.pwd.lock";
 
 const WHOLE: flock =
     flock { l_type: F_WRLCK as _, l_whence: SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
 
 /// How long a holder gets to finish its writing and end.
 const STOP_LIMIT: Duration = Duration::from_secs(30);
+
+/// shadow's tools wait this long for the lock of the account files.
+const ACCOUNTS_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub struct Locked;
@@ -34,9 +40,9 @@ impl fmt::Display for Locked {
 
 impl std::error::Error for Locked {}
 
-/// The lock lasts as long as the file is open.
+/// Takes nsscache's own lock, a pid file under `lockf`, so that the two never write at once.
 pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {
-    let path = path.unwrap_or(DEFAULT);
+    let path = path.unwrap_or(DEFAULT_PID_FILE);
     let locked = || -> Result<File> {
         let mut file = File::options()
             .write(true)
@@ -59,7 +65,7 @@ pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {
     locked().with_context(|| format!("lockfile {path}"))
 }
 
-/// The kernel says who that is. The pid in the file may be another process's by now.
+/// Asks the kernel who holds the lock, since the pid in the file may be another process's by now.
 fn stop_holder(file: &File) -> Result<()> {
     let holder = || -> Result<_> {
         let mut found = WHOLE;
@@ -76,10 +82,41 @@ fn stop_holder(file: &File) -> Result<()> {
     Ok(())
 }
 
-/// Waits for a lock of our own, which lasts as long as the file is open. Only its owner can open
-/// it, or any user could hold up a revocation.
-pub fn wait_for(path: &Path) -> Result<File> {
-    let file =
-        File::options().append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(path);
-    file.and_then(|file| file.lock().map(|()| file)).with_context(|| shown(path))
+/// Takes the lock of `lckpwdf`, which useradd and usermod hold while they write.
+pub(crate) fn account_files() -> Result<File> {
+    let start = Instant::now();
+    while start.elapsed() < ACCOUNTS_LIMIT {
+        match take_pid_file(Some(ACCOUNTS_LOCK), false) {
+            Err(error) if error.is::<Locked>() => thread::sleep(Duration::from_millis(50)),
+            taken => return taken,
+        }
+    }
+    bail!("another program keeps {ACCOUNTS_LOCK}")
+}
+
+/// A lock of our own on one kind of work in a folder.
+#[derive(Clone, Copy)]
+pub(crate) enum FolderLock {
+    Pull,
+    Policy,
+    Derived,
+}
+
+impl FolderLock {
+    pub fn path(self, folder: &Path) -> PathBuf {
+        folder.join(match self {
+            Self::Pull => ".nsscache-pull-lock",
+            Self::Policy => ".nsscache-policy-lock",
+            Self::Derived => ".nsscache-derived-lock",
+        })
+    }
+
+    /// Only its owner can open the file, or any user could hold up a revocation.
+    pub fn wait(self, folder: &Path) -> Result<File> {
+        create_folder(folder)?;
+        let (path, mut options) = (self.path(folder), File::options());
+        let file =
+            options.append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(&path);
+        file.and_then(|file| file.lock().map(|()| file)).with_context(|| shown(&path))
+    }
 }

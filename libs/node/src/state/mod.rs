@@ -1,7 +1,11 @@
 //! The files in which our programs keep state between runs, and the locks that guard them.
 
-pub mod downloads;
+pub mod enabled;
+mod file;
 pub mod lock;
-pub mod names;
 pub mod outcome;
+pub mod policy;
 pub mod running;
+pub mod timestamps;
+
+pub use file::{StateFile, is_state_file};

@@ -1,19 +1,16 @@
 //! How the last runs of `sync` or `pull` went, kept beside the maps for `status` and `doctor`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nsscache_common::access::OUTCOMES as FILE;
 use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 
-use crate::fs::FileAccess;
-use crate::fs::{create_folder, read_if_present, remove_stale_drafts, replace};
+use super::StateFile;
 
-/// By the map's name.
+/// The keys are the names of the maps.
 pub type Outcomes = BTreeMap<String, Outcome>;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,17 +25,11 @@ pub struct Outcome {
     pub config: Option<String>,
 }
 
-/// It is empty where no sync runs.
+/// The result is empty where no sync runs.
 pub fn read(folder: &Path) -> Result<Outcomes> {
-    let path = folder.join(FILE);
-    let parse = |json: Vec<u8>| {
-        serde_json::from_slice(&json).with_context(|| format!("{} is damaged", shown(&path)))
-    };
-    read_if_present(&path)?.map_or(Ok(Outcomes::new()), parse)
-}
-
-pub(crate) fn has_failed(folder: &Path) -> bool {
-    read(folder).map_or(true, |last| last.values().any(|it| it.failure.is_some()))
+    let file = StateFile::outcomes(folder);
+    let Some(json) = file.read()? else { return Ok(Outcomes::new()) };
+    serde_json::from_slice(&json).with_context(|| format!("{} is damaged", shown(&file.path)))
 }
 
 pub(crate) fn has_written(folder: &Path, config: &Path, map: Map) -> bool {
@@ -55,7 +46,7 @@ pub struct Success {
 /// Notes how runs of one configuration end.
 pub struct Recorder<'a> {
     pub config: &'a Path,
-    /// Each with its folder.
+    /// Each map comes with its folder.
     pub maps: Vec<(Map, &'a Path)>,
     /// A good run of all the maps also forgets those that are no longer synced.
     pub is_of_all_maps: bool,
@@ -83,12 +74,16 @@ impl Recorder<'_> {
                 }
             })?;
         }
+        // A good run makes up for any earlier one that was abandoned.
+        for folder in self.folders().into_iter().filter(|_| result.is_ok()) {
+            let _ = fs::remove_file(StateFile::run_marker(folder).path);
+        }
         Ok(())
     }
 }
 
-/// For a run that could not read `config`. Where no run has named its configuration yet,
-/// `is_likely` says whether this one is meant, given whether any has run there.
+/// Records that a run could not read `config`, if that is the configuration of `folder`. Where no
+/// run has named one yet, `is_likely` decides, and is told whether any sync has run there.
 pub fn record_unread_config(
     folder: &Path,
     config: &Path,
@@ -105,7 +100,7 @@ pub fn record_unread_config(
     if is_ours && folder.is_dir() { record_failure(folder, failure) } else { Ok(()) }
 }
 
-/// For every map of the folder.
+/// Records the failure for every map of the folder.
 pub(crate) fn record_failure(folder: &Path, failure: &str) -> Result<()> {
     update(folder, |outcomes| {
         if outcomes.is_empty() {
@@ -115,33 +110,23 @@ pub(crate) fn record_failure(folder: &Path, failure: &str) -> Result<()> {
     })
 }
 
-pub(crate) fn check_is_readable(folder: &Path) -> Result<()> {
-    read_if_present(&folder.join(FILE)).map(drop)
-}
-
 fn name_of(config: &Path) -> String {
     shown(&std::path::absolute(config).unwrap_or(config.into()))
 }
 
-/// A damaged record is started anew: no guard rests on it.
+/// A damaged file is started anew, since no guard rests on it.
 fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
     let mut outcomes = read(folder).unwrap_or_default();
     let before = outcomes.clone();
     change(&mut outcomes);
-    // A pull asks every few seconds.
+    // A pull asks every few seconds, and mostly finds nothing new.
     if outcomes == before {
         return Ok(());
     }
-    let (path, json) = (folder.join(FILE), serde_json::to_vec(&outcomes)?);
-    remove_stale_drafts(&path);
-    let replaced =
-        create_folder(folder).and_then(|()| replace(&path, &json, &FileAccess::of_caller(0o644)));
-    // A full disk has no room for a new file, but the old one has a block of its own.
-    replaced.or_else(|error| overwrite(&path, &json).or(Err(error))).with_context(|| shown(&path))
-}
-
-fn overwrite(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let mut file = File::options().write(true).open(path)?;
-    file.write_all(content)?;
-    file.set_len(content.len() as u64)
+    let file = StateFile::outcomes(folder);
+    file.write(&serde_json::to_vec(&outcomes)?).inspect_err(|_| {
+        // The old outcome must not pass for this run's, so leave the marker of an abandoned run.
+        // A hard link needs neither a block nor an inode, and so can be made on a full disk.
+        let _ = fs::hard_link(&file.path, StateFile::run_marker(folder).path);
+    })
 }

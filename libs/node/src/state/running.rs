@@ -1,72 +1,68 @@
-//! The sign that a sync is under way, by which others can tell that it was killed or hangs.
+//! The marker of a sync or pull that is under way, by which others can tell that it died or hangs.
 //!
 //! It is an empty file that the run keeps locked, and whose mtime is the run's deadline. So it takes
-//! no room on a full disk, and the kernel unlocks it however the run dies.
+//! no space on a full disk, and the kernel unlocks it however the run dies.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
-use nsscache_common::shown;
+use anyhow::Result;
 
-use super::outcome;
-use crate::fs::FileAccess;
-use crate::fs::{Draft, create_folder, remove_stale_drafts};
+use super::{StateFile, outcome};
 
-const FILE: &str = ".nsscache-running-1";
+pub const ABANDONED: &str =
+    "it was killed, the machine went down, or the disk was too full to record how it ended";
 
-pub const KILLED: &str = "it was killed, or the machine went down, before its end";
-
-pub struct Running {
-    path: PathBuf,
-    _locked: File,
-}
+/// The path of this run's marker, and the open file that keeps it locked.
+pub struct Running(Option<(PathBuf, File)>);
 
 #[derive(PartialEq)]
-pub enum Trouble {
-    Killed,
+pub enum Unfinished {
+    /// The run is over, and has recorded no outcome.
+    Abandoned,
     Overdue,
 }
 
 impl Running {
     pub fn start(folder: &Path, time_limit: Duration) -> Result<Self> {
-        create_folder(folder).with_context(|| shown(folder))?;
-        outcome::check_is_readable(folder)?;
-        // Or a run that is killed each time would look well whenever the next is under way.
-        if trouble(folder) == Some(Trouble::Killed) {
-            outcome::record_failure(folder, KILLED)?;
+        // An outcome that cannot be read stops the run before it changes anything.
+        StateFile::outcomes(folder).read()?;
+        // A run that dies each time must not look well whenever the next is under way. So an
+        // abandoned marker stays unless the failure is on record.
+        if unfinished(folder) == Some(Unfinished::Abandoned)
+            && outcome::record_failure(folder, ABANDONED).is_err()
+        {
+            return Ok(Self(None));
         }
-        let path = folder.join(FILE);
-        remove_stale_drafts(&path);
-        let draft = Draft::write(&path, b"", &FileAccess::of_caller(0o644));
-        let locked =
-            draft.and_then(|draft| draft.put_in_place_as_of(SystemTime::now() + time_limit));
-        Ok(Self { _locked: locked.with_context(|| shown(&path))?, path })
+        let marker = StateFile::run_marker(folder);
+        let locked = marker.draft(b"")?.put_in_place_as_of(SystemTime::now() + time_limit)?;
+        Ok(Self(Some((marker.path, locked))))
     }
 
-    /// Takes away the sign of a killed run, once a later one has made up for it.
-    pub(crate) fn clear(folder: &Path) {
-        let _ = fs::remove_file(folder.join(FILE));
-    }
-
-    /// Unless its outcome has been recorded, the sign stays, as that of a killed run does.
+    /// Unless the run's outcome has been recorded, the marker stays, as that of a killed run does.
     pub fn end(self, is_recorded: bool) {
-        if is_recorded {
-            let _ = fs::remove_file(&self.path);
+        if is_recorded && let Some((path, _)) = &self.0 {
+            let _ = fs::remove_file(path);
         }
     }
 }
 
-pub fn trouble(folder: &Path) -> Option<Trouble> {
-    let sign = File::open(folder.join(FILE)).ok()?;
-    let is_unlocked = sign.try_lock_shared().is_ok();
+pub fn unfinished(folder: &Path) -> Option<Unfinished> {
+    let marker = File::open(StateFile::run_marker(folder).path).ok()?;
+    let is_unlocked = marker.try_lock_shared().is_ok();
     // A run that has just ended well has removed it.
-    let metadata = sign.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;
+    let metadata = marker.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;
     if is_unlocked {
-        Some(Trouble::Killed)
+        Some(Unfinished::Abandoned)
     } else {
-        (metadata.modified().ok()? < SystemTime::now()).then_some(Trouble::Overdue)
+        (metadata.modified().ok()? < SystemTime::now()).then_some(Unfinished::Overdue)
     }
+}
+
+/// Whether the last run failed or died, and so may have left nscd with old answers.
+pub(crate) fn has_last_run_failed(folder: &Path) -> bool {
+    outcome::read(folder).map_or(true, |last| last.values().any(|it| it.failure.is_some()))
+        || unfinished(folder).is_some()
 }

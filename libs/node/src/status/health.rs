@@ -10,7 +10,7 @@ use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use crate::fs::folder_of;
 use crate::maps::folders::{Cache, is_standard};
 use crate::state::outcome::{self, Outcome};
-use crate::state::running::{self, Trouble};
+use crate::state::running::{self, Unfinished};
 
 /// How far ahead a time may be, as on a shared volume, before it counts as in the future.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub fn age(since_1970: Duration) -> Option<Duration> {
     (since_1970 <= now + CLOCK_SLACK).then(|| now.saturating_sub(since_1970))
 }
 
-/// That of the sync that writes this very text.
+/// The outcome of the sync or pull that writes this very text.
 pub fn outcome_of(text: &Path, map: Map) -> Option<Outcome> {
     // Images link `/etc/<map>.cache` to the folder that is synced.
     let mut paths = [text.into()].into_iter().chain(fs::canonicalize(text));
@@ -56,9 +56,9 @@ pub fn sync_problems(cache: Cache<'_>, maps: &[Map]) -> Vec<String> {
     }
     for folder in folders {
         problems.extend(outcome::read(&folder).err().map(|error| format!("{error:#}")));
-        problems.extend(running::trouble(&folder).map(|trouble| match trouble {
-            Trouble::Killed => format!("the last sync failed: {}", running::KILLED),
-            Trouble::Overdue => {
+        problems.extend(running::unfinished(&folder).map(|run| match run {
+            Unfinished::Abandoned => format!("the last sync failed: {}", running::ABANDONED),
+            Unfinished::Overdue => {
                 "the last sync hangs: it has been running for longer than max_run_seconds".into()
             }
         }));

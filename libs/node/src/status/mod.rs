@@ -1,6 +1,8 @@
 //! How this node is doing, for `status`, `check` and `doctor`.
 
 pub mod health;
+mod policy;
 mod summary;
 
+pub use policy::PolicyStatus;
 pub use summary::{MapStatus, Status, rough_duration};

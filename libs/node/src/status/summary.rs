@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use nix::errno::Errno;
-use nsscache_common::{Error, Map, MapFile, Places, Text, shown};
+use nsscache_common::{Error, Map, MapFile, Places, Stamp, Text, shown};
 use nsscache_generation::Tally;
 use serde::Serialize;
 
 use super::health::{self, HiddenMap, NO_USERS};
+use super::policy::PolicyStatus;
 use crate::fs::folder_of;
 use crate::install::derived::Derived;
 use crate::maps::folders::Cache;
 use crate::maps::index_state::IndexState;
-use crate::policy::PolicyStatus;
 
 #[derive(Default)]
 pub struct Status {
@@ -29,10 +30,10 @@ pub struct MapStatus {
     pub file: String,
     pub entries: Option<u64>,
     pub bytes: Option<u64>,
-    /// Seconds since 1970.
+    /// When the text last changed, in seconds since 1970.
     pub modified: Option<u64>,
     pub age_seconds: Option<u64>,
-    /// Since its last successful sync, where the sync runs.
+    /// The time since the last good sync, where a sync or a pull runs.
     pub sync_age_seconds: Option<u64>,
     /// When that was, in seconds since 1970, and how many entries it skipped.
     pub last_success: Option<u64>,
@@ -41,25 +42,26 @@ pub struct MapStatus {
 }
 
 impl Status {
-    /// Of the maps that are there.
-    pub fn of(cache: Cache<'_>, max_age: Option<Duration>) -> Self {
+    /// Examines the maps that are there. The caller adds the policy.
+    pub fn of_maps(cache: Cache<'_>, max_age: Option<Duration>) -> Self {
         let mut status = Self::default();
         status.problems.extend(cache.require_passwd().err().map(|error| error.to_string()));
         status.problems.extend(health::sync_problems(cache, &Map::ALL));
         cache.present().unwrap_or_default().iter().for_each(|file| status.examine(file, max_age));
-        status.add_policy(cache.0);
         status
     }
 
-    pub fn add_policy(&mut self, places: Places<'_>) {
-        match PolicyStatus::of(places) {
-            Ok(state) => self.policy = state,
+    pub fn add_policy(&mut self, policy: Result<Option<PolicyStatus>>, places: Places<'_>) {
+        match policy {
+            Ok(None) => {}
+            Ok(Some(policy)) => {
+                let (problems, warnings) = policy.findings(places);
+                self.problems.extend(problems);
+                self.warnings.extend(warnings);
+                self.policy = Some(policy);
+            }
             Err(error) => self.problems.push(format!("{error:#}")),
         }
-        let (problems, warnings) =
-            self.policy.as_ref().map(|it| it.findings(places)).unwrap_or_default();
-        self.problems.extend(problems);
-        self.warnings.extend(warnings);
     }
 
     /// Adds a map that has to be there.
@@ -80,50 +82,49 @@ impl Status {
             skipped: synced.skipped.map(|skipped| skipped as u64),
             ..MapStatus::default()
         };
-        problems.extend(
-            HiddenMap::of(file).filter(|hiding| hiding.is_fault).map(|hiding| hiding.describe()),
-        );
+        let hidden = HiddenMap::of(file).filter(|hidden| hidden.is_fault);
+        problems.extend(hidden.as_ref().map(HiddenMap::describe));
         let read = file.stamp().and_then(|stamp| {
-            let modified = Duration::from_nanos(stamp.mtime.try_into().unwrap_or_default());
-            let (age, sync_age) = (
-                health::age(modified),
-                synced.last_success.map(Duration::from_secs).map(health::age),
-            );
-            (status.bytes, status.modified) = (Some(stamp.size), Some(modified.as_secs()));
-            status.age_seconds = Some(age.unwrap_or_default().as_secs());
-            status.sync_age_seconds = sync_age.flatten().map(|age| age.as_secs());
-            let (event, age) = sync_age.map_or(("changed", age), |age| ("synced", age));
-            if let Some(limit) = max_age.filter(|&limit| age.is_none_or(|age| age > limit)) {
-                let when = age.map_or("in the future".into(), |age| {
-                    format!("{} ago", rough_duration(age.as_secs()))
-                });
-                let (verdict, limit) = (
-                    age.map_or("of unknown age", |_| "too old"),
-                    humantime::format_duration(limit),
-                );
-                problems
-                    .push(format!("{path}: {verdict}: {event} {when}, and --max-age is {limit}"));
-            }
+            problems.extend(status.set_ages(&stamp, max_age));
             stamp.check_trust()?;
             file.read(|text| Ok((count_entries(text)?, IndexState::best(file, text))))
         });
         match read {
             Ok((entries, index)) => {
                 (status.entries, status.index) = (Some(entries), Some(index.name()));
-                problems.extend(
-                    Derived::of(file.map, folder_of(&file.path()))
-                        .iter()
-                        .flat_map(Derived::problems),
-                );
-                problems.extend(
-                    (file.map == Map::Passwd && entries == 0).then(|| format!("{path} {NO_USERS}")),
-                );
+                if let Some(derived) = Derived::of(file.map, folder_of(&file.path())) {
+                    problems.extend(derived.problems());
+                }
+                if file.map == Map::Passwd && entries == 0 {
+                    problems.push(format!("{path} {NO_USERS}"));
+                }
             }
             // A probe need not run as root.
             Err(Error::System(Errno::EACCES)) if file.map.is_secret() => {}
             Err(error) => problems.push(format!("{path}: {error}")),
         }
         self.maps.push(status);
+    }
+}
+
+impl MapStatus {
+    /// Sets the size and the ages, and returns a problem unless the map is within `max_age`.
+    fn set_ages(&mut self, stamp: &Stamp, max_age: Option<Duration>) -> Option<String> {
+        let modified = Duration::from_nanos(stamp.mtime.try_into().unwrap_or_default());
+        let age = health::age(modified);
+        let sync_age = self.last_success.map(Duration::from_secs).map(health::age);
+        (self.bytes, self.modified) = (Some(stamp.size), Some(modified.as_secs()));
+        self.age_seconds = Some(age.unwrap_or_default().as_secs());
+        self.sync_age_seconds = sync_age.flatten().map(|age| age.as_secs());
+
+        let (event, age) = sync_age.map_or(("changed", age), |age| ("synced", age));
+        let fault = match age {
+            Some(age) if age <= max_age? => return None,
+            Some(age) => format!("too old: {event} {} ago", rough_duration(age.as_secs())),
+            None => format!("of unknown age: {event} in the future"),
+        };
+        let limit = humantime::format_duration(max_age?);
+        Some(format!("{}: {fault}, and --max-age is {limit}", self.file))
     }
 }
 
@@ -139,7 +140,7 @@ fn count_entries(text: &Text) -> nsscache_common::Result<u64> {
     })
 }
 
-/// In the largest unit that fits twice.
+/// Uses the largest unit that fits twice.
 pub fn rough_duration(seconds: u64) -> String {
     let units = [(86_400, "d"), (3_600, "h"), (60, "m")];
     let (length, unit) =

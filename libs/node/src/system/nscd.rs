@@ -11,7 +11,10 @@ use nix::sys::socket::{
 use nsscache_common::Map;
 
 use super::programs::{self, command, output_of};
-use crate::nscd_server::protocol::{INVALIDATE, VERSION};
+
+/// The version of nscd's protocol, and the number of its request to forget a map.
+pub const VERSION: u32 = 2;
+pub const INVALIDATE: u32 = 10;
 
 const SOCKET: &str = "/var/run/nscd/socket";
 

@@ -1,6 +1,6 @@
 //! Making sshd's account check ask the key command, with PAM's own modules.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -18,13 +18,12 @@ const FOR_LOCAL_ACCOUNTS: &str = "account [success=1 default=ignore] pam_localus
 const BEFORE_COMMAND: &str = "account [success=ignore default=die] pam_exec.so quiet";
 
 /// With no `command`, our lines go. They come first, since a line of the site's can end the check.
-pub fn plan(changes: &mut Changes, command: Option<&PathBuf>) -> Result<()> {
+pub fn plan(changes: &mut Changes, command: Option<&str>) -> Result<()> {
     let Some(settings) = read_if_present(Path::new(SSHD))? else { return Ok(()) };
     let mut lines: Vec<_> =
         settings.lines_with_terminator().filter(|line| !is_ours(line)).collect();
-    let ours = command.map(|it| {
-        format!("{FOR_LOCAL_ACCOUNTS}{MARK}\n{BEFORE_COMMAND} {} --pam{MARK}\n", it.display())
-    });
+    let ours = command
+        .map(|it| format!("{FOR_LOCAL_ACCOUNTS}{MARK}\n{BEFORE_COMMAND} {it} --pam{MARK}\n"));
     let top = usize::from(settings.starts_with(b"#%PAM") && lines.len() > 1);
     lines.splice(top..top, ours.as_deref().map(str::as_bytes));
     changes.edit(SSHD, Some(lines.concat()))

@@ -34,6 +34,10 @@ pub enum Block {
 }
 
 impl Setting {
+    pub fn place(&self) -> String {
+        format!("{}:{}", shown(&self.file), self.line)
+    }
+
     pub fn is_conditional(&self) -> bool {
         self.block == Block::Conditional
     }

@@ -57,7 +57,7 @@ fn anything_less_leaves_the_previous_generation_serving() {
         ("rm part-1", "part-1 is missing"),
         (": >part-1", "part-1: not a part"),
         ("truncate -s -1 part-1", "part-1 is damaged"),
-        ("truncate -s 1T part-1", "part-1: larger than a Secret can be"),
+        ("truncate -s 1T part-1", "part-1: larger than the limit of 1 MiB"),
         ("rm part-1; mkfifo part-1", "part-1: not a regular file"),
         ("chmod 666 part-1", "writ"),
         ("sed -i '1s/\"format\":1/\"format\":2/' part-0", "part-0: of format 2"),

@@ -11,11 +11,9 @@ use nsscache_common::record::{Automount, Record, lines};
 use nsscache_common::shown;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
-use crate::fs::FileAccess;
-use crate::fs::read_if_present;
-
-const RECORD: &str = ".nsscache-automount-1";
+use crate::fs::changes::Changes;
+use crate::fs::{FileAccess, read_if_present};
+use crate::state::StateFile;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
@@ -39,7 +37,7 @@ impl Layout {
 
 impl Written {
     fn read(folder: &Path) -> Result<Self> {
-        let text = read_if_present(&folder.join(RECORD))?.unwrap_or_default();
+        let text = StateFile::automount_files(folder).read()?.unwrap_or_default();
         let mut lines = text.lines();
         let layout = lines.next().and_then(|json| serde_json::from_slice(json).ok());
         let is_ours = |name: &&[u8]| name.starts_with(Automount::PREFIX) && !name.contains(&b'/');
@@ -50,71 +48,60 @@ impl Written {
     }
 }
 
-/// Those that were last written in `folder`, with the master map first.
+/// The files that were last written in `folder`, with the master map first.
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let Written { layout, mut names } = Written::read(folder)?;
     let master = layout.name_of(Automount::MASTER);
     names.remove(&master);
-    Ok([master]
-        .into_iter()
-        .chain(names)
-        .map(|name| folder.join(OsStr::from_bytes(&name)))
-        .collect())
+    Ok([master].iter().chain(&names).map(|name| folder.join(as_path(name))).collect())
 }
 
 pub(super) fn plan(
     text: Option<&[u8]>,
     folder: &Path,
     layout: Option<&Layout>,
-    plan: &mut Plan,
+    changes: &mut Changes,
 ) -> Result<()> {
     let (old, folder) = (Written::read(folder)?, path::absolute(folder)?);
     let layout = layout.unwrap_or(&old.layout);
-    let path_of = |name: &[u8]| folder.join(OsStr::from_bytes(name));
-    let master_name = layout.name_of(Automount::MASTER);
+    let master = layout.name_of(Automount::MASTER);
     let mut files =
         text.map(|text| files_of(text, &folder, layout)).transpose()?.unwrap_or_default();
-    let master = files.remove(&master_name);
-    let mut names: BTreeSet<_> = files.keys().cloned().collect();
-    names.extend(master.as_ref().map(|_| master_name.clone()));
-    let is_gone = |name: &&Vec<u8>| {
-        !(names.contains(*name) || (layout.has_local_master && **name == master_name))
-    };
+    let names: BTreeSet<_> = files.keys().cloned().collect();
 
-    // The master map never names a file that is not there.
-    let written = files.into_iter().chain(master.map(|master| (master_name.clone(), master)));
-    let gone = old.names.iter().filter(is_gone).map(|name| (name.clone(), None));
-    let record = text.map(|_| serde_json::to_vec(layout)).transpose()?;
-    let record = record.map(|json| {
-        bstr::concat([&json].into_iter().chain(&names).flat_map(|it| [&it[..], b"\n"]))
-    });
-    for (name, content) in
-        written.map(|(name, text)| (name, Some(text))).chain(gone).chain([(RECORD.into(), record)])
-    {
-        // autofs would run a map that is executable.
-        plan.changes.own_as(path_of(&name), content, FileAccess::of_caller(0o644))?;
+    // The master map comes after the new files and before the removals, so that it never names a
+    // file that is not there. None is executable, since autofs would run it.
+    let master_file = files.remove_entry(&master);
+    for (name, text) in files.into_iter().chain(master_file) {
+        changes.write(folder.join(as_path(&name)), Some(text), FileAccess::of_caller(0o644))?;
     }
-    Ok(())
+    for name in old.names.difference(&names) {
+        if !layout.has_local_master || *name != master {
+            changes.remove(folder.join(as_path(name)))?;
+        }
+    }
+    let json = serde_json::to_vec(layout)?;
+    let state = bstr::concat([&json].into_iter().chain(&names).flat_map(|it| [&it[..], b"\n"]));
+    StateFile::automount_files(&folder).plan(changes, text.map(|_| state))
 }
 
-/// Each text by its file's name.
+fn as_path(name: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(name))
+}
+
+/// Returns the text of each file, by the file's name.
 fn files_of(text: &[u8], folder: &Path, layout: &Layout) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     ensure!(!layout.suffix.contains('/'), "files_cache_filename_suffix holds a /");
     let master_name = layout.name_of(Automount::MASTER);
-    let local_path = folder.join(OsStr::from_bytes(&master_name));
-    let read_local = || {
-        let missing = || {
-            format!("files_local_automount_master is on, and there is no {}", shown(&local_path))
-        };
-        read_if_present(&local_path)?.with_context(missing)
-    };
+    let local_path = folder.join(as_path(&master_name));
+    let missing =
+        || format!("files_local_automount_master is on, and there is no {}", shown(&local_path));
+    let read_local = || read_if_present(&local_path)?.with_context(missing);
     let local = layout.has_local_master.then(read_local).transpose()?;
     let is_wanted = |point: &[u8]| {
-        let same =
-            |it: &[u8]| Path::new(OsStr::from_bytes(it)) == Path::new(OsStr::from_bytes(point));
-        local.as_ref().is_none_or(|local| {
-            local.lines().filter_map(|line| line.fields_with(char::is_whitespace).next()).any(same)
-        })
+        let Some(local) = &local else { return true };
+        let points = local.lines().filter_map(|line| line.fields_with(char::is_whitespace).next());
+        points.map(as_path).any(|listed| listed == as_path(point))
     };
 
     let records = || lines(text).filter_map(|line| Automount::parse(line).ok());

@@ -7,33 +7,23 @@ pub mod sudo;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nix::sys::statvfs::{FsFlags, statvfs};
 use nsscache_common::{Map, Place, Places, Stamp, shown};
 
 use crate::Notes;
 use crate::fs::changes::Changes;
-use crate::fs::folder_of;
-use crate::install::parts::read_trusted;
-use crate::state::lock;
+use crate::fs::{is_read_only, read_trusted, stamp};
+use crate::state::lock::{self, FolderLock};
 use crate::system::nsswitch;
 use automount::Layout;
 
 pub const MAPS: [Map; 4] = [Map::Automount, Map::Sudoers, Map::Subuid, Map::Subgid];
 
-const LOCK: &str = ".nsscache-derived-lock";
-
-/// What follows from one map in one folder. With no text there, nothing does.
+/// The files that are derived from one map in one folder. Without its text there are none.
 pub struct Derived<'a> {
     map: Map,
     folder: &'a Path,
-    /// With none, the one that was last used here.
+    /// By default, the layout that was last used here stays.
     pub layout: Option<&'a Layout>,
-}
-
-#[derive(Default)]
-struct Plan {
-    changes: Changes,
-    warnings: Vec<String>,
 }
 
 impl<'a> Derived<'a> {
@@ -42,74 +32,63 @@ impl<'a> Derived<'a> {
     }
 
     pub fn update(&self, notes: &dyn Notes) -> Result<()> {
-        let mut plan = self.plan()?;
-        if !plan.changes.is_empty() {
+        let (mut changes, mut warning) = self.plan()?;
+        if !changes.is_empty() {
             let _lock = match subids::kind(self.map) {
-                Some(_) => subids::lock()?,
-                None => lock::wait_for(&self.folder.join(LOCK))?,
+                Some(_) => lock::account_files()?,
+                None => FolderLock::Derived.wait(self.folder)?,
             };
-            plan = self.plan()?;
+            (changes, warning) = self.plan()?;
             if self.map == Map::Sudoers {
-                sudo::check(&plan.changes, &self.text_path())?;
+                sudo::check(&changes, &self.text_path())?;
             }
-            plan.changes.apply(notes, || Ok(()))?;
+            changes.apply(notes)?;
         }
-        plan.warnings.iter().for_each(|warning| notes.complain(&format!("warning: {warning}")));
+        warning.inspect(|warning| notes.warn(warning));
         Ok(())
     }
 
-    /// Where this machine falls short of the map.
+    /// Says where this machine falls short of the map.
     pub fn problems(&self) -> Vec<String> {
-        let Plan { changes, warnings: mut problems } = match self.plan() {
+        let (changes, warning) = match self.plan() {
             Ok(plan) => plan,
             Err(error) => return vec![format!("{error:#}")],
         };
-        let stale = changes.edits().find(|edit| !edit.path.contains("/.nsscache-"));
-        problems.extend(stale.map(|edit| {
+        let mut paths = changes.edits().map(|edit| edit.path);
+        let stale = paths.find(|path| !path.contains("/.nsscache-")).map(|path| {
             let text = shown(&self.text_path());
-            format!(
-                "{} is not as {text} has it; `sync`, `pull` or `watch --once` mends that",
-                edit.path
-            )
-        }));
-        problems
+            format!("{path} is not as {text} has it; `sync`, `pull` or `watch --once` mends that")
+        });
+        warning.into_iter().chain(stale).collect()
     }
 
-    /// Stays the same for as long as an update has nothing new to go by.
+    /// The result stays the same for as long as an update would read nothing new.
     pub fn stamps(&self) -> [Option<Stamp>; 3] {
         let of_machine = Path::new("/etc").join(self.map.name());
-        [&*self.text_path(), &of_machine, Path::new(nsswitch::PATH)]
-            .map(|it| Stamp::at(Place::file(it)).ok())
+        [&*self.text_path(), &of_machine, Path::new(nsswitch::PATH)].map(stamp)
     }
 
     fn text_path(&self) -> PathBuf {
         Place::text(self.folder, self.map).to_path_buf()
     }
 
-    fn plan(&self) -> Result<Plan> {
-        let (mut plan, path) = (Plan::default(), self.text_path());
-        let text = read_trusted(&path, usize::MAX)?;
+    /// Returns the changes, and a warning if they leave a part of the map out.
+    fn plan(&self) -> Result<(Changes, Option<String>)> {
+        let (mut changes, path) = (Changes::default(), self.text_path());
+        let text = read_trusted(&path)?;
         let planned = if subids::kind(self.map).is_some() {
             let is_used = Places::Standard.texts(self.map).any(|it| it.to_path_buf() == path)
-                && nsswitch::uses_the_cache();
-            if is_used && !is_read_only(Path::new("/etc")) {
-                subids::plan(self.map, &mut plan)
-            } else {
-                Ok(())
-            }
+                && nsswitch::uses_the_cache()
+                && !is_read_only(Path::new("/etc"));
+            if is_used { subids::plan(self.map, &mut changes) } else { Ok(None) }
         } else if is_read_only(self.folder) {
-            Ok(())
+            Ok(None)
         } else if self.map == Map::Automount {
-            automount::plan(text.as_deref(), self.folder, self.layout, &mut plan)
+            automount::plan(text.as_deref(), self.folder, self.layout, &mut changes).map(|()| None)
         } else {
-            sudo::plan(text, &path, &mut plan.changes)
+            sudo::plan(text, &path, &mut changes).map(|()| None)
         };
-        planned.with_context(|| format!("putting {} to use", shown(&path))).map(|()| plan)
+        let warning = planned.with_context(|| format!("putting {} to use", shown(&path)))?;
+        Ok((changes, warning))
     }
-}
-
-/// As a Secret's volume is, or a container's root.
-fn is_read_only(path: &Path) -> bool {
-    let volume = statvfs(path).or_else(|_| statvfs(folder_of(path)));
-    volume.is_ok_and(|volume| volume.flags().contains(FsFlags::ST_RDONLY))
 }

@@ -23,11 +23,14 @@ fn copy_of(text: &Path) -> PathBuf {
 }
 
 pub(super) fn plan(text: Option<Vec<u8>>, path: &Path, changes: &mut Changes) -> Result<()> {
-    let wanted = text.filter(|_| sudoers::is_installed() && geteuid().is_root());
-    if wanted.is_none() && !geteuid().is_root() {
+    if !geteuid().is_root() {
         return Ok(());
     }
-    changes.own_as(copy_of(path), wanted, FileAccess::of_root(0o440))
+    changes.write(
+        copy_of(path),
+        text.filter(|_| sudoers::is_installed()),
+        FileAccess::of_root(0o440),
+    )
 }
 
 pub(super) fn check(changes: &Changes, path: &Path) -> Result<()> {

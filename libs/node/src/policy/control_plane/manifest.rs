@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_generation::policy::ApiServer;
 use serde_json::{Value, json};
 
-use super::{AUTHENTICATION, FOLDER, WEBHOOK};
-use crate::policy::kubernetes::Kubernetes;
+use super::settings::{AUTHENTICATION, FOLDER, WEBHOOK};
+use crate::state::policy::Kubernetes;
 
 const PROGRAM: &str = "kube-apiserver";
 const VOLUME: &str = "nsscache";
@@ -30,7 +30,7 @@ struct Pod {
     container: usize,
 }
 
-/// Its word, or two where a blank stands for the `=`.
+/// A flag is one word, or two where a blank stands for the `=`.
 #[derive(Clone, PartialEq, PartialOrd, Eq, Ord)]
 struct Flag(Vec<String>);
 
@@ -59,7 +59,7 @@ impl Manifest {
     }
 
     /// The text is left as it is if it says all that already, since a change restarts the pod.
-    pub fn pointed(&self, wanted: &Kubernetes, server: &ApiServer) -> Result<String> {
+    pub fn with_our_settings(&self, wanted: &Kubernetes, server: &ApiServer) -> Result<String> {
         self.check(wanted, server)?;
         let mut ours = vec![(CONFIG, AUTHENTICATION)];
         let has_webhook = server.webhook.is_some();
@@ -71,7 +71,7 @@ impl Manifest {
         let (mut pod, is_of_webhook) = (self.pod.clone(), has_webhook || self.has_our_webhook());
         pod.set_flags(|flag| flag.is_ours_to_set(is_of_webhook), &ours);
         pod.set_mount(true);
-        self.with(&pod)
+        self.text_of(&pod)
     }
 
     /// Changes that others have made since `before` stay.
@@ -84,10 +84,10 @@ impl Manifest {
         let mut pod = self.pod.clone();
         pod.set_flags(is_ours, &Vec::from_iter(before.pod.flags().filter(is_displaced)));
         pod.set_mount(false);
-        if pod.in_order() == before.pod.in_order() {
+        if pod.normalised() == before.pod.normalised() {
             Ok(before.text.clone())
         } else {
-            self.with(&pod)
+            self.text_of(&pod)
         }
     }
 
@@ -101,7 +101,7 @@ impl Manifest {
             );
             ensure!(
                 name != "--service-account-issuer"
-                    || !wanted.issuers.iter().any(|issuer| issuer.builtin && issuer.url == value),
+                    || !wanted.builtin_issuers().iter().any(|issuer| issuer.url == value),
                 "{value} issues the tokens of service accounts, so it cannot be builtin"
             );
         }
@@ -120,7 +120,7 @@ impl Manifest {
         self.pod.flags().any(|flag| flag.name() == WEBHOOK_CONFIG && flag.value() == WEBHOOK)
     }
 
-    fn with(&self, pod: &Pod) -> Result<String> {
+    fn text_of(&self, pod: &Pod) -> Result<String> {
         if *pod == self.pod {
             return Ok(self.text.clone());
         }
@@ -146,14 +146,14 @@ impl Pod {
         ["command", "args"].into_iter().flat_map(|key| flags_in(&self.container()[key]))
     }
 
-    /// Of the flags that `is_meant` picks, there are then just the `wanted`.
-    fn set_flags(&mut self, is_meant: impl Fn(&Flag) -> bool, wanted: &[Flag]) {
+    /// Replaces the flags that `is_replaced` picks by the `wanted`. Those that are right stay in place.
+    fn set_flags(&mut self, is_replaced: impl Fn(&Flag) -> bool, wanted: &[Flag]) {
         let mut missing = wanted.to_vec();
         for key in ["args", "command"] {
             let mut flags = flags_in(&self.container()[key]);
             flags.retain(|flag| {
                 let at = missing.iter().position(|it| it == flag);
-                at.map(|at| missing.remove(at)).is_some() || !is_meant(flag)
+                at.map(|at| missing.remove(at)).is_some() || !is_replaced(flag)
             });
             if key == "command" {
                 flags.append(&mut missing);
@@ -171,8 +171,8 @@ impl Pod {
         set_ours(self.container_mut(), "volumeMounts", is_wanted.then_some(mount));
     }
 
-    /// For comparing.
-    fn in_order(&self) -> (Vec<Flag>, Self) {
+    /// Two pods that differ only in the order of their flags give the same result.
+    fn normalised(&self) -> (Vec<Flag>, Self) {
         let (mut flags, mut rest) = (Vec::from_iter(self.flags()), self.clone());
         flags.sort();
         rest.set_flags(|_| true, &[]);

@@ -6,86 +6,78 @@ mod settings;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bstr::ByteSlice;
-use nsscache_common::access::{self, DENIED};
-use serde::{Deserialize, Serialize};
+use nsscache_common::{access, shown};
 
-use super::kubernetes::Kubernetes;
-use super::reach::Reach;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
+use crate::state::StateFile;
+use crate::state::policy::{Kubernetes, encode_manifest_backup, read_manifest_backup};
 use manifest::Manifest;
+pub use settings::FOLDER;
+use settings::{AUTHENTICATION, WEBHOOK};
 
-/// It is mounted whole, since the mount of a file would go on showing a replaced one.
-pub const FOLDER: &str = "/etc/kubernetes/nsscache";
-
-const AUTHENTICATION: &str = "/etc/kubernetes/nsscache/authentication.json";
-const WEBHOOK: &str = "/etc/kubernetes/nsscache/webhook.json";
-const BEFORE: &str = "/etc/kubernetes/nsscache/.nsscache-manifest";
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
-const VERSION: u32 = 1;
-
-/// The manifest as it last was without us.
-#[derive(Serialize, Deserialize)]
-struct Before {
-    version: u32,
-    manifest: String,
-}
-
-/// The order is one in which the API server could start after each change.
+/// The changes come in an order in which the API server could start after each of them.
 pub fn plan(wanted: &Kubernetes) -> Result<Changes> {
-    let (mut changes, before) = (Changes::default(), read_before()?);
-    let Some(server) = &wanted.api_server else {
-        // A manifest that has been moved away may come back, and then needs its files.
-        let before = before.filter(|_| Path::new(MANIFEST).exists());
-        if let Some(before) = &before {
-            let restored = read_manifest()?.restored(before).context(MANIFEST)?;
-            changes.edit(MANIFEST, Some(restored.into_bytes()))?;
-            changes.own(WEBHOOK, None, 0)?;
-            changes.own(BEFORE, None, 0)?;
-        }
-        // An API server keeps the issuers of a file that has gone, and then cannot start.
-        let is_needed = wanted.issuers.iter().any(|issuer| issuer.builtin)
-            || (before.is_none() && Path::new(AUTHENTICATION).exists() && is_in_use());
-        let content = is_needed.then(|| settings::authentication(wanted, &denied_list()?));
-        changes.own(AUTHENTICATION, content.transpose()?, 0o644)?;
-        return Ok(changes);
-    };
-    let manifest = read_manifest()?;
-    let pointed = manifest.pointed(wanted, server).context(MANIFEST)?;
-    changes.own(AUTHENTICATION, Some(settings::authentication(wanted, &denied_list()?)?), 0o644)?;
-    let webhook = settings::webhook(server)?;
-    if webhook.is_some() {
-        changes.own(WEBHOOK, webhook.clone(), 0o644)?;
+    let backup = read_manifest_backup()?.map(Manifest::parse).transpose();
+    let backup = backup.with_context(|| shown(&StateFile::manifest_backup().path))?;
+    let Some(server) = &wanted.api_server else { return plan_restoring(wanted, backup) };
+    let (mut changes, manifest) = (Changes::default(), read_manifest()?);
+    let edited = manifest.with_our_settings(wanted, server).context(MANIFEST)?;
+    plan_authentication(&mut changes, wanted, &deny_list()?)?;
+    if let Some(webhook) = settings::webhook(server)? {
+        changes.write_as_root(WEBHOOK, webhook, 0o644)?;
     }
-    // `kubeadm upgrade` writes a new one, which is then the one to go back to.
-    let before = before.filter(|_| manifest.mentions_us()).unwrap_or(manifest).text;
-    let before = serde_json::to_vec(&Before { version: VERSION, manifest: before })?;
-    changes.own(BEFORE, Some(before), 0o600)?;
-    changes.edit(MANIFEST, Some(pointed.into_bytes()))?;
-    if webhook.is_none() {
-        changes.own(WEBHOOK, None, 0)?;
+    // `kubeadm upgrade` writes a new manifest, which is then the one to go back to.
+    let backup = backup.filter(|_| manifest.mentions_us()).unwrap_or(manifest).text;
+    StateFile::manifest_backup().plan(&mut changes, Some(encode_manifest_backup(backup)?))?;
+    changes.edit(MANIFEST, Some(edited.into_bytes()))?;
+    if server.webhook.is_none() {
+        changes.remove(WEBHOOK)?;
     }
     Ok(changes)
 }
 
-/// For `deny` and `allow`, which no fault in the manifest may hold up.
+/// Takes our settings out of the manifest, for a policy that has no `[api_server]`.
+fn plan_restoring(wanted: &Kubernetes, backup: Option<Manifest>) -> Result<Changes> {
+    let mut changes = Changes::default();
+    // A manifest that has been moved away may come back, and then needs its files.
+    let backup = backup.filter(|_| Path::new(MANIFEST).exists());
+    if let Some(backup) = &backup {
+        let restored = read_manifest()?.restored(backup).context(MANIFEST)?;
+        changes.edit(MANIFEST, Some(restored.into_bytes()))?;
+        changes.remove(WEBHOOK)?;
+        changes.remove(StateFile::manifest_backup().path)?;
+    }
+    // An API server keeps the issuers of a file that has gone, and then cannot start.
+    if !wanted.builtin_issuers().is_empty()
+        || (backup.is_none() && Path::new(AUTHENTICATION).exists() && is_in_use())
+    {
+        plan_authentication(&mut changes, wanted, &deny_list()?)?;
+    } else {
+        changes.remove(AUTHENTICATION)?;
+    }
+    Ok(changes)
+}
+
+/// Plans `deny` and `allow`, which no fault in the manifest may hold up.
 pub fn plan_denials(changes: &mut Changes, wanted: &Kubernetes, list: Option<&[u8]>) -> Result<()> {
-    if wanted.issuers.iter().any(|issuer| issuer.builtin) {
-        let content = settings::authentication(wanted, list.unwrap_or_default())?;
-        changes.own(AUTHENTICATION, Some(content), 0o644)?;
+    if !wanted.builtin_issuers().is_empty() {
+        plan_authentication(changes, wanted, list.unwrap_or_default())?;
     }
     Ok(())
 }
 
-pub fn gaps(wanted: &Kubernetes, reach: &Reach) -> Option<String> {
-    let asks = wanted.api_server.is_some() || wanted.issuers.iter().any(|issuer| issuer.builtin);
-    let builtin = wanted.issuers.iter().filter(|issuer| issuer.builtin).map(|issuer| &*issuer.url);
-    match (&reach.control_plane, Vec::from_iter(builtin).join(", ")) {
-        (Err(why), _) => asks.then(|| format!("the API server's settings are not written: {why}")),
-        (Ok(()), urls) => (!urls.is_empty()).then(|| {
+/// Says what the policy does not cover at the API server.
+pub fn gap(wanted: &Kubernetes, can_write: &Result<(), String>) -> Option<String> {
+    let urls = Vec::from_iter(wanted.builtin_issuers().iter().map(|it| &*it.url)).join(", ");
+    match can_write {
+        Err(why) => (wanted.api_server.is_some() || !urls.is_empty())
+            .then(|| format!("the API server's settings are not written: {why}")),
+        Ok(()) => (!urls.is_empty()).then(|| {
             format!(
                 "the API server itself checks the tokens of {urls}, and never asks the cache: a \
                  user who is disabled, removed or in a denied netgroup gets in until her token expires"
@@ -94,19 +86,20 @@ pub fn gaps(wanted: &Kubernetes, reach: &Reach) -> Option<String> {
     }
 }
 
-/// The files that a repair would change. Only root can tell.
-pub fn drift(wanted: &Kubernetes, folder: &Path) -> Vec<String> {
-    if wanted.is_empty() || Reach::of(folder).control_plane.is_err() {
-        return Vec::new();
-    }
+/// The files that a repair would change.
+pub fn drift(wanted: &Kubernetes) -> Vec<String> {
     match plan(wanted) {
         Ok(changes) => changes.edits().map(|edit| edit.path.into()).collect(),
         Err(_) => vec![MANIFEST.into()],
     }
 }
 
-fn denied_list() -> Result<Vec<u8>> {
-    Ok(read_if_present(&Path::new(access::FOLDER).join(DENIED))?.unwrap_or_default())
+fn plan_authentication(changes: &mut Changes, wanted: &Kubernetes, deny_list: &[u8]) -> Result<()> {
+    changes.write_as_root(AUTHENTICATION, settings::authentication(wanted, deny_list)?, 0o644)
+}
+
+fn deny_list() -> Result<Vec<u8>> {
+    Ok(StateFile::deny_list(Path::new(access::FOLDER)).read()?.unwrap_or_default())
 }
 
 fn read_manifest() -> Result<Manifest> {
@@ -118,19 +111,6 @@ fn read_manifest() -> Result<Manifest> {
     Manifest::parse(String::from_utf8(text).context(MANIFEST)?).context(MANIFEST)
 }
 
-fn read_before() -> Result<Option<Manifest>> {
-    // Also for a dry run by a user who may not look into /etc/kubernetes.
-    if !Path::new(BEFORE).exists() {
-        return Ok(None);
-    }
-    let read = || {
-        let Before { version, manifest } = serde_json::from_slice(&fs::read(BEFORE)?)?;
-        ensure!(version == VERSION, "it is from a later release");
-        Manifest::parse(manifest)
-    };
-    read().map(Some).context(BEFORE)
-}
-
 /// Whether an API server that we cannot point elsewhere reads our file.
 fn is_in_use() -> bool {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -139,6 +119,6 @@ fn is_in_use() -> bool {
             text.contains_str(AUTHENTICATION) && text.contains_str("--authentication-config")
         })
     };
-    Path::new(BEFORE).exists()
+    StateFile::manifest_backup().path.exists()
         || processes.map(|it| it.path().join("cmdline")).chain([MANIFEST.into()]).any(names_it)
 }

@@ -8,20 +8,24 @@ use nsscache_generation::policy::{ApiServer, Issuer};
 use serde_json::{Value, json};
 
 use crate::policy::denied;
-use crate::policy::kubernetes::Kubernetes;
+use crate::state::policy::Kubernetes;
+
+/// It is mounted whole, since the mount of a file would go on showing a replaced one.
+pub const FOLDER: &str = "/etc/kubernetes/nsscache";
+pub const AUTHENTICATION: &str = "/etc/kubernetes/nsscache/authentication.json";
+pub const WEBHOOK: &str = "/etc/kubernetes/nsscache/webhook.json";
 
 /// The API server's own limit.
 const MAX_ISSUERS: usize = 64;
 
-/// `denied_list` is that of `deny`.
-pub fn authentication(wanted: &Kubernetes, denied_list: &[u8]) -> Result<Vec<u8>> {
-    let issuers = Vec::from_iter(wanted.issuers.iter().filter(|issuer| issuer.builtin));
+pub fn authentication(wanted: &Kubernetes, deny_list: &[u8]) -> Result<Vec<u8>> {
+    let issuers = wanted.builtin_issuers();
     ensure!(issuers.len() <= MAX_ISSUERS, "at most {MAX_ISSUERS} issuers can be builtin");
     let mut seen = BTreeSet::new();
     for url in issuers.iter().filter_map(|issuer| issuer.discovery_url.as_ref()) {
         ensure!(seen.insert(url), "two builtin issuers have the discovery_url {url}");
     }
-    let by_hand = denied::names(denied_list).into_iter().filter_map(|it| str::from_utf8(it).ok());
+    let by_hand = denied::names(deny_list).into_iter().filter_map(|it| str::from_utf8(it).ok());
     let users = by_hand.map(String::from).chain(wanted.denied_users.iter().cloned()).collect();
     let jwt = issuers.iter().map(|issuer| authenticator(issuer, &users, &wanted.denied_groups));
     to_text(&json!({

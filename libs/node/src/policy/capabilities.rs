@@ -1,53 +1,44 @@
 //! Which of this machine's settings a policy can be written into, and what that leaves uncovered.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
-use nix::unistd::{AccessFlags, access, geteuid};
+use nix::unistd::geteuid;
 use nsscache_common::access::is_standard_folder;
 use nsscache_common::shown;
 
 use super::control_plane;
 use crate::fs::changes::Changes;
-use crate::fs::folder_of;
+use crate::fs::is_replaceable;
 use crate::system::{pam, programs, sshd, sshd_config, sudoers};
 
-/// Each with the reason if it is out of reach.
-pub struct Reach {
+/// Each field that is an error says why those settings cannot be written.
+pub struct Capabilities {
     /// The key command, for PAM to run.
-    pub pam: Result<PathBuf, String>,
+    pub pam: Result<String, String>,
     pub sudo: Result<(), String>,
     pub control_plane: Result<(), String>,
 }
 
-impl Reach {
+impl Capabilities {
     pub fn of(folder: &Path) -> Self {
-        let needs = |holds: bool, why: &str| if holds { Ok(()) } else { Err(why.to_owned()) };
+        let needs = |is_met: bool, why: &str| if is_met { Ok(()) } else { Err(why.to_owned()) };
         let elsewhere = format!("{} is not where this machine's logins look", shown(folder));
         let machine = needs(is_standard_folder(folder), &elsewhere)
             .and(needs(geteuid().is_root(), "this is not root"));
+        let has_pam = sshd::is_installed() && Path::new(pam::SSHD).exists();
         let pam = (machine.clone())
-            .and(needs(
-                sshd::is_installed() && Path::new(pam::SSHD).exists(),
-                "there is no sshd with PAM here",
-            ))
-            .and(needs(is_writable(Path::new(pam::SSHD)), "PAM's settings are read-only here"))
-            .and_then(|()| {
-                programs::plain_key_command()
-                    .map(PathBuf::from)
-                    .map_err(|error| format!("{error:#}"))
-            });
-        let sudo =
-            machine.clone().and(needs(sudoers::is_installed(), "sudo is not installed here")).and(
-                needs(is_writable(Path::new("/etc/sudoers")), "sudo's settings are read-only here"),
-            );
-        let control_plane = machine.and(needs(
-            Path::new(control_plane::FOLDER)
-                .ancestors()
-                .find(|it| it.exists())
-                .is_some_and(|it| is_writable(&it.join("any"))),
-            "the API server's settings are read-only here",
-        ));
+            .and(needs(has_pam, "there is no sshd with PAM here"))
+            .and(needs(is_replaceable(Path::new(pam::SSHD)), "PAM's settings are read-only here"))
+            .and_then(|()| programs::plain_key_command().map_err(|error| format!("{error:#}")));
+        let can_write = is_replaceable(Path::new("/etc/sudoers"));
+        let sudo = (machine.clone())
+            .and(needs(sudoers::is_installed(), "sudo is not installed here"))
+            .and(needs(can_write, "sudo's settings are read-only here"));
+        let nearest = Path::new(control_plane::FOLDER).ancestors().find(|it| it.exists());
+        let can_write = nearest.is_some_and(|folder| is_replaceable(&folder.join("any")));
+        let control_plane =
+            machine.and(needs(can_write, "the API server's settings are read-only here"));
         Self { pam, sudo, control_plane }
     }
 
@@ -55,11 +46,8 @@ impl Reach {
         self.pam.iter().try_for_each(|command| pam::plan(changes, has_rules.then_some(command)))
     }
 
-    pub fn gaps(
-        &self,
-        has_login_rules: bool,
-        has_sudo_rules: bool,
-    ) -> impl Iterator<Item = String> {
+    /// Says which of these rules would not hold for every way to log in.
+    pub fn gaps(&self, has_login_rules: bool, has_sudo_rules: bool) -> Vec<String> {
         let of_login = has_login_rules.then(|| self.pam.clone().err().or_else(why_sshd_skips_pam));
         let of_login = of_login.flatten().map(|why| {
             format!(
@@ -68,7 +56,8 @@ impl Reach {
             )
         });
         let of_sudo = self.sudo.clone().err().filter(|_| has_sudo_rules);
-        of_login.into_iter().chain(of_sudo.map(|why| format!("sudo rules are not applied: {why}")))
+        let of_sudo = of_sudo.map(|why| format!("sudo rules are not applied: {why}"));
+        of_login.into_iter().chain(of_sudo).collect()
     }
 }
 
@@ -84,10 +73,5 @@ fn why_sshd_skips_pam() -> Option<String> {
         return Some("sshd has `UsePAM no`".into());
     }
     let other = settings.iter().find(|it| it.keyword == "pamservicename" && !is(it, "sshd"))?;
-    Some(format!("{}:{} names another PAM service than sshd", shown(&other.file), other.line))
-}
-
-/// Whether the file can be replaced.
-pub fn is_writable(path: &Path) -> bool {
-    access(folder_of(path), AccessFlags::W_OK).is_ok()
+    Some(format!("{} names another PAM service than sshd", other.place()))
 }

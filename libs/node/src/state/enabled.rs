@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use nsscache_common::shown;
 use serde::{Deserialize, Serialize};
 
+use super::file::{StateFile, VERSION};
 use crate::Notes;
+use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
 use crate::system::nsswitch;
 
-pub const RECORD: &str = crate::state::names::ENABLED;
-const VERSION: u32 = 1;
-
-/// Heads each file that is ours.
+/// The first line of each file that `enable` writes.
 pub const HEADING: &[u8] =
     b"# Written by `nsscachectl enable`, and removed by `nsscachectl disable`.\n";
 
@@ -36,9 +36,9 @@ impl TryFrom<String> for Bytes {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct Enabled {
     version: u32,
-    /// `None` if there was no file.
+    /// It is `None` if there was no file.
     pub nsswitch_before: Option<Bytes>,
     pub nsswitch_after: Bytes,
     pub sudo_groups: Vec<Bytes>,
@@ -47,8 +47,8 @@ pub struct Record {
     pub created_folders: Vec<PathBuf>,
 }
 
-impl Record {
-    /// That of a machine to which nothing has been done.
+impl Enabled {
+    /// The state of a machine to which nothing has been done.
     fn blank() -> Self {
         Self {
             version: VERSION,
@@ -62,13 +62,18 @@ impl Record {
     }
 
     pub fn read(notes: &dyn Notes) -> Result<Self> {
-        let Some(json) = read_if_present(Path::new(RECORD))? else { return Ok(Self::blank()) };
-        let record = serde_json::from_slice(&json).unwrap_or_else(|error| {
-            notes.complain(&format!("{RECORD} is damaged, and ignored: {error}"));
+        let file = StateFile::enabled();
+        let Some(json) = file.read()? else { return Ok(Self::blank()) };
+        let enabled = serde_json::from_slice(&json).unwrap_or_else(|error| {
+            notes.complain(&format!("{} is damaged, and ignored: {error}", shown(&file.path)));
             Self::blank()
         });
-        ensure!(record.version == VERSION, "{RECORD} is from a later release");
-        Ok(record)
+        file.check_version(enabled.version).map(|()| enabled)
+    }
+
+    pub fn plan_writing(&self, changes: &mut Changes) -> Result<()> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        StateFile::enabled().plan(changes, Some(json.into()))
     }
 
     /// Whether the drop-in at `path` is ours to write and remove, and not a file of the site's.
@@ -77,7 +82,14 @@ impl Record {
             || read_if_present(Path::new(path))?.is_none_or(|text| text.starts_with(HEADING)))
     }
 
-    /// `nsswitch.conf` as it would be without us.
+    /// Plans the removal of those of `paths` that are ours.
+    pub fn plan_removing(&self, changes: &mut Changes, paths: &[&str]) -> Result<()> {
+        paths
+            .iter()
+            .try_for_each(|path| if self.owns(path)? { changes.remove(path) } else { Ok(()) })
+    }
+
+    /// Returns `nsswitch.conf` as it would be without us.
     pub fn nsswitch_without_us(&self) -> Result<Option<Vec<u8>>> {
         let before = self.nsswitch_before.as_ref().map(|Bytes(before)| before.as_slice());
         let reverted = |current: Vec<u8>| {

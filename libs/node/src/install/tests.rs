@@ -1,0 +1,1 @@
+//! The order in which files are replaced, and what is derived from them.

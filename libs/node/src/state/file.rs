@@ -1,0 +1,126 @@
+//! The name, owner and mode of every state file. The names are part of the stored format.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nsscache_common::access::{DENIED, OUTCOMES, RULES};
+use nsscache_common::{Map, shown};
+
+use crate::fs::changes::Changes;
+use crate::fs::{Draft, FileAccess, create_folder, folder_of, read_if_present};
+
+/// The version of each file that states one.
+pub(super) const VERSION: u32 = 1;
+
+const ENABLED: &str = "/var/lib/nsscache/enabled.json";
+const POLICY: &str = ".nsscache-policy";
+const MANIFEST_BACKUP: &str = "/etc/kubernetes/nsscache/.nsscache-manifest";
+
+pub struct StateFile {
+    pub path: PathBuf,
+    access: FileAccess,
+}
+
+impl StateFile {
+    /// Which entry of the directory holds each name and id.
+    pub fn ledger(folder: &Path) -> Self {
+        Self::public(folder, ".nsscache-ledger")
+    }
+
+    /// One of the lists that older installations have in place of a ledger.
+    pub(crate) fn old_list(folder: &Path, name: &str) -> Self {
+        Self::public(folder, &format!(".nsscache-{name}"))
+    }
+
+    /// A copy of what a source has sent, so that an unchanged file is not fetched again. It can
+    /// hold password hashes.
+    pub fn download(folder: &Path, name: &str) -> Self {
+        let path = folder.join(format!(".nsscache-fetched-1-{name}"));
+        Self { path, access: FileAccess::of_caller(0o600) }
+    }
+
+    /// The feed's manifest that was last accepted, so that no older one is.
+    pub(crate) fn last_pull(folder: &Path) -> Self {
+        Self::public(folder, ".nsscache-pull")
+    }
+
+    pub(super) fn outcomes(folder: &Path) -> Self {
+        Self::public(folder, OUTCOMES)
+    }
+
+    pub(super) fn run_marker(folder: &Path) -> Self {
+        Self::public(folder, ".nsscache-running-1")
+    }
+
+    pub(super) fn timestamp(folder: &Path, map: Map, kind: &str) -> Self {
+        Self::public(folder, &format!("timestamp-{}-{kind}", map.name()))
+    }
+
+    /// Which of autofs's files we have written in `folder`.
+    pub(crate) fn automount_files(folder: &Path) -> Self {
+        Self::public(folder, ".nsscache-automount-1")
+    }
+
+    /// Which lines of `/etc/subuid` or `/etc/subgid` are ours.
+    pub(crate) fn subid_lines(map: Map) -> Self {
+        Self::of_root(&format!("/etc/.nsscache-{}-1", map.name()), 0o644)
+    }
+
+    pub(crate) fn applied_policy(folder: &Path) -> Self {
+        Self::public(folder, POLICY)
+    }
+
+    pub(crate) fn login_rules(folder: &Path) -> Self {
+        Self::public(folder, RULES)
+    }
+
+    pub(crate) fn deny_list(folder: &Path) -> Self {
+        Self::public(folder, DENIED)
+    }
+
+    pub(crate) fn manifest_backup() -> Self {
+        Self::of_root(MANIFEST_BACKUP, 0o600)
+    }
+
+    pub(crate) fn enabled() -> Self {
+        Self::of_root(ENABLED, 0o644)
+    }
+
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        read_if_present(&self.path)
+    }
+
+    pub fn write(&self, content: &[u8]) -> Result<()> {
+        self.draft(content)?.put_in_place()
+    }
+
+    pub(crate) fn draft(&self, content: &[u8]) -> Result<Draft> {
+        create_folder(folder_of(&self.path))?;
+        Draft::write(&self.path, content, &self.access)
+    }
+
+    /// Adds the file's new content, or with `None` its removal, to changes that are made together.
+    pub(crate) fn plan(self, changes: &mut Changes, content: Option<Vec<u8>>) -> Result<()> {
+        changes.write(self.path, content, self.access)
+    }
+
+    pub(super) fn check_version(&self, version: u32) -> Result<()> {
+        ensure!(version == VERSION, "{}: it is from a later release", shown(&self.path));
+        Ok(())
+    }
+
+    fn public(folder: &Path, name: &str) -> Self {
+        Self { path: folder.join(name), access: FileAccess::of_caller(0o644) }
+    }
+
+    fn of_root(path: &str, mode: u32) -> Self {
+        Self { path: path.into(), access: FileAccess::of_root(mode) }
+    }
+}
+
+/// Whether the file only remembers what was done, so that its lines mean nothing to an operator.
+pub fn is_state_file(path: &str) -> bool {
+    [ENABLED, MANIFEST_BACKUP].contains(&path)
+        || Path::new(path).ends_with(POLICY)
+        || path.starts_with("/etc/.nsscache-sub")
+}
