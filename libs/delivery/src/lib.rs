@@ -1,5 +1,5 @@
 //! Getting a generation to other machines.
 
+mod credentials;
 pub mod feed;
 pub mod kubernetes;
-mod small_file;

@@ -13,6 +13,7 @@ use nsscache_common::Map;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::feed::sha256;
 use crate::{Texts, count_entries};
 
 /// What the values of one Secret may add up to, and so the most that a part can be.
@@ -37,15 +38,15 @@ pub fn key(part: usize) -> String {
 struct Header {
     format: u32,
     part: usize,
-    /// Of this part's piece.
+    /// The checksum of this part's piece of the stream.
     sha256: String,
     #[serde(flatten)]
-    generation: Contents,
+    generation: Summary,
 }
 
 /// What all the parts of one generation say alike.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Contents {
+pub struct Summary {
     /// See [`checksum`].
     generation: String,
     pub parts: usize,
@@ -59,8 +60,8 @@ struct Listed {
     entries: usize,
 }
 
-impl Contents {
-    /// The one that `part` belongs to.
+impl Summary {
+    /// Reads it from the header of any one part.
     pub fn of(part: &[u8]) -> Result<Self> {
         Ok(split(part)?.0.generation)
     }
@@ -71,10 +72,7 @@ impl Contents {
     }
 
     pub fn entries(&self) -> BTreeMap<Map, usize> {
-        self.maps
-            .iter()
-            .filter_map(|listed| Some((Map::named(&listed.map)?, listed.entries)))
-            .collect()
+        self.maps.iter().filter_map(|it| Some((Map::named(&it.map)?, it.entries))).collect()
     }
 }
 
@@ -112,15 +110,12 @@ impl Packed {
             fewest <= parts,
             "--parts {parts} is too few: the maps take {bytes} bytes compressed, and need at least {fewest} parts"
         );
-        let generation = Contents {
-            generation: checksum(&self.maps, &self.stream),
-            parts,
-            maps: self.maps.clone(),
-        };
+        let maps = self.maps.clone();
+        let generation = Summary { generation: checksum(&maps, &self.stream), parts, maps };
         let start = |part: usize| (bytes as u64 * part as u64 / parts as u64) as usize;
         let with_header = |part| {
             let piece = &self.stream[start(part)..start(part + 1)];
-            let (sha256, generation) = (checksum(&[], piece), generation.clone());
+            let (sha256, generation) = (sha256(piece), generation.clone());
             let header = serde_json::to_vec(&Header { format: FORMAT, part, sha256, generation })?;
             Ok([&header, &b"\n"[..], piece].concat())
         };
@@ -130,10 +125,8 @@ impl Packed {
 
 /// The generation that part 0 belongs to, if all of it is there and checks out. Parts beyond its
 /// last are not asked for: they are left over from a higher count.
-pub fn unpack(
-    mut fetch: impl FnMut(usize) -> Result<Option<Vec<u8>>>,
-) -> Result<(Contents, Texts)> {
-    let (mut first, mut stream) = (None::<Contents>, Vec::new());
+pub fn unpack(mut fetch: impl FnMut(usize) -> Result<Option<Vec<u8>>>) -> Result<(Summary, Texts)> {
+    let (mut first, mut stream) = (None::<Summary>, Vec::new());
     for number in 0..MAX_PARTS {
         let name = key(number);
         let part = fetch(number)?.with_context(|| format!("{name} is missing"))?;
@@ -148,7 +141,7 @@ pub fn unpack(
             generation.parts
         );
         ensure!(header.part == number, "{name} holds {}", key(header.part));
-        ensure!(header.sha256 == checksum(&[], piece), "{name} is damaged: its checksum is wrong");
+        ensure!(header.sha256 == sha256(piece), "{name} is damaged: its checksum is wrong");
         stream.extend_from_slice(piece);
         if number + 1 == generation.parts {
             let texts = decompress(generation, &stream)
@@ -174,7 +167,7 @@ fn split(part: &[u8]) -> Result<(Header, &[u8])> {
     Ok((header, &part[line.len()..]))
 }
 
-fn decompress(generation: &Contents, stream: &[u8]) -> Result<Texts> {
+fn decompress(generation: &Summary, stream: &[u8]) -> Result<Texts> {
     ensure!(generation.generation == checksum(&generation.maps, stream), "its checksum is wrong");
     check_total(&generation.maps)?;
     let (mut decoder, mut texts) = (GzDecoder::new(stream), Texts::new());

@@ -2,15 +2,13 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nsscache_net::Warn;
 use nsscache_net::http::{Method, Reply};
 use nsscache_net::s3::{self, ListObjectsV2, S3Action, VALIDITY};
 
-use super::route::TIME_LIMIT;
-use super::store::{Got, Source, Store, Tag, Wanted};
+use super::store::{FILES, Fetched, FileRequest, MANIFEST, Source, Store, TIME_LIMIT, Validator};
 use super::web::{Credentials, Http};
-use super::{FILES, MANIFEST};
 
 const MAX_LISTING_BYTES: u64 = 2 << 20;
 const MAX_LISTING_PAGES: usize = 100;
@@ -30,13 +28,14 @@ impl<'a> Bucket<'a> {
     pub fn new(name: &str, prefix: &str, given: &Credentials, warn: Warn<'a>) -> Result<Self> {
         let (bucket, ca_file) = (s3::bucket(name, None)?, given.ca_file.clone().or(s3::ca_file()));
         let credentials = Credentials { ca_file, token_file: None, ..given.clone() };
-        let mut http = Http::new(bucket.base_url(), &credentials, warn)?;
-        http.explain = s3::reason;
+        let http = Http::new(bucket.base_url(), &credentials, s3::reason, warn)?;
         Ok(Self { http, bucket, prefix: prefix.into(), keys: s3::Credentials::from_env() })
     }
 
-    pub fn for_writing(self) -> Option<Self> {
-        Some(self).filter(|bucket| bucket.keys.is_some())
+    pub fn for_writing(name: &str, prefix: &str, warn: Warn<'a>) -> Result<Self> {
+        let bucket = Self::new(name, prefix, &Credentials::default(), warn)?;
+        ensure!(bucket.keys.is_some(), "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+        Ok(bucket)
     }
 
     fn write(
@@ -56,9 +55,9 @@ fn limits(max_bytes: u64) -> (u64, Instant) {
 }
 
 impl Source for Bucket<'_> {
-    fn get(&mut self, wanted: &Wanted<'_>) -> Result<Got> {
-        let key = format!("{}{}", self.prefix, wanted.path);
-        self.http.get(&self.bucket.get_object(self.keys.as_ref(), &key).sign(VALIDITY), wanted)
+    fn get(&mut self, request: &FileRequest<'_>) -> Result<Fetched> {
+        let key = format!("{}{}", self.prefix, request.path);
+        self.http.get(&self.bucket.get_object(self.keys.as_ref(), &key).sign(VALIDITY), request)
     }
 }
 
@@ -67,13 +66,13 @@ impl Store for Bucket<'_> {
         self.write((path, content), &[], &[]).map(drop)
     }
 
-    fn swap_manifest(&mut self, expected: Option<&Tag>, content: &[u8]) -> Result<bool> {
+    fn swap_manifest(&mut self, expected: Option<&Validator>, content: &[u8]) -> Result<bool> {
         let condition = match expected {
             None => ("If-None-Match", "*"),
-            Some(Tag::Etag(tag)) => ("If-Match", tag.as_str()),
-            Some(Tag::LastModified(_)) => bail!("the server gives no ETag"),
+            Some(Validator::Etag(tag)) => ("If-Match", tag.as_str()),
+            Some(Validator::LastModified(_)) => bail!("the server gives no ETag"),
         };
-        // A CDN in front has to ask each time.
+        // A CDN in front of the bucket must not answer from its cache.
         let headers = [condition, ("Cache-Control", "no-cache")];
         Ok(self.write((MANIFEST, content), &headers, &CONFLICTS)?.status().is_success())
     }

@@ -1,18 +1,19 @@
 //! A feed in a folder.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::shown;
+use nsscache_common::{limited, shown};
 use nsscache_generation::feed::sha256;
 
-use super::store::{Got, Source, Store, Tag, Wanted};
-use super::{FILES, MANIFEST, MAX_MANIFEST_BYTES};
+use super::store::{
+    FILES, Fetched, FileRequest, MANIFEST, MAX_MANIFEST_BYTES, Source, Store, Validator,
+};
 
 /// Starts the name of a file that is being written. All are among the snapshots and deltas, and
 /// are pruned with them.
@@ -24,17 +25,19 @@ const LOCK_WAIT: Duration = Duration::from_secs(30);
 pub struct Folder(pub PathBuf);
 
 impl Source for Folder {
-    fn get(&mut self, wanted: &Wanted<'_>) -> Result<Got> {
-        let path = self.0.join(wanted.path);
+    fn get(&mut self, request: &FileRequest<'_>) -> Result<Fetched> {
+        let path = self.0.join(request.path);
         match fs::metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Got::Missing),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Fetched::Missing),
             // Opening a FIFO would hang.
             found => ensure!(found?.is_file(), "not a regular file"),
         }
-        let mut content = Vec::new();
-        File::open(&path)?.take(wanted.max_bytes + 1).read_to_end(&mut content)?;
-        let tag = (wanted.path == MANIFEST).then(|| Tag::Etag(sha256(&content)));
-        Ok(Got::File(content, tag))
+        let content = match limited::read_file(&path, request.max_bytes) {
+            Err(error) if error.kind() == ErrorKind::FileTooLarge => return Ok(Fetched::TooLarge),
+            content => content?,
+        };
+        let validator = (request.path == MANIFEST).then(|| Validator::Etag(sha256(&content)));
+        Ok(Fetched::File(content, validator))
     }
 }
 
@@ -44,23 +47,22 @@ impl Store for Folder {
         self.replace(path, content, SystemTime::now())
     }
 
-    fn swap_manifest(&mut self, expected: Option<&Tag>, content: &[u8]) -> Result<bool> {
+    fn swap_manifest(&mut self, expected: Option<&Validator>, content: &[u8]) -> Result<bool> {
         self.create()?;
         let _lock = self.lock().with_context(|| shown(&self.0.join(LOCK)))?;
-        let (path, max_bytes) = (MANIFEST, MAX_MANIFEST_BYTES);
-        let found =
-            match self.get(&Wanted { path, max_bytes, unless: None, deadline: Instant::now() })? {
-                Got::File(_, tag) => tag,
-                Got::Missing | Got::Unchanged => None,
-            };
-        if found.as_ref() != expected {
+        let is_expected = match self.get(&FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES))? {
+            Fetched::File(_, validator) => validator.as_ref() == expected,
+            Fetched::Missing => expected.is_none(),
+            Fetched::Unchanged | Fetched::TooLarge => false,
+        };
+        if !is_expected {
             return Ok(false);
         }
         // Web servers tell versions apart by size and whole seconds, so two manifests of one second
         // would pass for the same.
-        let last = fs::metadata(self.0.join(MANIFEST)).and_then(|found| found.modified()).ok();
-        let mtime = last.map(|last| last + Duration::from_secs(1)).max(Some(SystemTime::now()));
-        self.replace(MANIFEST, content, mtime.unwrap_or_else(SystemTime::now)).map(|()| true)
+        let last = fs::metadata(self.0.join(MANIFEST)).and_then(|found| found.modified());
+        let earliest = last.map_or(UNIX_EPOCH, |last| last + Duration::from_secs(1));
+        self.replace(MANIFEST, content, SystemTime::now().max(earliest)).map(|()| true)
     }
 
     fn list(&mut self) -> Result<Vec<String>> {
@@ -80,15 +82,14 @@ impl Store for Folder {
 }
 
 impl Folder {
-    /// The web server is another user, whatever the operator's umask.
+    /// New folders are open to all whatever the umask, because the web server is another user.
     fn create(&self) -> Result<()> {
         let files = self.0.join(FILES);
         let missing = files.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
         let missing: Vec<_> = missing.collect();
         fs::create_dir_all(&files).with_context(|| shown(&files))?;
-        Ok(missing
-            .iter()
-            .try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))?)
+        let open_to_all = |folder| fs::set_permissions(folder, Permissions::from_mode(0o755));
+        Ok(missing.into_iter().try_for_each(open_to_all)?)
     }
 
     fn replace(&self, path: &str, content: &[u8], mtime: SystemTime) -> Result<()> {

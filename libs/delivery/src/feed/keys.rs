@@ -8,7 +8,7 @@ use nsscache_generation::feed::Manifest;
 use nsscache_net::Warn;
 use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
-use crate::small_file;
+use crate::credentials::{read_text, warn_if_world_readable};
 
 /// Keeps a signature that the key has made for another purpose from counting here.
 const NAMESPACE: &str = "nsscache-feed";
@@ -29,8 +29,8 @@ impl SigningKey {
             ensure!(!key.is_encrypted(), "it has a passphrase; `ssh-keygen -p -N ''` removes it");
             Ok(Self(key))
         };
-        small_file::warn_if_open(path, "the signing key", warn);
-        parse(small_file::read(path)?).with_context(|| shown(path))
+        warn_if_world_readable(path, "the signing key", warn);
+        parse(read_text(path)?).with_context(|| shown(path))
     }
 
     pub(super) fn sign(&self, manifest: &Manifest) -> Result<Vec<u8>> {
@@ -39,7 +39,7 @@ impl SigningKey {
         Ok([signature.into_bytes(), line].concat())
     }
 
-    pub(super) fn has_made(&self, signed: &Signed<'_>) -> bool {
+    pub(super) fn has_signed(&self, signed: &Signed<'_>) -> bool {
         self.0.public_key().key_data() == signed.signature.public_key()
     }
 }
@@ -51,7 +51,7 @@ impl Trusted {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut keys = Vec::new();
         for path in paths {
-            let (text, before) = (small_file::read(path)?, keys.len());
+            let (text, before) = (read_text(path)?, keys.len());
             // Files that were joined with `cat` can each bring a byte-order mark.
             let lines =
                 (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()));
@@ -63,20 +63,20 @@ impl Trusted {
         Ok(Self(keys))
     }
 
-    /// One key a line.
+    /// Gives one key a line.
     pub fn to_text(&self) -> Result<String> {
         self.0.iter().map(|key| Ok(key.to_openssh()? + "\n")).collect()
     }
 
-    pub(super) fn open(&self, file: &[u8]) -> Result<Manifest> {
+    pub(super) fn verify(&self, file: &[u8]) -> Result<Manifest> {
         let signed = Signed::split(file)?;
         let signer = signed.signature.public_key();
         ensure!(
             self.0.iter().any(|key| key.key_data() == signer),
             "its signature is by the key {}, which --trust does not hold",
-            signed.signer()
+            signer.fingerprint(HashAlg::Sha256)
         );
-        signed.open()
+        signed.verify()
     }
 }
 
@@ -103,12 +103,8 @@ impl<'a> Signed<'a> {
         Ok(Self { signature: SshSig::from_pem(armour).context("its signature is damaged")?, line })
     }
 
-    pub fn signer(&self) -> String {
-        self.signature.public_key().fingerprint(HashAlg::Sha256).to_string()
-    }
-
-    /// Whoever the signer is.
-    pub fn open(&self) -> Result<Manifest> {
+    /// Checks the signature, but not whether its key is to be trusted.
+    pub fn verify(&self) -> Result<Manifest> {
         let signer = PublicKey::from(self.signature.public_key().clone());
         let verified = signer.verify(NAMESPACE, self.line, &self.signature).ok();
         verified.context("its signature is wrong: it has been changed or cut short")?;

@@ -4,20 +4,17 @@
 //! publishers keep a list of when each was first found out of use.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nsscache_generation::feed::{Kind, Link, Manifest};
 
-use super::FILES;
 use super::folder::DRAFT;
-use super::route::TIME_LIMIT;
-use super::store::{Got, Store, Wanted};
+use super::store::{FILES, Fetched, FileRequest, Store, TIME_LIMIT};
 
 const RETIRED: &str = "retired-1.json";
 const MAX_RETIRED_BYTES: u64 = 16 << 20;
 
-/// Longer than any pull, and than a rival takes from its first file to its manifest.
+/// This is longer than any pull, and than a rival takes from its first file to its manifest.
 const GRACE_SECONDS: u64 = 2 * TIME_LIMIT.as_secs();
 
 /// Whether `files` has all that `manifest` promises.
@@ -38,13 +35,11 @@ pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
         Some((Kind::Policy, _)) => Some(name) != policy.as_ref(),
         None => name.starts_with(DRAFT),
     };
-    let (max_bytes, deadline) = (MAX_RETIRED_BYTES, Instant::now() + TIME_LIMIT);
     // Without the list, the wait only starts anew.
-    let known: BTreeMap<String, u64> =
-        match store.get(&Wanted { path: RETIRED, max_bytes, unless: None, deadline })? {
-            Got::File(json, _) => serde_json::from_slice(&json).unwrap_or_default(),
-            Got::Missing | Got::Unchanged => BTreeMap::new(),
-        };
+    let known: BTreeMap<_, u64> = match store.get(&FileRequest::new(RETIRED, MAX_RETIRED_BYTES))? {
+        Fetched::File(json, _) => serde_json::from_slice(&json).unwrap_or_default(),
+        Fetched::Missing | Fetched::Unchanged | Fetched::TooLarge => BTreeMap::new(),
+    };
     let (now, mut retired) = (nsscache_generation::now(), BTreeMap::new());
     for name in store.list()?.into_iter().filter(is_out_of_use) {
         let since = known.get(&name).map_or(now, |&since| since.min(now));

@@ -6,54 +6,56 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::{Map, is_world_readable};
+use nsscache_common::is_world_readable;
 use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
 use nsscache_generation::{Contents, Destination, Generation, Recheck, Texts, is_in_the_future};
 use nsscache_net::Warn;
 
+use super::address::Address;
+use super::download::{Damaged, Download, get_manifest};
 use super::keys::{Signed, SigningKey};
-use super::route::{Damaged, Route, get_manifest};
-use super::store::{Address, Got, Store, Tag};
-use super::{FILES, MANIFEST, pruning};
+use super::pruning;
+use super::store::{FILES, Fetched, MANIFEST, Store, Validator};
 
-const MOST_ROUNDS: usize = 8;
+const MAX_ATTEMPTS: usize = 8;
 
 pub struct Feed<'a> {
     address: Address,
     key: SigningKey,
-    store: Box<dyn Store + 'a>,
+    pub(super) store: Box<dyn Store + 'a>,
     warn: Warn<'a>,
     pub with_hashes: bool,
     /// Whether to publish even over a later reading of the directory.
     pub force: bool,
     /// The bundle to publish. With none, the feed keeps the policy that it has.
     policy: Option<Vec<u8>>,
-    /// What the last reading leaves for the writing.
-    found: Option<Found>,
-    /// What we last wrote. It spares a publisher that goes on from unpacking the feed each time.
-    ours: Option<(Manifest, Texts)>,
+    /// The manifest that the last reading found, which the next writing is to replace.
+    head: Option<Head>,
+    /// Keeping this spares a publisher that runs on from unpacking the feed each time.
+    last_written: Option<(Manifest, Texts)>,
     pub published: Option<Published>,
 }
 
 pub struct Published {
     pub serial: u64,
-    /// Of the delta, or else the snapshot. `None` if the feed had these texts already.
+    /// The size of the delta, or else the snapshot. It is `None` if the feed had these texts already.
     pub bytes: Option<u64>,
 }
 
-struct Found {
+/// The manifest that a feed has now.
+struct Head {
     manifest: Manifest,
-    tag: Option<Tag>,
+    validator: Option<Validator>,
+    /// Whether our key has signed it.
     is_ours: bool,
     /// Whether it is ours, and its files give its texts.
-    is_sound: bool,
+    is_intact: bool,
 }
 
 impl<'a> Feed<'a> {
     /// Nothing is read yet.
     pub fn new(address: Address, key: SigningKey, warn: Warn<'a>) -> Result<Self> {
         let store = address.store(warn).with_context(|| address.to_string())?;
-        let (found, ours, published) = (None, None, None);
         Ok(Self {
             address,
             key,
@@ -62,9 +64,9 @@ impl<'a> Feed<'a> {
             with_hashes: false,
             force: false,
             policy: None,
-            found,
-            ours,
-            published,
+            head: None,
+            last_written: None,
+            published: None,
         })
     }
 
@@ -76,16 +78,15 @@ impl<'a> Feed<'a> {
     /// that we last wrote.
     pub fn renew(&mut self, read_at: u64) -> Result<bool> {
         let mut renew = || {
-            let Some(Found { mut manifest, tag, is_ours: true, .. }) = self.find()? else {
-                return Ok(false);
-            };
-            if self.ours.as_ref().is_none_or(|(ours, _)| ours.maps != manifest.maps) {
+            let Some(head) = self.read_head()?.filter(|it| it.is_ours) else { return Ok(false) };
+            let mut next = head.manifest.clone();
+            if self.last_written.as_ref().is_none_or(|(ours, _)| ours.maps != next.maps) {
                 return Ok(false);
             }
-            // A rival that renews it at the same moment does as well.
-            if !is_later(manifest.read_at, read_at) && manifest.read_at != read_at {
-                manifest.read_at = read_at;
-                self.swap(tag.as_ref(), &manifest)?;
+            if !is_later(next.read_at, read_at) && next.read_at != read_at {
+                next.read_at = read_at;
+                // If this fails because a rival has just renewed it, that does as well.
+                self.swap(Some(&head), &next)?;
             }
             anyhow::Ok(true)
         };
@@ -95,196 +96,194 @@ impl<'a> Feed<'a> {
     /// Publishes the bundle at once, whatever becomes of the maps, and gives the serial if that is news.
     /// Where there is no feed of ours yet, it goes with the next maps.
     pub fn set_policy(&mut self, bundle: Vec<u8>) -> Result<Option<u64>> {
-        let digest = sha256(self.policy.insert(bundle.clone()));
-        let mut publish = || {
-            for _ in 0..MOST_ROUNDS {
-                let is_due = |found: &Found| {
-                    found.is_ours && found.manifest.policy_digest() != Some(&digest)
-                };
-                let Some(found) = self.find()?.filter(is_due) else { return Ok(None) };
-                let mut next = found.manifest.clone();
-                next.serial += 1;
-                next.policy =
-                    Some(self.put(Pack::plain(next.serial, bundle.clone()), Kind::Policy)?);
-                let (place, none) = ((next.serial, found.manifest.total()), Texts::new());
-                next.delta = Some(self.put(
-                    Pack::delta(place.0, place.1, next.delta.take(), &none, &none)?,
-                    Kind::Delta,
-                )?);
-                if self.swap(found.tag.as_ref(), &next)? {
-                    return Ok(Some(next.serial));
-                }
+        self.policy = Some(bundle.clone());
+        self.publish_policy(&bundle).with_context(|| self.address.to_string())
+    }
+
+    fn publish_policy(&mut self, bundle: &[u8]) -> Result<Option<u64>> {
+        let (digest, no_texts) = (sha256(bundle), Texts::new());
+        let is_due = |head: &Head| head.is_ours && head.manifest.policy_digest() != Some(&digest);
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(head) = self.read_head()?.filter(is_due) else { return Ok(None) };
+            let mut next = head.manifest.clone();
+            next.serial += 1;
+            next.policy = Some(self.put(Pack::plain(next.serial, bundle.into()), Kind::Policy)?);
+            next.delta = Some(self.put_delta(&head.manifest, &no_texts, &no_texts)?);
+            if self.swap(Some(&head), &next)? {
+                return Ok(Some(next.serial));
             }
-            bail!("a rival publisher has come first {MOST_ROUNDS} times in a row")
-        };
-        publish().with_context(|| self.address.to_string())
-    }
-
-    fn policy_for(&mut self, found: Option<&Found>, serial: u64) -> Result<Option<Link>> {
-        let last = found.and_then(|found| found.manifest.policy.clone());
-        let Some(bundle) = self.policy.clone() else {
-            ensure!(
-                last.is_none() || found.is_some_and(|found| found.is_ours),
-                "its policy is signed with another key, and we will not sign that unseen; give --policy"
-            );
-            return Ok(last);
-        };
-        // Ours has gone out already, so any other in a sound feed is the later one.
-        match last.filter(|_| found.is_some_and(|found| found.is_sound)) {
-            Some(last) => Ok(Some(last)),
-            None => self.put(Pack::plain(serial, bundle), Kind::Policy).map(Some),
         }
+        bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
     }
 
-    fn find(&mut self) -> Result<Option<Found>> {
-        let Got::File(file, tag) = get_manifest(&mut *self.store, None).context(MANIFEST)? else {
-            return Ok(None);
-        };
-        let open = || {
-            let signed = Signed::split(&file)?;
-            let is_ours = self.key.has_made(&signed);
-            anyhow::Ok(Found { manifest: signed.open()?, tag, is_ours, is_sound: is_ours })
-        };
+    fn read_head(&mut self) -> Result<Option<Head>> {
+        let fetched = get_manifest(&mut *self.store, None).context(MANIFEST)?;
+        let Fetched::File(file, validator) = fetched else { return Ok(None) };
+        let head = Signed::split(&file).and_then(|signed| {
+            let is_ours = self.key.has_signed(&signed);
+            Ok(Head { manifest: signed.verify()?, validator, is_ours, is_intact: is_ours })
+        });
         let advice = "restore it, or delete it to start a new feed, which each node has to accept";
-        open().map(Some).with_context(|| format!("the manifest cannot be used; {advice}"))
+        head.map(Some).with_context(|| format!("the manifest cannot be used; {advice}"))
     }
 
-    fn read_feed(&mut self) -> Result<Contents> {
-        let mut held = Contents {
-            is_replaced_whole: true,
-            lacks_hashes: !self.with_hashes,
-            ..Contents::default()
-        };
-        self.found = None;
-        let Some(mut found) = self.find()? else { return Ok(held) };
-        held.read_at = found.is_ours.then_some(found.manifest.read_at);
-        let texts = match found.is_ours {
-            true => self.texts_of(&found.manifest)?,
-            // We cannot tell an earlier key of ours from an intruder's.
-            false => Err("it is signed with another key".into()),
-        };
-        match texts {
-            Ok(texts) => held.texts = texts,
-            Err(fault) => {
-                (self.warn)(&format!("{}: {fault}; it gets a new snapshot", self.address));
-                let maps = found.manifest.known_maps().into_iter();
-                held.counts = maps.map(|(map, listed)| (map, listed.entries)).collect();
-                found.is_sound = false;
+    fn read_contents(&mut self) -> Result<Contents> {
+        let lacks_hashes = !self.with_hashes;
+        let mut current = Contents { is_replaced_whole: true, lacks_hashes, ..Contents::default() };
+        self.head = None;
+        let Some(mut head) = self.read_head()? else { return Ok(current) };
+        current.read_at = head.is_ours.then_some(head.manifest.read_at);
+        match self.read_texts(&head) {
+            Err(fault) if fault.is::<Damaged>() => {
+                (self.warn)(&format!("{}: {fault:#}; it gets a new snapshot", self.address));
+                let maps = head.manifest.known_maps().into_iter();
+                current.counts = maps.map(|(map, listed)| (map, listed.entries)).collect();
+                head.is_intact = false;
             }
+            texts => current.texts = texts?,
         }
-        self.found = Some(found);
-        Ok(held)
+        self.head = Some(head);
+        Ok(current)
     }
 
-    /// Or else what is wrong with the feed.
-    fn texts_of(&mut self, manifest: &Manifest) -> Result<Result<Texts, String>> {
-        if !pruning::is_complete(manifest, &self.store.list().context(FILES)?) {
-            return Ok(Err("some of its files are missing".into()));
+    /// A fault that a new snapshot mends is marked as [`Damaged`].
+    fn read_texts(&mut self, Head { manifest, is_ours, .. }: &Head) -> Result<Texts> {
+        // We cannot tell an earlier key of ours from an intruder's.
+        ensure!(*is_ours, Damaged("it is signed with another key".into()));
+        let is_complete = pruning::is_complete(manifest, &self.store.list().context(FILES)?);
+        ensure!(is_complete, Damaged("some of its files are missing".into()));
+        if let Some((_, texts)) = self.last_written.take().filter(|it| it.0.maps == manifest.maps) {
+            return Ok(texts);
         }
-        if let Some((_, texts)) = self.ours.take().filter(|(ours, _)| ours.maps == manifest.maps) {
-            return Ok(Ok(texts));
-        }
-        // The deltas from before the snapshot too, since a node that is behind needs them.
-        let mut route = Route::to(manifest, &mut *self.store);
-        let deltas = route.policy().and_then(|_| route.fetch_deltas_after(manifest.oldest));
-        match deltas.and_then(|()| route.by_snapshot(manifest.known_maps().into_keys())) {
-            Err(error) if error.is::<Damaged>() => Ok(Err(format!("{error:#}"))),
-            texts => texts.map(Ok),
-        }
+        let mut download = Download::new(manifest, &mut *self.store);
+        download.policy()?;
+        // The deltas from before the snapshot are checked too, since a node that is behind needs them.
+        download.fetch_deltas_after(manifest.oldest)?;
+        download.by_snapshot(manifest.known_maps().into_keys())
     }
 
-    fn publish(&mut self, held: &Contents, new: &Generation, recheck: Recheck<'_>) -> Result<()> {
-        let shown = |(&map, text): (&Map, &'_ Vec<u8>)| -> (Map, Vec<u8>) {
-            let text = if self.with_hashes { Cow::from(text) } else { without_hashes(map, text) };
-            (map, text.into_owned())
-        };
-        let texts: Texts = new.texts.iter().map(shown).collect();
+    fn publish(
+        &mut self,
+        current: &Contents,
+        new: &Generation,
+        recheck: Recheck<'_>,
+    ) -> Result<()> {
+        let texts = self.texts_to_publish(&new.texts);
         let mut of_rival = None;
-        for _ in 0..MOST_ROUNDS {
-            let old = &of_rival.as_ref().unwrap_or(held).texts;
-            let found = self.found.take();
-            let (next, bytes) = self.prepare(found.as_ref(), old, &texts, new.read_at)?;
-            let is_there = found.as_ref().is_some_and(|it| it.is_sound && it.manifest == next);
-            if is_there || self.swap(found.and_then(|found| found.tag).as_ref(), &next)? {
+        for _ in 0..MAX_ATTEMPTS {
+            let (head, old) = (self.head.take(), &of_rival.as_ref().unwrap_or(current).texts);
+            let (next, bytes) = match &head {
+                None => self.start_feed(&texts, new.read_at)?,
+                Some(head) => self.continue_feed(head, old, &texts, new.read_at)?,
+            };
+            let is_there = head.as_ref().is_some_and(|it| it.is_intact && it.manifest == next);
+            if is_there || self.swap(head.as_ref(), &next)? {
                 self.published = Some(Published { serial: next.serial, bytes });
-                if let Err(error) = self.tidy(&next, &texts) {
+                if let Err(error) = self.renew_snapshot(&next, &texts).and_then(|()| self.prune()) {
                     (self.warn)(&format!("{}: published, but not tidied: {error:#}", self.address));
                 }
-                self.ours = Some((next, texts));
+                self.last_written = Some((next, texts));
                 return Ok(());
             }
-            recheck(of_rival.insert(self.read_feed()?))?;
+            recheck(of_rival.insert(self.read_contents()?))?;
         }
-        bail!("a rival publisher has come first {MOST_ROUNDS} times in a row")
+        bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
     }
 
-    /// Writes the file that the next manifest needs, if it needs one, and gives its size.
-    fn prepare(
+    fn texts_to_publish(&self, texts: &Texts) -> Texts {
+        if self.with_hashes {
+            return texts.clone();
+        }
+        texts.iter().map(|(&map, text)| (map, without_hashes(map, text).into())).collect()
+    }
+
+    /// Writes the files of a new feed, and gives its manifest and the size of its snapshot.
+    fn start_feed(&mut self, texts: &Texts, read_at: u64) -> Result<(Manifest, Option<u64>)> {
+        let snapshot = self.put(Pack::snapshot(1, 0, texts)?, Kind::Snapshot)?;
+        let (feed, bytes) = (format!("{:032x}", fastrand::u128(..)), snapshot.bytes);
+        let (maps, policy) = (Listed::all(texts, &[]), self.put_policy(1)?);
+        Ok((Manifest::first(feed, read_at, maps, snapshot, policy), Some(bytes)))
+    }
+
+    /// Gives the manifest that follows `head`. If that needs a snapshot or a delta, it writes the
+    /// file and gives its size.
+    fn continue_feed(
         &mut self,
-        found: Option<&Found>,
+        head: &Head,
         old: &Texts,
         new: &Texts,
         read_at: u64,
     ) -> Result<(Manifest, Option<u64>)> {
-        let earlier = found.map(|found| found.manifest.known_maps()).unwrap_or_default();
-        let list =
-            |(&map, text): (&Map, &Vec<u8>)| Listed::of(map, text, earlier.get(&map).copied());
-        let maps: Vec<_> = new.iter().map(list).collect();
-        let Some(Found { manifest: last, is_sound, .. }) = found else {
-            let link = self.put(Pack::snapshot(1, 0, new)?, Kind::Snapshot)?;
-            let (feed, bytes) = (format!("{:032x}", fastrand::u128(..)), link.bytes);
-            let mut first = Manifest::of_snapshot(feed, read_at, maps, link);
-            first.policy = self.policy_for(None, 1)?;
-            return Ok((first, Some(bytes)));
-        };
-
-        let (is_changed, is_behind) = (maps != last.maps, is_later(last.read_at, read_at));
-        ensure!(
-            !is_changed || !is_behind || self.force,
-            "refused: it has a later reading of the directory than this one, so access that has ended \
-             could come back; --force-write allows that"
-        );
-        let read_at = if is_behind && !is_changed { last.read_at } else { read_at };
-        let policy = self.policy_for(found, last.serial + 1)?;
-        let is_changed =
-            is_changed || policy.as_ref().map(|it| &*it.sha256) != last.policy_digest();
-        let serial = last.serial + u64::from(is_changed);
+        let (last, mut next) = (&head.manifest, head.manifest.clone());
+        next.maps = Listed::all(new, &last.maps);
+        next.read_at = self.next_read_at(last, next.maps != last.maps, read_at)?;
+        next.policy = self.next_policy(head)?;
+        let is_changed = !next.has_same_contents(last);
+        next.serial += u64::from(is_changed);
         // A delta would leave the hashes in the snapshot, for every new node to fetch.
         let has_hashes =
-            |(&map, text): (&Map, &Vec<u8>)| matches!(without_hashes(map, text), Cow::Owned(_));
-        if !is_sound || (!self.with_hashes && old.iter().any(has_hashes)) {
-            let link = self.put(Pack::snapshot(serial, last.total(), new)?, Kind::Snapshot)?;
-            let bytes = link.bytes;
-            let mut next = Manifest::of_snapshot(last.feed.clone(), read_at, maps, link);
-            next.policy = policy;
-            return Ok((next, Some(bytes)));
-        }
-        let mut next = last.clone();
-        (next.serial, next.read_at, next.maps, next.policy) = (serial, read_at, maps, policy);
-        if is_changed {
-            let delta = Pack::delta(serial, last.total(), last.delta.clone(), old, new)?;
-            next.delta = Some(self.put(delta, Kind::Delta)?);
-        }
-        let bytes = next.delta.as_ref().filter(|_| is_changed).map(|delta| delta.bytes);
+            |(&map, text): (_, &Vec<u8>)| matches!(without_hashes(map, text), Cow::Owned(_));
+        let bytes = if !head.is_intact || (!self.with_hashes && old.iter().any(has_hashes)) {
+            let snapshot = Pack::snapshot(next.serial, last.total(), new)?;
+            next.snapshot = self.put(snapshot, Kind::Snapshot)?;
+            (next.delta, next.oldest) = (None, next.serial);
+            Some(next.snapshot.bytes)
+        } else if is_changed {
+            Some(next.delta.insert(self.put_delta(last, old, new)?).bytes)
+        } else {
+            None
+        };
         Ok((next, bytes))
     }
 
-    /// A snapshot takes seconds, so it comes after the delta has gone out.
-    fn tidy(&mut self, ours: &Manifest, texts: &Texts) -> Result<()> {
-        if ours.is_snapshot_due() {
-            let link =
-                self.put(Pack::snapshot(ours.serial, ours.total(), texts)?, Kind::Snapshot)?;
-            if let Some(Found { manifest, tag, .. }) =
-                self.find()?.filter(|it| it.manifest == *ours)
-            {
-                let mut next = manifest;
-                // A node that is a little behind still finds its deltas.
-                next.oldest = std::mem::replace(&mut next.snapshot, link).serial;
-                self.swap(tag.as_ref(), &next)?;
-            }
+    fn next_read_at(&self, last: &Manifest, have_maps_changed: bool, ours: u64) -> Result<u64> {
+        let is_behind = is_later(last.read_at, ours);
+        ensure!(
+            !have_maps_changed || !is_behind || self.force,
+            "refused: it has a later reading of the directory than this one, so access that has ended \
+             could come back; --force-write allows that"
+        );
+        Ok(if is_behind && !have_maps_changed { last.read_at } else { ours })
+    }
+
+    fn next_policy(&mut self, head: &Head) -> Result<Option<Link>> {
+        let last = &head.manifest.policy;
+        ensure!(
+            self.policy.is_some() || last.is_none() || head.is_ours,
+            "its policy is signed with another key, and we will not sign that unseen; give --policy"
+        );
+        // Ours has gone out already, so any other in an intact feed is the later one.
+        if self.policy.is_none() || (last.is_some() && head.is_intact) {
+            return Ok(last.clone());
         }
-        let Some(now) = self.find()? else { return Ok(()) };
-        pruning::prune(&mut *self.store, &now.manifest)
+        self.put_policy(head.manifest.serial + 1)
+    }
+
+    /// A snapshot takes seconds, so one that is due comes after the delta has gone out.
+    fn renew_snapshot(&mut self, ours: &Manifest, texts: &Texts) -> Result<()> {
+        if !ours.is_snapshot_due() {
+            return Ok(());
+        }
+        let mut next = ours.clone();
+        next.snapshot =
+            self.put(Pack::snapshot(ours.serial, ours.total(), texts)?, Kind::Snapshot)?;
+        // A node that is a little behind still finds its deltas.
+        next.oldest = ours.snapshot.serial;
+        let head = self.read_head()?.filter(|head| head.manifest == *ours);
+        head.map_or(Ok(()), |head| self.swap(Some(&head), &next).map(drop))
+    }
+
+    fn prune(&mut self) -> Result<()> {
+        self.read_head()?.map_or(Ok(()), |head| pruning::prune(&mut *self.store, &head.manifest))
+    }
+
+    fn put_policy(&mut self, serial: u64) -> Result<Option<Link>> {
+        self.policy.clone().map(|it| self.put(Pack::plain(serial, it), Kind::Policy)).transpose()
+    }
+
+    fn put_delta(&mut self, last: &Manifest, old: &Texts, new: &Texts) -> Result<Link> {
+        let delta = Pack::delta(last.serial + 1, last.total(), last.delta.clone(), old, new)?;
+        self.put(delta, Kind::Delta)
     }
 
     fn put(&mut self, Pack { link, bytes }: Pack, kind: Kind) -> Result<Link> {
@@ -292,7 +291,9 @@ impl<'a> Feed<'a> {
         self.store.put(&path, &bytes).context(path).map(|()| link)
     }
 
-    fn swap(&mut self, expected: Option<&Tag>, next: &Manifest) -> Result<bool> {
+    /// Says whether the feed still had `head`, and so now has `next`.
+    fn swap(&mut self, head: Option<&Head>, next: &Manifest) -> Result<bool> {
+        let expected = head.and_then(|head| head.validator.as_ref());
         self.store.swap_manifest(expected, &self.key.sign(next)?).context(MANIFEST)
     }
 }
@@ -305,12 +306,12 @@ fn is_later(theirs: u64, ours: u64) -> bool {
 impl Destination for Feed<'_> {
     fn read(&mut self) -> Result<Contents> {
         self.published = None;
-        self.read_feed().with_context(|| self.address.to_string())
+        self.read_contents().with_context(|| self.address.to_string())
     }
 
     fn write(
         &mut self,
-        held: &Contents,
+        current: &Contents,
         new: &Generation,
         recheck: Recheck<'_>,
         dry_run: bool,
@@ -318,7 +319,7 @@ impl Destination for Feed<'_> {
         if dry_run {
             return Ok(());
         }
-        self.publish(held, new, recheck).with_context(|| self.address.to_string())?;
+        self.publish(current, new, recheck).with_context(|| self.address.to_string())?;
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
             && is_world_readable(&folder.join(MANIFEST))

@@ -3,36 +3,37 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
-use nsscache_generation::Receiver;
 use nsscache_generation::feed::{Manifest, sha256};
+use nsscache_generation::{Receiver, Texts, is_in_the_future};
 use nsscache_net::Warn;
 use serde::{Deserialize, Serialize};
 
-use super::MANIFEST;
+use super::address::Address;
+use super::download::{Download, get_manifest};
 use super::keys::{Signed, Trusted};
-use super::route::{Route, get_manifest};
-use super::store::{Address, Got, Source, Tag};
+use super::store::{Fetched, MANIFEST, Source, Validator};
 use super::web::Credentials;
 
-const NOTE_VERSION: u32 = 1;
+const STATE_VERSION: u32 = 1;
 
-/// A mirror that is slow to fail sits out for this many times as long, while another answers.
-const REST_FACTOR: u32 = 10;
+/// While another mirror answers, one that failed is skipped for this many times as long as it took.
+const BACKOFF_FACTOR: u32 = 10;
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 const START_OVER: &str = "if that is meant, `pull --start-over` accepts it";
 
 pub struct Puller<'a> {
-    mirrors: Vec<Mirror<'a>>,
+    pub(super) mirrors: Vec<Mirror<'a>>,
     pub wants_policy: bool,
     warn: Warn<'a>,
 }
 
-struct Mirror<'a> {
+pub(super) struct Mirror<'a> {
     name: String,
-    source: Box<dyn Source + 'a>,
-    rests_until: Option<Instant>,
+    pub source: Box<dyn Source + 'a>,
+    skip_until: Option<Instant>,
 }
 
 /// What a node holds after a good pull.
@@ -40,21 +41,22 @@ pub struct Pulled {
     pub serial: u64,
     pub read_at: u64,
     pub maps: Vec<Map>,
-    /// Those that have been written.
+    /// The maps that have been written.
     pub changed: Vec<Map>,
     pub fetched_bytes: u64,
-    /// Its bundle, if the feed has one and it is wanted. A fault there holds up no map.
+    /// The policy's bundle, if the feed has one and it is wanted. A fault there holds up no map.
     pub policy: Result<Option<String>>,
 }
 
-/// What one pull leaves for the next.
+/// What one pull saves on the node for the next.
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct State {
     version: u32,
-    /// With its signature.
+    /// The manifest as it came, with its signature.
     manifest: String,
-    /// For each mirror that has been seen to have this generation.
-    tags: BTreeMap<String, Tag>,
+    /// There is one for each mirror that has been seen to have this generation.
+    #[serde(rename = "tags")]
+    validators: BTreeMap<String, Validator>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
 }
@@ -65,7 +67,7 @@ struct Poll<'a> {
     wants_policy: bool,
     node: &'a mut dyn Receiver,
     warn: Warn<'a>,
-    held: Option<(Manifest, Note)>,
+    installed: Option<(Manifest, State)>,
     /// The highest serial that any mirror has offered, whether or not it could be had.
     newest: u64,
     pulled: Option<Pulled>,
@@ -75,13 +77,10 @@ impl<'a> Puller<'a> {
     pub fn new(addresses: &[Address], credentials: &Credentials, warn: Warn<'a>) -> Result<Self> {
         let mirror = |address: &Address| {
             let source = address.source(credentials, warn).with_context(|| address.to_string())?;
-            Ok(Mirror { name: address.to_string(), source, rests_until: None })
+            Ok(Mirror { name: address.to_string(), source, skip_until: None })
         };
-        Ok(Self {
-            mirrors: addresses.iter().map(mirror).collect::<Result<_>>()?,
-            wants_policy: false,
-            warn,
-        })
+        let mirrors = addresses.iter().map(mirror).collect::<Result<_>>()?;
+        Ok(Self { mirrors, wants_policy: false, warn })
     }
 
     /// Every mirror is asked, since one that is frozen answers as one that is quiet does.
@@ -92,48 +91,39 @@ impl<'a> Puller<'a> {
         node: &mut dyn Receiver,
         starts_over: bool,
     ) -> Result<Pulled> {
-        let held = if starts_over { None } else { read_note(node, trusted)? };
-        let mut poll = Poll {
-            trusted,
-            wants_policy: self.wants_policy,
-            node,
-            warn: self.warn,
-            held,
-            newest: 0,
-            pulled: None,
-        };
-        let is_resting = |mirror: &Mirror<'_>| mirror.rests_until > Some(Instant::now());
+        let installed = if starts_over { None } else { read_state(node, trusted)? };
+        let Self { wants_policy, warn, .. } = *self;
+        let mut poll =
+            Poll { trusted, wants_policy, node, warn, installed, newest: 0, pulled: None };
+        let is_backing_off = |mirror: &Mirror<'_>| mirror.skip_until > Some(Instant::now());
         let mut failures = Vec::new();
-        self.mirrors.sort_by_cached_key(is_resting);
+        self.mirrors.sort_by_cached_key(is_backing_off);
         for mirror in &mut self.mirrors {
-            if is_resting(mirror) && poll.is_current() {
+            if is_backing_off(mirror) && poll.is_current() {
                 continue;
             }
             let start = Instant::now();
-            let failure = poll.ask(mirror).err();
-            let rest = (start.elapsed() * REST_FACTOR).min(Duration::from_secs(300));
-            mirror.rests_until = failure.as_ref().map(|_| Instant::now() + rest);
-            failures.extend(failure.map(|failure| failure.context(mirror.name.clone())));
+            let failure = poll.pull_from(mirror).err();
+            let backoff = (start.elapsed() * BACKOFF_FACTOR).min(MAX_BACKOFF);
+            mirror.skip_until = failure.is_some().then(|| Instant::now() + backoff);
+            failures.extend(failure.map(|failure| format!("{}: {failure:#}", mirror.name)));
         }
-        let shown = |failure: &Error| format!("{failure:#}");
         let is_current = poll.is_current();
-        let pulled = poll.pulled.filter(|_| is_current);
-        let pulled =
-            pulled.ok_or_else(|| anyhow!(Vec::from_iter(failures.iter().map(shown)).join("; ")))?;
-        failures.iter().for_each(|failure| (self.warn)(&shown(failure)));
+        let pulled = poll.pulled.filter(|_| is_current).with_context(|| failures.join("; "))?;
+        failures.iter().for_each(|failure| warn(failure));
         Ok(pulled)
     }
 }
 
-fn read_note(node: &dyn Receiver, trusted: &Trusted) -> Result<Option<(Manifest, Note)>> {
+fn read_state(node: &dyn Receiver, trusted: &Trusted) -> Result<Option<(Manifest, State)>> {
     let parse = |json: Vec<u8>| {
-        let mut note: Note = serde_json::from_slice(&json)?;
-        ensure!(note.version == NOTE_VERSION, "it is from a later release");
+        let mut state: State = serde_json::from_slice(&json)?;
+        ensure!(state.version == STATE_VERSION, "it is from a later release");
         // A key that is no longer trusted must not live on in replies that say "unchanged".
-        if trusted.open(note.manifest.as_bytes()).is_err() {
-            note.tags.clear();
+        if trusted.verify(state.manifest.as_bytes()).is_err() {
+            state.validators.clear();
         }
-        Ok((Signed::split(note.manifest.as_bytes())?.open()?, note))
+        Ok((Signed::split(state.manifest.as_bytes())?.verify()?, state))
     };
     let unusable =
         || format!("{} cannot be used; `pull --start-over` replaces it", node.note_place());
@@ -145,109 +135,104 @@ impl Poll<'_> {
         self.pulled.as_ref().is_some_and(|pulled| pulled.serial >= self.newest)
     }
 
-    fn ask(&mut self, mirror: &mut Mirror<'_>) -> Result<()> {
-        let (offered, mut file, tag) = self.offer(mirror).context(MANIFEST)?;
-        let (mut manifest, mut tags) = (offered.clone(), BTreeMap::new());
-        if let Some((held, note)) = &self.held {
-            check_succession(held, &offered)?;
-            if held.serial == offered.serial {
-                tags = note.tags.clone();
-            }
-            // One mirror's renewals can lag behind another's.
-            if held.serial == offered.serial
-                && held.read_at > offered.read_at
-                && self.trusted.open(note.manifest.as_bytes()).is_ok()
-                && !nsscache_generation::is_in_the_future(held.read_at)
-            {
-                (manifest, file) = (held.clone(), note.manifest.clone());
-            }
+    fn pull_from(&mut self, mirror: &mut Mirror<'_>) -> Result<()> {
+        let (offered, mut state) = self.fetch_manifest(mirror).context(MANIFEST)?;
+        if let Some((installed, _)) = &self.installed {
+            check_succession(installed, &offered)?;
         }
-        tags.remove(&mirror.name);
-        tags.extend(tag.map(|tag| (mirror.name.clone(), tag)));
         self.newest = self.newest.max(offered.serial);
-
-        let policy = self.policy_of(&offered, &mut *mirror.source);
-        let noted = policy.as_ref().ok().cloned().flatten();
-        let note = Note { version: NOTE_VERSION, manifest: file, tags, policy: noted };
-        let (changed, fetched_bytes) = self.install(&offered, &note, &mut *mirror.source)?;
-        let earlier = self.pulled.take();
-        let mut pulled = Pulled {
-            serial: manifest.serial,
-            read_at: manifest.read_at,
-            maps: manifest.known_maps().into_keys().collect(),
-            changed,
-            fetched_bytes,
-            policy,
-        };
-        if let Some(earlier) = earlier {
-            pulled.changed.extend(earlier.changed);
-            pulled.changed.sort_unstable();
-            pulled.changed.dedup();
-            pulled.fetched_bytes += earlier.fetched_bytes;
+        let manifest = self.carry_over(&offered, &mut state, &mirror.name);
+        let policy = self.fetch_policy(&offered, &mut *mirror.source);
+        state.policy = policy.as_ref().ok().cloned().flatten();
+        let (mut changed, mut fetched_bytes) =
+            self.install(&offered, &state, &mut *mirror.source)?;
+        if let Some(earlier) = self.pulled.take() {
+            changed.extend(earlier.changed);
+            changed.sort_unstable();
+            changed.dedup();
+            fetched_bytes += earlier.fetched_bytes;
         }
-        (self.pulled, self.held) = (Some(pulled), Some((manifest, note)));
+        let Manifest { serial, read_at, .. } = manifest;
+        let maps = manifest.known_maps().into_keys().collect();
+        self.pulled = Some(Pulled { serial, read_at, maps, changed, fetched_bytes, policy });
+        self.installed = Some((manifest, state));
         Ok(())
     }
 
-    fn policy_of(&self, manifest: &Manifest, source: &mut dyn Source) -> Result<Option<String>> {
-        let noted = self.held.as_ref().and_then(|(_, note)| note.policy.clone());
-        match noted.filter(|bundle| manifest.policy_digest() == Some(&sha256(bundle.as_bytes()))) {
+    /// Gives the mirror's verified manifest, and the state of a node that knows nothing else.
+    fn fetch_manifest(&self, mirror: &mut Mirror<'_>) -> Result<(Manifest, State)> {
+        let known = self.installed.as_ref().and_then(|(_, it)| it.validators.get(&mirror.name));
+        let fetched = get_manifest(&mut *mirror.source, known)?;
+        let (offered, manifest, validator) = match (fetched, &self.installed) {
+            (Fetched::File(file, validator), _) => {
+                (self.trusted.verify(&file)?, String::from_utf8(file)?, validator)
+            }
+            (Fetched::Unchanged, Some((installed, state))) => {
+                (installed.clone(), state.manifest.clone(), known.cloned())
+            }
+            _ => bail!("it is missing, so there is no feed here"),
+        };
+        let validators = BTreeMap::from_iter(validator.map(|it| (mirror.name.clone(), it)));
+        Ok((offered, State { version: STATE_VERSION, manifest, validators, policy: None }))
+    }
+
+    /// Where the node has this generation already, it keeps the other mirrors' validators. It also
+    /// keeps the later of the two manifests, because one mirror's renewals can lag behind another's.
+    fn carry_over(&self, offered: &Manifest, next: &mut State, mirror: &str) -> Manifest {
+        let same = self.installed.as_ref().filter(|(it, _)| it.serial == offered.serial);
+        let Some((installed, state)) = same else { return offered.clone() };
+        next.validators.extend(state.validators.clone().into_iter().filter(|(it, _)| it != mirror));
+        if installed.read_at > offered.read_at
+            && !is_in_the_future(installed.read_at)
+            && self.trusted.verify(state.manifest.as_bytes()).is_ok()
+        {
+            next.manifest.clone_from(&state.manifest);
+            return installed.clone();
+        }
+        offered.clone()
+    }
+
+    fn fetch_policy(&self, manifest: &Manifest, source: &mut dyn Source) -> Result<Option<String>> {
+        let saved = self.installed.as_ref().and_then(|(_, state)| state.policy.clone());
+        match saved.filter(|bundle| manifest.policy_digest() == Some(&sha256(bundle.as_bytes()))) {
             None if self.wants_policy => {
-                Ok(Route::to(manifest, source).policy()?.map(String::from_utf8).transpose()?)
+                Ok(Download::new(manifest, source).policy()?.map(String::from_utf8).transpose()?)
             }
-            noted => Ok(noted),
+            saved => Ok(saved),
         }
     }
 
-    /// The mirror's manifest, parsed and as it came.
-    fn offer(&self, mirror: &mut Mirror<'_>) -> Result<(Manifest, String, Option<Tag>)> {
-        let tag = self.held.as_ref().and_then(|(_, note)| note.tags.get(&mirror.name));
-        match (get_manifest(&mut *mirror.source, tag)?, &self.held) {
-            (Got::File(file, tag), _) => {
-                Ok((self.trusted.open(&file)?, String::from_utf8(file)?, tag))
-            }
-            (Got::Unchanged, Some((held, note))) => {
-                Ok((held.clone(), note.manifest.clone(), tag.cloned()))
-            }
-            (Got::Unchanged | Got::Missing, _) => bail!("it is missing, so there is no feed here"),
-        }
-    }
-
-    /// Gives the maps that were due, and the bytes that it took to get them.
+    /// Gives the maps that had to be written, and the bytes that it took to get them.
     fn install(
         &mut self,
         manifest: &Manifest,
-        note: &Note,
+        state: &State,
         source: &mut dyn Source,
     ) -> Result<(Vec<Map>, u64)> {
-        let digests = digests_in(manifest);
+        let digests = manifest.digests();
         ensure!(!digests.is_empty(), "it has no map that this release knows");
-        let held = self.held.as_ref().map(|(held, _)| held);
-        let had = held.map(digests_in).unwrap_or_default();
-        let (mut due, mut is_damaged) = (Vec::new(), false);
-        for (&map, digest) in &digests {
-            let is_changed = had.get(&map).is_some_and(|had| had != digest);
-            if is_changed || !self.node.holds(map, digest) {
-                due.push(map);
-                is_damaged |= !is_changed && had.contains_key(&map);
-            }
-        }
+        let installed = self.installed.as_ref().map(|(installed, _)| installed);
+        let before = installed.map(Manifest::digests).unwrap_or_default();
+        let is_changed = |map: &Map| before.get(map).is_some_and(|old| *old != digests[map]);
+        let is_due = |map: &Map| is_changed(map) || !self.node.holds(*map, &digests[map]);
+        let due: Vec<_> = digests.keys().copied().filter(is_due).collect();
+        let mut is_damaged = due.iter().any(|map| before.contains_key(map) && !is_changed(map));
 
-        let mut route = Route::to(manifest, source);
-        let mut texts = due.is_empty().then(BTreeMap::new);
-        if let Some(held) = held
-            .filter(|held| texts.is_none() && !is_damaged && manifest.is_best_reached_from(held))
-        {
-            let own = |&map: &Map| {
-                (map, if had.contains_key(&map) { self.node.text(map) } else { Vec::new() })
-            };
-            texts = route.by_deltas(held.serial, due.iter().map(own).collect())?;
+        let mut download = Download::new(manifest, source);
+        let mut texts = due.is_empty().then(Texts::new);
+        let base = installed.filter(|it| !is_damaged && manifest.is_best_reached_from(it));
+        if let (None, Some(base)) = (&texts, base) {
+            let own =
+                |map| if before.contains_key(&map) { self.node.text(map) } else { Vec::new() };
+            texts =
+                download.by_deltas(base.serial, due.iter().map(|&it| (it, own(it))).collect())?;
             is_damaged = texts.is_none();
         }
-        let texts = texts.map_or_else(|| route.by_snapshot(due.iter().copied()), Ok)?;
-        let fetched_bytes = route.fetched_bytes;
-        drop(route);
-        self.node.take(&serde_json::to_vec(note)?, &digests, texts)?;
+        let texts = texts.map_or_else(|| download.by_snapshot(due.iter().copied()), Ok)?;
+        let fetched_bytes = download.fetched_bytes;
+        drop(download);
+
+        self.node.take(&serde_json::to_vec(state)?, &digests, texts)?;
         if is_damaged {
             (self.warn)(
                 "this node's maps were not as the last pull had left them, and are restored",
@@ -257,23 +242,14 @@ impl Poll<'_> {
     }
 }
 
-fn digests_in(manifest: &Manifest) -> BTreeMap<Map, String> {
-    manifest.known_maps().into_iter().map(|(map, listed)| (map, listed.sha256.clone())).collect()
-}
-
 /// A signature does not tell an old manifest from a new one, nor one feed from another.
-fn check_succession(held: &Manifest, offered: &Manifest) -> Result<()> {
-    let (ours, theirs) = (held.serial, offered.serial);
-    ensure!(
-        held.feed == offered.feed,
-        "it is another feed, {}, than this node's, {}; {START_OVER}",
-        offered.feed,
-        held.feed
-    );
+fn check_succession(installed: &Manifest, offered: &Manifest) -> Result<()> {
+    let (ours, theirs) = (&installed.feed, &offered.feed);
+    ensure!(theirs == ours, "it is another feed, {theirs}, than this node's, {ours}; {START_OVER}");
+    let (ours, theirs) = (installed.serial, offered.serial);
     ensure!(theirs >= ours, "its serial {theirs} is older than this node's, {ours}; {START_OVER}");
     ensure!(
-        theirs > ours
-            || (held.maps == offered.maps && held.policy_digest() == offered.policy_digest()),
+        theirs > ours || installed.has_same_contents(offered),
         "its serial {theirs} has other texts than this node got under it; {START_OVER}"
     );
     Ok(())

@@ -1,140 +1,62 @@
-//! Where a feed lies, and what readers and the publisher ask of such a place.
+//! What a node and a publisher ask of the place that holds a feed.
 
-use std::ffi::OsStr;
-use std::fmt;
-use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use nsscache_common::shown;
-use nsscache_net::Warn;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
-use super::bucket::Bucket;
-use super::folder::Folder;
-use super::web::{Credentials, Site};
+pub const MANIFEST: &str = "manifest";
+pub const MAX_MANIFEST_BYTES: u64 = 64 << 10;
 
-#[derive(Clone, Debug)]
-pub enum Address {
-    Folder(PathBuf),
-    Web(Url),
-    /// The prefix is empty, or ends in a slash.
-    Bucket {
-        name: String,
-        prefix: String,
-    },
-}
+/// The folder of the snapshots, deltas and policies.
+pub const FILES: &str = "files";
 
-/// Tells one version of a file from the next.
+/// How long all the files of one generation may take to arrive.
+pub const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// Tells one version of a file from the next, as in HTTP's conditional requests.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Tag {
+pub enum Validator {
     Etag(String),
     LastModified(String),
 }
 
-pub struct Wanted<'a> {
-    /// From the feed's root.
+pub struct FileRequest<'a> {
+    /// It starts at the feed's root.
     pub path: &'a str,
-    /// A longer file is cut after one more byte.
     pub max_bytes: u64,
     /// The version that the reader has already.
-    pub unless: Option<&'a Tag>,
+    pub unless: Option<&'a Validator>,
     pub deadline: Instant,
 }
 
-pub enum Got {
+impl<'a> FileRequest<'a> {
+    pub fn new(path: &'a str, max_bytes: u64) -> Self {
+        Self { path, max_bytes, unless: None, deadline: Instant::now() + TIME_LIMIT }
+    }
+}
+
+pub enum Fetched {
     Unchanged,
     Missing,
-    File(Vec<u8>, Option<Tag>),
+    TooLarge,
+    File(Vec<u8>, Option<Validator>),
 }
 
 pub trait Source {
-    fn get(&mut self, wanted: &Wanted<'_>) -> Result<Got>;
+    fn get(&mut self, request: &FileRequest<'_>) -> Result<Fetched>;
 }
 
-/// Each write is whole or not at all.
+/// Each write is made whole or not at all.
 pub trait Store: Source {
     fn put(&mut self, path: &str, content: &[u8]) -> Result<()>;
 
     /// Says whether the manifest was still `expected`, and so has been replaced.
-    fn swap_manifest(&mut self, expected: Option<&Tag>, content: &[u8]) -> Result<bool>;
+    fn swap_manifest(&mut self, expected: Option<&Validator>, content: &[u8]) -> Result<bool>;
 
-    /// The names among the snapshots and deltas.
+    /// The names in the folder [`FILES`].
     fn list(&mut self) -> Result<Vec<String>>;
 
     fn delete(&mut self, path: &str) -> Result<()>;
-}
-
-impl Address {
-    pub fn parse(text: &OsStr) -> Result<Self> {
-        let Some((scheme, rest)) = text.to_str().and_then(|text| text.split_once("://")) else {
-            ensure!(!text.is_empty(), "it is empty");
-            return Ok(Self::Folder(text.into()));
-        };
-        let url = || Url::parse(&format!("{scheme}://{rest}"));
-        match scheme.to_lowercase().as_str() {
-            "s3" => {
-                let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                ensure!(!name.is_empty(), "it names no bucket");
-                let folders = prefix.split('/').filter(|folder| !folder.is_empty());
-                Ok(Self::Bucket {
-                    name: name.into(),
-                    prefix: folders.map(|folder| format!("{folder}/")).collect(),
-                })
-            }
-            "http" | "https" => {
-                let url = url()?;
-                ensure!(
-                    url.username().is_empty() && url.password().is_none(),
-                    "every user could read a password in the URL; use --token-file"
-                );
-                Ok(Self::Web(url))
-            }
-            "file" => url()?.to_file_path().map(Self::Folder).map_err(|()| anyhow!("not a path")),
-            _ => bail!("it is none of a folder, http://, https:// and s3://"),
-        }
-    }
-
-    pub(super) fn source<'a>(
-        &self,
-        credentials: &Credentials,
-        warn: Warn<'a>,
-    ) -> Result<Box<dyn Source + 'a>> {
-        Ok(match self {
-            Self::Folder(path) => Box::new(Folder(path.clone())),
-            Self::Web(url) => Box::new(Site::new(url, credentials, warn)?),
-            Self::Bucket { name, prefix } => {
-                Box::new(Bucket::new(name, prefix, credentials, warn)?)
-            }
-        })
-    }
-
-    pub(super) fn store<'a>(&self, warn: Warn<'a>) -> Result<Box<dyn Store + 'a>> {
-        Ok(match self {
-            Self::Folder(path) => Box::new(Folder(path.clone())),
-            Self::Web(_) => {
-                bail!("a feed is published to a folder that the server shows, or to s3://")
-            }
-            Self::Bucket { name, prefix } => Box::new(
-                Bucket::new(name, prefix, &Credentials::default(), warn)?
-                    .for_writing()
-                    .context("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")?,
-            ),
-        })
-    }
-}
-
-/// Without a URL's query, which may be a secret.
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(path) => f.write_str(&shown(path)),
-            Self::Web(url) => f.write_str(&url[..url::Position::AfterPath]),
-            Self::Bucket { name, prefix } => {
-                write!(f, "s3://{name}/{}", prefix.trim_end_matches('/'))
-            }
-        }
-    }
 }

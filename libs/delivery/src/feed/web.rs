@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
 use nsscache_net::http::{Client, Method, Options, Reply, Request, header};
-use nsscache_net::tls::{Identity, Trust};
+use nsscache_net::tls::Identity;
 use nsscache_net::{Deadline, Failure, Retry, Warn};
 use url::Url;
 
-use super::store::{Got, Source, Tag, Wanted};
-use crate::small_file;
+use super::store::{Fetched, FileRequest, Source, Validator};
+use crate::credentials::{read_trust, read_word, warn_if_world_readable};
 
 /// How long a server may be silent, and the time that it has for the smallest file.
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Below this a reply counts as stalled.
 const SLOWEST_BYTES_A_SECOND: u64 = 20_000;
@@ -22,7 +22,7 @@ const SLOWEST_BYTES_A_SECOND: u64 = 20_000;
 /// A connection that was kept open may be closed just as it is used.
 const RETRY: Retry = Retry { attempts: 2, delay: Duration::ZERO };
 
-const MAX_TAG_BYTES: usize = 200;
+const MAX_VALIDATOR_BYTES: usize = 200;
 
 #[derive(Clone, Default)]
 pub struct Credentials {
@@ -32,26 +32,32 @@ pub struct Credentials {
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
-/// Requests that end in time, to a web server or a bucket.
+/// Gives the reason for a refusal, from its status or its body.
+type Explain = fn(&Reply) -> Option<String>;
+
+/// A client for a web server or a bucket, whose requests all end in time.
 pub struct Http<'a> {
     client: Client<'a>,
     token_file: Option<PathBuf>,
-    /// The reason in a refusal's body.
-    pub explain: fn(&Reply) -> Option<String>,
+    explain: Explain,
 }
 
 impl<'a> Http<'a> {
-    pub fn new(server: &Url, credentials: &Credentials, warn: Warn<'a>) -> Result<Self> {
-        let Credentials { ca_file, token_file, identity } = credentials;
-        let only = |file: &PathBuf| Trust::only(Some(file), None).with_context(|| shown(file));
-        let trust = ca_file.as_ref().map_or_else(|| Ok(Trust::system()), only)?;
+    pub fn new(
+        server: &Url,
+        given: &Credentials,
+        explain: Explain,
+        warn: Warn<'a>,
+    ) -> Result<Self> {
+        let Credentials { ca_file, token_file, identity } = given;
+        let trust = read_trust(ca_file.as_deref())?;
         let identity = identity.as_ref().map(|(certificate, key)| {
-            small_file::warn_if_open(key, "the client's key", warn);
+            warn_if_world_readable(key, "the client's key", warn);
             Identity::read(certificate, key).with_context(|| shown(certificate))
         });
         let options = Options {
             timeout: None,
-            idle_timeout: Some(PATIENCE),
+            idle_timeout: Some(IDLE_TIMEOUT),
             deadline: None,
             max_reply_bytes: 0,
             retry: RETRY,
@@ -60,29 +66,30 @@ impl<'a> Http<'a> {
         };
         let client = Client::new((trust, identity.transpose()?), Some(server), options, warn)?;
         if let Some(file) = token_file {
-            small_file::warn_if_open(file, "the token", warn);
+            warn_if_world_readable(file, "the token", warn);
             if client.travels_in_the_clear(server) {
                 warn("the token travels without TLS; use https://");
             }
         }
-        Ok(Self { client, token_file: token_file.clone(), explain: |_| None })
+        Ok(Self { client, token_file: token_file.clone(), explain })
     }
 
-    pub fn get(&mut self, url: &Url, wanted: &Wanted<'_>) -> Result<Got> {
-        let condition = wanted.unless.map(|tag| match tag {
-            Tag::Etag(tag) => ("If-None-Match", tag.as_str()),
-            Tag::LastModified(date) => ("If-Modified-Since", date.as_str()),
+    pub fn get(&mut self, url: &Url, file: &FileRequest<'_>) -> Result<Fetched> {
+        let condition = file.unless.map(|validator| match validator {
+            Validator::Etag(etag) => ("If-None-Match", etag.as_str()),
+            Validator::LastModified(date) => ("If-Modified-Since", date.as_str()),
         });
         let accepted: &[_] = if condition.is_some() { &[304, 404] } else { &[404] };
-        let limits = (wanted.max_bytes, wanted.deadline);
+        let limits = (file.max_bytes, file.deadline);
         let reply = self.send((Method::GET, url), condition.as_slice(), None, limits, accepted)?;
-        let value =
-            |name| header(&reply, name).filter(|it| it.len() <= MAX_TAG_BYTES).map(String::from);
-        let tag = value("ETag").map(Tag::Etag).or(value("Last-Modified").map(Tag::LastModified));
+        let value = |name| header(&reply, name).filter(|it| it.len() <= MAX_VALIDATOR_BYTES);
+        let etag = value("ETag").map(|etag| Validator::Etag(etag.into()));
+        let date = value("Last-Modified").map(|date| Validator::LastModified(date.into()));
         Ok(match reply.status().as_u16() {
-            304 => Got::Unchanged,
-            404 => Got::Missing,
-            _ => Got::File(reply.into_body(), tag),
+            304 => Fetched::Unchanged,
+            404 => Fetched::Missing,
+            _ if reply.body().len() as u64 > file.max_bytes => Fetched::TooLarge,
+            _ => Fetched::File(reply.into_body(), etag.or(date)),
         })
     }
 
@@ -96,13 +103,13 @@ impl<'a> Http<'a> {
         accepted: &[u16],
     ) -> Result<Reply> {
         let bytes = max_bytes + body.map_or(0, |body| body.len() as u64);
-        let time = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
+        let time = IDLE_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
         let why = "the server is stalled, or too slow".into();
         self.client.options.deadline =
             Some(Deadline { at: deadline.min(Instant::now() + time), why });
         // A refusal's reason can be longer than a delta.
         self.client.options.max_reply_bytes = max_bytes.max(4 << 10);
-        let token = || self.token_file.as_deref().map(small_file::read_word).transpose();
+        let token = || self.token_file.as_deref().map(read_word).transpose();
         let request = Request { method, url, headers, body, token: &token, purpose: "" };
         self.client.send(&request, |reply| {
             let status = reply.status();
@@ -122,20 +129,19 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub fn new(root: &Url, credentials: &Credentials, warn: Warn<'a>) -> Result<Self> {
-        let mut http = Http::new(root, credentials, warn)?;
-        http.explain = |reply| {
+        let explain: Explain = |reply| {
             let is_refused = matches!(reply.status().as_u16(), 400 | 401 | 403);
             is_refused.then(|| "check --token-file or --cert-file, and the server's rules".into())
         };
-        Ok(Self { http, root: root.clone() })
+        Ok(Self { http: Http::new(root, credentials, explain, warn)?, root: root.clone() })
     }
 }
 
 impl Source for Site<'_> {
-    fn get(&mut self, wanted: &Wanted<'_>) -> Result<Got> {
+    fn get(&mut self, file: &FileRequest<'_>) -> Result<Fetched> {
         let mut url = self.root.clone();
         let segments = url.path_segments_mut().ok();
-        segments.context("the URL has no path")?.pop_if_empty().extend(wanted.path.split('/'));
-        self.http.get(&url, wanted)
+        segments.context("the URL has no path")?.pop_if_empty().extend(file.path.split('/'));
+        self.http.get(&url, file)
     }
 }

@@ -7,22 +7,21 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
-use nsscache_common::{Escaped, shown};
+use nsscache_common::Escaped;
 use nsscache_net::http::{Client, Method, Options, Reply, Request, is_local};
-use nsscache_net::tls::Trust;
 use nsscache_net::{Failure, Retry, Warn};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::check_name;
-use crate::small_file::{read_word, warn_if_open};
+use super::layout::{KeyRef, check_name};
+use crate::credentials::{read_trust, read_word, warn_if_world_readable};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const RETRY: Retry = Retry { attempts: 4, delay: Duration::from_secs(1) };
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: u64 = 10 << 20;
 
-/// So that a write's reply does not bring the data back.
+/// Asks that a write's reply does not bring the data back.
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
 
@@ -39,13 +38,6 @@ pub struct Connection {
 pub struct Secret {
     pub version: String,
     pub data: BTreeMap<String, Vec<u8>>,
-}
-
-/// One key of one Secret.
-#[derive(Clone)]
-pub struct Slot {
-    pub secret: String,
-    pub key: String,
 }
 
 /// A status that the server does not take back when asked again, and its reason.
@@ -71,8 +63,6 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
-
 pub struct Api<'a> {
     client: Client<'a>,
     server: Url,
@@ -91,10 +81,8 @@ impl<'a> Api<'a> {
         };
         check_name(&namespace).with_context(|| format!("the namespace {namespace:?}"))?;
         let ca_file = connection.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists()));
-        let read_roots =
-            |file: PathBuf| Trust::only(Some(&file), None).with_context(|| shown(&file));
-        let trust = ca_file.map_or_else(|| Ok(Trust::system()), read_roots)?;
-        // A pod's proxy is for its directory.
+        let trust = read_trust(ca_file.as_deref())?;
+        // A pod's proxy variables are meant for its directory, not for its own cluster.
         let proxy_for = Some(&server).filter(|_| connection.server.is_some() && !is_local(&server));
         let options = Options {
             timeout: Some(TIMEOUT),
@@ -105,14 +93,12 @@ impl<'a> Api<'a> {
             ca_setting: "--ca-file",
             identity_setting: None,
         };
-        connection.token_file.iter().for_each(|file| warn_if_open(file, "the token", warn));
+        if let Some(file) = &connection.token_file {
+            warn_if_world_readable(file, "the token", warn);
+        }
         let token_file = connection.token_file.clone().unwrap_or(own("token"));
-        Ok(Self {
-            client: Client::new((trust, None), proxy_for, options, warn)?,
-            server,
-            namespace,
-            token_file,
-        })
+        let client = Client::new((trust, None), proxy_for, options, warn)?;
+        Ok(Self { client, server, namespace, token_file })
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Secret>> {
@@ -123,7 +109,7 @@ impl<'a> Api<'a> {
         }
     }
 
-    /// For a Secret that the role need not name.
+    /// A Secret that our role does not name counts as missing.
     pub fn get_if_allowed(&self, name: &str) -> Result<Option<Secret>> {
         match self.get(name) {
             Err(error) if Refusal::is(&error, Refusal::FORBIDDEN) => Ok(None),
@@ -138,30 +124,27 @@ impl<'a> Api<'a> {
     /// role that lists the Secrets by name.
     pub fn set(
         &self,
-        slot: &Slot,
+        key_ref: &KeyRef,
         content: Option<&[u8]>,
         version: Option<&str>,
-        is_trial: bool,
+        dry_run: bool,
     ) -> Result<String> {
-        let mut url = self.url(&slot.secret);
+        let mut url = self.url(&key_ref.secret);
         // An apply removes the keys that its manager set before and now leaves out.
-        let manager = format!("nsscachectl-{}", slot.key);
+        let manager = format!("nsscachectl-{}", key_ref.key);
         let query = [("fieldManager", &*manager), ("force", "true")];
         url.query_pairs_mut()
             .extend_pairs(query)
-            .extend_pairs(is_trial.then_some(("dryRun", "All")));
-        let mut secret = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": slot.secret},
-        });
+            .extend_pairs(dry_run.then_some(("dryRun", "All")));
+        let metadata = json!({"name": key_ref.secret});
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
         if let Some(content) = content {
-            secret["data"] = json!({&slot.key: BASE64.encode(content)});
+            secret["data"] = json!({&key_ref.key: BASE64.encode(content)});
         }
         if let Some(version) = version {
             secret["metadata"]["resourceVersion"] = version.into();
         }
-        let purpose = format!("writing the Secret {}", slot.secret);
+        let purpose = format!("writing the Secret {}", key_ref.secret);
         let reply = self.request(&purpose, &url, Some(secret.to_string().as_bytes()))?;
         Ok(version_of(&reply).unwrap_or_default().into())
     }
@@ -178,13 +161,13 @@ impl<'a> Api<'a> {
             [("Content-Type", "application/apply-patch+yaml"), ("Accept", METADATA_ONLY)];
         let (method, headers) =
             if patch.is_some() { (Method::PATCH, &of_patch[..]) } else { (Method::GET, &[][..]) };
-        // The kubelet rotates it.
+        // The token is read for each attempt, because the kubelet rotates it.
         let token = || read_word(&self.token_file).map(Some).context("no token; see --token-file");
         let request = Request { method, url, headers, body: patch, token: &token, purpose };
-        self.client.send(&request, |reply| self.judge(&reply))
+        self.client.send(&request, |reply| self.interpret(&reply))
     }
 
-    fn judge(&self, reply: &Reply) -> Result<Value, Failure> {
+    fn interpret(&self, reply: &Reply) -> Result<Value, Failure> {
         let body = serde_json::from_slice::<Value>(reply.body()).ok();
         if reply.status().is_success() {
             return Ok(body.context("the reply is not JSON")?);
@@ -198,10 +181,8 @@ impl<'a> Api<'a> {
         Err(match status {
             401 => {
                 let file = Escaped::path(&self.token_file);
-                Failure::Temporary(
-                    anyhow!("the server refused the token in {file}: {message}"),
-                    None,
-                )
+                let error = anyhow!("the server refused the token in {file}: {message}");
+                Failure::Temporary(error, None)
             }
             // Another server's "not found" must not pass for a missing Secret, which lifts the guard.
             _ if reason.is_none() => anyhow!("{message}, and not from a Kubernetes API").into(),

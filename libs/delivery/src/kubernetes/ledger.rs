@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use nsscache_common::limited;
 use nsscache_common::record::{first_line, lines};
 use nsscache_generation::parts::{MAX_PARTS, SECRET_BYTES};
 use nsscache_generation::{Contents, LEDGER, OldLists};
 use nsscache_net::Warn;
 
-use super::Layout;
 use super::api::{Api, Refusal};
+use super::layout::Layout;
 
 /// It is followed by the number of pieces, a newline, and a gzip stream.
 const HEADING: &str = "ledger-pieces 1 ";
@@ -25,11 +26,11 @@ const HEADING: &str = "ledger-pieces 1 ";
 const PIECE_BYTES: usize = SECRET_BYTES * 3 / 4;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
-pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Contents, warn: Warn<'_>) -> Result<()> {
+pub fn read(api: &Api<'_>, layout: &Layout, current: &mut Contents, warn: Warn<'_>) -> Result<()> {
     let first = layout.of_state(0, LEDGER).secret;
-    held.ledger_place = format!("the ledger in the Secret {first}");
+    current.ledger_place = format!("the ledger in the Secret {first}");
     let mut data = api.get_if_allowed(&first)?.unwrap_or_default().data;
-    held.old_lists = OldLists::read(|name| Ok(data.remove(name)))?;
+    current.old_lists = OldLists::read(|name| Ok(data.remove(name)))?;
     let Some(piece) = data.get(LEDGER) else { return Ok(()) };
     let in_secret = |name: &str| {
         format!(
@@ -46,7 +47,7 @@ pub fn read(api: &Api<'_>, layout: &Layout, held: &mut Contents, warn: Warn<'_>)
             )),
         }
     }
-    held.ledger = Some(text);
+    current.ledger = Some(text);
     Ok(())
 }
 
@@ -55,7 +56,7 @@ pub fn write(
     api: &Api<'_>,
     layout: &Layout,
     ledger: &[u8],
-    held: &Contents,
+    current: &Contents,
     warn: Warn<'_>,
 ) -> Result<()> {
     // The first comes last, since it says how many there are.
@@ -70,7 +71,7 @@ pub fn write(
             written => drop(written?),
         }
     }
-    for key in held.old_lists.names() {
+    for key in current.old_lists.names() {
         api.set(&layout.of_state(0, key), None, None, false)?;
     }
     Ok(())
@@ -97,11 +98,11 @@ fn unpack(piece: &[u8], text: &mut Vec<u8>) -> Result<usize> {
     let count = count
         .filter(|&count| count <= MAX_PARTS)
         .context("it is damaged, or from a later release")?;
-    GzDecoder::new(stream)
-        .take(MAX_UNPACKED_BYTES.saturating_sub(text.len() as u64))
-        .read_to_end(text)?;
-    ensure!((text.len() as u64) < MAX_UNPACKED_BYTES, "it unpacks to more than 256 MiB");
-    Ok(count)
+    let mut lines =
+        limited::Reader::new(GzDecoder::new(stream), MAX_UNPACKED_BYTES - text.len() as u64);
+    let read = lines.read_to_end(text);
+    ensure!(!lines.is_past_limit(), "it unpacks to more than 256 MiB");
+    Ok(read.map(|_| count)?)
 }
 
 #[cfg(test)]

@@ -6,159 +6,104 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::Map;
 use nsscache_generation::parts::Packed;
-use nsscache_generation::{Contents, Generation, Recheck, Texts, steps};
-use nsscache_net::Warn;
+use nsscache_generation::{Contents, Recheck, Texts, steps};
 
 use super::api::{Api, Refusal};
-use super::checks::{check_sizes, warn_of_leftovers, warn_of_old_indexes};
+use super::layout::{KeyValue, Layout};
 use super::published::{Published, Snapshot};
-use super::{Item, Layout, ledger};
 
 /// How often we write in spite of another publisher, and the first of the growing pauses between.
-const ROUNDS: u32 = 8;
+const MAX_ROUNDS: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
-pub(super) struct Publisher<'a> {
+pub struct Publisher<'a> {
     pub api: &'a Api<'a>,
     pub layout: &'a Layout,
-    pub recheck: Recheck<'a>,
-    pub warn: Warn<'a>,
+    pub texts: &'a Texts,
 }
 
-/// What has become of one Secret.
-pub struct Stored {
-    pub secret: String,
-    pub bytes: usize,
-    pub is_changed: bool,
-}
-
-impl Publisher<'_> {
-    /// Also gives how the writing of the ledger went, which must not hold up a revocation.
-    pub fn publish(
-        &self,
-        new: &Generation,
-        held: &Contents,
-        published: Published,
-        dry_run: bool,
-    ) -> Result<(Vec<Stored>, Result<()>)> {
-        let (texts, ledger, mut kept) = (&new.texts, held.due_ledger(new), Ok(()));
-        let (items, snapshot) = (self.items(texts, held, &published)?, published.snapshot);
-        check_sizes(self.layout, (&items, texts), &snapshot, self.warn)?;
-        items.iter().for_each(|(slot, _)| warn_of_old_indexes(slot, &snapshot, self.warn));
-        let due = self.due(&items, &snapshot, texts);
-        // A missing right or an immutable Secret has to show before the first one changes.
-        if dry_run || due.len() + usize::from(ledger.is_some()) > 1 {
-            let try_out = |(slot, content): &Item<'_>| {
-                self.api.set(slot, Some(content), None, true).map(drop)
-            };
-            due.iter().try_for_each(try_out).context("no Secret was changed")?;
-        }
-        let changed = if dry_run {
-            due.into_iter().map(|(slot, _)| slot.secret).collect()
-        } else {
-            // Before the maps, or a crash could lose it for good.
-            kept =
-                ledger.map_or(kept, |it| ledger::write(self.api, self.layout, it, held, self.warn));
-            self.write_until_ours(&items, snapshot, texts)?
-        };
-        warn_of_leftovers(self.api, self.layout, &maps_of(texts), self.warn);
-        let stored = |(slot, content): &Item<'_>| Stored {
-            is_changed: changed.contains(&slot.secret),
-            bytes: content.len(),
-            secret: slot.secret.clone(),
-        };
-        Ok((items.iter().map(stored).collect(), kept))
-    }
-
+impl<'a> Publisher<'a> {
     /// Several Secrets cannot change at once. So every round of writes is followed by a reading of
     /// all, and by another round unless all are ours. Of two publishers, the one that writes last
     /// thus leaves its own maps, whole. Gives the names of those that had to change.
-    fn write_until_ours(
+    pub fn write_until_ours(
         &self,
-        items: &[Item<'_>],
+        values: &[KeyValue<'_>],
         mut snapshot: Snapshot,
-        texts: &Texts,
+        recheck: Recheck<'_>,
     ) -> Result<BTreeSet<String>> {
+        let maps = Vec::from_iter(self.texts.keys().copied());
         let mut changed = BTreeSet::new();
         for round in 0.. {
-            let due = self.due(items, &snapshot, texts);
+            let due = self.due(values, &snapshot);
             let Some((first, _)) = due.first() else { break };
             ensure!(
-                round < ROUNDS,
+                round < MAX_ROUNDS,
                 "something else keeps changing the Secret {}; stop the other publisher",
                 first.secret
             );
-            changed.extend(due.iter().map(|(slot, _)| slot.secret.clone()));
+            changed.extend(due.iter().map(|(at, _)| at.secret.clone()));
             let is_done = self.write(&due, &mut snapshot).context("left for the next run")?;
             if !is_done || round > 0 {
                 sleep((FIRST_PAUSE * (1 << round)).mul_f64(fastrand::f64()));
             }
-            snapshot = Snapshot::take(self.api, self.layout, &maps_of(texts))?;
-            if !self.due(items, &snapshot, texts).is_empty() {
-                let rivals = snapshot.held(self.layout, &maps_of(texts), items);
-                (self.recheck)(&rivals).context("another publisher has written meanwhile")?;
+            snapshot = Snapshot::take(self.api, self.layout, &maps)?;
+            if !self.due(values, &snapshot).is_empty() {
+                let rivals = snapshot.contents(self.layout, &maps, values);
+                recheck(&rivals).context("another publisher has written meanwhile")?;
             }
         }
         Ok(changed)
     }
 
     /// What the Secrets are to hold in the end.
-    fn items<'t>(
-        &self,
-        texts: &'t Texts,
-        held: &Contents,
-        published: &Published,
-    ) -> Result<Vec<Item<'t>>> {
-        let Some(count) = self.layout.parts else {
+    pub fn values(&self, current: &Contents, published: &Published) -> Result<Vec<KeyValue<'a>>> {
+        let Self { layout, texts, .. } = *self;
+        let Some(count) = layout.parts else {
             return Ok(texts
                 .iter()
-                .map(|(&map, text)| (self.layout.of_map(map), text.into()))
+                .map(|(&map, text)| (layout.of_map(map), text.into()))
                 .collect());
         };
-        let slots = (0..count).map(|part| self.layout.of_part(part));
+        let key_refs = (0..count).map(|part| layout.of_part(part));
         // Compressing takes seconds, and another release may not arrive at the same bytes.
-        let parts = if published.parts == Some(count) && held.texts == *texts {
-            let present = |slot| published.snapshot.value(&slot).unwrap_or_default().into();
-            slots.clone().map(present).collect()
+        let parts = if published.parts == Some(count) && current.texts == *texts {
+            let present = |at| published.snapshot.value(&at).unwrap_or_default().into();
+            key_refs.clone().map(present).collect()
         } else {
             Packed::new(texts)?.cut(count)?
         };
-        Ok(slots.zip(parts.into_iter().map(Cow::Owned)).collect())
+        Ok(key_refs.zip(parts.into_iter().map(Cow::Owned)).collect())
     }
 
     /// The writes that `snapshot` still needs, in order.
-    fn due<'t>(
-        &self,
-        items: &'t [Item<'_>],
-        snapshot: &Snapshot,
-        texts: &'t Texts,
-    ) -> Vec<Item<'t>> {
+    pub fn due<'v>(&'v self, values: &'v [KeyValue<'_>], snapshot: &Snapshot) -> Vec<KeyValue<'v>> {
         if self.layout.parts.is_none() {
-            let steps = steps(|map| snapshot.value(&self.layout.of_map(map)), texts);
+            let steps = steps(|map| snapshot.value(&self.layout.of_map(map)), self.texts);
             return steps.into_iter().map(|(map, text)| (self.layout.of_map(map), text)).collect();
         }
-        let due = items.iter().filter(|(slot, part)| snapshot.value(slot) != Some(part));
-        let mut due: Vec<_> = due.map(|(slot, part)| (slot.clone(), part[..].into())).collect();
+        let due = values.iter().filter(|(at, part)| snapshot.value(at) != Some(part));
+        let mut due: Vec<_> = due.map(|(at, part)| (at.clone(), part[..].into())).collect();
         // A quota can refuse a new Secret that passed its trial. The old parts are then still whole.
-        due.sort_by_key(|(slot, _)| snapshot.0.contains_key(&slot.secret));
+        due.sort_by_key(|(at, _)| snapshot.0.contains_key(&at.secret));
         due
     }
 
+    /// Has the server check each write without making it.
+    pub fn try_out(&self, due: &[KeyValue<'_>]) -> Result<()> {
+        due.iter().try_for_each(|(at, value)| self.api.set(at, Some(value), None, true).map(drop))
+    }
+
     /// Says whether it got to the end. It stops at a Secret that has changed since `snapshot`.
-    fn write(&self, due: &[Item<'_>], snapshot: &mut Snapshot) -> Result<bool> {
-        for (slot, content) in due {
-            let version = snapshot.0.get(&slot.secret).map(|secret| secret.version.as_str());
-            match self.api.set(slot, Some(content), version, false) {
+    fn write(&self, due: &[KeyValue<'_>], snapshot: &mut Snapshot) -> Result<bool> {
+        for (at, content) in due {
+            let version = snapshot.0.get(&at.secret).map(|secret| secret.version.as_str());
+            match self.api.set(at, Some(content), version, false) {
                 Err(error) if Refusal::is(&error, Refusal::CONFLICT) => return Ok(false),
-                version => snapshot.0.entry(slot.secret.clone()).or_default().version = version?,
+                version => snapshot.0.entry(at.secret.clone()).or_default().version = version?,
             }
         }
         Ok(true)
     }
-}
-
-fn maps_of(texts: &Texts) -> Vec<Map> {
-    texts.keys().copied().collect()
 }

@@ -7,15 +7,15 @@ use nsscache_common::Map;
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, MAX_TEXT_BYTES, sha256};
-use crate::count_entries;
+use crate::{Texts, count_entries};
 
 /// A new node asks for each delta after the snapshot in turn.
-const MOST_DELTAS_AFTER_SNAPSHOT: u64 = 100;
+const MAX_DELTAS_AFTER_SNAPSHOT: u64 = 100;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
-    /// Random, and the same for as long as the feed lasts.
+    /// It is random, and the same for as long as the feed lasts.
     pub feed: String,
     /// It grows by one with each generation.
     pub serial: u64,
@@ -23,7 +23,7 @@ pub struct Manifest {
     pub read_at: u64,
     pub maps: Vec<Listed>,
     pub snapshot: Link,
-    /// The last one. Each names the one before it.
+    /// The latest delta. Each names the one before it.
     pub delta: Option<Link>,
     /// The first serial from which the deltas that are kept lead here.
     pub oldest: u64,
@@ -42,12 +42,13 @@ pub struct Listed {
 /// A file of the feed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Link {
-    /// Of the generation that it leads to.
+    /// The serial of the generation that the file leads to.
     pub serial: u64,
     pub sha256: String,
     pub bytes: u64,
     pub unpacked: u64,
-    /// The bytes of all the feed's deltas up to this serial, so that a node can price its ways.
+    /// The bytes of all the feed's deltas up to this serial, so that a node can tell whether
+    /// the deltas or the snapshot are the smaller download.
     pub total: u64,
 }
 
@@ -59,20 +60,16 @@ pub enum Kind {
 }
 
 impl Manifest {
-    /// That of a generation to which no delta leads.
-    pub fn of_snapshot(feed: String, read_at: u64, maps: Vec<Listed>, snapshot: Link) -> Self {
-        let serial = snapshot.serial;
-        Self {
-            format: FORMAT,
-            feed,
-            serial,
-            read_at,
-            maps,
-            snapshot,
-            delta: None,
-            oldest: serial,
-            policy: None,
-        }
+    /// The manifest of a new feed, whose snapshot has the serial 1.
+    pub fn first(
+        feed: String,
+        read_at: u64,
+        maps: Vec<Listed>,
+        snapshot: Link,
+        policy: Option<Link>,
+    ) -> Self {
+        let (format, serial, delta) = (FORMAT, snapshot.serial, None);
+        Self { format, feed, serial, read_at, maps, snapshot, delta, oldest: serial, policy }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
@@ -97,6 +94,15 @@ impl Manifest {
         self.maps.iter().filter_map(|listed| Some((Map::named(&listed.map)?, listed))).collect()
     }
 
+    pub fn digests(&self) -> BTreeMap<Map, String> {
+        self.known_maps().into_iter().map(|(map, listed)| (map, listed.sha256.clone())).collect()
+    }
+
+    /// Whether both have the same maps and the same policy.
+    pub fn has_same_contents(&self, other: &Self) -> bool {
+        self.maps == other.maps && self.policy_digest() == other.policy_digest()
+    }
+
     pub fn policy_digest(&self) -> Option<&str> {
         self.policy.as_ref().map(|link| &*link.sha256)
     }
@@ -105,15 +111,15 @@ impl Manifest {
         self.delta.as_ref().unwrap_or(&self.snapshot).total
     }
 
-    /// Whether there are deltas from `held` to this one, and they are the smaller download.
-    pub fn is_best_reached_from(&self, held: &Self) -> bool {
-        held.feed == self.feed
-            && (self.oldest..self.serial).contains(&held.serial)
-            && self.snapshot.total.saturating_sub(held.total()) <= self.snapshot.bytes
+    /// Whether there are deltas from `installed` to this one, and they are the smaller download.
+    pub fn is_best_reached_from(&self, installed: &Self) -> bool {
+        installed.feed == self.feed
+            && (self.oldest..self.serial).contains(&installed.serial)
+            && self.snapshot.total.saturating_sub(installed.total()) <= self.snapshot.bytes
     }
 
     pub fn is_snapshot_due(&self) -> bool {
-        self.serial - self.snapshot.serial >= MOST_DELTAS_AFTER_SNAPSHOT
+        self.serial - self.snapshot.serial >= MAX_DELTAS_AFTER_SNAPSHOT
             || self.total().saturating_sub(self.snapshot.total) > self.snapshot.bytes / 2
     }
 
@@ -137,12 +143,15 @@ impl Manifest {
 }
 
 impl Listed {
-    /// `earlier` spares counting a text that has not changed.
-    pub fn of(map: Map, text: &[u8], earlier: Option<&Self>) -> Self {
-        let sha256 = sha256(text);
-        let same = earlier.filter(|earlier| earlier.sha256 == sha256);
-        let entries = same.map_or_else(|| count_entries(map, text), |same| same.entries);
-        Self { map: map.name().into(), bytes: text.len() as u64, entries, sha256 }
+    /// `earlier` spares counting the entries of a text that has not changed.
+    pub fn all(texts: &Texts, earlier: &[Self]) -> Vec<Self> {
+        let list = |(&map, text): (&Map, &Vec<u8>)| {
+            let sha256 = sha256(text);
+            let same = earlier.iter().find(|it| it.map == map.name() && it.sha256 == sha256);
+            let entries = same.map_or_else(|| count_entries(map, text), |same| same.entries);
+            Self { map: map.name().into(), bytes: text.len() as u64, entries, sha256 }
+        };
+        texts.iter().map(list).collect()
     }
 }
 

@@ -1,20 +1,20 @@
 //! A delta: the patches from one generation to the next, in one gzip stream. A snapshot is the delta
 //! from nothing.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Take, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
-use nsscache_common::Map;
+use nsscache_common::{Map, limited};
 use serde::{Deserialize, Serialize};
 
 use super::{Link, MAX_TEXT_BYTES, patch, sha256};
 use crate::Texts;
 
-/// Keys are random, so more effort gains little, and a change may be waiting.
-const EFFORT: u32 = 2;
+/// Keys are random, so a higher level gains little, and a change may be waiting.
+const GZIP_LEVEL: u32 = 2;
 
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 
@@ -32,24 +32,12 @@ pub struct Pack {
     pub bytes: Vec<u8>,
 }
 
-type Stream<'a> = Take<BufReader<GzDecoder<&'a [u8]>>>;
-
-struct Counted<W>(W, u64);
-
-impl<W: Write> Write for Counted<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|&written| self.1 += written as u64)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
+type Stream<'a> = BufReader<limited::Reader<GzDecoder<&'a [u8]>>>;
 
 impl Pack {
     /// `total` is that of the generation.
     pub fn snapshot(serial: u64, total: u64, texts: &Texts) -> Result<Self> {
-        let mut pack = Self::new(serial, None, &Texts::new(), texts)?;
+        let mut pack = Self::delta(serial, 0, None, &Texts::new(), texts)?;
         pack.link.total = total;
         Ok(pack)
     }
@@ -62,26 +50,20 @@ impl Pack {
         old: &Texts,
         new: &Texts,
     ) -> Result<Self> {
-        let mut pack = Self::new(serial, earlier, old, new)?;
-        pack.link.total = total.saturating_add(pack.link.bytes);
-        Ok(pack)
-    }
-
-    fn new(serial: u64, earlier: Option<Link>, old: &Texts, new: &Texts) -> Result<Self> {
         let old = |map: &Map| old.get(map).map(Vec::as_slice);
         let changed = new.iter().filter(|(map, text)| old(map) != Some(text.as_slice()));
         let maps = changed.clone().map(|(map, text)| (map.name().into(), text.len() as u64));
-        let encoder = GzEncoder::new(Vec::new(), Compression::new(EFFORT));
-        let mut stream = Counted(BufWriter::new(encoder), 0);
-        serde_json::to_writer(&mut stream, &Header { earlier, maps: maps.collect() })?;
-        writeln!(stream)?;
+        let header = serde_json::to_string(&Header { earlier, maps: maps.collect() })? + "\n";
+        let mut stream = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL)));
+        stream.write_all(header.as_bytes())?;
+        let mut unpacked = header.len();
         for (map, text) in changed {
-            patch::write(old(map).unwrap_or_default(), text, &mut stream)?;
+            unpacked += patch::write(old(map).unwrap_or_default(), text, &mut stream)?;
         }
-        let Counted(buffer, unpacked) = stream;
-        let bytes = buffer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
-        let (sha256, size) = (sha256(&bytes), bytes.len() as u64);
-        Ok(Self { link: Link { serial, sha256, bytes: size, unpacked, total: 0 }, bytes })
+        let mut pack = Self::plain(serial, stream.into_inner().map_err(io::Error::from)?.finish()?);
+        pack.link.unpacked = unpacked as u64;
+        pack.link.total = total.saturating_add(pack.link.bytes);
+        Ok(pack)
     }
 
     /// A file that is not packed.
@@ -94,7 +76,6 @@ impl Pack {
     pub fn checked(link: Link, bytes: Vec<u8>) -> Result<Self> {
         let (found, stated) = (bytes.len() as u64, link.bytes);
         ensure!(found >= stated, "it is cut short, at {found} of its {stated} bytes");
-        ensure!(found <= stated, "it is longer than its stated size of {stated} bytes");
         ensure!(sha256(&bytes) == link.sha256, "it has been changed: its SHA-256 is wrong");
         Ok(Self { link, bytes })
     }
@@ -124,15 +105,16 @@ impl Pack {
 
     fn read<T>(&self, work: impl FnOnce(Header, &mut Stream<'_>) -> Result<T>) -> Result<T> {
         let stated = self.link.unpacked;
-        let mut stream = BufReader::new(GzDecoder::new(&self.bytes[..])).take(stated);
-        let mut line = Vec::new();
-        let header = stream.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
-        let header = header.map_err(Into::into).and_then(|_| {
-            serde_json::from_slice(&line).context("its first line is not that of a delta")
-        });
-        let outcome = header.and_then(|header| work(header, &mut stream));
-        let is_beyond = stream.limit() == 0 && !stream.get_mut().fill_buf()?.is_empty();
+        let mut stream =
+            BufReader::new(limited::Reader::new(GzDecoder::new(&self.bytes[..]), stated));
+        let outcome = read_header(&mut stream).and_then(|header| work(header, &mut stream));
+        let is_beyond = stream.get_ref().is_past_limit();
         ensure!(!is_beyond, "it unpacks beyond its stated size of {stated} bytes");
         outcome
     }
+}
+
+fn read_header(stream: &mut Stream<'_>) -> Result<Header> {
+    let line = limited::read_line(stream, MAX_HEADER_BYTES)?;
+    serde_json::from_slice(&line).context("its first line is not that of a delta")
 }

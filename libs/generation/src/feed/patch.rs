@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
+use nsscache_common::limited;
 use nsscache_common::record::{claimed_name, first_line};
 
 /// A changed line beyond this is compared member by member, since a group's can take megabytes.
@@ -14,9 +15,9 @@ const LONG_LINE_BYTES: usize = 256;
 const MAX_STEP_BYTES: u64 = 64;
 
 enum Step {
-    /// From the old text.
+    /// These bytes of the old text.
     Copy(Range<usize>),
-    /// From the new one.
+    /// These bytes of the new text.
     Insert(Range<usize>),
 }
 
@@ -34,7 +35,7 @@ impl Unit {
         }
     }
 
-    /// What it is looked up by.
+    /// What an item of the new text is looked up by in the old one.
     fn key(self, item: &[u8]) -> &[u8] {
         if self == Self::Line { claimed_name(item) } else { item }
     }
@@ -99,43 +100,44 @@ fn starts_in(unit: Unit, text: &[u8], mut at: usize) -> HashMap<&[u8], usize> {
     starts
 }
 
-pub fn write(old: &[u8], new: &[u8], patch: &mut impl Write) -> io::Result<()> {
+/// Gives the size of the patch.
+pub fn write(old: &[u8], new: &[u8], patch: &mut impl Write) -> io::Result<usize> {
     let mut differ = Differ { old, new, steps: Vec::new() };
     differ.compare(Unit::Line, 0..old.len(), 0..new.len());
+    let mut size = 0;
+    let mut put = |bytes: &[u8]| patch.write_all(bytes).map(|()| size += bytes.len());
     for step in differ.steps {
         match step {
-            Step::Copy(range) => writeln!(patch, "copy {} {}", range.start, range.len())?,
+            Step::Copy(range) => put(format!("copy {} {}\n", range.start, range.len()).as_bytes())?,
             Step::Insert(range) => {
-                writeln!(patch, "insert {}", range.len())?;
-                patch.write_all(&new[range])?;
+                put(format!("insert {}\n", range.len()).as_bytes())?;
+                put(&new[range])?;
             }
         }
     }
-    writeln!(patch, "end")
+    put(b"end\n").map(|()| size)
 }
 
-/// Writes at most `size` bytes. If `old` is not the text that the patch was made from, so much the
-/// worse for the result, which the caller checks.
+/// Writes at most `size` bytes. If `old` is not the text that the patch was made from, the result is
+/// wrong, so the caller has to check it.
 pub fn apply(patch: &mut impl BufRead, old: &[u8], size: u64, new: &mut impl Write) -> Result<()> {
-    let (mut room, mut line) = (size, String::new());
-    let mut take_room = |bytes: u64| {
-        room = room.checked_sub(bytes).context("a text grows beyond its stated size")?;
-        anyhow::Ok(bytes)
+    let mut left = size;
+    let mut parse_length = |text: &str| {
+        let length = text.parse()?;
+        left = left.checked_sub(length).context("a text grows beyond its stated size")?;
+        anyhow::Ok(length)
     };
     loop {
-        line.clear();
-        patch.by_ref().take(MAX_STEP_BYTES).read_line(&mut line)?;
-        match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+        let line = limited::read_line(&mut *patch, MAX_STEP_BYTES)?;
+        match str::from_utf8(&line)?.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             ["copy", start, length] => {
                 let rest = old.get(start.parse::<usize>()?..).unwrap_or_default();
-                io::copy(&mut rest.take(take_room(length.parse()?)?), new)?;
+                io::copy(&mut rest.take(parse_length(length)?), new)?;
             }
             ["insert", length] => {
-                let length = take_room(length.parse()?)?;
-                ensure!(
-                    io::copy(&mut patch.by_ref().take(length), new)? == length,
-                    "it ends early"
-                );
+                let mut inserted = patch.by_ref().take(parse_length(length)?);
+                io::copy(&mut inserted, new)?;
+                ensure!(inserted.limit() == 0, "it ends early");
             }
             ["end"] => return Ok(()),
             [] => bail!("it ends early"),
@@ -151,7 +153,7 @@ mod tests {
     /// Gives the size of the patch.
     fn round_trip(old: &[u8], new: &[u8]) -> usize {
         let (mut patch, mut made) = (Vec::new(), Vec::new());
-        write(old, new, &mut patch).unwrap();
+        assert_eq!(write(old, new, &mut patch).unwrap(), patch.len());
         apply(&mut &patch[..], old, new.len() as u64, &mut made).unwrap();
         assert!(made == new, "{} from {}", new.escape_ascii(), old.escape_ascii());
         patch.len()

@@ -52,7 +52,7 @@ pub struct ApiServer {
 }
 
 impl Issuer {
-    /// `None` if the entry removes it.
+    /// Gives `None` if the entry says `exist = false`.
     pub(super) fn checked(mut self) -> Result<Option<Self>> {
         ensure!(
             !self.url.is_empty() && !self.url.contains(char::is_control),
@@ -98,7 +98,7 @@ impl Issuer {
 }
 
 impl ApiServer {
-    /// `None` if the entry removes it.
+    /// Gives `None` if the entry says `exist = false`.
     pub(super) fn checked(mut self) -> Result<Option<Self>> {
         if self.exist.take() == Some(false) {
             return Ok(None);
@@ -127,7 +127,7 @@ pub fn check_prefix(prefix: &str) -> Result<()> {
         !prefix.starts_with(RESERVED) && !RESERVED.starts_with(prefix),
         "the prefix {prefix:?} can yield a name that starts with `{RESERVED}`"
     );
-    // A header loses its outer blanks.
+    // The name travels in an HTTP header, which loses its outer blanks.
     ensure!(
         !prefix.contains(|it: char| it.is_whitespace() || it.is_control()),
         "the prefix {prefix:?} holds a blank or a control character"
@@ -143,7 +143,7 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
         .context("it is not the text of one or more certificates in PEM")
 }
 
-/// People indent it, and Go then finds no certificate.
+/// People indent PEM, and an API server then finds no certificate in it.
 fn plain_pem(text: &str) -> Result<String> {
     ensure!(!text.contains("PRIVATE KEY"), "it holds a private key, which every node would get");
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());

@@ -5,7 +5,8 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use super::item::{Entry, Item, Key, Subject, Sudo};
+use super::entry::{Entry, Key, Subject, Sudo};
+use super::item::Item;
 
 /// One entry of one item.
 #[derive(Clone, Copy)]
@@ -25,12 +26,8 @@ pub struct Merged<'a> {
 
 impl<'a> ItemEntry<'a> {
     pub(super) fn all_of(item: &'a Item) -> impl Iterator<Item = Self> {
-        item.entries.iter().map(move |(key, (line, entry))| Self {
-            key,
-            entry: entry.as_ref(),
-            item,
-            line: *line,
-        })
+        let entries = item.entries.iter();
+        entries.map(move |(key, (line, it))| Self { key, entry: it.as_ref(), item, line: *line })
     }
 
     pub fn item(&self) -> &'a str {
@@ -83,7 +80,7 @@ impl<'a> Merged<'a> {
         })
     }
 
-    /// Each with its item.
+    /// The entries that are in force, each with the name of its item.
     pub fn entries(&self) -> impl Iterator<Item = (&'a Entry, &'a str)> {
         self.winners.iter().filter_map(|given| Some((given.entry?, given.item())))
     }
@@ -101,10 +98,8 @@ impl fmt::Display for ItemEntry<'_> {
                 let commands =
                     Vec::from_iter(commands.iter().map(|words| words.join(" "))).join(", ");
                 let commands = if commands.is_empty() { "any command" } else { &commands };
-                format!(
-                    "{commands} as {run_as}, {} a password",
-                    if *needs_password { "with" } else { "without" }
-                )
+                let with = if *needs_password { "with" } else { "without" };
+                format!("{commands} as {run_as}, {with} a password")
             }
             Some(Entry::Issuer(issuer)) => {
                 format!("for the audiences {:?}", Vec::from_iter(&issuer.audiences))

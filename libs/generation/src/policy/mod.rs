@@ -1,24 +1,26 @@
 //! Node policy: small items that select nodes by label, and what they come to on one node.
 //! `docs/reference/policy.md` has the format.
 
+mod entry;
 mod item;
 mod kubernetes;
 mod merge;
 mod names;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use entry::{Entry, Key, Subject, Sudo};
 use item::Item;
-pub use item::{Entry, Key, Subject, Sudo};
+pub use item::Labels;
 pub use kubernetes::{ApiServer, Issuer, certificates, check_prefix};
 pub use merge::{ItemEntry, Merged};
 
-pub type Labels = BTreeMap<String, String>;
-
-/// Of all the items together.
+/// The limit for all the items together.
 pub const MAX_BYTES: usize = 1 << 20;
 
 const FORMAT: u32 = 1;
@@ -65,7 +67,7 @@ impl Policy {
         Merged::of(self.items.iter().filter(|item| item.selects(labels)))
     }
 
-    /// Those of every item, whatever it selects.
+    /// The entries of every item, whatever it selects.
     pub fn entries(&self) -> impl Iterator<Item = ItemEntry<'_>> {
         self.items.iter().flat_map(ItemEntry::all_of)
     }
@@ -75,9 +77,8 @@ impl Policy {
     pub fn check_conflicts(&self) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (at, a) in self.items.iter().enumerate() {
-            for b in
-                self.items[at + 1..].iter().filter(|b| a.priority == b.priority && a.may_meet(b))
-            {
+            let may_conflict = |b: &&Item| a.priority == b.priority && a.may_overlap(b);
+            for b in self.items[at + 1..].iter().filter(may_conflict) {
                 match Merged::of([a, b].into_iter()) {
                     Ok(_) => {}
                     Err(error) if a.covers(b) || b.covers(a) => bail!(error),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Subject;
+use super::entry::Subject;
 
 pub fn check_name(name: &str) -> Result<()> {
     ensure!(

@@ -18,21 +18,14 @@ fn a_bucket_is_published_to_pulled_from_and_pruned() {
             command.envs(VARIABLES);
             command
         };
-        assert!(
-            publish(PLACE)
-                .env_remove("AWS_ACCESS_KEY_ID")
-                .run()
-                .stderr
-                .contains("set AWS_ACCESS_KEY_ID")
-        );
-        assert!(
-            publish(PLACE)
-                .env("AWS_SECRET_ACCESS_KEY", "wrong")
-                .run()
-                .stderr
-                .contains("403 Forbidden: The request signature")
-        );
-        assert!(publish("s3://none").run().stderr.contains("bucket does not exist"));
+        let assert_fails = |command: &mut Command, cause: &str| {
+            let ran = command.run();
+            assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{ran:?}");
+        };
+        assert_fails(publish(PLACE).env_remove("AWS_ACCESS_KEY_ID"), "set AWS_ACCESS_KEY_ID");
+        let wrong_key = ("AWS_SECRET_ACCESS_KEY", "wrong");
+        assert_fails(publish(PLACE).envs([wrong_key]), "403 Forbidden: The request signature");
+        assert_fails(&mut publish("s3://none"), "bucket does not exist");
         for users in [20, 21, 80, 300] {
             write_users("/srv/maps", 0..users);
             assert_eq!(publish(PLACE).run().stderr, "");
@@ -42,7 +35,7 @@ fn a_bucket_is_published_to_pulled_from_and_pruned() {
         assert!(pull(&format!("{PLACE}/")).envs(VARIABLES).ok().contains("up to date"));
         assert_pull_is_refused("s3://feeds/other", "there is no feed here");
         write_users("/srv/maps", 0..100);
-        assert!(publish(PLACE).run().stderr.contains("passwd would lose 200"));
+        assert_fails(&mut publish(PLACE), "passwd would lose 200");
 
         write_users("/srv/maps", 0..300);
         let snapshots = || minio::curl("'feeds?list-type=2'").ok().matches(".snapshot<").count();

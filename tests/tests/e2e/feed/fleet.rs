@@ -42,6 +42,8 @@ fn the_manifests_time_is_that_of_the_last_good_reading() {
         sync();
         crate::sync::delete(&slapd, 0..40);
         fs::remove_dir_all("/etc/nsscache").unwrap();
-        assert!(sync().stderr.contains("passwd would lose 40 of its 51"));
+        let (before, ran) = (manifest(), sync());
+        assert!(ran.code == Some(1) && ran.stderr.contains("would lose 40 of its 51"), "{ran:?}");
+        assert_eq!(manifest(), before);
     });
 }

@@ -1,4 +1,5 @@
-//! Publishing a signed feed and pulling it, through real nginx and MinIO.
+//! Publishing a signed feed and pulling it, through real nginx and MinIO. The protocol's own rules
+//! are tested in `libs/delivery/src/feed/tests`.
 
 mod bucket;
 mod fleet;

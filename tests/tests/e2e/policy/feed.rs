@@ -118,25 +118,11 @@ fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
         assert_eq!((pull().code, door.sshd.login("bob", &door.own, "true")), (Some(1), None));
         sh("mv /tmp/away /tmp/feed").ok();
         publish(&[("none", "")]);
-        sh(&format!(
-            "cp -r /tmp/feed /tmp/open; sed -i /^ann:/d /tmp/maps/sshkey.cache; {PUBLISH}"
-        ))
-        .ok();
+        sh(&format!("sed -i /^ann:/d /tmp/maps/sshkey.cache; {PUBLISH}")).ok();
         assert_eq!(
             (pull().code, &*with_keys(), ctl(&["status"]).run().code),
             (Some(0), "bob", Some(0))
         );
-
-        // Neither an older policy nor a changed file gets past the signature.
-        publish(&[("admin", ADMIN_NODES)]);
-        sh("cp -r /tmp/feed /tmp/whole; sed -i s/admins/guests/g /tmp/feed/files/*.policy").ok();
-        assert!(pull().stderr.contains("its SHA-256 is wrong"));
-        sh("rm -r /tmp/feed; cp -r /tmp/whole /tmp/feed").ok();
-        pull();
-        sh("cp -r /tmp/open/* /tmp/feed").ok();
-        assert!(pull().stderr.contains("is older than") && with_keys().is_empty());
-        sh("cp -r /tmp/whole/* /tmp/feed; rm /tmp/key*; ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
-        assert!(sh(PUBLISH).run().stderr.contains("we will not sign that unseen"));
     });
 }
 
@@ -192,9 +178,9 @@ fn a_policy_goes_out_while_the_directory_is_down_or_the_sync_is_refused() {
 
         write_items(ITEMS, &[("site", "logn = 1")]);
         delete(&slapd, 0..1);
-        assert!(
-            sh(&sync).run().stderr.contains("the maps are synced, but the policy is not published")
-        );
+        let ran = sh(&sync).run();
+        assert_eq!(ran.code, Some(1));
+        assert!(ran.stderr.contains("the maps are synced, but the policy is not published"));
         assert!(node_denies("u1") && sh("id u0").run().code == Some(1));
         assert!(ctl(&["status", "--dir", "/tmp/maps"]).run().stderr.contains("unknown field"));
 

@@ -174,7 +174,8 @@ fn maps_past_max_age_admit_only_the_exempt() {
 fn the_host_attribute_and_nested_groups_come_from_the_directory() {
     on_node(|| {
         let door = Door::open();
-        assert!(try_to_apply("host_attribute = true", "").stderr.contains("there is no host map"));
+        let ran = try_to_apply("host_attribute = true", "");
+        assert!(ran.code == Some(1) && ran.stderr.contains("there is no host map"), "{ran:?}");
         sh("rm -r /etc/nsscache").ok();
         let entry = |name: &str, uid, hosts: &str| {
             let hosts: String =

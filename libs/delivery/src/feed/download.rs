@@ -2,22 +2,20 @@
 //! says, directly or through a later delta, before it is unpacked.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
 use nsscache_generation::Texts;
 use nsscache_generation::feed::{Kind, Link, Manifest, Pack, sha256};
 
-use super::store::{Got, Source, Tag, Wanted};
-use super::{FILES, MANIFEST, MAX_MANIFEST_BYTES};
-
-/// For all the files of one generation.
-pub const TIME_LIMIT: Duration = Duration::from_secs(600);
+use super::store::{
+    FILES, Fetched, FileRequest, MANIFEST, MAX_MANIFEST_BYTES, Source, TIME_LIMIT, Validator,
+};
 
 /// Marks a failure that lies in the feed's files, and not on the way to them.
 #[derive(Debug)]
-pub struct Damaged(String);
+pub struct Damaged(pub String);
 
 impl fmt::Display for Damaged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,17 +23,15 @@ impl fmt::Display for Damaged {
     }
 }
 
-impl std::error::Error for Damaged {}
-
-pub fn get_manifest(source: &mut dyn Source, unless: Option<&Tag>) -> Result<Got> {
-    let (max_bytes, deadline) = (MAX_MANIFEST_BYTES, Instant::now() + TIME_LIMIT);
-    let got = source.get(&Wanted { path: MANIFEST, max_bytes, unless, deadline })?;
-    let is_endless = matches!(&got, Got::File(content, _) if content.len() as u64 > max_bytes);
-    ensure!(!is_endless, "it is larger than the limit of {} KiB", max_bytes >> 10);
-    Ok(got)
+pub fn get_manifest(source: &mut dyn Source, unless: Option<&Validator>) -> Result<Fetched> {
+    let request = FileRequest { unless, ..FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES) };
+    let fetched = source.get(&request)?;
+    let is_too_large = matches!(fetched, Fetched::TooLarge);
+    ensure!(!is_too_large, "it is larger than the limit of {} KiB", MAX_MANIFEST_BYTES >> 10);
+    Ok(fetched)
 }
 
-pub struct Route<'a> {
+pub struct Download<'a> {
     source: &'a mut dyn Source,
     manifest: &'a Manifest,
     deadline: Instant,
@@ -44,13 +40,13 @@ pub struct Route<'a> {
     pub fetched_bytes: u64,
 }
 
-impl<'a> Route<'a> {
-    pub fn to(manifest: &'a Manifest, source: &'a mut dyn Source) -> Self {
+impl<'a> Download<'a> {
+    pub fn new(manifest: &'a Manifest, source: &'a mut dyn Source) -> Self {
         let deadline = Instant::now() + TIME_LIMIT;
         Self { source, manifest, deadline, deltas: Vec::new(), fetched_bytes: 0 }
     }
 
-    /// `None` if `texts` were not those of `serial` after all.
+    /// Gives `None` if `texts` turn out not to have been those of `serial`.
     pub fn by_deltas(&mut self, serial: u64, mut texts: Texts) -> Result<Option<Texts>> {
         self.fetch_deltas_after(serial)?;
         for delta in self.deltas.iter().rev().filter(|delta| delta.link.serial > serial) {
@@ -63,8 +59,8 @@ impl<'a> Route<'a> {
 
     /// The manifest has to list each of `maps`.
     pub fn by_snapshot(&mut self, maps: impl Iterator<Item = Map>) -> Result<Texts> {
-        let (link, mut texts) =
-            (&self.manifest.snapshot, maps.map(|map| (map, Vec::new())).collect());
+        let link = &self.manifest.snapshot;
+        let mut texts = maps.map(|map| (map, Vec::new())).collect();
         let snapshot = self.fetch(link.clone(), Kind::Snapshot)?;
         snapshot.apply(&mut texts).with_context(|| damage_in(link, Kind::Snapshot))?;
         drop(snapshot);
@@ -73,11 +69,8 @@ impl<'a> Route<'a> {
     }
 
     pub fn policy(&mut self) -> Result<Option<Vec<u8>>> {
-        self.manifest
-            .policy
-            .clone()
-            .map(|link| Ok(self.fetch(link, Kind::Policy)?.bytes))
-            .transpose()
+        let Some(link) = self.manifest.policy.clone() else { return Ok(None) };
+        Ok(Some(self.fetch(link, Kind::Policy)?.bytes))
     }
 
     pub fn fetch_deltas_after(&mut self, serial: u64) -> Result<()> {
@@ -99,9 +92,14 @@ impl<'a> Route<'a> {
 
     fn fetch(&mut self, link: Link, kind: Kind) -> Result<Pack> {
         let path = &format!("{FILES}/{}", link.file(kind)?);
-        let wanted = Wanted { path, max_bytes: link.bytes, unless: None, deadline: self.deadline };
-        let Got::File(content, _) = self.source.get(&wanted).with_context(|| path.clone())? else {
-            bail!(Damaged(format!("{path} is missing")));
+        let request = FileRequest { deadline: self.deadline, ..FileRequest::new(path, link.bytes) };
+        let content = match self.source.get(&request).with_context(|| path.clone())? {
+            Fetched::File(content, _) => content,
+            Fetched::Missing | Fetched::Unchanged => bail!(Damaged(format!("{path} is missing"))),
+            Fetched::TooLarge => {
+                let fault = format!("it is longer than its stated size of {} bytes", link.bytes);
+                bail!(Damaged(format!("{path}: {fault}")))
+            }
         };
         self.fetched_bytes += content.len() as u64;
         Pack::checked(link, content).context(Damaged(path.clone()))

@@ -1,0 +1,75 @@
+//! What an item can say, and the key under which one item overrides another.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use super::kubernetes::{ApiServer, Issuer};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    MaxAge,
+    MaxAgeExempt,
+    HostAttribute,
+    Login(Subject),
+    Sudo(Subject),
+    Issuer(String),
+    ApiServer,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    User(String),
+    Group(String),
+    Netgroup(String),
+}
+
+#[derive(PartialEq)]
+pub enum Entry {
+    MaxAge(Duration),
+    MaxAgeExempt(BTreeSet<String>),
+    HostAttribute,
+    Login { subject: Subject, allow: bool },
+    Sudo(Subject, Sudo),
+    Issuer(Issuer),
+    ApiServer(ApiServer),
+}
+
+#[derive(PartialEq)]
+pub struct Sudo {
+    /// Each is a list of words. With none, every command is allowed.
+    pub commands: BTreeSet<Vec<String>>,
+    pub run_as: String,
+    pub needs_password: bool,
+}
+
+impl Subject {
+    pub fn name(&self) -> &str {
+        let (Self::User(name) | Self::Group(name) | Self::Netgroup(name)) = self;
+        name
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user {name}"),
+            Self::Group(name) => write!(f, "group {name}"),
+            Self::Netgroup(name) => write!(f, "netgroup {name}"),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MaxAge => f.write_str("max_age"),
+            Self::MaxAgeExempt => f.write_str("max_age_exempt"),
+            Self::HostAttribute => f.write_str("host_attribute"),
+            Self::Login(subject) => write!(f, "login {subject}"),
+            Self::Sudo(subject) => write!(f, "sudo {subject}"),
+            Self::Issuer(url) => write!(f, "issuer {url}"),
+            Self::ApiServer => f.write_str("api_server"),
+        }
+    }
+}

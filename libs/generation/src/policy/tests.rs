@@ -1,0 +1,145 @@
+use super::*;
+
+fn policy(items: &[(&str, &str)]) -> Result<Policy> {
+    Policy::new(
+        "",
+        items.iter().map(|&(name, text)| (format!("{name}.toml"), text.into())).collect(),
+    )
+}
+
+/// What holds on a node with these labels: each entry on a line, after its item.
+fn merged(policy: &Policy, labels: &[(&str, &str)]) -> Result<String> {
+    let labels = labels.iter().map(|&(label, value)| (label.into(), value.into())).collect();
+    let line = |winner: &ItemEntry<'_>| format!("{} {winner}\n", winner.item());
+    Ok(policy.merged(&labels)?.winners.iter().map(line).collect())
+}
+
+/// An item that allows or denies the group `admins` on the nodes that it selects.
+fn login_item(select: &str, allow: bool) -> String {
+    format!("select = {{{select}}}\n[[login]]\ngroup = 'admins'\nallow = {allow}\n")
+}
+
+#[test]
+fn the_highest_priority_wins_each_entry_among_the_items_that_select_the_node() {
+    let base = "max_age = '3d'\nlogin = [{group = 'lab', allow = true}, {user = 'eve', allow = false}]\n\
+                [[sudo]]\ngroup = 'lab'\n[[issuer]]\nurl = 'https://old'\n\
+                audiences = ['kubectl']\nclaim = 'sub'\nprefix = 'old:'\n";
+    let admin = "priority = 100\nselect = {role = 'admin', host = 'adm[0-9]*'}\nmax_age = 'off'\n\
+                 login = [{group = 'lab', exist = false}, {group = 'admins', allow = true}]\n\
+                 [[sudo]]\ngroup = 'lab'\ncommands = ['/bin/id  -u']\nrun_as = 'slurm'\npassword = true\n\
+                 [[issuer]]\nurl = 'https://old'\nexist = false\n";
+    // The order of the files' names must not count.
+    for name in ["admin", "top"] {
+        let policy = policy(&[(name, admin), ("base", base)]).unwrap();
+        assert_eq!(
+            merged(&policy, &[("role", "admin"), ("host", "adm1.example.org")]).unwrap(),
+            format!(
+                "{name}.toml max_age: removed
+base.toml login user eve: deny
+{name}.toml login group admins: allow
+{name}.toml login group lab: removed
+{name}.toml sudo group lab: /bin/id -u as slurm, with a password
+{name}.toml issuer https://old: removed\n"
+            )
+        );
+        assert_eq!(
+            merged(&policy, &[("role", "worker")]).unwrap(),
+            "base.toml max_age: 3days
+base.toml login user eve: deny
+base.toml login group lab: allow
+base.toml sudo group lab: any command as root, without a password
+base.toml issuer https://old: for the audiences [\"kubectl\"]\n"
+        );
+    }
+}
+
+#[test]
+fn a_removed_entry_is_not_in_force() {
+    let removal = "priority = 1\n[[login]]\ngroup = 'admins'\nexist = false";
+    let policy = policy(&[("a", &login_item("", true)), ("b", removal)]).unwrap();
+    assert_eq!(policy.merged(&Labels::new()).unwrap().entries().count(), 0);
+}
+
+#[test]
+fn an_item_needs_all_of_its_labels_and_only_a_host_has_a_short_name() {
+    let policy = policy(&[("a", &login_item("role = 'x', host = 'n[0-9]'", true))]).unwrap();
+    for (labels, is_selected) in [
+        (&[("role", "x"), ("host", "n1")][..], true),
+        (&[("role", "x"), ("host", "n1.example.org"), ("rack", "1")], true),
+        (&[("role", "x"), ("host", "nx")], false),
+        (&[("role", "x.y"), ("host", "n1")], false),
+        (&[("host", "n1")], false),
+    ] {
+        assert_eq!(!merged(&policy, labels).unwrap().is_empty(), is_selected, "{labels:?}");
+    }
+}
+
+#[test]
+fn items_of_equal_priority_may_not_disagree_on_a_node() {
+    let both = |[a, b]: [&str; 2], allow| {
+        policy(&[("a", &login_item(a, true)), ("b", &login_item(b, allow))]).unwrap()
+    };
+    let conflict =
+        "a.toml:2 and b.toml:2 disagree on login group admins, and both have the priority 0";
+    for (selectors, allow, expected) in [
+        (["", ""], true, Ok(vec![])),
+        (["", "role = 'x'"], false, Err(conflict.into())),
+        (["host = 'a*'", "host = 'ab'"], false, Err(conflict.into())),
+        (["role = 'x'", "role = 'y'"], false, Ok(vec![])),
+        (
+            ["role = 'x'", "rack = '1'"],
+            false,
+            Ok(vec![format!("on a node that both select, {conflict}")]),
+        ),
+    ] {
+        let checked = both(selectors, allow).check_conflicts();
+        assert_eq!(checked.map_err(|error| error.to_string()), expected, "{selectors:?}");
+    }
+    let policy = both(["role = 'x'", "rack = '1'"], false);
+    assert_eq!(merged(&policy, &[("role", "x")]).unwrap(), "a.toml login group admins: allow\n");
+    assert_eq!(merged(&policy, &[("role", "x"), ("rack", "1")]).unwrap_err().to_string(), conflict);
+}
+
+#[test]
+fn a_bundle_gives_the_same_policy_unless_its_format_is_a_later_one() {
+    let sent = policy(&[("a", &login_item("", false))]).unwrap();
+    let received = Policy::from_bundle(&sent.bundle).unwrap();
+    assert_eq!(received.name(), sent.name());
+    assert_eq!(merged(&received, &[]).unwrap(), "a.toml login group admins: deny\n");
+    let error = Policy::from_bundle(br#"{"format":2,"items":{}}"#).err().unwrap();
+    assert!(error.to_string().ends_with("so upgrade it"));
+}
+
+#[test]
+fn a_faulty_item_is_named_with_its_line_and_cause() {
+    let deep = format!("select = {}", "[".repeat(100_000));
+    for (text, cause) in [
+        ("\npriorty = 1", ":2: unknown field `priorty`"),
+        ("priority = 1\npriority = 2", ":2: duplicate key"),
+        ("[[login]]\ngroup = 'a'\nalow = true", ":3: unknown field `alow`"),
+        ("[[login]]\ngroup = 'a'\nallow = 'false'", ":3: invalid type"),
+        ("[[login]]\ngroup = 'a'\nallow = true\nmax_age = '1d'", ":4: unknown field `max_age`"),
+        ("\n[[login]]\ngroup = 'a'", ":2: a login rule needs `allow"),
+        ("[[login]]\ngroup = 'a'\nuser = 'b'\nallow = true", ":1: a rule needs either"),
+        ("[[login]]\nnetgroup = 'a'\nuser = 'b'\nallow = true", ":1: a rule needs either"),
+        (
+            "[[login]]\nuser = 'a'\nallow = true\n[[login]]\nuser = 'a'\nexist = false",
+            ":4: login user a is already on line 1",
+        ),
+        ("[[login]]\nuser = \"a\\nallow user\\tb\"\nallow = true", "is no name"),
+        ("[[login]]\nuser = '*'\nallow = false", "is no name"),
+        ("max_age = '3'", ":1: max_age \"3\" is neither"),
+        ("\nselect = {host = '['}", ":2: select.host"),
+        ("[[sudo]]\ngroup = 'a'\ncommands = []", "`commands` is empty"),
+        ("[[sudo]]\ngroup = 'a'\ncommands = ['ALL']", "full path"),
+        ("[[sudo]]\ngroup = 'a'\ncommands = ['/usr/bin/']", "full path"),
+        ("[[sudo]]\ngroup = 'a'\ncommands = ['/bin/*']", "would not take the command"),
+        ("[[sudo]]\nuser = 'ALL'", "would not take \"ALL\" for a name"),
+        ("[[sudo]]\nuser = '%wheel'", "for a name"),
+        ("[[sudo]]\nuser = 'a'\nrun_as = '#0'", "for a name"),
+        (&deep, "bad.toml:1: "),
+    ] {
+        let error = format!("{:#}", policy(&[("bad", text), ("good", "")]).err().expect(cause));
+        assert!(error.starts_with("bad.toml:") && error.contains(cause), "{cause}: {error}");
+    }
+}
