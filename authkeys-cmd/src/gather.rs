@@ -4,11 +4,12 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::SystemTime;
 
+use nsscache_common::access::{Door, Files, Refusal, User, decide};
 use nsscache_common::record::claimed_name;
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, access, local_account,
-    skipped_lines,
+    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
 };
 
 use crate::options::Options;
@@ -35,28 +36,35 @@ pub fn gather(options: &Options) -> Result<Found, String> {
     }
     let mut warning = listed.faults.first().map(|_| name_bad_line(&file, &options.user));
 
-    if !keys.is_empty() && !options.allow_local.contains(&options.user) {
-        let beside_keys =
-            options.cache_file.as_ref().map(|path| path.with_file_name("passwd.cache"));
-        let directories = [Some(usual_places), beside_keys.as_deref().map(Places::File)];
-        if let Some(clash) = local_account::clash(&options.user, directories.into_iter().flatten())?
-        {
-            (keys, warning) = (Vec::new(), Some(clash));
-        }
-    }
-    let beside_keys = options.cache_file.as_deref().and_then(Path::parent).map(Places::Folder);
     if !keys.is_empty()
-        && let Some(refusal) =
-            [usual_places].into_iter().chain(beside_keys).find_map(|it| refusal(it, &options.user))
+        && let Some(refusal) = key_refusal(options, usual_places)?
     {
         (keys, warning) = (Vec::new(), Some(refusal));
     }
     Ok(Found { keys, method: listed.method, warning })
 }
 
-pub fn refusal(places: Places<'_>, user: &[u8]) -> Option<String> {
-    let verdict = access::judge(places, user);
-    (!verdict.is_admitted).then(|| format!("refused: {}", verdict.why))
+/// The maps and rules beside `--cache-file` count as well as the usual ones.
+fn key_refusal(options: &Options, places: Places<'_>) -> Result<Option<String>, String> {
+    let Options { user, cache_file, allow_local, .. } = options;
+    let other_passwd = cache_file.as_ref().map(|path| path.with_file_name("passwd.cache"));
+    let mut files = Files::new(places);
+    files.other_passwd = other_passwd.as_deref();
+    // Without its check for a clash, a key counts as any other login does.
+    let door = if allow_local.contains(user) { Door::Login } else { Door::Key };
+    match (refusal(user, door, &files)?, cache_file.as_deref().and_then(Path::parent)) {
+        (None, Some(folder)) => refusal(user, Door::Login, &Files::new(Places::Folder(folder))),
+        (refusal, _) => Ok(refusal),
+    }
+}
+
+pub fn refusal(user: &[u8], door: Door, files: &Files<'_>) -> Result<Option<String>, String> {
+    match decide(User::named(user), door, SystemTime::now(), files) {
+        Ok(_) => Ok(None),
+        Err(Refusal::ClashUnknown(error)) => Err(error),
+        Err(Refusal::Clash(clash)) => Ok(Some(clash.to_string())),
+        Err(refusal) => Ok(Some(format!("refused: {refusal}"))),
+    }
 }
 
 /// Reads the text again: line numbers are not worth counting on every run.

@@ -18,6 +18,7 @@ use deadline::{Deadline, Failure};
 use gather::{gather, refusal};
 use log::Severity;
 use nix::errno::Errno;
+use nsscache_common::access::{Door, Files};
 use nsscache_common::{Escaped, Method, Places};
 use options::{Options, Request};
 
@@ -81,9 +82,10 @@ fn check_account(user: &[u8], deadline: &Deadline) -> c_int {
     let run = Run { user, deadline, via: "pam", printed: 0 };
     let give_up =
         |failure| run.end(Severity::Error, format_args!("refused: reading the rules: {failure}"));
+    let ask = || refusal(user, Door::Login, &Files::new(Places::Standard)).unwrap_or_else(Some);
     // SAFETY: as in `print_keys`.
     #[allow(unsafe_code)]
-    let refusal = unsafe { worker::run(deadline, &|| refusal(Places::Standard, user), give_up) };
+    let refusal = unsafe { worker::run(deadline, &ask, give_up) };
     refusal.map_or(0, |refusal| {
         run.end(Severity::Warning, format_args!("{refusal}"));
         EXIT_FAILURE

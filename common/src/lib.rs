@@ -23,7 +23,6 @@ pub mod index;
 pub mod key_line;
 pub mod key_list;
 pub mod limited;
-pub mod local_account;
 mod map;
 mod map_file;
 mod mapping;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
+use super::outcomes::oldest_success;
 use crate::{Error, Escaped, Map, MapFile, Place, Places, Stamp};
 
 /// The folder of the rules and the deny list, for maps in either of the standard folders.
@@ -45,16 +46,29 @@ pub fn is_standard_folder(folder: &Path) -> bool {
 /// The folders whose deny lists count for `nsscache-kube` and the keeper.
 pub fn folders_for_services(places: Places<'_>) -> Vec<PathBuf> {
     let passwd = MapFile::new(Map::Passwd, places).path();
-    with_folder_of_target(folder_of_rules(places), Some(passwd).filter(|it| it.is_symlink()))
+    let linked = Some(passwd).filter(|it| it.is_symlink()).and_then(folder_of_target);
+    [folder_of_rules(places).into()].into_iter().chain(linked).collect()
 }
 
 /// Container images link `passwd.cache` to a folder that a pull fills, and its rules count too.
-fn with_folder_of_target(folder: &Path, link: Option<PathBuf>) -> Vec<PathBuf> {
-    let mut folders = vec![folder.to_path_buf()];
-    if let Some(target) = link.and_then(|link| link.canonicalize().ok()) {
-        folders.extend(target.parent().map(PathBuf::from));
+fn folder_of_target(link: PathBuf) -> Option<PathBuf> {
+    link.canonicalize().ok()?.parent().map(PathBuf::from)
+}
+
+pub struct LoginFiles {
+    pub denied: Vec<u8>,
+    pub rules: Option<Vec<u8>>,
+}
+
+/// The deny lists of both folders count for a login, and the rules of the first that has any.
+pub fn read_login_files(places: Places<'_>) -> Result<LoginFiles, String> {
+    let link = places.texts(Map::Passwd).map(Place::to_path_buf).find(|text| text.is_symlink());
+    let (linked, mut lists, mut rules) = (link.and_then(folder_of_target), Vec::new(), None);
+    for folder in [folder_for(places)].into_iter().chain(linked.as_deref()) {
+        lists.extend(read_file(folder, DENIED)?);
+        rules = rules.or(read_file(folder, RULES)?);
     }
-    folders
+    Ok(LoginFiles { denied: lists.join(&b'\n'), rules })
 }
 
 /// The deny lists of these folders, as one.
@@ -74,9 +88,7 @@ pub fn denied_names(list: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn read_at(places: Places<'_>) -> Option<u64> {
     let passwd = MapFile::new(Map::Passwd, places).path();
     let beside = |text: &Path| read_trusted(&text.with_file_name(OUTCOMES)).ok().flatten();
-    let json = beside(&passwd).or_else(|| beside(&passwd.canonicalize().ok()?))?;
-    let values = str::from_utf8(&json).ok()?.split("\"last_success\":").skip(1);
-    values.filter_map(|rest| rest.split([',', '}']).next()?.parse().ok()).min()
+    oldest_success(&beside(&passwd).or_else(|| beside(&passwd.canonicalize().ok()?))?)
 }
 
 /// A state file's content, or `None` if it is missing. One that others could have written is an

@@ -1,8 +1,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::time::SystemTime;
 
 use anyhow::Result;
-use nsscache_common::{Escaped, Map, access};
+use nsscache_common::access::{Door, Files, User, decide};
+use nsscache_common::{Escaped, Map};
 use nsscache_node::policy::Enforcer;
 use nsscache_node::system::accounts;
 
@@ -36,9 +38,12 @@ pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
     if is_denied && !accounts::exists(Map::Passwd, name, enforcer.places()) {
         warning(&format!("there is no user {user} here; check the spelling"));
     }
-    let verdict = access::judge(enforcer.places(), name);
-    if !is_denied && !args.dry_run && !verdict.is_admitted {
-        warning(&format!("the policy still refuses {user}: {}", verdict.why));
+    let files = Files::new(enforcer.places());
+    if !is_denied
+        && !args.dry_run
+        && let Err(refusal) = decide(User::named(name), Door::Login, SystemTime::now(), &files)
+    {
+        warning(&format!("the policy still refuses {user}: {refusal}"));
     }
     Ok(true)
 }

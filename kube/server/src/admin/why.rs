@@ -1,6 +1,7 @@
 //! Following the chain from a user of the directory to the API server's verdict.
 
 use anyhow::{Context, Error, Result, ensure};
+use nsscache_common::access::{Refusal, User};
 use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
 use serde_json::{Value, json};
@@ -9,8 +10,8 @@ use super::kubectl::Kubectl;
 use super::tenants::is_a_namespace;
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
 use crate::flags::Sources;
-use crate::identity::admission::{Broken, Judge, Machine, Member};
 use crate::identity::cache::Cache;
+use crate::identity::facts::{Member, Snapshot, WarmFacts, explain};
 use crate::output::{Printer, say};
 
 /// Say whether a user may do something, and if not, which link is broken and how to mend it
@@ -42,8 +43,8 @@ pub struct Args {
     kubectl: Kubectl,
 }
 
-/// The steps that `Judge::admit` takes, in its order, and what each says if it holds.
-const OF_ADMISSION: [(&str, &str); 3] = [
+/// The decision's checks as three steps, and what each says if she passes it.
+const ACCESS_STEPS: [(&str, &str); 3] = [
     ("cache", "she is a user of the directory"),
     ("enabled", "her account is not disabled, and has not expired"),
     ("policy", "no rule shuts her out"),
@@ -59,19 +60,19 @@ pub fn run(args: &Args) -> Result<bool> {
     };
     step("ok", "issuer", &format!("{}, with the prefix {}", issuer.url, issuer.prefix));
     let name = args.user.strip_prefix(&issuer.prefix).unwrap_or(&args.user);
-    let (cache, policy) = (Cache::new(args.sources.places()), &rules.kubernetes);
-    let machine = Machine::read(cache.places, policy).map_err(Error::msg)?;
-    let judge = Judge { cache: &cache, policy, machine: &machine };
-    let member = match judge.admit(name, Vec::new(), issuer.admit_unknown) {
+    let cache = Cache::new(args.sources.places());
+    let snapshot = Snapshot::read(cache.places, &rules.kubernetes).map_err(Error::msg)?;
+    let user = User { may_be_guest: issuer.admit_unknown, ..User::named(name.as_bytes()) };
+    let member = match WarmFacts::new(&cache, &snapshot).decide(user) {
         Ok(member) => member,
-        Err(broken) => {
-            let (number, fix) = remedy(&broken);
-            OF_ADMISSION[..number].iter().for_each(|(link, detail)| step("ok", link, detail));
-            return fail(OF_ADMISSION[number].0, &broken.explain(name), fix);
+        Err(refusal) => {
+            let (number, fix) = remedy(&refusal);
+            ACCESS_STEPS[..number].iter().for_each(|(link, detail)| step("ok", link, detail));
+            return fail(ACCESS_STEPS[number].0, &explain(&refusal, name), fix);
         }
     };
     match member.uid {
-        Some(_) => OF_ADMISSION.iter().for_each(|(link, detail)| step("ok", link, detail)),
+        Some(_) => ACCESS_STEPS.iter().for_each(|(link, detail)| step("ok", link, detail)),
         None => step("warn", "cache", "it lacks her, and the issuer admits such users"),
     }
     ask_cluster(args, issuer, name, member)
@@ -92,17 +93,25 @@ fn choose<'a>(args: &Args, issuers: &'a [Issuer]) -> Result<Option<&'a Issuer>> 
 }
 
 /// The number of its step, and the fix.
-fn remedy(broken: &Broken) -> (usize, &'static str) {
-    match broken {
-        Broken::Unreadable(_) => (0, "run this as root; `nsscachectl doctor` checks the maps"),
-        Broken::Local => (0, "use an account that only the directory has"),
-        Broken::Unknown => {
+fn remedy(refusal: &Refusal<'_>) -> (usize, &'static str) {
+    match refusal {
+        Refusal::Unreadable(_) | Refusal::ClashUnknown(_) => {
+            (0, "run this as root; `nsscachectl doctor` checks the maps")
+        }
+        Refusal::LocalAccount | Refusal::Clash(_) => {
+            (0, "use an account that only the directory has")
+        }
+        Refusal::NotInCache => {
             (0, "check the spelling; `nsscachectl doctor USER` tells whether the sync skipped her")
         }
-        Broken::Disabled(_) => (1, "enable her account in the directory"),
-        Broken::DeniedByHand => (2, "run `nsscachectl allow USER`"),
-        Broken::DeniedByPolicy(_) => (2, "change that [[login]] rule, or her groups"),
-        Broken::Stale(_) => (2, "mend the sync or the pull; `nsscachectl status` says what fails"),
+        Refusal::NotInShadow | Refusal::Disabled => (1, "enable her account in the directory"),
+        Refusal::DeniedByHand => (2, "run `nsscachectl allow USER`"),
+        Refusal::Denied(_)
+        | Refusal::DeniedLocalGroup(_)
+        | Refusal::NoNetgroupMap
+        | Refusal::OtherHost(_)
+        | Refusal::NotAllowed => (2, "change that [[login]] rule, or her groups"),
+        Refusal::Stale(_) => (2, "mend the sync or the pull; `nsscachectl status` says what fails"),
     }
 }
 

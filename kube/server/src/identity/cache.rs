@@ -7,25 +7,19 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use nsscache_common::access::{DENIED, denied_names, read_denied};
-use nsscache_common::record::{Passwd, Record, Shadow};
-use nsscache_common::{Error, Key, Map, MapFile, Place, Places, Stamp, Store};
+use nsscache_common::record::{Record, Shadow};
+use nsscache_common::{Error, Map, MapFile, Place, Places, Stamp, Store, Text};
 
 /// The day on which each account ends, if it does.
 type Expiries = HashMap<Box<[u8]>, Option<i32>>;
 
 pub struct Cache<'a> {
     pub places: Places<'a>,
-    passwd: Store,
-    group: Store,
+    pub passwd: Store,
+    pub group: Store,
     /// A store keeps nothing of shadow, and opening it would cost as much as a signature check.
     expiries: Remembered<Expiries>,
     denied: Remembered<BTreeSet<Vec<u8>>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Account {
-    pub uid: u32,
-    pub gid: u32,
 }
 
 impl<'a> Cache<'a> {
@@ -39,31 +33,14 @@ impl<'a> Cache<'a> {
         }
     }
 
-    pub fn account(&self, name: &str) -> Result<Option<Account>, String> {
-        let take = |line: &[u8]| {
-            let user = Passwd::parse(line).ok().filter(|it| it.name == name.as_bytes())?;
-            Some(Account { uid: user.uid, gid: user.gid })
-        };
-        let found = self.passwd.first(self.places, Key::Name(name.as_bytes()), &take);
-        found.map_err(|error| self.file(Map::Passwd).describe(error))
-    }
-
-    /// The gids and the names, with the primary one. RBAC has no way to name one that is not UTF-8.
-    pub fn groups(&self, name: &str, primary: u32) -> Result<(Vec<u32>, Vec<String>), String> {
-        let found = self.group.groups_of(self.places, name.as_bytes(), Some(primary));
-        let (mut gids, names) = found.map_err(|error| self.file(Map::Group).describe(error))?;
-        gids.push(primary);
-        Ok((gids, names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect()))
-    }
-
     pub fn expiries(&self) -> Result<Arc<Expiries>, String> {
         let file = self.file(Map::Shadow);
-        let read = |text: &nsscache_common::Text| {
+        let read = |text: &Text| {
             text.read_consistently(|| {
                 let mut all = Expiries::default();
                 text.each_line(|_, line, dropped| {
                     if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
-                        all.entry(entry.name.into()).or_insert(entry.expire.filter(|&it| it >= 0));
+                        all.entry(entry.name.into()).or_insert(entry.expire);
                     }
                 })?;
                 Ok(all)
@@ -76,13 +53,14 @@ impl<'a> Cache<'a> {
         })
     }
 
-    pub fn denied(&self, lists: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
+    pub fn denied(&self, folders: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
         let stamps =
-            || lists.iter().map(|path| Stamp::at(Place::file(&path.join(DENIED)))).collect();
-        self.denied.get(stamps, || Ok(denied_names(&read_denied(lists)?).map(Vec::from).collect()))
+            || folders.iter().map(|path| Stamp::at(Place::file(&path.join(DENIED)))).collect();
+        self.denied
+            .get(stamps, || Ok(denied_names(&read_denied(folders)?).map(Vec::from).collect()))
     }
 
-    /// Why no user can be judged, if so.
+    /// Why the maps cannot be read, if that is so.
     pub fn fault(&self) -> Option<String> {
         let mut files = [Map::Passwd, Map::Group].into_iter().map(|map| self.file(map));
         let unreadable = files.find_map(|file| Some(file.describe(file.open().err()?)));
@@ -103,7 +81,7 @@ struct Seen<T> {
     value: Arc<T>,
     stamps: Stamps,
     /// A time before the stamps were last taken.
-    at: Instant,
+    checked_at: Instant,
 }
 
 impl<T> Remembered<T> {
@@ -113,15 +91,17 @@ impl<T> Remembered<T> {
         read: impl FnOnce() -> Result<T, String>,
     ) -> Result<Arc<T>, String> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let at = Instant::now();
-        if let Some(seen) = last.as_ref().filter(|seen| at - seen.at < Store::SERVER_FRESHNESS) {
+        let checked_at = Instant::now();
+        if let Some(seen) =
+            last.as_ref().filter(|seen| checked_at - seen.checked_at < Store::SERVER_FRESHNESS)
+        {
             return Ok(seen.value.clone());
         }
         let stamps = stamps();
         let is_stable = stamps.iter().flatten().all(Stamp::is_stable);
         let kept = last.take().filter(|seen| seen.stamps == stamps);
         let value = kept.map_or_else(|| read().map(Arc::new), |seen| Ok(seen.value))?;
-        *last = is_stable.then(|| Seen { value: value.clone(), stamps, at });
+        *last = is_stable.then(|| Seen { value: value.clone(), stamps, checked_at });
         Ok(value)
     }
 }

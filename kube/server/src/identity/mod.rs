@@ -1,23 +1,23 @@
 //! From a token to a user and her groups, the same way for the webhook and the proxy.
 
-pub mod admission;
 pub mod cache;
 mod claims;
+pub mod facts;
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use nsscache_common::count;
+use nsscache_common::{access, count};
 use nsscache_generation::policy::Issuer;
 use nsscache_node::policy::Rules;
 
 use crate::flags::Sources;
 use crate::output::{Printer, Trouble, log, warning};
 use crate::token::{self, Claims, Verifier};
-use admission::{Judge, Machine};
 use cache::Cache;
+use facts::{Member, Snapshot, WarmFacts, explain};
 
 const REREAD_PERIOD: Duration = Duration::from_millis(500);
 
@@ -32,7 +32,7 @@ pub struct Authenticator {
 pub struct View {
     pub rules: Rules,
     pub verifiers: Arc<[Verifier]>,
-    machine: Result<Machine, String>,
+    snapshot: Result<Snapshot, String>,
     made: Instant,
 }
 
@@ -99,7 +99,7 @@ impl Authenticator {
 
     /// Why everybody is refused, if so.
     pub fn fault(&self) -> Option<String> {
-        self.view().machine().err().or_else(|| self.cache.fault())
+        self.view().snapshot().err().or_else(|| self.cache.fault())
     }
 
     /// By the rules of this moment, since a wait for keys may have outlasted others.
@@ -124,14 +124,18 @@ impl Authenticator {
         issuer: &Issuer,
         name: &str,
         claims: &Claims,
-    ) -> Result<admission::Member, String> {
+    ) -> Result<Member, String> {
         if !claims::has_audience(issuer, claims) {
             return Err("the token is for none of the `audiences`".into());
         }
-        let (policy, machine) = (&view.rules.kubernetes, view.machine()?);
-        Judge { cache: &self.cache, policy, machine }
-            .admit(name, claims::groups(issuer, claims)?, issuer.admit_unknown)
-            .map_err(|broken| broken.explain(name))
+        let facts = WarmFacts::new(&self.cache, view.snapshot()?);
+        let token_groups = &claims::groups(issuer, claims)?;
+        let user = access::User {
+            name: name.as_bytes(),
+            token_groups,
+            may_be_guest: issuer.admit_unknown,
+        };
+        facts.decide(user).map_err(|refusal| explain(&refusal, name))
     }
 
     fn keep_reading(&self, sources: &Sources) {
@@ -172,13 +176,13 @@ impl View {
                 issuers.iter().map(|issuer| Verifier::new(issuer.clone(), earlier)).collect()
             }
         };
-        let machine = Machine::read(sources.places(), &rules.kubernetes);
-        Self { rules, verifiers, machine, made: Instant::now() }
+        let snapshot = Snapshot::read(sources.places(), &rules.kubernetes);
+        Self { rules, verifiers, snapshot, made: Instant::now() }
     }
 
     /// The seconds since the directory was last read, if that is known.
     pub fn age_of_maps(&self) -> Option<u64> {
-        self.machine().ok()?.age_of_maps()
+        access::age_of_maps(self.snapshot().ok()?.read_at, SystemTime::now())
     }
 
     fn verifier(&self, url: &str) -> Result<&Verifier, String> {
@@ -186,10 +190,10 @@ impl View {
         found.ok_or_else(|| format!("the policy has no issuer {:?}", claims::shortened(url)))
     }
 
-    fn machine(&self) -> Result<&Machine, String> {
+    fn snapshot(&self) -> Result<&Snapshot, String> {
         if self.made.elapsed() > MAX_VIEW_AGE {
             return Err("reading the policy hangs".into());
         }
-        self.machine.as_ref().map_err(String::clone)
+        self.snapshot.as_ref().map_err(String::clone)
     }
 }

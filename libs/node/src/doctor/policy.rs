@@ -2,8 +2,10 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::time::SystemTime;
 
-use nsscache_common::{Places, access};
+use nsscache_common::Places;
+use nsscache_common::access::{Door, Files, User, decide};
 
 use super::steps::Steps;
 use crate::policy::PolicyStatus;
@@ -22,13 +24,14 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
             .iter()
             .for_each(|warning| steps.warn(STEP, warning, "see docs/reference/policy.md"));
     }
-    match user.map(|user| access::judge(Places::Standard, user.as_bytes())) {
-        Some(verdict) if !verdict.is_admitted => steps.fail(
+    let files = Files::new(Places::Standard);
+    match user.map(|user| decide(User::named(user.as_bytes()), Door::Login, SystemTime::now(), &files)) {
+        Some(Err(refusal)) => steps.fail(
             STEP,
-            format!("refuses the user: {}", verdict.why),
+            format!("refuses the user: {refusal}"),
             "if that is wrong, change the item or the user's groups; `nsscachectl allow` undoes `deny`",
         ),
-        Some(verdict) if state.is_some() => steps.ok(STEP, format!("admits the user: {}", verdict.why)),
+        Some(Ok(it)) if state.is_some() => steps.ok(STEP, format!("admits the user: {}", it.permission)),
         _ => {}
     }
 }

@@ -108,7 +108,7 @@ fn a_tokens_own_groups_count_and_the_policy_shuts_out_strangers_too() {
         wait_until("an unknown age refuses", || says("the age of the maps is unknown"));
         assert_eq!(webhook.metric("maps_age_seconds"), f64::INFINITY);
         let last_read = |when: &str| {
-            let script = "echo \"{\\\"last_success\\\":$(date -d \"$when\" +%s)}\" >/etc/nsscache/.nsscache-sync";
+            let script = "echo \"{\\\"passwd\\\":{\\\"last_success\\\":$(date -d \"$when\" +%s)}}\" >/etc/nsscache/.nsscache-sync";
             sh(script).env("when", when).ok()
         };
         last_read("now");

@@ -1,0 +1,119 @@
+//! What the decision may ask. `nsscache-kube` answers from memory, and the others from the files.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::rules::Rule;
+use crate::record::{Passwd, Record};
+use crate::{Error, Key, Map, MapFile, Places, Store};
+
+/// How far ahead a time may be before its age counts as unknown.
+const CLOCK_SLACK_SECONDS: u64 = 60;
+
+pub trait Facts {
+    /// Whether this is root, or an account in `/etc/passwd`.
+    fn is_local(&self, user: &[u8]) -> bool;
+    fn clash(&self, user: &[u8]) -> Result<Option<Clash>, String>;
+    fn account(&self, user: &[u8]) -> Fact<Option<Account>>;
+    /// If she has a sound line in shadow, its day of expiry.
+    fn expiry(&self, user: &[u8]) -> Fact<Option<Option<i32>>>;
+    fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups>;
+    /// The names of the groups in `/etc/group` that list her or have one of these gids.
+    fn local_groups(&self, user: &[u8], gids: &[u32]) -> Fact<Vec<Vec<u8>>>;
+    fn hosts(&self, user: &[u8]) -> Fact<Vec<Vec<u8>>>;
+    /// The netgroup's line, which is empty if there is no such netgroup.
+    fn netgroup(&self, name: &[u8]) -> Fact<Vec<u8>>;
+    /// Whether anything could tell who is in this netgroup.
+    fn can_know_netgroup(&self, name: &str) -> bool;
+    /// Whether `nsscachectl deny` has shut her out.
+    fn is_denied(&self, user: &[u8]) -> Fact<bool>;
+    /// The login rules, if there are any. Those that deny other users may be left out.
+    fn rules(&self, user: &[u8]) -> Fact<Option<Vec<Rule<'_>>>>;
+    /// When the directory was last known to be as the maps have it, in seconds since 1970.
+    fn read_at(&self) -> Option<u64>;
+}
+
+pub type Fact<T> = Result<T, Unreadable>;
+
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub message: String,
+    /// Some checks take a missing map for an empty one.
+    pub is_missing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Default)]
+pub struct Groups {
+    pub gids: Vec<u32>,
+    pub names: Vec<Vec<u8>>,
+}
+
+/// A directory user who shares just one of her name and uid with a local account.
+#[derive(Debug, PartialEq)]
+pub struct Clash {
+    pub user: Vec<u8>,
+    /// The map that has her.
+    pub passwd: PathBuf,
+    /// The local account that has her uid, unless it is her name that one has.
+    pub owner_of_uid: Option<Vec<u8>>,
+}
+
+impl Unreadable {
+    pub fn map(map: Map, places: Places<'_>, error: Error) -> Self {
+        let message = MapFile::new(map, places).describe(error);
+        Self { message, is_missing: error == Error::Missing }
+    }
+}
+
+impl From<String> for Unreadable {
+    fn from(message: String) -> Self {
+        Self { message, is_missing: false }
+    }
+}
+
+impl Account {
+    pub fn find(passwd: &Store, places: Places<'_>, user: &[u8]) -> crate::Result<Option<Self>> {
+        passwd.first(places, Key::Name(user), &|line| {
+            let entry = Passwd::parse(line).ok().filter(|entry| entry.name == user)?;
+            Some(Self { uid: entry.uid, gid: entry.gid })
+        })
+    }
+}
+
+impl Groups {
+    pub fn find(
+        group: &Store,
+        places: Places<'_>,
+        user: &[u8],
+        primary: Option<u32>,
+    ) -> Fact<Self> {
+        let found = group.groups_of(places, user, primary);
+        let (gids, names) = found.map_err(|error| Unreadable::map(Map::Group, places, error))?;
+        Ok(Self { gids, names })
+    }
+}
+
+/// The seconds since the directory was last read, if that is known.
+pub fn age_of_maps(read_at: Option<u64>, now: SystemTime) -> Option<u64> {
+    let now = seconds(now);
+    read_at.filter(|&time| time <= now + CLOCK_SLACK_SECONDS).map(|time| now.saturating_sub(time))
+}
+
+pub fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+pub fn or_empty<T: Default>(fact: Fact<T>) -> Fact<T> {
+    fact.or_else(|error| if error.is_missing { Ok(T::default()) } else { Err(error) })
+}
+
+pub fn once<T>(cell: &OnceCell<Fact<T>>, read: impl FnOnce() -> Fact<T>) -> Fact<&T> {
+    cell.get_or_init(read).as_ref().map_err(Unreadable::clone)
+}
