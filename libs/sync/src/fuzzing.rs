@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::ledger::Ledger;
 use crate::source::directory::Group;
 pub use crate::source::ldap::{ber, dn, entry, filter};
-use crate::source::map_files::lines;
+use crate::source::map_files::{automount, lines};
 use crate::source::scim::members::Reader;
 use crate::source::scim::resource;
 
@@ -34,16 +34,8 @@ pub fn scim_members(config: &Config, json: &[u8]) -> Vec<(usize, usize)> {
 
 /// How many entries a downloaded file gives. One that is refused gives none.
 pub fn downloaded_entries(map: Map, content: &[u8]) -> usize {
-    struct Quiet;
-    impl crate::Progress for Quiet {
-        fn fetched(&self, _: Map, _: usize) {}
-        fn warn(&self, _: &str) {}
-        fn changed(&self, _: &[nsscache_generation::Change<'_>]) {}
+    match map == Map::Automount {
+        true => automount::read(b"auto.x", content).map_or(0, |all| all.len() - 1),
+        false => lines::read(map, content, "", &|_| ()).map_or(0, |all| all.entries()),
     }
-    if map == Map::Automount {
-        return lines::mounts(b"auto.x", content).map_or(0, |all| all.len() - 1);
-    }
-    lines::read(map, content, ("", &Quiet)).map_or(0, |it| {
-        it.users.len() + it.groups.len() + it.shadows.len() + it.keys.len() + it.netgroups.len()
-    })
 }

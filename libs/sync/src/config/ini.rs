@@ -14,11 +14,12 @@ pub struct Value {
 }
 
 pub type Section = BTreeMap<String, Value>;
+pub type Sections = BTreeMap<String, Section>;
 
 /// A file, read to its end even if a line is faulty.
 #[derive(Default)]
 pub struct Ini {
-    sections: BTreeMap<String, Section>,
+    sections: Sections,
     /// The message for the first faulty line. It never quotes the line, which may hold a secret.
     fault: Option<String>,
     /// The keys and values of faulty lines.
@@ -41,18 +42,20 @@ impl Ini {
     }
 
     /// Fails if any line is faulty.
-    pub fn sections(&self) -> Result<&BTreeMap<String, Section>> {
+    pub fn sections(&self) -> Result<&Sections> {
         match &self.fault {
             Some(fault) => bail!("{fault}"),
             None => Ok(&self.sections),
         }
     }
 
-    /// Every value that is written for `key`, in any section or on a faulty line.
+    /// The first line of every value of `key`, in any section or on a faulty line.
     pub fn all_values(&self, key: &str) -> impl Iterator<Item = &str> {
         let placed = self.sections.values().filter_map(move |section| section.get(key));
         let misplaced = self.misplaced.iter().filter(move |(own, _)| own == key);
-        placed.map(|value| &*value.text).chain(misplaced.map(|(_, text)| &**text))
+        placed
+            .filter_map(|value| value.text.lines().next())
+            .chain(misplaced.map(|(_, text)| &**text))
     }
 
     fn add_line(&mut self, number: usize, line: &str) -> Result<()> {
@@ -98,13 +101,6 @@ fn assignment(line: &str) -> Option<(String, String)> {
     (!key.trim().contains([' ', '\t'])).then(|| (key.trim().to_lowercase(), text.trim().into()))
 }
 
-/// configparser knows comments only on lines of their own.
-pub fn seems_to_end_in_a_comment(text: &str) -> bool {
-    let is_quoted = ['"', '\''].iter().any(|&it| text.starts_with(it) && text.ends_with(it));
-    let has_marker = [" #", "\t#", " ;", "\t;"].iter().any(|marker| text.contains(marker));
-    !is_quoted && (has_marker || text.starts_with("# "))
-}
-
 /// Replaces `%%` and `%(key)s`, and removes one pair of quotes. Any other `%` stays.
 pub fn expand<'a>(text: &str, look_up: &dyn Fn(&str) -> Option<&'a str>) -> Result<String> {
     let text = interpolate(text, look_up, 10, &mut 0)?;
@@ -117,17 +113,17 @@ fn interpolate<'a>(
     mut text: &str,
     look_up: &dyn Fn(&str) -> Option<&'a str>,
     depth: u8,
-    spent: &mut u64,
+    total_bytes: &mut u64,
 ) -> Result<String> {
-    *spent += text.len() as u64;
-    ensure!(*spent <= MAX_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
+    *total_bytes += text.len() as u64;
+    ensure!(*total_bytes <= MAX_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
     let mut result = String::new();
     while let Some((before, after)) = text.split_once('%') {
         result += before;
         if let Some((key, rest)) = after.strip_prefix('(').and_then(|rest| rest.split_once(")s")) {
             let value = look_up(&key.to_lowercase()).filter(|_| depth > 0);
             let value = value.context("a %(key)s in it names no key, or itself")?;
-            result += &interpolate(value, look_up, depth - 1, spent)?;
+            result += &interpolate(value, look_up, depth - 1, total_bytes)?;
             text = rest;
         } else {
             result.push('%');

@@ -74,20 +74,3 @@ pub fn keys() -> impl Iterator<Item = String> {
         .into_iter()
         .flat_map(|(prefix, keys)| keys.split_whitespace().map(move |key| format!("{prefix}{key}")))
 }
-
-/// Gives `None` if `word` is known, and otherwise "; did you mean ...?" or, if none is close, "".
-pub fn suggestion(
-    word: &str,
-    known: impl Iterator<Item = String>,
-    show: fn(&str) -> String,
-) -> Option<String> {
-    let most_edits = (word.len() / 5).clamp(1, 3);
-    let candidates: Vec<_> =
-        known.filter(|it| it.len().abs_diff(word.len()) <= most_edits).collect();
-    if candidates.iter().any(|it| it == word) {
-        return None;
-    }
-    let edits = |it: &String| strsim::damerau_levenshtein(&word.to_lowercase(), &it.to_lowercase());
-    let nearest = candidates.into_iter().min_by_key(edits).filter(|it| edits(it) <= most_edits);
-    Some(nearest.map(|it| format!("; did you mean {}?", show(&it))).unwrap_or_default())
-}

@@ -7,20 +7,21 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod text_file;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use nsscache_common::{Escaped, Map, is_world_readable, limited, shown};
+use anyhow::{Context, Result, ensure};
+use nsscache_common::{Map, limited, shown};
 
-use ini::{Ini, Section, Value};
+use ini::{Ini, Section, Sections, Value};
 use known::DEFAULT;
 pub(crate) use pattern::Pattern;
 pub use settings::Settings;
 use text_file::MAX_BYTES;
-pub(crate) use text_file::{NOT_TEXT, read_text};
+pub(crate) use text_file::{read_text, without_bom};
 
 /// Ranks are kept in a byte, and each directory is fetched in a thread.
 const MAX_MERGED: usize = 64;
@@ -87,9 +88,7 @@ impl Config {
 
     /// The settings that say who the users are: passwd's, on any site that has that map.
     pub fn user_settings(&self) -> Settings<'_> {
-        let first =
-            [Map::Passwd, Map::Sshkey, Map::Shadow].into_iter().find(|&it| self.has_map(it));
-        self.settings(first.unwrap_or(Map::Passwd))
+        self.first_settings(&[Map::Passwd, Map::Sshkey, Map::Shadow])
     }
 
     pub fn has_map(&self, map: Map) -> bool {
@@ -108,11 +107,8 @@ impl Config {
         let names = if asked.is_empty() { &listed } else { &asked };
         let supported = Vec::from_iter(known::maps().map(Map::name));
         for name in names {
-            ensure!(
-                supported.contains(name),
-                "{place}: the map {name:?} is not supported, only {}",
-                supported.join(", ")
-            );
+            let (is_known, all) = (supported.contains(name), supported.join(", "));
+            ensure!(is_known, "{place}: the map {name:?} is not supported, only {all}");
             ensure!(listed.contains(name), "{place}: the map {name} is not among them");
         }
         let mut maps = Vec::from_iter(known::maps().filter(|map| names.contains(&map.name())));
@@ -123,8 +119,7 @@ impl Config {
     }
 
     pub fn ledger_folder(&self) -> Result<&Path> {
-        let first = Map::ALL.into_iter().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd);
-        self.settings(first).required("files_dir").map(Path::new)
+        self.first_settings(&Map::ALL).required("files_dir").map(Path::new)
     }
 
     /// How long a run may take.
@@ -142,6 +137,11 @@ impl Config {
         self.duration("follow_reread_seconds", 3600)
     }
 
+    /// The settings of the first of `maps` that the site has, or else passwd's.
+    fn first_settings(&self, maps: &[Map]) -> Settings<'_> {
+        self.settings(maps.iter().copied().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd))
+    }
+
     fn duration(&self, key: &str, default_seconds: u64) -> Result<Duration> {
         let duration = self.user_settings().seconds(key)?.filter(|it| !it.is_zero());
         Ok(duration.unwrap_or(Duration::from_secs(default_seconds)))
@@ -157,12 +157,11 @@ impl Config {
             let folders = folders.filter(|it| !it.is_empty()).map(PathBuf::from).collect();
             ConfigError { cause, folders }
         };
-        if bytes.contains(&0) {
-            return Err(error(anyhow!("{file}: {NOT_TEXT}")));
-        }
+        without_bom(&bytes).context(file.clone()).map_err(error)?;
         let mut config = Self::from_ini(&ini, file).map_err(error)?;
         config.path = path.into();
-        config.warn_of_readable_secrets();
+        let readable = warnings::of_readable_secrets(path, &Map::ALL.map(|it| config.settings(it)));
+        config.warnings.extend(readable);
         Ok(config)
     }
 
@@ -173,7 +172,7 @@ impl Config {
             sections: Map::ALL.into_iter().map(section).collect::<Result<_>>()?,
             rewrite: automount_rewrite(written, &file)?,
             defaults: written.get(DEFAULT).cloned().unwrap_or_default(),
-            warnings: warnings(written, &file),
+            warnings: warnings::of_text(written, &file),
             file,
             ..Self::default()
         })
@@ -215,26 +214,10 @@ impl Config {
         }
         Ok(())
     }
-
-    fn warn_of_readable_secrets(&mut self) {
-        let mut readable = BTreeSet::new();
-        for settings in Map::ALL.map(|map| self.settings(map)) {
-            for key in known::SECRETS {
-                let own_file = settings.get(&format!("{key}_file")).map(Path::new);
-                let files = own_file.into_iter().chain(settings.get(key).map(|_| &*self.path));
-                readable
-                    .extend(files.filter(|it| is_world_readable(it)).map(|it| (shown(it), key)));
-            }
-        }
-        for (file, key) in readable {
-            let advice = format!("chmod o-r {file}");
-            self.warnings.push(format!("{file} holds {key}, and every user can read it; {advice}"));
-        }
-    }
 }
 
 /// The map's own section on top of those that it inherits from, with each `%(key)s` replaced.
-fn section_of(map: Map, written: &BTreeMap<String, Section>, file: &str) -> Result<Section> {
+fn section_of(map: Map, written: &Sections, file: &str) -> Result<Section> {
     // Each of these maps comes from the same entries as the one that it inherits from.
     let pairs = [(Map::Host, Map::Passwd), (Map::Origin, Map::Passwd), (Map::Subgid, Map::Subuid)];
     let inherited = pairs.into_iter().find(|pair| pair.0 == map).map_or(map, |pair| pair.1);
@@ -255,10 +238,7 @@ fn section_of(map: Map, written: &BTreeMap<String, Section>, file: &str) -> Resu
     Ok(section)
 }
 
-fn automount_rewrite(
-    written: &BTreeMap<String, Section>,
-    file: &str,
-) -> Result<Option<[String; 2]>> {
+fn automount_rewrite(written: &Sections, file: &str) -> Result<Option<[String; 2]>> {
     let read = |key| match written.get(known::SUFFIX).and_then(|section| section.get(key)) {
         Some(Value { text, line }) => {
             ini::expand(text, &|_| None).with_context(|| format!("{file}:{line}: {key}"))
@@ -272,26 +252,4 @@ fn automount_rewrite(
 pub(crate) fn value_in(path: &Path, section: &str, key: &str) -> Result<Option<String>> {
     let ini = Ini::parse(&read_text(path).with_context(|| shown(path))?, &shown(path));
     Ok(ini.sections()?.get(section).and_then(|it| it.get(key)).map(|it| it.text.clone()))
-}
-
-fn warnings(written: &BTreeMap<String, Section>, file: &str) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for (name, section) in written {
-        if let Some(hint) = known::suggestion(name, known::sections(), |it| format!("[{it}]")) {
-            let name = Escaped(name.as_bytes());
-            warnings.push(format!("{file}: the section [{name}] is ignored{hint}"));
-        }
-        for (key, Value { text, line }) in section.iter().filter(|_| name != known::SUFFIX) {
-            let shown = Escaped(key.as_bytes());
-            if let Some(hint) = known::suggestion(key, known::keys(), str::to_owned) {
-                warnings.push(format!("{file}:{line}: the key {shown} is ignored{hint}"));
-            } else if ini::seems_to_end_in_a_comment(text) {
-                warnings.push(format!(
-                    "{file}:{line}: {shown} seems to end in a comment, which is part of its value; \
-                     put the comment on a line of its own, or the value in quotes"
-                ));
-            }
-        }
-    }
-    warnings
 }

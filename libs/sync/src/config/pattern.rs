@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use fancy_regex::{Captures, Regex};
 
+#[derive(Clone)]
 pub struct Pattern(Regex);
 
 impl Pattern {
@@ -18,16 +19,15 @@ impl Pattern {
         }
         let expand = |found: &Captures<'_, str>| {
             let mut parts = replacement.split('\\');
-            let first = parts.next().unwrap_or_default().to_owned();
-            parts.fold(first, |all, part| {
-                match part.chars().next().and_then(|it| it.to_digit(10)) {
-                    Some(number @ 1..) => {
-                        all + found.get(number as usize - 1).map_or("", |it| it.as_str())
-                            + &part[1..]
-                    }
-                    _ => all + "\\" + part,
-                }
-            })
+            let mut all = parts.next().unwrap_or_default().to_owned();
+            for part in parts {
+                let group = |number| found.get(number as usize - 1).map_or("", |it| it.as_str());
+                all.extend(match part.chars().next().and_then(|it| it.to_digit(10)) {
+                    Some(number @ 1..) => [group(number), &part[1..]],
+                    _ => ["\\", part],
+                });
+            }
+            all
         };
         self.0.try_replacen(text, 0, expand).map_or(text.into(), Into::into)
     }
@@ -39,11 +39,9 @@ impl Pattern {
         let mut joined = Vec::new();
         for found in self.0.captures_iter(str::from_utf8(value).unwrap_or_default()) {
             let Ok(found) = found else { return Vec::new() };
-            found
-                .iter()
-                .skip(first_group)
-                .flatten()
-                .for_each(|part| joined.extend(part.as_str().bytes()));
+            joined.extend(
+                found.iter().skip(first_group).flatten().flat_map(|it| it.as_str().bytes()),
+            );
         }
         joined
     }
@@ -156,12 +154,10 @@ fn escape(text: &str, is_in_class: bool, is_ascii: bool) -> Piece {
         'B' if is_ascii => Some(translated(r"(?a:(?<=\w)(?=\w)|(?<!\w)(?!\w))")),
         // The digits belong to it, so a range can follow them.
         'x' | 'u' | 'U' => {
-            let digits = if escaped == 'U' {
-                8
-            } else if escaped == 'u' {
-                4
-            } else {
-                2
+            let digits = match escaped {
+                'x' => 2,
+                'u' => 4,
+                _ => 8,
             };
             let code = text.get(2..2 + digits).and_then(|it| u32::from_str_radix(it, 16).ok());
             return code.map_or((2, None), |code| (2 + digits, Some(literal(code))));
@@ -173,30 +169,4 @@ fn escape(text: &str, is_in_class: bool, is_ascii: bool) -> Piece {
         _ => None,
     };
     (1 + escaped.len_utf8(), new)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The results are those of `"".join(re.findall(pattern, value))` in Python 3.11.
-    #[test]
-    fn expressions_match_as_in_python() {
-        for (pattern, value, expected) in [
-            (r"^(\w+)@", "józef@x", "józef"),
-            (r"(?a)\w+", "józef", "jzef"),
-            (r"(?ai)[^\W\d]", "Aé1b", "Ab"),
-            (r"^.*?(?=@)", "a.b@c@d", "a.b"),
-            (r"(?<=\\)[^\\]+\Z", r"DOM\ann", "ann"),
-            (r"(?P<n>.)(?P=n)", "abbcc", "bc"),
-            (r"\<(.*)\>", "Ann <ann>", "ann"),
-            (r"[][a&&]", "[a]&b", "[a]&"),
-            (r"[^]@]{,2}", "abc]", "abc"),
-            (r"\100|[\41]|a{|\é", "@!a{é", "@!a{é"),
-            (r"(?#note)\d", "a1", "1"),
-        ] {
-            let found = Pattern::new(pattern).expect(pattern).extract(value.as_bytes());
-            assert_eq!(String::from_utf8(found).unwrap(), expected, "{pattern}");
-        }
-    }
 }

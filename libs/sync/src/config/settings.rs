@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::{Map, shown};
 use nsscache_net::Retry;
+use nsscache_net::tls::Trust;
 
 use super::ini::Section;
 use super::text_file::read_text;
@@ -24,7 +25,7 @@ pub struct Settings<'a> {
 
 impl<'a> Settings<'a> {
     /// The value of `key`, even if it is empty.
-    pub fn written(&self, key: &str) -> Option<&'a str> {
+    fn written(&self, key: &str) -> Option<&'a str> {
         self.section.get(key).map(|value| value.text.as_str())
     }
 
@@ -87,6 +88,14 @@ impl<'a> Settings<'a> {
             attempts: self.number(&format!("{source}_retry_max"))?.unwrap_or(3),
             delay: delay.unwrap_or(Duration::from_secs(5)),
         })
+    }
+
+    /// Trusts the CA in the file that `key` names, or else in `fallback`, or else the system's.
+    pub(crate) fn trust(&self, key: &str, fallback: Option<&Path>) -> Result<Trust> {
+        match self.get(key).map(Path::new).or(fallback) {
+            None => Ok(Trust::system()),
+            file => Trust::only(file, None).with_context(|| self.place(key)),
+        }
     }
 
     /// Where the map's text goes.

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use nsscache_net::Deadline;
+use anyhow::{Error, Result, anyhow, ensure};
+use nsscache_net::http::Options;
+use nsscache_net::{Deadline, Retry};
 
 use crate::config::Config;
 
@@ -27,9 +28,9 @@ pub struct Bounds {
 impl Bounds {
     /// The time counts from now.
     pub fn read(config: &Config) -> Result<Self> {
-        let (settings, limit) = (config.user_settings(), config.time_limit()?);
+        let settings = config.user_settings();
         Ok(Self {
-            time_limit: limit,
+            time_limit: config.time_limit()?,
             start: Mutex::new(Instant::now()),
             max_reply_bytes: settings.number("max_reply_bytes")?.unwrap_or(MAX_REPLY_BYTES),
             max_entries: settings.number("max_entries")?.unwrap_or(MAX_ENTRIES),
@@ -38,17 +39,31 @@ impl Bounds {
         })
     }
 
-    /// For a sync that follows, to which each round of changes is a run.
+    /// To a follower, each round of changes is a run of its own.
     pub(crate) fn restart(&self) {
         *self.start.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
         self.fetched_bytes.store(0, Relaxed);
     }
 
     pub(crate) fn deadline(&self) -> Deadline {
-        let (start, limit) =
-            (*self.start.lock().unwrap_or_else(PoisonError::into_inner), self.time_limit);
-        let why = format!("the run takes longer than max_run_seconds ({})", limit.as_secs_f64());
-        Deadline { at: start + limit, why }
+        let at = *self.start.lock().unwrap_or_else(PoisonError::into_inner) + self.time_limit;
+        let seconds = self.time_limit.as_secs_f64();
+        Deadline { at, why: format!("the run takes longer than max_run_seconds ({seconds})") }
+    }
+
+    /// The options of an HTTP client that has no timeout but the run's.
+    pub(crate) fn http_options(&self, retry: Retry, ca_setting: &'static str) -> Options {
+        let (deadline, max_reply_bytes) = (Some(self.deadline()), self.max_reply_bytes.into());
+        let (timeout, idle_timeout, identity_setting) = (None, None, None);
+        Options {
+            timeout,
+            idle_timeout,
+            deadline,
+            max_reply_bytes,
+            retry,
+            ca_setting,
+            identity_setting,
+        }
     }
 
     /// `entries` is how many one search or list has given so far.
@@ -58,11 +73,14 @@ impl Bounds {
         Ok(())
     }
 
+    pub(crate) fn too_large(&self) -> Error {
+        anyhow!("a reply is larger than max_reply_bytes ({})", self.max_reply_bytes)
+    }
+
     pub(crate) fn count_reply(&self, bytes: u64) -> Result<()> {
-        let limit = self.max_reply_bytes;
-        ensure!(bytes <= limit.into(), "a reply is larger than max_reply_bytes ({limit})");
-        let (total, limit) =
-            (self.fetched_bytes.fetch_add(bytes, Relaxed) + bytes, self.max_fetched_bytes);
+        ensure!(bytes <= self.max_reply_bytes.into(), self.too_large());
+        let total = self.fetched_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let limit = self.max_fetched_bytes;
         ensure!(total <= limit, "the replies add up to more than max_fetched_bytes ({limit})");
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a source has fetched, before any of it is judged.
+//! What a source has fetched, before anything decides which entries count.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -33,11 +33,11 @@ pub struct Directory {
     pub is_partly_kept: bool,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
-    /// By the rank of the directory.
+    /// The directories, by rank, whose servers have not shown any group's members.
     pub withheld_members: BTreeMap<u8, WithheldMembers>,
 }
 
-/// How a server has told of no group who its members are.
+/// How a server has left out the members of every group.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WithheldMembers {
     /// It leaves the lists out, or will not show each group.
@@ -57,16 +57,16 @@ pub struct Claim {
     pub other_names: List,
     /// Its uid or gid. One that is there but makes no sense is negative.
     pub id: Option<i64>,
-    /// That of its directory, among those that are merged. The lowest number wins.
+    /// The position of its directory among those that are merged. The lowest number wins.
     pub rank: u8,
-    /// Why it is skipped, where that is known before it is judged.
+    /// Why it is skipped, where the source already knows that.
     pub fault: Option<Box<str>>,
 }
 
 #[derive(Clone, Default)]
 pub struct User {
     pub claim: Claim,
-    /// With none, `x`.
+    /// `None` is written as `x`.
     pub password: Option<Bytes>,
     pub gid: Option<i64>,
     pub gecos: Bytes,
@@ -184,6 +184,12 @@ impl Directory {
         self.withheld_members.extend(other.withheld_members);
     }
 
+    /// How many records there are of the maps that can come as files.
+    pub fn entries(&self) -> usize {
+        let of_users = self.users.len() + self.shadows.len() + self.keys.len();
+        of_users + self.groups.len() + self.netgroups.len() + self.mounts.len()
+    }
+
     /// Gives each record that belongs to a user the origin that `new` makes of hers, or drops it.
     pub fn reassign_user_records(&mut self, new: impl Fn(&[u8]) -> Option<Origin>) {
         let moved = |origin: &mut Origin| new(origin).map(|new| *origin = new).is_some();
@@ -286,14 +292,14 @@ impl Members {
 }
 
 impl Shadow {
-    /// Such a one gives the same line as none.
-    pub fn is_blank(&self) -> bool {
-        self.password.is_none() && self.numbers == Some([None; 7])
+    /// A blank record gives the same line as none, so it is not worth its memory.
+    pub fn unless_blank(self) -> Option<Self> {
+        (self.password.is_some() || self.numbers != Some([None; 7])).then_some(self)
     }
 }
 
 impl Keys {
-    /// Without blank lines and comments.
+    /// Leaves out blank lines and comments.
     pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let lines = self.values.iter().flat_map(|value| value.split(|&byte| byte == b'\n'));
         lines.map(<[u8]>::trim_ascii).filter(|line| !matches!(line, [] | [b'#', ..]))
@@ -315,6 +321,9 @@ pub fn integer(text: &[u8]) -> Option<i64> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
+/// What nsscache calls the numbers of a shadow line.
+pub const SHADOW_FIELDS: [&str; 7] = ["lstchg", "min", "max", "warn", "inact", "expire", "flag"];
+
 /// Empty and -1 are both unset, and 0 stays 0.
 pub fn shadow_numbers(fields: [&[u8]; 7]) -> Option<[Option<i32>; 7]> {
     let mut numbers = [None; 7];
@@ -325,7 +334,7 @@ pub fn shadow_numbers(fields: [&[u8]; 7]) -> Option<[Option<i32>; 7]> {
     Some(numbers)
 }
 
-/// An entry, for a message.
+/// Names an entry in a message.
 pub fn label(kind: &str, name: &[u8], origin: &[u8]) -> String {
     format!("{kind} \"{}\" ({})", Escaped(name), Escaped(origin))
 }

@@ -1,36 +1,26 @@
 //! A copy of the directories that their servers keep up to date.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use nsscache_common::Map;
 use nsscache_generation::now;
 
-use super::{Snapshot, Source, fetch, maps_of, plan};
+use super::bounds::Bounds;
+use super::directory::Directory;
+use super::ldap;
+use super::ldap::follow::{self, FollowedServer, Unreachable};
+use super::map_files::Downloads;
+use super::plan::{self, Source};
+use super::snapshot::{self, Snapshot};
 use crate::config::Config;
 use crate::progress::Progress;
-use crate::source::bounds::Bounds;
-use crate::source::directory::Directory;
-use crate::source::ldap;
-use crate::source::ldap::follow::{self, Followed};
-use crate::source::map_files::Downloads;
 
-/// Between attempts to reach one of several directories.
-const PAUSE: Duration = Duration::from_secs(10);
+/// The pause between attempts to reach one of several directories.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// The others wait while one is tried or polled, so that may take one part in this many.
-const SHARE: u32 = 10;
-
-/// Marks a follower's failure that may soon pass, and says what it was doing.
-#[derive(Debug)]
-pub struct Unreachable(pub(crate) String);
-
-impl fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+/// The other directories wait while one is polled, so a pause lasts this many times as long.
+const PAUSE_FACTOR: u32 = 10;
 
 /// After an error it is of no more use.
 pub struct Follower<'a> {
@@ -38,23 +28,21 @@ pub struct Follower<'a> {
     maps: &'a [Map],
     bounds: &'a Bounds,
     downloads: &'a dyn Downloads,
-    /// Between polls of a directory that tells of no changes.
+    /// The time between polls of a directory that reports no changes.
     period: Duration,
-    servers: Vec<Followed<'a>>,
-    /// For each server, the rank of its directory.
-    ranks: Vec<usize>,
-    /// For each directory, unless it is followed.
-    polled: Vec<Option<Polled>>,
+    servers: Vec<FollowedServer<'a>>,
+    /// There is one for each directory, which is `None` if the directory is followed.
+    polls: Vec<Option<Poll>>,
 }
 
-struct Polled {
-    last: Result<Directory, String>,
+struct Poll {
+    result: Result<Directory, String>,
     read_at: u64,
-    due: Instant,
+    next_at: Instant,
 }
 
 impl<'a> Follower<'a> {
-    /// Reads all of it, or else says why a lone directory cannot be followed.
+    /// Reads all directories. The inner error says why the only directory cannot be followed.
     pub fn start(
         config: &'a Config,
         maps: &'a [Map],
@@ -63,110 +51,88 @@ impl<'a> Follower<'a> {
         period: Duration,
         progress: &dyn Progress,
     ) -> Result<Result<Self, String>> {
-        let (servers, ranks, polled) = Default::default();
-        let mut follower = Self { config, maps, bounds, downloads, period, servers, ranks, polled };
+        let (servers, polls) = Default::default();
+        let mut follower = Self { config, maps, bounds, downloads, period, servers, polls };
         if config.merged.is_empty() {
-            follower.polled.push(None);
-            return Ok(follower.follow(0, config, progress)?.map(|()| follower));
+            follower.polls.push(None);
+            return Ok(follower.follow(config, progress)?.map(|()| follower));
         }
-        for (rank, own) in config.directories().enumerate() {
-            let polled = follower.follow_or_poll(rank, own, progress);
-            follower.polled.push(polled);
-        }
+        let polls = config.directories().map(|own| follower.follow_or_poll(own, progress));
+        follower.polls = polls.collect();
         Ok(Ok(follower))
     }
 
     /// Waits up to about `limit` for a change that matters, and says whether there was one.
     pub fn wait(&mut self, limit: Duration, progress: &dyn Progress) -> Result<bool> {
-        let next = self
-            .polled
-            .iter()
-            .flatten()
-            .map(|it| it.due.saturating_duration_since(Instant::now()))
-            .min();
-        let limit = next.map_or(limit, |next| next.min(limit));
-        if self.servers.is_empty() {
-            std::thread::sleep(limit);
-        } else {
-            // The next start finds out which it is, and goes on without that one.
-            let lost = |error: anyhow::Error| match self.config.merged.is_empty() {
-                true => error,
-                false => error.context(Unreachable("one of the directories is lost".into())),
-            };
-            if follow::wait(&mut self.servers, limit).map_err(lost)? {
-                return Ok(true);
-            }
+        let time_left = |poll: &Poll| poll.next_at.saturating_duration_since(Instant::now());
+        if self.listen(self.polls.iter().flatten().map(time_left).fold(limit, Duration::min))? {
+            return Ok(true);
         }
-        let is_due =
-            |polled: &Option<Polled>| polled.as_ref().is_some_and(|it| it.due <= Instant::now());
-        let Some((rank, own)) =
-            self.config.directories().enumerate().find(|&(rank, _)| is_due(&self.polled[rank]))
-        else {
-            return Ok(false);
-        };
-        self.polled[rank] = self.follow_or_poll(rank, own, progress);
-        Ok(true)
+        let is_due = |rank: usize| self.polls[rank].iter().any(|poll| time_left(poll).is_zero());
+        let due = self.config.directories().enumerate().find(|&(rank, _)| is_due(rank));
+        if let Some((rank, own)) = due {
+            self.polls[rank] = self.follow_or_poll(own, progress);
+        }
+        Ok(due.is_some())
     }
 
     pub fn read_at(&self) -> u64 {
-        let polled = self.polled.iter().flatten().filter(|it| it.last.is_ok()).map(|it| it.read_at);
-        self.servers.iter().map(|server| server.read_at).chain(polled).min().unwrap_or_default()
+        let polled = self.polls.iter().flatten().filter(|it| it.result.is_ok());
+        let followed = self.servers.iter().map(|server| server.read_at);
+        followed.chain(polled.map(|poll| poll.read_at)).min().unwrap_or_default()
     }
 
     pub fn snapshot(&self, progress: &dyn Progress) -> Result<Snapshot> {
-        let read = |(rank, own): (usize, &Config)| match &self.polled[rank] {
-            Some(polled) => polled.last.clone().map_err(|why| anyhow!(why)),
+        let read = |(own, poll): (&Config, &Option<Poll>)| match poll {
+            Some(poll) => poll.result.clone().map_err(|why| anyhow!(why)),
             None => {
-                let servers = self.servers.iter().zip(&self.ranks).filter(|(_, its)| **its == rank);
-                ldap::joined(own, servers.flat_map(|(server, _)| server.harvests()), progress)
+                let servers = self.servers.iter().filter(|it| it.directory == own.name());
+                ldap::combine(own, servers.flat_map(FollowedServer::fetched), progress)
             }
         };
-        Ok(Snapshot {
-            directories: self.config.directories().enumerate().map(read).collect(),
-            read_at: self.read_at(),
+        let directories = self.config.directories().zip(&self.polls).map(read).collect();
+        Ok(Snapshot { directories, read_at: self.read_at() })
+    }
+
+    /// Says whether a followed directory has changed within `limit`.
+    fn listen(&mut self, limit: Duration) -> Result<bool> {
+        if self.servers.is_empty() {
+            std::thread::sleep(limit);
+            return Ok(false);
+        }
+        // The next start finds out which directory is lost, and goes on without that one.
+        follow::wait(&mut self.servers, limit).map_err(|error| match &self.config.merged[..] {
+            [] => error,
+            _ => error.context(Unreachable("one of the directories is lost".into())),
         })
     }
 
-    /// Or else why it cannot be followed.
-    fn follow(
-        &mut self,
-        rank: usize,
-        own: &'a Config,
-        progress: &dyn Progress,
-    ) -> Result<Result<(), String>> {
+    /// The inner error says why the directory cannot be followed.
+    fn follow(&mut self, own: &'a Config, progress: &dyn Progress) -> Result<Result<(), String>> {
         self.bounds.restart();
-        let servers = match &plan(own, &maps_of(own, self.config, self.maps))?[..] {
-            [(Source::Ldap, wanted)] => follow::start(wanted, self.bounds, progress)?,
+        let servers = match &plan::for_directory(own, self.config, self.maps)?[..] {
+            [(Source::Ldap, request)] => follow::start(request, self.bounds, progress)?,
             [(Source::Scim, _)] => Err("SCIM has no way to tell of changes".into()),
             _ => Err("only LDAP tells of changes, and not every map comes from there".into()),
         };
-        Ok(servers.map(|servers| {
-            self.servers.extend(servers);
-            self.ranks.resize(self.servers.len(), rank);
-        }))
+        Ok(servers.map(|servers| self.servers.extend(servers)))
     }
 
-    fn follow_or_poll(
-        &mut self,
-        rank: usize,
-        own: &'a Config,
-        progress: &dyn Progress,
-    ) -> Option<Polled> {
+    fn follow_or_poll(&mut self, own: &'a Config, progress: &dyn Progress) -> Option<Poll> {
         let (start, read_at) = (Instant::now(), now());
-        let last = match self.follow(rank, own, progress) {
+        let result = match self.follow(own, progress) {
             Ok(Ok(())) => return None,
             Ok(Err(why)) => {
-                let (name, seconds) = (own.name(), self.period.as_secs_f64());
-                progress.warn(&format!(
-                    "the directory {name}: {why}; reading all of it every {seconds} s instead"
-                ));
-                fetch(own, &maps_of(own, self.config, self.maps), self.downloads, progress)
+                let instead = format!("reading all of it every {} s", self.period.as_secs_f64());
+                progress.warn(&format!("the directory {}: {why}; {instead} instead", own.name()));
+                plan::for_directory(own, self.config, self.maps)
+                    .and_then(|plan| snapshot::fetch(own, plan, self.downloads, progress))
             }
             Err(error) => Err(error),
         };
-        let may_pass = last.as_ref().is_err_and(|error| error.is::<Unreachable>());
-        let pause = if may_pass { PAUSE.min(self.period) } else { self.period };
-        let due = Instant::now() + pause.max(start.elapsed() * SHARE);
-        Some(Polled { last: last.map_err(|error| format!("{error:#}")), read_at, due })
+        let is_temporary = result.as_ref().is_err_and(|error| error.is::<Unreachable>());
+        let pause = if is_temporary { RETRY_PAUSE.min(self.period) } else { self.period };
+        let next_at = Instant::now() + pause.max(start.elapsed() * PAUSE_FACTOR);
+        Some(Poll { result: result.map_err(|error| format!("{error:#}")), read_at, next_at })
     }
 }

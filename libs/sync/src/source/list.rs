@@ -23,7 +23,7 @@ impl List {
         })
     }
 
-    /// More than its items take with a separator each.
+    /// An upper bound on what its items take with a separator each.
     pub fn bytes(&self) -> usize {
         self.0.len()
     }

@@ -8,28 +8,24 @@ use crate::config::Settings;
 use crate::source::directory::integer;
 
 /// The attributes that stand for one, in the order in which they are tried.
+#[derive(Clone)]
 pub struct Attribute<'a>(pub Vec<&'a str>);
 
 impl<'a> Attribute<'a> {
-    pub fn read(settings: &Settings<'a>, name: &str, usual: &[&'a str]) -> Result<Self> {
+    pub fn read(settings: &Settings<'a>, name: &str, default: &[&'a str]) -> Result<Self> {
         let key = format!("ldap_attr_{}", name.to_lowercase());
-        let names: Vec<_> =
-            settings.list(&key).into_iter().flat_map(str::split_whitespace).collect();
-        ensure!(
-            names.iter().all(|name| is_attribute(name.as_bytes())),
-            "{}: not a list of attributes",
-            settings.place(&key)
-        );
-        Ok(Self(if names.is_empty() { usual.into() } else { names }))
+        let names = Vec::from_iter(settings.list(&key).into_iter().flat_map(str::split_whitespace));
+        let is_valid = names.iter().all(|name| is_attribute(name.as_bytes()));
+        ensure!(is_valid, "{}: not a list of attributes", settings.place(&key));
+        Ok(Self(if names.is_empty() { default.into() } else { names }))
     }
 
-    /// Of the first of them that the entry has.
+    /// The values of the first of them that the entry has.
     pub fn values<'e>(&self, entry: &Entry<'e>) -> impl Iterator<Item = &'e [u8]> {
-        let name = self.0.iter().find(|name| entry.first(name).is_some());
-        name.into_iter().flat_map(|name| entry.all(name))
+        entry.of_first(&self.0)
     }
 
-    /// Of all of them together.
+    /// The values of all of them together.
     pub fn all_values<'e>(&self, entry: &Entry<'e>) -> impl Iterator<Item = &'e [u8]> {
         self.0.iter().flat_map(|name| entry.all(name))
     }

@@ -27,16 +27,17 @@ pub fn normal(dn: &[u8]) -> Origin {
 
 /// Whether `value` is one of those in the first RDN of `origin`.
 pub fn is_named_by(origin: &[u8], value: &[u8]) -> bool {
-    let (value, rdn) =
-        (normal_value(value), split_unescaped(origin, b',').next().unwrap_or_default());
-    split_unescaped(rdn, b'+')
+    let value = normal_value(value);
+    split_unescaped(first_rdn(origin), b'+')
         .any(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1) == Some(&value))
 }
 
 pub fn parent(origin: &[u8]) -> &[u8] {
-    origin
-        .get(split_unescaped(origin, b',').next().unwrap_or_default().len() + 1..)
-        .unwrap_or_default()
+    origin.get(first_rdn(origin).len() + 1..).unwrap_or_default()
+}
+
+fn first_rdn(origin: &[u8]) -> &[u8] {
+    split_unescaped(origin, b',').next().unwrap_or_default()
 }
 
 /// How many levels `origin` lies below `base`, if it does. Both are in normal form.
@@ -57,11 +58,8 @@ fn split_unescaped(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 fn normal_text(mut text: &[u8]) -> Vec<u8> {
     let mut plain = Vec::new();
     while let Some(&byte) = text.split_off_first() {
-        let by_hex = text
-            .get(..2)
-            .filter(|_| byte == b'\\')
-            .and_then(|digits| HEXLOWER_PERMISSIVE.decode(digits).ok());
-        match by_hex {
+        let digits = text.get(..2).filter(|_| byte == b'\\');
+        match digits.and_then(|digits| HEXLOWER_PERMISSIVE.decode(digits).ok()) {
             Some(decoded) => {
                 plain.extend(decoded);
                 text = &text[2..];
@@ -80,10 +78,8 @@ fn normal_value(plain: &[u8]) -> Vec<u8> {
         &plain[start..plain.iter().rposition(|&byte| byte != b' ').map_or(start, |at| at + 1)];
     let lower = str::from_utf8(plain)
         .map_or_else(|_| plain.to_ascii_lowercase(), |text| text.to_lowercase().into_bytes());
-    lower
-        .into_iter()
-        .flat_map(|byte| b",+\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]))
-        .collect()
+    let escaped = |byte| b",+\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    lower.into_iter().flat_map(escaped).collect()
 }
 
 #[cfg(test)]

@@ -38,10 +38,16 @@ impl<'a> Entry<'a> {
     pub fn first(&self, name: &str) -> Option<&'a [u8]> {
         self.all(name).next()
     }
+
+    /// The values of the first of these attributes that the entry has.
+    pub fn of_first(&self, names: &[&str]) -> impl Iterator<Item = &'a [u8]> {
+        let name = names.iter().find(|name| self.first(name).is_some());
+        name.into_iter().flat_map(|name| self.all(name))
+    }
 }
 
 /// For a name such as `member;range=0-1499`: the plain name, the first number, and the last unless
-/// this is the final slice.
+/// this is the final range.
 pub fn range_of(name: &[u8]) -> Option<(&str, u32, Option<u32>)> {
     let (plain, option) = str::from_utf8(name).ok()?.split_once(';')?;
     let (word, range) = option.split_once('=')?;

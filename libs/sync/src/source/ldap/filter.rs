@@ -13,7 +13,7 @@ pub const OR: u8 = 0xa1;
 pub const EQUALITY: u8 = 0xa3;
 const NOT: u8 = 0xa2;
 
-/// Gives its BER.
+/// Gives the filter's BER.
 pub fn parse(text: &str) -> Result<Vec<u8>> {
     // A configuration may continue a filter on the next line anywhere, and leave out its brackets.
     let text = text.replace('\n', "");
@@ -26,11 +26,8 @@ pub fn parse(text: &str) -> Result<Vec<u8>> {
 
 fn bracketed(rest: &mut &[u8], depth: usize) -> Result<Vec<u8>> {
     ensure!(depth < MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
-    *rest = rest
-        .trim_ascii_start()
-        .strip_prefix(b"(")
-        .context("a bracket is missing")?
-        .trim_ascii_start();
+    let inner = rest.trim_ascii_start().strip_prefix(b"(").context("a bracket is missing")?;
+    *rest = inner.trim_ascii_start();
     let tag = match rest.first() {
         Some(b'&') => AND,
         Some(b'|') => OR,

@@ -10,11 +10,11 @@ use super::session::Session;
 
 const IN_PROGRESS: u64 = 14;
 
-/// No security layer, and so no buffer for one.
+/// We choose no security layer, and so no buffer for one.
 const NO_LAYER: [u8; 4] = [1, 0, 0, 0];
 
 const DOING: &str = "binding by GSSAPI";
-const PROOF: &str = "the principal, the server's keytab";
+const TO_CHECK: &str = "the principal, the server's keytab";
 
 /// `credentials` gives the BER for one of our tokens.
 pub fn bind(
@@ -25,13 +25,12 @@ pub fn bind(
 ) -> Result<(), Failure> {
     let binding = session.channel_binding();
     let mut exchange = |token: &[u8]| {
-        let ending = session.bind("", credentials(token))?;
-        if ending.code == IN_PROGRESS {
-            return Ok(ending.challenge);
+        let result = session.bind("", credentials(token))?;
+        if result.code == IN_PROGRESS {
+            return Ok(result.challenge);
         }
-        ending
-            .bound_by_sasl(DOING, PROOF)
-            .and(Err(anyhow!("{DOING}: the server stopped half-way").into()))
+        result.check_sasl_bind(DOING, TO_CHECK)?;
+        Err(Failure::from(anyhow!("{DOING}: the server stopped half-way")))
     };
     let service = Name::new(format!("ldap@{host}").as_bytes(), Some(GSS_NT_HOSTBASED_SERVICE))
         .context(DOING)?;
@@ -41,15 +40,13 @@ pub fn bind(
     while !context.is_complete() {
         let token = context.step(challenge.as_deref(), binding.as_deref()).map_err(|error| {
             let advice = "run kinit, or name a keytab in KRB5_CLIENT_KTNAME";
-            Failure::OfThisServer(anyhow!(
-                "{DOING} to ldap/{host}: {}; {advice}",
-                error.to_string().trim()
-            ))
+            let error = anyhow!("{DOING} to ldap/{host}: {}; {advice}", error.to_string().trim());
+            Failure::OfThisServer(error)
         })?;
         challenge = Some(exchange(token.as_deref().unwrap_or_default())?);
     }
-    // The offer of layers, which has to come from the server that we have just proved.
+    // The offer of layers has to come from the server that has just proved who it is.
     context.unwrap(&challenge.unwrap_or_default()).context(DOING)?;
     let choice = context.wrap(false, &[&NO_LAYER, identity.as_bytes()].concat()).context(DOING)?;
-    session.bind("", credentials(&choice))?.bound_by_sasl(DOING, PROOF)
+    session.bind("", credentials(&choice))?.check_sasl_bind(DOING, TO_CHECK)
 }

@@ -1,4 +1,4 @@
-//! The ways in which directories shut an account.
+//! The attributes by which directories lock an account or let it expire.
 
 use time::{Date, Month, Time, UtcOffset};
 
@@ -10,20 +10,20 @@ pub const ACCOUNT_CONTROL: &str = "userAccountControl";
 pub const ACCOUNT_EXPIRES: &str = "accountExpires";
 
 /// What a value says.
-enum Sign {
+enum Meaning {
     Open,
-    Shut,
-    /// Seconds since 1970.
+    Locked,
+    /// Times are in seconds since 1970.
     OpenUntil(i64),
     OpenFrom(i64),
 }
 
 pub struct Lock {
     pub attribute: &'static str,
-    /// For the operator, when it shuts an account.
+    /// What the operator is told when it locks an account.
     why: &'static str,
-    /// `None` for a value that makes no sense.
-    read: fn(&[u8]) -> Option<Sign>,
+    /// It gives `None` for a value that makes no sense.
+    read: fn(&[u8]) -> Option<Meaning>,
 }
 
 pub const LOCKS: [Lock; 9] = [
@@ -35,28 +35,32 @@ pub const LOCKS: [Lock; 9] = [
     Lock {
         attribute: "pwdStartTime",
         why: "pwdStartTime is still to come",
-        read: |value| generalized_time(value).map(Sign::OpenFrom),
+        read: |value| generalized_time(value).map(Meaning::OpenFrom),
     },
     Lock {
         attribute: "pwdAccountLockedTime",
         why: "pwdAccountLockedTime is an administrator's lock",
         // Any other time is a lockout after wrong passwords, which a stranger can cause.
-        read: |value| Some(if value.starts_with(b"0000") { Sign::Shut } else { Sign::Open }),
+        read: |value| {
+            Some(if value.starts_with(b"0000") { Meaning::Locked } else { Meaning::Open })
+        },
     },
     Lock {
         attribute: ACCOUNT_CONTROL,
         why: "userAccountControl says disabled",
-        read: |value| Some(if integer(value)? & 0x2 == 0 { Sign::Open } else { Sign::Shut }),
+        read: |value| {
+            Some(if integer(value)? & 0x2 == 0 { Meaning::Open } else { Meaning::Locked })
+        },
     },
     Lock {
         attribute: ACCOUNT_EXPIRES,
         why: "accountExpires is past",
-        read: |value| Some(windows_time(integer(value)?).map_or(Sign::Open, Sign::OpenUntil)),
+        read: |value| Some(windows_time(integer(value)?).map_or(Meaning::Open, Meaning::OpenUntil)),
     },
 ];
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct LockState {
     pub disabled: Option<&'static str>,
     /// The day from which the account will be expired.
     pub expires: Option<i32>,
@@ -65,75 +69,68 @@ pub struct Standing {
 }
 
 /// `values` gives those of the lock at a position in [`LOCKS`], and `now` is in seconds since 1970.
-pub fn standing<'a, V: Iterator<Item = &'a [u8]>>(
-    values: impl Fn(usize) -> V,
-    now: i64,
-) -> Standing {
-    let mut standing = Standing::default();
+pub fn state<'a, V: Iterator<Item = &'a [u8]>>(values: impl Fn(usize) -> V, now: i64) -> LockState {
+    let mut state = LockState::default();
     for (at, Lock { why, read, .. }) in LOCKS.iter().enumerate() {
         for value in values(at) {
             let why = match read(value.trim_ascii()) {
                 None => "a lock or expiry attribute has a value that makes no sense",
-                Some(Sign::Shut) => why,
-                Some(Sign::OpenFrom(start)) if now < start => {
-                    standing.changes_at = standing.changes_at.into_iter().chain([start]).min();
+                Some(Meaning::Locked) => why,
+                Some(Meaning::OpenFrom(start)) if now < start => {
+                    state.changes_at = state.changes_at.into_iter().chain([start]).min();
                     why
                 }
-                Some(Sign::OpenUntil(end)) if end <= now => why,
-                Some(Sign::OpenUntil(end)) => {
-                    // Rounded up, since a sync disables her at the exact time.
+                Some(Meaning::OpenUntil(end)) if end <= now => why,
+                Some(Meaning::OpenUntil(end)) => {
+                    // The day is rounded up, since a sync disables her at the exact time.
                     let day = i32::try_from((end + DAY - 1) / DAY).ok();
-                    standing.expires = standing.expires.into_iter().chain(day).min();
-                    standing.changes_at = standing.changes_at.into_iter().chain([end]).min();
+                    state.expires = state.expires.into_iter().chain(day).min();
+                    state.changes_at = state.changes_at.into_iter().chain([end]).min();
                     continue;
                 }
-                Some(Sign::Open | Sign::OpenFrom(_)) => continue,
+                Some(Meaning::Open | Meaning::OpenFrom(_)) => continue,
             };
-            standing.disabled.get_or_insert(why);
+            state.disabled.get_or_insert(why);
         }
     }
-    standing
+    state
 }
 
-/// From ticks of 100 ns since 1601, in which the least and the greatest mean "never".
+/// Converts ticks of 100 ns since 1601, in which the least and the greatest mean "never".
 pub fn windows_time(ticks: i64) -> Option<i64> {
     (1..i64::MAX).contains(&ticks).then(|| ticks / 10_000_000 - 11_644_473_600)
 }
 
-fn switch(value: &[u8]) -> Option<Sign> {
+fn switch(value: &[u8]) -> Option<Meaning> {
     match &value.to_ascii_lowercase()[..] {
-        b"true" | b"yes" | b"1" => Some(Sign::Shut),
-        b"false" | b"no" | b"0" => Some(Sign::Open),
+        b"true" | b"yes" | b"1" => Some(Meaning::Locked),
+        b"false" | b"no" | b"0" => Some(Meaning::Open),
         _ => None,
     }
 }
 
-fn end(value: &[u8]) -> Option<Sign> {
+fn end(value: &[u8]) -> Option<Meaning> {
     // Kerberos writes "never" as the first second of 1970.
-    generalized_time(value).map(|end| if end == 0 { Sign::Open } else { Sign::OpenUntil(end) })
+    generalized_time(value)
+        .map(|end| if end == 0 { Meaning::Open } else { Meaning::OpenUntil(end) })
 }
 
 /// RFC 4517: the minutes and seconds may be left out, and a fraction is too small to matter.
 fn generalized_time(value: &[u8]) -> Option<i64> {
     let text = str::from_utf8(value).ok()?;
     let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
-    let digits =
-        local.split(['.', ',']).next().filter(|digits| matches!(digits.len(), 10 | 12 | 14))?;
+    let digits = local.split(['.', ',']).next().filter(|it| matches!(it.len(), 10 | 12 | 14))?;
     let pair = |text: &str, at: usize| {
         if at < text.len() { text.get(at..at + 2)?.parse().ok() } else { Some(0_u8) }
     };
-    let month = Month::try_from(pair(digits, 4)?).ok()?;
-    let date =
-        Date::from_calendar_date(digits.get(..4)?.parse().ok()?, month, pair(digits, 6)?).ok()?;
-    let time =
-        Time::from_hms(pair(digits, 8)?, pair(digits, 10)?, pair(digits, 12)?.min(59)).ok()?;
+    let year = digits.get(..4)?.parse().ok()?;
+    let [month, day, hour, minute, second] = [4, 6, 8, 10, 12].map(|at| pair(digits, at));
+    let date = Date::from_calendar_date(year, Month::try_from(month?).ok()?, day?).ok()?;
+    let time = Time::from_hms(hour?, minute?, second?.min(59)).ok()?;
     let sign = if zone.starts_with('-') { -1 } else { 1 };
     let [hours, minutes] = [1, 3].map(|at| Some(sign * i8::try_from(pair(zone, at)?).ok()?));
-    Some(
-        date.with_time(time)
-            .assume_offset(UtcOffset::from_hms(hours?, minutes?, 0).ok()?)
-            .unix_timestamp(),
-    )
+    let offset = UtcOffset::from_hms(hours?, minutes?, 0).ok()?;
+    Some(date.with_time(time).assume_offset(offset).unix_timestamp())
 }
 
 #[cfg(test)]
@@ -144,7 +141,7 @@ mod tests {
     const NOW: i64 = DAY + DAY / 2;
 
     #[test]
-    fn each_sign_is_read_and_one_that_makes_no_sense_shuts_the_account() {
+    fn each_lock_is_read_and_a_value_that_makes_no_sense_locks_the_account() {
         for (attribute, value, is_disabled, expires) in [
             ("nsAccountLock", "TRUE", true, None),
             ("nsAccountLock", "false", false, None),
@@ -171,7 +168,7 @@ mod tests {
             let values = |at: usize| {
                 (LOCKS[at].attribute == attribute).then_some(value.as_bytes()).into_iter()
             };
-            let found = standing(values, NOW);
+            let found = state(values, NOW);
             assert_eq!(
                 (found.disabled.is_some(), found.expires),
                 (is_disabled, expires),

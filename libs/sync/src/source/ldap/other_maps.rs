@@ -4,52 +4,35 @@ use nsscache_common::Map;
 
 use super::dn;
 use super::entry::Entry;
-use crate::source::directory::{
-    Bytes, Directory, Mount, Netgroup, Origin, Subids, SudoRole, integer,
-};
+use crate::source::directory::{Bytes, Mount, Netgroup, Origin, Subids, SudoRole, integer};
 
-const MOUNT_NAMES: [&str; 5] = ["automountKey", "automountMapName", "cn", "ou", "nisMapName"];
-const MOUNT_VALUES: [&str; 2] = ["automountInformation", "nisMapEntry"];
+/// The filter of a map that, unlike nsscache's others, does not take the one in `[DEFAULT]`.
+const FILTERS: [(Map, &str); 4] = [
+    (
+        Map::Automount,
+        "(|(objectClass=automountMap)(objectClass=automount)(objectClass=nisMap)(objectClass=nisObject))",
+    ),
+    (Map::Sudoers, "(objectClass=sudoRole)"),
+    (Map::Subuid, "(ipaSubUidNumber=*)"),
+    (Map::Subgid, "(ipaSubGidNumber=*)"),
+];
 
-/// That of a map which, unlike nsscache's others, does not take the filter of `[DEFAULT]`.
-pub fn usual_filter(map: Map) -> Option<&'static str> {
-    let filters = [
-        (
-            Map::Automount,
-            "(|(objectClass=automountMap)(objectClass=automount)(objectClass=nisMap)(objectClass=nisObject))",
-        ),
-        (Map::Sudoers, "(objectClass=sudoRole)"),
-        (Map::Subuid, "(ipaSubUidNumber=*)"),
-        (Map::Subgid, "(ipaSubGidNumber=*)"),
-    ];
-    filters.into_iter().find(|(own, _)| *own == map).map(|(_, filter)| filter)
+const ATTRIBUTES: [(Map, &str); 7] = [
+    (Map::Netgroup, "cn nisNetgroupTriple memberNisNetgroup"),
+    (Map::Automount, "automountKey automountMapName cn ou nisMapName"),
+    (Map::Automount, "automountInformation nisMapEntry"),
+    (Map::Sudoers, "cn sudoUser sudoHost sudoCommand sudoRunAs sudoRunAsUser sudoRunAsGroup"),
+    (Map::Sudoers, "sudoOption sudoNotBefore sudoNotAfter sudoOrder"),
+    (Map::Subuid, "ipaOwner ipaSubUidNumber ipaSubUidCount"),
+    (Map::Subgid, "ipaOwner ipaSubGidNumber ipaSubGidCount"),
+];
+
+pub fn default_filter(map: Map) -> Option<&'static str> {
+    FILTERS.into_iter().find(|(own, _)| *own == map).map(|(_, filter)| filter)
 }
 
 pub fn attributes(map: Map) -> Vec<&'static str> {
-    let lists: [(Map, &[&str]); 6] = [
-        (Map::Netgroup, &["cn", "nisNetgroupTriple", "memberNisNetgroup"]),
-        (Map::Automount, &MOUNT_NAMES),
-        (Map::Automount, &MOUNT_VALUES),
-        (
-            Map::Sudoers,
-            &[
-                "cn",
-                "sudoUser",
-                "sudoHost",
-                "sudoCommand",
-                "sudoRunAs",
-                "sudoRunAsUser",
-                "sudoRunAsGroup",
-                "sudoOption",
-                "sudoNotBefore",
-                "sudoNotAfter",
-                "sudoOrder",
-            ],
-        ),
-        (Map::Subuid, &["ipaOwner", "ipaSubUidNumber", "ipaSubUidCount"]),
-        (Map::Subgid, &["ipaOwner", "ipaSubGidNumber", "ipaSubGidCount"]),
-    ];
-    lists.into_iter().filter(|(own, _)| *own == map).flat_map(|(_, names)| names).copied().collect()
+    ATTRIBUTES.iter().filter(|(own, _)| *own == map).flat_map(|it| it.1.split(' ')).collect()
 }
 
 pub fn netgroup(entry: &Entry<'_>, origin: Origin) -> Netgroup {
@@ -58,11 +41,10 @@ pub fn netgroup(entry: &Entry<'_>, origin: Origin) -> Netgroup {
 }
 
 pub fn mount(entry: &Entry<'_>, origin: Origin) -> Mount {
-    let value = MOUNT_VALUES.iter().find_map(|name| entry.first(name)).map(Bytes::from);
-    let names: &[_] = if value.is_some() {
-        &["automountKey", "cn"]
-    } else {
-        &["automountMapName", "nisMapName", "ou", "cn"]
+    let value = entry.first("automountInformation").or(entry.first("nisMapEntry")).map(Bytes::from);
+    let names: &[_] = match value {
+        Some(_) => &["automountKey", "cn"],
+        None => &["automountMapName", "nisMapName", "ou", "cn"],
     };
     Mount { name: name(entry, &origin, names), parent: dn::parent(&origin).into(), origin, value }
 }
@@ -76,11 +58,7 @@ pub fn sudo_role(entry: &Entry<'_>, origin: Origin) -> SudoRole {
         hosts: all("sudoHost"),
         commands: all("sudoCommand"),
         // sudo reads the older attribute only where the newer is missing.
-        run_as_users: all(if entry.first("sudoRunAsUser").is_some() {
-            "sudoRunAsUser"
-        } else {
-            "sudoRunAs"
-        }),
+        run_as_users: entry.of_first(&["sudoRunAsUser", "sudoRunAs"]).collect(),
         run_as_groups: all("sudoRunAsGroup"),
         options: all("sudoOption"),
         not_before: all("sudoNotBefore"),
@@ -90,20 +68,14 @@ pub fn sudo_role(entry: &Entry<'_>, origin: Origin) -> SudoRole {
 }
 
 /// Early FreeIPA kept the range in the user's own entry.
-pub fn add_subids(map: Map, entry: &Entry<'_>, origin: Origin, directory: &mut Directory) {
-    let [owner, start, count] = attributes(map)[..] else { return };
+pub fn subids(map: Map, entry: &Entry<'_>, origin: Origin) -> Option<Subids> {
+    let [owner, start, count] = attributes(map)[..] else { return None };
     let [start, count] = [start, count].map(|name| integer(entry.first(name)?));
-    directory.subids.push(Subids {
-        map,
-        owner: entry.first(owner).map_or(origin, dn::normal),
-        start,
-        count,
-    });
+    Some(Subids { map, owner: entry.first(owner).map_or(origin, dn::normal), start, count })
 }
 
-/// Of several values, the one in the DN.
+/// Among several values, the one in the DN is the name.
 fn name(entry: &Entry<'_>, origin: &[u8], attributes: &[&str]) -> Bytes {
-    let attribute = attributes.iter().find(|name| entry.first(name).is_some());
-    let values = attribute.into_iter().flat_map(|name| entry.all(name));
+    let values = entry.of_first(attributes);
     values.min_by_key(|value| !dn::is_named_by(origin, value)).unwrap_or_default().into()
 }

@@ -7,30 +7,23 @@ use nsscache_generation::now;
 use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
-use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, Standing, windows_time};
+use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, LockState, windows_time};
 use super::other_maps;
-use crate::config::Pattern;
-use crate::config::Settings;
+use crate::config::{Pattern, Settings};
 use crate::source::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
 use crate::source::list::List;
 
-const SHADOW_NUMBERS: [&str; 7] = [
-    "shadowLastChange",
-    "shadowMin",
-    "shadowMax",
-    "shadowWarning",
-    "shadowInactive",
-    "shadowExpire",
-    "shadowFlag",
-];
-
+const SHADOW_NUMBERS: &str =
+    "shadowLastChange shadowMin shadowMax shadowWarning shadowInactive shadowExpire shadowFlag";
 const LASTING_IDS: [&str; 4] = ["entryUUID", "nsUniqueId", "objectGUID", "ipaUniqueID"];
+const GECOS: [&str; 3] = ["gecos", "cn", "fullName"];
+const HOMES: [&str; 2] = ["unixHomeDirectory", "homeDirectory"];
 const KEYS: [&str; 4] = ["sshPublicKey", "ipaSshPubKey", "nsSshPublicKey", "altSecurityIdentities"];
 
-/// Each way to list members, and the advice for a site whose groups use it unbeknown to us.
+/// Each attribute that lists members, and the advice for a site that uses it but has not said so.
 const MEMBERS: [(&str, &str); 3] = [
     (
         "memberUid",
@@ -47,6 +40,7 @@ const MEMBERS: [(&str, &str); 3] = [
 ];
 const BY_NAME: usize = 0;
 
+#[derive(Clone)]
 pub struct Schema<'a> {
     is_ad: bool,
     uses_samba_rid: bool,
@@ -79,26 +73,20 @@ pub struct Schema<'a> {
     hosts: Attribute<'a>,
 }
 
-/// Which of its locks a user of Active Directory lacks.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Hidden {
-    AccountControl,
-    AccountExpires,
-}
-
 impl<'a> Schema<'a> {
     pub fn read(settings: &Settings<'a>, is_for_groups: bool) -> Result<Self> {
         let is_on = |key| settings.switch(key, false);
         let pattern = |key| {
             settings.get(key).map(Pattern::new).transpose().with_context(|| settings.place(key))
         };
-        let among = |name, usual: &[&'a str]| Attribute::read(settings, name, usual);
+        let among = |name, default: &[&'a str]| Attribute::read(settings, name, default);
         let one = |name| among(name, &[name]);
-        let each =
-            |names: &[&'static str]| names.iter().map(|name| one(name)).collect::<Result<_>>();
         let is_ad = is_on("ldap_ad")?;
-        let name =
-            if is_ad { "sAMAccountName" } else { settings.get("ldap_uidattr").unwrap_or("uid") };
+        let (name, gecos, home): (_, &[_], &[_]) = match is_ad {
+            // Active Directory's `homeDirectory` is a Windows share.
+            true => ("sAMAccountName", &["displayName"], &["unixHomeDirectory"]),
+            false => (settings.get("ldap_uidattr").unwrap_or("uid"), &GECOS, &HOMES),
+        };
         Ok(Self {
             is_ad,
             uses_samba_rid: is_on("ldap_use_rid")?,
@@ -117,10 +105,9 @@ impl<'a> Schema<'a> {
             member_pattern: pattern("ldap_groupregex")?,
             is_for_groups,
 
-            name: if is_for_groups {
-                among("cn", &[name, "uid", "cn"])?
-            } else {
-                among("uid", &[name])?
+            name: match is_for_groups {
+                true => among("cn", &[name, "uid", "cn"])?,
+                false => among("uid", &[name])?,
             },
             lasting_id: among("entryUUID", &LASTING_IDS)?,
             uid: one("uidNumber")?,
@@ -128,19 +115,12 @@ impl<'a> Schema<'a> {
             sid: one("objectSid")?,
             samba_sid: one("sambaSID")?,
             primary_group: one("primaryGroupID")?,
-            gecos: among(
-                "gecos",
-                if is_ad { &["displayName"] } else { &["gecos", "cn", "fullName"] },
-            )?,
-            // Active Directory's `homeDirectory` is a Windows share.
-            home: among(
-                "homeDirectory",
-                &["unixHomeDirectory", "homeDirectory"][..if is_ad { 1 } else { 2 }],
-            )?,
+            gecos: among("gecos", gecos)?,
+            home: among("homeDirectory", home)?,
             shell: one("loginShell")?,
-            locks: each(&LOCKS.map(|lock| lock.attribute))?,
-            members: each(&MEMBERS.map(|(name, _)| name))?,
-            shadow_numbers: each(&SHADOW_NUMBERS)?,
+            locks: LOCKS.iter().map(|lock| one(lock.attribute)).collect::<Result<_>>()?,
+            members: MEMBERS.iter().map(|(name, _)| one(name)).collect::<Result<_>>()?,
+            shadow_numbers: SHADOW_NUMBERS.split(' ').map(one).collect::<Result<_>>()?,
             password: one("userPassword")?,
             password_set: one("pwdLastSet")?,
             keys: among("sshPublicKey", &KEYS)?,
@@ -162,20 +142,15 @@ impl<'a> Schema<'a> {
             }
             Map::Sshkey => vec![&self.keys],
             Map::Host => vec![&self.hosts],
-            Map::Gshadow
-            | Map::Netgroup
-            | Map::Automount
-            | Map::Sudoers
-            | Map::Subuid
-            | Map::Subgid
-            | Map::Origin => {
+            Map::Netgroup | Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {
                 return other_maps::attributes(map);
             }
+            Map::Gshadow | Map::Origin => Vec::new(),
         };
         attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
     }
 
-    /// None where members are listed by name.
+    /// There are none where members are listed by name.
     pub fn attributes_of_member_dns(&self) -> &[&'a str] {
         if self.members_by == BY_NAME { &[] } else { &self.members[self.members_by].0 }
     }
@@ -189,58 +164,42 @@ impl<'a> Schema<'a> {
     }
 
     pub fn lasting_id(&self, entry: &Entry<'_>) -> Option<u64> {
-        self.lasting_id
-            .0
-            .iter()
-            .find_map(|name| lasting_id(&name.to_lowercase(), entry.first(name)?))
+        self.lasting_id.0.iter().find_map(|it| lasting_id(&it.to_lowercase(), entry.first(it)?))
     }
 
-    pub fn standing(&self, entry: &Entry<'_>) -> Standing {
-        locks::standing(|lock| self.locks[lock].all_values(entry), now().cast_signed())
+    pub fn lock_state(&self, entry: &Entry<'_>) -> LockState {
+        locks::state(|lock| self.locks[lock].all_values(entry), now().cast_signed())
     }
 
-    pub fn user(&self, entry: &Entry<'_>, origin: Origin) -> (User, Option<Hidden>) {
-        let standing = self.standing(entry);
+    /// Every user of Active Directory has both of its locks, so one that is missing is hidden.
+    pub fn hidden_lock(&self, user: &Entry<'_>) -> Option<&'static str> {
+        let is_ad = self.is_ad || self.sid.first(user).or(user.first("objectGUID")).is_some();
+        let mut locks = LOCKS.iter().map(|lock| lock.attribute).zip(&self.locks);
+        let is_expected = |name| is_ad && [ACCOUNT_CONTROL, ACCOUNT_EXPIRES].contains(&name);
+        locks.find(|(name, it)| is_expected(*name) && it.first(user).is_none()).map(|it| it.0)
+    }
+
+    pub fn user(&self, entry: &Entry<'_>, origin: Origin) -> User {
+        let LockState { disabled, expires, .. } = self.lock_state(entry);
+        let home = self.home_pattern.map(str::as_bytes).or(self.home.first(entry));
         let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
-        let user = User {
+        User {
             claim: self.claim(entry, origin),
             password: None,
             gid: self.id(entry, &self.gid),
             gecos: self.gecos.first(entry).unwrap_or_default().into(),
-            home: self
-                .home_pattern
-                .map(str::as_bytes)
-                .or(self.home.first(entry))
-                .unwrap_or_default()
-                .into(),
+            home: home.unwrap_or_default().into(),
             is_home_a_pattern: self.home_pattern.is_some(),
             shell: shell.unwrap_or(self.default_shell.as_bytes()).into(),
-            disabled: standing.disabled,
-            expires: standing.expires,
+            disabled,
+            expires,
             primary_group: self.primary_group(entry),
-        };
-        // Every user of Active Directory has a SID and both locks.
-        let is_ads = !user.claim.name.is_empty()
-            && (self.is_ad
-                || self.sid.first(entry).is_some()
-                || entry.first("objectGUID").is_some());
-        let lacks = |name| {
-            LOCKS
-                .iter()
-                .zip(&self.locks)
-                .any(|(lock, it)| lock.attribute == name && it.first(entry).is_none())
-        };
-        let hidden =
-            [(ACCOUNT_CONTROL, Hidden::AccountControl), (ACCOUNT_EXPIRES, Hidden::AccountExpires)];
-        (
-            user,
-            hidden.into_iter().find(|&(name, _)| is_ads && lacks(name)).map(|(_, hidden)| hidden),
-        )
+        }
     }
 
     pub fn group(&self, entry: &Entry<'_>, origin: Origin) -> Group {
-        let unread = (0..MEMBERS.len()).filter(|&way| way != self.members_by);
-        let unread = unread.map(|way| (MEMBERS[way].1, self.members(entry, way)));
+        let unread = (0..MEMBERS.len()).filter(|&index| index != self.members_by);
+        let unread = unread.map(|index| (MEMBERS[index].1, self.members(entry, index)));
         Group {
             claim: self.claim(entry, origin),
             password: b"*".into(),
@@ -250,17 +209,15 @@ impl<'a> Schema<'a> {
         }
     }
 
-    pub fn shadow(&self, entry: &Entry<'_>, origin: Origin) -> Shadow {
-        let mut numbers = shadow_numbers(std::array::from_fn(|at| {
-            self.shadow_numbers[at].first(entry).unwrap_or_default()
-        }));
+    pub fn shadow(&self, entry: &Entry<'_>, origin: Origin) -> Option<Shadow> {
+        let field = |at: usize| self.shadow_numbers[at].first(entry).unwrap_or_default();
+        let mut numbers = shadow_numbers(std::array::from_fn(field));
         if let Some([last_change, ..]) = numbers.as_mut().filter(|_| self.is_ad) {
             let seconds = self.password_set.integer(entry).and_then(windows_time);
-            *last_change =
-                seconds.and_then(|seconds| (seconds / DAY).try_into().ok()).filter(|&day| day > 0);
+            *last_change = seconds.and_then(|it| (it / DAY).try_into().ok()).filter(|&day| day > 0);
         }
         let password = self.password.values(entry).find_map(|value| after(b"{crypt}", value));
-        Shadow { origin, password: password.map(Bytes::from), numbers }
+        Shadow { origin, password: password.map(Bytes::from), numbers }.unless_blank()
     }
 
     pub fn keys(&self, entry: &Entry<'_>, origin: Origin) -> Keys {
@@ -281,7 +238,8 @@ impl<'a> Schema<'a> {
         if names.len() > 1 {
             names.sort_by_key(|name| !dn::is_named_by(&origin, name));
         }
-        let mut names = names.into_iter().map(|name| extract(&self.name_pattern, name));
+        let extract = |name: &[u8]| self.name_pattern.as_ref().map(|it| it.extract(name));
+        let mut names = names.into_iter().map(|name| extract(name).unwrap_or_else(|| name.into()));
         Claim {
             origin,
             lasting_id: self.lasting_id(entry),
@@ -292,13 +250,13 @@ impl<'a> Schema<'a> {
         }
     }
 
-    fn members(&self, entry: &Entry<'_>, way: usize) -> Members {
+    fn members(&self, entry: &Entry<'_>, index: usize) -> Members {
         let mut members = Members::default();
-        for value in self.members[way].values(entry) {
+        for value in self.members[index].values(entry) {
             match &self.member_pattern {
                 // `groupOfNames` has to have a member, so an empty group lists the empty DN.
-                _ if way != BY_NAME && value.is_empty() => {}
-                _ if way != BY_NAME => members.push(Member::Entry(&dn::normal(value))),
+                _ if index != BY_NAME && value.is_empty() => {}
+                _ if index != BY_NAME => members.push(Member::Entry(&dn::normal(value))),
                 None => members.push(Member::Name(value)),
                 Some(pattern) => match &pattern.extract(value)[..] {
                     [] => members.push(Member::Unmatched(value)),
@@ -322,21 +280,14 @@ impl<'a> Schema<'a> {
 
     fn primary_group(&self, user: &Entry<'_>) -> Option<Bytes> {
         let (domain, _) = split_sid(self.sid.first(user)?)?;
-        Some(
-            [domain, &u32::try_from(self.primary_group.integer(user)?).ok()?.to_le_bytes()]
-                .concat()
-                .into(),
-        )
+        let rid = u32::try_from(self.primary_group.integer(user)?).ok()?;
+        Some([domain, &rid.to_le_bytes()].concat().into())
     }
 }
 
 fn after<'v>(prefix: &[u8], value: &'v [u8]) -> Option<&'v [u8]> {
     let (start, rest) = value.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
-}
-
-fn extract(pattern: &Option<Pattern>, value: &[u8]) -> Vec<u8> {
-    pattern.as_ref().map_or_else(|| value.into(), |pattern| pattern.extract(value))
 }
 
 /// A binary SID's domain and its last number.

@@ -18,27 +18,12 @@ use crate::source::bounds::Bounds;
 const DEFAULT_TIMELIMIT: Duration = Duration::from_secs(120);
 
 /// Maps that agree on these can share a connection's set-up, and its retries.
-const KEYS: [&str; 16] = [
-    "uri",
-    "bind_dn",
-    "bind_password",
-    "bind_password_file",
-    "use_sasl",
-    "sasl_mech",
-    "sasl_authzid",
-    "timelimit",
-    "retry_max",
-    "retry_delay",
-    "tls_starttls",
-    "tls_require_cert",
-    "tls_cacertdir",
-    "tls_cacertfile",
-    "tls_certfile",
-    "tls_keyfile",
-];
+const KEYS: &str = "uri bind_dn bind_password bind_password_file use_sasl sasl_mech sasl_authzid \
+    timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir tls_cacertfile \
+    tls_certfile tls_keyfile";
 
 pub fn is_the_same(a: &Settings<'_>, b: &Settings<'_>) -> bool {
-    KEYS.iter().map(|key| format!("ldap_{key}")).all(|key| a.get(&key) == b.get(&key))
+    KEYS.split_whitespace().map(|key| format!("ldap_{key}")).all(|key| a.get(&key) == b.get(&key))
 }
 
 pub struct Server<'a> {
@@ -62,7 +47,7 @@ enum Bind<'a> {
         dn: &'a str,
         password: String,
     },
-    /// Each with the identity to act as, which may be empty.
+    /// A SASL bind has the identity to act as, which may be empty.
     External(&'a str),
     #[cfg(feature = "gssapi")]
     Gssapi(&'a str),
@@ -70,26 +55,10 @@ enum Bind<'a> {
 
 impl<'a> Server<'a> {
     pub fn read(settings: &Settings<'a>, progress: &dyn Progress) -> Result<Self> {
-        let (place, starttls) =
-            (settings.place("ldap_uri"), settings.switch("ldap_tls_starttls", false)?);
-        let replica = |uri| {
-            let address = uri::parse(uri)?;
-            let has_tls = matches!(address, Address::Tcp { starts_with_tls, .. } if starts_with_tls || starttls);
-            Some(Replica { uri, address, has_tls })
-        };
-        let uris = settings
-            .required("ldap_uri")?
-            .split([',', ' ', '\t', '\n'])
-            .filter(|uri| !uri.is_empty());
-        let replicas = uris.map(replica).collect::<Option<Vec<_>>>();
-        let replicas = replicas.with_context(|| {
-            format!("{place}: not of the form ldap://HOST, ldaps://HOST or ldapi://")
-        })?;
-        ensure!(!replicas.is_empty(), "{place}: names no server");
-
-        let bind = Bind::read(settings)?;
+        let (replicas, bind) = (Replica::read_all(settings)?, Bind::read(settings)?);
+        let (place, advice) =
+            (settings.place("ldap_uri"), "use ldaps://, or set ldap_tls_starttls");
         for Replica { uri, address, .. } in replicas.iter().filter(|replica| !replica.has_tls) {
-            let advice = "use ldaps://, or set ldap_tls_starttls";
             match (&bind, address) {
                 (Bind::Simple { .. }, Address::Tcp { host, .. }) if !is_local(host) => progress
                     .warn(&format!("{place}: the password travels to {uri} without TLS; {advice}")),
@@ -99,12 +68,9 @@ impl<'a> Server<'a> {
             }
         }
         let timelimit = settings.seconds("ldap_timelimit")?.unwrap_or(DEFAULT_TIMELIMIT);
+        let needs_tls = replicas.iter().any(|replica| replica.has_tls);
         Ok(Self {
-            tls: replicas
-                .iter()
-                .any(|replica| replica.has_tls)
-                .then(|| tls::config(settings))
-                .transpose()?,
+            tls: needs_tls.then(|| tls::config(settings)).transpose()?,
             replicas,
             bind,
             timelimit: Some(timelimit).filter(|limit| !limit.is_zero()),
@@ -112,35 +78,35 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// What `work` gives on one replica. After a passing fault all of it starts anew, on the next.
+    /// What `work` gives on one replica. After a temporary fault it starts anew on the next.
     pub fn with_replica<T>(
         &self,
         bounds: &Bounds,
         progress: &dyn Progress,
         work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
-        let mut hopeful: Vec<_> = self.replicas.iter().collect();
+        let mut candidates: Vec<_> = self.replicas.iter().collect();
         self.retry.run(Some(&bounds.deadline()), &|warning| progress.warn(warning), || {
-            let (mut replicas, mut passing) =
-                (mem::take(&mut hopeful).into_iter().peekable(), None);
+            let mut replicas = mem::take(&mut candidates).into_iter().peekable();
+            let mut temporary = None;
             loop {
                 let replica = replicas.next().context("no server")?;
                 let error = match work(replica).map_err(|failure| failure.context(replica.uri)) {
                     Err(Failure::Temporary(error, _)) => {
-                        hopeful.push(replica);
+                        candidates.push(replica);
                         if replicas.peek().is_none() {
                             return Err(Failure::Temporary(error, None));
                         }
-                        format!("{:#}", passing.insert(error))
+                        format!("{:#}", temporary.insert(error))
                     }
                     // Another replica may have a better certificate, though trying again cannot mend one.
                     Err(Failure::OfThisServer(error)) if replicas.peek().is_some() => {
                         format!("{error:#}")
                     }
                     Err(Failure::OfThisServer(error)) => {
-                        let Some(passing) = passing else { return Err(error.into()) };
+                        let Some(temporary) = temporary else { return Err(error.into()) };
                         progress.warn(&format!("{error:#}"));
-                        return Err(Failure::Temporary(passing, None));
+                        return Err(Failure::Temporary(temporary, None));
                     }
                     outcome => return outcome,
                 };
@@ -160,10 +126,10 @@ impl<'a> Server<'a> {
             Bind::Anonymous => {}
             Bind::Simple { dn, password } => session
                 .bind(dn, element(0x80, password.as_bytes()))?
-                .succeeded(&format!("binding as {dn}"))?,
+                .check(&format!("binding as {dn}"))?,
             Bind::External(identity) => session
                 .bind("", sasl("EXTERNAL", identity.as_bytes()))?
-                .bound_by_sasl("binding by EXTERNAL", "ldap_tls_certfile")?,
+                .check_sasl_bind("binding by EXTERNAL", "ldap_tls_certfile")?,
             #[cfg(feature = "gssapi")]
             Bind::Gssapi(identity) => {
                 let Address::Tcp { host, .. } = &replica.address else {
@@ -176,37 +142,45 @@ impl<'a> Server<'a> {
     }
 }
 
+impl<'a> Replica<'a> {
+    fn read_all(settings: &Settings<'a>) -> Result<Vec<Self>> {
+        let starttls = settings.switch("ldap_tls_starttls", false)?;
+        let (place, mut replicas) = (settings.place("ldap_uri"), Vec::new());
+        let uris = settings.required("ldap_uri")?.split([',', ' ', '\t', '\n']);
+        for uri in uris.filter(|uri| !uri.is_empty()) {
+            let form = "ldap://HOST, ldaps://HOST or ldapi://";
+            let address = uri::parse(uri).context(format!("{place}: not of the form {form}"))?;
+            let has_tls = matches!(address, Address::Tcp { is_ldaps, .. } if is_ldaps || starttls);
+            replicas.push(Self { uri, address, has_tls });
+        }
+        ensure!(!replicas.is_empty(), "{place}: names no server");
+        Ok(replicas)
+    }
+}
+
 impl<'a> Bind<'a> {
     fn read(settings: &Settings<'a>) -> Result<Self> {
         if settings.switch("ldap_use_sasl", false)? {
-            let (identity, place) = (
-                settings.get("ldap_sasl_authzid").unwrap_or_default(),
-                settings.place("ldap_sasl_mech"),
-            );
-            return match settings.get("ldap_sasl_mech").unwrap_or_default().to_lowercase().as_str()
-            {
-                "external" => Ok(Self::External(identity)),
-                #[cfg(feature = "gssapi")]
-                "gssapi" => Ok(Self::Gssapi(identity)),
-                #[cfg(not(feature = "gssapi"))]
-                "gssapi" => bail!(
-                    "{place}: this build lacks GSSAPI; install the package, or run `make all`"
-                ),
-                other => bail!(
-                    "{place}: this kind of SASL is not supported: {other:?} is neither gssapi nor external"
-                ),
-            };
+            return Self::read_sasl(settings).with_context(|| settings.place("ldap_sasl_mech"));
         }
-        match (
-            settings.get("ldap_bind_dn"),
-            settings.secret("ldap_bind_password", "NSSCACHE_LDAP_BIND_PASSWORD")?,
-        ) {
-            (Some(dn), Some(password)) => Ok(Self::Simple { dn, password }),
-            (Some(_), None) => bail!(
-                "{}: there is no password for it, so the server would take us for anonymous",
-                settings.place("ldap_bind_dn")
+        let password = settings.secret("ldap_bind_password", "NSSCACHE_LDAP_BIND_PASSWORD")?;
+        let Some(dn) = settings.get("ldap_bind_dn") else { return Ok(Self::Anonymous) };
+        let why = "there is no password for it, so the server would take us for anonymous";
+        let password = password.context(why).with_context(|| settings.place("ldap_bind_dn"))?;
+        Ok(Self::Simple { dn, password })
+    }
+
+    fn read_sasl(settings: &Settings<'a>) -> Result<Self> {
+        let identity = settings.get("ldap_sasl_authzid").unwrap_or_default();
+        match settings.get("ldap_sasl_mech").unwrap_or_default().to_lowercase().as_str() {
+            "external" => Ok(Self::External(identity)),
+            #[cfg(feature = "gssapi")]
+            "gssapi" => Ok(Self::Gssapi(identity)),
+            #[cfg(not(feature = "gssapi"))]
+            "gssapi" => bail!("this build lacks GSSAPI; install the package, or run `make all`"),
+            other => bail!(
+                "this kind of SASL is not supported: {other:?} is neither gssapi nor external"
             ),
-            (None, _) => Ok(Self::Anonymous),
         }
     }
 }

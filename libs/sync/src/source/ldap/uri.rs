@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-/// Debian's, and everyone else's.
+/// The first is Debian's, and the second is that of other systems.
 const DEFAULT_SOCKETS: [&str; 2] = ["/var/run/slapd/ldapi", "/var/run/ldapi"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address {
-    Tcp { host: String, port: u16, starts_with_tls: bool },
+    Tcp { host: String, port: u16, is_ldaps: bool },
     Socket(PathBuf),
 }
 
@@ -21,7 +21,7 @@ pub fn parse(uri: &str) -> Option<Address> {
     let (scheme, rest) = uri.split_once("://")?;
     let scheme = scheme.to_ascii_lowercase();
     let authority = rest.split(['/', '?']).next()?;
-    let (starts_with_tls, usual_port) = match scheme.strip_prefix("url:").unwrap_or(&scheme) {
+    let (is_ldaps, default_port) = match scheme.strip_prefix("url:").unwrap_or(&scheme) {
         "ldap" => (false, 389),
         "ldaps" => (true, 636),
         "ldapi" => return Some(Address::Socket(socket(rest, authority))),
@@ -32,22 +32,16 @@ pub fn parse(uri: &str) -> Option<Address> {
         None => authority.split_at(authority.find(':').unwrap_or(authority.len())),
     };
     let port = if port.is_empty() { 0 } else { port.strip_prefix(':')?.parse().ok()? };
-    let host = if host.is_empty() {
-        "localhost".into()
-    } else {
-        percent_decode_str(host).decode_utf8().ok()?.into()
-    };
-    Some(Address::Tcp { host, port: if port == 0 { usual_port } else { port }, starts_with_tls })
+    let host = if host.is_empty() { "localhost" } else { host };
+    let host = percent_decode_str(host).decode_utf8().ok()?.into();
+    Some(Address::Tcp { host, port: if port == 0 { default_port } else { port }, is_ldaps })
 }
 
 /// libldap takes the path with its slashes escaped, and nsscache with them plain.
 fn socket(rest: &str, authority: &str) -> PathBuf {
+    let existing = || DEFAULT_SOCKETS.into_iter().find(|path| Path::new(path).exists());
     match (authority, rest) {
-        ("", "" | "/") => DEFAULT_SOCKETS
-            .into_iter()
-            .find(|path| Path::new(path).exists())
-            .unwrap_or(DEFAULT_SOCKETS[0])
-            .into(),
+        ("", "" | "/") => existing().unwrap_or(DEFAULT_SOCKETS[0]).into(),
         ("", plain) => plain.into(),
         (escaped, _) => OsString::from_vec(percent_decode_str(escaped).collect()).into(),
     }
@@ -59,9 +53,8 @@ mod tests {
 
     #[test]
     fn each_spelling_names_its_server() {
-        let tcp = |host: &str, port, starts_with_tls| {
-            Some(Address::Tcp { host: host.into(), port, starts_with_tls })
-        };
+        let tcp =
+            |host: &str, port, is_ldaps| Some(Address::Tcp { host: host.into(), port, is_ldaps });
         let socket = Some(Address::Socket("/run/a".into()));
         for (uri, expected) in [
             ("ldaps://[::1]", tcp("::1", 636, true)),

@@ -7,15 +7,16 @@ use data_encoding::BASE64;
 use nsscache_common::{Map, key_list};
 use serde_json::Value;
 
-use super::lines::{Claims, without_mark};
+use super::claims::Claims;
+use crate::config::without_bom;
 use crate::source::directory::{
-    Bytes, Directory, Group, Keys, Members, Shadow, User, integer, shadow_numbers,
+    Bytes, Directory, Group, Keys, Members, SHADOW_FIELDS, Shadow, User, integer, shadow_numbers,
 };
 
 type Fields = BTreeMap<String, Vec<u8>>;
 
 fn items(content: &[u8]) -> Result<Vec<Value>> {
-    serde_json::from_slice(without_mark(content)?).context("not a JSON array")
+    serde_json::from_slice(without_bom(content)?).context("not a JSON array")
 }
 
 fn key_of(number: usize, item: &Value) -> Result<&str> {
@@ -32,19 +33,17 @@ pub fn from_s3(map: Map, content: &[u8]) -> Result<Directory> {
             }
         }
     }
-    let entry = |(number, item): (usize, &Value)| {
-        let fields =
-            item["Value"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        Ok((
-            key_of(number, item)?.to_owned(),
-            fields.map(|(name, value)| (name.clone(), text(value))).collect(),
-        ))
-    };
-    Ok(records(map, (1..).zip(&items(content)?).map(entry).collect::<Result<_>>()?))
+    let mut entries = Vec::new();
+    for (number, item) in (1..).zip(&items(content)?) {
+        let fields = item["Value"].as_object().into_iter().flatten().filter(|it| !it.1.is_null());
+        let fields = fields.map(|(name, value)| (name.clone(), text(value))).collect();
+        entries.push((key_of(number, item)?.to_owned(), fields));
+    }
+    Ok(records(map, entries))
 }
 
 pub fn from_consul(map: Map, content: &[u8]) -> Result<Directory> {
-    // By its whole path, so that fields from two folders never make one account.
+    // An entry goes by its whole path, so that fields from two folders never make one account.
     let mut entries = BTreeMap::<String, Fields>::new();
     for (number, item) in (1..).zip(&items(content)?) {
         let key = key_of(number, item)?;
@@ -56,17 +55,15 @@ pub fn from_consul(map: Map, content: &[u8]) -> Result<Directory> {
             BASE64.decode(value.as_bytes()).with_context(|| format!("the value of {key:?}"))?;
         entries.entry(path.into()).or_default().insert(field.into(), value.trim_ascii_end().into());
     }
-    let named = entries
-        .into_iter()
-        .map(|(path, fields)| (path.rsplit('/').next().unwrap_or_default().into(), fields));
-    Ok(records(map, named.collect()))
+    let name = |path: &str| path.rsplit('/').next().unwrap_or_default().into();
+    Ok(records(map, entries.into_iter().map(|(path, fields)| (name(&path), fields)).collect()))
 }
 
 fn records(map: Map, entries: Vec<(String, Fields)>) -> Directory {
     let (mut directory, mut claims) = (Directory::default(), Claims::default());
     for (name, fields) in &entries {
         let field = |name: &str| fields.get(name).map(Vec::as_slice);
-        let or = |name: &str, usual: &str| Bytes::from(field(name).unwrap_or(usual.as_bytes()));
+        let or = |name: &str, default: &str| Bytes::from(field(name).unwrap_or(default.as_bytes()));
         let id = |name: &str| field(name).map(|text| integer(text).unwrap_or(-1));
         let mut claim = |id| claims.next(name.as_bytes(), id);
         if map == Map::Passwd {
@@ -80,35 +77,19 @@ fn records(map: Map, entries: Vec<(String, Fields)>) -> Directory {
                 ..User::default()
             });
         } else if map == Map::Group {
-            let names = field("members")
-                .unwrap_or_default()
-                .split(|&byte| byte == b'\n')
-                .map(<[u8]>::trim_ascii);
-            let (password, members) = (
-                or("passwd", "x").into_vec().into(),
-                Members::named(names.filter(|it| !it.is_empty())),
-            );
-            directory.groups.push(Group {
-                claim: claim(id("gid")),
-                password,
-                members,
-                ..Group::default()
-            });
+            let names = field("members").unwrap_or_default().split(|&byte| byte == b'\n');
+            let members = Members::named(names.map(<[u8]>::trim_ascii).filter(|it| !it.is_empty()));
+            let (claim, password) = (claim(id("gid")), or("passwd", "x").into_vec().into());
+            directory.groups.push(Group { claim, password, members, ..Group::default() });
         } else if map == Map::Shadow {
-            let numbers = ["lstchg", "min", "max", "warn", "inact", "expire", "flag"]
-                .map(|it| field(it).unwrap_or_default());
-            directory.shadows.push(Shadow {
-                origin: claim(None).origin,
-                password: Some(or("passwd", "*")),
-                numbers: shadow_numbers(numbers),
-            });
+            let numbers = shadow_numbers(SHADOW_FIELDS.map(|it| field(it).unwrap_or_default()));
+            let password = Some(or("passwd", "*"));
+            directory.shadows.push(Shadow { origin: claim(None).origin, password, numbers });
         } else {
             // nsscache copies the value into the file, so it can be a list in that file's spelling.
             let value = or("sshPublicKey", "");
-            let values = key_list::parse(&value).unwrap_or_else(|_| vec![value.into()]);
-            directory
-                .keys
-                .push(Keys { origin: claim(None).origin, values: values.into_iter().collect() });
+            let keys = key_list::parse(&value).unwrap_or_else(|_| vec![value.into()]);
+            directory.keys.push(Keys { origin: claim(None).origin, values: keys.iter().collect() });
         }
     }
     directory

@@ -1,7 +1,7 @@
 //! An object in Google Cloud Storage, with the credentials that Google's own tools would find.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,76 +20,63 @@ const SERVICE: &str = "https://storage.googleapis.com";
 const TOKENS: &str = "https://oauth2.googleapis.com/token";
 const SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_only";
 const INSTANCE: &str = "metadata.google.internal";
+const EMULATOR: &str = "STORAGE_EMULATOR_HOST";
+const DEFAULT_CREDENTIALS: &str = ".config/gcloud/application_default_credentials.json";
 
 pub fn get(fetcher: &Fetcher<'_>) -> Result<File> {
     let settings = &fetcher.settings;
-    let (bucket, object) = (
-        settings.required("gcs_bucket")?,
-        settings.required(&format!("gcs_{}_object", settings.map.name()))?,
-    );
-    let emulator = variable(&["STORAGE_EMULATOR_HOST"])
-        .map(|it| if it.contains("://") { it } else { format!("http://{it}") });
-    let root =
-        Url::parse(emulator.as_deref().unwrap_or(SERVICE)).context("STORAGE_EMULATOR_HOST")?;
-    let url_below = |start: &[&str]| {
+    let bucket = settings.required("gcs_bucket")?;
+    let object = settings.required(&format!("gcs_{}_object", settings.map.name()))?;
+    let emulator = variable(&[EMULATOR]);
+    let emulator = emulator.map(|it| if it.contains("://") { it } else { format!("http://{it}") });
+    let root = Url::parse(emulator.as_deref().unwrap_or(SERVICE)).context(EMULATOR)?;
+    let url_below = |start: Option<&str>| {
         let mut url = root.clone();
-        let segments = start.iter().copied().chain(["storage", "v1", "b", bucket, "o", object]);
-        url.path_segments_mut()
-            .ok()
-            .context("STORAGE_EMULATOR_HOST")?
-            .pop_if_empty()
-            .extend(segments);
+        let segments = start.into_iter().chain(["storage", "v1", "b", bucket, "o", object]);
+        url.path_segments_mut().ok().context(EMULATOR)?.pop_if_empty().extend(segments);
         anyhow::Ok(url)
     };
-    let token =
-        match credentials_file(emulator.is_some()) {
-            Some(file) => Some(token_by_file(fetcher, &file).with_context(|| shown(&file))?),
-            None if emulator.is_some() && variable(&["GCE_METADATA_HOST"]).is_none() => None,
-            None => Some(token_of_instance(fetcher).context(
-                "no credentials in GOOGLE_APPLICATION_CREDENTIALS, or from the instance",
-            )?),
-        };
-    let bearer = token.map(|token| format!("Bearer {token}"));
+    let bearer = token(fetcher, emulator.is_some())?.map(|token| format!("Bearer {token}"));
     let headers = Vec::from_iter(bearer.as_deref().map(|it| ("Authorization", it)));
     let mut server = fetcher.server("gcs", Some(&root), None)?;
     server.explain = reason;
 
-    let about = url_below(&[])?;
-    fetcher.unless_kept((format!("gs://{bucket}/{object}"), about.as_str(), ""), |kept| {
+    let about = url_below(None)?;
+    fetcher.download(format!("gs://{bucket}/{object}"), about.as_str(), "", |stored| {
         let reply = server.get(&about, &headers)?;
         if reply.status() == 404 {
             return Ok(Answer::Missing);
         }
         let facts: Value = serde_json::from_slice(reply.body()).context("the reply is not JSON")?;
         let version = facts.get("generation").map(|it| format!("{it} {}", facts["md5Hash"]));
-        if version.is_some() && version.as_deref() == kept {
+        if version.is_some() && version.as_deref() == stored {
             return Ok(Answer::Unchanged);
         }
-        let mut content = url_below(&["download"])?;
+        let mut content = url_below(Some("download"))?;
         content.set_query(Some("alt=media"));
         let reply = server.get(&content, &headers)?;
-        Ok(if reply.status() == 200 {
-            Answer::New(reply.into_body(), version)
-        } else {
-            Answer::Missing
-        })
+        let is_found = reply.status() == 200;
+        Ok(if is_found { Answer::New(reply.into_body(), version) } else { Answer::Missing })
     })
 }
 
-/// An emulator gets no token unless one is asked for outright.
-fn credentials_file(is_emulated: bool) -> Option<PathBuf> {
-    let usual = env::home_dir()
-        .map(|home| home.join(".config/gcloud/application_default_credentials.json"));
-    variable(&["GOOGLE_APPLICATION_CREDENTIALS"])
-        .map(PathBuf::from)
-        .or(usual.filter(|it| !is_emulated && it.exists()))
+/// An emulator gets no token unless a variable names where to get one.
+fn token(fetcher: &Fetcher<'_>, is_emulated: bool) -> Result<Option<String>> {
+    let default = env::home_dir().map(|home| home.join(DEFAULT_CREDENTIALS));
+    let default = default.filter(|it| !is_emulated && it.exists());
+    match variable(&["GOOGLE_APPLICATION_CREDENTIALS"]).map(PathBuf::from).or(default) {
+        Some(file) => token_by_file(fetcher, &file).map(Some).with_context(|| shown(&file)),
+        None if is_emulated && variable(&["GCE_METADATA_HOST"]).is_none() => Ok(None),
+        None => (token_of_instance(fetcher).map(Some))
+            .context("no credentials in GOOGLE_APPLICATION_CREDENTIALS, or from the instance"),
+    }
 }
 
-fn token_by_file(fetcher: &Fetcher<'_>, file: &std::path::Path) -> Result<String> {
+fn token_by_file(fetcher: &Fetcher<'_>, file: &Path) -> Result<String> {
     let account: Value = serde_json::from_str(&read_text(file)?).context("not JSON")?;
     let field = |name: &str| account[name].as_str().with_context(|| format!("it lacks {name}"));
-    let (address, mut form) =
-        (field("token_uri").unwrap_or(TOKENS), form_urlencoded::Serializer::new(String::new()));
+    let address = field("token_uri").unwrap_or(TOKENS);
+    let mut form = form_urlencoded::Serializer::new(String::new());
     match field("type")? {
         "service_account" => {
             let claims = json!({"iss": field("client_email")?, "scope": SCOPE, "aud": address, "iat": now(), "exp": now() + 600});
@@ -115,23 +102,17 @@ fn token_by_file(fetcher: &Fetcher<'_>, file: &std::path::Path) -> Result<String
 
 fn token_of_instance(fetcher: &Fetcher<'_>) -> Result<String> {
     let host = variable(&["GCE_METADATA_HOST"]).unwrap_or(INSTANCE.into());
-    let url = Url::parse(&format!(
-        "http://{host}/computeMetadata/v1/instance/service-accounts/default/token"
-    ))?;
-    let mut server = fetcher.server("gcs", None, None)?;
-    (server.client.options.timeout, server.client.options.retry.attempts) =
-        (Some(Duration::from_secs(3)), 1);
+    let path = "computeMetadata/v1/instance/service-accounts/default/token";
+    let url = Url::parse(&format!("http://{host}/{path}"))?;
+    let server = fetcher.metadata_server("gcs", Duration::from_secs(3))?;
     token_in(&server.get(&url, &[("Metadata-Flavor", "Google")])?)
 }
 
 fn token_in(reply: &Reply) -> Result<String> {
     let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
     let token = answer["access_token"].as_str().unwrap_or_default();
-    ensure!(
-        !token.is_empty() && !token.contains(char::is_control),
-        "HTTP {}, and no token",
-        reply.status()
-    );
+    let is_usable = !token.is_empty() && !token.contains(char::is_control);
+    ensure!(is_usable, "HTTP {}, and no token", reply.status());
     Ok(token.into())
 }
 

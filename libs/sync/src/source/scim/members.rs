@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use serde_json::Value;
 
-use super::resource::{field, first_text, items, value_of};
+use super::resource::{field, items, text_at, value_of};
 use crate::config::Settings;
 use crate::source::directory::{Group, Member, Members, User};
 use crate::source::list::List;
@@ -19,8 +19,8 @@ pub struct Reader<'a> {
 /// One group's members.
 #[derive(Default)]
 pub struct Listed {
-    sure: Members,
-    /// The value and the name of each that can be told only once all groups are known.
+    resolved: Members,
+    /// The value and the name of each member that can be resolved only once all groups are known.
     values: List,
     names: List,
     /// Whether one of them carries a user's id.
@@ -29,7 +29,7 @@ pub struct Listed {
 
 impl Listed {
     pub fn is_empty(&self) -> bool {
-        self.sure.is_empty() && self.values.is_empty()
+        self.resolved.is_empty() && self.values.is_empty()
     }
 }
 
@@ -42,33 +42,32 @@ impl<'a> Reader<'a> {
         Self { list, name_path, ids, names: users.iter().map(|user| &*user.claim.name).collect() }
     }
 
-    /// `None` if the group has no list at all.
+    /// Gives `None` if the group has no list at all.
     pub fn read(&self, group: &Value) -> Option<Listed> {
         let mut listed = Listed::default();
         for item in items(field(group, self.list)?) {
-            let (value, name) = (value_of(item), first_text(item, [Some(self.name_path)]));
-            let is_group = first_text(item, [Some("type")])
-                .is_some_and(|it| it.eq_ignore_ascii_case(b"group"));
+            let (value, name) = (value_of(item), text_at(item, self.name_path));
+            let is_group =
+                text_at(item, "type").is_some_and(|it| it.eq_ignore_ascii_case(b"group"));
             match (value.as_deref(), name.as_deref()) {
-                (Some(id), _) if is_group => listed.sure.push(Member::Group(id)),
-                (None, name) if is_group => {
-                    listed.sure.push(Member::Group(name.unwrap_or_default()))
+                (id, name) if is_group => {
+                    listed.resolved.push(Member::Group(id.or(name).unwrap_or_default()))
                 }
                 (Some(id), _) | (None, Some(id)) if self.ids.contains(id) => {
                     listed.has_ids |= value.is_some();
-                    listed.sure.push(Member::Entry(id));
+                    listed.resolved.push(Member::Entry(id));
                 }
                 (Some(name), _) if item.is_string() && self.names.contains(name) => {
-                    listed.sure.push(Member::Name(name))
+                    listed.resolved.push(Member::Name(name))
                 }
                 (Some(value), name) => {
                     listed.values.push(&[value]);
                     listed.names.push(&[name.unwrap_or(value)]);
                 }
-                (None, name) => listed.sure.push(Member::Name(name.unwrap_or_default())),
+                (None, name) => listed.resolved.push(Member::Name(name.unwrap_or_default())),
             }
         }
-        Some(Listed { sure: listed.sure.shrunk(), ..listed })
+        Some(Listed { resolved: listed.resolved.shrunk(), ..listed })
     }
 
     pub fn resolve(&self, groups: Vec<(Group, Option<Listed>)>) -> Vec<Group> {
@@ -76,7 +75,7 @@ impl<'a> Reader<'a> {
             groups.iter().map(|(group, _)| group.claim.origin.clone()).collect();
         let uses_ids = groups.iter().flat_map(|(_, listed)| listed).any(|listed| listed.has_ids);
         let resolve = |(group, listed): (Group, Option<Listed>)| {
-            let Listed { sure: mut members, values, names, .. } = listed.unwrap_or_default();
+            let Listed { resolved: mut members, values, names, .. } = listed.unwrap_or_default();
             for (value, name) in values.iter().zip(names.iter()) {
                 // She may be somebody whom the list of users leaves out. Her name may be another's
                 // by now, and a display name is anyone's to choose.

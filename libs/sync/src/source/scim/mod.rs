@@ -4,6 +4,8 @@ mod client;
 pub mod members;
 mod paging;
 pub mod resource;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 
@@ -13,25 +15,24 @@ use serde_json::Value;
 
 use crate::config::Settings;
 use crate::progress::Progress;
-use crate::source::Wanted;
 use crate::source::bounds::Bounds;
-use crate::source::directory::{Directory, WithheldMembers};
+use crate::source::directory::{Directory, Group, Shadow, WithheldMembers};
+use crate::source::plan::Request;
 use client::Client;
-use members::Listed;
+use members::{Listed, Reader};
 use paging::Listing;
 
-pub fn fetch(wanted: &Wanted<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
-    let (Wanted { config, maps, .. }, mut directory) = (wanted, Directory::default());
+pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
     let (warn, mut warned) = (|warning: &str| progress.warn(warning), HashSet::new());
     let mut connect = |settings: &Settings<'_>| {
         let client = Client::read(settings, bounds, &warn)?;
-        let exposure = client.exposure.iter().filter(|&warning| warned.insert(warning.clone()));
-        exposure.for_each(|warning| warn(warning));
+        let warnings = client.cleartext_warning.iter().filter(|&it| warned.insert(it.clone()));
+        warnings.for_each(|warning| warn(warning));
         Ok(client)
     };
-    fetch_users(wanted, &mut connect, progress, &mut directory).context("fetching users")?;
-    if maps.contains(&Map::Group) {
-        let settings = config.settings(Map::Group);
+    let mut directory = fetch_users(request, &mut connect, progress).context("fetching users")?;
+    if request.maps.contains(&Map::Group) {
+        let settings = request.config.settings(Map::Group);
         connect(&settings)
             .and_then(|client| fetch_groups(&settings, &client, progress, &mut directory))
             .context("fetching groups")?;
@@ -39,48 +40,30 @@ pub fn fetch(wanted: &Wanted<'_>, bounds: &Bounds, progress: &dyn Progress) -> R
     Ok(directory)
 }
 
-/// passwd, shadow and sshkey share one pass over the users where they ask for the same list.
 fn fetch_users<'a>(
-    &Wanted { config, users, ref maps }: &Wanted<'_>,
+    &Request { config, users, ref maps }: &Request<'_>,
     connect: &mut dyn FnMut(&Settings<'_>) -> Result<Client<'a>>,
     progress: &dyn Progress,
-    directory: &mut Directory,
-) -> Result<()> {
-    let users = users.unwrap_or(config.user_settings());
+) -> Result<Directory> {
+    let (users, mut directory) = (users.unwrap_or(config.user_settings()), Directory::default());
     if config.has_map(Map::Passwd) && config.user_settings().get("source") == Some("scim") {
         users.required("scim_path_uid")?;
     }
     let (shadow, sshkey) = (config.settings(Map::Shadow), config.settings(Map::Sshkey));
-    let numbers = resource::shadow_defaults(&shadow).with_context(|| {
-        format!("{}: a value is not a number", shadow.place("scim_shadow_default_*"))
-    })?;
-    let key_path =
-        if maps.contains(&Map::Sshkey) { sshkey.required("scim_path_ssh_keys")? } else { "" };
+    let numbers = resource::shadow_defaults(&shadow)?;
+    let key_path = maps.contains(&Map::Sshkey).then(|| sshkey.required("scim_path_ssh_keys"));
+    let key_path = key_path.transpose()?.unwrap_or_default();
 
-    let mut passes: Vec<(Listing, Settings<'_>, Vec<Map>)> = Vec::new();
-    let others = [(Map::Shadow, shadow), (Map::Sshkey, sshkey)]
-        .into_iter()
-        .filter(|(map, _)| maps.contains(map));
-    for (map, settings) in [(Map::Passwd, users)].into_iter().chain(others) {
-        let listing = Listing::read(&settings, "users", "Users")?;
-        match passes.iter_mut().find(|(known, ..)| *known == listing) {
-            Some((.., served)) => served.push(map),
-            None => passes.push((listing, settings, vec![map])),
-        }
-    }
-    for (listing, settings, served) in passes {
-        let part = |map| served.contains(&map);
+    let others = [shadow, sshkey].into_iter().filter(|it| maps.contains(&it.map));
+    for (listing, settings, maps) in user_listings(users, others)? {
         let convert = |user: &Value| {
-            progress.fetched(served[0], 1);
-            let record = part(Map::Passwd).then(|| resource::user(&users, user));
-            let origin = record
-                .as_ref()
-                .map_or_else(|| resource::origin(user), |it| it.claim.origin.clone());
-            (
-                record,
-                resource::shadow(numbers, origin.clone()).filter(|_| part(Map::Shadow)),
-                part(Map::Sshkey).then(|| resource::keys(key_path, user, origin)),
-            )
+            progress.fetched(maps[0], 1);
+            let record = maps.contains(&Map::Passwd).then(|| resource::user(&users, user));
+            let origin = record.as_ref().map(|it| it.claim.origin.clone());
+            let origin = origin.unwrap_or_else(|| resource::origin(user));
+            let shadow = Shadow { origin: origin.clone(), password: None, numbers: Some(numbers) };
+            let keys = maps.contains(&Map::Sshkey).then(|| resource::keys(key_path, user, origin));
+            (record, shadow.unless_blank().filter(|_| maps.contains(&Map::Shadow)), keys)
         };
         for (user, shadow, keys) in listing.all(&connect(&settings)?, &convert)? {
             directory.users.extend(user);
@@ -88,7 +71,23 @@ fn fetch_users<'a>(
             directory.keys.extend(keys);
         }
     }
-    Ok(())
+    Ok(directory)
+}
+
+/// passwd, shadow and sshkey share one pass over the users where they ask for the same list.
+fn user_listings<'a>(
+    users: Settings<'a>,
+    others: impl Iterator<Item = Settings<'a>>,
+) -> Result<Vec<(Listing, Settings<'a>, Vec<Map>)>> {
+    let mut all = vec![(Listing::read(&users, "Users")?, users, vec![Map::Passwd])];
+    for settings in others {
+        let listing = Listing::read(&settings, "Users")?;
+        match all.iter_mut().find(|(known, ..)| *known == listing) {
+            Some((.., maps)) => maps.push(settings.map),
+            None => all.push((listing, settings, vec![settings.map])),
+        }
+    }
+    Ok(all)
 }
 
 fn fetch_groups(
@@ -98,34 +97,32 @@ fn fetch_groups(
     directory: &mut Directory,
 ) -> Result<()> {
     settings.required("scim_path_gid")?;
-    let listing = Listing::read(settings, "groups", "Groups")?;
-    let reader = members::Reader::new(settings, &directory.users);
+    let listing = Listing::read(settings, "Groups")?;
+    let reader = Reader::new(settings, &directory.users);
     let mut groups = listing.all(client, &|group| {
         progress.fetched(Map::Group, 1);
         (resource::group(settings, group), reader.read(group))
     })?;
 
-    // Some servers leave the members out of a list, or send them empty, and tell them only singly.
-    let is_silent = |groups: &[(_, Option<Listed>)]| {
-        groups.iter().all(|(_, listed)| listed.as_ref().is_none_or(Listed::is_empty))
-    };
-    if is_silent(&groups) {
-        let mut is_any_withheld = false;
+    // Some servers leave the members out of a list, or send them empty, and show them only singly.
+    if has_no_members(&groups) {
+        let mut is_any_refused = false;
         for (group, listed) in &mut groups {
-            let mut url = listing.url.clone();
-            let id = String::from_utf8_lossy(&group.claim.origin);
-            url.path_segments_mut().ok().context("the URL has no path")?.pop_if_empty().push(&id);
-            match client.get(&url)? {
+            match client.get(&listing.url_of(&group.claim.origin)?)? {
                 Ok(single) => *listed = reader.read(&single).or(listed.take()),
-                Err(_) => is_any_withheld = true,
+                Err(_) => is_any_refused = true,
             }
         }
-        let has_no_lists = is_any_withheld || groups.iter().all(|(_, listed)| listed.is_none());
-        let empty_lists = is_silent(&groups).then_some(WithheldMembers::EmptyLists);
-        directory.withheld_members.extend(
-            has_no_lists.then_some(WithheldMembers::NoLists).or(empty_lists).map(|it| (0, it)),
-        );
+        if is_any_refused || groups.iter().all(|(_, listed)| listed.is_none()) {
+            directory.withheld_members.insert(0, WithheldMembers::NoLists);
+        } else if has_no_members(&groups) {
+            directory.withheld_members.insert(0, WithheldMembers::EmptyLists);
+        }
     }
     directory.groups = reader.resolve(groups);
     Ok(())
+}
+
+fn has_no_members(groups: &[(Group, Option<Listed>)]) -> bool {
+    groups.iter().flat_map(|(_, listed)| listed).all(Listed::is_empty)
 }

@@ -15,10 +15,10 @@ use crate::source::directory::Origin;
 const PAGE_SIZES: [Option<&str>; 3] = [Some("1000"), Some("100"), None];
 
 /// How often a list that shifts is read, in the hope of two readings that agree.
-const MOST_READINGS: usize = 4;
+const MAX_READINGS: usize = 4;
 
 /// A server that filters each page after cutting it can send some that are empty.
-const MOST_IDLE_PAGES: usize = 100;
+const MAX_IDLE_PAGES: usize = 100;
 
 const BY_INDEX: (&str, &str) = ("startIndex", "1");
 const BY_CURSOR: (&str, &str) = ("cursor", "");
@@ -26,87 +26,63 @@ const BY_CURSOR: (&str, &str) = ("cursor", "");
 /// One endpoint and the site's parameters for it.
 #[derive(PartialEq)]
 pub struct Listing {
-    pub url: Url,
+    url: Url,
     parameters: Vec<(String, String)>,
     max_cursor_pages: usize,
     is_single_page: bool,
 }
 
 impl Listing {
-    /// `kind` is `users` or `groups`.
-    pub fn read(settings: &Settings<'_>, kind: &str, default_endpoint: &str) -> Result<Self> {
-        let endpoint = settings
-            .get(&format!("scim_{kind}_endpoint"))
-            .unwrap_or(default_endpoint)
-            .trim_start_matches('/');
+    /// `kind` is `Users` or `Groups`.
+    pub fn read(settings: &Settings<'_>, kind: &str) -> Result<Self> {
+        let get = |key| settings.get(&format!("scim_{}_{key}", kind.to_lowercase()));
+        let endpoint = get("endpoint").unwrap_or(kind).trim_start_matches('/');
         let base = settings.required("scim_base_url")?.trim_end_matches('/');
         let mut url = Url::parse(&format!("{base}/{endpoint}"))
             .with_context(|| settings.place("scim_base_url"))?;
-        let written = settings
-            .get(&format!("scim_{kind}_parameters"))
-            .unwrap_or_default()
-            .trim_start_matches('?')
-            .split('&');
-        let written = written
-            .filter(|pair| !pair.is_empty())
-            .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let parameters = url
-            .query_pairs()
-            .into_owned()
-            .chain(written.map(|(key, value)| (key.into(), value.into())))
-            .collect();
+        let mut parameters = Vec::from_iter(url.query_pairs().into_owned());
         url.set_query(None);
-        Ok(Self {
-            url,
-            parameters,
-            max_cursor_pages: settings.number("scim_max_cursor_pages")?.unwrap_or(100_000),
-            is_single_page: settings.switch("scim_single_page", false)?,
-        })
+        let pairs = get("parameters").unwrap_or_default().trim_start_matches('?').split('&');
+        for pair in pairs.filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            parameters.push((key.into(), value.into()));
+        }
+        let max_cursor_pages = settings.number("scim_max_cursor_pages")?.unwrap_or(100_000);
+        let is_single_page = settings.switch("scim_single_page", false)?;
+        Ok(Self { url, parameters, max_cursor_pages, is_single_page })
     }
 
     /// What `convert` makes of each resource. It fails unless they are all there are.
     pub fn all<T>(&self, client: &Client<'_>, convert: &dyn Fn(&Value) -> T) -> Result<Vec<T>> {
-        let mut earlier = None;
-        for _ in 0..MOST_READINGS {
-            let mut reading = Reading {
-                listing: self,
-                client,
-                convert,
-                items: Vec::new(),
-                seen: HashSet::new(),
-                total: None,
-                page_size: None,
-            };
-            let is_sure =
-                reading.run(earlier.is_none()).with_context(|| self.url.path().to_owned())?;
-            let (seen, total) = (reading.seen.len(), reading.total.unwrap_or_default());
+        let (path, mut earlier) = (self.url.path(), None);
+        for _ in 0..MAX_READINGS {
+            let (items, seen, total, page_size) = Default::default();
+            let mut it = Reading { listing: self, client, convert, items, seen, total, page_size };
+            let is_complete = it.run(earlier.is_none()).with_context(|| path.to_owned())?;
+            let (seen, total) = (it.seen.len(), it.total.unwrap_or_default());
             // A resource that is deleted before its page is read has been counted all the same.
-            if (is_sure && seen >= total) || earlier.as_ref() == Some(&reading.seen) {
-                let path = self.url.path();
-                ensure!(
-                    seen >= total,
-                    "{path}: the server counts {total} resources but gave only {seen}"
-                );
-                return Ok(reading.items);
+            if seen >= total && (is_complete || earlier.as_ref() == Some(&it.seen)) {
+                return Ok(it.items);
+            } else if earlier.as_ref() == Some(&it.seen) {
+                bail!("{path}: the server counts {total} resources but gave only {seen}");
             }
-            earlier = Some(reading.seen);
+            earlier = Some(it.seen);
         }
-        bail!(
-            "{}: the list kept changing between its pages, so some may be missing",
-            self.url.path()
-        )
+        bail!("{path}: the list kept changing between its pages, so some may be missing")
+    }
+
+    /// The URL of the one resource with this id.
+    pub fn url_of(&self, id: &[u8]) -> Result<Url> {
+        let (mut url, id) = (self.url.clone(), String::from_utf8_lossy(id));
+        url.path_segments_mut().ok().context("the URL has no path")?.pop_if_empty().push(&id);
+        Ok(url)
     }
 
     fn page(&self, paging: &[(&str, &str)], size: Option<&str>) -> Url {
-        let is_replaced = |key: &str| {
-            matches!(key, "cursor" | "startIndex") || paging.iter().any(|(own, _)| *own == key)
-        };
-        let sites = self
-            .parameters
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
-            .filter(|(key, _)| !is_replaced(key));
-        let mut pairs: Vec<_> = sites.chain(paging.iter().copied()).collect();
+        let mut pairs = Vec::from_iter(self.parameters.iter().map(|it| (&*it.0, &*it.1)));
+        pairs.retain(|&(key, _)| !matches!(key, "cursor" | "startIndex"));
+        pairs.retain(|(key, _)| paging.iter().all(|(own, _)| own != key));
+        pairs.extend(paging);
         if pairs.iter().all(|(key, _)| *key != "count") {
             pairs.extend(size.map(|size| ("count", size)));
         }
@@ -132,7 +108,7 @@ struct Page {
     ids: Vec<Origin>,
     new: usize,
     total: Option<usize>,
-    tells_its_size: bool,
+    has_page_size: bool,
     cursor: Option<String>,
 }
 
@@ -153,7 +129,7 @@ impl<T> Reading<'_, T> {
             self.page_size = size;
             match self.get(&[paging])? {
                 Ok(page) => return Ok(page),
-                Err(rejection) => refusal = rejection.into(),
+                Err(rejection) => refusal = rejection,
             }
         }
         Err(refusal)
@@ -163,13 +139,11 @@ impl<T> Reading<'_, T> {
         let (mut cursors, mut idle_pages) = (HashSet::new(), 0);
         while let Some(cursor) = page.cursor {
             ensure!(cursors.insert(cursor.clone()), "the server's cursor runs in a circle");
-            ensure!(
-                cursors.len() < self.listing.max_cursor_pages,
-                "more pages than scim_max_cursor_pages"
-            );
+            let is_allowed = cursors.len() < self.listing.max_cursor_pages;
+            ensure!(is_allowed, "more pages than scim_max_cursor_pages");
             page = self.get(&[("cursor", &cursor)])??;
             idle_pages = if page.new > 0 { 0 } else { idle_pages + 1 };
-            ensure!(idle_pages <= MOST_IDLE_PAGES, "the server's paging makes no progress");
+            ensure!(idle_pages <= MAX_IDLE_PAGES, "the server's paging makes no progress");
         }
         Ok(())
     }
@@ -179,25 +153,25 @@ impl<T> Reading<'_, T> {
     /// A deletion moves all later resources up, and one of them from the next page to the last. So
     /// each page is asked to start with the end of the one before, which shows that nothing moved.
     fn follow_index(&mut self, mut page: Page, overlaps: bool) -> Result<bool> {
-        let (mut start, mut is_sure) = (1, true);
+        let (mut start, mut is_complete) = (1, true);
         while page.new > 0 {
-            let seam = page.ids.last().filter(|_| overlaps && page.ids.len() > 1).cloned();
-            start += page.ids.len() - usize::from(seam.is_some());
+            let overlap = page.ids.last().filter(|_| overlaps && page.ids.len() > 1).cloned();
+            start += page.ids.len() - usize::from(overlap.is_some());
             page = match self.get(&[("startIndex", &start.to_string())])? {
                 Ok(next) => next,
-                Err(_) if self.total == Some(self.seen.len()) => return Ok(is_sure),
+                Err(_) if self.total == Some(self.seen.len()) => return Ok(is_complete),
                 Err(rejection) => bail!("{rejection} at startIndex {start}"),
             };
-            if seam.is_none() && page.new == 0 && page.ids.len() == self.seen.len() {
+            if overlap.is_none() && page.new == 0 && page.ids.len() == self.seen.len() {
                 return self.get_unpaged(&page).map(|()| true);
             }
-            is_sure &= match &seam {
-                Some(seam) => page.ids.first() == Some(seam),
-                // Only the end of the list needs no seam, and only if no page has lacked one.
+            is_complete &= match &overlap {
+                Some(overlap) => page.ids.first() == Some(overlap),
+                // Only the end of the list needs no overlap, and only if no page has lacked one.
                 None => page.ids.is_empty() && overlaps,
             };
         }
-        Ok(is_sure)
+        Ok(is_complete)
     }
 
     /// The server ignores `startIndex`, and `only` is what it gives whatever is asked.
@@ -218,7 +192,7 @@ impl<T> Reading<'_, T> {
         let total_is_true = match probe.filter(|probe| probe.ids.len() < size) {
             // Asked for less, a server that reports its page as the total gives itself away.
             Some(probe) => probe.total == only.total,
-            None => self.total > Some(size) || !is_a_usual_page_size(seen, only.tells_its_size),
+            None => self.total > Some(size) || !is_a_usual_page_size(seen, only.has_page_size),
         };
         ensure!(
             self.listing.is_single_page
@@ -231,18 +205,15 @@ impl<T> Reading<'_, T> {
 
     fn get(&mut self, paging: &[(&str, &str)]) -> Result<Result<Page, Rejection>> {
         match self.client.get(&self.listing.page(paging, self.page_size))? {
-            Ok(reply) => self.take(&reply).map(Ok),
+            Ok(reply) => self.add_page(&reply).map(Ok),
             Err(rejection) => Ok(Err(rejection)),
         }
     }
 
-    fn take(&mut self, reply: &Value) -> Result<Page> {
-        let total = field(reply, "totalResults")
-            .and_then(number)
-            .and_then(|total| usize::try_from(total).ok());
+    fn add_page(&mut self, reply: &Value) -> Result<Page> {
+        let total = field(reply, "totalResults").and_then(|it| number(it)?.try_into().ok());
         self.total = self.total.max(total);
-        let cursor =
-            field(reply, "nextCursor").and_then(Value::as_str).filter(|cursor| !cursor.is_empty());
+        let cursor = field(reply, "nextCursor").and_then(Value::as_str).filter(|it| !it.is_empty());
         let resources = match field(reply, "Resources") {
             Some(Value::Array(resources)) => &resources[..],
             None if total.is_some() => &[],
@@ -255,17 +226,12 @@ impl<T> Reading<'_, T> {
             }
         }
         self.client.bounds.check_entries(self.seen.len())?;
-        Ok(Page {
-            ids,
-            new: self.seen.len() - before,
-            total,
-            tells_its_size: field(reply, "itemsPerPage").is_some(),
-            cursor: cursor.map(String::from),
-        })
+        let (new, cursor) = (self.seen.len() - before, cursor.map(String::from));
+        Ok(Page { ids, new, total, has_page_size: field(reply, "itemsPerPage").is_some(), cursor })
     }
 }
 
-/// Of a server that ignores every way to page, nothing else can tell a full page from a whole list.
-fn is_a_usual_page_size(size: usize, tells_its_size: bool) -> bool {
-    size.is_multiple_of(if tells_its_size { 5 } else { 50 })
+/// If a server ignores every kind of paging, nothing else can tell a full page from a whole list.
+fn is_a_usual_page_size(size: usize, has_page_size: bool) -> bool {
+    size.is_multiple_of(if has_page_size { 5 } else { 50 })
 }

@@ -1,24 +1,18 @@
 //! Which part of a SCIM resource means what. The fallbacks are those of CoreWeave's fork.
 
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::config::Settings;
-use crate::source::directory::{
-    Bytes, Claim, Group, Keys, Origin, Shadow, User, integer, shadow_numbers,
-};
+use crate::source::directory::{Bytes, Claim, Group, Keys, Origin, User};
+use crate::source::directory::{SHADOW_FIELDS, integer, shadow_numbers};
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
 
 /// Attribute names ignore case, and null is the same as absent.
 pub fn field<'v>(object: &'v Value, name: &str) -> Option<&'v Value> {
-    let by_any_case = || {
-        object
-            .as_object()?
-            .iter()
-            .find(|(key, _)| key.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value)
-    };
-    object.get(name).or_else(by_any_case).filter(|value| !value.is_null())
+    let in_any_case = || object.as_object()?.iter().find(|it| it.0.eq_ignore_ascii_case(name));
+    object.get(name).or_else(|| Some(in_any_case()?.1)).filter(|value| !value.is_null())
 }
 
 pub fn number(value: &Value) -> Option<i64> {
@@ -26,64 +20,47 @@ pub fn number(value: &Value) -> Option<i64> {
 }
 
 pub fn origin(resource: &Value) -> Origin {
-    first_text(resource, [Some("id"), Some("userName"), Some("displayName")])
+    first_text(resource, None, &["id", "userName", "displayName"])
         .map_or_else(|| resource.to_string().into_bytes().into(), Origin::from)
 }
 
 pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
-    let path = |key| settings.get(key);
     let [employee, home, shell] = ["employeeNumber", "homeDirectory", "loginShell"]
         .map(|name| format!("{ENTERPRISE}/{name}"));
-    let first_number = |paths: &[Option<&str>]| {
-        paths.iter().flatten().find_map(|path| number(at(resource, path)?))
-    };
-    let uid =
-        first_number(&[path("scim_path_uid"), Some("id"), Some("externalId"), Some(&employee)]);
-    let parts: Vec<_> = ["name/givenName", "name/familyName"]
-        .into_iter()
-        .filter_map(|part| first_text(resource, [Some(part)]))
-        .collect();
-    let joined = (!parts.is_empty()).then(|| parts.join(&b' ').into());
-    let active = field(resource, "active")
-        .map(|active| text(active).unwrap_or_default().to_ascii_lowercase());
-    let (pattern, own_home) = (
-        path("scim_override_home_directory"),
-        first_text(resource, [path("scim_path_home_directory"), Some(&home)]),
-    );
-    let own_home = own_home.filter(|_| pattern.is_none());
+    let read = |key, fallback| first_text(resource, settings.get(key), &[fallback]);
+    let number_at = |path| number(at(resource, path)?);
+    let uid_paths = settings.get("scim_path_uid").into_iter();
+    let id = uid_paths.chain(["id", "externalId", &employee]).find_map(number_at);
+    let name = read("scim_path_username", "userName").unwrap_or_default();
+    let pattern = settings.get("scim_override_home_directory");
+    let home = read("scim_path_home_directory", &home).filter(|_| pattern.is_none());
+    let default_shell = settings.get("scim_default_shell").unwrap_or("/bin/bash").as_bytes();
+    let active = field(resource, "active").map(|active| text(active).unwrap_or_default());
+    let is_active = active.is_none_or(|it| it.eq_ignore_ascii_case(b"true") || *it == *b"1");
     User {
-        claim: Claim {
-            origin: origin(resource),
-            name: first_text(resource, [path("scim_path_username"), Some("userName")])
-                .unwrap_or_default(),
-            id: uid,
-            ..Claim::default()
-        },
-        is_home_a_pattern: own_home.is_none(),
-        home: own_home.unwrap_or_else(|| pattern.unwrap_or("/home/%u").as_bytes().into()),
-        gid: first_number(&[path("scim_path_gid")]).or(uid),
-        gecos: first_text(resource, [Some("name/formatted")])
-            .or(joined)
-            .or_else(|| first_text(resource, [Some("displayName")]))
-            .unwrap_or_default(),
-        shell: first_text(resource, [path("scim_path_login_shell"), Some(&shell)])
-            .unwrap_or(path("scim_default_shell").unwrap_or("/bin/bash").as_bytes().into()),
-        disabled: active
-            .filter(|it| !matches!(&it[..], b"true" | b"1"))
-            .map(|_| "active is not true"),
+        claim: Claim { origin: origin(resource), name, id, ..Claim::default() },
+        is_home_a_pattern: home.is_none(),
+        home: home.unwrap_or_else(|| pattern.unwrap_or("/home/%u").as_bytes().into()),
+        gid: settings.get("scim_path_gid").and_then(number_at).or(id),
+        gecos: full_name(resource).unwrap_or_default(),
+        shell: read("scim_path_login_shell", &shell).unwrap_or_else(|| default_shell.into()),
+        disabled: (!is_active).then_some("active is not true"),
         ..User::default()
     }
 }
 
-/// The same for every user, since SCIM has nothing of shadow.
-pub fn shadow_defaults(settings: &Settings<'_>) -> Option<[Option<i32>; 7]> {
-    let default =
-        |name| settings.get(&format!("scim_shadow_default_{name}")).unwrap_or_default().as_bytes();
-    shadow_numbers(["lstchg", "min", "max", "warn", "inact", "expire", "flag"].map(default))
+fn full_name(user: &Value) -> Option<Bytes> {
+    let parts = ["name/givenName", "name/familyName"].map(|path| text_at(user, path));
+    let joined = parts.into_iter().flatten().reduce(|a, b| [a, b].join(&b' ').into());
+    text_at(user, "name/formatted").or(joined).or_else(|| text_at(user, "displayName"))
 }
 
-pub fn shadow(numbers: [Option<i32>; 7], origin: Origin) -> Option<Shadow> {
-    Some(Shadow { origin, password: None, numbers: Some(numbers) }).filter(|it| !it.is_blank())
+/// They are the same for every user, since SCIM has nothing like shadow.
+pub fn shadow_defaults(settings: &Settings<'_>) -> Result<[Option<i32>; 7]> {
+    let key = |name| format!("scim_shadow_default_{name}");
+    let fields = SHADOW_FIELDS.map(|name| settings.get(&key(name)).unwrap_or_default().as_bytes());
+    let error = || format!("{}: a value is not a number", settings.place(&key("*")));
+    shadow_numbers(fields).with_context(error)
 }
 
 pub fn keys(path: &str, resource: &Value, origin: Origin) -> Keys {
@@ -91,17 +68,13 @@ pub fn keys(path: &str, resource: &Value, origin: Origin) -> Keys {
     Keys { origin, values: keys.iter().filter_map(value_of).collect() }
 }
 
-/// Without its members.
+/// The group's members are read separately.
 pub fn group(settings: &Settings<'_>, resource: &Value) -> Group {
-    let names =
-        [settings.get("scim_path_groupname"), Some("displayName"), Some("name"), Some("id")];
+    let path = settings.get("scim_path_groupname");
+    let name = first_text(resource, path, &["displayName", "name", "id"]).unwrap_or_default();
     let gid = settings.get("scim_path_gid").and_then(|path| at(resource, path));
-    let claim = Claim {
-        origin: origin(resource),
-        name: first_text(resource, names).unwrap_or_default(),
-        id: gid.filter(|gid| *gid != "").map(|gid| number(gid).unwrap_or(-1)),
-        ..Claim::default()
-    };
+    let id = gid.filter(|gid| *gid != "").map(|gid| number(gid).unwrap_or(-1));
+    let claim = Claim { origin: origin(resource), name, id, ..Claim::default() };
     Group { claim, password: b"x".into(), ..Group::default() }
 }
 
@@ -127,9 +100,11 @@ fn text(value: &Value) -> Option<Bytes> {
     }
 }
 
-pub fn first_text<const N: usize>(resource: &Value, paths: [Option<&str>; N]) -> Option<Bytes> {
-    paths
-        .into_iter()
-        .flatten()
-        .find_map(|path| text(at(resource, path)?).filter(|text| !text.is_empty()))
+/// An empty text counts as none.
+pub fn text_at(resource: &Value, path: &str) -> Option<Bytes> {
+    text(at(resource, path)?).filter(|text| !text.is_empty())
+}
+
+fn first_text(resource: &Value, configured: Option<&str>, fallbacks: &[&str]) -> Option<Bytes> {
+    configured.iter().chain(fallbacks).find_map(|path| text_at(resource, path))
 }

@@ -1,0 +1,116 @@
+//! Which searches a run makes. Maps that agree on the server, base, scope and filter share one.
+
+use anyhow::{Context, Result, bail};
+use nsscache_common::{Escaped, Map};
+
+use super::ber::nest;
+use super::filter::{self, AND};
+use super::schema::Schema;
+use super::search::{CAPABILITIES, NO_ATTRIBUTES, Scope, Search, is_active_directory};
+use super::session::Session;
+use super::{other_maps, server};
+use crate::config::Settings;
+use crate::source::plan::Request;
+
+/// One search, and the maps whose records it gives.
+#[derive(Clone)]
+pub struct Job<'a> {
+    pub settings: Settings<'a>,
+    pub search: Search<'a>,
+    pub maps: Vec<(Map, Schema<'a>)>,
+    /// Finds those of its users whom `ldap_disabled_filter` matches.
+    pub disabled: Option<Search<'a>>,
+}
+
+impl<'a> Job<'a> {
+    pub fn schema(&self, map: Map) -> Option<&Schema<'a>> {
+        self.maps.iter().find(|(own, _)| *own == map).map(|(_, schema)| schema)
+    }
+
+    /// Whether a change to a group can change which entries it finds.
+    pub fn depends_on_groups(&self) -> bool {
+        let filters = ["ldap_filter", "ldap_disabled_filter"].map(|key| self.settings.get(key));
+        filters.iter().flatten().any(|filter| filter.to_lowercase().contains("memberof"))
+    }
+
+    pub fn attributes(&self) -> Vec<&'a str> {
+        let mut all = Vec::from_iter(self.maps.iter().flat_map(|(map, it)| it.attributes(*map)));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// The likely mistake in the settings, after the search has found nothing.
+    pub fn why_empty(&self, session: &mut Session<'_>) -> Option<String> {
+        let deeper = Search { scope: Scope::Sub, ..self.search.clone() };
+        if let Some(dn) = session.sample(&deeper, NO_ATTRIBUTES, |it| Escaped(it.dn).to_string()) {
+            let advice = "set ldap_scope = sub";
+            return Some(format!(
+                "entries such as {dn} lie deeper than ldap_scope reaches; {advice}"
+            ));
+        }
+        let filter = format!("{})", self.settings.get("ldap_filter")?.to_lowercase());
+        let of_ad = ["objectclass=user)", "objectclass=group)", "objectcategory", "samaccount"];
+        let is_ad = session.sample(&Search::of_entry(b""), CAPABILITIES, is_active_directory);
+        let hint = "ldap_filter uses Active Directory's classes, but this server is not one; \
+                    try objectClass=posixAccount or posixGroup";
+        (of_ad.iter().any(|it| filter.contains(it)) && is_ad != Some(true)).then(|| hint.into())
+    }
+}
+
+pub fn by_server<'a>(request: &Request<'a>) -> Result<Vec<Vec<Job<'a>>>> {
+    let users = request.users.map(|settings| (Map::Passwd, settings));
+    let others = request.maps.iter().filter(|&&map| map != Map::Passwd);
+    let others = others.map(|&map| (map, request.config.settings(map)));
+    let mut servers: Vec<Vec<Job<'a>>> = Vec::new();
+    for (map, settings) in users.into_iter().chain(others) {
+        let search = search_of(map, &settings)?;
+        let maps = vec![(map, Schema::read(&settings, map == Map::Group)?)];
+        let key = "ldap_disabled_filter";
+        let filter = settings.get(key).filter(|_| map == Map::Passwd);
+        let filter = filter.map(|_| read_filter(&settings, key)).transpose()?;
+        let narrowed = |own| Search { filter: nest(AND, &[search.filter.clone(), own]), ..search };
+        let job = Job { disabled: filter.map(narrowed), settings, search, maps };
+        match servers.iter_mut().find(|jobs| server::is_the_same(&jobs[0].settings, &settings)) {
+            None => servers.push(vec![job]),
+            Some(jobs) => match jobs.iter_mut().find(|other| other.search == job.search) {
+                None => jobs.push(job),
+                Some(shared) => shared.maps.extend(job.maps),
+            },
+        }
+    }
+    Ok(servers)
+}
+
+/// What the jobs do, for the start of an error.
+pub fn describe(jobs: &[Job<'_>]) -> String {
+    let names: Vec<_> = jobs.iter().flat_map(|job| &job.maps).map(|(map, _)| map.name()).collect();
+    format!("fetching {}", names.join(", "))
+}
+
+fn search_of<'a>(map: Map, settings: &Settings<'a>) -> Result<Search<'a>> {
+    let base = settings.required("ldap_base")?.as_bytes();
+    let default = other_maps::default_filter(map);
+    // nsscache ignores both settings for automount.
+    let is_set = |key| default.is_none() || (map != Map::Automount && settings.own(key).is_some());
+    let filter = match default.filter(|_| !is_set("ldap_filter")) {
+        Some(default) => filter::parse(default)?,
+        None => read_filter(settings, "ldap_filter")?,
+    };
+    let scope = if is_set("ldap_scope") { scope(settings)? } else { Scope::Sub };
+    Ok(Search { base, scope, filter })
+}
+
+fn read_filter(settings: &Settings<'_>, key: &str) -> Result<Vec<u8>> {
+    filter::parse(settings.required(key)?)
+        .with_context(|| format!("{}: not a valid LDAP filter", settings.place(key)))
+}
+
+fn scope(settings: &Settings<'_>) -> Result<Scope> {
+    Ok(match settings.get("ldap_scope").unwrap_or("one") {
+        "base" => Scope::Base,
+        "one" | "onelevel" => Scope::One,
+        "sub" | "subtree" => Scope::Sub,
+        other => bail!("{}: {other:?} is none of base, one and sub", settings.place("ldap_scope")),
+    })
+}

@@ -1,0 +1,71 @@
+//! The files of autofs on a web server.
+
+use anyhow::{Context, Result};
+use foldhash::HashSet;
+use nsscache_common::record::{join_continued_lines, lines};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::download::{Fetcher, File};
+use crate::config::without_bom;
+use crate::source::directory::{Bytes, Directory, Mount, Origin};
+
+const KEY: &str = "http_automount_base_url";
+const MASTER: &[u8] = b"auto.master";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+
+/// Fetches the master map, and the files that it names by the last part of their paths.
+pub(super) fn fetch(fetcher: &Fetcher<'_>) -> Result<Directory> {
+    let (base, mut directory) = (fetcher.url(KEY)?, Directory::default());
+    let (mut to_fetch, mut seen) = (vec![MASTER.to_vec()], HashSet::default());
+    while let Some(name) = to_fetch.pop() {
+        let encoded = percent_encode(&name, ESCAPED).to_string();
+        let url = base.join(&encoded).with_context(|| fetcher.settings.place(KEY))?;
+        // A map that is missing gets its warning along with the mount point.
+        let File { place, content: Some(content) } = fetcher.by_http(&url, &encoded)? else {
+            continue;
+        };
+        let mounts = read(&name, &content).context(place)?;
+        if name == MASTER {
+            let files = mounts.iter().filter_map(|it| file_named_by(it.value.as_deref()?));
+            to_fetch.extend(files.map(Vec::from).filter(|file| seen.insert(file.clone())));
+        }
+        directory.mounts.extend(mounts);
+    }
+    Ok(directory)
+}
+
+/// `value` is what follows the mount point in the master map.
+fn file_named_by(value: &[u8]) -> Option<&[u8]> {
+    let map = value.split(u8::is_ascii_whitespace).next()?;
+    let file = map.rsplit(|&byte| byte == b'/' || byte == b':').next()?;
+    (!matches!(file, [] | [b'-' | b'.', ..] | MASTER)).then_some(file)
+}
+
+/// Gives the map of this name, and then its entries.
+pub fn read(name: &[u8], content: &[u8]) -> Result<Vec<Mount>> {
+    let (mut text, file) = (without_bom(content)?.to_vec(), Origin::from(name));
+    join_continued_lines(&mut text);
+    let parent = Origin::default();
+    let mut all = vec![Mount { origin: file.clone(), parent, name: name.into(), value: None }];
+    let lines = (1..).zip(lines(&text).map(<[u8]>::trim_ascii));
+    for (number, line) in lines.filter(|(_, line)| !matches!(line, [] | [b'#', ..])) {
+        let origin = [name, format!(":{number:06}").as_bytes()].concat().into();
+        let (name, value) = split_key(line);
+        all.push(Mount { origin, parent: file.clone(), name, value: Some(value) });
+    }
+    Ok(all)
+}
+
+/// A key can hold blanks, between quotes or after a backslash.
+fn split_key(mut rest: &[u8]) -> (Bytes, Bytes) {
+    let (mut key, mut is_quoted) = (Vec::new(), false);
+    while let Some(&byte) = rest.split_off_first() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => key.extend(rest.split_off_first()),
+            _ if byte.is_ascii_whitespace() && !is_quoted => break,
+            _ => key.push(byte),
+        }
+    }
+    (key.into(), rest.trim_ascii().into())
+}
