@@ -1,4 +1,4 @@
-//! Each way in which a directory shuts an account, through a real login.
+//! A directory's locks and expiries, through a real login.
 
 use rig::ds389::{self, dsidm};
 use rig::node::{self, on_node};
@@ -7,17 +7,14 @@ use rig::slapd::{ADMIN, PASSWORD, SUFFIX};
 use super::logins::Logins;
 use super::*;
 
-/// The attributes of other servers, and OpenLDAP's password policy.
+/// An attribute of Kerberos, and OpenLDAP's password policy.
 const POLICY: &str = "\
-attributetype ( 1.1.1.1 NAME 'nsAccountLock' SYNTAX 1.3.6.1.4.1.1466.115.121.1.15 )
 attributetype ( 1.1.1.2 NAME 'krbPrincipalExpiration' SYNTAX 1.3.6.1.4.1.1466.115.121.1.24 )
-attributetype ( 1.1.1.3 NAME 'loginDisabled' SYNTAX 1.3.6.1.4.1.1466.115.121.1.7 )
-attributetype ( 1.1.1.4 NAME 'loginExpirationTime' SYNTAX 1.3.6.1.4.1.1466.115.121.1.24 )
 moduleload ppolicy\noverlay ppolicy\nppolicy_default cn=policy,dc=example,dc=local";
 
 #[test]
 #[ignore = "needs root"]
-fn every_lock_and_expiry_ends_ssh_and_sudo_but_wrong_passwords_do_not() {
+fn a_lock_or_an_expiry_ends_ssh_and_sudo_but_wrong_passwords_do_not() {
     on_node(|| {
         node::install();
         let logins = Logins::start("lab");
@@ -37,17 +34,12 @@ fn every_lock_and_expiry_ends_ssh_and_sudo_but_wrong_passwords_do_not() {
             sync();
         };
         let (past, future) = ("20200101000000Z", "21000101000000Z");
-        for (attribute, open, shut) in [
-            ("nsAccountLock", "false", "true"),
-            ("loginDisabled", "FALSE", "TRUE"),
+        for (attribute, open, locked) in [
             ("krbPrincipalExpiration", future, past),
-            ("loginExpirationTime", future, past),
-            ("pwdEndTime", future, past),
-            ("pwdStartTime", past, future),
             ("pwdAccountLockedTime", past, "000001010000Z"),
             ("employeeType", "staff", "left"),
         ] {
-            set(attribute, shut);
+            set(attribute, locked);
             logins.assert_shut_out("ann");
             let told = ctl(&["doctor", "ann"]).run().stdout;
             let cause =

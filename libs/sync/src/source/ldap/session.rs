@@ -119,7 +119,8 @@ impl<'a> Session<'a> {
     /// The next reply to the last request.
     pub fn receive(&mut self) -> Result<Reply<'_>, Failure> {
         while self.read_or_queue()? {}
-        let reply = Reply::decode(&self.reply).filter(|it| it.request_id == self.last_id.into());
+        let reply =
+            Reply::decode(&self.reply).filter(|it| it.request_id == u64::from(self.last_id));
         Ok(reply.ok_or_else(malformed)?)
     }
 

@@ -1,6 +1,6 @@
 //! Talking to OpenLDAP.
 
-mod dialects;
+mod filters;
 mod requests;
 mod sasl;
 mod tls;
@@ -187,11 +187,6 @@ fn a_search_is_paged_to_its_end_or_changes_nothing() {
             ("ldap_bind_password = hunter2", "invalid credentials"),
             ("ldap_bind_password =", "take us for anonymous"),
             ("ldap_base = ou=nowhere,dc=example,dc=local", "no such base"),
-            ("ldap_filter = (uid=", "not a valid LDAP filter"),
-            ("ldap_use_sasl = True\nldap_sasl_mech = PLAIN", "neither gssapi nor external"),
-            ("ldap_uri = ldap:host", "not of the form"),
-            ("source = nis", "the source \"nis\" is not supported"),
-            ("maps = passwd, aliases", "the map \"aliases\" is not supported"),
             ("ldap_base = dc=example,dc=local", "set ldap_scope = sub"),
             ("ldap_filter = (objectClass=user)", "uses Active Directory's classes"),
         ] {

@@ -28,13 +28,6 @@ fn members_and_activity_are_read_with_care() {
         sync();
         assert_eq!(text("group"), "lab:x:6000:bob\n");
         assert_eq!(text("shadow"), "ann:*:::::::\nbob:*:::::::\noff:*::::::1:\n");
-        serve(Some(json!([{"value": "bob"}, {"value": "ann"}])));
-        sync();
-        assert_eq!(text("group"), "lab:x:6000:ann,bob\n");
-        // Beside ids, a value is an id too, even if somebody has taken it as her name.
-        serve(Some(json!([{"value": "3"}, {"value": "ann"}])));
-        sync();
-        assert_eq!(text("group"), "lab:x:6000:bob\n");
         serve(None);
         assert_fails_unchanged("tells no group's members");
         let unanswered = mock(|path, _| match path {

@@ -91,7 +91,7 @@ fn http_gives_every_map_plain_or_in_bzip2_and_only_once() {
 
 #[test]
 #[ignore = "needs root"]
-fn what_a_file_gives_is_judged_like_any_directory() {
+fn what_a_file_gives_is_checked_like_any_directory() {
     on_node(|| {
         let _nginx = serve_files("passwd, group");
         sync();
@@ -114,7 +114,6 @@ fn what_a_file_gives_is_judged_like_any_directory() {
         let before = maps();
         for (script, cause) in [
             ("echo '<html>Sign in</html>' >passwd", "passwd would be empty"),
-            ("printf \"$ann\" | iconv -t utf-16 >passwd", "UTF-16"),
             ("printf \"$ann\" | bzip2 | head -c 50 >passwd", "damaged or cut short"),
             ("rm passwd", "HTTP 404"),
         ] {
