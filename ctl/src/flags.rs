@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
-use nsscache_common::{DIR_VARIABLE, Places};
+use nsscache_common::{DIR_VARIABLE, Map, Places, access};
 use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
-use nsscache_delivery::kubernetes::{Connection, Layout, check_name};
+use nsscache_delivery::kubernetes::{Connection, Layout, Secrets, check_name};
 use nsscache_generation::parts::MAX_PARTS;
-use nsscache_generation::policy::Labels;
 use nsscache_node::install::indexer::Indexer;
 use nsscache_node::maps::folders::Cache;
 
@@ -21,7 +20,7 @@ use crate::report::output::warning;
 pub const DEFAULT_CONFIG: &str = "/etc/nsscache.conf";
 
 /// The options that nsscache takes before its verb. They work on either side of it.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Common {
     /// For sync, verify and status: the configuration [default: $NSSCACHE_CONFIG, or /etc/nsscache.conf]
     #[arg(short = 'c', long, value_name = "FILE", visible_alias = "config")]
@@ -41,15 +40,17 @@ impl Common {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        self.config_file
-            .clone()
-            .or(env::var_os("NSSCACHE_CONFIG").map(PathBuf::from))
-            .unwrap_or(DEFAULT_CONFIG.into())
+        let by_variable = || env::var_os("NSSCACHE_CONFIG").map(PathBuf::from);
+        self.config_file.clone().or_else(by_variable).unwrap_or(DEFAULT_CONFIG.into())
     }
 }
 
 pub fn variable_folder() -> Option<PathBuf> {
     env::var_os(OsStr::from_bytes(DIR_VARIABLE.to_bytes())).map(PathBuf::from)
+}
+
+pub fn folder_or_default(flag: &Option<PathBuf>) -> PathBuf {
+    flag.clone().or_else(variable_folder).unwrap_or(access::FOLDER.into())
 }
 
 #[derive(clap::Args)]
@@ -87,8 +88,8 @@ impl IndexFlags {
     }
 }
 
-/// Its user has an argument with the id `prefix`.
-#[derive(Clone, clap::Args)]
+/// The verb needs an argument with the id `prefix`.
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct Cluster {
     /// Compress the maps, and split them over the Secrets PREFIX-part-0 to PREFIX-part-<N-1>
@@ -114,13 +115,19 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn with_prefix(self, prefix: String) -> (Connection, Layout) {
-        let Self { parts, server, namespace, token_file, ca_file } = self;
-        (Connection { server, namespace, token_file, ca_file }, Layout { prefix, parts })
+    pub fn secrets<'a>(
+        &self,
+        prefix: &str,
+        maps: Vec<Map>,
+        warn: &'a (dyn Fn(&str) + Sync),
+    ) -> Secrets<'a> {
+        let Self { parts, server, namespace, token_file, ca_file } = self.clone();
+        let connection = Connection { server, namespace, token_file, ca_file };
+        Secrets::new(connection, Layout { prefix: prefix.into(), parts }, maps, warn)
     }
 }
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Feed")]
 pub struct FeedTarget {
     /// Publish to this folder, or to s3://BUCKET/PREFIX
@@ -150,13 +157,13 @@ impl FeedTarget {
         Ok(Some(feed))
     }
 
-    /// For the audit trail.
+    /// The flag as the audit trail shows it.
     pub fn flag(&self) -> String {
         self.feed.as_ref().map(|address| format!(" --feed {address}")).unwrap_or_default()
     }
 }
 
-/// Its user has an argument with the id `sources`.
+/// The verb needs an argument with the id `sources`.
 #[derive(clap::Args)]
 pub struct FeedAccess {
     /// The public keys that may sign the feed, one a line; may be repeated
@@ -181,11 +188,11 @@ pub struct FeedAccess {
 
     /// Also put the feed's policy in force, and repair drift at each poll
     #[arg(long, requires = "sources")]
-    apply_policy: bool,
+    pub apply_policy: bool,
 
     /// A label of this node, for that; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, requires = "apply_policy")]
-    label: Vec<(String, String)>,
+    pub label: Vec<(String, String)>,
 }
 
 impl FeedAccess {
@@ -200,11 +207,6 @@ impl FeedAccess {
         }
     }
 
-    /// `None` unless the policy is to be applied.
-    pub fn labels(&self) -> Option<LabelFlags> {
-        self.apply_policy.then(|| LabelFlags { label: self.label.clone() })
-    }
-
     /// Each of its files with its flag.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
         let flags = ["--ca-file", "--token-file", "--cert-file", "--key-file"];
@@ -213,27 +215,7 @@ impl FeedAccess {
     }
 }
 
-#[derive(clap::Args)]
-pub struct LabelFlags {
-    /// A label of this node; may be repeated. `host` is this machine's name unless it is given
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
-    pub label: Vec<(String, String)>,
-}
-
-impl LabelFlags {
-    pub fn labels(&self) -> Result<Labels> {
-        let mut labels = Labels::new();
-        for (key, value) in &self.label {
-            let earlier = labels.insert(key.clone(), value.clone());
-            ensure!(earlier.is_none_or(|it| it == *value), "--label gives {key} two values");
-        }
-        let host = nix::unistd::gethostname()?.to_string_lossy().replace(char::is_control, "?");
-        labels.entry("host".into()).or_insert(host);
-        Ok(labels)
-    }
-}
-
-fn parse_label(text: &str) -> Result<(String, String)> {
+pub fn parse_label(text: &str) -> Result<(String, String)> {
     let pair =
         text.split_once('=').filter(|(key, _)| !key.is_empty() && !text.contains(char::is_control));
     let (key, value) = pair.context("it is not of the form KEY=VALUE")?;
@@ -250,7 +232,7 @@ pub struct PolicyFolder {
 
 impl PolicyFolder {
     pub fn path(&self) -> PathBuf {
-        self.dir.clone().or_else(variable_folder).unwrap_or(nsscache_common::access::FOLDER.into())
+        folder_or_default(&self.dir)
     }
 }
 
@@ -265,4 +247,11 @@ pub fn parse_name(name: &str) -> Result<String> {
 /// A duration as an operator types it. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+pub fn parse_period(text: &str) -> Result<Duration> {
+    let period = parse_duration(text)?;
+    let is_in_range = !period.is_zero() && period.as_secs() <= u32::MAX.into();
+    ensure!(is_in_range, "it has to be above 0, and below a century");
+    Ok(period)
 }

@@ -4,7 +4,7 @@ use nsscache_generation::Change;
 
 use super::output::say;
 
-/// What the maps that have changed share of the audit line.
+/// The maps that have changed share this much of the audit line.
 const MAX_AUDITED_BYTES: usize = 6_800;
 const MAX_AUDITED_ENTRY_CHARS: usize = 300;
 

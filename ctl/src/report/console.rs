@@ -1,7 +1,6 @@
 //! A sync as the operator sees it: warnings, a running count on a terminal, and the changes.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,56 +10,34 @@ use nsscache_sync::Progress;
 
 use super::changes;
 use super::output::warning;
+use super::repeats::RepeatFilter;
 
 /// How much is said of the changes.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Nothing,
-    #[default]
     Counts,
     Entries,
 }
 
-/// The messages of the last round and of this one, so that a loop says each once.
-#[derive(Clone, Default)]
-pub struct Repeats(Arc<Mutex<[HashSet<String>; 2]>>);
-
-impl Repeats {
-    pub fn is_news(&self, message: &str) -> bool {
-        let [last, this] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        this.insert(message.into());
-        !last.contains(message)
-    }
-
-    pub fn next_round(&self) {
-        let [last, this] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *last = std::mem::take(this);
-    }
-}
-
 pub struct Console {
-    repeats: Repeats,
+    repeats: RepeatFilter,
     bar: ProgressBar,
     detail: Detail,
     audited: OnceLock<Vec<String>>,
 }
 
 impl Console {
-    pub fn new(detail: Detail, repeats: Repeats) -> Self {
-        let style = ProgressStyle::with_template(
-            "{spinner} fetched {human_pos} entries in {elapsed} {msg}",
-        );
+    pub fn new(detail: Detail, repeats: RepeatFilter) -> Self {
+        let template = "{spinner} fetched {human_pos} entries in {elapsed} {msg}";
+        let style = ProgressStyle::with_template(template);
         let bar = ProgressBar::new_spinner()
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+            .with_finish(ProgressFinish::AndClear);
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self {
-            repeats,
-            bar: bar.with_finish(ProgressFinish::AndClear),
-            detail,
-            audited: OnceLock::new(),
-        }
+        Self { repeats, bar, detail, audited: OnceLock::new() }
     }
 
     /// Gives the changes, for the audit trail.
@@ -78,7 +55,7 @@ impl Progress for Console {
     }
 
     fn warn(&self, message: &str) {
-        if self.repeats.is_news(message) {
+        if self.repeats.is_new(message) {
             self.bar.suspend(|| warning(message));
         }
     }

@@ -10,8 +10,8 @@ use nsscache_node::state::is_state_file;
 use super::audit;
 use super::output::say;
 
-/// `/etc/subuid` has one for each user.
-const MOST_LINES: usize = 200;
+/// The limit for one file, since `/etc/subuid` has a line for each user.
+const MAX_LINES: usize = 200;
 
 /// Prints the changes, and unless they are a dry run's, puts them in the audit trail.
 pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Changes> {
@@ -22,25 +22,25 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
             Action::Change => ("would change", "changed"),
             Action::Remove => ("would remove", "removed"),
         };
-        let mut told = format!("{} {path}", if dry_run { would } else { did });
-        say!("{told}");
+        let mut summary = format!("{} {path}", if dry_run { would } else { did });
+        say!("{summary}");
         // The pull's other settings can be secrets.
         let is_shown = |line: &[u8]| {
             !is_state_file(path) && (path != SETTINGS || line.starts_with(b"OPTIONS="))
         };
         let lines: Vec<_> = lines.into_iter().filter(|(_, line)| is_shown(line)).collect();
-        for (sign, line) in lines.iter().take(MOST_LINES) {
+        for (sign, line) in lines.iter().take(MAX_LINES) {
             let line = Escaped(&line.replace("\t", " ")).to_string();
             say!("  {sign} {line}");
-            told += &format!(" {sign}\"{line}\"");
+            summary += &format!(" {sign}\"{line}\"");
         }
-        if lines.len() > MOST_LINES {
-            say!("  and {} more", lines.len() - MOST_LINES);
+        if lines.len() > MAX_LINES {
+            say!("  and {} more", lines.len() - MAX_LINES);
         }
-        audited.push(told);
+        audited.push(summary);
     }
     if !dry_run {
-        audit::record(verb, &audited, &outcome);
+        audit::record(verb, &audited, outcome.as_ref().err());
     }
     outcome
 }

@@ -1,5 +1,6 @@
 //! `status` in the format of the node exporter's textfile collector.
 
+use nsscache_generation::now;
 use nsscache_node::maps::index_state::IndexState;
 use nsscache_node::status::{MapStatus, Status};
 
@@ -20,15 +21,10 @@ const GAUGES: [(&str, &str, Figure); 8] = [
     }),
 ];
 
-/// `now` is in seconds since 1970.
-pub fn render(status: &Status, now: u64) -> String {
-    let head = |name: &str, help: &str| {
-        format!("# HELP nsscache_{name} {help}\n# TYPE nsscache_{name} gauge\n")
-    };
-    let mut text = head("ok", "Whether every map is usable and young enough.");
-    text += &format!("nsscache_ok {}\n", u8::from(status.problems.is_empty()));
-    text += &head("status_timestamp_seconds", "When this report was made.");
-    text += &format!("nsscache_status_timestamp_seconds {now}\n");
+pub fn render(status: &Status) -> String {
+    let is_well = status.problems.is_empty();
+    let mut text = gauge("ok", "Whether every map is usable and young enough.", is_well.into());
+    text += &gauge("status_timestamp_seconds", "When this report was made.", now());
     for (name, help, figure) in GAUGES {
         text += &head(&format!("map_{name}"), help);
         for (map, figure) in status.maps.iter().filter_map(|it| Some((it.map, figure(it)?))) {
@@ -39,21 +35,19 @@ pub fn render(status: &Status, now: u64) -> String {
     let name: String = policy.name.chars().filter(char::is_ascii_hexdigit).collect();
     text += &head("policy_info", "The policy that is in force, by its checksum.");
     text += &format!("nsscache_policy_info{{policy=\"{name}\"}} 1\n");
-    for (name, help, figure) in [
-        (
-            "policy_drifted_files",
-            "Files that are not as the policy has them.",
-            Some(policy.drift.len() as u64),
-        ),
-        (
-            "policy_failed",
-            "Whether a later policy could not be applied.",
-            Some(policy.failure.is_some().into()),
-        ),
-        ("policy_max_age_seconds", "The age of the maps that ends logins.", policy.max_age_seconds),
-        ("denied_users", "Users whom `deny` has shut out.", Some(policy.denied.len() as u64)),
-    ] {
-        text.extend(figure.map(|figure| format!("{}nsscache_{name} {figure}\n", head(name, help))));
+    let (drifted, has_failed) = (policy.drift.len() as u64, policy.failure.is_some().into());
+    text += &gauge("policy_drifted_files", "Files that are not as the policy has them.", drifted);
+    text += &gauge("policy_failed", "Whether a later policy could not be applied.", has_failed);
+    if let Some(age) = policy.max_age_seconds {
+        text += &gauge("policy_max_age_seconds", "The age of the maps that ends logins.", age);
     }
-    text
+    text + &gauge("denied_users", "Users whom `deny` has shut out.", policy.denied.len() as u64)
+}
+
+fn head(name: &str, help: &str) -> String {
+    format!("# HELP nsscache_{name} {help}\n# TYPE nsscache_{name} gauge\n")
+}
+
+fn gauge(name: &str, help: &str, value: u64) -> String {
+    format!("{}nsscache_{name} {value}\n", head(name, help))
 }

@@ -6,3 +6,5 @@ pub mod console;
 pub mod edits;
 pub mod metrics;
 pub mod output;
+pub mod repeats;
+pub mod status;

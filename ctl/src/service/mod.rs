@@ -1,28 +1,29 @@
-//! What the verbs that run until they are stopped have in common.
+//! The loop of every verb that runs until it is stopped.
 
+mod pause;
 mod shutdown;
+#[cfg(test)]
+mod tests;
 
-use std::time::Duration;
+use std::thread;
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::libc;
 
-use crate::flags::parse_duration;
+use pause::BackOff;
+pub use pause::{Pause, jittered};
+pub use shutdown::{Shutdown, block_stop_signals};
 
-pub use shutdown::Shutdown;
-
-pub fn parse_period(text: &str) -> Result<Duration> {
-    let period = parse_duration(text)?;
-    ensure!(
-        !period.is_zero() && period.as_secs() <= u32::MAX.into(),
-        "it has to be above 0, and below a century"
-    );
-    Ok(period)
-}
-
-/// A tenth either way keeps a fleet from asking in step.
-pub fn jittered(period: Duration) -> Duration {
-    period.mul_f64(0.9 + 0.2 * fastrand::f64())
+/// Calls `round` until a signal ends the process, or until it returns an error. A service that
+/// outlives its failures reports them itself.
+pub fn run(mut round: impl FnMut() -> Result<Pause>) -> Result<bool> {
+    let mut back_off = BackOff::default();
+    loop {
+        let start = Instant::now();
+        let pause = round()?;
+        thread::sleep(pause.length(start.elapsed(), &mut back_off));
+    }
 }
 
 /// glibc would otherwise keep freed texts in its heap, and a sidecar's memory would creep up.

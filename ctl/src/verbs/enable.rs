@@ -5,14 +5,15 @@ use std::path::{self, Path};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::geteuid;
+use nsscache_common::access::FOLDER;
 use nsscache_delivery::feed::{Address, Trusted};
 use nsscache_generation::WriteLock;
 use nsscache_node::settings::pull_service::{self, Pull};
 use nsscache_node::settings::{self, Options};
 use nsscache_node::system::sudoers;
 
+use super::pull::Node;
 use crate::flags::{FeedAccess, address_parser};
-use crate::jobs::pull::{DEFAULT_FOLDER, Pulling};
 use crate::report::edits;
 use crate::report::output::{Printer, say, warning};
 
@@ -49,20 +50,20 @@ pub struct Args {
     access: FeedAccess,
 }
 
-pub fn run(args: Args) -> Result<bool> {
+pub fn run(args: &Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "enable needs root");
-    let sudo_groups = args.sudo_group.iter().map(|group| group.as_bytes().into()).collect();
-    let pull = (!args.sources.is_empty()).then(|| args.pull()).transpose()?;
-    let pulls = pull.is_some();
-    let write_lock = WriteLock::default();
-    let pulling = || {
-        Pulling::new(&args.sources, &args.access, Path::new(DEFAULT_FOLDER), &write_lock, &warning)
+    let (pulls, write_lock) = (!args.sources.is_empty(), WriteLock::default());
+    let options = Options {
+        sudo_groups: args.sudo_group.iter().map(|group| group.as_bytes().into()).collect(),
+        command_user: args.command_user.clone(),
+        force: args.force,
+        pull: pulls.then(|| args.pull_service()).transpose()?,
     };
-    let fill =
-        || if pulls { pulling().get_maps().context("no setting was changed") } else { Ok(()) };
-    let options =
-        Options { sudo_groups, command_user: args.command_user.clone(), force: args.force, pull };
-    let enabled = settings::enable(options, fill, args.dry_run, &Printer);
+    let node = || Node::new(&args.sources, &args.access, Path::new(FOLDER), &write_lock, &warning);
+    let get_maps = || {
+        if pulls { node().pull_without_policy().context("no setting was changed") } else { Ok(()) }
+    };
+    let enabled = settings::enable(options, get_maps, args.dry_run, &Printer);
     let changes = edits::report("enable", args.dry_run, enabled)?;
     if changes.is_empty() {
         say!("already enabled; nothing to change");
@@ -72,7 +73,7 @@ pub fn run(args: Args) -> Result<bool> {
     }
     let is_well = settings::announce(&changes, &Printer);
     if pulls {
-        let enforced = args.access.labels().map(|_| pulling().run(false)).transpose();
+        let enforced = args.access.apply_policy.then(|| node().pull(false)).transpose();
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
         enforced.context("enabled, but without its policy")?;
     }
@@ -83,8 +84,8 @@ pub fn run(args: Args) -> Result<bool> {
 }
 
 impl Args {
-    /// The service starts in another folder.
-    fn pull(&self) -> Result<Pull> {
+    /// The same flags for the service. Paths are made absolute, since it starts in another folder.
+    fn pull_service(&self) -> Result<Pull> {
         let word = |path: &Path| {
             let word = path::absolute(path)?.into_os_string().into_string().ok();
             word.with_context(|| format!("{path:?} is not UTF-8, which systemd needs"))
@@ -98,11 +99,9 @@ impl Args {
         for (flag, file) in self.access.files() {
             options.push(format!("{flag}={}", word(file)?));
         }
-        if let Some(labels) = self.access.labels() {
-            options.push("--apply-policy".into());
-            options
-                .extend(labels.label.iter().map(|(key, value)| format!("--label={key}={value}")));
-        }
+        options.extend(self.access.apply_policy.then(|| "--apply-policy".into()));
+        options
+            .extend(self.access.label.iter().map(|(key, value)| format!("--label={key}={value}")));
         let keys = Trusted::read(&self.access.trust)?.to_text()?;
         Ok(Pull { sources: self.sources.iter().map(source).collect::<Result<_>>()?, options, keys })
     }

@@ -1,17 +1,15 @@
-use std::env;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
-use nsscache_common::record::Passwd;
 use nsscache_common::{Escaped, Map, MapFile, shown};
+use nsscache_node::homes::users::Users;
 use nsscache_node::homes::{Homes, Outcome, Provided};
 use nsscache_node::maps::entries::Entries;
 
 use crate::flags::CacheDir;
-use crate::report::output::{say, warn};
+use crate::report::output::{problem, say};
 
 /// Create missing home directories from /etc/skel, and hand root-owned ones to their users
 ///
@@ -40,52 +38,29 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "homes needs root");
-    let from_caller = ["PAM_USER", "SLURM_JOB_USER"].into_iter().find_map(env::var_os);
-    if args.users.is_empty()
-        && env::var_os("PAM_TYPE").is_some_and(|stage| stage == "close_session")
-    {
-        return Ok(true);
-    }
-    let passwd = MapFile::new(Map::Passwd, args.cache.cache().0);
     let local = Entries::local(Map::Passwd);
-    // Whatever state the cache is in, a local admin has to get her session.
-    let is_local_login = args.users.is_empty()
-        && from_caller
-            .as_ref()
-            .is_some_and(|name| local.named::<Passwd<'_>>(name.as_bytes()).is_some());
-    if is_local_login {
-        return Ok(true);
-    }
-    let base = std::path::absolute(&args.base)?;
+    let Some(users) = Users::select(args.users.clone(), &local) else { return Ok(true) };
     let homes = Homes {
-        passwd,
+        passwd: MapFile::new(Map::Passwd, args.cache.cache().0),
         local: &local,
-        base: &base,
+        base: &std::path::absolute(&args.base)?,
         recursive: args.recursive,
         dry_run: args.dry_run,
     };
-
     let mut is_well = true;
-    let mut report = |name: &[u8], provided: Provided| {
-        let (would, did, home) = match provided {
-            Ok(None | Some((Outcome::AlreadyHers, _))) => return,
-            Ok(Some((Outcome::Created, home))) => ("would create", "created", home),
-            Ok(Some((Outcome::HandedOver, home))) => ("would hand over", "handed over", home),
-            Err(error) => {
-                is_well = false;
-                return warn!("nsscachectl: {}: {error:#}", Escaped(name));
-            }
-        };
-        say!("{}: {} {}", Escaped(name), if args.dry_run { would } else { did }, shown(&home));
-    };
-    let is_named = !args.users.is_empty();
-    let mut names = if is_named { args.users.clone() } else { Vec::from_iter(from_caller) };
-    names.sort_unstable();
-    if names.is_empty() {
-        homes.provide_all(&mut report)?;
-    }
-    for name in names {
-        report(name.as_bytes(), homes.provide_one(name.as_bytes(), is_named));
-    }
+    users.provide(&homes, |name, provided| {
+        is_well &= provided.is_ok();
+        print(Escaped(name), provided, args.dry_run);
+    })?;
     Ok(is_well)
+}
+
+fn print(user: Escaped<'_>, provided: Provided, dry_run: bool) {
+    let (would, did, home) = match provided {
+        Ok(None | Some((Outcome::AlreadyHers, _))) => return,
+        Ok(Some((Outcome::Created, home))) => ("would create", "created", home),
+        Ok(Some((Outcome::HandedOver, home))) => ("would hand over", "handed over", home),
+        Err(error) => return problem(format!("{user}: {error:#}")),
+    };
+    say!("{user}: {} {}", if dry_run { would } else { did }, shown(&home));
 }

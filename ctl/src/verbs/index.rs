@@ -1,10 +1,11 @@
 use anyhow::Result;
-use nsscache_common::shown;
+use nsscache_common::{Map, shown};
+use nsscache_node::install::indexer::Indexed;
 use nsscache_node::install::watcher::WatchNotes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::report::output::{Printer, report_json, warn};
+use crate::report::output::{Printer, problem, report_json};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -31,23 +32,25 @@ pub fn run(args: &Args) -> Result<bool> {
         let outcome = indexer.update(&file);
         is_well &= outcome.is_ok();
         match outcome {
-            Ok(indexed) if args.json => {
-                let skipped = indexed
-                    .skipped
-                    .iter()
-                    .map(|line| json!({"line": line.line, "cause": line.cause.to_string()}));
-                let (index, skipped) = (shown(&indexed.index), skipped.collect::<Vec<_>>());
-                maps.push(json!({"map": file.map.name(), "index": index, "action": indexed.action, "skipped": skipped}));
-            }
+            _ if args.json => maps.push(to_json(file.map, &outcome)),
             Ok(indexed) => Printer.indexed(&file, &indexed),
-            Err(error) if args.json => {
-                maps.push(json!({"map": file.map.name(), "problem": format!("{error:#}")}))
-            }
-            Err(error) => warn!("nsscachectl: {error:#}"),
+            Err(error) => problem(error),
         }
     }
     if args.json {
         report_json(&json!({"ok": is_well, "maps": maps}))?;
     }
     Ok(is_well)
+}
+
+fn to_json(map: Map, outcome: &Result<Indexed>) -> Value {
+    match outcome {
+        Ok(Indexed { index, action, skipped }) => {
+            let skipped = Vec::from_iter(
+                skipped.iter().map(|it| json!({"line": it.line, "cause": it.cause.to_string()})),
+            );
+            json!({"map": map.name(), "index": shown(index), "action": action, "skipped": skipped})
+        }
+        Err(error) => json!({"map": map.name(), "problem": format!("{error:#}")}),
+    }
 }

@@ -1,4 +1,4 @@
-//! One file a verb. Each `run` says whether all is well.
+//! One module for each verb. Each `run` says whether all is well.
 
 mod check;
 mod deny;
@@ -17,15 +17,25 @@ mod status;
 mod sync;
 mod watch;
 
-use std::process::ExitCode;
-
 use anyhow::Result;
+use clap::{CommandFactory, Parser};
 
 use crate::compat::verify;
 use crate::flags::Common;
 
+/// Look after the cache files that libnss_cache and nsscache-authkeys answer from
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 when all is well, 1 for a problem, 2 for usage.")]
+pub struct Cli {
+    #[command(flatten)]
+    before_verb: Common,
+
+    #[command(subcommand)]
+    verb: Verb,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Verb {
+enum Verb {
     Sync(sync::Args),
     Verify(verify::Args),
     Publish(publish::Args),
@@ -51,28 +61,27 @@ pub enum Verb {
     Manuals(manuals::Args),
 }
 
-impl Verb {
-    pub fn run(self, before_verb: &Common) -> Result<ExitCode> {
-        let is_well = match self {
-            Self::Sync(args) => sync::run(args, before_verb),
-            Self::Verify(args) => verify::run(&args, before_verb),
-            Self::Publish(args) => publish::run(&args),
-            Self::Pull(args) => pull::run(&args),
-            Self::Enable(args) => enable::run(args),
-            Self::Disable(args) => disable::run(&args),
-            Self::Policy(args) => policy::run(&args),
-            Self::Deny(args) => deny::run(&args, true),
-            Self::Allow(args) => deny::run(&args, false),
-            Self::Doctor(args) => doctor::run(&args),
-            Self::Check(args) => check::run(&args),
-            Self::Status(args) => status::run(&args, before_verb),
-            Self::Index(args) => index::run(&args),
-            Self::Watch(args) => watch::run(&args),
-            Self::Homes(args) => homes::run(&args),
-            Self::ServeNscd(args) => serve_nscd::run(&args),
-            Self::Export(args) => export::run(&args),
-            Self::Manuals(args) => manuals::run(&args),
-        }?;
-        Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+impl Cli {
+    pub fn run(&self) -> Result<bool> {
+        match &self.verb {
+            Verb::Sync(args) => sync::run(args, &self.before_verb),
+            Verb::Verify(args) => verify::run(args, &self.before_verb, sync::try_quietly),
+            Verb::Publish(args) => publish::run(args),
+            Verb::Pull(args) => pull::run(args),
+            Verb::Enable(args) => enable::run(args),
+            Verb::Disable(args) => disable::run(args),
+            Verb::Policy(args) => policy::run(args),
+            Verb::Deny(args) => deny::run(args, true),
+            Verb::Allow(args) => deny::run(args, false),
+            Verb::Doctor(args) => doctor::run(args),
+            Verb::Check(args) => check::run(args),
+            Verb::Status(args) => status::run(args, &self.before_verb),
+            Verb::Index(args) => index::run(args),
+            Verb::Watch(args) => watch::run(args),
+            Verb::Homes(args) => homes::run(args),
+            Verb::ServeNscd(args) => serve_nscd::run(args),
+            Verb::Export(args) => export::run(args),
+            Verb::Manuals(args) => manuals::run(args, Self::command),
+        }
     }
 }

@@ -2,10 +2,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nsscache_common::count;
-use nsscache_node::policy::{Enforcer, read_items, warn_of_unknown_names};
+use nsscache_generation::policy::ItemEntry;
+use nsscache_node::policy::{
+    Enforcer, node_labels, read_checked_items, read_items, warn_of_unknown_names,
+};
 
-use crate::flags::{CacheDir, LabelFlags, PolicyFolder};
-use crate::jobs::publish::read_checked;
+use crate::flags::{CacheDir, PolicyFolder, parse_label};
 use crate::report::edits;
 use crate::report::output::{Printer, report, say, warning};
 
@@ -63,21 +65,26 @@ struct Items {
     from: PathBuf,
 }
 
+#[derive(clap::Args)]
+struct LabelFlags {
+    /// A label of this node; may be repeated. `host` is this machine's name unless it is given
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+}
+
 pub fn run(args: &Args) -> Result<bool> {
     match &args.action {
         Action::Check { items, cache } => {
-            let policy = read_checked(&items.from, &Printer)?;
+            let policy = read_checked_items(&items.from, &Printer)?;
             warn_of_unknown_names(policy.entries(), cache.cache().0, &Printer);
             say!("policy {}: {}, no fault", policy.name(), count(policy.item_count(), "item"));
         }
         Action::Show { items, labels } => {
             let policy = read_items(&items.from, &Printer)?;
-            let merged = policy.merged(&labels.labels()?)?;
-            let lines = merged
-                .winners
-                .iter()
-                .map(|it| format!("{it}  ({}, priority {})\n", it.item(), it.priority()));
-            report(&lines.collect::<String>())?;
+            let merged = policy.merged(&node_labels(&labels.label)?)?;
+            let line =
+                |it: &ItemEntry<'_>| format!("{it}  ({}, priority {})\n", it.item(), it.priority());
+            report(&String::from_iter(merged.winners.iter().map(line)))?;
             if merged.items.is_empty() {
                 warning("no item selects these labels, so everyone may log in");
             }
@@ -86,7 +93,7 @@ pub fn run(args: &Args) -> Result<bool> {
             let folder = folder.path();
             let enforcer = Enforcer::new(&folder, *dry_run, &Printer);
             let applied = read_items(&items.from, &Printer)
-                .and_then(|it| enforcer.apply(&it, &labels.labels()?));
+                .and_then(|it| enforcer.apply(&it, &node_labels(&labels.label)?));
             if edits::report("policy apply", *dry_run, applied.map(|it| it.changes))?.is_empty() {
                 say!("already in force; nothing to change");
             }

@@ -1,14 +1,16 @@
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use nsscache_common::Map;
-use nsscache_delivery::kubernetes::Secrets;
+use nsscache_delivery::feed::Feed;
+use nsscache_delivery::publication::Publication;
 use nsscache_generation::feed::without_hashes;
-use nsscache_generation::{
-    Change, Contents, Destination, Generation, Guard, MAX_REMOVED_PERCENT, now,
-};
+use nsscache_generation::{Destination, Generation, MAX_REMOVED_PERCENT};
+use nsscache_node::Warnings;
+use nsscache_node::policy::read_checked_items;
 use nsscache_node::status::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
-use crate::jobs::publish::publish_policy;
 use crate::report::output::{say_published, say_stored, warning};
 use crate::report::{audit, changes};
 
@@ -54,30 +56,40 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<bool> {
     let outcome = match &args.prefix {
-        Some(prefix) => args.read().and_then(|new| args.to_secrets(prefix, &new)),
+        Some(prefix) => args.to_secrets(prefix),
         None => args.to_feed(),
     };
     if !args.dry_run {
         let to = args.prefix.as_ref().map_or(args.feed.flag(), |it| format!(" --prefix {it}"));
-        audit::record(&format!("publish{to}"), outcome.as_deref().unwrap_or_default(), &outcome);
+        let changes = outcome.as_deref().unwrap_or_default();
+        audit::record(&format!("publish{to}"), changes, outcome.as_ref().err());
     }
     outcome.map(|_| true)
 }
 
-impl Args {
-    /// Where no sync of ours writes the folder, it is itself the directory.
-    fn read(&self) -> Result<Generation> {
-        let cache = self.cache.cache();
-        // First, so that a sync that ends meanwhile cannot lend its time to older texts.
-        let read_at = health::read_at(cache, cache.present()?.iter().map(|file| file.map));
-        Ok(Generation { texts: cache.texts()?, ledger: None, read_at: read_at.unwrap_or_else(now) })
+/// A dry run only checks the items.
+pub fn publish_policy(
+    feed: &mut Feed<'_>,
+    folder: &Path,
+    dry_run: bool,
+    warn: &dyn Fn(&str),
+) -> Result<()> {
+    let policy = read_checked_items(folder, &Warnings(warn))?;
+    let name = policy.name();
+    if !dry_run && let Some(serial) = feed.set_policy(policy.bundle)? {
+        let news = format!("feed {}: serial {serial}, policy {name}", feed.address());
+        audit::announce("publish --policy", news);
     }
+    Ok(())
+}
 
-    fn to_secrets(&self, prefix: &str, new: &Generation) -> Result<Vec<String>> {
-        let (connection, layout) = self.cluster.clone().with_prefix(prefix.into());
-        let maps = new.texts.keys().copied().collect();
-        let mut secrets = Secrets::new(connection, layout, maps, &warning);
-        let published = self.publish(&mut secrets, new);
+/// Each of these gives the changes, for the audit trail.
+impl Args {
+    fn to_secrets(&self, prefix: &str) -> Result<Vec<String>> {
+        let new = health::read_generation(self.cache.cache())?;
+        let mut secrets =
+            self.cluster.secrets(prefix, new.texts.keys().copied().collect(), &warning);
+        let published = self.publish(&mut secrets, &new);
         say_stored(&secrets.stored, self.dry_run);
         published
     }
@@ -88,8 +100,8 @@ impl Args {
         if let Some(folder) = &self.feed.policy {
             publish_policy(&mut feed, folder, self.dry_run, &warning)?;
         }
-        let mut new = self.read()?;
-        // The feed would, but the changes are to be those that the nodes see.
+        let mut new = health::read_generation(self.cache.cache())?;
+        // The feed removes the hashes too, but the changes that we report are to be those that nodes see.
         for (&map, text) in new.texts.iter_mut().filter(|_| !feed.with_hashes) {
             *text = without_hashes(map, text).into_owned();
         }
@@ -97,24 +109,12 @@ impl Args {
         self.publish(&mut feed, &new).inspect(|_| say_published(&feed))
     }
 
-    /// Gives the changes, for the audit trail.
     fn publish(&self, destination: &mut dyn Destination, new: &Generation) -> Result<Vec<String>> {
-        let held = destination.read()?;
-        let guard = Guard {
-            percents: Map::ALL.map(|map| (map, self.max_removed_percent)).into(),
-            allow_removed: self.allow_removed,
-            shut_out: Guard::shut_out_by(&held, &new.texts),
-            ..Guard::default()
-        };
-        let check = |held: &Contents| {
-            if self.force_write { Ok(()) } else { guard.check_all(held, &new.texts) }
-        };
-        let changed = new.texts.iter().filter(|&(&map, text)| held.text(map) != Some(text));
-        let changes: Vec<_> = changed
-            .map(|(&map, text)| Change::between(map, held.text(map).unwrap_or_default(), text))
-            .collect();
-        changes.iter().filter(|_| self.dry_run).for_each(|change| changes::print(change, true));
-        check(&held)?;
-        destination.write(&held, new, &check, self.dry_run).map(|()| changes::for_audit(&changes))
+        let &Self { max_removed_percent, allow_removed, force_write, dry_run, .. } = self;
+        let publication = Publication { max_removed_percent, allow_removed, force_write, dry_run };
+        publication.write(destination, new, |changes| {
+            changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
+            changes::for_audit(changes)
+        })
     }
 }

@@ -1,17 +1,18 @@
-use std::path::PathBuf;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
-use nix::unistd::geteuid;
 use nsscache_common::shown;
-use nsscache_delivery::feed::Address;
+use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
+use nsscache_generation::WriteLock;
+use nsscache_node::install::pull::PullFolder;
+use nsscache_node::policy::{Applied, FeedPolicy, node_labels};
 
-use crate::flags::{FeedAccess, address_parser, variable_folder};
-use crate::jobs::pull::{DEFAULT_FOLDER, Pulling};
-use crate::report::console::Repeats;
-use crate::report::output::{say, warn, warning};
-use crate::service::{Shutdown, jittered, parse_period, return_freed_texts};
+use crate::flags::{FeedAccess, address_parser, folder_or_default, parse_period};
+use crate::report::output::{say, warn_unless_root};
+use crate::report::repeats::RepeatFilter;
+use crate::report::{audit, edits};
+use crate::service::{self, Pause, Shutdown, return_freed_texts};
 
 /// Install the newest generation of a signed feed: all of it, or nothing
 #[derive(clap::Args)]
@@ -40,38 +41,99 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let folder = args.dir.clone().or_else(variable_folder).unwrap_or(DEFAULT_FOLDER.into());
-    if !geteuid().is_root() {
-        warning("not root, so no other user will trust the maps");
-    }
+    let (folder, repeats) = (folder_or_default(&args.dir), RepeatFilter::default());
+    warn_unless_root();
     return_freed_texts();
-    let repeats = Repeats::default();
-    let warn_once = |message: &str| {
-        if repeats.is_news(message) {
-            warning(message);
+    let shutdown = Shutdown::on_signal_if(args.every.is_some())?;
+    let warn = |message: &str| repeats.warn(message);
+    let mut node = Node::new(&args.sources, &args.access, &folder, &shutdown.write_lock, &warn);
+    if let Some(period) = args.every {
+        return service::run(|| {
+            repeats.report_round(node.pull(false).err().as_ref(), "feed");
+            Ok(Pause::RestOf(period))
+        });
+    }
+    let pulled = node.pull(args.start_over)?;
+    if pulled.changed.is_empty() {
+        say!("{}: serial {} up to date", shown(&folder), pulled.serial);
+    }
+    Ok(true)
+}
+
+/// Connects the feed with this node's folder, whose libraries may not use each other.
+pub struct Node<'a> {
+    sources: &'a [Address],
+    access: &'a FeedAccess,
+    folder: &'a Path,
+    warn: &'a (dyn Fn(&str) + Sync),
+    files: PullFolder<'a>,
+    policy: FeedPolicy<'a>,
+    /// It is kept while all goes well, so that its connections are used again.
+    puller: Option<Puller<'a>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(
+        sources: &'a [Address],
+        access: &'a FeedAccess,
+        folder: &'a Path,
+        write_lock: &'a WriteLock,
+        warn: &'a (dyn Fn(&str) + Sync),
+    ) -> Self {
+        let files = PullFolder::new(folder, write_lock, warn);
+        let policy = FeedPolicy::new(folder, warn);
+        Self { sources, access, folder, warn, files, policy, puller: None }
+    }
+
+    /// The policy and the derived files are repaired even while the feed is out of reach.
+    pub fn pull(&mut self, starts_over: bool) -> Result<Pulled> {
+        let _lock = self.files.lock()?;
+        let pulled = self.install_and_record(starts_over);
+        let enforced = self.enforce_policy(pulled.as_ref().ok());
+        let derived = self.files.derive();
+        pulled.and_then(|pulled| enforced.and(derived).map(|()| pulled))
+    }
+
+    pub fn pull_without_policy(&mut self) -> Result<()> {
+        let _lock = self.files.lock()?;
+        self.install_and_record(false)?;
+        self.files.derive()
+    }
+
+    fn install_and_record(&mut self, starts_over: bool) -> Result<Pulled> {
+        // The pull's own error matters more than a failure to record it.
+        self.install(starts_over).inspect_err(|error| _ = self.files.record_failure(error))
+    }
+
+    /// The keys are read each time, so that a rotation needs no restart.
+    fn install(&mut self, starts_over: bool) -> Result<Pulled> {
+        let trusted = Trusted::read(&self.access.trust)?;
+        let new = || Puller::new(self.sources, &self.access.credentials(), self.warn);
+        let mut puller = self.puller.take().map_or_else(new, Ok)?;
+        puller.wants_policy = self.access.apply_policy;
+        let pulled = puller.pull(&trusted, &mut self.files, starts_over)?;
+        self.puller = Some(puller);
+        report_installed(self.folder, &pulled);
+        self.files.finish(&pulled.maps, pulled.read_at).map(|()| pulled)
+    }
+
+    fn enforce_policy(&mut self, pulled: Option<&Pulled>) -> Result<()> {
+        if !self.access.apply_policy {
+            return Ok(());
         }
-    };
-    let shutdown = if args.every.is_some() { Shutdown::on_signal()? } else { Default::default() };
-    let mut pulling =
-        Pulling::new(&args.sources, &args.access, &folder, &shutdown.write_lock, &warn_once);
-    let Some(period) = args.every else {
-        let pulled = pulling.run(args.start_over)?;
-        if pulled.changed.is_empty() {
-            say!("{}: serial {} up to date", shown(&folder), pulled.serial);
-        }
-        return Ok(true);
-    };
-    let mut has_failed = false;
-    loop {
-        let next = Instant::now() + jittered(period);
-        let failure = pulling.run(false).err().map(|error| format!("{error:#}"));
-        match &failure {
-            Some(failure) if repeats.is_news(failure) => warn!("nsscachectl: {failure}"),
-            None if has_failed => warn!("nsscachectl: in step with the feed again"),
-            _ => {}
-        }
-        has_failed = failure.is_some();
-        repeats.next_round();
-        sleep(next.saturating_duration_since(Instant::now()));
+        let report = |Applied { changes, is_repair }| {
+            let verb = if is_repair { "policy repair" } else { "policy apply" };
+            let _ = edits::report(verb, false, Ok(changes));
+        };
+        let bundle = pulled.map(|pulled| (pulled.serial, &pulled.policy));
+        self.policy.enforce(bundle, &|| node_labels(&self.access.label), report)
+    }
+}
+
+fn report_installed(folder: &Path, Pulled { serial, changed, fetched_bytes, .. }: &Pulled) {
+    if !changed.is_empty() {
+        let (folder, maps) = (shown(folder), Vec::from_iter(changed.iter().map(|map| map.name())));
+        let news = format!("{folder}: serial {serial} installed, from {fetched_bytes} bytes");
+        audit::announce("pull", format!("{news}: {}", maps.join(", ")));
     }
 }

@@ -9,7 +9,7 @@ use nsscache_common::{Place, Stamp};
 use nsscache_node::nscd_server::Server;
 use nsscache_node::system::{name_service, nsswitch};
 
-use crate::service::Shutdown;
+use crate::service::{self, Pause, Shutdown};
 
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
@@ -33,12 +33,16 @@ pub fn run(args: &Args) -> Result<bool> {
     unsafe { name_service::bypass_nscd() }?;
     Shutdown::on_signal()?;
     let mut server = Server::listen(&args.socket)?;
-    while stamp() == settings {
-        let start = Instant::now();
-        while start.elapsed() < CHECK_PERIOD {
-            server.serve_round()?;
+    let mut checked = Instant::now();
+    service::run(|| {
+        if checked.elapsed() >= CHECK_PERIOD {
+            checked = Instant::now();
+            if stamp() != settings {
+                // Only a new process can take up another order of services.
+                let error = Command::new(&program).args(env::args_os().skip(1)).exec();
+                return Err(error).context("starting anew");
+            }
         }
-    }
-    // Only a new process can take up another order of services.
-    Err(Command::new(program).args(env::args_os().skip(1)).exec()).context("starting anew")
+        server.serve_round().map(|()| Pause::Exactly(Duration::ZERO))
+    })
 }

@@ -1,19 +1,15 @@
-use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
-use nix::unistd::geteuid;
 use nsscache_node::install::parts::Parts;
 use nsscache_node::install::watcher::Watcher;
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::report::output::{Printer, warning};
+use crate::report::output::{Printer, warn_unless_root};
+use crate::service::{self, Pause, Shutdown};
 
-const POLL_MILLIS: u16 = 200;
+const POLL_PAUSE: Duration = Duration::from_millis(200);
 
 /// Keep the indexes current as the maps are replaced, and flush nscd if it runs
 ///
@@ -41,26 +37,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    // Blocked, so that they end the loop and never a write.
-    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    stop_signals.thread_block()?;
-    let stop = SignalFd::new(&stop_signals)?;
+    if args.once || args.indexes.dry_run {
+        service::block_stop_signals()?;
+        return Ok(args.watcher().poll(&Printer));
+    }
+    let shutdown = Shutdown::on_signal()?;
+    let mut watcher = args.watcher();
+    service::run(|| {
+        let _writing = shutdown.write_lock.hold();
+        watcher.poll(&Printer);
+        Ok(Pause::Exactly(POLL_PAUSE))
+    })
+}
 
-    let installer = args.from.as_deref().zip(args.cache.dir.as_deref()).map(|(from, folder)| {
-        if !geteuid().is_root() {
-            warning("not root, so no other user will trust the maps");
-        }
-        Parts { from, folder, dry_run: args.indexes.dry_run }
-    });
-    let mut watcher = Watcher::new(args.cache.cache(), installer, args.indexes.indexer());
-    loop {
-        let is_well = watcher.poll(&Printer);
-        if args.once || args.indexes.dry_run {
-            return Ok(is_well);
-        }
-        match poll(&mut [PollFd::new(stop.as_fd(), PollFlags::POLLIN)], POLL_MILLIS) {
-            Ok(0) | Err(Errno::EINTR) => {}
-            stopped => return Ok(stopped.map(|_| true)?),
-        }
+impl Args {
+    fn watcher(&self) -> Watcher<'_> {
+        let parts = self.from.as_deref().zip(self.cache.dir.as_deref()).map(|(from, folder)| {
+            warn_unless_root();
+            Parts { from, folder, dry_run: self.indexes.dry_run }
+        });
+        Watcher::new(self.cache.cache(), parts, self.indexes.indexer())
     }
 }

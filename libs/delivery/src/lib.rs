@@ -3,3 +3,4 @@
 mod credentials;
 pub mod feed;
 pub mod kubernetes;
+pub mod publication;

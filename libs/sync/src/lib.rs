@@ -9,6 +9,7 @@ mod progress;
 mod render;
 mod resolve;
 mod run;
+pub mod schedule;
 mod source;
 mod summary;
 

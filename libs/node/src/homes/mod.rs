@@ -3,6 +3,7 @@
 mod entry;
 mod folder;
 mod skeleton;
+pub mod users;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;

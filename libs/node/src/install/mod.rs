@@ -9,6 +9,7 @@ mod installer;
 pub mod parts;
 pub mod pull;
 pub mod sync;
+pub mod sync_files;
 pub mod watcher;
 
 #[cfg(test)]

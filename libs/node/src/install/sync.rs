@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
-use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
+use nsscache_common::{Map, MapFile, Place, Places, shown};
 use nsscache_generation::{Contents, Destination, Generation, OldLists, Recheck};
 
 use super::derived::Derived;
@@ -15,7 +15,7 @@ use super::installer::{Installer, TextFile};
 use crate::Warnings;
 use crate::fs::{
     Draft, FileAccess, create_folder, folder_of, read_if_present, remove_if_present,
-    remove_stale_drafts, stamp,
+    remove_stale_drafts,
 };
 use crate::state::{StateFile, outcome, running, timestamps};
 use crate::system::nscd;
@@ -46,11 +46,6 @@ impl<'a> LocalFiles<'a> {
     /// Tells nsscache's timestamps that the maps are still as the directory has them.
     pub fn renew(&self) -> Result<()> {
         self.timestamp_drafts(|_| false)?.into_iter().try_for_each(Draft::put_in_place)
-    }
-
-    /// The result stays the same for as long as nobody touches the texts.
-    pub fn stamps(&self) -> Vec<Option<Stamp>> {
-        self.targets.iter().map(|target| stamp(&target.path)).collect()
     }
 
     fn timestamp_drafts(&self, is_changed: impl Fn(Map) -> bool) -> Result<Vec<Draft>> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::{Map, Places, limited, shown};
-use nsscache_generation::policy::{ItemEntry, MAX_BYTES, Policy, Subject};
+use nsscache_generation::policy::{ItemEntry, Labels, MAX_BYTES, Policy, Subject};
 
 use crate::Notes;
 use crate::system::accounts;
@@ -40,6 +40,25 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
         shown(folder)
     );
     Policy::new(&shown(&folder.join("")), texts)
+}
+
+/// Reads the items, and makes every check that needs no node.
+pub fn read_checked_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
+    let policy = read_items(folder, notes)?;
+    policy.check_conflicts()?.iter().for_each(|it| notes.complain(&format!("warning: {it}")));
+    Ok(policy)
+}
+
+/// The labels by which items select this node. `host` is its name, unless that is given.
+pub fn node_labels(given: &[(String, String)]) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for (key, value) in given {
+        let earlier = labels.insert(key.clone(), value.clone());
+        ensure!(earlier.is_none_or(|it| it == *value), "--label gives {key} two values");
+    }
+    let host = nix::unistd::gethostname()?.to_string_lossy().replace(char::is_control, "?");
+    labels.entry("host".into()).or_insert(host);
+    Ok(labels)
 }
 
 fn read(path: &Path) -> Result<String> {

@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use anyhow::Result;
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
+use nsscache_generation::{Generation, now};
 
 use crate::fs::folder_of;
 use crate::maps::folders::{Cache, is_standard};
@@ -30,10 +32,12 @@ pub fn outcome_of(text: &Path, map: Map) -> Option<Outcome> {
     paths.find_map(|path| outcome::read(folder_of(&path)).ok()?.remove(map.name()))
 }
 
-/// When the directory was last known to be as these maps have it, if a sync or a pull writes them.
-pub fn read_at(cache: Cache<'_>, maps: impl Iterator<Item = Map>) -> Option<u64> {
-    let outcomes = maps.filter_map(|map| outcome_of(&cache.file(map).path(), map));
-    outcomes.map(|outcome| outcome.last_success.unwrap_or_default()).min()
+/// The maps, with the time of their last sync or pull. Where none writes them, they are as of now.
+pub fn read_generation(cache: Cache<'_>) -> Result<Generation> {
+    // The time comes first, so that a sync that ends meanwhile cannot lend its time to older texts.
+    let outcomes = cache.present()?.into_iter().filter_map(|it| outcome_of(&it.path(), it.map));
+    let read_at = outcomes.map(|outcome| outcome.last_success.unwrap_or_default()).min();
+    Ok(Generation { texts: cache.texts()?, ledger: None, read_at: read_at.unwrap_or_else(now) })
 }
 
 /// What is wrong with the last sync of these maps.

@@ -1,0 +1,48 @@
+//! `sync` connects the directory, this machine's files and the other destinations, whose libraries
+//! may not use each other.
+
+mod args;
+mod follow;
+mod setup;
+mod syncer;
+
+use std::thread;
+
+use anyhow::Result;
+
+use crate::flags::Common;
+use crate::report::console::Detail;
+use crate::report::output::{problem, say};
+use crate::service::{self, Pause, Shutdown};
+pub use args::Args;
+use syncer::Syncer;
+
+pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
+    let common = args.common.or(before_verb);
+    let shutdown = Shutdown::on_signal_if(args.every.is_some() || args.follow)?;
+    let detail = if common.verbose > 0 || args.dry_run { Detail::Entries } else { Detail::Counts };
+    let syncer = || Syncer::new(args, common.config_path(), detail, &shutdown);
+    thread::sleep(args.sleep.unwrap_or_default());
+    if args.follow {
+        return follow::run(syncer());
+    }
+    let Some(period) = args.every else {
+        return syncer().run().map(|()| say_if_dry_run(args)).map(|()| true);
+    };
+    service::run(|| {
+        syncer().run().map_or_else(problem, |()| say_if_dry_run(args));
+        Ok(Pause::About(period))
+    })
+}
+
+/// A dry run that prints no changes, for `verify`.
+pub fn try_quietly(common: &Common, maps: &[String]) -> Result<()> {
+    let args = Args { map: maps.into(), dry_run: true, ..Args::default() };
+    Syncer::new(&args, common.config_path(), Detail::Nothing, &Shutdown::default()).run()
+}
+
+fn say_if_dry_run(args: &Args) {
+    if args.dry_run {
+        say!("dry run: nothing was written");
+    }
+}

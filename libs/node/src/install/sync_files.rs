@@ -1,0 +1,127 @@
+//! The files around a sync's maps: its lock, its markers, and the record of how it ended.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use nsscache_common::{Map, MapFile, Places, Stamp};
+use nsscache_generation::Texts;
+
+use super::sync::Target;
+use crate::fs::{folder_of, stamp};
+use crate::state::StateFile;
+use crate::state::lock::{self, Locked};
+use crate::state::outcome::{self, Recorder, Success};
+use crate::state::running::Running;
+use crate::status::health::HiddenMap;
+
+pub struct SyncFiles {
+    pub config: PathBuf,
+    pub targets: Vec<Target>,
+    pub lock_file: Option<String>,
+    pub is_of_all_maps: bool,
+}
+
+impl SyncFiles {
+    /// Calls `sync` under the lock, and records how it ends.
+    pub fn run_locked(
+        &self,
+        force_lock: bool,
+        time_limit: Result<Duration>,
+        markers: &Markers,
+        warn: &dyn Fn(&str),
+        sync: impl FnOnce() -> Result<Success>,
+    ) -> Result<()> {
+        let recorder = self.recorder();
+        let (_lock, result) = match self.lock(force_lock) {
+            Ok(lock) => {
+                let marked = time_limit.and_then(|limit| markers.start(&recorder, limit));
+                (Some(lock), marked.and_then(|()| sync()))
+            }
+            // The run that has the lock records its own outcome.
+            Err(error) if error.is::<Locked>() => return Err(error),
+            Err(error) => (None, Err(error)),
+        };
+        let recorded = recorder.record(result.as_ref());
+        drop(markers.end(recorded.is_ok()));
+        let texts = self.synced().map(|it| MapFile::new(it.map, Places::File(&it.path)));
+        let hidden = texts.filter_map(|text| HiddenMap::of(&text)).filter(|it| it.is_fault);
+        hidden.for_each(|hidden| warn(&hidden.describe()));
+        result.and(recorded)
+    }
+
+    pub fn lock(&self, by_force: bool) -> Result<File> {
+        lock::take_pid_file(self.lock_file.as_deref(), by_force)
+    }
+
+    pub fn recorder(&self) -> Recorder<'_> {
+        let maps = self.synced().map(|target| (target.map, folder_of(&target.path))).collect();
+        Recorder { config: &self.config, maps, is_of_all_maps: self.is_of_all_maps }
+    }
+
+    /// The run's own error matters more than a failure to record it.
+    pub fn record_failure(&self, error: &Error) {
+        let _ = self.recorder().record(Err(error));
+    }
+
+    /// The result stays the same for as long as nobody touches the texts.
+    pub fn stamps(&self) -> Vec<Option<Stamp>> {
+        self.targets.iter().map(|target| stamp(&target.path)).collect()
+    }
+
+    /// The copy of a file that a source has sent lies beside nsscache's timestamps.
+    pub fn download(&self, name: &str) -> Option<StateFile> {
+        let folder = self.targets.iter().find_map(|target| target.timestamps.as_deref());
+        folder.map(|folder| StateFile::download(folder, name))
+    }
+
+    fn synced(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.timestamps.is_some())
+    }
+}
+
+/// The markers of the sync that is under way, which another thread may have to end.
+#[derive(Default)]
+pub struct Markers(Mutex<Vec<Running>>);
+
+impl Markers {
+    /// No marker is added for as long as the result is kept.
+    pub fn end(&self, is_recorded: bool) -> MutexGuard<'_, Vec<Running>> {
+        let mut markers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        markers.drain(..).for_each(|marker| marker.end(is_recorded));
+        markers
+    }
+
+    fn start(&self, recorder: &Recorder<'_>, time_limit: Duration) -> Result<()> {
+        for folder in recorder.folders() {
+            let marker = Running::start(folder, time_limit)?;
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).push(marker);
+        }
+        Ok(())
+    }
+}
+
+/// Records that `config` could not be read, in each folder that it may be the configuration of:
+/// those `named` in it, the standard ones, and that of `$NSSCACHE_DIR`.
+pub fn record_unread_config(
+    config: &Path,
+    is_default: bool,
+    named: &[PathBuf],
+    by_variable: Option<PathBuf>,
+    error: &Error,
+) {
+    let standard = Places::Standard.texts(Map::Passwd);
+    let standard = standard.map(|text| folder_of(&text.to_path_buf()).to_owned());
+    for folder in named.iter().cloned().chain(standard).chain(by_variable) {
+        let is_likely = |has_run| named.contains(&folder) || (has_run && is_default);
+        let _ = outcome::record_unread_config(&folder, config, is_likely, &format!("{error:#}"));
+    }
+}
+
+/// This machine's `/etc/passwd` and `/etc/group`, as far as they can be read.
+pub fn local_accounts() -> Texts {
+    let read = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?));
+    [Map::Passwd, Map::Group].into_iter().filter_map(read).collect()
+}

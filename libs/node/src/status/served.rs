@@ -1,0 +1,36 @@
+//! Whether glibc gives the entries of a map.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use nsscache_common::record::{claimed_name, lines};
+use nsscache_common::{Escaped, Map, MapFile, Places, shown};
+
+use crate::maps::entries::Entries;
+use crate::system::programs::{command, output_of};
+
+pub fn check_is_served(map: Map, text: &Path) -> Result<()> {
+    let entries =
+        Entries::read(&MapFile::new(map, Places::File(text))).with_context(|| shown(text))?;
+    let names = entries.lines().filter_map(|(_, line)| Some(map.keys(line.ok()?).ok()?.name));
+    let missing: Vec<_> = if map.about().has_passwords {
+        let listing = output_of(command("getent").arg(map.name()))?;
+        let listed: HashSet<_> = lines(&listing).map(claimed_name).collect();
+        names.filter(|name| !listed.contains(name)).collect()
+    } else {
+        // glibc lists no netgroups, so the first stands for all. It does not know the other maps.
+        names.take(usize::from(map == Map::Netgroup)).filter(|name| !has_netgroup(name)).collect()
+    };
+    let Some(first) = missing.first() else { return Ok(()) };
+    let (text, count, first) = (shown(text), missing.len(), Escaped(first));
+    bail!(
+        "{text}: glibc does not give {count} of its entries, such as {first}; see `nsscachectl doctor`"
+    )
+}
+
+fn has_netgroup(name: &[u8]) -> bool {
+    output_of(command("getent").args(["netgroup", "--"]).arg(OsStr::from_bytes(name))).is_ok()
+}
