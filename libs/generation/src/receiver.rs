@@ -8,18 +8,18 @@ use nsscache_common::Map;
 use crate::Texts;
 
 pub trait Receiver {
-    /// What the last pull has noted for the next.
-    fn note(&self) -> Result<Option<Vec<u8>>>;
+    /// What the last pull has saved for the next.
+    fn saved_state(&self) -> Result<Option<Vec<u8>>>;
 
-    /// Where that is, for messages.
-    fn note_place(&self) -> String;
+    /// Where that state is kept, for messages.
+    fn state_place(&self) -> String;
 
-    /// Whether its text has this SHA-256, and can be left as it is.
-    fn holds(&mut self, map: Map, sha256: &str) -> bool;
+    /// Whether the map's text has this SHA-256, and can be left as it is.
+    fn has_text(&mut self, map: Map, sha256: &str) -> bool;
 
-    /// Empty if it cannot be read.
+    /// A text that cannot be read counts as empty.
     fn text(&self, map: Map) -> Vec<u8>;
 
-    /// Takes the generation whose maps have these digests. `due` has the texts that it lacks.
-    fn take(&mut self, note: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;
+    /// Installs the generation whose maps have these digests. `due` has the texts that it lacks.
+    fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;
 }

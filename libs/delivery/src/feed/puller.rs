@@ -126,8 +126,8 @@ fn read_state(node: &dyn Receiver, trusted: &Trusted) -> Result<Option<(Manifest
         Ok((Signed::split(state.manifest.as_bytes())?.verify()?, state))
     };
     let unusable =
-        || format!("{} cannot be used; `pull --start-over` replaces it", node.note_place());
-    node.note()?.map(parse).transpose().with_context(unusable)
+        || format!("{} cannot be used; `pull --start-over` replaces it", node.state_place());
+    node.saved_state()?.map(parse).transpose().with_context(unusable)
 }
 
 impl Poll<'_> {
@@ -214,7 +214,7 @@ impl Poll<'_> {
         let installed = self.installed.as_ref().map(|(installed, _)| installed);
         let before = installed.map(Manifest::digests).unwrap_or_default();
         let is_changed = |map: &Map| before.get(map).is_some_and(|old| *old != digests[map]);
-        let is_due = |map: &Map| is_changed(map) || !self.node.holds(*map, &digests[map]);
+        let is_due = |map: &Map| is_changed(map) || !self.node.has_text(*map, &digests[map]);
         let due: Vec<_> = digests.keys().copied().filter(is_due).collect();
         let mut is_damaged = due.iter().any(|map| before.contains_key(map) && !is_changed(map));
 
@@ -232,7 +232,7 @@ impl Poll<'_> {
         let fetched_bytes = download.fetched_bytes;
         drop(download);
 
-        self.node.take(&serde_json::to_vec(state)?, &digests, texts)?;
+        self.node.receive(&serde_json::to_vec(state)?, &digests, texts)?;
         if is_damaged {
             (self.warn)(
                 "this node's maps were not as the last pull had left them, and are restored",

@@ -110,15 +110,15 @@ impl<'a> PullFolder<'a> {
 }
 
 impl Receiver for PullFolder<'_> {
-    fn note(&self) -> Result<Option<Vec<u8>>> {
+    fn saved_state(&self) -> Result<Option<Vec<u8>>> {
         StateFile::last_pull(self.folder).read()
     }
 
-    fn note_place(&self) -> String {
+    fn state_place(&self) -> String {
         shown(&StateFile::last_pull(self.folder).path)
     }
 
-    fn holds(&mut self, map: Map, digest: &str) -> bool {
+    fn has_text(&mut self, map: Map, digest: &str) -> bool {
         let Some(stamp) = self.stamp(map) else { return false };
         if self.digests.get(&map).is_none_or(|(seen, _)| *seen != stamp) {
             let file = TextFile::in_folder(self.folder, map);
@@ -134,10 +134,10 @@ impl Receiver for PullFolder<'_> {
         read_trusted(&TextFile::in_folder(self.folder, map).path).ok().flatten().unwrap_or_default()
     }
 
-    fn take(&mut self, note: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
+    fn receive(&mut self, note: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
         let is_gone = |map: &Map| !digests.contains_key(map) && self.stamp(*map).is_some();
         let gone: Vec<_> = Map::ALL.into_iter().filter(is_gone).collect();
-        let is_noted = self.note().is_ok_and(|old| old.as_deref() == Some(note));
+        let is_noted = self.saved_state().is_ok_and(|old| old.as_deref() == Some(note));
         let written = Vec::from_iter(due.keys().copied());
         self.install((!is_noted).then_some(note), &gone, due)?;
         for map in written {

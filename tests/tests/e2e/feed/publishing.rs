@@ -72,7 +72,8 @@ fn the_guards_hold_also_where_the_feed_is_damaged() {
         assert_eq!(manifest()["serial"], 1);
         sh(&format!("echo >>{}", file("snapshot"))).ok();
         assert_refused("passwd would lose 30 of its 100");
-        assert!(publish("--allow-removed 30").run().stderr.contains("it gets a new snapshot"));
+        let ran = publish("--allow-removed 30").run();
+        assert!(ran.code == Some(0) && ran.stderr.contains("it gets a new snapshot"), "{ran:?}");
         assert!(texts_in("/srv/feed") == texts("/srv/maps"));
 
         fs::remove_file("/srv/maps/sshkey.cache").unwrap();

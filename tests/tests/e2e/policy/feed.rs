@@ -18,26 +18,26 @@ fn publish(items: &[(&str, &str)]) -> Ran {
     sh(&format!("{PUBLISH} --policy {ITEMS}")).run()
 }
 
-fn open_with_feed() -> Door {
-    let door = Door::open();
-    write_maps("/tmp/maps", &door.listed);
+fn start_with_feed() -> SshHost {
+    let host = SshHost::start();
+    write_maps("/tmp/maps", &host.listed);
     sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key").ok();
     assert_eq!(
         publish(&[("admin", ADMIN_NODES), ("base", &rule("group", "lab", true))]).code,
         Some(0)
     );
-    door
+    host
 }
 
 #[test]
 #[ignore = "needs root"]
 fn two_nodes_behind_one_feed_let_different_users_in() {
     on_node(|| {
-        let door = open_with_feed();
+        let host = start_with_feed();
         let before = login_settings();
         sh(PULL).ok();
         assert_eq!(login_settings(), before);
-        door.assert_lets_in("ann bob cy");
+        host.assert_lets_in("ann bob cy");
 
         // The other node has its own /etc, and its sshd another port.
         let script = format!(
@@ -50,17 +50,17 @@ fn two_nodes_behind_one_feed_let_different_users_in() {
         wait_until("the other node listens", || fs::exists("/tmp/other.pid").unwrap());
         sh(&format!("{PULL} --apply-policy --label role=worker")).ok();
 
-        door.assert_lets_in("ann bob");
+        host.assert_lets_in("ann bob");
         assert_eq!(
-            door.sshd.login("ann", &door.listed, "sudo -n true || echo refused").as_deref(),
+            host.sshd.login("ann", &host.listed, "sudo -n true || echo refused").as_deref(),
             Some("refused\n")
         );
         let as_root = |user, key| Sshd::login_at(2222, user, key, "sudo -n whoami");
         assert_eq!(
-            [as_root("ann", &door.listed), as_root("cy", &door.own)],
+            [as_root("ann", &host.listed), as_root("cy", &host.own)],
             ["root\n"; 2].map(|it| Some(it.into()))
         );
-        assert_eq!([as_root("bob", &door.listed), as_root("bob", &door.own)], [None, None]);
+        assert_eq!([as_root("bob", &host.listed), as_root("bob", &host.own)], [None, None]);
     });
 }
 
@@ -68,7 +68,7 @@ fn two_nodes_behind_one_feed_let_different_users_in() {
 #[ignore = "needs root"]
 fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
     on_node(|| {
-        let door = open_with_feed();
+        let host = start_with_feed();
         let pull = || sh(&format!("{PULL} --apply-policy --label role=admin --label rack=1")).run();
         pull();
         let (good, syslog) = (everything(), Syslog::listen());
@@ -115,7 +115,7 @@ fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
         assert!(ctl(&["status"]).run().stderr.contains("the latest policy is not in force"));
 
         sh("mv /tmp/feed /tmp/away; sed -i /pam_exec/d /etc/pam.d/sshd").ok();
-        assert_eq!((pull().code, door.sshd.login("bob", &door.own, "true")), (Some(1), None));
+        assert_eq!((pull().code, host.sshd.login("bob", &host.own, "true")), (Some(1), None));
         sh("mv /tmp/away /tmp/feed").ok();
         publish(&[("none", "")]);
         sh(&format!("sed -i /^ann:/d /tmp/maps/sshkey.cache; {PUBLISH}")).ok();
@@ -130,7 +130,7 @@ fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
 #[ignore = "needs root"]
 fn a_sidecar_that_shares_only_the_maps_holds_directory_keys_and_says_so() {
     on_node(|| {
-        let door = open_with_feed();
+        let host = start_with_feed();
         let before = login_settings();
         let script = format!(
             "mount --bind /etc/nsscache /etc/nsscache; mount -o remount,bind,ro /etc; {PULL} --apply-policy --label role=admin"
@@ -143,7 +143,7 @@ fn a_sidecar_that_shares_only_the_maps_holds_directory_keys_and_says_so() {
             "{ran:?}"
         );
         assert_eq!((login_settings(), &*with_keys()), (before, "ann cy"));
-        assert_eq!(door.sshd.login("bob", &door.listed, "true"), None);
+        assert_eq!(host.sshd.login("bob", &host.listed, "true"), None);
         assert!(
             json(&mut ctl(&["status", "--json"]))["warnings"]
                 .to_string()

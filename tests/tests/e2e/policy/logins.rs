@@ -10,10 +10,10 @@ use crate::sync::{configure, lab, user};
 #[ignore = "needs root"]
 fn rules_hold_for_every_way_in_and_never_for_a_local_account() {
     on_old_and_new_nodes(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let getent = || sh("getent passwd; getent group; getent shadow; id bob").ok();
         let (before, answers) = (everything(), getent());
-        assert_eq!(door.ways_in("bob"), [true; 4]);
+        assert_eq!(host.logins_of("bob"), [true; 4]);
         let item = rule("group", "admins", true)
             + &rule("user", "root", false)
             + &rule("user", "local", false);
@@ -23,20 +23,23 @@ fn rules_hold_for_every_way_in_and_never_for_a_local_account() {
         // The newer sshd is built without PAM.
         let (warnings, lacks_pam) = (apply(&item), node::has_newer_programs());
         assert_eq!(warnings.contains("only for directory keys"), lacks_pam, "{warnings}");
-        assert_eq!(door.ways_in("bob"), [false, lacks_pam, lacks_pam, lacks_pam]);
-        assert_eq!([door.ways_in("ann"), door.ways_in("cy")], [[true; 4]; 2]);
+        assert_eq!(host.logins_of("bob"), [false, lacks_pam, lacks_pam, lacks_pam]);
+        assert_eq!([host.logins_of("ann"), host.logins_of("cy")], [[true; 4]; 2]);
         assert_eq!(getent(), answers);
         assert_eq!(sh("su bob -c whoami").ok(), "bob\n");
 
         sh("echo damaged >/etc/nsscache/.nsscache-login").ok();
         assert_eq!(with_keys(), "");
         sh("mv /usr/local/bin/nsscache-authkeys /tmp").ok();
-        assert_eq!([door.ways_in("local"), door.ways_in("root")], [[false, true, true, true]; 2]);
+        assert_eq!(
+            [host.logins_of("local"), host.logins_of("root")],
+            [[false, true, true, true]; 2]
+        );
         sh("mv /tmp/nsscache-authkeys /usr/local/bin").ok();
 
         ctl(&["deny", "ann"]).ok();
-        door.sshd.reloaded_by(|| sh("nsscachectl disable").ok());
-        door.sshd.reloaded_by(|| sh("nsscachectl enable").ok());
+        host.sshd.reloaded_by(|| sh("nsscachectl disable").ok());
+        host.sshd.reloaded_by(|| sh("nsscachectl enable").ok());
         assert_eq!(everything(), before);
     });
 }
@@ -45,12 +48,12 @@ fn rules_hold_for_every_way_in_and_never_for_a_local_account() {
 #[ignore = "needs root"]
 fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
     on_node(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let doctor = |user| ctl(&["doctor", user]).run().stdout;
         apply(&rule("group", "guests", false));
-        door.assert_lets_in("ann cy");
+        host.assert_lets_in("ann cy");
         sh("mv /etc/nsscache/group.cache /tmp").ok();
-        door.assert_lets_in("");
+        host.assert_lets_in("");
         sh("mv /tmp/group.cache /etc/nsscache").ok();
         assert!(apply("select = {role = 'admn'}").contains("no item selects this node"));
         apply(
@@ -58,7 +61,7 @@ fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
                 + &rule("user", "bob", true)
                 + &rule("group", "guests", false)),
         );
-        door.assert_lets_in("ann");
+        host.assert_lets_in("ann");
         assert!(
             doctor("ann")
                 .contains("ok    policy      admits the user: allow group lab, in site.toml")
@@ -71,15 +74,15 @@ fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
 
         sh("cd /etc/nsscache; sed -i 's/:bob/:ann/; s/10000:/&cy/' group.cache; nsscachectl index")
             .ok();
-        door.assert_lets_in("bob cy");
+        host.assert_lets_in("bob cy");
         sh("groupadd operators; sed -i 's/^operators.*/&ann/' /etc/group").ok();
         assert!(
             apply(&(rule("group", "operators", true) + &rule("group", "opreators", true)))
                 .contains("no group opreators")
         );
-        door.assert_lets_in("ann");
+        host.assert_lets_in("ann");
         apply("");
-        door.assert_lets_in("ann bob cy");
+        host.assert_lets_in("ann bob cy");
         assert_eq!(sh("grep -r nsscache /etc/pam.d").run().stdout, "");
     });
 }
@@ -88,10 +91,10 @@ fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
 #[ignore = "needs root"]
 fn deny_shuts_one_user_out_whatever_the_policy_says_and_each_refusal_is_logged() {
     on_node(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let before = everything();
         ctl(&["deny", "bob"]).ok();
-        assert_eq!(door.ways_in("bob"), [false; 4]);
+        assert_eq!(host.logins_of("bob"), [false; 4]);
         assert!(ctl(&["status"]).ok().ends_with("denied: bob\n"));
         sh("sed -i /pam_exec/d /etc/pam.d/sshd").ok();
         assert!(ctl(&["status"]).run().stderr.contains("/etc/pam.d/sshd has drifted"));
@@ -107,13 +110,13 @@ fn deny_shuts_one_user_out_whatever_the_policy_says_and_each_refusal_is_logged()
         assert!(ctl(&["deny", "bobb"]).run().stderr.contains("there is no user bobb"));
         ctl(&["deny", "bob"]).ok();
         apply(&rule("user", "bob", true));
-        door.assert_lets_in("");
+        host.assert_lets_in("");
         apply("");
-        door.assert_lets_in("ann cy");
+        host.assert_lets_in("ann cy");
 
         let syslog = Syslog::listen();
-        for (key, via) in [(&door.listed, "scan"), (&door.own, "pam")] {
-            door.sshd.login("bob", key, "true");
+        for (key, via) in [(&host.listed, "scan"), (&host.own, "pam")] {
+            host.sshd.login("bob", key, "true");
             let lines = syslog.lines_of("nsscache-authkeys");
             assert!(
                 matches!(&lines[..], [line] if line.contains(via) && line.contains("refused: `nsscachectl deny`")),
@@ -122,7 +125,7 @@ fn deny_shuts_one_user_out_whatever_the_policy_says_and_each_refusal_is_logged()
         }
         ctl(&["allow", "bob"]).ok();
         assert!(matches!(&syslog.lines()[..], [line] if line.contains("allow bob by uid 0")));
-        door.assert_lets_in("ann bob cy");
+        host.assert_lets_in("ann bob cy");
     });
 }
 
@@ -130,7 +133,7 @@ fn deny_shuts_one_user_out_whatever_the_policy_says_and_each_refusal_is_logged()
 #[ignore = "needs root"]
 fn maps_past_max_age_admit_only_the_exempt() {
     on_node(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let item = "max_age = '100s'\nmax_age_exempt = ['admins']";
         let (before, ran) = (everything(), try_to_apply(item, ""));
         assert!(
@@ -152,12 +155,12 @@ fn maps_past_max_age_admit_only_the_exempt() {
             ["warnings", "problems"].map(|kind| report[kind].to_string().contains("max_age"))
         };
         assert_eq!([aged(10), aged(55)], [[false, false], [true, false]]);
-        door.assert_lets_in("ann bob cy");
+        host.assert_lets_in("ann bob cy");
         for seconds in [105, -1000] {
             assert_eq!(aged(seconds), [false, true]);
-            door.assert_lets_in("ann cy");
+            host.assert_lets_in("ann cy");
         }
-        assert_eq!(door.ways_in("local"), [false, true, true, true]);
+        assert_eq!(host.logins_of("local"), [false, true, true, true]);
         assert!(
             ctl(&["doctor", "bob"])
                 .run()
@@ -165,7 +168,7 @@ fn maps_past_max_age_admit_only_the_exempt() {
                 .contains("refuses the user: max_age, in site.toml")
         );
         sh("cd /tmp; nsscachectl pull feed --trust key.pub").ok();
-        door.assert_lets_in("ann bob cy");
+        host.assert_lets_in("ann bob cy");
     });
 }
 
@@ -173,7 +176,7 @@ fn maps_past_max_age_admit_only_the_exempt() {
 #[ignore = "needs root"]
 fn the_host_attribute_and_nested_groups_come_from_the_directory() {
     on_node(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let ran = try_to_apply("host_attribute = true", "");
         assert!(ran.code == Some(1) && ran.stderr.contains("there is no host map"), "{ran:?}");
         sh("rm -r /etc/nsscache").ok();
@@ -184,7 +187,7 @@ fn the_host_attribute_and_nested_groups_come_from_the_directory() {
                 &format!("uid={name}"),
                 name,
                 uid,
-                &format!("{hosts}sshPublicKey: {}\n", door.listed.line()),
+                &format!("{hosts}sshPublicKey: {}\n", host.listed.line()),
             )
         };
         let group = |name, gid, member| {
@@ -208,17 +211,17 @@ fn the_host_attribute_and_nested_groups_come_from_the_directory() {
             fs::read_to_string("/etc/nsscache/host.cache").unwrap(),
             "ann:N1,n2.example.org\nbob:!n2,*\ncy:\n"
         );
-        for (host, expected) in
+        for (name, expected) in
             [("n1.example.org", "ann bob"), ("n2.example.org", "ann"), ("n3", "bob")]
         {
             assert_eq!(
-                try_to_apply("host_attribute = true", &format!("--label host={host}")).code,
+                try_to_apply("host_attribute = true", &format!("--label host={name}")).code,
                 Some(0)
             );
-            door.assert_lets_in(expected);
+            host.assert_lets_in(expected);
         }
         apply(&format!("max_age = '1h'\n{}", rule("group", "outer", true)));
-        door.assert_lets_in("cy");
+        host.assert_lets_in("cy");
     });
 }
 
@@ -275,20 +278,20 @@ fn rules_in_another_folder_count_where_the_key_command_is_led_there() {
 #[ignore = "needs root"]
 fn a_rule_can_name_a_netgroup() {
     on_node(|| {
-        let door = Door::open();
+        let host = SshHost::start();
         let write = |text: &str| fs::write("/etc/nsscache/netgroup.cache", text).unwrap();
         write("ops inner (elsewhere,bob,) (localhost,-,)\ninner (-,ann,) (LOCALHOST,cy,) ops\n");
         apply(&rule("netgroup", "ops", true));
-        door.assert_lets_in("ann cy");
+        host.assert_lets_in("ann cy");
         write("ops (,bob,)\n");
-        door.assert_lets_in("bob");
+        host.assert_lets_in("bob");
         apply(&rule("netgroup", "ops", false));
-        door.assert_lets_in("ann cy");
+        host.assert_lets_in("ann cy");
         // Whom it would deny is not known.
         fs::remove_file("/etc/nsscache/netgroup.cache").unwrap();
         fs::write("/etc/netgroup", "").unwrap();
-        door.assert_lets_in("");
+        host.assert_lets_in("");
         fs::write("/etc/netgroup", "ops (,bob,)\n").unwrap();
-        door.assert_lets_in("ann cy");
+        host.assert_lets_in("ann cy");
     });
 }

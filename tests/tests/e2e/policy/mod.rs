@@ -64,15 +64,15 @@ fn apply(item: &str) -> String {
 }
 
 /// A node that is enabled, with a local account `local`, and every way in through sshd.
-struct Door {
+struct SshHost {
     sshd: Sshd,
     listed: KeyPair,
     own: KeyPair,
     certified: KeyPair,
 }
 
-impl Door {
-    fn open() -> Self {
+impl SshHost {
+    fn start() -> Self {
         node::install();
         reset_login_settings();
         let [listed, own, certified, authority] =
@@ -95,7 +95,7 @@ impl Door {
     }
 
     /// By the directory's key, her own, a certificate and a password.
-    fn ways_in(&self, user: &str) -> [bool; 4] {
+    fn logins_of(&self, user: &str) -> [bool; 4] {
         let by_key = |key| self.sshd.login(user, key, "true").is_some();
         let mut ssh = Command::new("ssh");
         ssh.args(["-F", "none", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]);

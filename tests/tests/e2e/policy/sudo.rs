@@ -16,7 +16,7 @@ fn sudo(user: &str, arguments: &[&str]) -> Option<String> {
 #[ignore = "needs root"]
 fn a_rule_allows_just_its_commands_and_target_and_text_stays_text() {
     on_old_and_new_nodes(|| {
-        let _door = Door::open();
+        let _host = SshHost::start();
         sh("echo 'Odd (team)=ALL!:*:10009:cy' >>/etc/nsscache/group.cache").ok();
         apply(
             "[[sudo]]\ngroup = 'guests'\ncommands = ['/usr/bin/id -un', '/usr/bin/echo a=b:c, ALL']\n\
@@ -51,7 +51,7 @@ fn a_rule_allows_just_its_commands_and_target_and_text_stays_text() {
 #[ignore = "needs root"]
 fn an_apply_that_fails_changes_nothing() {
     on_old_and_new_nodes(|| {
-        let _door = Door::open();
+        let _host = SshHost::start();
         apply(&rule("user", "ann", true));
         fs::write("/etc/sudoers", "root ALL=(ALL) ALL\n").unwrap();
         let (before, ran) = (

@@ -230,15 +230,15 @@ impl Node {
 }
 
 impl Receiver for Node {
-    fn note(&self) -> Result<Option<Vec<u8>>> {
+    fn saved_state(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.state.clone())
     }
 
-    fn note_place(&self) -> String {
+    fn state_place(&self) -> String {
         "the state".into()
     }
 
-    fn holds(&mut self, map: Map, digest: &str) -> bool {
+    fn has_text(&mut self, map: Map, digest: &str) -> bool {
         self.texts.get(&map).is_some_and(|text| sha256(text) == digest)
     }
 
@@ -246,7 +246,7 @@ impl Receiver for Node {
         self.texts.get(&map).cloned().unwrap_or_default()
     }
 
-    fn take(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
+    fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
         self.state = Some(state.into());
         self.texts.extend(due);
         self.texts.retain(|map, _| digests.contains_key(map));
