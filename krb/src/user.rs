@@ -50,11 +50,8 @@ pub fn submit(config: &Config, job: Submission) -> Result<Option<String>> {
         None => begins >= held.limit || !held.is_renewable,
     };
     Ok(may_outlast.then(|| {
-        format!(
-            "this job may outlast your ticket's renew limit, {}; before then, run \
-             `kinit -f -r 7d` and `nsscache-krb deposit`",
-            date(held.limit)
-        )
+        let fix = "before then, run `kinit -f -r 7d` and `nsscache-krb deposit`";
+        format!("this job may outlast your ticket's renew limit, {}; {fix}", date(held.limit))
     }))
 }
 

@@ -17,7 +17,7 @@ pub struct GidArray<'a> {
 
 impl<'a> GidArray<'a> {
     /// # Safety
-    /// `*gids` is from libc's `malloc`, has room for `*capacity` gids, and the first `*used` are set.
+    /// `*gids` is from libc's `malloc`, can hold `*capacity` gids, and the first `*used` are set.
     pub unsafe fn new(
         used: &'a mut c_long,
         capacity: &'a mut c_long,

@@ -41,11 +41,7 @@ impl Program {
             match word.split_once('=').filter(|(_, path)| path.starts_with('/')) {
                 Some(("program", path)) => program.path = path.into(),
                 Some(("config", path)) => program.config = Some(path.into()),
-                _ => {
-                    return Err(format!(
-                        "plugstack.conf: {word:?} is not program=/PATH or config=/PATH"
-                    ));
-                }
+                _ => Err(format!("plugstack.conf: {word:?} is not program=/PATH or config=/PATH"))?,
             }
         }
         Ok(program)

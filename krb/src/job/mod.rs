@@ -24,9 +24,8 @@ fn discard(mut locked: LockedState) -> Result<()> {
 /// Removes the files of jobs that have no step running here. If such a job starts another step
 /// after all, that step gets a new file.
 pub fn sweep(ticket_dir: &Path) -> Result<()> {
-    let sweep_job =
-        |job| LockedState::open(job)?.filter(|it| !it.has_steps()).map_or(Ok(()), discard);
-    let mut outcome = state::jobs().into_iter().map(sweep_job).fold(Ok(()), Result::and);
+    let end = |job| LockedState::open(job)?.filter(|it| !it.has_steps()).map_or(Ok(()), discard);
+    let mut outcome = state::jobs().into_iter().map(end).fold(Ok(()), Result::and);
     // A job's state does not outlive a reboot, and its file of tickets may.
     for entry in fs::read_dir(ticket_dir)?.flatten() {
         if let Some(job) = entry.file_name().to_str().and_then(file::job_of)

@@ -28,8 +28,7 @@ const LONGEST_SLEEP_SECONDS: u64 = 30;
 const AKLOG_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The rest of slurmd's environment is not for the user to see.
-const AKLOG_VARIABLES: [&str; 5] =
-    ["PATH", "KRB5_CONFIG", "AFSCONF", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+const AKLOG_ENV: [&str; 5] = ["PATH", "KRB5_CONFIG", "AFSCONF", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
 #[derive(clap::Args)]
 pub struct Job {
@@ -150,7 +149,7 @@ impl Step {
         (state.due, state.claimed_until) = (now() + wait.max(1), 0);
     }
 
-    /// Runs `aklog` as the user, in this process's PAG, if the file has a ticket that it has not seen.
+    /// Runs `aklog` as the user, in this process's PAG, if the job has a new ticket.
     pub fn refresh_tokens(&mut self) -> Result<()> {
         if !self.config.afs || now() < self.aklog_retry_at {
             return Ok(());
@@ -161,7 +160,7 @@ impl Step {
         };
         self.aklog_retry_at = now() + self.config.check_interval.min(LONGEST_SLEEP_SECONDS);
         let mut aklog = Command::new(self.config.aklog()?);
-        let variables = AKLOG_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?)));
+        let variables = AKLOG_ENV.iter().filter_map(|name| Some((name, env::var_os(name)?)));
         aklog.env_clear().envs(variables);
         aklog.env("KRB5CCNAME", self.cache_name()).uid(self.job.uid).gid(self.job.gid);
         output_within(AKLOG_TIMEOUT, &mut aklog)?;

@@ -1,7 +1,7 @@
 //! The one ticket that is stored for each user. No call here waits for the KDC or for Slurm.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use nsscache_krb_wire::Summary;
@@ -139,6 +139,6 @@ impl Tickets {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, StoredTicket>> {
-        self.by_uid.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_uid.lock().unwrap()
     }
 }

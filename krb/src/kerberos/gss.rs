@@ -78,7 +78,7 @@ impl<C: SecurityContext> Session<C> {
     }
 }
 
-/// Each argument is null or open.
+/// Each argument has to be null or open.
 fn import(
     cache: sys::krb5_ccache,
     principal: sys::krb5_principal,

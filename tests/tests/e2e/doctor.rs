@@ -21,35 +21,10 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "glibc does not find the user",
     ),
     (
-        "sed -i 's/^shadow.*/shadow: files/' nsswitch.conf",
-        "fail",
-        "nsswitch",
-        "`shadow:` lacks `cache`, so pam_unix refuses",
-    ),
-    (
-        "echo 'initgroups: files cache' >>nsswitch.conf",
-        "fail",
-        "nsswitch",
-        "`initgroups:` stops once `files` knows",
-    ),
-    (
         "echo 'initgroups: files' >>nsswitch.conf",
         "fail",
         "groups",
         "lists the user in cache-admins",
-    ),
-    (
-        "sed -i 's/^group: files/& [NOTFOUND=return]/' nsswitch.conf",
-        "fail",
-        "nsswitch",
-        "stops when `files` finds nothing",
-    ),
-    ("printf 'group: files cache' >>nsswitch.conf", "fail", "nsswitch", "has no newline"),
-    (
-        "sed -i 's/^passwd.*/passwd: cache files/' nsswitch.conf",
-        "warn",
-        "nsswitch",
-        "before `files`",
     ),
     ("chmod 600 nsswitch.conf", "fail", "nsswitch", "not world-readable"),
     ("chmod 600 $module", "fail", "module", "not world-readable"),
@@ -129,7 +104,6 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
     ),
     ("sed -i /^ann/d shadow.cache", "fail", "expiry", "no shadow entry"),
     ("sed -i 's/^ann.*/ann:*::::::1:/' shadow.cache", "fail", "expiry", "expired on 1970-01-02"),
-    ("sed -i 's/^ann.*/ann:*:0::::::/' shadow.cache", "fail", "expiry", "password has expired"),
     (
         "sed -i 's/^ann:./ann:!/' shadow.cache; sed -i 's/UsePAM yes/UsePAM no/' ssh/sshd_config",
         "fail",
@@ -137,7 +111,6 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "locked",
     ),
     ("sed -i 's,/bin/sh$,/bin/nosuch,' passwd.cache", "fail", "shell", "/bin/nosuch is missing"),
-    ("sed -i 's,/bin/sh$,/usr/sbin/nologin,' passwd.cache", "fail", "shell", "refuses every login"),
     ("chown 0 /home/ann", "fail", "home", "owned by root"),
     ("rm -r /home/ann", "warn", "home", "No such file"),
     ("sed -i /^ann/d sshkey.cache", "fail", "keys", "no keys"),
@@ -196,9 +169,8 @@ fn doctor_passes_a_healthy_node_and_names_each_fault() {
             );
             assert_eq!(report["ok"], verdict != "fail", "{words}");
         };
-        // The newer sshd has no PAM, and so none of these faults.
-        let needs_pam = ["no shadow entry", "password has expired"];
-        let is_a_fault = |words| !node::has_newer_programs() || !needs_pam.contains(&words);
+        // The newer sshd has no PAM, and so needs no shadow entry.
+        let is_a_fault = |words| !node::has_newer_programs() || words != "no shadow entry";
         for (plant, verdict, step, words) in FAULTS.iter().filter(|fault| is_a_fault(fault.3)) {
             let variables = [
                 ("module", "/usr/local/lib/libnss_cache.so.2"),

@@ -143,7 +143,7 @@ fn check_shadow(user: &Passwd<'_>, sshd: Option<&Effective>, steps: &mut Steps) 
     }
 }
 
-fn check_expiry(entry: &Shadow<'_>, is_shadowed: bool, uses_pam: bool, steps: &mut Steps) {
+pub fn check_expiry(entry: &Shadow<'_>, is_shadowed: bool, uses_pam: bool, steps: &mut Steps) {
     let today = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / DAY) as i64;
     let expire = entry.expire.filter(|&day| day >= 0);
     let ageing = entry.last_change.zip(entry.max.filter(|&days| days >= 0));
@@ -167,7 +167,7 @@ fn date(day: i32) -> String {
     humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()[..10].into()
 }
 
-fn check_shell(user: &Passwd<'_>, steps: &mut Steps) {
+pub fn check_shell(user: &Passwd<'_>, steps: &mut Steps) {
     let shell =
         Path::new(OsStr::from_bytes(if user.shell.is_empty() { b"/bin/sh" } else { user.shell }));
     if !fs::metadata(shell).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0) {

@@ -9,6 +9,8 @@ mod selinux;
 mod sshd_rules;
 mod steps;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsStr;
 

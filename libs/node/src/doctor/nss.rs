@@ -57,7 +57,7 @@ fn check_public(step: &'static str, path: &Path, steps: &mut Steps) {
 }
 
 /// glibc uses the line of the fallback for a database that has none.
-fn check_lines(settings: &[u8], steps: &mut Steps) {
+pub fn check_lines(settings: &[u8], steps: &mut Steps) {
     for (database, fallback) in [
         ("passwd", None),
         ("group", None),
