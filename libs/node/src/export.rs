@@ -16,7 +16,7 @@ use crate::fs::{Draft, FileAccess, create_folder, remove_stale_drafts};
 use crate::maps::entries::Entries;
 use crate::status::health::NO_USERS;
 
-/// One line, clean, and with its members apart.
+/// One line in normal form. `start` is all of it but a group's members.
 struct Account<'a> {
     name: &'a [u8],
     id: u32,
@@ -24,7 +24,7 @@ struct Account<'a> {
     members: Vec<&'a [u8]>,
 }
 
-/// `local` has the `passwd` and `group` that come first. Gives how many entries each file has.
+/// `local` has the `passwd` and `group` that come first. Returns how many entries each file has.
 pub fn export(
     cache: Places<'_>,
     local: &Path,
@@ -34,14 +34,7 @@ pub fn export(
     let (mut drafts, mut counts) = (Vec::new(), [(Map::Passwd, 0), (Map::Group, 0)]);
     for (map, count) in &mut counts {
         let [own, path] = [local, out].map(|folder| folder.join(map.name()));
-        let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        let sources = [own.clone(), Path::new("/etc").join(map.name())];
-        ensure!(
-            identity(&path)
-                .is_none_or(|target| sources.iter().all(|it| identity(it) != Some(target))),
-            "{} holds local accounts; export to another folder",
-            shown(&path)
-        );
+        refuse_local_accounts(&path, [&own, &Path::new("/etc").join(map.name())])?;
         let files =
             [MapFile::new(*map, Places::File(&own)).even_untrusted(), MapFile::new(*map, cache)];
         let text;
@@ -53,6 +46,13 @@ pub fn export(
         }
     }
     drafts.into_iter().try_for_each(Draft::put_in_place).map(|()| counts)
+}
+
+fn refuse_local_accounts(target: &Path, local: [&Path; 2]) -> Result<()> {
+    let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let is_local = inode(target).is_some_and(|it| local.map(inode).contains(&Some(it)));
+    ensure!(!is_local, "{} holds local accounts; export to another folder", shown(target));
+    Ok(())
 }
 
 fn merged(files: &[MapFile<'_>; 2], notes: &dyn Notes) -> Result<(Vec<u8>, usize)> {
@@ -71,7 +71,7 @@ fn merged(files: &[MapFile<'_>; 2], notes: &dyn Notes) -> Result<(Vec<u8>, usize
             let warn = |why: &str| {
                 notes.warn(&format!("{}:{number}: skipped: {why}", shown(&file.path())))
             };
-            let account = match line.and_then(|line| account(map, line)) {
+            let mut account = match line.and_then(|line| account(map, line)) {
                 Ok(account) => account,
                 Err(Skip::Comment) => continue,
                 Err(cause) => {
@@ -83,18 +83,15 @@ fn merged(files: &[MapFile<'_>; 2], notes: &dyn Notes) -> Result<(Vec<u8>, usize
             match accounts.get_mut(at) {
                 None => accounts.push(account),
                 Some(first) if first.id == account.id => {
-                    let new = Vec::from_iter(
-                        account.members.into_iter().filter(|it| !first.members.contains(it)),
-                    );
-                    first.members.extend(new);
+                    account.members.retain(|member| !first.members.contains(member));
+                    first.members.extend(account.members);
                 }
                 Some(_) => warn(&format!("an earlier {} has another id", Escaped(account.name))),
             }
         }
     }
-    let text = bstr::concat(
-        accounts.iter().map(|it| [&it.start[..], &it.members.join(&b','), b"\n"].concat()),
-    );
+    let line = |it: &Account<'_>| [&it.start[..], &it.members.join(&b','), b"\n"].concat();
+    let text = bstr::concat(accounts.iter().map(line));
     Ok((without_hashes(map, &text).into(), accounts.len()))
 }
 

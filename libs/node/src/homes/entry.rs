@@ -15,41 +15,41 @@ use nsscache_common::record::Passwd;
 
 pub struct Entry {
     file: File,
-    /// As it was on opening. A symlink's is its own.
+    /// The metadata from the time of opening. A symlink is not followed.
     pub metadata: Metadata,
-    /// For messages only.
+    /// The path is only for messages.
     pub path: PathBuf,
 }
 
 impl Entry {
-    /// A folder that the operator named, so it may be behind symlinks.
+    /// Opens a folder that the operator named, which may therefore be behind symlinks.
     pub fn folder(path: &Path) -> io::Result<Self> {
         Self::open(path, O_DIRECTORY, path.into())
     }
 
     pub fn child(&self, name: &OsStr) -> io::Result<Self> {
-        Self::open(&self.handle().join(name), O_NOFOLLOW, self.path.join(name))
+        Self::open(&self.fd_path().join(name), O_NOFOLLOW, self.path.join(name))
     }
 
     pub fn child_if_any(&self, name: &OsStr) -> io::Result<Option<Self>> {
         match self.child(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.handle().exists() => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound && self.fd_path().exists() => Ok(None),
             opened => opened.map(Some),
         }
     }
 
     /// A path that leads to this very file.
-    pub fn handle(&self) -> PathBuf {
+    pub fn fd_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
     pub fn names(&self) -> io::Result<Vec<OsString>> {
-        fs::read_dir(self.handle())?.map(|entry| Ok(entry?.file_name())).collect()
+        fs::read_dir(self.fd_path())?.map(|entry| Ok(entry?.file_name())).collect()
     }
 
     /// Makes a folder of mode 0755 in this one, unless another run just has.
     pub fn make_folder(&self, name: &OsStr) -> io::Result<Self> {
-        match fs::create_dir(self.handle().join(name)) {
+        match fs::create_dir(self.fd_path().join(name)) {
             Ok(()) => self.child(name)?.set_mode(0o755)?,
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             Err(error) => return Err(error),
@@ -60,12 +60,12 @@ impl Entry {
     pub fn rename_without_replacing(&self, from: &Path, name: &OsStr) -> io::Result<()> {
         match renameat2(AT_FDCWD, from, &self.file, name, RenameFlags::RENAME_NOREPLACE) {
             // NFS takes no flags. A plain rename replaces at most an empty folder.
-            Err(Errno::EINVAL) => fs::rename(from, self.handle().join(name)),
+            Err(Errno::EINVAL) => fs::rename(from, self.fd_path().join(name)),
             renamed => Ok(renamed?),
         }
     }
 
-    /// Also true of a bind mount from the same filesystem.
+    /// This is also true of a bind mount from the same filesystem.
     pub fn is_mounted_in(&self, folder: &Self) -> bool {
         let mount_id = |entry: &Self| {
             let info =
@@ -76,17 +76,12 @@ impl Entry {
     }
 
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
-        fs::set_permissions(self.handle(), Permissions::from_mode(mode))
+        fs::set_permissions(self.fd_path(), Permissions::from_mode(mode))
     }
 
     pub fn give_to(&self, user: &Passwd<'_>) -> io::Result<()> {
-        Ok(fchownat(
-            &self.file,
-            "",
-            Some(user.uid.into()),
-            Some(user.gid.into()),
-            AtFlags::AT_EMPTY_PATH,
-        )?)
+        let (uid, gid) = (Some(user.uid.into()), Some(user.gid.into()));
+        Ok(fchownat(&self.file, "", uid, gid, AtFlags::AT_EMPTY_PATH)?)
     }
 
     pub fn mode(&self) -> u32 {

@@ -2,7 +2,7 @@
 //! step assumes that the path was chosen to get at something else.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::io::ErrorKind::{AlreadyExists, DirectoryNotEmpty};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
@@ -32,7 +32,7 @@ pub struct Home<'a> {
 }
 
 impl<'a> Home<'a> {
-    /// `None` unless the user's home is strictly below `base`.
+    /// Returns `None` unless the user's home is strictly below `base`.
     pub fn new(user: &'a Passwd<'a>, base: &'a Path) -> Option<Self> {
         let below = Path::new(OsStr::from_bytes(user.home)).strip_prefix(base).ok()?;
         let plain = |part| if let Component::Normal(name) = part { Some(name) } else { None };
@@ -55,15 +55,11 @@ impl<'a> Home<'a> {
             }
         }
         ensure!(!is_shared()?, "it is shared with another user's home");
+        let make_parent = |parent: Entry, name: &&OsStr| check_parent(parent.make_folder(name)?);
         match existing {
             Some(home) => self.take_over(&home, recursive, dry_run).map(|()| Outcome::HandedOver),
             None if dry_run => Ok(Outcome::Created),
-            None => {
-                let parent = missing
-                    .iter()
-                    .try_fold(parent, |parent, name| check_parent(parent.make_folder(name)?))?;
-                self.create(&parent)
-            }
+            None => self.create(&missing.iter().try_fold(parent, make_parent)?),
         }
     }
 
@@ -82,7 +78,7 @@ impl<'a> Home<'a> {
     /// The home is filled under another name, so no login on any node sees half of it.
     fn create(&self, parent: &Entry) -> Result<Outcome> {
         let draft =
-            tempfile::Builder::new().prefix(".nsscache-home-").tempdir_in(parent.handle())?;
+            tempfile::Builder::new().prefix(".nsscache-home-").tempdir_in(parent.fd_path())?;
         let home = parent.child(draft.path().file_name().unwrap_or_default())?;
         ensure!(
             home.metadata.uid() == 0,
@@ -93,12 +89,7 @@ impl<'a> Home<'a> {
         self.hand_over_content(&home, false, &mut Vec::new())?;
         match parent.rename_without_replacing(draft.path(), self.name) {
             // A login elsewhere was quicker.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty
-                ) =>
-            {
+            Err(error) if matches!(error.kind(), AlreadyExists | DirectoryNotEmpty) => {
                 return Ok(Outcome::AlreadyHers);
             }
             renamed => renamed?,
@@ -116,10 +107,10 @@ impl<'a> Home<'a> {
             "it is root's, and not named after the user"
         );
         ensure!(!is_shared_folder(home), "it is shared, by its group, an ACL or the sticky bit");
-        let is_plain = || skeleton::is_all_in(home, self.user.uid);
-        let was_plain = is_plain()?;
+        let is_skeleton = || skeleton::is_all_in(home, self.user.uid);
+        let was_skeleton = is_skeleton()?;
         ensure!(
-            recursive || was_plain,
+            recursive || was_skeleton,
             "it holds more than the skeleton; --recursive would take it over"
         );
         if dry_run {
@@ -128,54 +119,40 @@ impl<'a> Home<'a> {
         // Nobody may add to it from here on, and sshd refuses a home that others can write.
         let close = || home.set_mode(mode & 0o755 | 0o700);
         let was_open = mode & 0o002 != 0;
-        if was_plain || !was_open {
+        if was_skeleton || !was_open {
             close()?;
         }
         if home.names()?.is_empty() {
             skeleton::copy_into(home)?;
         }
         // Copies of the skeleton are no secret, whoever has put them there.
-        let mut left = Vec::new();
-        self.hand_over_content(home, was_open && !(was_plain && is_plain()?), &mut left)?;
+        let mut skipped = Vec::new();
+        self.hand_over_content(home, was_open && !(was_skeleton && is_skeleton()?), &mut skipped)?;
         // A run that is cut short can be repeated: the home is still root's, and still open if it was.
         home.give_to(self.user)?;
         close()?;
-        if let Some(first) = left.first() {
-            bail!("handed over, but for {}, such as {first}", count(left.len(), "file"));
+        if let Some(first) = skipped.first() {
+            bail!("handed over, but for {}, such as {first}", count(skipped.len(), "file"));
         }
         Ok(())
     }
 
-    /// Adds to `left` what has to stay as it is, and why.
+    /// Adds to `skipped` what has to stay as it is, and why.
     fn hand_over_content(
         &self,
         folder: &Entry,
         is_open: bool,
-        left: &mut Vec<String>,
+        skipped: &mut Vec<String>,
     ) -> Result<()> {
         for name in folder.names()? {
             let entry = folder.child(&name)?;
-            let (kind, owner) = (entry.metadata.file_type(), entry.metadata.uid());
-            let objection = if owner != 0 && owner != self.user.uid {
-                Some("is another user's")
-            } else if entry.is_mounted_in(folder) {
-                Some("is a mount")
-            } else if owner == 0 && !kind.is_dir() && entry.metadata.nlink() > 1 {
-                Some("has other hard links")
-            } else if owner == 0 && !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {
-                Some("is a device, socket or FIFO")
-            } else if owner == 0 && is_open {
-                // Anyone who can write here could have linked or moved it in.
-                Some("is root's in a folder that others can write")
-            } else {
-                (owner == 0 && is_shared_folder(&entry)).then_some("is shared")
-            };
-            if let Some(objection) = objection {
-                left.push(format!("{}, which {objection}", shown(&entry.path)));
+            let owner = entry.metadata.uid();
+            if let Some(reason) = self.reason_to_skip(&entry, folder, is_open) {
+                skipped.push(format!("{}, which {reason}", shown(&entry.path)));
                 continue;
             }
-            if kind.is_dir() {
-                self.hand_over_content(&entry, owner != 0 || entry.mode() & 0o002 != 0, left)?;
+            if entry.metadata.is_dir() {
+                self.hand_over_content(&entry, owner != 0 || entry.mode() & 0o002 != 0, skipped)?;
             }
             if owner == 0 {
                 entry.give_to(self.user)?;
@@ -183,13 +160,27 @@ impl<'a> Home<'a> {
         }
         Ok(())
     }
+
+    fn reason_to_skip(&self, entry: &Entry, folder: &Entry, is_open: bool) -> Option<&'static str> {
+        let kind = entry.metadata.file_type();
+        Some(match entry.metadata.uid() {
+            owner if owner != 0 && owner != self.user.uid => "is another user's",
+            _ if entry.is_mounted_in(folder) => "is a mount",
+            0 if !kind.is_dir() && entry.metadata.nlink() > 1 => "has other hard links",
+            0 if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() => "is a device, socket or FIFO",
+            // Anyone who can write here could have linked or moved it in.
+            0 if is_open => "is root's in a folder that others can write",
+            0 if is_shared_folder(entry) => "is shared",
+            _ => return None,
+        })
+    }
 }
 
 /// Whether a folder is set up for several people: by its group, an ACL or the sticky bit.
 fn is_shared_folder(entry: &Entry) -> bool {
     let mode = entry.metadata.mode();
     let group_is_favoured = entry.metadata.gid() != 0 && (mode >> 3) & !(mode & 0o5) & 0o7 != 0;
-    let has_acl = || xattr::get_deref(entry.handle(), ACL).is_ok_and(|acl| acl.is_some());
+    let has_acl = || xattr::get_deref(entry.fd_path(), ACL).is_ok_and(|acl| acl.is_some());
     entry.metadata.is_dir() && (group_is_favoured || mode & 0o1000 != 0 || has_acl())
 }
 

@@ -5,22 +5,21 @@ mod folder;
 mod skeleton;
 pub mod users;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::record::Passwd;
-use nsscache_common::record::Record;
+use nsscache_common::record::{Passwd, Record};
 use nsscache_common::{Key, Map, MapFile, Store, shown};
 
 use crate::maps::entries::Entries;
 use folder::Home;
 pub use folder::Outcome;
 
-/// What became of a home, and where it is. It is `None` for a user who is none of our business.
+/// What became of a home, and where it is. It is `None` for a user whose home we do not manage.
 pub type Provided = Result<Option<(Outcome, PathBuf)>>;
 
 pub struct Homes<'a> {
@@ -36,7 +35,7 @@ pub struct Homes<'a> {
 
 impl Homes<'_> {
     /// A login waits for this, so it reads the other users only if the home is not hers yet, and
-    /// then only those whose lines can matter. Being none of our business is a problem if `is_named`.
+    /// then only those whose lines can matter. If `is_named`, a home that we do not manage is an error.
     pub fn provide_one(&self, name: &[u8], is_named: bool) -> Provided {
         let in_passwd = || shown(&self.passwd.path());
         let take = |line: &[u8]| Map::Passwd.matches(line, Key::Name(name)).then(|| line.to_vec());
@@ -50,25 +49,19 @@ impl Homes<'_> {
         self.provide(&user, local.as_ref(), is_named, || {
             // A home that is hers, inside it or around it has this name in its path too.
             let top = home_of(&user).strip_prefix(self.base)?.iter().next().unwrap_or_default();
-            let near = Entries::holding(&self.passwd, top.as_bytes()).with_context(in_passwd)?;
+            let near = Entries::containing(&self.passwd, top.as_bytes()).with_context(in_passwd)?;
             Ok(Owners::of([&near, self.local]).share(&user, self.base))
         })
     }
 
-    /// For every user in the cache, in the order of their names.
+    /// Serves every user in the cache, in the order of their names.
     pub fn provide_all(&self, mut report: impl FnMut(&[u8], Provided)) -> Result<()> {
         let directory = Entries::read(&self.passwd).with_context(|| shown(&self.passwd.path()))?;
         let owners = Owners::of([&directory, self.local]);
-        let (mut users, mut local) = (BTreeMap::new(), HashMap::new());
-        directory.records().for_each(|user: Passwd<'_>| _ = users.entry(user.name).or_insert(user));
-        self.local
-            .records()
-            .for_each(|user: Passwd<'_>| _ = local.entry(user.name).or_insert(user));
-        for (name, user) in users {
-            report(
-                name,
-                self.provide(&user, local.get(name), false, || Ok(owners.share(&user, self.base))),
-            );
+        let local = users_by_name(self.local);
+        for (name, user) in users_by_name(&directory) {
+            let is_shared = || Ok(owners.share(&user, self.base));
+            report(name, self.provide(&user, local.get(name), false, is_shared));
         }
         Ok(())
     }
@@ -109,14 +102,19 @@ impl<'a> Owners<'a> {
     /// Whether another user's home is the same folder, inside it, or around it below `base`.
     fn share(&self, user: &Passwd<'_>, base: &Path) -> bool {
         let home = home_of(user);
-        let around = home
-            .ancestors()
-            .take_while(|&folder| folder != base)
-            .filter_map(|folder| self.0.get(folder));
+        let above = home.ancestors().take_while(|&folder| folder != base);
+        let around = above.filter_map(|folder| self.0.get(folder));
         let after = self.0.range::<&Path, _>((Bound::Excluded(home), Bound::Unbounded));
         let inside = after.take_while(|(other, _)| other.starts_with(home)).map(|(_, uids)| uids);
         around.chain(inside).flatten().any(|&uid| uid != user.uid)
     }
+}
+
+/// Of two lines with one name, the first counts.
+fn users_by_name(entries: &Entries) -> BTreeMap<&[u8], Passwd<'_>> {
+    let mut users = BTreeMap::new();
+    entries.records().for_each(|user: Passwd<'_>| _ = users.entry(user.name).or_insert(user));
+    users
 }
 
 fn home_of<'a>(user: &Passwd<'a>) -> &'a Path {

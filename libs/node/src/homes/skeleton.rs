@@ -1,4 +1,4 @@
-//! `/etc/skel`.
+//! Copying `/etc/skel` into a home, and recognising such a copy.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -31,17 +31,17 @@ fn skeleton() -> io::Result<Option<Entry>> {
 
 fn copy(from: &Entry, to: &Entry) -> io::Result<()> {
     for name in from.names()? {
-        let (original, path) = (from.child(&name)?, to.handle().join(&name));
+        let (original, path) = (from.child(&name)?, to.fd_path().join(&name));
         if original.metadata.is_dir() {
             DirBuilder::new().mode(0o700).create(&path)?;
             let folder = to.child(&name)?;
             copy(&original, &folder)?;
             folder.set_mode(original.mode())?;
         } else if original.metadata.is_symlink() {
-            symlink(fs::read_link(from.handle().join(&name))?, &path)?;
+            symlink(fs::read_link(from.fd_path().join(&name))?, &path)?;
         } else if original.metadata.is_file() {
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            io::copy(&mut File::open(original.handle())?, &mut file)?;
+            io::copy(&mut File::open(original.fd_path())?, &mut file)?;
             file.set_permissions(PermissionsExt::from_mode(original.mode()))?;
         }
     }
@@ -62,10 +62,10 @@ fn is_part_of(folder: &Entry, skeleton: &Entry, uid: u32) -> io::Result<bool> {
             } else if metadata.nlink() > 1 || metadata.len() != original.metadata.len() {
                 false
             } else if kind.is_symlink() {
-                fs::read_link(folder.handle().join(&name))?
-                    == fs::read_link(skeleton.handle().join(&name))?
+                fs::read_link(folder.fd_path().join(&name))?
+                    == fs::read_link(skeleton.fd_path().join(&name))?
             } else {
-                kind.is_file() && fs::read(found.handle())? == fs::read(original.handle())?
+                kind.is_file() && fs::read(found.fd_path())? == fs::read(original.fd_path())?
             };
         if !is_same {
             return Ok(false);

@@ -1,5 +1,6 @@
 //! Bringing one map's index up to date.
 
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::PathBuf;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -73,25 +74,20 @@ impl Indexer {
     /// Cleans up after crashed runs, also for a map that has gone since.
     pub fn remove_drafts(&self, places: Places<'_>) {
         for map in Map::ALL.into_iter().filter(|_| !self.dry_run) {
-            let usual = places.indexes(map).map(Place::to_path_buf);
-            usual
-                .chain([self.index_of(&MapFile::new(map, places))])
-                .for_each(|index| remove_stale_drafts(&index));
+            places.indexes(map).for_each(|index| remove_stale_drafts(&index.to_path_buf()));
+            remove_stale_drafts(&self.index_of(&MapFile::new(map, places)));
         }
     }
 
     pub fn update(&self, file: &MapFile<'_>) -> Result<Indexed> {
         let start = Instant::now();
         loop {
-            match self.try_update(file) {
-                Err(error)
-                    if error.downcast_ref() == Some(&Error::Changing)
-                        && start.elapsed() < STABLE_LIMIT =>
-                {
-                    sleep(Duration::from_millis(5));
-                }
-                outcome => return outcome,
+            let outcome = self.try_update(file);
+            let error = outcome.as_ref().err().and_then(|error| error.downcast_ref());
+            if error != Some(&Error::Changing) || start.elapsed() >= STABLE_LIMIT {
+                return outcome;
             }
+            sleep(Duration::from_millis(5));
         }
     }
 
@@ -100,9 +96,7 @@ impl Indexer {
     pub fn update_if_space(&self, file: &MapFile<'_>) -> Result<Indexed> {
         let index = self.index_of(file);
         let is_full = |error: &anyhow::Error| {
-            error.downcast_ref().is_some_and(|it: &io::Error| {
-                matches!(it.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-            })
+            matches!(error.downcast_ref().map(io::Error::kind), Some(StorageFull | QuotaExceeded))
         };
         if self.dry_run || self.has_space(file, &[file.map]) {
             match self.update(file) {
@@ -139,8 +133,8 @@ impl Indexer {
 
     /// Whether the indexes of `maps` fit beside that of `file`, and leave space for new texts.
     fn has_space(&self, file: &MapFile<'_>, maps: &[Map]) -> bool {
-        let (folder, size) =
-            (self.folder_for(file), |place| Stamp::at(place).map_or(0, |stamp| stamp.size));
+        let folder = self.folder_for(file);
+        let size = |place| Stamp::at(place).map_or(0, |stamp| stamp.size);
         let Some(volume) = statvfs(&folder).ok().filter(|volume| volume.blocks() > 0) else {
             return true;
         };
@@ -182,11 +176,8 @@ impl Indexer {
         if !self.dry_run {
             create_folder(&folder)?;
         }
-        let access = || {
-            FileAccess::of(&text)
-                .and_then(|access| access.for_copy(&text_path, &folder))
-                .with_context(in_text)
-        };
+        let access = || FileAccess::of(&text)?.for_copy(&text_path, &folder);
+        let access = || access().with_context(in_text);
         let action = if folder.exists() && is_current(place, &text, &access()?) {
             Action::UpToDate
         } else if self.dry_run {

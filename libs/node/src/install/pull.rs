@@ -15,8 +15,7 @@ use super::indexer::Indexer;
 use super::installer::{Installer, TextFile};
 use crate::Warnings;
 use crate::fs::{create_folder, read_trusted, secure_folder};
-use crate::state::StateFile;
-use crate::state::lock::FolderLock;
+use crate::state::{StateFile, lock};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::{self, Running};
 use crate::system::nscd;
@@ -43,7 +42,7 @@ impl<'a> PullFolder<'a> {
     pub fn lock(&self) -> Result<File> {
         create_folder(self.folder)?;
         secure_folder(self.folder)?;
-        FolderLock::Pull.wait(self.folder)
+        lock::wait_for(self.folder, lock::PULL)
     }
 
     /// Brings the indexes up to date, and notes that the maps are as of `read_at`.

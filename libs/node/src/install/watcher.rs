@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nsscache_common::{Error, Map, MapFile, Place, Stamp, shown};
+use nsscache_common::{Error, Map, MapFile, Stamp, shown};
 
 use super::derived::Derived;
 use super::indexer::{Indexed, Indexer, NoSpace};
 use super::parts::{FolderState, Parts};
 use crate::Notes;
-use crate::fs::{folder_of, remove_if_present};
+use crate::fs::{folder_of, remove_if_present, stamp};
 use crate::maps::folders::Cache;
 use crate::system::nscd;
 
@@ -54,11 +54,11 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// That of the last attempt, if it failed, and when that was.
+/// Why and when the last attempt failed, if it did.
 #[derive(Default)]
 struct Failure {
     last: Option<(String, Instant)>,
-    /// A map serves well enough without its index.
+    /// Lack of space for an index is not serious, since a map serves well enough without one.
     is_serious: bool,
 }
 
@@ -70,12 +70,10 @@ impl Failure {
     /// Reports a failure, unless it is the same as the last.
     fn note(&mut self, outcome: Result<()>, notes: &dyn Notes) {
         self.is_serious = outcome.as_ref().is_err_and(|error| !error.is::<NoSpace>());
-        let failure = outcome.err().map(|error| format!("{error:#}"));
-        let is_news = |new: &&String| self.last.as_ref().is_none_or(|(old, _)| old != *new);
-        if let Some(failure) = failure.as_ref().filter(is_news) {
-            notes.complain(failure);
-        }
-        self.last = failure.map(|failure| (failure, Instant::now()));
+        let old = self.last.take().map(|(message, _)| message);
+        let new = outcome.err().map(|error| format!("{error:#}"));
+        new.iter().filter(|_| new != old).for_each(|message| notes.complain(message));
+        self.last = new.map(|message| (message, Instant::now()));
     }
 }
 
@@ -96,15 +94,13 @@ impl WatchedParts<'_> {
     }
 }
 
-type Seen = nsscache_common::Result<Stamp>;
-
 /// One map as it was when last dealt with.
 struct WatchedMap<'a> {
     file: MapFile<'a>,
-    /// Where it last was.
+    /// Where the text last was.
     path: PathBuf,
-    text: Seen,
-    index: Option<(PathBuf, Seen)>,
+    text: nsscache_common::Result<Stamp>,
+    index: Option<(PathBuf, Option<Stamp>)>,
     failure: Failure,
 }
 
@@ -112,20 +108,17 @@ impl WatchedMap<'_> {
     fn poll(&mut self, indexer: &Indexer, notes: &dyn WatchNotes) {
         let text = self.file.stamp();
         // An index can be removed between its writing and our first look at it.
-        let is_lost = |seen: &Seen| seen.is_err() && self.failure.last.is_none();
-        let has_changed = text != self.text
-            || self
-                .index
-                .as_ref()
-                .is_some_and(|(path, seen)| Stamp::at(Place::file(path)) != *seen || is_lost(seen));
-        if !has_changed && !self.failure.is_retry_due() {
+        let index_has_changed = self.index.as_ref().is_some_and(|(path, seen)| {
+            stamp(path) != *seen || (seen.is_none() && self.failure.last.is_none())
+        });
+        if text == self.text && !index_has_changed && !self.failure.is_retry_due() {
             return;
         }
         self.text = text;
         if text.is_ok() {
             self.path = self.file.path();
         }
-        // nscd first: its stale answers are wrong, while a stale index is only slow.
+        // nscd comes first, since its stale answers are wrong, while a stale index is only slow.
         let flushed = if indexer.dry_run { Ok(()) } else { nscd::flush(self.file.map) };
         let derived =
             Derived::of(self.file.map, folder_of(&self.path)).filter(|_| !indexer.dry_run);
@@ -144,7 +137,7 @@ impl WatchedMap<'_> {
         }
         let updated = indexer.update_if_space(&self.file);
         let index = indexer.index_of(&self.file);
-        self.index = Some((index.clone(), Stamp::at(Place::file(&index))));
+        self.index = Some((index.clone(), stamp(&index)));
         updated.map(|indexed| notes.indexed(&self.file, &indexed))
     }
 }

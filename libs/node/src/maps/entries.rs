@@ -24,8 +24,8 @@ impl Entries {
         })
     }
 
-    /// Only the lines that have `needle` in them. Their numbers are not those of the file.
-    pub fn holding(file: &MapFile<'_>, needle: &[u8]) -> Result<Self> {
+    /// Reads only the lines that have `needle` in them. Their numbers are not those of the file.
+    pub fn containing(file: &MapFile<'_>, needle: &[u8]) -> Result<Self> {
         file.read(|text| {
             text.read_consistently(|| {
                 let mut entries = Self::default();

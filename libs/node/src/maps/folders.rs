@@ -56,10 +56,8 @@ impl<'a> Cache<'a> {
         };
         let before = stamps();
         let texts = files.iter().map(read).collect::<Result<_>>()?;
-        ensure!(
-            stamps() == before,
-            "the maps changed while they were read; run this after the sync"
-        );
+        let is_whole = stamps() == before;
+        ensure!(is_whole, "the maps changed while they were read; run this after the sync");
         Ok(texts)
     }
 

@@ -1,13 +1,14 @@
 //! Answering nscd's socket from this machine's own name services, with nothing kept.
 //!
 //! One thread does all the reading and writing, and never waits for a client. Workers do the lookups,
-//! and no user gets all of them. Where room runs out, the user who takes the most of it gives way.
+//! and no user gets all of them. Where memory or descriptors run out, the user who takes the most gives way.
 
 pub mod protocol;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::ErrorKind::{Interrupted, WouldBlock};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -31,30 +32,31 @@ use protocol::{MAX_REQUEST_BYTES, Parsed, Request};
 const MAX_CLIENTS: usize = 512;
 const MAX_UNSENT_BYTES: usize = 128 << 20;
 
-/// For a client to send its request, and again to take the reply.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A client has this long to send its request, and again to take the reply.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const WORKERS: usize = 16;
-const WORKERS_A_USER: usize = 4;
+const WORKERS_PER_USER: usize = 4;
 
-/// So that a flood cannot push a client out before it has been read.
-const ACCEPTS_A_ROUND: usize = 16;
+/// The limit keeps a flood from pushing a client out before it has been read.
+const ACCEPTS_PER_ROUND: usize = 16;
 const ROUND_MILLIS: u16 = 250;
 
 pub struct Server {
     listener: UnixListener,
-    /// By the order of arrival.
+    /// The clients are numbered in the order of their arrival.
     clients: BTreeMap<u64, Client>,
     arrivals: u64,
     /// How many lookups are under way for each uid, also for clients that have gone.
     lookups: HashMap<u32, usize>,
-    to_workers: Sender<(Ticket, Request)>,
-    from_workers: Receiver<(Ticket, Vec<u8>)>,
-    bell: UnixStream,
+    to_workers: Sender<(ClientId, Request)>,
+    from_workers: Receiver<(ClientId, Vec<u8>)>,
+    /// A worker writes to the other end when it has a reply.
+    wakeup: UnixStream,
 }
 
 /// A client's number and uid.
-type Ticket = (u64, u32);
+type ClientId = (u64, u32);
 
 struct Client {
     stream: UnixStream,
@@ -67,7 +69,7 @@ enum Stage {
     Reading(Vec<u8>),
     Queued(Request),
     LookingUp,
-    /// With how much of it has been sent.
+    /// The reply, and how much of it has been sent.
     Writing(Vec<u8>, usize),
 }
 
@@ -75,29 +77,28 @@ impl Server {
     pub fn listen(path: &Path) -> Result<Self> {
         let listener = bind(path).with_context(|| shown(path))?;
         let ((to_workers, requests), (replies, from_workers)) = (channel(), channel());
-        let (requests, (bell, rope)) = (Arc::new(Mutex::new(requests)), UnixStream::pair()?);
-        [&bell, &rope].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
+        let (requests, (wakeup, waker)) = (Arc::new(Mutex::new(requests)), UnixStream::pair()?);
+        [&wakeup, &waker].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
         for _ in 0..WORKERS {
-            let (requests, replies, mut rope) =
-                (Arc::clone(&requests), replies.clone(), rope.try_clone()?);
+            let (requests, replies, mut waker) =
+                (Arc::clone(&requests), replies.clone(), waker.try_clone()?);
+            let next = move || requests.lock().ok()?.recv().ok();
             thread::spawn(move || {
-                while let Some((ticket, request)) =
-                    requests.lock().ok().and_then(|it| it.recv().ok())
-                {
-                    let _ = replies.send((ticket, protocol::answer(&request)));
-                    // If it is full, it has been rung.
-                    let _ = rope.write(&[0]);
+                while let Some((id, request)) = next() {
+                    let _ = replies.send((id, protocol::answer(&request)));
+                    // If the socket is full, the main thread will wake anyway.
+                    let _ = waker.write(&[0]);
                 }
             });
         }
         let (clients, lookups) = Default::default();
-        Ok(Self { listener, clients, arrivals: 0, lookups, to_workers, from_workers, bell })
+        Ok(Self { listener, clients, arrivals: 0, lookups, to_workers, from_workers, wakeup })
     }
 
     /// Does what there is to do, and waits for that at most a quarter of a second.
     pub fn serve_round(&mut self) -> Result<()> {
         let mut ready = self.wait()?;
-        let _ = self.bell.read(&mut [0; 256]);
+        let _ = self.wakeup.read(&mut [0; 256]);
         for ((number, uid), reply) in self.from_workers.try_iter() {
             self.lookups.entry(uid).and_modify(|count| *count -= 1);
             if let Some(client) = self.clients.get_mut(&number) {
@@ -112,38 +113,33 @@ impl Server {
                 self.clients.remove(&number);
             }
         }
-        self.clients.retain(|_, it| it.interest().is_none() || it.since.elapsed() < PATIENCE);
-        self.shed(MAX_CLIENTS, |_| 1);
-        self.shed(MAX_UNSENT_BYTES, |it| {
+        self.clients.retain(|_, it| it.interest().is_none() || it.since.elapsed() < CLIENT_TIMEOUT);
+        self.evict(MAX_CLIENTS, |_| 1);
+        self.evict(MAX_UNSENT_BYTES, |it| {
             if let Stage::Writing(reply, _) = &it.stage { reply.len() } else { 0 }
         });
-        self.hand_out()
+        self.dispatch()
     }
 
-    /// Gives the clients that are ready.
+    /// Returns the clients that are ready.
     fn wait(&self) -> Result<Vec<u64>> {
         let waiting = self.clients.iter().filter_map(|(&number, it)| {
             Some((number, PollFd::new(it.stream.as_fd(), it.interest()?)))
         });
         let (numbers, mut polled): (Vec<_>, Vec<_>) = waiting.unzip();
-        polled.extend(
-            [self.listener.as_fd(), self.bell.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN)),
-        );
+        let own = [self.listener.as_fd(), self.wakeup.as_fd()];
+        polled.extend(own.map(|socket| PollFd::new(socket, PollFlags::POLLIN)));
         match poll(&mut polled, ROUND_MILLIS) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno).context("waiting for clients"),
         }
-        Ok(numbers
-            .into_iter()
-            .zip(polled)
-            .filter(|(_, it)| it.any() != Some(false))
-            .map(|(number, _)| number)
-            .collect())
+        let ready = numbers.into_iter().zip(polled).filter(|(_, it)| it.any() != Some(false));
+        Ok(ready.map(|(number, _)| number).collect())
     }
 
     fn accept(&mut self) -> std::ops::Range<u64> {
         let first = self.arrivals;
-        for stream in self.listener.incoming().take(ACCEPTS_A_ROUND).map_while(Result::ok) {
+        for stream in self.listener.incoming().take(ACCEPTS_PER_ROUND).map_while(Result::ok) {
             if let (Ok(peer), Ok(())) =
                 (getsockopt(&stream, PeerCredentials), stream.set_nonblocking(true))
             {
@@ -156,7 +152,7 @@ impl Server {
     }
 
     /// Hangs up on the heaviest user's oldest clients, first on those that keep us waiting.
-    fn shed(&mut self, limit: usize, weight: fn(&Client) -> usize) {
+    fn evict(&mut self, limit: usize, weight: fn(&Client) -> usize) {
         while self.clients.len() > 1 && self.clients.values().map(weight).sum::<usize>() > limit {
             let mut by_user = HashMap::<_, usize>::new();
             self.clients.values().for_each(|it| *by_user.entry(it.uid).or_default() += weight(it));
@@ -168,16 +164,14 @@ impl Server {
         }
     }
 
-    fn hand_out(&mut self) -> Result<()> {
+    fn dispatch(&mut self) -> Result<()> {
         for (&number, client) in &mut self.clients {
             if let Stage::Queued(request) = &client.stage
-                && self.lookups.get(&client.uid).is_none_or(|&count| count < WORKERS_A_USER)
+                && self.lookups.get(&client.uid).is_none_or(|&count| count < WORKERS_PER_USER)
             {
                 *self.lookups.entry(client.uid).or_default() += 1;
-                self.to_workers
-                    .send(((number, client.uid), request.clone()))
-                    .ok()
-                    .context("the workers have died")?;
+                let sent = self.to_workers.send(((number, client.uid), request.clone()));
+                sent.ok().context("the workers have died")?;
                 client.stage = Stage::LookingUp;
             }
         }
@@ -186,7 +180,7 @@ impl Server {
 }
 
 impl Client {
-    /// What we wait for, if we wait for it.
+    /// The event that we wait for from this client, if any.
     fn interest(&self) -> Option<PollFlags> {
         match self.stage {
             Stage::Reading(_) => Some(PollFlags::POLLIN),
@@ -195,11 +189,9 @@ impl Client {
         }
     }
 
-    /// Says whether to keep it.
+    /// Reads or writes what it can, and says whether to keep the client.
     fn advance(&mut self) -> bool {
-        let may_go_on = |error: io::Error| {
-            matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
-        };
+        let may_go_on = |error: io::Error| matches!(error.kind(), WouldBlock | Interrupted);
         match &mut self.stage {
             Stage::Reading(bytes) => {
                 let mut chunk = [0; MAX_REQUEST_BYTES];

@@ -22,7 +22,7 @@ pub enum Request {
 
 pub enum Parsed {
     Incomplete,
-    /// Such as a request for hosts or for a shared map. After a hang-up the client does without.
+    /// This is, for instance, a request for hosts or for a shared map. After a hang-up the client does without.
     Unserved,
     Whole(Request),
 }
@@ -35,18 +35,14 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     }
     let Some(key) = bytes.get(12..12 + length as usize) else { return Parsed::Incomplete };
     let request = CStr::from_bytes_with_nul(key).ok().and_then(|key| {
-        let id = || key.to_str().ok()?.parse::<i64>().ok();
         // glibc prints an id as a signed number.
-        let id = || {
-            id().and_then(|id| {
-                u32::try_from(id).ok().or(i32::try_from(id).ok().map(i32::cast_unsigned))
-            })
-        };
+        let number = key.to_str().ok().and_then(|text| text.parse::<i64>().ok());
+        let id = number.filter(|id| (i32::MIN.into()..=u32::MAX.into()).contains(id)).map(|id| id as u32);
         Some(match kind {
             0 => Request::User(Wanted::Name(key.into())),
-            1 => Request::User(Wanted::Id(id()?)),
+            1 => Request::User(Wanted::Id(id?)),
             2 => Request::Group(Wanted::Name(key.into())),
-            3 => Request::Group(Wanted::Id(id()?)),
+            3 => Request::Group(Wanted::Id(id?)),
             15 => Request::GroupsOf(key.into()),
             INVALIDATE => Request::Invalidate,
             _ => return None,
@@ -59,10 +55,8 @@ pub fn answer(request: &Request) -> Vec<u8> {
     let length = |text: &Vec<u8>| text.len() as u32;
     // Even a miss has the whole header.
     let none = |words: usize, has_failed: bool| {
-        encode(
-            [VERSION, if has_failed { FAILED } else { 0 }].into_iter().chain(vec![0; words - 2]),
-            &[],
-        )
+        let head = [VERSION, if has_failed { FAILED } else { 0 }];
+        encode(head.into_iter().chain(vec![0; words - 2]), &[])
     };
     match request {
         Request::User(wanted) => match name_service::user(wanted) {

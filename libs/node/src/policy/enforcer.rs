@@ -15,8 +15,7 @@ use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::{FileAccess, is_replaceable};
 use crate::maps::folders::Cache;
-use crate::state::StateFile;
-use crate::state::lock::FolderLock;
+use crate::state::{StateFile, lock};
 use crate::state::policy::{AppliedPolicy, Kubernetes};
 use crate::system::{pam, sudoers};
 
@@ -208,7 +207,7 @@ impl<'a> Enforcer<'a> {
     }
 
     fn lock(&self) -> Result<Option<File>> {
-        (!self.dry_run).then(|| FolderLock::Policy.wait(self.folder)).transpose()
+        (!self.dry_run).then(|| lock::wait_for(self.folder, lock::POLICY)).transpose()
     }
 }
 
@@ -227,7 +226,7 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
     let folder = Path::new(FOLDER);
     let state = [StateFile::login_rules, StateFile::deny_list, StateFile::applied_policy];
     let paths = state.map(|file| file(folder).path).into_iter();
-    for path in paths.chain([FolderLock::Policy.path(folder)]) {
+    for path in paths.chain([folder.join(lock::POLICY)]) {
         // In a pod the files are the sidecar's.
         if path.exists() && is_replaceable(&path) {
             changes.remove(path)?;

@@ -26,11 +26,8 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
         }
         let text = read(&path).with_context(|| shown(&path))?;
         bytes += text.len();
-        ensure!(
-            bytes <= MAX_BYTES,
-            "{}: the items are larger than the limit of 1 MiB",
-            shown(&path)
-        );
+        let path = shown(&path);
+        ensure!(bytes <= MAX_BYTES, "{path}: the items are larger than the limit of 1 MiB");
         texts.insert(name, text);
     }
     // A folder that is not mounted must not open every node.

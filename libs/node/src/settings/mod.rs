@@ -21,10 +21,10 @@ pub fn announce(changes: &Changes, notes: &dyn Notes) -> bool {
         outcomes.extend(Map::ALL.map(nscd::flush));
     }
     if sshd_hook::is_touched_by(changes) && sshd::is_installed() {
-        let said = |reloaded| {
-            notes.tell(if reloaded { "reloaded sshd" } else { "found no running sshd to reload" })
-        };
-        outcomes.push(sshd::reload().map(said).context("sshd was not reloaded"));
+        let reloaded = sshd::reload().context("sshd was not reloaded");
+        outcomes.push(reloaded.map(|was_running| {
+            notes.tell(if was_running { "reloaded sshd" } else { "found no running sshd to reload" })
+        }));
     }
     let failures = outcomes.into_iter().filter_map(Result::err);
     failures.inspect(|failure| notes.complain(&format!("{failure:#}"))).count() == 0

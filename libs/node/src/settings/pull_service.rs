@@ -81,12 +81,8 @@ pub fn start(notes: &dyn Notes) -> Result<()> {
 
 pub(super) fn stop() -> Result<()> {
     let now = is_systemd_running().then_some("--now");
-    match programs::find("systemctl") {
-        Some(systemctl) => {
-            output_of(command(systemctl).arg("disable").args(now).arg(UNIT)).map(drop)
-        }
-        None => Ok(()),
-    }
+    let Some(systemctl) = programs::find("systemctl") else { return Ok(()) };
+    output_of(command(systemctl).arg("disable").args(now).arg(UNIT)).map(drop)
 }
 
 fn is_systemd_running() -> bool {

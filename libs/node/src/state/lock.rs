@@ -1,9 +1,9 @@
 //! The locks that keep two writers apart. Each lasts as long as its file is open.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fmt, process, thread};
 
@@ -17,6 +17,9 @@ use nsscache_common::shown;
 
 use crate::fs::create_folder;
 
+pub(crate) const PULL: &str = ".nsscache-pull-lock";
+pub(crate) const POLICY: &str = ".nsscache-policy-lock";
+pub(crate) const DERIVED: &str = ".nsscache-derived-lock";
 const DEFAULT_PID_FILE: &str = "/var/run/nsscache";
 const ACCOUNTS_LOCK: &str = "/etc/.pwd.lock";
 
@@ -44,13 +47,7 @@ impl std::error::Error for Locked {}
 pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {
     let path = path.unwrap_or(DEFAULT_PID_FILE);
     let locked = || -> Result<File> {
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .custom_flags(O_NOFOLLOW)
-            .open(path)?;
+        let mut file = open(Path::new(path))?;
         if by_force {
             stop_holder(&file)?;
         }
@@ -94,29 +91,15 @@ pub(crate) fn account_files() -> Result<File> {
     bail!("another program keeps {ACCOUNTS_LOCK}")
 }
 
-/// A lock of our own on one kind of work in a folder.
-#[derive(Clone, Copy)]
-pub(crate) enum FolderLock {
-    Pull,
-    Policy,
-    Derived,
+/// Waits for one of our own locks in `folder`. Only its owner can open the file, or any user could
+/// hold up a revocation.
+pub(crate) fn wait_for(folder: &Path, name: &str) -> Result<File> {
+    create_folder(folder)?;
+    let path = folder.join(name);
+    let file = open(&path).and_then(|file| file.lock().map(|()| file));
+    file.with_context(|| shown(&path))
 }
 
-impl FolderLock {
-    pub fn path(self, folder: &Path) -> PathBuf {
-        folder.join(match self {
-            Self::Pull => ".nsscache-pull-lock",
-            Self::Policy => ".nsscache-policy-lock",
-            Self::Derived => ".nsscache-derived-lock",
-        })
-    }
-
-    /// Only its owner can open the file, or any user could hold up a revocation.
-    pub fn wait(self, folder: &Path) -> Result<File> {
-        create_folder(folder)?;
-        let (path, mut options) = (self.path(folder), File::options());
-        let file =
-            options.append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(&path);
-        file.and_then(|file| file.lock().map(|()| file)).with_context(|| shown(&path))
-    }
+fn open(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(path)
 }

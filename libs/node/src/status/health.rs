@@ -18,6 +18,9 @@ use crate::state::running::{self, Unfinished};
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 pub const NO_USERS: &str = "has no valid user";
+const HANGS: &str = "the last sync hangs: it has been running for longer than max_run_seconds";
+const IN_THE_FUTURE: &str =
+    "the last good sync lies in the future, so its age is unknown; check the clock";
 
 /// How long ago that was, or `None` if it lies in the future.
 pub fn age(since_1970: Duration) -> Option<Duration> {
@@ -52,19 +55,14 @@ pub fn sync_problems(cache: Cache<'_>, maps: &[Map]) -> Vec<String> {
         let Some(outcome) = paths.iter().find_map(|path| outcome_of(path, map)) else { continue };
         problems.extend(outcome.failure.map(|failure| format!("the last sync failed: {failure}")));
         if outcome.last_success.is_some_and(|seconds| age(Duration::from_secs(seconds)).is_none()) {
-            problems.push(
-                "the last good sync lies in the future, so its age is unknown; check the clock"
-                    .into(),
-            );
+            problems.push(IN_THE_FUTURE.into());
         }
     }
     for folder in folders {
         problems.extend(outcome::read(&folder).err().map(|error| format!("{error:#}")));
         problems.extend(running::unfinished(&folder).map(|run| match run {
             Unfinished::Abandoned => format!("the last sync failed: {}", running::ABANDONED),
-            Unfinished::Overdue => {
-                "the last sync hangs: it has been running for longer than max_run_seconds".into()
-            }
+            Unfinished::Overdue => HANGS.into(),
         }));
     }
     let mut seen = BTreeSet::new();
@@ -89,14 +87,10 @@ impl HiddenMap {
         if !is_standard(file) || used_stamp == hidden_stamp {
             return None;
         }
+        let differs =
+            || used_stamp.size != hidden_stamp.size || fs::read(&used).ok() != fs::read(&hidden).ok();
         let is_fault = match [&used, &hidden].map(|path| outcome_of(path, file.map)) {
-            [None, None] => {
-                let differs = || {
-                    used_stamp.size != hidden_stamp.size
-                        || fs::read(&used).ok() != fs::read(&hidden).ok()
-                };
-                hidden_stamp.mtime > used_stamp.mtime && differs()
-            }
+            [None, None] => hidden_stamp.mtime > used_stamp.mtime && differs(),
             [used, hidden] => used.map(|it| it.last_success) < hidden.map(|it| it.last_success),
         };
         Some(Self { used, hidden, is_fault })

@@ -14,7 +14,7 @@ use nix::libc;
 use super::nsswitch::{self, Line};
 use crate::fs::read_if_present;
 
-/// Room for the longest line of a map, and a pointer to each of its names.
+/// This fits the longest line of a map, and a pointer to each of its names.
 const MAX_BUFFER_BYTES: usize = 512 << 20;
 
 unsafe extern "C" {
@@ -92,7 +92,7 @@ pub fn group(wanted: &Wanted) -> nix::Result<Option<Group>> {
     }
 }
 
-/// Those that list her.
+/// The gids of the groups that list `user` as a member.
 pub fn gids_of(user: &CStr) -> Vec<u32> {
     const NO_PRIMARY: u32 = u32::MAX;
     let mut count: c_int = 256;

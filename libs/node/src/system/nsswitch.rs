@@ -11,10 +11,10 @@ pub const SERVICE: &str = "cache";
 const DATABASES: [&str; 4] = ["passwd", "group", "shadow", "gshadow"];
 pub const INITGROUPS: &str = "initgroups";
 
-/// It gets ours only where there is such a map.
+/// This database gets our service only where there is such a map.
 pub const NETGROUP: &str = "netgroup";
 
-const GO_ON: &str = " [SUCCESS=continue]";
+const CONTINUE: &str = " [SUCCESS=continue]";
 
 /// One line that names a database.
 pub struct Line<'a> {
@@ -108,11 +108,11 @@ impl<'a> Line<'a> {
     /// Why the line is a risk, if it has a service that asks a directory before ours is asked.
     pub fn earlier_directory_warning(&self) -> Option<String> {
         let earlier = self.services[..self.position()?].iter();
-        let rival =
+        let other =
             earlier.map(|service| service.name).find(|name| matches!(*name, b"sss" | b"ldap"))?;
-        let (database, rival) = (self.database.as_bstr(), rival.as_bstr());
+        let (database, other) = (self.database.as_bstr(), other.as_bstr());
         Some(format!(
-            "`{database}:` has `{rival}` before `{SERVICE}`, so it answers first, and may still know a user who has left"
+            "`{database}:` has `{other}` before `{SERVICE}`, so it answers first, and may still know a user who has left"
         ))
     }
 
@@ -125,10 +125,7 @@ impl<'a> Line<'a> {
     }
 
     fn is_ours_to_edit(&self) -> bool {
-        DATABASES
-            .iter()
-            .chain([&INITGROUPS, &NETGROUP])
-            .any(|database| self.database == B(database))
+        DATABASES.iter().chain([&INITGROUPS, &NETGROUP]).any(|name| self.database == B(name))
     }
 
     fn replacing(&self, span: Range<usize>, new: &[u8]) -> Vec<u8> {
@@ -139,7 +136,7 @@ impl<'a> Line<'a> {
         Some(self.replacing(self.services[self.position()?].span.clone(), b""))
     }
 
-    /// The line one step nearer to right, unless it is right.
+    /// Returns the line with one fault mended, or `None` if it has none.
     fn improved(&self) -> Option<Vec<u8>> {
         let Some(position) = self.position() else { return Some(self.with_service()) };
         let local = self.local_position();
@@ -153,11 +150,11 @@ impl<'a> Line<'a> {
             let span = blocker.name_end..self.services[position].span.end;
             return Some(self.replacing(span, &ours_with(blocker.actions)));
         }
-        let hider = self.service_hiding_groups()?;
-        let end = hider.span.end;
-        match hider.actions {
-            [.., b']'] => Some(self.replacing(end - 1..end, &B(GO_ON).replace("[", ""))),
-            [] => Some(self.replacing(end..end, B(GO_ON))),
+        let service = self.service_hiding_groups()?;
+        let end = service.span.end;
+        match service.actions {
+            [.., b']'] => Some(self.replacing(end - 1..end, &B(CONTINUE).replace("[", ""))),
+            [] => Some(self.replacing(end..end, B(CONTINUE))),
             _ => None,
         }
     }
@@ -175,9 +172,8 @@ impl<'a> Line<'a> {
 
 /// Whether this machine takes its users from the cache.
 pub fn uses_the_cache() -> bool {
-    std::fs::read(PATH).is_ok_and(|settings| {
-        Line::find(&settings, "passwd").is_some_and(|it| it.position().is_some())
-    })
+    let settings = std::fs::read(PATH).unwrap_or_default();
+    Line::find(&settings, "passwd").is_some_and(|line| line.position().is_some())
 }
 
 fn ours_with(actions: &[u8]) -> Vec<u8> {
@@ -190,10 +186,10 @@ fn with_newline(text: &[u8]) -> Vec<u8> {
 
 /// `settings` with our service after `files` for every database.
 pub fn enabled(settings: &[u8], has_netgroups: bool) -> Vec<u8> {
-    let is_due =
+    let needs_service =
         |line: &Line<'_>| line.is_ours_to_edit() && (has_netgroups || line.database != B(NETGROUP));
     let enabled_line = |text: &[u8]| {
-        let Some(line) = Line::parse(text).filter(is_due) else {
+        let Some(line) = Line::parse(text).filter(needs_service) else {
             return text.to_owned();
         };
         // glibc ignores a last line that has no newline.
@@ -209,11 +205,11 @@ pub fn enabled(settings: &[u8], has_netgroups: bool) -> Vec<u8> {
     for database in DATABASES.into_iter().chain(has_netgroups.then_some(NETGROUP)) {
         if Line::find(&result, database).is_none() {
             // Without a line of their own, shadow uses the services of passwd and gshadow those of group.
-            let lender = Line::find(&result, if database == "shadow" { "passwd" } else { "group" });
-            let lent = lender
+            let model = Line::find(&result, if database == "shadow" { "passwd" } else { "group" });
+            let inherited = model
                 .filter(|_| database.ends_with("shadow"))
                 .map(|line| bstr::join(" ", line.services.iter().map(|service| service.name)));
-            let services = lent.unwrap_or(format!("files {SERVICE}").into());
+            let services = inherited.unwrap_or(format!("files {SERVICE}").into());
             let newline = if result.is_empty() || result.ends_with(b"\n") { "" } else { "\n" };
             result.extend([B(newline), B(database), b": ", &services, b"\n"].concat());
         }
@@ -248,7 +244,7 @@ pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
             .without_service()
             .filter(|_| was_added(|line| line.position().is_some()))
             .unwrap_or(text.to_owned());
-        if was_added(|line| line.text.contains_str(GO_ON)) { text.replace(GO_ON, "") } else { text }
+        if was_added(|line| line.text.contains_str(CONTINUE)) { text.replace(CONTINUE, "") } else { text }
     };
     current.lines_with_terminator().flat_map(reverted_line).collect()
 }

@@ -7,11 +7,12 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use bstr::ByteSlice;
 use nsscache_common::{Escaped, shown};
 
 pub const KEY_COMMAND: &str = "nsscache-authkeys";
 
-/// Searched whatever `PATH` holds, which under pam_exec or cron is little or nothing.
+/// These are searched whatever `PATH` holds, which under pam_exec or cron is little or nothing.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn find(name: &str) -> Option<PathBuf> {
@@ -33,10 +34,7 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
         return Ok(output.stdout);
     }
     let complaint = if output.stderr.is_empty() { output.stdout } else { output.stderr };
-    let lines = complaint
-        .split(|&byte| byte == b'\n')
-        .map(<[u8]>::trim_ascii)
-        .filter(|line| !line.is_empty());
+    let lines = complaint.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     let lines: Vec<_> = lines.map(|line| Escaped(line).to_string()).collect();
     bail!("{program} failed ({}): {}", output.status, lines.join("; "))
 }
@@ -53,7 +51,7 @@ pub fn key_command() -> Result<PathBuf> {
     Ok(chosen.clone())
 }
 
-/// The same, as one word that no settings file reads anything into.
+/// The path of the key command, which must be one word that needs no quoting in any settings file.
 pub fn plain_key_command() -> Result<String> {
     let command = key_command()?;
     let is_plain = |path: &&str| {
@@ -71,11 +69,8 @@ pub fn check_ownership(program: &Path) -> Result<()> {
     for part in real.ancestors() {
         let metadata = fs::metadata(part).with_context(|| shown(part))?;
         ensure!(metadata.uid() == 0, "{} is not owned by root", shown(part));
-        ensure!(
-            metadata.mode() & 0o022 == 0,
-            "{} is writable by its group or by others",
-            shown(part)
-        );
+        let is_closed = metadata.mode() & 0o022 == 0;
+        ensure!(is_closed, "{} is writable by its group or by others", shown(part));
     }
     Ok(())
 }

@@ -18,13 +18,13 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 pub struct Setting {
     pub file: PathBuf,
     pub line: usize,
-    /// In lower case.
+    /// The keyword is in lower case.
     pub keyword: BString,
     pub words: Vec<BString>,
     pub block: Block,
 }
 
-/// What a setting stands in.
+/// The kind of `Match` block that a setting is in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Block {
     None,
@@ -45,9 +45,9 @@ impl Setting {
 
 /// Every setting in the order that sshd reads them, as if the `drafts` had been written.
 pub fn settings(drafts: &[(&str, &[u8])]) -> Result<Vec<Setting>> {
-    let mut walk = Walk { drafts, settings: Vec::new() };
-    walk.read(Path::new(MAIN), Block::None, 0)?;
-    Ok(walk.settings)
+    let mut reader = Reader { drafts, settings: Vec::new() };
+    reader.read(Path::new(MAIN), Block::None, 0)?;
+    Ok(reader.settings)
 }
 
 /// The setting that holds where no condition is met: the first under `Match all`, or else the first.
@@ -77,12 +77,12 @@ pub fn words(mut text: &[u8]) -> Vec<BString> {
     words
 }
 
-struct Walk<'a> {
+struct Reader<'a> {
     drafts: &'a [(&'a str, &'a [u8])],
     settings: Vec<Setting>,
 }
 
-impl Walk<'_> {
+impl Reader<'_> {
     fn read(&mut self, file: &Path, outer: Block, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_INCLUDE_DEPTH, "{}: its includes never end", shown(file));
         let text = match self.drafts.iter().find(|(path, _)| file == Path::new(path)) {
@@ -105,12 +105,10 @@ impl Walk<'_> {
                     block = if is_all { Block::All } else { Block::Conditional };
                 }
                 b"include" => {
-                    for included in words
-                        .iter()
-                        .flat_map(|pattern| self.matching(&pattern.to_str_lossy()))
-                        .collect::<Vec<_>>()
-                    {
-                        self.read(&included, block, depth + 1)?;
+                    for pattern in &words {
+                        for included in self.matching(&pattern.to_str_lossy()) {
+                            self.read(&included, block, depth + 1)?;
+                        }
                     }
                 }
                 [b'#', ..] => {}
@@ -121,26 +119,16 @@ impl Walk<'_> {
     }
 
     fn matching(&self, pattern: &str) -> Vec<PathBuf> {
-        let pattern = if pattern.starts_with('/') {
-            pattern.to_owned()
-        } else {
-            format!("/etc/ssh/{pattern}")
-        };
+        let pattern = Path::new("/etc/ssh").join(pattern).display().to_string();
         let options = glob::MatchOptions {
             require_literal_separator: true,
             require_literal_leading_dot: true,
             case_sensitive: true,
         };
-        let fits = |path: &&str| {
-            Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches_with(path, options))
-        };
-        let drafts = self.drafts.iter().map(|(path, _)| *path).filter(fits).map(PathBuf::from);
-        let mut paths: Vec<_> = glob::glob_with(&pattern, options)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .chain(drafts)
-            .collect();
+        let Ok(parsed) = Pattern::new(&pattern) else { return Vec::new() };
+        let drafts = self.drafts.iter().filter(|(path, _)| parsed.matches_with(path, options));
+        let on_disk = glob::glob_with(&pattern, options).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = on_disk.chain(drafts.map(|(path, _)| path.into())).collect();
         paths.sort();
         paths.dedup();
         paths

@@ -1,4 +1,4 @@
-//! Rules for sudo, and visudo's verdict on them.
+//! Rules for sudo, and having visudo check them.
 
 use std::ffi::OsStr;
 use std::fs;

@@ -12,7 +12,7 @@ use nsscache_common::{Map, Place, Places, Stamp, shown};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::{is_read_only, read_trusted, stamp};
-use crate::state::lock::{self, FolderLock};
+use crate::state::lock;
 use crate::system::nsswitch;
 use automount::Layout;
 
@@ -36,7 +36,7 @@ impl<'a> Derived<'a> {
         if !changes.is_empty() {
             let _lock = match subids::kind(self.map) {
                 Some(_) => lock::account_files()?,
-                None => FolderLock::Derived.wait(self.folder)?,
+                None => lock::wait_for(self.folder, lock::DERIVED)?,
             };
             (changes, warning) = self.plan()?;
             if self.map == Map::Sudoers {

@@ -84,11 +84,8 @@ impl Manifest {
         let mut pod = self.pod.clone();
         pod.set_flags(is_ours, &Vec::from_iter(before.pod.flags().filter(is_displaced)));
         pod.set_mount(false);
-        if pod.normalised() == before.pod.normalised() {
-            Ok(before.text.clone())
-        } else {
-            self.text_of(&pod)
-        }
+        let is_as_before = pod.normalised() == before.pod.normalised();
+        if is_as_before { Ok(before.text.clone()) } else { self.text_of(&pod) }
     }
 
     fn check(&self, wanted: &Kubernetes, server: &ApiServer) -> Result<()> {

@@ -6,7 +6,7 @@ mod settings;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use nsscache_common::{access, shown};
 
@@ -103,11 +103,9 @@ fn deny_list() -> Result<Vec<u8>> {
 }
 
 fn read_manifest() -> Result<Manifest> {
-    let text = read_if_present(Path::new(MANIFEST))?.with_context(|| {
-        format!(
-            "there is no {MANIFEST}; `[api_server]` is for the nodes of kubeadm's control plane"
-        )
-    })?;
+    let Some(text) = read_if_present(Path::new(MANIFEST))? else {
+        bail!("there is no {MANIFEST}; `[api_server]` is for the nodes of kubeadm's control plane");
+    };
     Manifest::parse(String::from_utf8(text).context(MANIFEST)?).context(MANIFEST)
 }
 
