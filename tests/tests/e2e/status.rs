@@ -50,16 +50,6 @@ fn tells_entries_size_age_and_index_in_each_format() {
 }
 
 #[test]
-fn an_entry_is_a_name_and_in_sshkey_a_user_who_has_keys() {
-    let site = Site::with(&[
-        ("passwd", "\u{feff}ann:x:1:1:::\nann:x:2:1:::\nnul:x:3:1:\0::\n"),
-        ("sshkey", "ann:k1\nann:k2\nbob:\ncy:[]\ndee:['']\neve:['k']\n"),
-    ]);
-    let report = machine::json(site.ctl().args(["status", "--json"]));
-    assert_eq!([0, 1].map(|map| &report["maps"][map]["entries"]), [1, 2]);
-}
-
-#[test]
 fn as_a_probe_it_fails_for_old_unusable_or_no_maps() {
     let site = site();
     let probe = |arguments: &[&str]| site.ctl().arg("status").args(arguments).run();

@@ -33,7 +33,9 @@ impl Entry {
 
     pub fn child_if_any(&self, name: &OsStr) -> io::Result<Option<Self>> {
         match self.child(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.fd_path().exists() => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound && self.fd_path().exists() => {
+                Ok(None)
+            }
             opened => opened.map(Some),
         }
     }

@@ -167,7 +167,9 @@ impl<'a> Home<'a> {
             owner if owner != 0 && owner != self.user.uid => "is another user's",
             _ if entry.is_mounted_in(folder) => "is a mount",
             0 if !kind.is_dir() && entry.metadata.nlink() > 1 => "has other hard links",
-            0 if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() => "is a device, socket or FIFO",
+            0 if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() => {
+                "is a device, socket or FIFO"
+            }
             // Anyone who can write here could have linked or moved it in.
             0 if is_open => "is root's in a folder that others can write",
             0 if is_shared_folder(entry) => "is shared",

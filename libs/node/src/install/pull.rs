@@ -15,9 +15,9 @@ use super::indexer::Indexer;
 use super::installer::{Installer, TextFile};
 use crate::Warnings;
 use crate::fs::{create_folder, read_trusted, secure_folder};
-use crate::state::{StateFile, lock};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::{self, Running};
+use crate::state::{StateFile, lock};
 use crate::system::nscd;
 
 /// Writing and indexing a generation should be over long before.

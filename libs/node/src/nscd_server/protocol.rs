@@ -37,7 +37,9 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     let request = CStr::from_bytes_with_nul(key).ok().and_then(|key| {
         // glibc prints an id as a signed number.
         let number = key.to_str().ok().and_then(|text| text.parse::<i64>().ok());
-        let id = number.filter(|id| (i32::MIN.into()..=u32::MAX.into()).contains(id)).map(|id| id as u32);
+        let id = number
+            .filter(|id| (i32::MIN.into()..=u32::MAX.into()).contains(id))
+            .map(|id| id as u32);
         Some(match kind {
             0 => Request::User(Wanted::Name(key.into())),
             1 => Request::User(Wanted::Id(id?)),

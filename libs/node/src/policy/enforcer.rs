@@ -15,8 +15,8 @@ use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::{FileAccess, is_replaceable};
 use crate::maps::folders::Cache;
-use crate::state::{StateFile, lock};
 use crate::state::policy::{AppliedPolicy, Kubernetes};
+use crate::state::{StateFile, lock};
 use crate::system::{pam, sudoers};
 
 /// It sorts before the drop-in of `enable`, and of two rules sudo takes the later.

@@ -23,9 +23,16 @@ pub fn announce(changes: &Changes, notes: &dyn Notes) -> bool {
     if sshd_hook::is_touched_by(changes) && sshd::is_installed() {
         let reloaded = sshd::reload().context("sshd was not reloaded");
         outcomes.push(reloaded.map(|was_running| {
-            notes.tell(if was_running { "reloaded sshd" } else { "found no running sshd to reload" })
+            notes.tell(if was_running {
+                "reloaded sshd"
+            } else {
+                "found no running sshd to reload"
+            })
         }));
     }
     let failures = outcomes.into_iter().filter_map(Result::err);
     failures.inspect(|failure| notes.complain(&format!("{failure:#}"))).count() == 0
 }
+
+#[cfg(test)]
+mod tests;

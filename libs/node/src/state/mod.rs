@@ -9,3 +9,6 @@ pub mod running;
 pub mod timestamps;
 
 pub use file::{StateFile, is_state_file};
+
+#[cfg(test)]
+mod tests;

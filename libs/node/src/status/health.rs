@@ -87,8 +87,9 @@ impl HiddenMap {
         if !is_standard(file) || used_stamp == hidden_stamp {
             return None;
         }
-        let differs =
-            || used_stamp.size != hidden_stamp.size || fs::read(&used).ok() != fs::read(&hidden).ok();
+        let differs = || {
+            used_stamp.size != hidden_stamp.size || fs::read(&used).ok() != fs::read(&hidden).ok()
+        };
         let is_fault = match [&used, &hidden].map(|path| outcome_of(path, file.map)) {
             [None, None] => hidden_stamp.mtime > used_stamp.mtime && differs(),
             [used, hidden] => used.map(|it| it.last_success) < hidden.map(|it| it.last_success),

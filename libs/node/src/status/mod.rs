@@ -8,3 +8,6 @@ mod summary;
 pub use policy::PolicyStatus;
 pub use served::check_is_served;
 pub use summary::{MapStatus, Status, rough_duration};
+
+#[cfg(test)]
+mod tests;

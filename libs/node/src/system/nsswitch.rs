@@ -244,7 +244,11 @@ pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
             .without_service()
             .filter(|_| was_added(|line| line.position().is_some()))
             .unwrap_or(text.to_owned());
-        if was_added(|line| line.text.contains_str(CONTINUE)) { text.replace(CONTINUE, "") } else { text }
+        if was_added(|line| line.text.contains_str(CONTINUE)) {
+            text.replace(CONTINUE, "")
+        } else {
+            text
+        }
     };
     current.lines_with_terminator().flat_map(reverted_line).collect()
 }

@@ -155,6 +155,16 @@ fn a_pull_that_is_killed_or_lacks_room_leaves_no_keys_without_a_user() {
         write_users("/srv/maps", 1..1000);
         publish("").ok();
         assert_pull_is_refused("/srv/feed", "No space left");
+
+        // With no block left, not even the failure can be recorded.
+        node::tmpfs("/etc/nsscache", "mode=755,size=4m");
+        pull("/srv/feed").ok();
+        sh("! cat /dev/zero >/etc/nsscache/filler").ok();
+        assert_eq!(pull("/srv/missing").run().code, Some(1));
+        let status = ctl(&["status"]).run();
+        assert!(status.code == Some(1) && status.stderr.contains("too full"), "{status:?}");
+        pull("/srv/feed").ok();
+        ctl(&["status"]).ok();
     });
 }
 

@@ -149,8 +149,6 @@ fn drift_is_repaired_and_disable_takes_back_ours_and_nothing_else() {
         fs::write(MANIFEST, "spec: [").unwrap();
         assert_fails(&apply(&item), "kube-apiserver.yaml: ");
         fs::write(MANIFEST, &original).unwrap();
-        let unmounted = "[api_server]\nwebhook = 'https://w'\nclient_cert = '/etc/passwd'\nclient_key = '/etc/passwd'";
-        assert_fails(&apply(unmounted), "no folder that the pod mounts");
 
         assert_eq!(apply(&item).code, Some(0));
         let pointed = manifest();
@@ -184,16 +182,7 @@ fn drift_is_repaired_and_disable_takes_back_ours_and_nothing_else() {
         );
 
         assert_eq!(apply(&item).code, Some(0));
-        edit("s|--secure-port=6443|--secure-port=7443|");
-        assert_eq!(apply("").code, Some(0));
-        for (text, is_there) in [
-            ("port=7443", true),
-            ("--oidc-client-id=old", true),
-            ("nsscache", false),
-            ("token-webhook", false),
-        ] {
-            assert_eq!(manifest().contains(text), is_there, "{text}");
-        }
+        assert_eq!((apply("").code, manifest()), (Some(0), original));
 
         // Where the site has pointed the API server at the file, that stays, with no issuer.
         assert_eq!(apply(issuer).code, Some(0));

@@ -51,28 +51,6 @@ fn a_whole_generation_replaces_all_the_maps() {
 }
 
 #[test]
-fn anything_less_leaves_the_previous_generation_serving() {
-    for (damage, cause) in [
-        ("rm part-0", "part-0 is missing"),
-        ("rm part-1", "part-1 is missing"),
-        (": >part-1", "part-1: not a part"),
-        ("truncate -s -1 part-1", "part-1 is damaged"),
-        ("truncate -s 1T part-1", "part-1: larger than the limit of 1 MiB"),
-        ("rm part-1; mkfifo part-1", "part-1: not a regular file"),
-        ("chmod 666 part-1", "writ"),
-        ("sed -i '1s/\"format\":1/\"format\":2/' part-0", "part-0: of format 2"),
-        ("sed -i '1s/\"bytes\":/&999/' part-0 part-1", "its checksum is wrong"),
-    ] {
-        let (parts, pod) = (stored_parts(), directory('a', 1, 40));
-        let before = texts(&pod);
-        sh(damage).current_dir(&parts.folder).ok();
-        let ran = once(&parts, &pod);
-        assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{damage}: {ran:?}");
-        assert_eq!(texts(&pod), before);
-    }
-}
-
-#[test]
 fn the_sidecar_mends_what_is_done_to_its_folder() {
     let (parts, pod) = (stored_parts(), Site::empty());
     let _sidecar = watch(&parts, &pod).stdout(Stdio::null()).in_background();

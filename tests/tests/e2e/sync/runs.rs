@@ -133,8 +133,15 @@ fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
                 .ok();
         };
         leave_room("0");
-        assert_fails_unchanged("No space left");
-        assert_eq!(ctl(&["status"]).run().code, Some(1));
+        // The first run leaves its marker, which the second finds.
+        let maps = || sh("ls -iA /etc/nsscache | grep -v running; cksum /var/lib/nsscache/*").ok();
+        for _ in 0..2 {
+            let (before, ran) = (maps(), ctl(&["sync"]).run());
+            assert!(ran.code == Some(1) && ran.stderr.contains("No space left"), "{ran:?}");
+            assert_eq!(maps(), before);
+            let status = ctl(&["status"]).run();
+            assert!(status.code == Some(1) && status.stderr.contains("too full"), "{status:?}");
+        }
         // Room for the text, but not for its index.
         sh("rm /etc/nsscache/passwd.cache.idx").ok();
         leave_room("140K");

@@ -70,7 +70,7 @@ fn local_ids(map: Map) -> Vec<u32> {
 }
 
 /// Returns the lines of `text` that overlap nothing local, and the names of those that are withheld.
-pub(super) fn without_overlaps<'a>(
+pub(crate) fn without_overlaps<'a>(
     text: &'a [u8],
     local_lines: &[&[u8]],
     local_ids: Vec<u32>,

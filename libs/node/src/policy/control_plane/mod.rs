@@ -120,3 +120,6 @@ fn is_in_use() -> bool {
     StateFile::manifest_backup().path.exists()
         || processes.map(|it| it.path().join("cmdline")).chain([MANIFEST.into()]).any(names_it)
 }
+
+#[cfg(test)]
+mod tests;
