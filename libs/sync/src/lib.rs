@@ -12,6 +12,10 @@ mod run;
 pub mod schedule;
 mod source;
 mod summary;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod trace;
 
 pub use guard::history::LossHistory;
 pub use progress::Progress;

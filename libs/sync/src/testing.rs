@@ -1,0 +1,290 @@
+//! A site in memory, so that whole runs can be tested with no server and no files.
+
+use std::ops::Range;
+
+use anyhow::{Result, anyhow};
+use nsscache_common::Map;
+use nsscache_generation::{Change, Contents, Destination, Generation, Recheck, Texts, WriteLock};
+
+use crate::config::Config;
+use crate::source::directory::{Claim, Directory, Group, Keys, Members, User};
+use crate::{LossHistory, Progress, Run, Snapshot};
+
+/// A directory. An entry goes by its origin, which is `uid=NAME` or `cn=NAME` unless a test gives one.
+#[derive(Default)]
+pub struct MemorySource {
+    pub name: &'static str,
+    /// Lines of its configuration.
+    pub settings: String,
+    pub is_down: bool,
+    pub entries: Directory,
+    primary_gid: i64,
+}
+
+impl MemorySource {
+    /// It starts with one group, which is its users' primary one.
+    pub fn new(name: &'static str, group: &str, primary_gid: i64) -> Self {
+        let mut source = Self { name, primary_gid, ..Self::default() };
+        source.add_group(group, primary_gid, "");
+        source
+    }
+
+    pub fn add_user(&mut self, name: &str, uid: i64) -> &mut User {
+        self.add_user_at(&format!("uid={name}"), name, uid)
+    }
+
+    /// Her one key has her origin and her directory as its comment.
+    pub fn add_user_at(&mut self, origin: &str, name: &str, uid: i64) -> &mut User {
+        let claim = claim(origin, name, uid);
+        let values = [format!("k AAAA {origin}@{}", self.name)].into_iter().collect();
+        self.entries.keys.push(Keys { origin: claim.origin.clone(), values });
+        let (gid, home) = (Some(self.primary_gid), bytes(&format!("/home/{name}")));
+        self.entries.users.push(User { claim, gid, home, ..User::default() });
+        self.entries.users.last_mut().unwrap()
+    }
+
+    /// With the prefix `u`, they are `u0`, `u1` and so on. Gives their names, for a group.
+    pub fn add_users(&mut self, prefix: &str, count: i64, first_uid: i64) -> String {
+        let names = Vec::from_iter((0..count).map(|number| format!("{prefix}{number}")));
+        for (name, uid) in names.iter().zip(first_uid..) {
+            self.add_user(name, uid);
+        }
+        names.join(" ")
+    }
+
+    pub fn add_group(&mut self, name: &str, gid: i64, members: &str) -> &mut Group {
+        self.add_group_at(&format!("cn={name}"), name, gid, members)
+    }
+
+    pub fn add_group_at(&mut self, origin: &str, name: &str, gid: i64, members: &str) -> &mut Group {
+        let (claim, password) = (claim(origin, name, gid), b"*".into());
+        self.entries.groups.push(Group { claim, password, ..Group::default() });
+        self.set_members(origin, members);
+        self.group(origin)
+    }
+
+    pub fn set_members(&mut self, origin: &str, members: &str) {
+        self.group(origin).members = Members::named(members.split_whitespace().map(str::as_bytes));
+    }
+
+    pub fn set_keys(&mut self, origin: &str, comments: &[&str]) {
+        let keys = self.entries.keys.iter_mut().find(|it| *it.origin == *origin.as_bytes());
+        keys.unwrap().values = comments.iter().map(|it| format!("k AAAA {it}")).collect();
+    }
+
+    pub fn user(&mut self, origin: &str) -> &mut User {
+        self.entries.users.iter_mut().find(|it| *it.claim.origin == *origin.as_bytes()).unwrap()
+    }
+
+    pub fn group(&mut self, origin: &str) -> &mut Group {
+        self.entries.groups.iter_mut().find(|it| *it.claim.origin == *origin.as_bytes()).unwrap()
+    }
+
+    pub fn remove(&mut self, origin: &str) {
+        self.entries.users.retain(|it| *it.claim.origin != *origin.as_bytes());
+        self.entries.groups.retain(|it| *it.claim.origin != *origin.as_bytes());
+        self.entries.keys.retain(|it| *it.origin != *origin.as_bytes());
+    }
+
+    pub fn remove_users(&mut self, prefix: &str, numbers: Range<u32>) {
+        numbers.for_each(|number| self.remove(&format!("uid={prefix}{number}")));
+    }
+
+    fn config(&self) -> Config {
+        let maps = if self.settings.contains("maps =") { "" } else { ACCOUNT_MAPS };
+        let (text, file) = (format!("[DEFAULT]\n{}\n{maps}\n", self.settings), format!("{}.conf", self.name));
+        let mut config = Config::parse(&text, file.clone()).unwrap();
+        config.path = file.into();
+        config
+    }
+
+    fn read(&self) -> Result<Directory> {
+        if self.is_down { Err(anyhow!("it is down")) } else { Ok(self.entries.clone()) }
+    }
+}
+
+const ACCOUNT_MAPS: &str = "maps = passwd, group, shadow, sshkey";
+
+pub fn bytes(text: &str) -> Box<[u8]> {
+    text.as_bytes().into()
+}
+
+fn claim(origin: &str, name: &str, id: i64) -> Claim {
+    let (origin, lasting_id) = (origin.as_bytes().into(), Some(fastrand::u64(..)));
+    Claim { origin, lasting_id, name: bytes(name), id: Some(id), ..Claim::default() }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MemoryDestination {
+    pub texts: Texts,
+    pub ledger: Option<Vec<u8>>,
+    pub read_at: Option<u64>,
+    pub is_down: bool,
+    /// What another publisher writes between our read and our write.
+    pub rival: Option<Texts>,
+}
+
+impl Destination for MemoryDestination {
+    fn read(&mut self) -> Result<Contents> {
+        anyhow::ensure!(!self.is_down, "the destination is down");
+        let Self { texts, ledger, read_at, .. } = self.clone();
+        Ok(Contents { texts, ledger, read_at, ledger_place: "the ledger".into(), ..Contents::default() })
+    }
+
+    fn write(&mut self, _: &Contents, new: &Generation, recheck: Recheck<'_>, dry_run: bool) -> Result<()> {
+        if let Some(texts) = self.rival.take() {
+            self.texts = texts;
+            recheck(&self.read()?)?;
+        }
+        if !dry_run {
+            self.texts.extend(new.texts.clone());
+            self.ledger = new.ledger.clone().or(self.ledger.take());
+            self.read_at = Some(new.read_at);
+        }
+        Ok(())
+    }
+}
+
+/// Those of `nsscachectl sync`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flags<'a> {
+    pub maps: &'a [&'a str],
+    pub force_write: bool,
+    pub allow_removed: usize,
+    pub dry_run: bool,
+}
+
+pub const FORCED: Flags<'_> = Flags { maps: &[], force_write: true, allow_removed: 0, dry_run: false };
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub error: Option<String>,
+    /// One on each line.
+    pub warnings: String,
+    /// The users whom the run reports as removed.
+    pub removed: Vec<String>,
+}
+
+impl Progress for std::sync::Mutex<Outcome> {
+    fn fetched(&self, _: Map, _: usize) {}
+
+    fn warn(&self, message: &str) {
+        self.lock().unwrap().warnings += &format!("{message}\n");
+    }
+
+    fn changed(&self, changes: &[Change<'_>]) {
+        let users = changes.iter().filter(|it| it.map == Map::Passwd).flat_map(|it| &it.removed);
+        self.lock().unwrap().removed.extend(users.map(|user| user.shown_name()));
+    }
+}
+
+impl Outcome {
+    /// Gives the warnings.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.error.is_none(), "{self:?}");
+        self.warnings
+    }
+
+    #[track_caller]
+    pub fn fails(self, cause: &str) -> Self {
+        assert!(self.error.as_ref().is_some_and(|it| it.contains(cause)), "no {cause:?} in {self:?}");
+        self
+    }
+}
+
+#[derive(Default)]
+pub struct Site {
+    /// The first directory.
+    pub staff: MemorySource,
+    /// Those that it merges.
+    pub merged: Vec<MemorySource>,
+    pub files: MemoryDestination,
+    pub published: Option<MemoryDestination>,
+    pub local: Texts,
+    /// Only a sync that follows carries it from run to run.
+    pub history: Option<LossHistory>,
+    /// The time at which the directories are read.
+    pub clock: u64,
+}
+
+impl Site {
+    /// One directory, with the group `lab` and the users `u0`, `u1` and so on from the uid 20000.
+    pub fn with_users(count: i64) -> Self {
+        let mut staff = MemorySource::new("staff", "lab", 10_000);
+        staff.add_users("u", count, 20_000);
+        Self { staff, ..Self::default() }
+    }
+
+    /// Merges the directory `guests`, which has the group `visitors`.
+    pub fn and_guests(mut self) -> Self {
+        self.merged.push(MemorySource::new("guests", "visitors", 30_000));
+        self
+    }
+
+    pub fn guests(&mut self) -> &mut MemorySource {
+        &mut self.merged[0]
+    }
+
+    pub fn run(&mut self, Flags { maps, force_write, allow_removed, dry_run }: Flags<'_>) -> Outcome {
+        let mut config = self.staff.config();
+        config.merged = self.merged.iter().map(MemorySource::config).collect();
+        let maps = config.maps(&Vec::from_iter(maps.iter().map(|it| it.to_string()))).unwrap();
+        let progress = std::sync::Mutex::<Outcome>::default();
+        let run = Run {
+            config: &config,
+            maps: &maps,
+            local: &self.local,
+            force_write,
+            allow_removed,
+            dry_run,
+            visudo: &|_| Ok(()),
+            progress: &progress,
+            write_lock: &WriteLock::default(),
+        };
+        self.clock += 1;
+        let directories = [&self.staff].into_iter().chain(&self.merged).map(MemorySource::read);
+        let snapshot = Snapshot { directories: directories.collect(), read_at: self.clock };
+        let mut others = Vec::from_iter(self.published.iter_mut().map(|it| it as &mut dyn Destination));
+        let mut no_history = LossHistory::default();
+        let history = self.history.as_mut().unwrap_or(&mut no_history);
+        let error = run.sync(snapshot, history, &mut self.files, &mut others).map_or_else(Some, |it| it.failure);
+        Outcome { error: error.map(|it| format!("{it:#}")), ..progress.into_inner().unwrap() }
+    }
+
+    /// The warnings of a run that has to succeed.
+    #[track_caller]
+    pub fn sync(&mut self) -> String {
+        self.run(Flags::default()).ok()
+    }
+
+    #[track_caller]
+    pub fn sync_only(&mut self, map: &str) -> String {
+        self.run(Flags { maps: &[map], ..Flags::default() }).ok()
+    }
+
+    #[track_caller]
+    pub fn assert_fails_unchanged(&mut self, cause: &str) -> Outcome {
+        let before = (self.files.clone(), self.published.clone());
+        let outcome = self.run(Flags::default()).fails(cause);
+        assert!((self.files.clone(), self.published.clone()) == before, "{cause}");
+        outcome
+    }
+
+    pub fn text(&self, map: Map) -> String {
+        String::from_utf8(self.files.texts.get(&map).cloned().unwrap_or_default()).unwrap()
+    }
+
+    /// Each as `NAME:UID`.
+    pub fn users(&self) -> String {
+        let account = |line: &str| Vec::from_iter(line.split(':').step_by(2).take(2)).join(":");
+        Vec::from_iter(self.text(Map::Passwd).lines().map(account)).join(" ")
+    }
+
+    /// The comments of the keys that open this account.
+    pub fn keys_of(&self, name: &str) -> String {
+        let text = self.text(Map::Sshkey);
+        let list = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        list.unwrap_or_default().replace("k AAAA ", "").replace(['[', ']', '\''], "")
+    }
+}
