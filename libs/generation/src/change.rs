@@ -2,16 +2,20 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 
 use crate::entries::named_lines;
+
+/// The names of users who are disabled or gone. Their memberships go with them, and so do not count
+/// as a loss of their own.
+pub type ShutOut = HashSet<Vec<u8>>;
 
 /// The lists are sorted by name.
 pub struct Change<'a> {
     pub map: Map,
     pub added: Vec<Entry<'a>>,
-    /// Each as it was, and as it is.
+    /// Each entry as it was, and as it is.
     pub changed: Vec<[Entry<'a>; 2]>,
     pub removed: Vec<Entry<'a>>,
     pub before: usize,
@@ -21,35 +25,33 @@ pub struct Change<'a> {
 
 pub struct Entry<'a> {
     pub name: &'a [u8],
-    /// Those that count.
+    /// The lines with that name which a lookup would use.
     pub(crate) lines: Cow<'a, [u8]>,
 }
 
 impl<'a> Change<'a> {
     pub fn between(map: Map, old_text: &'a [u8], new_text: &'a [u8]) -> Self {
         let new = by_name(map, new_text);
-        let (mut added, mut changed, mut removed, after) =
-            (Vec::new(), Vec::new(), Vec::new(), new.len());
-        let mut before = after;
-        if old_text != new_text {
-            let mut old = by_name(map, old_text);
-            before = old.len();
-            for (name, lines) in new {
-                match old.remove(name) {
-                    None => added.push(Entry { name, lines }),
-                    Some(earlier) if earlier == lines => {}
-                    Some(earlier) => {
-                        changed.push([earlier, lines].map(|lines| Entry { name, lines }))
-                    }
-                }
-            }
-            removed.extend(old.into_iter().map(|(name, lines)| Entry { name, lines }));
+        let (added, changed, removed) = Default::default();
+        let mut change = Self { map, added, changed, removed, before: new.len(), after: new.len(), old_text };
+        if old_text == new_text {
+            return change;
         }
-        [&mut added, &mut removed]
-            .into_iter()
-            .for_each(|list| list.sort_unstable_by_key(|it| it.name));
-        changed.sort_unstable_by_key(|[entry, _]| entry.name);
-        Self { map, added, changed, removed, before, after, old_text }
+        let mut old = by_name(map, old_text);
+        change.before = old.len();
+        for (name, lines) in new {
+            let entry = |lines| Entry { name, lines };
+            match old.remove(name) {
+                None => change.added.push(entry(lines)),
+                Some(earlier) if earlier == lines => {}
+                Some(earlier) => change.changed.push([earlier, lines].map(entry)),
+            }
+        }
+        change.removed.extend(old.into_iter().map(|(name, lines)| Entry { name, lines }));
+        change.added.sort_unstable_by_key(|entry| entry.name);
+        change.changed.sort_unstable_by_key(|[entry, _]| entry.name);
+        change.removed.sort_unstable_by_key(|entry| entry.name);
+        change
     }
 }
 

@@ -1,28 +1,40 @@
-//! What has changed in one entry, in words. They never hold a password field.
+//! What has changed inside the entries. A description never holds a password field.
 
 use std::collections::BTreeSet;
 
 use nsscache_common::record::{Automount, Netgroup, Record, Sshkey, Subid, SudoRule, lines};
 use nsscache_common::{Escaped, Map, key_list};
 
-use crate::change::Entry;
+use crate::change::{Change, Entry, ShutOut};
 use crate::keys::fingerprint;
+
+impl Change<'_> {
+    /// How many members the groups that stay have lost, and gained. The members of a group that goes
+    /// are part of that one entry.
+    pub fn memberships_moved(&self, shut_out: &ShutOut) -> (usize, usize) {
+        let (map, mut lost, mut gained) = (self.map, 0, 0);
+        for [old, new] in self.changed.iter().filter(|_| matches!(map, Map::Group | Map::Netgroup)) {
+            let (old, new) = (old.items(map), new.items(map));
+            lost += old.difference(&new).filter(|it| !shut_out.contains(*it)).count();
+            gained += new.difference(&old).count();
+        }
+        (lost, gained)
+    }
+}
 
 impl Entry<'_> {
     /// An automount entry goes by its file and its key.
     pub fn shown_name(&self) -> String {
-        Vec::from_iter(self.name.split(|&byte| byte == b'\t').map(|it| Escaped(it).to_string()))
-            .join(" ")
+        let parts = self.name.split(|&byte| byte == b'\t');
+        Vec::from_iter(parts.map(|part| Escaped(part).to_string())).join(" ")
     }
 
     /// Such as `judy uid 10009 -> 10099`, or `hpc-admins +bob`. With no `old`, the entry is new.
     pub fn describe(&self, map: Map, old: Option<&Self>) -> String {
         let mut words = vec![self.shown_name()];
         let names = map.about().fields.iter().take(map.about().lists_from.unwrap_or(usize::MAX));
-        let fields = old
-            .filter(|_| !map.every_line_counts())
-            .into_iter()
-            .flat_map(|old| old.fields(map).zip(self.fields(map)));
+        let fields = old.filter(|_| !map.every_line_counts()).into_iter();
+        let fields = fields.flat_map(|old| old.fields(map).zip(self.fields(map)));
         for (&name, (old, new)) in names.zip(fields).filter(|(_, (old, new))| old != new) {
             words.push(match name {
                 "password" => "password changed".into(),
@@ -31,15 +43,14 @@ impl Entry<'_> {
         }
         let (before, after) = (old.map(|old| old.items(map)).unwrap_or_default(), self.items(map));
         for (sign, these, others) in [('+', &after, &before), ('-', &before, &after)] {
-            words.extend(
-                these.difference(others).map(|item| format!("{sign}{}", item_name(map, item))),
-            );
+            let shown = |item: &Vec<u8>| format!("{sign}{}", item_name(map, item));
+            words.extend(these.difference(others).map(shown));
         }
         words.join(" ")
     }
 
     /// Its members, its keys, or what its lines say.
-    pub(crate) fn items(&self, map: Map) -> BTreeSet<Vec<u8>> {
+    fn items(&self, map: Map) -> BTreeSet<Vec<u8>> {
         let each =
             |item: fn(&[u8]) -> Option<Vec<u8>>| lines(&self.lines).filter_map(item).collect();
         match map {

@@ -20,7 +20,7 @@ use std::time::UNIX_EPOCH;
 
 use nsscache_common::Map;
 
-pub use change::{Change, Entry};
+pub use change::{Change, Entry, ShutOut};
 pub use destination::{Contents, Destination, LEDGER, Recheck};
 pub use entries::{Tally, count_entries, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};

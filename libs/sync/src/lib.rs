@@ -4,8 +4,10 @@
 pub mod config;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod directories;
 mod guard;
 mod progress;
+mod proposal;
 mod render;
 mod resolve;
 mod run;
@@ -17,7 +19,7 @@ mod testing;
 #[cfg(test)]
 mod trace;
 
-pub use guard::history::LossHistory;
+pub use guard::LossHistory;
 pub use progress::Progress;
 pub use resolve::ledger;
 pub use run::{Run, Synced};

@@ -1,68 +1,59 @@
-//! What the maps have lately lost. A sync that follows sees a mass deletion as many small ones, each
-//! of which would pass the guard.
+//! What the maps have lost in the last minutes. A sync that follows sees a mass deletion as many
+//! small ones, each of which would pass the guard.
 
 use std::time::{Duration, Instant};
 
 use nsscache_common::Map;
-use nsscache_generation::{Change, Guard, Loss, Unit};
+use nsscache_generation::{Change, Loss, ShutOut, Unit};
 
-/// That of the timer, whose guard sees as much at once.
+/// The period of the sync's timer, so that the guard sees as much at once as it does there.
 const WINDOW: Duration = Duration::from_secs(300);
 
-/// In the order of time.
+/// The oldest comes first.
 #[derive(Default)]
 pub struct LossHistory(Vec<Shrinkage>);
 
-pub(crate) struct Shrinkage {
+pub struct Shrinkage {
     at: Instant,
-    /// Where several are merged.
-    directory: Option<String>,
-    map: Map,
-    unit: Unit,
-    /// Less what it has gained.
+    /// The directory's name, the map, and what is counted.
+    of: (String, Map, Unit),
+    /// What has gone, less what has come.
     lost: isize,
 }
 
+#[derive(Default)]
+pub struct Trend {
+    /// That of this run alone.
+    pub shrinkage: Vec<Shrinkage>,
+    /// How far this run and the earlier ones together take each map below its peak.
+    pub losses: Vec<Loss>,
+}
+
 impl LossHistory {
-    pub(crate) fn measure(
-        guard: &Guard,
-        changes: &[Change<'_>],
-        directory: Option<&str>,
-    ) -> Vec<Shrinkage> {
-        let of_change = |change: &Change<'_>| {
-            let (at, map) = (Instant::now(), change.map);
-            let net = |(lost, gained): (usize, usize)| lost.cast_signed() - gained.cast_signed();
+    pub(crate) fn measure(&self, directory: &str, changes: &[Change], shut_out: &ShutOut) -> Trend {
+        let mut trend = Trend::default();
+        for change in changes {
             let entries = (Unit::Entries, (change.removed.len(), change.added.len()));
-            [entries, (Unit::Memberships, guard.memberships_moved(change))].map(|(unit, moved)| {
-                Shrinkage {
-                    at,
-                    directory: directory.map(String::from),
-                    map,
-                    unit,
-                    lost: net(moved),
+            let memberships = (Unit::Memberships, change.memberships_moved(shut_out));
+            for (unit, (gone, come)) in [entries, memberships] {
+                let (of, at) = ((directory.into(), change.map, unit), Instant::now());
+                let (earlier, lost) = (self.lost_earlier(&of), gone.cast_signed() - come.cast_signed());
+                if earlier > 0 && gone > come {
+                    trend.losses.push(Loss::after_earlier(change, unit, earlier, gone - come));
                 }
-            })
-        };
-        changes.iter().flat_map(of_change).filter(|it| it.lost != 0).collect()
+                trend.shrinkage.extend((lost != 0).then_some(Shrinkage { at, of, lost }));
+            }
+        }
+        trend
     }
 
-    /// How far `now` takes each map below its peak within the window.
-    pub(crate) fn losses(&self, now: &[Shrinkage], changes: &[Change<'_>]) -> Vec<Loss> {
-        let loss = |&Shrinkage { map, unit, lost, ref directory, .. }: &Shrinkage| {
-            let counts = |it: &&Shrinkage| {
-                (it.map, it.unit, &it.directory) == (map, unit, directory)
-                    && it.at.elapsed() < WINDOW
-            };
-            let earlier = self.0.iter().filter(counts).fold(0, |sum, it| (sum + it.lost).max(0));
-            let change = changes.iter().find(|change| change.map == map)?;
-            let (earlier, lost) = (earlier.cast_unsigned(), usize::try_from(lost).ok()?);
-            (earlier > 0).then(|| Loss::after_earlier(change, unit, earlier, lost))
-        };
-        now.iter().filter_map(loss).collect()
-    }
-
-    pub(crate) fn note(&mut self, now: Vec<Shrinkage>) {
+    pub(crate) fn record(&mut self, shrinkage: Vec<Shrinkage>) {
         self.0.retain(|it| it.at.elapsed() < WINDOW);
-        self.0.extend(now);
+        self.0.extend(shrinkage);
+    }
+
+    fn lost_earlier(&self, of: &(String, Map, Unit)) -> usize {
+        let in_window = self.0.iter().filter(|it| it.of == *of && it.at.elapsed() < WINDOW);
+        in_window.fold(0, |sum, it| sum.saturating_add_signed(it.lost))
     }
 }

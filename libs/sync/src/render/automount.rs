@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use nsscache_common::record::Automount;
 use nsscache_common::{Escaped, has_control};
 
-use crate::Progress;
-use crate::config::{Config, Pattern};
+use crate::config::Pattern;
+use crate::resolve::Inputs;
 use crate::source::directory::{Mount, label};
 use crate::source::ldap::dn;
 use crate::summary::Summary;
@@ -19,7 +19,7 @@ const MAX_STEM_BYTES: usize = 190;
 
 struct Writer<'a> {
     maps: Vec<&'a Mount>,
-    /// By their maps' origins.
+    /// The entries of each map, by the map's origin.
     entries: HashMap<&'a [u8], Vec<&'a Mount>>,
     rewrite: Option<(Pattern, &'a str)>,
     stems: HashSet<Vec<u8>>,
@@ -27,7 +27,7 @@ struct Writer<'a> {
     summary: Summary,
 }
 
-pub fn render(fetched: &[Mount], config: &Config, progress: &dyn Progress) -> Result<Vec<u8>> {
+pub fn render(inputs: &Inputs<'_>, fetched: &[Mount]) -> Result<Vec<u8>> {
     let mut all = Vec::from_iter(fetched);
     all.sort_unstable_by_key(|it| &it.origin);
     all.dedup_by_key(|it| it.origin.clone());
@@ -36,22 +36,9 @@ pub fn render(fetched: &[Mount], config: &Config, progress: &dyn Progress) -> Re
     all.into_iter().for_each(|entry| entries.entry(&*entry.parent).or_default().push(entry));
     entries.values_mut().for_each(|own| own.sort_by_key(|entry| &entry.name));
 
-    let masters = maps
-        .iter()
-        .filter(|map| matches!(&*map.name.to_ascii_lowercase(), b"auto.master" | b"auto_master"));
-    let points = match masters.collect::<Vec<_>>()[..] {
-        [] => bail!("there is no map called auto.master"),
-        [master] => entries.get(&*master.origin).cloned().unwrap_or_default(),
-        [one, other, ..] => bail!(
-            "both {} and {} are master maps; narrow ldap_base to one",
-            Escaped(&one.origin),
-            Escaped(&other.origin)
-        ),
-    };
-    let rewrite = config
-        .rewrite
-        .as_ref()
-        .map(|[pattern, replacement]| Pattern::new(pattern).map(|it| (it, &**replacement)));
+    let points = entries.get(&*master(&maps)?.origin).cloned().unwrap_or_default();
+    let rewrite = inputs.config.rewrite.as_ref();
+    let rewrite = rewrite.map(|[pattern, new]| Pattern::new(pattern).map(|it| (it, &**new)));
     let mut writer = Writer {
         maps,
         entries,
@@ -64,8 +51,19 @@ pub fn render(fetched: &[Mount], config: &Config, progress: &dyn Progress) -> Re
     for point in points {
         writer.add_point(point).unwrap_or_else(|cause| writer.warn(cause, point));
     }
-    writer.summary.report(progress);
+    writer.summary.report(inputs.progress);
     Ok(writer.lines.concat())
+}
+
+fn master<'a>(maps: &[&'a Mount]) -> Result<&'a Mount> {
+    let is_master = |name: &[u8]| matches!(name, b"auto.master" | b"auto_master");
+    let mut masters = maps.iter().filter(|map| is_master(&map.name.to_ascii_lowercase()));
+    let master = masters.next().context("there is no map called auto.master")?;
+    if let Some(other) = masters.next() {
+        let (one, other) = (Escaped(&master.origin), Escaped(&other.origin));
+        bail!("both {one} and {other} are master maps; narrow ldap_base to one");
+    }
+    Ok(master)
 }
 
 impl<'a> Writer<'a> {
@@ -78,24 +76,12 @@ impl<'a> Writer<'a> {
         let path = point.name.strip_prefix(b"/").filter(|rest| !rest.is_empty());
         let path = path.ok_or("skipped, since a mount point is a full path")?;
         // A DN can hold blanks, and an option need not start with a dash.
-        let ends = [
-            value.windows(2).position(|pair| pair == b" -"),
-            value.iter().position(|&byte| byte == b' '),
-        ];
-        let splits = ends.map(|end| value.split_at(end.unwrap_or(value.len())));
-        let Some((map, options)) =
-            splits.iter().find_map(|(place, options)| Some((self.find(place)?, options)))
-        else {
-            let place = splits[1].0;
-            // Any other path could be a program, which autofs would run as root.
-            let is_the_nodes =
-                place.strip_prefix(b"/etc/auto.").is_some_and(|rest| !rest.contains(&b'/'));
-            if !is_the_nodes && !BUILT_IN.contains(&place) {
-                return Err("skipped, since the source has no such map, or several");
-            }
-            if is_the_nodes {
-                self.warn("kept, though it names a file of each node's own", point);
-            }
+        let at_option = value.windows(2).position(|pair| pair == b" -");
+        let at_blank = value.iter().position(|&byte| byte == b' ');
+        let splits = [at_option, at_blank].map(|end| value.split_at(end.unwrap_or(value.len())));
+        let found = splits.iter().find_map(|(place, options)| Some((self.find(place)?, options)));
+        let Some((map, options)) = found else {
+            self.check_outside_map(point, splits[1].0)?;
             self.add_line(Automount::MASTER, &key, &value);
             return Ok(());
         };
@@ -112,6 +98,17 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// A map that the source does not have must be built into autofs, or be `/etc/auto.NAME`. Any
+    /// other path could be a program, which autofs would run as root.
+    fn check_outside_map(&mut self, point: &Mount, place: &[u8]) -> Result<(), &'static str> {
+        if place.strip_prefix(b"/etc/auto.").is_some_and(|rest| !rest.contains(&b'/')) {
+            self.warn("kept, though it names a file of each node's own", point);
+        } else if !BUILT_IN.contains(&place) {
+            return Err("skipped, since the source has no such map, or several");
+        }
+        Ok(())
+    }
+
     fn add_line(&mut self, stem: &[u8], key: &[u8], value: &[u8]) {
         self.lines.push([stem, b"\t", key, b"\t", value, b"\n"].concat());
     }
@@ -123,10 +120,8 @@ impl<'a> Writer<'a> {
             place[..equals.unwrap_or(place.len())].iter().rposition(|byte| b":/".contains(byte));
         let rest = &place[start.map_or(0, |at| at + 1)..];
         let origin = equals.map(|_| dn::normal(rest));
-        let mut found = self
-            .maps
-            .iter()
-            .filter(|map| origin.as_ref().map_or(*map.name == *rest, |it| map.origin == *it));
+        let is_it = |map: &Mount| origin.as_ref().map_or(*map.name == *rest, |it| map.origin == *it);
+        let mut found = self.maps.iter().filter(|map| is_it(map));
         found.next().copied().filter(|_| found.next().is_none())
     }
 
@@ -136,25 +131,16 @@ impl<'a> Writer<'a> {
             |&byte: &u8| if byte <= b' ' || b"/\\\"#,:".contains(&byte) { b'_' } else { byte };
         let first: Vec<_> = path.iter().take(MAX_STEM_BYTES).map(plain).collect();
         let numbered = (2..).map(|number| [&first[..], format!("_{number}").as_bytes()].concat());
-        [first.clone()]
-            .into_iter()
-            .chain(numbered)
-            .find(|stem| self.stems.insert(stem.clone()))
-            .unwrap_or_default()
+        let mut stems = [first.clone()].into_iter().chain(numbered);
+        stems.find(|stem| self.stems.insert(stem.clone())).unwrap_or_default()
     }
 
     fn rewritten(&self, value: Vec<u8>) -> Result<Vec<u8>, &'static str> {
-        let Some(((pattern, replacement), text)) =
-            self.rewrite.as_ref().zip(str::from_utf8(&value).ok())
-        else {
-            return Ok(value);
-        };
-        let word = |word: &str| {
-            if word.is_empty() || word.starts_with('-') {
-                word.into()
-            } else {
-                pattern.rewrite(word, replacement)
-            }
+        let Some((pattern, replacement)) = &self.rewrite else { return Ok(value) };
+        let Ok(text) = str::from_utf8(&value) else { return Ok(value) };
+        let word = |word: &str| match word.is_empty() || word.starts_with('-') {
+            true => word.into(),
+            false => pattern.rewrite(word, replacement),
         };
         checked(text.split(' ').map(word).collect::<Vec<_>>().join(" ").as_bytes())
     }

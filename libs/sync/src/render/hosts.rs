@@ -1,31 +1,26 @@
 //! The host map: for each user, the nodes that her entry names.
 
-use nsscache_common::has_control;
-
-use crate::Progress;
-use crate::resolve::users::Users;
+use crate::resolve::{Inputs, Users, breaks_a_line};
 use crate::source::directory::Origin;
 use crate::source::list::List;
 use crate::summary::Summary;
 
 const MAX_BYTES: usize = 64 << 10;
 
-pub fn render(fetched: &[(Origin, List)], users: &Users<'_>, progress: &dyn Progress) -> Vec<u8> {
+pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, fetched: &[(Origin, List)]) -> Vec<u8> {
     let (mut text, mut summary) = (Vec::new(), Summary::of("user"));
-    for (user, own) in users.accepted.iter().zip(users.own(fetched, |(origin, _)| origin)) {
+    for (user, own) in users.with_own(fetched, |(origin, _)| origin) {
         let Some((_, values)) = own else { continue };
         let mut hosts: Vec<_> = values.iter().map(<[u8]>::trim_ascii).collect();
         hosts.sort_unstable();
         // Dropping just the faulty value could drop a `!`.
-        if values.bytes() > MAX_BYTES
-            || hosts.iter().any(|it| it.contains(&b',') || it.contains(&b':') || has_control(it))
-        {
+        if values.bytes() > MAX_BYTES || hosts.iter().any(|it| it.contains(&b',') || breaks_a_line(it)) {
             let cause = "given no host, since a value holds a comma, a colon or a control character, or all take over 64 KiB";
             summary.add(cause, || user.claim.label("user"));
             hosts.clear();
         }
         text.extend([&user.claim.name, &b":"[..], &hosts.join(&b','), b"\n"].concat());
     }
-    summary.report(progress);
+    summary.report(inputs.progress);
     text
 }

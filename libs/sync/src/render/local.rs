@@ -1,20 +1,15 @@
 //! Names and ids that this machine's own accounts have too. Other machines have other accounts, so
-//! these are warnings; there the key command and `doctor` see to them.
+//! these are warnings; on each machine, the key command and `doctor` deal with its own.
 
 use foldhash::{HashMap, HashSet};
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
 
-use crate::Progress;
+use crate::resolve::Inputs;
 use crate::summary::Summary;
 
-/// `local` is `/etc/passwd` or `/etc/group`, and `old` and `new` are the texts of that map.
-pub fn warn_of_clashes(
-    map: Map,
-    local: &[u8],
-    (old, new): (&[u8], &[u8]),
-    progress: &dyn Progress,
-) {
+pub fn warn_of_clashes(inputs: &Inputs<'_>, map: Map, new: &[u8]) {
+    let (local, old) = (inputs.local_text(map), inputs.previous.text(map));
     let Some(id_word) = map.about().id else { return };
     let accounts = |text| {
         named_lines(map, text).filter_map(|(name, line)| Some((name, map.keys(line).ok()?.id?)))
@@ -41,5 +36,5 @@ pub fn warn_of_clashes(
             _ => {}
         }
     }
-    summary.report(progress);
+    summary.report(inputs.progress);
 }

@@ -1,52 +1,46 @@
 //! The netgroup map: a name, and then its triples and the netgroups in it, sorted.
 
-use foldhash::HashSet;
+use std::cell::LazyCell;
+
+use foldhash::{HashMap, HashSet};
 use nsscache_common::record::{NetgroupMember, NetgroupMembers};
 use nsscache_common::{Escaped, Map, has_control};
 use nsscache_generation::named_lines;
 
-use super::Inputs;
-use crate::Progress;
+use crate::resolve::{Inputs, Users};
 use crate::source::directory::{Netgroup, label};
 use crate::summary::Summary;
 
 /// `innetgr` has 1,024 bytes for a member, and ends its walk at a longer one.
 const MAX_MEMBER_BYTES: usize = 1000;
 
-pub fn render(mut fetched: Vec<Netgroup>, inputs: &Inputs<'_>, progress: &dyn Progress) -> Vec<u8> {
-    let (mut skipped, mut dropped) = (Summary::of("netgroup"), Summary::of("member"));
+const FOREIGN: &str = "dropped from netgroups, since another directory has that user; may_name_users_of can allow that";
+const MALFORMED: &str = "dropped from netgroups, since it is neither a name nor one (host,user,domain) of at most 1000 bytes";
+
+pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>) -> Vec<u8> {
+    let (mut text, mut skipped, mut dropped) = (Vec::new(), Summary::of("netgroup"), Summary::of("member"));
+    let mut skip = |cause, it: &Netgroup| skipped.add(cause, || label("netgroup", &it.name, &it.origin));
+    let is_foreign = |name: &[u8]| users.named(name).is_some_and(|it| !inputs.rules[0].may_name(it.claim.rank));
+    let old_text = inputs.previous.text(Map::Netgroup);
+    let old_lines = LazyCell::new(|| HashMap::from_iter(named_lines(Map::Netgroup, old_text)));
     fetched.sort_unstable_by(|a, b| (&a.name, &a.origin).cmp(&(&b.name, &b.origin)));
     fetched.dedup_by(|a, b| a.origin == b.origin);
-    let (mut text, mut old_lines) = (Vec::new(), None);
     for namesakes in fetched.chunk_by(|a, b| a.name == b.name) {
         let name = &*namesakes[0].name;
-        let mut skip =
-            |cause, it: &Netgroup| skipped.add(cause, || label("netgroup", name, &it.origin));
         if !is_name(name) {
-            namesakes
-                .iter()
-                .for_each(|it| skip("skipped, since no netgroup can have such a name", it));
+            let cause = "skipped, since no netgroup can have such a name";
+            namesakes.iter().for_each(|it| skip(cause, it));
             continue;
         }
-        let mut lines: Vec<_> =
-            namesakes.iter().map(|it| (line(it, inputs, &mut dropped), it)).collect();
-        if lines.len() > 1 {
-            // A newcomer must not take the place of the one that logins and exports go by.
-            let old = old_lines.get_or_insert_with(|| {
-                foldhash::HashMap::from_iter(named_lines(
-                    Map::Netgroup,
-                    inputs.previous.text(Map::Netgroup),
-                ))
-            });
-            let had = words(old.get(name).copied().unwrap_or_default());
-            lines.sort_by_cached_key(|(line, _)| {
-                words(line).symmetric_difference(&had).count() * usize::from(!had.is_empty())
-            });
-            lines[1..].iter().for_each(|(_, it)| skip("skipped, since another has its name", it));
+        let mut lines = Vec::from_iter(namesakes.iter().map(|it| (line(it, is_foreign, &mut dropped), it)));
+        // A newcomer must not take the place of the netgroup that logins and exports go by.
+        if lines.len() > 1 && let Some(old) = old_lines.get(name) {
+            lines.sort_by_cached_key(|it| words(&it.0).symmetric_difference(&words(old)).count());
         }
+        lines[1..].iter().for_each(|(_, it)| skip("skipped, since another has its name", it));
         text.append(&mut lines[0].0);
     }
-    [skipped, dropped].iter().for_each(|summary| summary.report(progress));
+    [skipped, dropped].iter().for_each(|summary| summary.report(inputs.progress));
     text
 }
 
@@ -54,40 +48,29 @@ fn words(line: &[u8]) -> HashSet<&[u8]> {
     line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect()
 }
 
-fn line(
-    Netgroup { name, members, .. }: &Netgroup,
-    inputs: &Inputs<'_>,
-    dropped: &mut Summary,
-) -> Vec<u8> {
-    let mut words: Vec<_> = members.iter().map(<[u8]>::trim_ascii).collect();
+fn line(netgroup: &Netgroup, is_foreign: impl Fn(&[u8]) -> bool, dropped: &mut Summary) -> Vec<u8> {
+    let mut words: Vec<_> = netgroup.members.iter().map(<[u8]>::trim_ascii).collect();
     words.retain(|member| {
-        let shown = || format!("\"{}\" of \"{}\"", Escaped(member), Escaped(name));
-        fault(member, inputs).map(|cause| dropped.add(cause, shown)).is_none()
+        let shown = || format!("\"{}\" of \"{}\"", Escaped(member), Escaped(&netgroup.name));
+        fault(member, &is_foreign).map(|cause| dropped.add(cause, shown)).is_none()
     });
     words.sort_unstable();
     words.dedup();
-    words.insert(0, name);
+    words.insert(0, &netgroup.name);
     [&words.join(&b' ')[..], b"\n"].concat()
 }
 
-fn fault(member: &[u8], inputs: &Inputs<'_>) -> Option<&'static str> {
-    let mut read = NetgroupMembers(member);
-    let first = read
-        .next()
-        .filter(|_| read.0.is_empty() && member.len() <= MAX_MEMBER_BYTES && !has_control(member));
+fn fault(member: &[u8], is_foreign: impl Fn(&[u8]) -> bool) -> Option<&'static str> {
+    let mut unread = NetgroupMembers(member);
+    let is_readable = member.len() <= MAX_MEMBER_BYTES && !has_control(member);
     // glibc would read only the first word of a field.
-    let has_plain_fields = || {
-        member.split(|byte| b"(,)".contains(byte)).all(|field| !field.trim_ascii().contains(&b' '))
-    };
-    match first {
-        Some(NetgroupMember::Triple([_, Some(user), _])) if inputs.is_foreign(user) => Some(
-            "dropped from netgroups, since another directory has that user; may_name_users_of can allow that",
-        ),
+    let is_one_word = |field: &[u8]| !field.trim_ascii().contains(&b' ');
+    let has_plain_fields = || member.split(|byte| b"(,)".contains(byte)).all(is_one_word);
+    match unread.next().filter(|_| unread.0.is_empty() && is_readable) {
+        Some(NetgroupMember::Triple([_, Some(user), _])) if is_foreign(user) => Some(FOREIGN),
         Some(NetgroupMember::Triple(_)) if has_plain_fields() => None,
         Some(NetgroupMember::Nested(name)) if is_name(name) => None,
-        _ => Some(
-            "dropped from netgroups, since it is neither a name nor one (host,user,domain) of at most 1000 bytes",
-        ),
+        _ => Some(MALFORMED),
     }
 }
 

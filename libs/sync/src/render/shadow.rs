@@ -5,33 +5,26 @@ use std::io::Write;
 use anyhow::Result;
 use nsscache_common::Map;
 
-use super::Inputs;
-use crate::Progress;
-use crate::resolve::users::breaks_a_line;
+use crate::resolve::{Inputs, Users, breaks_a_line};
 use crate::source::directory::Shadow;
 use crate::summary::Summary;
 
-pub fn render(shadows: &[Shadow], inputs: &Inputs<'_>, progress: &dyn Progress) -> Result<Vec<u8>> {
-    let switches = inputs.for_each_rank(Map::Shadow, |settings| {
-        Ok([
-            settings.switch("shadow_ageing", true)?,
-            settings.switch("shadow_expire_zero_is_never", false)?,
-        ])
-    })?;
-    let users = inputs.users;
+pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, shadows: &[Shadow]) -> Result<Vec<u8>> {
+    let switch = |key, default| inputs.by_rank(Map::Shadow, |it| it.switch(key, default));
+    let has_ageing = switch("shadow_ageing", true)?;
+    let zero_is_never = switch("shadow_expire_zero_is_never", false)?;
     let (mut text, mut summary) = (Vec::new(), Summary::of("user"));
-    for (user, shadow) in users.accepted.iter().zip(users.own(shadows, |shadow| &shadow.origin)) {
-        let label = || user.claim.label("user");
-        let [has_ageing, zero_is_never] = switches[usize::from(user.claim.rank)];
+    for (user, shadow) in users.with_own(shadows, |shadow| &shadow.origin) {
+        let (rank, label) = (usize::from(user.claim.rank), || user.claim.label("user"));
         let mut numbers = shadow.and_then(|shadow| shadow.numbers).unwrap_or_default();
         let [ageing @ .., expire, _] = &mut numbers;
         let [_, _, max, ..] = ageing;
         // Directories write 0 for no limit, which pam_unix reads as a password that lasts a day.
         *max = max.filter(|&days| days != 0);
-        if !has_ageing {
+        if !has_ageing[rank] {
             ageing.fill(None);
         }
-        *expire = expire.filter(|&day| day != 0 || !zero_is_never);
+        *expire = expire.filter(|&day| day != 0 || !zero_is_never[rank]);
         if *expire == Some(0) && user.disabled.is_none() {
             let cause =
                 "locked by an expiry of 0; if that means never, set shadow_expire_zero_is_never";
@@ -52,6 +45,6 @@ pub fn render(shadows: &[Shadow], inputs: &Inputs<'_>, progress: &dyn Progress) 
         }
         text.push(b'\n');
     }
-    summary.report(progress);
+    summary.report(inputs.progress);
     Ok(text)
 }

@@ -2,53 +2,56 @@
 
 use std::io::Write;
 
+use anyhow::Result;
+use nsscache_common::Map;
 use nsscache_generation::keys;
 
-use crate::Progress;
-use crate::resolve::users::Users;
+use crate::resolve::{Inputs, Users, ids_in};
 use crate::source::directory::Keys;
 
 const DEFAULT_MAX_KEY_BYTES: usize = 64 << 10;
 
-pub fn render(
-    fetched: &[Keys],
-    users: &Users<'_>,
-    max_bytes_by_rank: &[Option<usize>],
-    progress: &dyn Progress,
-) -> Vec<u8> {
+pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, fetched: &[Keys]) -> Result<Vec<u8>> {
+    if inputs.leaves_alone(Map::Passwd) && ids_in(inputs.previous.text(Map::Passwd)).is_empty() {
+        inputs.progress.warn("no keys are written before passwd has their users");
+        return Ok(Vec::new());
+    }
+    let max_bytes = inputs.by_rank(Map::Sshkey, |settings| settings.number("max_key_bytes"))?;
     // Growing it step by step would leave as much again behind in the heap.
     let mut text = Vec::with_capacity(fetched.iter().map(|keys| keys.values.bytes() + 64).sum());
-    for (user, own) in users.accepted.iter().zip(users.own(fetched, |keys| &keys.origin)) {
-        let Some(own) = own else { continue };
-        let max_bytes =
-            max_bytes_by_rank[usize::from(user.claim.rank)].unwrap_or(DEFAULT_MAX_KEY_BYTES);
-        let warn =
-            |what: String| progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
-        let lines = own.lines().filter(|_| user.disabled.is_none());
-        let (mut literals, mut used, mut too_many) = (Vec::new(), 0, 0);
-        for (number, line) in (1..).zip(lines) {
-            let literal = python_literal(line);
-            match keys::check(line) {
-                Err(fault) => warn(format!("key {number}: {fault}")),
-                Ok(_) if literals.contains(&literal) => {}
-                Ok(_) if used + literal.len() > max_bytes => too_many += 1,
-                Ok(_) => {
-                    used += literal.len();
-                    literals.push(literal);
-                }
-            }
-        }
-        if too_many > 0 {
-            warn(format!("{too_many} of its keys, beyond max_key_bytes ({max_bytes})"));
-        }
+    for (user, keys) in users.with_own(fetched, |keys| &keys.origin) {
+        let Some(keys) = keys else { continue };
+        let max_bytes = max_bytes[usize::from(user.claim.rank)].unwrap_or(DEFAULT_MAX_KEY_BYTES);
+        let warn = |what| inputs.progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
         text.extend_from_slice(&user.claim.name);
         text.push(b':');
-        if !literals.is_empty() {
-            text.extend([b"[", &literals.join(&b", "[..])[..], b"]"].concat());
+        if user.disabled.is_none() {
+            text.extend(list(keys, max_bytes, warn));
         }
         text.push(b'\n');
     }
-    text
+    Ok(text)
+}
+
+/// The sound keys that fit into `max_bytes`, each once. With no keys there are no brackets either.
+fn list(keys: &Keys, max_bytes: usize, warn_of_dropped: impl Fn(String)) -> Vec<u8> {
+    let (mut literals, mut used, mut too_many) = (Vec::new(), 0, 0);
+    for (number, line) in (1..).zip(keys.lines()) {
+        let literal = python_literal(line);
+        match keys::check(line) {
+            Err(fault) => warn_of_dropped(format!("key {number}: {fault}")),
+            Ok(_) if literals.contains(&literal) => {}
+            Ok(_) if used + literal.len() > max_bytes => too_many += 1,
+            Ok(_) => {
+                used += literal.len();
+                literals.push(literal);
+            }
+        }
+    }
+    if too_many > 0 {
+        warn_of_dropped(format!("{too_many} of its keys, beyond max_key_bytes ({max_bytes})"));
+    }
+    if literals.is_empty() { Vec::new() } else { [b"[", &*literals.join(&b", "[..]), b"]"].concat() }
 }
 
 /// As Python's `repr` writes a string. Bytes that are not UTF-8 get Python's stand-ins for them.
@@ -73,9 +76,7 @@ fn python_literal(text: &[u8]) -> Vec<u8> {
                 _ => write!(literal, "\\U{:08x}", character as u32),
             };
         }
-        literal.extend(
-            chunk.invalid().iter().flat_map(|byte| format!("\\udc{byte:02x}").into_bytes()),
-        );
+        literal.extend(chunk.invalid().iter().flat_map(|it| format!("\\udc{it:02x}").into_bytes()));
     }
     literal.push(quote as u8);
     literal

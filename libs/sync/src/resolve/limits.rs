@@ -38,10 +38,8 @@ pub struct Limits<'a> {
 
 impl<'a> Limits<'a> {
     pub fn read(settings: &Settings<'a>) -> Result<Self> {
-        Ok(Self {
-            min_id: settings.number("min_id")?.unwrap_or(1000),
-            allowed: settings.list("allow_privileged"),
-        })
+        let min_id = settings.number("min_id")?.unwrap_or(1000);
+        Ok(Self { min_id, allowed: settings.list("allow_privileged") })
     }
 
     pub fn check_name(&self, name: &[u8], system_names: &[&str]) -> Result<(), String> {
@@ -61,10 +59,8 @@ impl<'a> Limits<'a> {
         if is_ordinary || self.allows_id(id, name) {
             return Ok(id);
         }
-        Err(format!(
-            "its {kind} {id} is below min_id ({}); allow_privileged can list it",
-            self.min_id
-        ))
+        let min_id = self.min_id;
+        Err(format!("its {kind} {id} is below min_id ({min_id}); allow_privileged can list it"))
     }
 
     /// Whether the id is reserved for all but those who have it already.
@@ -72,7 +68,7 @@ impl<'a> Limits<'a> {
         NOBODYS_IDS.contains(&id) && !self.allows_id(id, name)
     }
 
-    /// The same for a group's name.
+    /// Whether the name is reserved for all but a group that has it already.
     pub fn reserves_group(&self, name: &[u8]) -> bool {
         is_among(name, POWERFUL_GROUPS) && !self.allows(name)
     }
@@ -112,4 +108,8 @@ pub fn name_fault(name: &[u8]) -> Option<&'static str> {
     } else {
         text.starts_with(['#', '+', '-']).then_some("starts with #, + or -")
     }
+}
+
+pub fn breaks_a_line(field: &[u8]) -> bool {
+    field.contains(&b':') || has_control(field)
 }

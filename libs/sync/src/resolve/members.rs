@@ -1,12 +1,14 @@
 //! Who is in a group, and which of the members that it lists are left out.
 
+use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use nsscache_common::Escaped;
+use nsscache_common::{Escaped, Map};
+use nsscache_generation::named_lines;
 
-use super::groups::Groups;
-use super::limits::name_fault;
+use super::inputs::Inputs;
+use super::ledger::{AccountTable, Assignment};
+use super::limits::{Limits, SYSTEM_GROUPS, name_fault};
 use super::users::Users;
-use crate::resolve::merge::DirectoryRules;
 use crate::source::directory::{Bytes, Group, Member};
 use crate::summary::Summary;
 
@@ -22,121 +24,105 @@ const FOREIGN: &str =
 const NESTED: &str = "dropped from groups, since it is a group and ldap_nested_groups is off";
 
 enum Found<'a> {
-    /// A position among the winners.
+    /// A position among the accepted users.
     User(usize),
-    /// A position among the groups.
+    /// A position in [`Resolver::groups`].
     Group(usize),
-    /// Not a directory user, but perhaps a local one.
+    /// The name of no directory user, but perhaps of a local one.
     Stranger(&'a [u8]),
     Dropped(&'static str),
 }
 
 pub struct Resolver<'a> {
-    groups: &'a [&'a Group],
+    inputs: &'a Inputs<'a>,
+    pub users: &'a Users<'a>,
+    /// The accepted groups come first. The others get no line, and only pass their members on.
+    pub groups: Vec<&'a Group>,
+    accepted: &'a [Group],
     by_origin: HashMap<&'a [u8], usize>,
     skipped_groups: HashSet<&'a [u8]>,
     /// The users whose primary group has this SID.
     by_primary_group: HashMap<&'a [u8], Vec<usize>>,
-    users: &'a Users<'a>,
-    local_users: &'a HashSet<&'a [u8]>,
+    local_users: HashSet<&'a [u8]>,
     leavers: HashSet<&'a [u8]>,
-    rules: &'a [DirectoryRules<'a>],
-    /// By rank.
+    /// By rank, whether groups may hold groups.
     nests: Vec<bool>,
-    /// The groups of other directories that add their members to each.
-    pub contributions: HashMap<usize, Vec<usize>>,
-    /// Whether each group's own members have been reported on.
-    is_reported: Vec<bool>,
+    /// For a group, those of other directories that add their members to it.
+    contributions: HashMap<usize, Vec<usize>>,
+    /// The groups whose dropped members have been reported.
+    reported: HashSet<usize>,
     pub dropped: Summary,
     pub listed_leavers: HashSet<Bytes>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(
-        groups: &'a [&'a Group],
-        skipped: &'a [Group],
-        &Groups { rules, users, ref local_users, .. }: &'a Groups<'a>,
-        leavers: HashSet<&'a [u8]>,
-        nests: Vec<bool>,
-    ) -> Self {
+        inputs: &'a Inputs<'a>,
+        users: &'a Users<'a>,
+        assignment @ Assignment { accepted, skipped, .. }: &'a Assignment<Group>,
+        contributions: &'a [Group],
+        user_table: &'a AccountTable,
+    ) -> Result<Self> {
+        let plain = lacking_only_a_gid(inputs, skipped)?;
+        let groups = Vec::from_iter(accepted.iter().chain(plain).chain(contributions));
+        let local_users = named_lines(Map::Passwd, inputs.local_text(Map::Passwd));
+        let leavers: HashSet<_> = user_table.listed_leavers().collect();
+        // A group that is skipped today may count again tomorrow, and still list a leaver.
+        let listed = skipped.iter().flat_map(|group| group.members.iter());
+        let listed = listed.filter(|it| matches!(it, Member::Name(name) if leavers.contains(name)));
         let mut by_primary_group = HashMap::<_, Vec<_>>::default();
         for (at, user) in users.accepted.iter().enumerate() {
-            if let Some(sid) = &user.primary_group {
-                by_primary_group.entry(&**sid).or_default().push(at);
-            }
+            user.primary_group.iter().for_each(|it| by_primary_group.entry(&**it).or_default().push(at));
         }
-        // A group that is skipped today may count again tomorrow, and list her still.
-        let in_skipped = skipped.iter().flat_map(|group| group.members.iter());
-        let listed_leavers = in_skipped.filter_map(|member| {
-            if let Member::Name(name) = member {
-                leavers.contains(name).then(|| name.into())
-            } else {
-                None
-            }
-        });
-        Self {
-            listed_leavers: listed_leavers.collect(),
-            groups,
+        Ok(Self {
+            nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
+            contributions: join(inputs, assignment, contributions, groups.len() - contributions.len()),
+            listed_leavers: listed.map(|member| value(member).into()).collect(),
             by_origin: groups.iter().map(|group| &*group.claim.origin).zip(0..).collect(),
             skipped_groups: skipped.iter().map(|group| &*group.claim.origin).collect(),
-            by_primary_group,
-            users,
-            local_users,
-            leavers,
-            rules,
-            nests,
-            contributions: HashMap::default(),
-            is_reported: vec![false; groups.len()],
+            local_users: local_users.map(|(name, _)| name).collect(),
+            reported: HashSet::default(),
             dropped: Summary::of("member"),
-        }
+            inputs,
+            users,
+            groups,
+            accepted,
+            by_primary_group,
+            leavers,
+        })
     }
 
-    /// Sorted.
+    /// Their names are sorted.
     pub fn members_of(&mut self, start: usize) -> Vec<&'a [u8]> {
         let (mut users, mut strangers) = (Vec::new(), Vec::new());
         let (mut to_visit, mut visited) = (vec![start], HashSet::from_iter([start]));
         while let Some(at) = to_visit.pop() {
-            let (group, is_reported) =
-                (self.groups[at], std::mem::replace(&mut self.is_reported[at], true));
+            let (group, is_first_visit) = (self.groups[at], self.reported.insert(at));
             let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
             users.extend(primary.into_iter().flatten());
             let added = self.contributions.get(&at).into_iter().flatten();
             to_visit.extend(added.filter(|&&it| visited.insert(it)));
-            let (own, nests) = (
-                &self.rules[usize::from(group.claim.rank)],
-                self.nests[usize::from(group.claim.rank)],
-            );
-            let is_merged = self.rules.len() > 1;
             for member in group.members.iter() {
                 let mut cause = None;
-                match self.find(member) {
-                    Found::User(user)
-                        if is_merged && !own.may_name(self.users.accepted[user].claim.rank) =>
-                    {
-                        cause = Some(FOREIGN)
-                    }
+                match self.find_allowed(member, usize::from(group.claim.rank)) {
                     Found::User(user) => users.push(user),
-                    Found::Group(inner) if nests => {
-                        to_visit.extend(visited.insert(inner).then_some(inner))
-                    }
-                    Found::Group(_) => cause = Some(NESTED),
+                    Found::Group(inner) => to_visit.extend(visited.insert(inner).then_some(inner)),
                     Found::Stranger(name) => {
                         strangers.push(name);
                         cause = (!self.local_users.contains(name)).then_some(UNKNOWN);
                     }
                     Found::Dropped(why) => cause = Some(why),
                 }
-                if let Some(cause) = cause.filter(|_| !is_reported) {
+                if let Some(cause) = cause.filter(|_| is_first_visit) {
                     self.dropped.add(cause, || label(member, group));
                     self.listed_leavers.extend((cause == LEFT).then(|| value(member).into()));
                 }
             }
         }
-        // The winners are sorted by name.
+        // The users are in the order of their names, and positions sort faster than names.
         users.sort_unstable();
         users.dedup();
-        let mut names: Vec<_> =
-            users.into_iter().filter_map(|at: usize| self.users.active_names[at]).collect();
+        let mut names = Vec::from_iter(users.iter().filter_map(|&at: &usize| self.users.active_names[at]));
         if !strangers.is_empty() {
             names.append(&mut strangers);
             names.sort_unstable();
@@ -145,56 +131,85 @@ impl<'a> Resolver<'a> {
         names
     }
 
-    /// The users whom those of the first `count` groups that are of this rank have only in attributes that we were not told to read.
-    pub fn unread(&mut self, count: usize, rank: u8) -> Summary {
-        let mut unread = Summary::of("member");
-        for (at, group) in
-            self.groups.iter().enumerate().take(count).filter(|(_, it)| it.claim.rank == rank)
-        {
-            let read = if group.unread.is_empty() { Vec::new() } else { self.members_of(at) };
+    /// The users whom a directory's groups list only in attributes that we were not told to read.
+    pub fn unread(&mut self, rank: u8) -> Summary {
+        let (mut unread, groups) = (Summary::of("member"), self.accepted.iter().enumerate());
+        for (at, group) in groups.filter(|(_, it)| it.claim.rank == rank && !it.unread.is_empty()) {
+            let read = self.members_of(at);
+            let is_left_out = |member: &Member<'_>| {
+                let name = self.users.position(*member).and_then(|at| self.users.active_names[at]);
+                name.is_some_and(|name| read.binary_search(&name).is_err())
+            };
             for (advice, members) in &group.unread {
-                for member in members.iter() {
-                    if let Found::User(user) = self.find(member)
-                        && let Some(name) = self.users.active_names[user]
-                        && read.binary_search(&name).is_err()
-                    {
-                        unread.add(advice, || label(member, group));
-                    }
-                }
+                members.iter().filter(is_left_out).for_each(|it| unread.add(advice, || label(it, group)));
             }
         }
         unread
     }
 
+    /// Also drops what the groups of the directory with this rank may not hold.
+    fn find_allowed(&self, member: Member<'a>, rank: usize) -> Found<'a> {
+        let may_name = |at: usize| self.inputs.rules[rank].may_name(self.users.accepted[at].claim.rank);
+        match self.find(member) {
+            Found::User(at) if self.inputs.is_merged() && !may_name(at) => Found::Dropped(FOREIGN),
+            Found::Group(_) if !self.nests[rank] => Found::Dropped(NESTED),
+            found @ (Found::User(_) | Found::Group(_) | Found::Stranger(_) | Found::Dropped(_)) => found,
+        }
+    }
+
     fn find(&self, member: Member<'a>) -> Found<'a> {
-        let group = |origin| match self.by_origin.get(origin) {
-            Some(&at) => Found::Group(at),
-            None if self.skipped_groups.contains(origin) => Found::Dropped(SKIPPED),
-            None => Found::Dropped(NOBODY),
-        };
         if let Some(user) = self.users.position(member) {
             return Found::User(user);
         }
-        match member {
-            Member::Entry(origin) if self.users.has_skipped_entry(origin) => {
-                Found::Dropped(SKIPPED)
-            }
-            Member::Entry(origin) | Member::Group(origin) => group(origin),
-            Member::Name(name) if self.leavers.contains(name) => Found::Dropped(LEFT),
-            Member::Name(name) if self.users.has_skipped_name(name) => Found::Dropped(SKIPPED),
-            Member::Name(name) if name_fault(name).is_some() => Found::Dropped(BAD_NAME),
-            Member::Name(name) => Found::Stranger(name),
-            Member::Unmatched(_) => Found::Dropped(UNMATCHED),
-        }
+        Found::Dropped(match member {
+            Member::Entry(origin) if self.users.skipped_origins.contains(origin) => SKIPPED,
+            Member::Entry(origin) | Member::Group(origin) => match self.by_origin.get(origin) {
+                Some(&at) => return Found::Group(at),
+                None if self.skipped_groups.contains(origin) => SKIPPED,
+                None => NOBODY,
+            },
+            Member::Name(name) if self.leavers.contains(name) => LEFT,
+            Member::Name(name) if self.users.skipped_names.contains(name) => SKIPPED,
+            Member::Name(name) if name_fault(name).is_some() => BAD_NAME,
+            Member::Name(name) => return Found::Stranger(name),
+            Member::Unmatched(_) => UNMATCHED,
+        })
     }
 }
 
+/// Such a group gets no line, but other groups can hold its members through it.
+fn lacking_only_a_gid<'a>(inputs: &Inputs<'_>, skipped: &'a [Group]) -> Result<Vec<&'a Group>> {
+    let limits = inputs.by_rank(Map::Group, Limits::read)?;
+    let has_a_good_name = |Group { claim, .. }: &&Group| {
+        let limits = &limits[usize::from(claim.rank)];
+        limits.check_name(&claim.name, SYSTEM_GROUPS).is_ok() && !limits.reserves_group(&claim.name)
+    };
+    let without_gid = skipped.iter().filter(|it| it.claim.id.is_none() && it.claim.fault.is_none());
+    Ok(without_gid.filter(has_a_good_name).collect())
+}
+
+/// For a group's position, the positions of its `contributions`, which start at `first`.
+fn join(
+    inputs: &Inputs<'_>,
+    groups: &Assignment<Group>,
+    contributions: &[Group],
+    first: usize,
+) -> HashMap<usize, Vec<usize>> {
+    let (mut joined, mut alone) = (HashMap::<_, Vec<_>>::default(), Summary::of("group"));
+    let cause = "in may_join_groups, but no other directory has such a group";
+    for (at, Group { claim, .. }) in (first..).zip(contributions) {
+        match groups.position(&claim.name) {
+            Some(group) => joined.entry(group).or_default().push(at),
+            None => alone.add(cause, || claim.label("group")),
+        }
+    }
+    alone.report(inputs.progress);
+    joined
+}
+
 fn value(member: Member<'_>) -> &[u8] {
-    let (Member::Name(value)
-    | Member::Entry(value)
-    | Member::Group(value)
-    | Member::Unmatched(value)) = member;
-    value
+    let (Member::Name(it) | Member::Entry(it) | Member::Group(it) | Member::Unmatched(it)) = member;
+    it
 }
 
 fn label(member: Member<'_>, group: &Group) -> String {

@@ -1,9 +1,59 @@
 //! Who holds which name and id, and who is in which group.
 
-pub mod groups;
+mod groups;
+mod inputs;
 pub mod ledger;
-pub mod limits;
+mod limits;
 mod members;
-pub mod merge;
-pub mod previous;
-pub mod users;
+mod merge;
+mod previous;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod user_checks;
+mod users;
+
+use std::mem::take;
+
+use anyhow::Result;
+use nsscache_common::Map;
+
+use crate::source::directory::{Directory, Group};
+pub use groups::{Objections, list_members};
+pub use inputs::Inputs;
+use ledger::{Assignment, Ledger};
+pub use limits::breaks_a_line;
+#[cfg(test)]
+pub use merge::names_in;
+pub use merge::{Merged, holders_with_ranks};
+pub use previous::{PreviousState, ids_in};
+pub use rules::{DirectoryRules, rank_of_origin};
+pub use users::{UserList, Users};
+
+pub struct Resolved {
+    pub users: UserList,
+    /// It is empty in a run that does not write the group map.
+    pub groups: Assignment<Group>,
+    /// The entries of all other maps.
+    pub rest: Merged,
+}
+
+/// Brings `ledger` up to date. `directories` are in the order of their ranks, with `None` for one
+/// that cannot be used.
+pub fn resolve(
+    inputs: &Inputs<'_>,
+    directories: Vec<Option<Directory>>,
+    ledger: &mut Ledger,
+) -> Result<Resolved> {
+    let mut rest = merge::merge(inputs, directories, ledger)?;
+    let (users, groups) = (take(&mut rest.entries.users), take(&mut rest.entries.groups));
+    let users = UserList::assign(inputs, users, &rest.entries, &mut ledger.users)?;
+    if inputs.writes(Map::Passwd) {
+        ledger.ranges.follow(&users.renumberings());
+    }
+    let groups = match inputs.writes(Map::Group) {
+        true => groups::assign(inputs, groups, &users, &mut ledger.groups)?,
+        false => Assignment::default(),
+    };
+    Ok(Resolved { users, groups, rest })
+}

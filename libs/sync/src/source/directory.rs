@@ -27,10 +27,6 @@ pub struct Directory {
     pub mounts: Vec<Mount>,
     pub sudo_roles: Vec<SudoRole>,
     pub subids: Vec<Subids>,
-    /// Groups that only add their members to another directory's group of that name.
-    pub contributions: Vec<Group>,
-    /// Whether some entries stand in for a directory that cannot be used.
-    pub is_partly_kept: bool,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// The directories, by rank, whose servers have not shown any group's members.
@@ -179,7 +175,6 @@ impl Directory {
         take(&mut self.mounts, other.mounts);
         take(&mut self.sudo_roles, other.sudo_roles);
         take(&mut self.subids, other.subids);
-        take(&mut self.contributions, other.contributions);
         self.hints.extend(other.hints);
         self.withheld_members.extend(other.withheld_members);
     }

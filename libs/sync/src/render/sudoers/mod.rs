@@ -9,20 +9,17 @@ use nsscache_common::Escaped;
 use nsscache_common::record::SudoRule;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::Inputs;
-use crate::Progress;
 use crate::resolve::ledger::AccountTable;
-use crate::resolve::merge::{directory_of, rank_of};
+use crate::resolve::{Inputs, Users, rank_of_origin};
 use crate::source::directory::{SudoRole, User, label};
 use crate::source::list::List;
 use crate::summary::Summary;
-pub use syntax::names_in;
 use syntax::negation;
 
-/// Says why it does not pass these rules.
+/// Checks a sudoers text, and says why it is refused.
 pub type Visudo<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
 
-/// Each takes several runs of visudo to find.
+/// Each refused role takes several runs of visudo to find.
 const MOST_REFUSED: usize = 100;
 
 struct Line<'a> {
@@ -32,58 +29,24 @@ struct Line<'a> {
 
 struct Writer<'a> {
     inputs: &'a Inputs<'a>,
-    /// In lower case, as sudo compares them: users, and groups after `%`, whom no role may name.
+    users: &'a Users<'a>,
+    /// The users, and the groups after `%`, whom no role may name. sudo ignores their case.
     barred: HashSet<Vec<u8>>,
     summary: Summary,
-    progress: &'a dyn Progress,
 }
 
-pub(super) fn render(
-    fetched: &[SudoRole],
+pub fn render(
     inputs: &Inputs<'_>,
+    users: &Users<'_>,
+    fetched: &[SudoRole],
     groups: &AccountTable,
-    (visudo, progress): (Visudo<'_>, &dyn Progress),
+    visudo: Visudo<'_>,
 ) -> Result<Vec<u8>> {
-    let mut writer =
-        Writer { inputs, barred: barred(inputs, groups), summary: Summary::of("value"), progress };
-    let mut roles = Vec::new();
-    for role in fetched {
-        let order = role
-            .order
-            .as_deref()
-            .map_or(Some(0.0), |it| str::from_utf8(it).ok()?.trim().parse::<f64>().ok());
-        match order {
-            Some(order) => roles.push((order, role)),
-            None => writer.skip(role, "its sudoOrder is no number")?,
-        }
-    }
-    // Of two lines sudo takes the later. Where LDAP leaves the order open, a denial wins.
-    let place = |role: &SudoRole| (denies(role), role.name.clone(), role.origin.clone());
-    roles
-        .sort_by(|(a, one), (b, other)| a.total_cmp(b).then_with(|| place(one).cmp(&place(other))));
-    roles.dedup_by_key(|(_, role)| role.origin.clone());
-    roles.sort_by_key(|(_, role)| !is_defaults(role));
-
-    let mut lines = Vec::new();
-    for (_, role) in roles {
-        match writer.rules(role) {
-            Ok(rules) => {
-                lines.extend(rules.into_iter().map(|rule| Line { role, text: marked(rule, role) }))
-            }
-            Err(why) => writer.skip(role, &format!("{why:#}"))?,
-        }
-    }
-    writer.summary.report(progress);
-    if visudo(&joined(&lines)).is_err() {
-        visudo(b"")?;
-        let mut refused = Vec::new();
-        find_refused(&lines, 0, visudo, &mut refused)?;
-        for (at, why) in refused.into_iter().rev() {
-            writer.skip(lines.remove(at).role, &why)?;
-        }
-        visudo(&joined(&lines))?;
-    }
-    Ok(joined(&lines))
+    let barred = barred(inputs, users, groups);
+    let mut writer = Writer { inputs, users, barred, summary: Summary::of("value") };
+    let roles = writer.in_order(fetched)?;
+    let lines = writer.lines(roles)?;
+    writer.checked_text(lines, visudo)
 }
 
 fn is_defaults(role: &SudoRole) -> bool {
@@ -96,10 +59,8 @@ fn denies(role: &SudoRole) -> bool {
 
 fn marked(rule: Vec<u8>, role: &SudoRole) -> Vec<u8> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ').add(b'\\');
-    let name =
-        percent_encode(if role.name.is_empty() { &role.origin } else { &role.name }, ESCAPED)
-            .to_string();
-    [&rule, SudoRule::MARK, name.as_bytes(), b"\n"].concat()
+    let name: &[u8] = if role.name.is_empty() { &role.origin } else { &role.name };
+    [&rule, SudoRule::MARK, percent_encode(name, ESCAPED).to_string().as_bytes(), b"\n"].concat()
 }
 
 fn joined(lines: &[Line<'_>]) -> Vec<u8> {
@@ -120,17 +81,15 @@ fn find_refused(
             .and_then(|()| find_refused(other, first + one.len(), visudo, found));
     }
     ensure!(found.len() < MOST_REFUSED, "visudo refuses more than {MOST_REFUSED} roles: {why:#}");
-    found.push((
-        first,
-        Escaped(format!("{why:#}").lines().next().unwrap_or_default().as_bytes()).to_string(),
-    ));
+    let why = format!("{why:#}");
+    found.push((first, Escaped(why.lines().next().unwrap_or_default().as_bytes()).to_string()));
     Ok(())
 }
 
 /// The names that would mean somebody else than the first directory does.
-fn barred(inputs: &Inputs<'_>, groups: &AccountTable) -> HashSet<Vec<u8>> {
-    let (own, foreign): (Vec<_>, Vec<_>) =
-        inputs.users.accepted.iter().partition(|it| inputs.rules[0].may_name(it.claim.rank));
+fn barred(inputs: &Inputs<'_>, users: &Users<'_>, groups: &AccountTable) -> HashSet<Vec<u8>> {
+    let is_foreign = |rank| !inputs.rules[0].may_name(rank);
+    let (foreign, own): (Vec<_>, Vec<_>) = users.accepted.iter().partition(|it| is_foreign(it.claim.rank));
     let mut barred = HashSet::from_iter(foreign.iter().flat_map(|User { claim, .. }| {
         [claim.name.to_ascii_lowercase(), format!("#{}", claim.id.unwrap_or(-1)).into()]
     }));
@@ -140,9 +99,7 @@ fn barred(inputs: &Inputs<'_>, groups: &AccountTable) -> HashSet<Vec<u8>> {
     let unknown = foreign.iter().filter(|user| !known.contains(&user.gid));
     barred.extend(unknown.filter_map(|user| Some(format!("%#{}", user.gid?).into())));
     for group in &groups.holders {
-        if rank_of(inputs.rules, directory_of(&group.origin))
-            .is_some_and(|rank| !inputs.rules[0].may_name(rank))
-        {
+        if rank_of_origin(inputs.rules, &group.origin).is_some_and(is_foreign) {
             barred.insert([b"%", &*group.name.to_ascii_lowercase()].concat());
             barred.extend(group.id.map(|gid| format!("%#{gid}").into()));
         }
@@ -151,6 +108,49 @@ fn barred(inputs: &Inputs<'_>, groups: &AccountTable) -> HashSet<Vec<u8>> {
 }
 
 impl Writer<'_> {
+    /// Of two lines sudo takes the later. Where LDAP leaves the order open, a denial wins.
+    fn in_order<'r>(&self, fetched: &'r [SudoRole]) -> Result<Vec<&'r SudoRole>> {
+        let mut roles = Vec::new();
+        for role in fetched {
+            let number = |text| str::from_utf8(text).ok()?.trim().parse::<f64>().ok();
+            match role.order.as_deref().map_or(Some(0.0), number) {
+                Some(order) => roles.push((order, (denies(role), &role.name, &role.origin), role)),
+                None => self.skip(role, "its sudoOrder is no number")?,
+            }
+        }
+        roles.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        roles.dedup_by_key(|(.., role)| &role.origin);
+        roles.sort_by_key(|(.., role)| !is_defaults(role));
+        Ok(roles.into_iter().map(|(.., role)| role).collect())
+    }
+
+    fn lines<'r>(&mut self, roles: Vec<&'r SudoRole>) -> Result<Vec<Line<'r>>> {
+        let mut lines = Vec::new();
+        for role in roles {
+            let line = |rule| Line { role, text: marked(rule, role) };
+            match if is_defaults(role) { self.defaults(role) } else { self.rules(role) } {
+                Ok(rules) => lines.extend(rules.into_iter().map(line)),
+                Err(why) => self.skip(role, &format!("{why:#}"))?,
+            }
+        }
+        self.summary.report(self.inputs.progress);
+        Ok(lines)
+    }
+
+    /// Leaves out the lines that visudo refuses.
+    fn checked_text(&self, mut lines: Vec<Line<'_>>, visudo: Visudo<'_>) -> Result<Vec<u8>> {
+        if visudo(&joined(&lines)).is_err() {
+            visudo(b"")?;
+            let mut refused = Vec::new();
+            find_refused(&lines, 0, visudo, &mut refused)?;
+            for (at, why) in refused.into_iter().rev() {
+                self.skip(lines.remove(at).role, &why)?;
+            }
+            visudo(&joined(&lines))?;
+        }
+        Ok(joined(&lines))
+    }
+
     /// Without a role that denies, another could grant what it is there to withhold.
     fn skip(&self, role: &SudoRole, why: &str) -> Result<()> {
         let role_label = label("role", &role.name, &role.origin);
@@ -158,54 +158,39 @@ impl Writer<'_> {
             bail!("{role_label} denies a command, and cannot be written: {why}");
         }
         let part = if is_defaults(role) { "an option of " } else { "" };
-        self.progress.warn(&format!("skipped {part}{role_label}: {why}"));
+        self.inputs.progress.warn(&format!("skipped {part}{role_label}: {why}"));
         Ok(())
     }
 
     fn drop_value(&mut self, cause: &'static str, value: &[u8], role: &SudoRole) {
-        self.summary
-            .add(cause, || format!("\"{}\" of \"{}\"", Escaped(value), Escaped(&role.name)));
+        let (value, role) = (Escaped(value), Escaped(&role.name));
+        self.summary.add(cause, || format!("\"{value}\" of \"{role}\""));
+    }
+
+    fn defaults(&self, role: &SudoRole) -> Result<Vec<Vec<u8>>> {
+        let mut rules = Vec::new();
+        for option in role.options.iter() {
+            match options::default(option) {
+                Ok(rule) => rules.push(rule),
+                Err(why) => self.skip(role, &format!("{why:#}"))?,
+            }
+        }
+        Ok(rules)
     }
 
     fn rules(&mut self, role: &SudoRole) -> Result<Vec<Vec<u8>>> {
-        if is_defaults(role) {
-            let mut rules = Vec::new();
-            for option in role.options.iter() {
-                match options::default(option) {
-                    Ok(rule) => rules.push(rule),
-                    Err(why) => self.skip(role, &format!("{why:#}"))?,
-                }
-            }
-            return Ok(rules);
-        }
-        for (attribute, values) in
-            [("sudoUser", &role.users), ("sudoHost", &role.hosts), ("sudoCommand", &role.commands)]
-        {
-            if values.is_empty() {
-                // It matches nothing in LDAP either, so it withholds nothing.
-                self.progress.warn(&format!(
-                    "skipped {}: it has no {attribute}",
-                    label("role", &role.name, &role.origin)
-                ));
-                return Ok(Vec::new());
-            }
+        let required = [("sudoUser", &role.users), ("sudoHost", &role.hosts), ("sudoCommand", &role.commands)];
+        // Such a role matches nothing in LDAP either, so it withholds nothing.
+        if let Some((attribute, _)) = required.iter().find(|(_, values)| values.is_empty()) {
+            let role = label("role", &role.name, &role.origin);
+            self.inputs.progress.warn(&format!("skipped {role}: it has no {attribute}"));
+            return Ok(Vec::new());
         }
         let users: List = role.users.iter().filter(|user| self.may_name(user, role)).collect();
-        let commands: List = role
-            .commands
-            .iter()
-            .filter(|command| {
-                let can_match = syntax::can_match(command);
-                if !can_match {
-                    self.drop_value(
-                        "dropped from roles, since a command needs its full path",
-                        command,
-                        role,
-                    );
-                }
-                can_match
-            })
-            .collect();
+        let commands: List = role.commands.iter().filter(|it| syntax::can_match(it)).collect();
+        for command in role.commands.iter().filter(|it| !syntax::can_match(it)) {
+            self.drop_value("dropped from roles, since a command needs its full path", command, role);
+        }
         let denials: List = commands.iter().filter(|it| syntax::is_denial(it)).collect();
         // Another role may grant through a group to those whom this one may not name.
         let for_all =
@@ -216,13 +201,8 @@ impl Writer<'_> {
             return Ok(Vec::new());
         }
         let (settings, unwritten) = options::of_role(role)?;
-        for option in unwritten {
-            self.drop_value(
-                "dropped from roles, since sudoers has no such option for a single rule",
-                option,
-                role,
-            );
-        }
+        let cause = "dropped from roles, since sudoers has no such option for a single rule";
+        unwritten.into_iter().for_each(|option| self.drop_value(cause, option, role));
         let hosts = list(&role.hosts, syntax::host).context("sudoHost")?;
         let rule = |(users, commands)| {
             let users = list(users, syntax::name).context("sudoUser")?;
@@ -234,15 +214,14 @@ impl Writer<'_> {
 
     /// A local account may have the name of an entry that is disabled or skipped.
     fn may_name(&mut self, value: &[u8], role: &SudoRole) -> bool {
-        let ((is_negated, name), users) = (negation(value), self.inputs.users);
+        let ((is_negated, name), users) = (negation(value), self.users);
         if !is_negated && self.barred.contains(&name.to_ascii_lowercase()) {
-            self.drop_value("dropped from roles, since another directory has it; may_name_users_of can allow that", name, role);
+            let cause = "dropped from roles, since another directory has it; may_name_users_of can allow that";
+            self.drop_value(cause, name, role);
             return false;
         }
-        is_negated
-            || users
-                .named(name)
-                .map_or(!users.has_skipped_name(name), |user| user.disabled.is_none())
+        let is_active = users.named(name).map(|user| user.disabled.is_none());
+        is_negated || is_active.unwrap_or(!users.skipped_names.contains(name))
     }
 }
 
@@ -261,9 +240,8 @@ fn run_as(role: &SudoRole) -> Result<Vec<u8>> {
 /// In LDAP a negated value wins wherever it stands, and in a file only if it comes last.
 fn list(values: &List, write: fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let written = |value| {
-        write(value)
-            .with_context(|| format!("\"{}\"", Escaped(value)))
-            .map(|it| (syntax::is_denial(value), it))
+        let text = write(value).with_context(|| format!("\"{}\"", Escaped(value)))?;
+        Ok((syntax::is_denial(value), text))
     };
     let mut all = values.iter().map(written).collect::<Result<Vec<_>>>()?;
     all.sort_by_key(|(is_denial, _)| *is_denial);

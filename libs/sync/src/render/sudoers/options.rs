@@ -41,9 +41,8 @@ struct SudoOption<'a> {
 impl<'a> SudoOption<'a> {
     fn read(text: &'a [u8]) -> Result<Self> {
         let (is_negated, rest) = negation(text);
-        let (name, rest) = rest.split_at(
-            rest.iter().take_while(|it| it.is_ascii_alphanumeric() || **it == b'_').count(),
-        );
+        let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_';
+        let (name, rest) = rest.split_at(rest.iter().take_while(is_in_name).count());
         let value = ["=", "+=", "-="].into_iter().find_map(|operator| {
             let value =
                 rest.trim_ascii_start().strip_prefix(operator.as_bytes())?.trim_ascii_start();
@@ -91,10 +90,8 @@ pub fn of_role(role: &SudoRole) -> Result<(Vec<u8>, Vec<&[u8]>)> {
             }
             (Some(("=", value)), _, Some([_, keyword])) => set(keyword, value)?,
             _ => {
-                ensure!(
-                    is_negated || !CONDITIONS.contains(&name),
-                    "sudoers cannot ask for {name} in a single rule"
-                );
+                let is_a_condition = !is_negated && CONDITIONS.contains(&name);
+                ensure!(!is_a_condition, "sudoers cannot ask for {name} in a single rule");
                 unwritten.push(text);
             }
         }

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nsscache_common::has_control;
 
 const DIGESTS: [&[u8]; 4] = [b"sha224:", b"sha256:", b"sha384:", b"sha512:"];
 
-/// Two marks undo each other.
+/// Whether the value is negated, and the rest of it. Two `!` undo each other.
 pub fn negation(value: &[u8]) -> (bool, &[u8]) {
     let (mut is_negated, mut rest) = (false, value.trim_ascii());
     while let Some(after) = rest.strip_prefix(b"!") {
@@ -28,9 +28,8 @@ pub fn can_match(value: &[u8]) -> bool {
 }
 
 pub fn escaped(text: &[u8], special: &[u8]) -> Vec<u8> {
-    text.iter()
-        .flat_map(|&byte| special.contains(&byte).then_some(b'\\').into_iter().chain([byte]))
-        .collect()
+    let escaped = |&byte: &u8| special.contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    text.iter().flat_map(escaped).collect()
 }
 
 fn signed(is_negated: bool, text: &[u8]) -> Vec<u8> {
@@ -40,17 +39,14 @@ fn signed(is_negated: bool, text: &[u8]) -> Vec<u8> {
 /// A user, or a group or netgroup after its sign.
 pub fn name(value: &[u8]) -> Result<Vec<u8>> {
     let (is_negated, name) = negation(value);
-    let start = [&b"%:#"[..], b"%:", b"%#", b"%", b"+", b"#"]
-        .into_iter()
-        .find(|sign| name.starts_with(sign));
+    let signs = [&b"%:#"[..], b"%:", b"%#", b"%", b"+", b"#"];
+    let start = signs.into_iter().find(|sign| name.starts_with(sign));
     let (sign, rest) = name.split_at(start.map_or(0, <[u8]>::len));
     ensure!(!rest.is_empty() && !has_control(rest), "it is empty or holds a control character");
     let is_id = sign.ends_with(b"#");
     ensure!(!is_id || rest.iter().all(u8::is_ascii_digit), "what follows its # is no number");
     // Capitals would make it an alias.
-    let is_plain = rest
-        .iter()
-        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(byte));
+    let is_plain = rest.iter().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
     let text = if name == b"ALL" || is_plain {
         name.into()
     } else if rest.contains(&b'\\') {
@@ -89,12 +85,11 @@ struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// A mark counts before the digests as well as after them.
+    /// A `!` counts before the digests as well as after them.
     fn read(value: &'a [u8]) -> Self {
         let word = |text: &'a [u8]| {
-            let (word, rest) = text
-                .split_at(text.iter().position(|byte| b" \t".contains(byte)).unwrap_or(text.len()));
-            (word, rest.trim_ascii_start())
+            let end = text.iter().position(|byte| b" \t".contains(byte)).unwrap_or(text.len());
+            (&text[..end], text[end..].trim_ascii_start())
         };
         let (is_negated, all) = negation(value);
         let mut rest = all;
@@ -103,12 +98,8 @@ impl<'a> Command<'a> {
         }
         let (is_negated_later, command) = negation(rest);
         let (path, arguments) = word(command);
-        Self {
-            digests: &all[..all.len() - rest.len()],
-            is_negated: is_negated || is_negated_later,
-            path,
-            arguments,
-        }
+        let digests = &all[..all.len() - rest.len()];
+        Self { digests, is_negated: is_negated || is_negated_later, path, arguments }
     }
 }
 
@@ -117,19 +108,13 @@ pub fn command(value: &[u8]) -> Result<Vec<u8>> {
     ensure!(!has_control(&[path, arguments].concat()), "it holds a control character");
     let is_digest = |it: &[u8]| {
         let sum = DIGESTS.iter().find_map(|kind| it.trim_ascii().strip_prefix(*kind));
-        sum.is_some_and(|sum| {
-            sum.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
-        })
+        sum.is_some_and(|sum| sum.iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it)))
     };
-    ensure!(
-        digests.is_empty() || digests.split(|&byte| byte == b',').all(is_digest),
-        "its digest is malformed"
-    );
+    let has_sound_digests = digests.is_empty() || digests.split(|&it| it == b',').all(is_digest);
+    ensure!(has_sound_digests, "its digest is malformed");
     let takes_arguments = matches!(path, b"sudoedit" | [b'/' | b'^', ..]);
-    ensure!(
-        takes_arguments || (matches!(path, b"ALL" | b"list") && arguments.is_empty()),
-        "it is no command with a full path"
-    );
+    let is_keyword = matches!(path, b"ALL" | b"list") && arguments.is_empty();
+    ensure!(takes_arguments || is_keyword, "it is no command with a full path");
     ensure!(!path.starts_with(b"^") || path.ends_with(b"$"), "its expression does not end in $");
     // Only in arguments does sudoers read a backslash back. Here it would end the path.
     ensure!(path.starts_with(b"^") || !path.contains(&b'\\'), "its path holds a backslash");
@@ -156,11 +141,8 @@ fn pattern(text: &[u8]) -> Result<Vec<u8>> {
         written.extend(escaped(&[byte], b"#"));
         if byte == b'\\' {
             let next = bytes.next().filter(|&&next| next != b'\\');
-            ensure!(
-                next.is_some(),
-                "its expression holds a backslash that sudoers cannot read back"
-            );
-            written.extend(next);
+            let fault = "its expression holds a backslash that sudoers cannot read back";
+            written.push(*next.context(fault)?);
         }
     }
     Ok([&written[..], b"$"].concat())
@@ -173,31 +155,10 @@ fn separates_rules(expression: &[u8]) -> bool {
         || expression.iter().skip_while(|&&byte| byte != b':').any(|&byte| byte == b'=')
 }
 
-/// The users and groups at the start of one of our lines, as they were before [`name`] wrote them.
-pub fn names_in(line: &[u8]) -> Vec<Vec<u8>> {
-    let (mut names, mut name, mut is_quoted) = (Vec::new(), Vec::new(), false);
-    let mut bytes = line.iter().copied();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => is_quoted = !is_quoted,
-            b'\\' if is_quoted => name.extend(bytes.next()),
-            b'\\' => {
-                let digits = bytes.by_ref().take(3).filter_map(|it| char::from(it).to_digit(16));
-                name.push(digits.fold(0u8, |sum, digit| (sum << 4) | digit as u8));
-            }
-            b',' if !is_quoted => names.push(std::mem::take(&mut name)),
-            b' ' if name.is_empty() && !is_quoted => {}
-            b' ' if !is_quoted => break,
-            _ => name.push(byte),
-        }
-    }
-    names.push(name);
-    names
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::resolve::names_in;
 
     #[test]
     fn names_are_read_back() {

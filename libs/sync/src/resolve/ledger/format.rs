@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::record::lines;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, percent_decode, percent_encode};
 
-use super::{AccountTable, Holder, Leaver, Ledger, Restriction, RestrictionKind};
+use super::Ledger;
+use super::table::RestrictionKind::{Disabled, Skipped};
+use super::table::{AccountTable, Holder, Leaver, Restriction};
 use crate::source::directory::Bytes;
 
 const HEADING: &str = "nsscache-ledger ";
@@ -38,21 +40,12 @@ impl Ledger {
         for AccountTable { kind, leavers, restrictions, .. } in [&self.users, &self.groups] {
             for Leaver { name, id, is_listed, directory } in leavers {
                 let listed = if *is_listed { "listed" } else { "" };
-                let from = if directory.is_empty() {
-                    String::new()
-                } else {
-                    format!("\t{}", escaped(directory))
-                };
-                let _ = writeln!(
-                    text,
-                    "{kind}\tleft\t{}\t{}\t{listed}{from}",
-                    escaped(name),
-                    shown(*id)
-                );
+                let tab = if directory.is_empty() { "" } else { "\t" };
+                let (name, id, from) = (escaped(name), shown(*id), escaped(directory));
+                let _ = writeln!(text, "{kind}\tleft\t{name}\t{id}\t{listed}{tab}{from}");
             }
             for Restriction { kind: restriction, name, origin, why } in restrictions {
-                let verb =
-                    if *restriction == RestrictionKind::Skipped { "skipped" } else { "disabled" };
+                let verb = if *restriction == Skipped { "skipped" } else { "disabled" };
                 let [name, origin, why] = [name, &**origin, why.as_bytes()].map(escaped);
                 let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
             }
@@ -86,35 +79,22 @@ impl Ledger {
             _ => bail!("it is about neither a user nor a group"),
         };
         let bytes = |field: &str| percent_decode(field.as_bytes()).collect::<Bytes>();
-        let id = |field: &str| (!field.is_empty()).then(|| field.parse()).transpose();
+        let number = |field: &str| (!field.is_empty()).then(|| field.parse()).transpose();
         match *fields {
-            ["holds", name, held_id, lasting_id, origin] => table.holders.push(Holder {
-                name: bytes(name),
-                id: id(held_id)?,
-                lasting_id: (!lasting_id.is_empty())
-                    .then(|| u64::from_str_radix(lasting_id, 16))
-                    .transpose()?,
-                origin: bytes(origin).into(),
-            }),
-            ["left", name, left_id, listed @ ("listed" | ""), ref from @ ..] if from.len() <= 1 => {
-                table.leavers.push(Leaver {
-                    name: bytes(name),
-                    id: id(left_id)?,
-                    is_listed: !listed.is_empty(),
-                    directory: bytes(&from.concat()),
-                })
+            ["holds", name, id, hex, origin] => {
+                let (name, id, origin) = (bytes(name), number(id)?, bytes(origin).into());
+                let lasting_id = (!hex.is_empty()).then(|| u64::from_str_radix(hex, 16));
+                table.holders.push(Holder { name, id, lasting_id: lasting_id.transpose()?, origin });
+            }
+            ["left", name, id, listed @ ("listed" | ""), ref from @ ..] if from.len() <= 1 => {
+                let (name, id, directory) = (bytes(name), number(id)?, bytes(&from.concat()));
+                table.leavers.push(Leaver { name, id, is_listed: !listed.is_empty(), directory });
             }
             [verb @ ("skipped" | "disabled"), name, origin, why] => {
-                table.restrictions.push(Restriction {
-                    kind: if verb == "skipped" {
-                        RestrictionKind::Skipped
-                    } else {
-                        RestrictionKind::Disabled
-                    },
-                    name: bytes(name),
-                    origin: bytes(origin).into(),
-                    why: String::from_utf8_lossy(&bytes(why)).into(),
-                })
+                let kind = if verb == "skipped" { Skipped } else { Disabled };
+                let (name, origin) = (bytes(name), bytes(origin).into());
+                let why = String::from_utf8_lossy(&bytes(why)).into();
+                table.restrictions.push(Restriction { kind, name, origin, why });
             }
             _ => bail!("its fields are not those of a ledger"),
         }

@@ -7,6 +7,8 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
+use crate::source::directory::Claim;
+
 #[derive(Clone, Copy, PartialEq)]
 pub struct Account<'a> {
     pub name: &'a [u8],
@@ -15,76 +17,57 @@ pub struct Account<'a> {
 
 pub struct Request<'a> {
     pub current: Option<Account<'a>>,
-    /// `None` for a faulty entry.
+    /// A faulty entry asks for nothing.
     pub asked: Option<Account<'a>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Refusal {
     pub is_for_name: bool,
-    /// The position of the bid that has it.
+    /// The position of the request that has the name or the id.
     pub winner: usize,
 }
 
 /// Names are in lower case, since sudo takes `Admins` for `admins`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key<'a> {
+pub enum Key<'a> {
     Name(Cow<'a, [u8]>),
     Id(u32),
 }
 
 impl<'a> Account<'a> {
-    fn keys(self) -> [Option<Key<'a>>; 2] {
+    pub fn of(claim: &'a Claim) -> Self {
+        Self { name: &claim.name, id: claim.valid_id() }
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = Key<'a>> {
         let has_capitals = self.name.iter().any(u8::is_ascii_uppercase);
         let name =
             if has_capitals { self.name.to_ascii_lowercase().into() } else { self.name.into() };
-        [Some(Key::Name(name)), self.id.map(Key::Id)]
+        [Key::Name(name)].into_iter().chain(self.id.map(Key::Id))
     }
 }
 
 impl<'a> Request<'a> {
-    /// The keys that it asks for and holds already, or else those that it does not hold.
-    fn asked_keys(&self, are_held: bool) -> impl Iterator<Item = Key<'a>> + use<'a> {
-        let is_held = match self.current.zip(self.asked) {
-            Some((current, asked)) => [current.name == asked.name, current.id == asked.id],
-            None => [false; 2],
-        };
-        let keys = self.asked.map(Account::keys).unwrap_or_default().into_iter().zip(is_held);
-        keys.filter_map(move |(key, is_held)| key.filter(|_| is_held == are_held))
+    /// The keys that it asks for and has already, or else those that are new to it.
+    fn asked_keys(&self, are_old: bool) -> impl Iterator<Item = Key<'a>> + use<'a> {
+        let both = self.current.zip(self.asked);
+        let is_old = both.map_or([false; 2], |(old, new)| [old.name == new.name, old.id == new.id]);
+        let keys = self.asked.into_iter().flat_map(Account::keys).zip(is_old);
+        keys.filter_map(move |(key, is_old)| (is_old == are_old).then_some(key))
     }
 }
 
-/// Earlier bids win among equals.
+/// Earlier requests win among equals.
 pub fn grant(requests: &[Request<'_>]) -> Vec<Option<Refusal>> {
-    let mut allocation = Allocation {
-        requests,
-        refusals: vec![None; requests.len()],
-        kept: HashMap::default(),
-        wanted: HashMap::default(),
-    };
-    let mut movers = Vec::new();
-    for (at, request) in
-        requests.iter().enumerate().filter(|(_, request)| request.current.is_some())
-    {
-        if request.asked.is_none() || request.asked == request.current {
-            allocation.keep_all(at);
-        } else {
-            request.asked_keys(true).for_each(|key| allocation.keep(key, at));
-            request
-                .asked_keys(false)
-                .for_each(|key| allocation.wanted.entry(key).or_default().push(at));
-            movers.push(at);
-        }
-    }
+    let (refusals, (kept, wanted)) = (vec![None; requests.len()], Default::default());
+    let mut allocation = Allocation { requests, refusals, kept, wanted };
+    let mut movers = allocation.keep_what_stays();
     allocation.refuse_blocked(movers.clone());
-    // Or one who asks for another's new name and old id could block that rename.
+    // Otherwise one who asks for another's new name and old id could block that rename.
     movers.sort_by_key(|&at| requests[at].asked_keys(false).count());
     allocation.refuse_latecomers(&movers);
-    for at in movers {
-        if allocation.refusals[at].is_none() {
-            requests[at].asked_keys(false).for_each(|key| allocation.keep(key, at));
-        }
-    }
+    allocation.admit_movers(&movers);
     allocation.admit_newcomers();
     allocation.refusals
 }
@@ -99,6 +82,21 @@ struct Allocation<'a, 'b> {
 }
 
 impl<'a> Allocation<'a, '_> {
+    /// Gives the movers: the holders who ask for another name or id.
+    fn keep_what_stays(&mut self) -> Vec<usize> {
+        let mut movers = Vec::new();
+        for (at, request) in self.requests.iter().enumerate().filter(|it| it.1.current.is_some()) {
+            if request.asked.is_none() || request.asked == request.current {
+                self.keep_all(at);
+            } else {
+                request.asked_keys(true).for_each(|key| self.keep(key, at));
+                request.asked_keys(false).for_each(|it| self.wanted.entry(it).or_default().push(at));
+                movers.push(at);
+            }
+        }
+        movers
+    }
+
     fn keep(&mut self, key: Key<'a>, at: usize) {
         let keepers = self.kept.entry(key).or_insert([at; 2]);
         if keepers[0] != at {
@@ -106,10 +104,10 @@ impl<'a> Allocation<'a, '_> {
         }
     }
 
-    /// Gives those who want what she keeps.
+    /// Lets a holder keep all that she has, and gives the movers who want some of it.
     fn keep_all(&mut self, at: usize) -> Vec<usize> {
         let mut wanting = Vec::new();
-        for key in self.requests[at].current.into_iter().flat_map(Account::keys).flatten() {
+        for key in self.requests[at].current.into_iter().flat_map(Account::keys) {
             wanting.extend(self.wanted.get(&key).into_iter().flatten());
             self.keep(key, at);
         }
@@ -156,14 +154,17 @@ impl<'a> Allocation<'a, '_> {
         }
     }
 
+    fn admit_movers(&mut self, movers: &[usize]) {
+        for at in Vec::from_iter(movers.iter().filter(|&&at| self.refusals[at].is_none())) {
+            self.requests[*at].asked_keys(false).for_each(|key| self.keep(key, *at));
+        }
+    }
+
     /// Names that come together may differ in case alone: neither takes anything from the other.
     fn admit_newcomers(&mut self) {
         let (mut names, mut ids) = (HashMap::default(), HashMap::default());
-        for (at, request) in self.requests.iter().enumerate() {
-            let Some(Account { name, id }) = request.asked.filter(|_| request.current.is_none())
-            else {
-                continue;
-            };
+        for (at, request) in self.requests.iter().enumerate().filter(|it| it.1.current.is_none()) {
+            let Some(Account { name, id }) = request.asked else { continue };
             let by_name = names.get(name).map(|&winner| Refusal { is_for_name: true, winner });
             let by_id = id.and_then(|id| ids.get(&id));
             let by_id = by_id.map(|&winner| Refusal { is_for_name: false, winner });

@@ -6,7 +6,7 @@ use std::ops::Range;
 #[derive(Default)]
 pub struct Ranges {
     by_uid: BTreeMap<u32, Range<u32>>,
-    /// By their starts.
+    /// The end of each range, by its start.
     ends: BTreeMap<u32, u32>,
 }
 
@@ -19,12 +19,12 @@ impl Ranges {
         self.by_uid.get(&uid).cloned()
     }
 
-    /// Where all of them have ended.
+    /// The first id after all of them.
     pub fn end(&self) -> u32 {
         self.ends.last_key_value().map_or(0, |(_, &end)| end)
     }
 
-    /// Unless she has a range, or another has part of this one.
+    /// Does nothing if the user has a range already, or another user has part of this one.
     pub fn keep(&mut self, uid: u32, ids: Range<u32>) {
         let is_taken =
             self.ends.range(..ids.end).next_back().is_some_and(|(_, &end)| end > ids.start);

@@ -1,234 +1,170 @@
-//! Which entries ask for what is another directory's. The ledger settles the rest, as within one.
+//! Refusing the entries that ask for a name or an id of another directory. The ledger decides all
+//! other conflicts, as it does within one directory.
 
 use foldhash::{HashMap, HashSet};
-use nsscache_common::record::{Netgroup, NetgroupMember, Record, lines};
-use nsscache_common::{Escaped, Map};
+use nsscache_common::Escaped;
 
-use super::rules::name_of;
-use super::{DirectoryRules, HolderDirectories, directory_of, rank_of};
-use crate::render::names_in;
-use crate::resolve::ledger::{AccountTable, Ledger};
-use crate::resolve::previous::PreviousState;
-use crate::source::directory::{Claim, Directory, Group, integer, valid_id};
+use super::granted;
+use super::holders::holders_with_directories;
+use crate::resolve::inputs::Inputs;
+use crate::resolve::ledger::{Account, AccountTable, Key, Ledger};
+use crate::resolve::rules::{DirectoryRules, name_of, rank_of, rank_of_origin};
+use crate::source::directory::{Claim, Directory, Group, User, valid_id};
 
-/// `users`, which is every directory's.
-pub const USERS_GID: i64 = 100;
+/// The gid of `users`, which every directory may use.
+const USERS_GID: i64 = 100;
 
-/// Names are in lower case, since sudo takes `Admins` for `admins`.
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    Name(Vec<u8>),
-    Id(u32),
+/// For each id, the directory and the name of the account that has had it.
+type FormerOwners<'a> = HashMap<u32, (&'a [u8], &'a [u8])>;
+
+/// Why an entry is skipped, if it is.
+type Fault = Option<Box<str>>;
+
+/// What decides the conflicts among users, or those among groups.
+struct Conflicts<'a> {
+    inputs: &'a Inputs<'a>,
+    table: &'a AccountTable,
+    /// The names and ids that the first directory's sudo roles and netgroups grant rights to.
+    granted: HashSet<Key<'static>>,
 }
 
-fn keys(name: &[u8], id: Option<u32>) -> impl Iterator<Item = Key> + use<> {
-    [Key::Name(name.to_ascii_lowercase())].into_iter().chain(id.map(Key::Id))
+pub fn refuse(inputs: &Inputs<'_>, all: &mut Directory, ledger: &Ledger) {
+    let [of_users, of_groups] = granted::keys(inputs.previous);
+    let users = Conflicts { inputs, table: &ledger.users, granted: of_users };
+    let groups = Conflicts { inputs, table: &ledger.groups, granted: of_groups };
+    users.refuse_taken(&mut all.users);
+    groups.refuse_taken(&mut all.groups);
+    let owners = groups.gid_owners(all);
+    groups.refuse_foreign_primary_gids(all, &owners);
+    groups.refuse_groups_with_foreign_gids(&mut all.groups, &owners);
 }
 
-/// The entries of `all` are in the order of their ranks.
-pub fn refuse(
-    rules: &[DirectoryRules<'_>],
-    all: &mut Directory,
-    ledger: &Ledger,
-    previous: &PreviousState<'_>,
-) {
-    let [of_users, of_groups] = granted(previous);
-    refuse_rivals(rules, &mut all.users, (&ledger.users, previous), &of_users);
-    refuse_rivals(rules, &mut all.groups, (&ledger.groups, previous), &of_groups);
-    refuse_foreign_gids(rules, all, &ledger.groups, &of_groups);
-}
-
-/// The users and the groups that the sudoers and netgroup maps name. A run may have to leave those
-/// maps as they are, and they would then grant to whoever takes such a name or id.
-fn granted(previous: &PreviousState<'_>) -> [HashSet<Key>; 2] {
-    let mut granted = [HashSet::default(), HashSet::default()];
-    for name in lines(previous.text(Map::Sudoers)).flat_map(names_in) {
-        let group = name.strip_prefix(b"%");
-        let name = group.unwrap_or(&name);
-        let id = name.strip_prefix(b"#").and_then(|id| valid_id(integer(id)));
-        let key = id.map_or(Key::Name(name.to_ascii_lowercase()), Key::Id);
-        granted[usize::from(group.is_some())].insert(key);
+/// For a directory that is merged with no other, so that all gids are its own.
+pub fn refuse_gids_out_of_range(own: &DirectoryRules<'_>, users: &mut [User]) {
+    for user in users.iter_mut().filter(|it| it.claim.fault.is_none() && it.gid != Some(USERS_GID)) {
+        user.claim.fault = own.range_fault("gid", user.gid);
     }
-    let netgroups =
-        lines(previous.text(Map::Netgroup)).filter_map(|line| Netgroup::parse(line).ok());
-    for member in netgroups.flat_map(|it| it.members) {
-        if let NetgroupMember::Triple([_, Some(user), _]) = member {
-            granted[0].insert(Key::Name(user.to_ascii_lowercase()));
+}
+
+impl<'a> Conflicts<'a> {
+    /// Refuses a name or an id that a higher directory asks for, or that another directory has had.
+    fn refuse_taken<T: AsRef<Claim> + AsMut<Claim>>(&self, entries: &mut [T]) {
+        // What is under no rank may be any directory's.
+        let mut owned = HashSet::<(Option<u8>, Key<'_>)>::default();
+        let mut former = self.ids_of_leavers();
+        for (holder, directory) in holders_with_directories(self.inputs, self.table) {
+            let rank = directory.and_then(|it| rank_of(self.inputs.rules, it));
+            if rank.is_some() || directory.is_none() {
+                owned.extend(holder.account().keys().map(|key| (rank, key)));
+            }
+            former.extend(holder.id.zip(directory.map(|it| (it, &*holder.name))));
         }
-    }
-    granted
-}
 
-fn grant_fault(
-    rules: &[DirectoryRules<'_>],
-    own: &DirectoryRules<'_>,
-    what: &str,
-) -> Option<String> {
-    (!rules[0].may_name(own.rank) && !own.may_take_ids_of(rules, &[])).then(|| {
-        format!(
-            "a sudo role or netgroup of the directory {} has its {what}; may_name_users_of there can allow that",
-            rules[0].name
-        )
-    })
-}
-
-fn id_fault(
-    rules: &[DirectoryRules<'_>],
-    own: &DirectoryRules<'_>,
-    id: (&str, u32),
-    (directory, name): Former<'_>,
-) -> Option<String> {
-    (!own.may_take_ids_of(rules, directory)).then(|| {
-        format!(
-            "its {} {} has been that of \"{}\" in the directory {}; may_take_ids_of can allow that",
-            id.0,
-            id.1,
-            Escaped(name),
-            Escaped(name_of(rules, directory))
-        )
-    })
-}
-
-/// The directory and the name of one who has had an id.
-type Former<'a> = (&'a [u8], &'a [u8]);
-
-fn left_ids(table: &AccountTable) -> HashMap<u32, Former<'_>> {
-    table.leavers.iter().filter_map(|it| Some((it.id?, (&*it.directory, &*it.name)))).collect()
-}
-
-fn refuse_rivals<T: AsMut<Claim>>(
-    rules: &[DirectoryRules<'_>],
-    entries: &mut [T],
-    (table, previous): (&AccountTable, &PreviousState<'_>),
-    granted: &HashSet<Key>,
-) {
-    // One with no rank may be any directory's.
-    let mut held = HashSet::<(Key, Option<u8>)>::default();
-    let (mut former, holders) = (left_ids(table), HolderDirectories::new(table, previous));
-    for holder in &table.holders {
-        let directory = holders.directory(holder);
-        let rank = directory.and_then(|it| rank_of(rules, it));
-        if rank.is_some() || directory.is_none() {
-            held.extend(keys(&holder.name, holder.id).map(|key| (key, rank)));
-        }
-        former.extend(holder.id.zip(directory.map(|it| (it, &*holder.name))));
-    }
-
-    let (mut askers, mut faults) = (HashMap::<Key, usize>::default(), Vec::new());
-    let claims: Vec<&mut Claim> = entries.iter_mut().map(T::as_mut).collect();
-    for (at, claim) in claims.iter().enumerate() {
-        let (own, mut fault) = (&rules[usize::from(claim.rank)], None);
-        for key in keys(&claim.name, claim.valid_id()) {
-            let (asker, mut pair) = (askers.get(&key).map(|&at| &claims[at]), (key, None));
-            let is_its_own = held.contains(&pair) || {
-                pair.1 = Some(claim.rank);
-                held.contains(&pair)
-            };
-            let higher = asker.filter(|asker| asker.rank < claim.rank);
-            let found = match (&pair.0, higher) {
-                _ if is_its_own => None,
-                (Key::Name(_), Some(higher)) => {
-                    Some(format!("duplicate name; {} wins", higher.label(table.kind)))
+        let (mut first_claims, mut faults) = (HashMap::default(), vec![None; entries.len()]);
+        let claims = entries.iter().map(T::as_ref).zip(&mut faults);
+        for (claim, fault) in claims.filter(|(claim, _)| claim.fault.is_none()) {
+            for key in Account::of(claim).keys() {
+                let first = *first_claims.entry(key.clone()).or_insert(claim);
+                if [None, Some(claim.rank)].iter().all(|&it| !owned.contains(&(it, key.clone()))) {
+                    *fault = fault.take().or_else(|| self.conflict(claim, &key, first, &former));
                 }
-                (Key::Id(_), Some(higher)) => Some(format!(
-                    "duplicate {}; {} wins",
-                    table.id_word(),
-                    higher.label(table.kind)
-                )),
-                (Key::Name(_), None) => {
-                    granted.get(&pair.0).and_then(|_| grant_fault(rules, own, "name"))
-                }
-                (&Key::Id(id), None) => former
-                    .get(&id)
-                    .and_then(|&it| id_fault(rules, own, (table.id_word(), id), it))
-                    .or_else(|| {
-                        granted.get(&pair.0).and_then(|_| grant_fault(rules, own, table.id_word()))
-                    }),
-            };
-            fault = fault.or(found);
-            if claim.fault.is_none() {
-                askers.entry(pair.0).or_insert(at);
             }
         }
-        faults.push(fault);
+        for (claim, fault) in entries.iter_mut().map(T::as_mut).zip(faults) {
+            claim.fault = claim.fault.take().or(fault);
+        }
     }
-    for (claim, fault) in claims.into_iter().zip(faults) {
-        claim.fault = claim.fault.take().or(fault.map(Box::from));
-    }
-}
 
-/// A gid is of the directory whose group holds it, or else of the highest that uses it.
-fn refuse_foreign_gids(
-    rules: &[DirectoryRules<'_>],
-    all: &mut Directory,
-    table: &AccountTable,
-    granted: &HashSet<Key>,
-) {
-    let sound =
-        |claim: &Claim, gid| Some((valid_id(gid)?, claim.rank)).filter(|_| claim.fault.is_none());
-    let of_groups = all.groups.iter().filter_map(|it| sound(&it.claim, it.claim.id));
-    let of_users = all.users.iter().filter_map(|it| sound(&it.claim, it.gid));
-    let mut owners = HashMap::<u32, u8>::default();
-    for (gid, rank) in of_groups.chain(of_users) {
-        owners.entry(gid).and_modify(|owner| *owner = rank.min(*owner)).or_insert(rank);
+    /// `first` is the first entry that asks for `key`.
+    fn conflict(&self, claim: &Claim, key: &Key, first: &Claim, former: &FormerOwners) -> Fault {
+        let own = &self.inputs.rules[usize::from(claim.rank)];
+        if first.rank < claim.rank {
+            let (what, winner) = (self.table.word_for(key), first.label(self.table.kind));
+            return Some(format!("duplicate {what}; {winner} wins").into());
+        }
+        self.former_id_fault(own, key, former).or_else(|| self.grant_fault(own, key))
     }
-    let known = table.holders.iter().filter(|holder| !holder.origin.is_empty());
-    owners.extend(known.filter_map(|it| it.id.zip(rank_of(rules, directory_of(&it.origin)))));
-    let has_own_use = |Group { claim, .. }: &Group| {
-        claim.rank == 0 && claim.id == Some(USERS_GID) && !claim.name.starts_with(b"users")
-    };
-    let common = (!all.groups.iter().any(has_own_use)).then_some(USERS_GID);
-    let owner = |gid: Option<i64>| owners.get(&valid_id(gid.filter(|_| gid != common))?).copied();
-    let left = left_ids(table);
 
-    let owned = all
-        .groups
-        .iter()
-        .map(|it| &it.claim)
-        .filter(|it| it.fault.is_none() && owner(it.id) == Some(it.rank));
-    let names: HashMap<_, _> = owned.map(|claim| (claim.id, claim.name.clone())).collect();
-    for user in all.users.iter_mut().filter(|user| user.claim.fault.is_none()) {
-        let (own, Some(gid)) = (&rules[usize::from(user.claim.rank)], user.gid) else { continue };
-        let may_join = || {
-            own.may_join(gid.to_string().as_bytes())
-                || names.get(&user.gid).is_some_and(|name| own.may_join(name))
-        };
-        let inherited = || {
-            let gid = valid_id(user.gid)?;
-            let of_leaver = left.get(&gid).and_then(|&it| id_fault(rules, own, ("gid", gid), it));
-            let has_group = names.contains_key(&user.gid);
-            of_leaver.or_else(|| {
-                granted
-                    .get(&Key::Id(gid))
-                    .filter(|_| !has_group)
-                    .and_then(|_| grant_fault(rules, own, "gid"))
-            })
-        };
-        user.claim.fault = match owner(user.gid) {
-            None => None,
-            Some(rank) if rank == own.rank => own.range_fault("gid", user.gid).or_else(|| inherited().map(Box::from)).filter(|_| !may_join()),
-            // That directory was allowed to make a group of this one's primary gid.
-            Some(rank) if rank > own.rank && rules[usize::from(rank)].may_name(own.rank) => None,
-            Some(rank) => (!may_join()).then(|| {
-                let theirs = rules[usize::from(rank)].name;
-                format!("its gid {gid} is that of the directory {theirs}; may_join_groups can allow that").into()
-            }),
-        };
+    fn former_id_fault(&self, own: &DirectoryRules<'_>, key: &Key, former: &FormerOwners) -> Fault {
+        let (rules, Key::Id(id)) = (self.inputs.rules, key) else { return None };
+        let &(directory, name) = former.get(id).filter(|it| !own.may_take_ids_of(rules, it.0))?;
+        let (word, name, directory) = (self.table.id_word(), Escaped(name), Escaped(name_of(rules, directory)));
+        Some(format!("its {word} {id} has been that of \"{name}\" in the directory {directory}; may_take_ids_of can allow that").into())
     }
-    // With no rival group, its gid is the primary one of another's users.
-    let held: HashSet<_> = table.holders.iter().filter_map(|holder| holder.id).collect();
-    for claim in all.groups.iter_mut().map(|group| &mut group.claim).filter(|it| it.fault.is_none())
-    {
-        let rank = owner(claim.id).filter(|&rank| !rules[usize::from(claim.rank)].may_name(rank));
-        let is_for_the_ledger = |rank: &u8| {
-            *rank > claim.rank && claim.valid_id().is_some_and(|gid| held.contains(&gid))
+
+    fn grant_fault(&self, own: &DirectoryRules<'_>, key: &Key<'_>) -> Fault {
+        let (rules, what) = (self.inputs.rules, self.table.word_for(key));
+        if !self.granted.contains(key) || rules[0].may_name(own.rank) || own.may_take_ids_of(rules, &[]) {
+            return None;
+        }
+        let first = rules[0].name;
+        Some(format!("a sudo role or netgroup of the directory {first} has its {what}; may_name_users_of there can allow that").into())
+    }
+
+    fn ids_of_leavers(&self) -> FormerOwners<'a> {
+        let leavers = self.table.leavers.iter();
+        leavers.filter_map(|it| Some((it.id?, (&*it.directory, &*it.name)))).collect()
+    }
+
+    /// A gid belongs to the directory whose group holds it, or else to the highest that uses it.
+    fn gid_owners(&self, all: &Directory) -> HashMap<i64, u8> {
+        let of_groups = all.groups.iter().map(|it| (&it.claim, it.claim.id));
+        let mut owners = HashMap::<i64, u8>::default();
+        for (claim, gid) in of_groups.chain(all.users.iter().map(|it| (&it.claim, it.gid))) {
+            if let Some(gid) = valid_id(gid).filter(|_| claim.fault.is_none()) {
+                let owner = owners.entry(gid.into()).or_insert(claim.rank);
+                *owner = claim.rank.min(*owner);
+            }
+        }
+        for holder in self.table.holders.iter().filter(|holder| !holder.origin.is_empty()) {
+            let rank = rank_of_origin(self.inputs.rules, &holder.origin);
+            owners.extend(valid_id(holder.id.map(i64::from)).map(i64::from).zip(rank));
+        }
+        let has_its_own_use = |Group { claim, .. }: &Group| {
+            claim.rank == 0 && claim.id == Some(USERS_GID) && !claim.name.starts_with(b"users")
         };
-        claim.fault = rank.filter(|rank| !is_for_the_ledger(rank)).map(|rank| {
-            format!(
-                "its gid is that of users of the directory {}; may_name_users_of can allow that",
-                rules[usize::from(rank)].name
-            )
-            .into()
-        });
+        if !all.groups.iter().any(has_its_own_use) {
+            owners.remove(&USERS_GID);
+        }
+        owners
+    }
+
+    fn refuse_foreign_primary_gids(&self, all: &mut Directory, owners: &HashMap<i64, u8>) {
+        let (rules, former) = (self.inputs.rules, self.ids_of_leavers());
+        let groups = all.groups.iter().map(|it| &it.claim).filter(|it| it.fault.is_none());
+        let owned = groups.filter(|it| it.id.and_then(|gid| owners.get(&gid)) == Some(&it.rank));
+        let names: HashMap<_, _> = owned.map(|claim| (claim.id, &claim.name)).collect();
+        for user in all.users.iter_mut().filter(|user| user.claim.fault.is_none()) {
+            let Some(gid) = valid_id(user.gid) else { continue };
+            let Some(owner) = owners.get(&gid.into()).map(|&it| &rules[usize::from(it)]) else { continue };
+            let (own, key, name) = (&rules[usize::from(user.claim.rank)], Key::Id(gid), names.get(&user.gid));
+            let fault = if owner.rank == own.rank {
+                own.range_fault("gid", user.gid)
+                    .or_else(|| self.former_id_fault(own, &key, &former))
+                    .or_else(|| self.grant_fault(own, &key).filter(|_| name.is_none()))
+            } else if owner.rank > own.rank && owner.may_name(own.rank) {
+                // The owner was allowed to make a group of this directory's primary gid.
+                None
+            } else {
+                let theirs = owner.name;
+                Some(format!("its gid {gid} is that of the directory {theirs}; may_join_groups can allow that").into())
+            };
+            let may_join = || own.may_join(gid.to_string().as_bytes()) || name.is_some_and(|it| own.may_join(it));
+            user.claim.fault = fault.filter(|_| !may_join());
+        }
+    }
+
+    /// Such a group would have another directory's users, whose primary gid it has, as its members.
+    fn refuse_groups_with_foreign_gids(&self, groups: &mut [Group], owners: &HashMap<i64, u8>) {
+        let rules = self.inputs.rules;
+        let in_ledger: HashSet<_> = self.table.holders.iter().map(|holder| holder.id).collect();
+        for claim in groups.iter_mut().map(|it| &mut it.claim).filter(|it| it.fault.is_none()) {
+            let Some(&owner) = claim.id.and_then(|gid| owners.get(&gid)) else { continue };
+            let is_for_the_ledger = owner > claim.rank && in_ledger.contains(&claim.valid_id());
+            if !is_for_the_ledger && !rules[usize::from(claim.rank)].may_name(owner) {
+                let theirs = rules[usize::from(owner)].name;
+                claim.fault = Some(format!("its gid is that of users of the directory {theirs}; may_name_users_of can allow that").into());
+            }
+        }
     }
 }

@@ -5,29 +5,35 @@ use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_generation::named_lines;
 
-use super::{DirectoryRules, directory_of};
+use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{AccountTable, Holder, Ledger};
-use crate::resolve::previous::PreviousState;
+use crate::resolve::rules::{DirectoryRules, directory_of, rank_of};
 
-/// The origin map, if directories were merged before. It stands in for a ledger that was lost.
-pub struct HolderDirectories<'a>(Option<HashMap<&'a [u8], &'a [u8]>>);
+/// Gives each holder with her directory as [`directory_of`] names it, or `None` if it may be any.
+/// The origin map stands in for a ledger that was lost.
+pub fn holders_with_directories<'a>(
+    inputs: &Inputs<'a>,
+    table: &'a AccountTable,
+) -> impl Iterator<Item = (&'a Holder, Option<&'a [u8]>)> + use<'a> {
+    let is_needed = table.kind == "user" && table.holders.iter().any(|it| it.origin.is_empty());
+    let text = if is_needed { inputs.previous.text(Map::Origin) } else { &[] };
+    let by_name: HashMap<_, _> = named_lines(Map::Origin, text)
+        .filter_map(|(name, line)| Some((name, line.get(name.len() + 1..)?.trim_ascii())))
+        .collect();
+    let was_merged = inputs.previous.has(Map::Origin);
+    table.holders.iter().map(move |holder| match was_merged && holder.origin.is_empty() {
+        true => (holder, by_name.get(&*holder.name).copied()),
+        false => (holder, Some(directory_of(&holder.origin))),
+    })
+}
 
-impl<'a> HolderDirectories<'a> {
-    pub fn new(table: &AccountTable, previous: &PreviousState<'a>) -> Self {
-        let is_needed = table.kind == "user" && table.holders.iter().any(|it| it.origin.is_empty());
-        let text = if is_needed { previous.text(Map::Origin) } else { &[] };
-        let lines = named_lines(Map::Origin, text)
-            .filter_map(|(name, line)| Some((name, line.get(name.len() + 1..)?.trim_ascii())));
-        Self(previous.first_with(Map::Origin).map(|_| lines.collect()))
-    }
-
-    /// As [`directory_of`] gives it, or `None` if it may be any.
-    pub fn directory(&self, holder: &'a Holder) -> Option<&'a [u8]> {
-        match &self.0 {
-            Some(by_name) if holder.origin.is_empty() => by_name.get(&*holder.name).copied(),
-            Some(_) | None => Some(directory_of(&holder.origin)),
-        }
-    }
+/// The name and the rank of each holder who is known to be from one of the merged directories.
+pub fn holders_with_ranks<'a>(
+    inputs: &'a Inputs<'a>,
+    table: &'a AccountTable,
+) -> impl Iterator<Item = (&'a [u8], u8)> {
+    holders_with_directories(inputs, table)
+        .filter_map(|(holder, directory)| Some((&*holder.name, rank_of(inputs.rules, directory?)?)))
 }
 
 /// The first directory's entries carry no name, so they would pass for those of a new first one.

@@ -1,77 +1,77 @@
 //! Several directories as one. `docs/reference/merge.md` has the rules.
 
 mod conflicts;
-
 mod fallback;
+mod granted;
 mod holders;
 mod homes;
-mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::mem::take;
 
 use anyhow::Result;
 use foldhash::HashMap;
 
-use crate::resolve::ledger::Ledger;
-use crate::resolve::previous::PreviousState;
-use crate::source::directory::{Bytes, Claim, Directory, Member, Origin, lasting_id};
-pub use holders::HolderDirectories;
-pub use rules::{DirectoryRules, directory_of, rank_of};
+use super::inputs::Inputs;
+use super::ledger::Ledger;
+use super::rules::DirectoryRules;
+use crate::source::directory::{Bytes, Claim, Directory, Group, Member, Origin, lasting_id};
+#[cfg(test)]
+pub use granted::names_in;
+pub use holders::holders_with_ranks;
+
+#[derive(Default)]
+pub struct Merged {
+    /// They are in the order of their directories' ranks.
+    pub entries: Directory,
+    /// Groups that only add their members to another directory's group of the same name.
+    pub contributions: Vec<Group>,
+    /// By rank, whether a directory's last good entries stand in for it.
+    pub is_fallback: Vec<bool>,
+}
 
 /// `None` stands for a directory that cannot be used, whose entries stay as the maps have them.
-pub fn combine(
-    rules: &[DirectoryRules<'_>],
-    mut directories: Vec<Option<Directory>>,
-    ledger: &Ledger,
-    previous: &PreviousState<'_>,
-) -> Result<Directory> {
-    for (own, directory) in rules.iter().zip(&mut directories) {
-        directory.iter_mut().for_each(|directory| mark(own, directory));
+pub fn merge(inputs: &Inputs, directories: Vec<Option<Directory>>, ledger: &Ledger) -> Result<Merged> {
+    let mut all = Merged::default();
+    for (own, directory) in inputs.rules.iter().zip(directories) {
+        all.is_fallback.push(directory.is_none());
+        let (entries, contributions) = match directory {
+            Some(directory) if own.changes_entries() => mark(own, directory),
+            Some(directory) => (directory, Vec::new()),
+            None => fallback::entries(inputs, own, ledger)?,
+        };
+        all.entries.append(entries);
+        all.contributions.extend(contributions);
     }
-    let fill = |(own, directory): (&DirectoryRules<'_>, Option<Directory>)| match directory {
-        Some(directory) => Ok((directory, true)),
-        None => fallback::entries(own, rules, ledger, previous).map(|directory| (directory, false)),
-    };
-    let filled = rules.iter().zip(directories).map(fill).collect::<Result<Vec<_>>>()?;
-    let (mut all, mut are_fresh) = (Directory::default(), Vec::new());
-    for (directory, is_fresh) in filled {
-        all.append(directory);
-        are_fresh.push(is_fresh);
+    for own in inputs.rules.iter().filter(|own| own.changes_entries()) {
+        if !all.is_fallback[usize::from(own.rank)] {
+            mark_members(own, inputs.rules, &mut all);
+        }
     }
-    all.is_partly_kept = are_fresh.contains(&false);
-    for own in rules.iter().filter(|own| are_fresh[usize::from(own.rank)] && own.changes_entries())
-    {
-        mark_members(own, rules, &mut all);
-    }
-    if rules.len() > 1 {
-        holders::check_order(rules, ledger)?;
-        conflicts::refuse(rules, &mut all, ledger, previous);
-        homes::refuse_shared(rules, &mut all.users, previous);
-    }
-    for user in &mut all.users {
-        let own = &rules[usize::from(user.claim.rank)];
-        let gid = user.gid.filter(|_| rules.len() == 1).filter(|&gid| gid != conflicts::USERS_GID);
-        user.claim.fault = user.claim.fault.take().or_else(|| own.range_fault("gid", gid));
+    if inputs.is_merged() {
+        holders::check_order(inputs.rules, ledger)?;
+        conflicts::refuse(inputs, &mut all.entries, ledger);
+        homes::refuse_shared(inputs, &mut all.entries.users);
+    } else {
+        conflicts::refuse_gids_out_of_range(&inputs.rules[0], &mut all.entries.users);
     }
     Ok(all)
 }
 
-/// Gives the entries the marks of their directory, so that none can pass for another's.
-fn mark(own: &DirectoryRules<'_>, directory: &mut Directory) {
-    if !own.changes_entries() {
-        return;
-    }
+/// Gives the entries the marks of their directory, so that none can pass for another's. The groups
+/// that only join another directory's are given apart.
+fn mark(own: &DirectoryRules<'_>, mut directory: Directory) -> (Directory, Vec<Group>) {
     let mark_claim = |claim: &mut Claim, id_word| {
-        claim.rank = own.rank;
-        claim.origin = own.tagged(&claim.origin);
+        (claim.rank, claim.origin) = (own.rank, own.tagged(&claim.origin));
         if own.rank > 0 {
-            claim.lasting_id =
-                claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
+            claim.lasting_id = claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
         }
         claim.name = own.suffixed(&claim.name);
         claim.other_names = claim.other_names.iter().map(|name| own.suffixed(name)).collect();
         claim.fault = claim.fault.take().or_else(|| own.range_fault(id_word, claim.id));
     };
-    let mark_sid =
-        |sid: &mut Option<Bytes>| *sid = sid.take().map(|sid| own.tagged(&sid)[..].into());
+    let mark_sid = |sid: &mut Option<Bytes>| *sid = sid.take().map(|it| own.tagged(&it)[..].into());
     for user in &mut directory.users {
         if let Some(home) = own.suffixed_home(&user.home, &user.claim.name) {
             user.home = home;
@@ -79,30 +79,29 @@ fn mark(own: &DirectoryRules<'_>, directory: &mut Directory) {
         mark_claim(&mut user.claim, "uid");
         mark_sid(&mut user.primary_group);
     }
-    for mut group in std::mem::take(&mut directory.groups) {
+    let mut contributions = Vec::new();
+    for mut group in take(&mut directory.groups) {
         let name = group.claim.name.clone();
         mark_claim(&mut group.claim, "gid");
         mark_sid(&mut group.sid);
         if own.may_join(&name) {
             group.claim.name = name;
-            directory.contributions.push(group);
+            contributions.push(group);
         } else {
             directory.groups.push(group);
         }
     }
     directory.reassign_user_records(|origin| Some(own.tagged(origin)));
-    directory.withheld_members =
-        directory.withheld_members.values().map(|&silence| (own.rank, silence)).collect();
+    directory.withheld_members = directory.withheld_members.values().map(|&it| (own.rank, it)).collect();
+    (directory, contributions)
 }
 
 /// A member is one of the directory's own, unless it has no such user and may name another's.
-fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mut Directory) {
+fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mut Merged) {
     let (mut by_name, mut by_origin) = (HashMap::default(), HashMap::default());
-    for Claim { name, origin, rank, .. } in
-        all.users.iter().map(|user| &user.claim).filter(|_| own.names_others())
-    {
-        by_name.entry((&**name, *rank)).or_insert(origin);
-        by_origin.insert(&**origin, origin);
+    for claim in all.entries.users.iter().map(|user| &user.claim).filter(|_| own.names_others()) {
+        by_name.entry((&*claim.name, claim.rank)).or_insert(&claim.origin);
+        by_origin.insert(&*claim.origin, &claim.origin);
     }
     let others = || rules.iter().filter(|other| other.rank != own.rank && own.may_name(other.rank));
     let of_name = |name: &[u8]| -> Option<Origin> {
@@ -110,17 +109,13 @@ fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mu
         Some(Origin::clone(by_name.get(&(&*own.suffixed(name), own.rank)).unwrap_or(theirs)))
     };
     let of_origin = |origin: &[u8]| {
-        let known = [own]
-            .into_iter()
-            .chain(others())
-            .find_map(|it| by_origin.get(&*it.tagged(origin)).copied());
-        known.cloned().unwrap_or_else(|| own.tagged(origin))
+        let mut tagged = [own].into_iter().chain(others()).map(|it| it.tagged(origin));
+        tagged.find(|it| by_origin.contains_key(&**it)).unwrap_or_else(|| own.tagged(origin))
     };
-    let groups = all.groups.iter_mut().chain(&mut all.contributions);
+    let groups = all.entries.groups.iter_mut().chain(&mut all.contributions);
     for group in groups.filter(|group| group.claim.rank == own.rank) {
-        for members in
-            group.unread.iter_mut().map(|(_, members)| members).chain([&mut group.members])
-        {
+        let unread = group.unread.iter_mut().map(|(_, members)| members);
+        for members in unread.chain([&mut group.members]) {
             *members = members.rewritten(|member, new| match member {
                 Member::Name(name) => match of_name(name) {
                     Some(origin) => new.push(Member::Entry(&origin)),

@@ -14,11 +14,11 @@ pub struct DirectoryRules<'a> {
     pub rank: u8,
     ids: Option<RangeInclusive<i64>>,
     suffix: &'a str,
-    /// Names and gids of other directories' groups.
+    /// The names and gids of other directories' groups.
     joins: Vec<&'a str>,
-    /// Ranks.
+    /// The ranks of the directories whose users it may name.
     names_users_of: Vec<u8>,
-    /// Names, also of directories that are no longer merged.
+    /// The names of directories, which need not be merged any more.
     takes_ids_of: Vec<&'a str>,
     is_merged: bool,
 }
@@ -35,6 +35,10 @@ pub fn rank_of(rules: &[DirectoryRules<'_>], directory: &[u8]) -> Option<u8> {
     if directory.is_empty() { Some(0) } else { named.map(|it| it.rank) }
 }
 
+pub fn rank_of_origin(rules: &[DirectoryRules<'_>], origin: &[u8]) -> Option<u8> {
+    rank_of(rules, directory_of(origin))
+}
+
 pub fn name_of<'a>(rules: &[DirectoryRules<'a>], directory: &'a [u8]) -> &'a [u8] {
     if directory.is_empty() { rules[0].name.as_bytes() } else { directory }
 }
@@ -42,37 +46,22 @@ pub fn name_of<'a>(rules: &[DirectoryRules<'a>], directory: &'a [u8]) -> &'a [u8
 impl<'a> DirectoryRules<'a> {
     /// In the order of their ranks.
     pub fn of_all(first: &'a Config) -> Result<Vec<Self>> {
-        (0..)
-            .zip(first.directories())
-            .map(|(rank, config)| Self::read(rank, config, first))
-            .collect()
+        (0..).zip(first.directories()).map(|(rank, it)| Self::read(rank, it, first)).collect()
     }
 
     fn read(rank: u8, config: &'a Config, first: &Config) -> Result<Self> {
         let settings = config.user_settings();
         // A file that is written to be merged can be tried by itself.
         let list = |key| if first.merged.is_empty() { Vec::new() } else { settings.list(key) };
-        let ranks = |key| {
-            let rank = |name: &str| {
-                let found = (0..).zip(first.directories()).find(|(_, it)| it.name() == name);
-                let names = || Vec::from_iter(first.directories().map(Config::name)).join(", ");
-                found.map(|(rank, _)| rank).with_context(|| {
-                    format!(
-                        "{}: {name:?} is none of the directories {}",
-                        settings.place(key),
-                        names()
-                    )
-                })
-            };
-            list(key).into_iter().map(rank).collect::<Result<Vec<u8>>>()
+        let names = Vec::from_iter(first.directories().map(Config::name));
+        let rank_of_name = |name: &str| {
+            let (place, all) = (settings.place("may_name_users_of"), names.join(", "));
+            let found = (0..).zip(&names).find_map(|(rank, it)| (*it == name).then_some(rank));
+            found.with_context(|| format!("{place}: {name:?} is none of the directories {all}"))
         };
         let range = |text: &str| {
-            let ends = text
-                .split_once('-')
-                .and_then(|(low, high)| Some(integer(low.as_bytes())?..=integer(high.as_bytes())?));
-            ends.filter(|it| !it.is_empty()).with_context(|| {
-                format!("{}: {text:?} is not of the form 30000-39999", settings.place("id_range"))
-            })
+            let place = settings.place("id_range");
+            range(text).with_context(|| format!("{place}: {text:?} is not of the form 30000-39999"))
         };
         let suffix = settings.get("name_suffix").unwrap_or_default();
         ensure!(
@@ -87,7 +76,7 @@ impl<'a> DirectoryRules<'a> {
             ids: settings.get("id_range").map(range).transpose()?,
             suffix,
             joins: list("may_join_groups"),
-            names_users_of: ranks("may_name_users_of")?,
+            names_users_of: list("may_name_users_of").into_iter().map(rank_of_name).collect::<Result<_>>()?,
             takes_ids_of: list("may_take_ids_of"),
             is_merged: !first.merged.is_empty(),
         })
@@ -120,12 +109,11 @@ impl<'a> DirectoryRules<'a> {
 
     pub fn range_fault(&self, id_word: &str, id: Option<i64>) -> Option<Box<str>> {
         let (ids, id) = self.ids.as_ref().zip(id).filter(|(ids, id)| !ids.contains(id))?;
-        Some(
-            format!("its {id_word} {id} is outside id_range ({}-{})", ids.start(), ids.end())
-                .into(),
-        )
+        let (start, end) = (ids.start(), ids.end());
+        Some(format!("its {id_word} {id} is outside id_range ({start}-{end})").into())
     }
 
+    /// The origin as it is among those of all directories.
     pub fn tagged(&self, origin: &[u8]) -> Origin {
         match origin {
             _ if self.rank > 0 => [b"[", self.name.as_bytes(), b"] ", origin].concat().into(),
@@ -135,7 +123,7 @@ impl<'a> DirectoryRules<'a> {
         }
     }
 
-    /// A home that goes by her name goes by her new one.
+    /// A home that is named after its user gets the same suffix as she does.
     pub fn suffixed_home(&self, home: &[u8], name: &[u8]) -> Option<Bytes> {
         let home = home.strip_suffix(b"/").unwrap_or(home);
         let goes_by_name = home.strip_suffix(name).is_some_and(|start| start.ends_with(b"/"));
@@ -143,10 +131,11 @@ impl<'a> DirectoryRules<'a> {
     }
 
     pub fn suffixed(&self, name: &[u8]) -> Bytes {
-        if name.is_empty() {
-            Bytes::default()
-        } else {
-            [name, self.suffix.as_bytes()].concat().into()
-        }
+        [name, if name.is_empty() { b"" } else { self.suffix.as_bytes() }].concat().into()
     }
+}
+
+fn range(text: &str) -> Option<RangeInclusive<i64>> {
+    let (low, high) = text.split_once('-')?;
+    Some(integer(low.as_bytes())?..=integer(high.as_bytes())?).filter(|range| !range.is_empty())
 }

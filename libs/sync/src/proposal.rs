@@ -1,0 +1,65 @@
+//! A generation that the guards have yet to pass, with the facts that they need.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use nsscache_common::Map;
+use nsscache_generation::{Generation, ShutOut};
+
+use crate::directories::Directories;
+use crate::render::{Rendered, Visudo, render};
+use crate::resolve::ledger::{AccountTable, Ledger};
+use crate::resolve::{Inputs, Objections, resolve};
+use crate::source::directory::Directory;
+
+pub struct Proposal {
+    pub generation: Generation,
+    pub unwritten_passwd: Option<Vec<u8>>,
+    pub shut_out: ShutOut,
+    pub objections: Objections,
+    /// How many entries the last run served, and how many this one has skipped.
+    pub served_before: BTreeMap<Map, usize>,
+    pub skipped: BTreeMap<Map, usize>,
+    pub failures: Vec<String>,
+    /// Those that have not been shown yet.
+    pub warnings: Vec<String>,
+}
+
+impl Proposal {
+    pub fn new(inputs: &Inputs, directories: &mut Directories, visudo: Visudo) -> Result<Self> {
+        let mut proposal = Self::of_entries(inputs, directories.entries()?, visudo)
+            .map_err(|error| directories.explain(error))?;
+        // Entries that are kept are no fresher than they were.
+        let keeps_some = !directories.failures().is_empty() || !proposal.failures.is_empty();
+        let kept_at = inputs.previous.read_at().filter(|_| keeps_some);
+        proposal.generation.read_at = kept_at.unwrap_or(directories.read_at);
+        Ok(proposal)
+    }
+
+    fn of_entries(inputs: &Inputs, entries: Vec<Option<Directory>>, visudo: Visudo) -> Result<Self> {
+        let mut ledger = Ledger::gather(&inputs.previous.all())?;
+        let served_before = ledger.count(AccountTable::served);
+        let unchanged_users = inputs.keeps_its_users().then(|| ledger.users.clone());
+
+        let resolved = resolve(inputs, entries, &mut ledger)?;
+        let shut_out = resolved.users.shut_out(&ledger.users);
+        let Rendered { texts, unwritten_passwd, objections, failures } =
+            render(inputs, resolved, &mut ledger, visudo)?;
+
+        let skipped = ledger.count(AccountTable::skipped);
+        if let Some(table) = unchanged_users {
+            ledger.users = AccountTable { restrictions: ledger.users.restrictions, ..table };
+        }
+        let ledger = inputs.previous.allows_a_ledger().then(|| ledger.to_text());
+        Ok(Self {
+            generation: Generation { texts, ledger, read_at: 0 },
+            unwritten_passwd,
+            shut_out,
+            objections,
+            served_before,
+            skipped,
+            failures,
+            warnings: Vec::new(),
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The users, or the groups, of the ledger.
+
+use foldhash::HashSet;
+use nsscache_common::Map;
+use nsscache_generation::named_lines;
+
+use super::grant::{Account, Key};
+use crate::source::directory::{Bytes, Claim, Origin};
+
+#[derive(Clone, Default)]
+pub struct AccountTable {
+    /// `user` or `group`.
+    pub(crate) kind: &'static str,
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) leavers: Vec<Leaver>,
+    pub restrictions: Vec<Restriction>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub name: Bytes,
+    /// A site without passwd needs no uids.
+    pub id: Option<u32>,
+    pub lasting_id: Option<u64>,
+    /// It is empty if this holder is known only from a map.
+    pub origin: Origin,
+}
+
+/// A name and an id that once belonged to one entry.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Leaver {
+    pub name: Bytes,
+    pub id: Option<u32>,
+    /// Whether a group may still list the name, and so mean her and no local user.
+    pub is_listed: bool,
+    /// The name of the merged directory that she came from. The first has none.
+    pub directory: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RestrictionKind {
+    Skipped,
+    Disabled,
+}
+
+/// Why an entry does not get all that it asks for.
+#[derive(Clone)]
+pub struct Restriction {
+    pub kind: RestrictionKind,
+    pub name: Bytes,
+    pub origin: Origin,
+    pub why: String,
+}
+
+impl Holder {
+    pub fn account(&self) -> Account<'_> {
+        Account { name: &self.name, id: self.id }
+    }
+}
+
+impl Restriction {
+    pub(crate) fn new(kind: RestrictionKind, claim: &Claim, why: &str) -> Self {
+        Self { kind, name: claim.name.clone(), origin: claim.origin.clone(), why: why.into() }
+    }
+}
+
+impl Leaver {
+    pub fn only_listed(name: &[u8]) -> Self {
+        Self { name: name.into(), id: None, is_listed: true, directory: Bytes::default() }
+    }
+}
+
+impl AccountTable {
+    /// The names that a group may list though they mean no user here, and no local one either.
+    pub(crate) fn listed_leavers(&self) -> impl Iterator<Item = &[u8]> {
+        self.leavers.iter().filter(|leaver| leaver.is_listed).map(|leaver| &*leaver.name)
+    }
+
+    pub(crate) fn keep_listed_only(&mut self, still_listed: &HashSet<Bytes>) {
+        self.leavers.iter_mut().for_each(|it| it.is_listed &= still_listed.contains(&it.name));
+        self.tidy_leavers();
+    }
+
+    /// How many of the holders were in the map.
+    pub(crate) fn served(&self) -> usize {
+        let skipped = self.skipped_origins();
+        self.holders.iter().filter(|holder| !skipped.contains(&*holder.origin)).count()
+    }
+
+    pub(crate) fn skipped(&self) -> usize {
+        self.restricted(RestrictionKind::Skipped).count()
+    }
+
+    pub(crate) fn restricted(&self, kind: RestrictionKind) -> impl Iterator<Item = &Restriction> {
+        self.restrictions.iter().filter(move |restriction| restriction.kind == kind)
+    }
+
+    /// The restrictions on the entries that ask for this name, or hold it.
+    pub fn restrictions_on(&self, name: &[u8]) -> impl Iterator<Item = &Restriction> {
+        let origin = self.holders.iter().find(|it| *it.name == *name).map(|it| &it.origin);
+        self.restrictions.iter().filter(move |it| *it.name == *name || origin == Some(&it.origin))
+    }
+
+    /// Whether an entry other than the restricted one holds `name`.
+    pub fn is_about_a_rival(&self, name: &[u8], restriction: &Restriction) -> bool {
+        self.holders.iter().any(|it| *it.name == *name && it.origin != restriction.origin)
+    }
+
+    pub fn has_left(&self, name: &[u8]) -> bool {
+        self.leavers.iter().any(|leaver| *leaver.name == *name)
+            && self.holders.iter().all(|it| *it.name != *name)
+    }
+
+    pub(crate) fn id_word(&self) -> &'static str {
+        if self.kind == "user" { "uid" } else { "gid" }
+    }
+
+    pub(crate) fn word_for(&self, key: &Key<'_>) -> &'static str {
+        if matches!(key, Key::Name(_)) { "name" } else { self.id_word() }
+    }
+
+    pub(super) fn skipped_origins(&self) -> HashSet<&[u8]> {
+        self.restricted(RestrictionKind::Skipped).map(|restriction| &*restriction.origin).collect()
+    }
+
+    pub(super) fn append(&mut self, other: Self) {
+        if self.holders.is_empty() {
+            self.restrictions = other.restrictions;
+        }
+        self.holders.extend(other.holders);
+        self.leavers.extend(other.leavers);
+    }
+
+    /// Adds the accounts of a map's text whose names have no holder.
+    pub(super) fn seed(&mut self, map: Map, text: &[u8]) {
+        let known: HashSet<_> = self.holders.iter().map(|holder| &*holder.name).collect();
+        let unknown = named_lines(map, text).filter(|(name, _)| !known.contains(name));
+        let seeds = Vec::from_iter(unknown.map(|(name, line)| {
+            let id = map.keys(line).ok().and_then(|keys| keys.id);
+            Holder { name: name.into(), id, lasting_id: None, origin: Origin::default() }
+        }));
+        self.holders.extend(seeds);
+    }
+
+    /// Leaves each name, id and entry to its first holder. The name of a later one has been in a
+    /// map, so groups that list it mean no local user.
+    pub(super) fn drop_repeats(&mut self) {
+        let (mut names, mut ids, mut entries) =
+            (HashSet::default(), HashSet::default(), HashSet::default());
+        let mut is_first = Vec::new();
+        for Holder { name, id, lasting_id, origin } in &self.holders {
+            let entry = (!origin.is_empty()).then_some((lasting_id, origin));
+            let is_free = !names.contains(name)
+                && id.is_none_or(|id| !ids.contains(&id))
+                && entry.is_none_or(|entry| !entries.contains(&entry));
+            if is_free {
+                names.insert(name);
+                ids.extend(*id);
+                entries.extend(entry);
+            } else if !names.contains(name) {
+                self.leavers.push(Leaver::only_listed(name));
+            }
+            is_first.push(is_free);
+        }
+        let mut is_first = is_first.into_iter();
+        self.holders.retain(|_| is_first.next().unwrap_or(true));
+    }
+
+    /// A leaver is kept only while her id is free, or a group may list her name.
+    pub(super) fn tidy_leavers(&mut self) {
+        if self.leavers.is_empty() {
+            return;
+        }
+        let names: HashSet<_> = self.holders.iter().map(|holder| &holder.name).collect();
+        let ids: HashSet<_> = self.holders.iter().filter_map(|holder| holder.id).collect();
+        for leaver in &mut self.leavers {
+            leaver.is_listed &= self.kind == "user" && !names.contains(&leaver.name);
+            leaver.id = leaver.id.filter(|id| !ids.contains(id));
+        }
+        self.leavers.retain(|leaver| leaver.is_listed || leaver.id.is_some());
+        self.leavers.sort_unstable();
+        self.leavers.dedup();
+    }
+}
