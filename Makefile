@@ -9,7 +9,8 @@ BUILT = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(BUILT)/libnss_cache.so $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
 KUBE = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache
 
-.PHONY: build all build-packages demo check test fuzz bench bench-quick lint install deb
+.PHONY: build all build-packages demo lint install deb dist
+.PHONY: check test test-slow test-portable test-all fuzz bench bench-quick
 
 build:
 	$(CARGO) build --release --locked
@@ -45,8 +46,17 @@ demo: demo-programs
 demo-programs:
 	$(CARGO) build --locked -p nss-cache -p nsscache-authkeys -p nsscachectl
 
+# The rules, with no root and no server.
+check:
+	$(CARGO) test --locked --quiet $$(scripts/cargo-scope)
+
 test:
 	@scripts/test
+
+test-slow test-portable:
+	@scripts/test-suite $(@:test-%=%) $(ARGS)
+
+test-all: test-slow test-portable
 
 fuzz:
 	@scripts/fuzz $(ARGS)
@@ -68,12 +78,8 @@ lint: build-packages
 deb: all
 	@scripts/deb
 
-.PHONY: dist test-all
 dist:
 	@scripts/dist
-
-test-all:
-	@scripts/test-all
 
 # Builds only what is missing, because root often has no cargo.
 install: $(PRODUCTS) $(KUBE)

@@ -18,6 +18,7 @@ pub mod oidc;
 pub mod pod;
 pub mod released;
 mod repl;
+pub mod rpm;
 mod run;
 pub mod scim;
 mod site;

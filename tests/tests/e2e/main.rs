@@ -1,4 +1,4 @@
-//! End-to-end tests of the release build. Those that need a throwaway node need root, and are
+//! End-to-end tests. Those that need a throwaway node need root, and are
 //! marked as ignored so that cargo lists them; `make test` runs them when it can.
 
 mod audit;

@@ -1,36 +1,8 @@
-//! The RPMs, from build to erasure. A throwaway node is their root.
+//! The RPMs as a site builds them itself.
 
-use std::path::Path;
-
-use rig::node::{self, on_node};
-use rig::ssh::{KeyPair, Sshd};
+use rig::rpm::assert_mirrored;
 use rig::{Run, built, sh};
 use tempfile::TempDir;
-
-use crate::machine::{JDOE_ID, fill_etc, login_settings, reset_login_settings};
-use crate::{DIST, VERSION};
-
-/// Each RPM has the programs, units, pages and completions of the Debian package of its name.
-fn assert_mirrored(debs: &Path, rpms: &Path) {
-    let run = |script: &str| sh(script).env("debs", debs).env("rpms", rpms).ok();
-    let names = run("for it in $debs/*_amd64.deb; do dpkg-deb -f $it Package; done | sort");
-    assert_eq!(run("rpm -qp --qf '%{NAME}\n' $rpms/*.x86_64.rpm | sort"), names);
-    let files = "grep -E '/bin/.|\\.so|/systemd/system/.|/man./.|completions.*/.|functions/.' | sed 's,.*/,,; s/.gz$//' | sort";
-    for name in names.lines() {
-        let of_deb = run(&format!("dpkg-deb -c $debs/{name}_*_amd64.deb | {files}"));
-        assert_ne!(of_deb, "");
-        assert_eq!(run(&format!("rpm -qlp $rpms/{name}-{VERSION}-*.x86_64.rpm | {files}")), of_deb);
-    }
-}
-
-#[test]
-fn they_mirror_the_debian_packages_and_require_only_what_rhel_8_has() {
-    assert_mirrored(&DIST, &DIST);
-    let required = sh("rpm -qp --requires ./*.rpm").current_dir(&*DIST).ok();
-    let minor = |text: &str| text.split(['.', ')']).next().unwrap().parse::<u32>().unwrap();
-    assert_eq!(required.split("GLIBC_2.").skip(1).map(minor).max(), Some(28), "{required}");
-    assert!(!required.contains("krb5"), "{required}");
-}
 
 #[test]
 fn the_spec_file_builds_every_package_from_source() {
@@ -45,55 +17,4 @@ fn the_spec_file_builds_every_package_from_source() {
     let rpms = top.path().join("RPMS/x86_64");
     assert_mirrored(debs, &rpms);
     sh("rpm -qp --requires nsscachectl-*.rpm | grep libgssapi_krb5").current_dir(rpms).ok();
-}
-
-#[test]
-fn install_enable_log_in_upgrade_and_erase() {
-    let dist = &*DIST;
-    on_node(|| {
-        let run = |script: &str| sh(script).env("dist", dist).ok();
-        let key = KeyPair::new("jdoe");
-        reset_login_settings();
-        fill_etc(&format!("jdoe:{}\n", key.line()));
-        let (sshd, before) = (Sshd::start(), login_settings());
-
-        // RHEL's loader looks there. rpm knows nothing of this machine's own packages.
-        run("echo /usr/lib64 >/etc/ld.so.conf.d/rhel.conf; rpm -i --nodeps $dist/*.x86_64.rpm");
-        run(
-            "rpm -Va --nodeps; test -L /etc/systemd/system/multi-user.target.wants/nsscache-watch.service",
-        );
-        assert_eq!(run("find /etc/systemd -name 'nsscache*' | wc -l"), "1\n");
-        assert_eq!(login_settings(), before);
-        sshd.reloaded_by(|| run("nsscachectl enable --sudo-group slurm-users"));
-        assert_eq!(sshd.login("jdoe", &key, "sudo -n whoami").as_deref(), Some("root\n"));
-        run("nsscachectl index; nsscachectl homes; nsscachectl doctor jdoe");
-
-        let enabled = login_settings();
-        run(&format!(
-            "cd {}; sed 's/^Release:.*/Release: 99/' deploy/rpm/nss-cache.spec >/tmp/next.spec
-             export CARGO_TARGET_DIR={}/portable/x86_64-unknown-linux-gnu
-             rpmbuild -bb --nodeps --build-in-place --with prebuilt /tmp/next.spec
-             rpm -U --nodeps ~/rpmbuild/RPMS/*/*.rpm",
-            node::PROJECT,
-            node::TARGET
-        ));
-        assert_eq!(run("rpm -q --qf '%{RELEASE}' nsscachectl"), "99");
-        assert_eq!(login_settings(), enabled);
-        assert_eq!(sshd.login("jdoe", &key, "id").as_deref(), Some(JDOE_ID));
-
-        // sshd must never point at a missing command.
-        assert!(sh("rpm -e nsscache-authkeys").run().stderr.contains("is needed by"));
-        sshd.reloaded_by(|| run("rpm -e nsscachectl"));
-        assert_eq!(login_settings(), before);
-        run(
-            "echo 'AuthorizedKeysCommand /usr/bin/nsscache-authkeys' >/etc/ssh/sshd_config.d/site.conf",
-        );
-        assert!(sh("rpm -e nsscache-authkeys").run().stderr.contains("site.conf"));
-        run(
-            "test -x /usr/bin/nsscache-authkeys; rm /etc/ssh/sshd_config.d/site.conf; rpm -e $(rpm -qa)",
-        );
-        let left = "find /etc /usr/bin /usr/lib64 /usr/lib/systemd -name '*.cache.idx' -o -name '*nss*cache*'";
-        assert_eq!(run(left), "");
-        run("test -s /etc/passwd.cache");
-    });
 }

@@ -30,7 +30,7 @@ fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() 
     run("mkdir source; tar -cC $checkout --exclude target --exclude .git . | tar -xC source --no-same-owner; cd source
          git init -q; git add -A; git -c user.name=test -c user.email=test@example.org commit -qm all");
     run(
-        "cd $checkout; cargo build --locked --workspace --all-features --exclude nsscache-tests --exclude nsscache-bench",
+        "cd $checkout; cargo build --locked --workspace --all-features --exclude nsscache-tests --exclude nsscache-bench --exclude nsscache-fuzz",
     );
     // Cargo keeps a copy of each repository in its home.
     run("mkdir home; home=${CARGO_HOME:-~/.cargo}; ln -s $home/registry $home/config.toml home
