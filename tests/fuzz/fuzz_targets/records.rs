@@ -18,8 +18,13 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
 
 fn check(map: Map, line: &[u8]) {
     let Ok(keys) = map.keys(line) else { return };
-    assert_eq!(keys.name, claimed_name(line));
-    assert!(!matches!(keys.name, [] | [b'+' | b'-' | b'#', ..]));
+    if [Map::Netgroup, Map::Automount, Map::Sudoers].contains(&map) {
+        // These have no colons between their fields.
+        assert!(!keys.name.is_empty() && line.windows(keys.name.len()).any(|it| it == keys.name));
+    } else {
+        assert_eq!(keys.name, claimed_name(line));
+        assert!(!matches!(keys.name, [] | [b'+' | b'-' | b'#', ..]));
+    }
     if let Some(id) = keys.id {
         assert_eq!(id, id_field(line, 2));
     }
