@@ -33,7 +33,8 @@ impl<'a> Change<'a> {
     pub fn between(map: Map, old_text: &'a [u8], new_text: &'a [u8]) -> Self {
         let new = by_name(map, new_text);
         let (added, changed, removed) = Default::default();
-        let mut change = Self { map, added, changed, removed, before: new.len(), after: new.len(), old_text };
+        let mut change =
+            Self { map, added, changed, removed, before: new.len(), after: new.len(), old_text };
         if old_text == new_text {
             return change;
         }

@@ -13,7 +13,8 @@ impl Change<'_> {
     /// are part of that one entry.
     pub fn memberships_moved(&self, shut_out: &ShutOut) -> (usize, usize) {
         let (map, mut lost, mut gained) = (self.map, 0, 0);
-        for [old, new] in self.changed.iter().filter(|_| matches!(map, Map::Group | Map::Netgroup)) {
+        for [old, new] in self.changed.iter().filter(|_| matches!(map, Map::Group | Map::Netgroup))
+        {
             let (old, new) = (old.items(map), new.items(map));
             lost += old.difference(&new).filter(|it| !shut_out.contains(*it)).count();
             gained += new.difference(&old).count();

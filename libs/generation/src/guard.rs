@@ -52,7 +52,9 @@ impl Loss {
             _ if new.is_none() && !current.is_replaced_whole => Vec::new(),
             Some(&before) => vec![Self::between_counts(map, before, count_entries(map, new_text))],
             None if old == new => Vec::new(),
-            None => Self::in_change(&Change::between(map, old_text, new_text), old.is_none(), shut_out),
+            None => {
+                Self::in_change(&Change::between(map, old_text, new_text), old.is_none(), shut_out)
+            }
         }
     }
 
@@ -97,7 +99,9 @@ impl Guard {
 
     /// Checks every map that `new` would change in `current`.
     pub fn check_all(&self, current: &Contents, new: &Texts) -> Result<()> {
-        self.check(&Map::ALL.map(|map| Loss::in_contents(current, map, new, &self.shut_out)).concat())
+        self.check(
+            &Map::ALL.map(|map| Loss::in_contents(current, map, new, &self.shut_out)).concat(),
+        )
     }
 
     pub fn check(&self, losses: &[Loss]) -> Result<()> {

@@ -2,9 +2,9 @@
 //! only through the destinations that it is given.
 
 pub mod config;
+mod directories;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod directories;
 mod guard;
 mod progress;
 mod proposal;
@@ -16,8 +16,6 @@ mod source;
 mod summary;
 #[cfg(test)]
 mod testing;
-#[cfg(test)]
-mod trace;
 
 pub use guard::LossHistory;
 pub use progress::Progress;

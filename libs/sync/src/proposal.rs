@@ -14,6 +14,8 @@ use crate::source::directory::Directory;
 
 pub struct Proposal {
     pub generation: Generation,
+    /// Where directories are merged, the new ledger says which of them each name is from.
+    pub merged_ledger: Option<Ledger>,
     pub unwritten_passwd: Option<Vec<u8>>,
     pub shut_out: ShutOut,
     pub objections: Objections,
@@ -36,7 +38,11 @@ impl Proposal {
         Ok(proposal)
     }
 
-    fn of_entries(inputs: &Inputs, entries: Vec<Option<Directory>>, visudo: Visudo) -> Result<Self> {
+    fn of_entries(
+        inputs: &Inputs,
+        entries: Vec<Option<Directory>>,
+        visudo: Visudo,
+    ) -> Result<Self> {
         let mut ledger = Ledger::gather(&inputs.previous.all())?;
         let served_before = ledger.count(AccountTable::served);
         let unchanged_users = inputs.keeps_its_users().then(|| ledger.users.clone());
@@ -50,9 +56,10 @@ impl Proposal {
         if let Some(table) = unchanged_users {
             ledger.users = AccountTable { restrictions: ledger.users.restrictions, ..table };
         }
-        let ledger = inputs.previous.allows_a_ledger().then(|| ledger.to_text());
+        let ledger_text = inputs.previous.allows_a_ledger().then(|| ledger.to_text());
         Ok(Self {
-            generation: Generation { texts, ledger, read_at: 0 },
+            generation: Generation { texts, ledger: ledger_text, read_at: 0 },
+            merged_ledger: inputs.is_merged().then_some(ledger),
             unwritten_passwd,
             shut_out,
             objections,

@@ -56,7 +56,13 @@ impl MemorySource {
         self.add_group_at(&format!("cn={name}"), name, gid, members)
     }
 
-    pub fn add_group_at(&mut self, origin: &str, name: &str, gid: i64, members: &str) -> &mut Group {
+    pub fn add_group_at(
+        &mut self,
+        origin: &str,
+        name: &str,
+        gid: i64,
+        members: &str,
+    ) -> &mut Group {
         let (claim, password) = (claim(origin, name, gid), b"*".into());
         self.entries.groups.push(Group { claim, password, ..Group::default() });
         self.set_members(origin, members);
@@ -92,7 +98,8 @@ impl MemorySource {
 
     fn config(&self) -> Config {
         let maps = if self.settings.contains("maps =") { "" } else { ACCOUNT_MAPS };
-        let (text, file) = (format!("[DEFAULT]\n{}\n{maps}\n", self.settings), format!("{}.conf", self.name));
+        let (text, file) =
+            (format!("[DEFAULT]\n{}\n{maps}\n", self.settings), format!("{}.conf", self.name));
         let mut config = Config::parse(&text, file.clone()).unwrap();
         config.path = file.into();
         config
@@ -128,10 +135,22 @@ impl Destination for MemoryDestination {
     fn read(&mut self) -> Result<Contents> {
         anyhow::ensure!(!self.is_down, "the destination is down");
         let Self { texts, ledger, read_at, .. } = self.clone();
-        Ok(Contents { texts, ledger, read_at, ledger_place: "the ledger".into(), ..Contents::default() })
+        Ok(Contents {
+            texts,
+            ledger,
+            read_at,
+            ledger_place: "the ledger".into(),
+            ..Contents::default()
+        })
     }
 
-    fn write(&mut self, _: &Contents, new: &Generation, recheck: Recheck<'_>, dry_run: bool) -> Result<()> {
+    fn write(
+        &mut self,
+        _: &Contents,
+        new: &Generation,
+        recheck: Recheck<'_>,
+        dry_run: bool,
+    ) -> Result<()> {
         if let Some(texts) = self.rival.take() {
             self.texts = texts;
             recheck(&self.read()?)?;
@@ -154,7 +173,8 @@ pub struct Flags<'a> {
     pub dry_run: bool,
 }
 
-pub const FORCED: Flags<'_> = Flags { maps: &[], force_write: true, allow_removed: 0, dry_run: false };
+pub const FORCED: Flags<'_> =
+    Flags { maps: &[], force_write: true, allow_removed: 0, dry_run: false };
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -188,7 +208,10 @@ impl Outcome {
 
     #[track_caller]
     pub fn fails(self, cause: &str) -> Self {
-        assert!(self.error.as_ref().is_some_and(|it| it.contains(cause)), "no {cause:?} in {self:?}");
+        assert!(
+            self.error.as_ref().is_some_and(|it| it.contains(cause)),
+            "no {cause:?} in {self:?}"
+        );
         self
     }
 }
@@ -226,7 +249,10 @@ impl Site {
         &mut self.merged[0]
     }
 
-    pub fn run(&mut self, Flags { maps, force_write, allow_removed, dry_run }: Flags<'_>) -> Outcome {
+    pub fn run(
+        &mut self,
+        Flags { maps, force_write, allow_removed, dry_run }: Flags<'_>,
+    ) -> Outcome {
         let mut config = self.staff.config();
         config.merged = self.merged.iter().map(MemorySource::config).collect();
         let maps = config.maps(&Vec::from_iter(maps.iter().map(|it| it.to_string()))).unwrap();
@@ -245,10 +271,13 @@ impl Site {
         self.clock += 1;
         let directories = [&self.staff].into_iter().chain(&self.merged).map(MemorySource::read);
         let snapshot = Snapshot { directories: directories.collect(), read_at: self.clock };
-        let mut others = Vec::from_iter(self.published.iter_mut().map(|it| it as &mut dyn Destination));
+        let mut others =
+            Vec::from_iter(self.published.iter_mut().map(|it| it as &mut dyn Destination));
         let mut no_history = LossHistory::default();
         let history = self.history.as_mut().unwrap_or(&mut no_history);
-        let error = run.sync(snapshot, history, &mut self.files, &mut others).map_or_else(Some, |it| it.failure);
+        let error = run
+            .sync(snapshot, history, &mut self.files, &mut others)
+            .map_or_else(Some, |it| it.failure);
         Outcome { error: error.map(|it| format!("{it:#}")), ..progress.into_inner().unwrap() }
     }
 

@@ -37,7 +37,8 @@ impl LossHistory {
             let memberships = (Unit::Memberships, change.memberships_moved(shut_out));
             for (unit, (gone, come)) in [entries, memberships] {
                 let (of, at) = ((directory.into(), change.map, unit), Instant::now());
-                let (earlier, lost) = (self.lost_earlier(&of), gone.cast_signed() - come.cast_signed());
+                let (earlier, lost) =
+                    (self.lost_earlier(&of), gone.cast_signed() - come.cast_signed());
                 if earlier > 0 && gone > come {
                     trend.losses.push(Loss::after_earlier(change, unit, earlier, gone - come));
                 }

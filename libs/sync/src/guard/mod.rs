@@ -43,10 +43,13 @@ pub struct Verdict<'a> {
 impl<'a> Guards<'a, '_> {
     pub fn check_each(&self, directories: &Directories<'_>) -> Result<(Verdict<'a>, Refusals)> {
         let Self { inputs, proposal, history, .. } = self;
-        let merged = inputs.is_merged().then(|| shares::split(inputs, proposal, directories, history));
+        let merged = proposal.merged_ledger.as_ref();
+        let merged =
+            merged.map(|after| shares::split(inputs, (proposal, after), directories, history));
         let mut guard = self.guard(inputs.config, &directories.hints)?;
         let changes = total::changes(inputs.previous, proposal);
-        let losses = if self.force_write { Vec::new() } else { total::losses(inputs, proposal, &changes) };
+        let losses =
+            if self.force_write { Vec::new() } else { total::losses(inputs, proposal, &changes) };
         let shares = match merged.transpose()? {
             Some(shares) => {
                 guard.passed = shares::removed_in_all(&shares);

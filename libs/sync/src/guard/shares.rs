@@ -25,13 +25,12 @@ pub struct Share<'a> {
 
 pub fn split<'a>(
     inputs: &Inputs<'_>,
-    proposal: &Proposal,
+    (proposal, after): (&Proposal, &Ledger),
     directories: &'a Directories<'_>,
     history: &LossHistory,
 ) -> Result<Vec<Share<'a>>> {
     let before = Ledger::gather(&inputs.previous.all())?;
-    let after = Ledger::parse(&proposal.ledger)?;
-    let (old, new) = (Owners::new(inputs, &[&after, &before]), Owners::new(inputs, &[&after]));
+    let (old, new) = (Owners::new(inputs, &[after, &before]), Owners::new(inputs, &[after]));
     let written = proposal.generation.texts.iter().filter(|(map, _)| inputs.writes(**map));
     let texts = written.chain(proposal.unwritten_passwd.iter().map(|text| (&Map::Passwd, text)));
     let mut shares = Vec::new();
@@ -39,12 +38,14 @@ pub fn split<'a>(
         let parts = Vec::from_iter(texts.clone().map(|(&map, text)| {
             (map, old.part(own, map, inputs.previous.text(map)), new.part(own, map, text))
         }));
-        let changes = Vec::from_iter(parts.iter().map(|(map, old, new)| Change::between(*map, old, new)));
+        let changes =
+            Vec::from_iter(parts.iter().map(|(map, old, new)| Change::between(*map, old, new)));
         let losses = changes.iter().flat_map(|it| Loss::in_change(it, false, &proposal.shut_out));
         let mut losses = Vec::from_iter(losses);
         for loss in &mut losses {
             // The site's own rules may well leave nothing of a small directory that has entries.
-            let count = if loss.map == Map::Group { fetched.groups.len() } else { fetched.users.len() };
+            let count =
+                if loss.map == Map::Group { fetched.groups.len() } else { fetched.users.len() };
             loss.is_emptied &= count == 0 && own.config.has_map(loss.map);
         }
         let trend = history.measure(own.name, &changes, &proposal.shut_out);
@@ -79,7 +80,8 @@ impl<'a> Owners<'a> {
 
     /// What `text` has from the directory `own`.
     fn part(&self, own: &DirectoryRules<'_>, map: Map, text: &[u8]) -> Vec<u8> {
-        let is_of_users = map.about().is_of_accounts || is_allotted(&self.inputs.config.settings(map));
+        let is_of_users =
+            map.about().is_of_accounts || is_allotted(&self.inputs.config.settings(map));
         let mut part = Vec::new();
         for (name, line) in named_lines(map, text) {
             if map == Map::Group {

@@ -13,9 +13,11 @@ pub fn changes<'a>(previous: &'a PreviousState, proposal: &'a Proposal) -> Vec<C
 }
 
 pub fn losses(inputs: &Inputs<'_>, proposal: &Proposal, changes: &[Change<'_>]) -> Vec<Loss> {
-    let (previous, new, shut_out) = (inputs.previous, &proposal.generation.texts, &proposal.shut_out);
+    let (previous, new, shut_out) =
+        (inputs.previous, &proposal.generation.texts, &proposal.shut_out);
     let unwritten = proposal.unwritten_passwd.as_deref();
-    let unwritten = unwritten.map(|it| Change::between(Map::Passwd, previous.text(Map::Passwd), it));
+    let unwritten =
+        unwritten.map(|it| Change::between(Map::Passwd, previous.text(Map::Passwd), it));
     let mut losses = Vec::new();
     for change in unwritten.iter().chain(changes.iter().filter(|it| inputs.writes(it.map))) {
         let (map, is_first) = (change.map, !previous.has(change.map));

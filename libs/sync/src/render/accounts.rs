@@ -17,10 +17,12 @@ pub fn passwd(users: &Users<'_>) -> Vec<u8> {
         text.push(b':');
         // Only `x` sends pam_unix to the shadow line that locks her, and with no password at all
         // it would ask for none.
-        text.extend_from_slice(match user.password.as_deref().filter(|_| user.disabled.is_none()) {
-            Some(password) if password.is_empty() || breaks_a_line(password) => b"*",
-            password => password.unwrap_or(b"x"),
-        });
+        text.extend_from_slice(
+            match user.password.as_deref().filter(|_| user.disabled.is_none()) {
+                Some(password) if password.is_empty() || breaks_a_line(password) => b"*",
+                password => password.unwrap_or(b"x"),
+            },
+        );
         // Writing to memory cannot fail.
         let _ = write!(text, ":{}:{}:", user.claim.id.unwrap_or(-1), user.gid.unwrap_or(-1));
         let gecos = without_controls(&user.gecos);

@@ -120,7 +120,8 @@ impl<'a> Writer<'a> {
             place[..equals.unwrap_or(place.len())].iter().rposition(|byte| b":/".contains(byte));
         let rest = &place[start.map_or(0, |at| at + 1)..];
         let origin = equals.map(|_| dn::normal(rest));
-        let is_it = |map: &Mount| origin.as_ref().map_or(*map.name == *rest, |it| map.origin == *it);
+        let is_it =
+            |map: &Mount| origin.as_ref().map_or(*map.name == *rest, |it| map.origin == *it);
         let mut found = self.maps.iter().filter(|map| is_it(map));
         found.next().copied().filter(|_| found.next().is_none())
     }

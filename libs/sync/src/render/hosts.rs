@@ -14,7 +14,9 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, fetched: &[(Origin, List)]
         let mut hosts: Vec<_> = values.iter().map(<[u8]>::trim_ascii).collect();
         hosts.sort_unstable();
         // Dropping just the faulty value could drop a `!`.
-        if values.bytes() > MAX_BYTES || hosts.iter().any(|it| it.contains(&b',') || breaks_a_line(it)) {
+        if values.bytes() > MAX_BYTES
+            || hosts.iter().any(|it| it.contains(&b',') || breaks_a_line(it))
+        {
             let cause = "given no host, since a value holds a comma, a colon or a control character, or all take over 64 KiB";
             summary.add(cause, || user.claim.label("user"));
             hosts.clear();

@@ -49,7 +49,12 @@ struct Renderer<'a> {
 }
 
 /// `ledger` gets the subordinate ids that are allotted, and loses the leavers whom no group lists.
-pub fn render(inputs: &Inputs, resolved: Resolved, ledger: &mut Ledger, visudo: Visudo) -> Result<Rendered> {
+pub fn render(
+    inputs: &Inputs,
+    resolved: Resolved,
+    ledger: &mut Ledger,
+    visudo: Visudo,
+) -> Result<Rendered> {
     let (Resolved { users, groups, rest }, rendered) = (resolved, Rendered::default());
     let users = &users.index();
     let mut renderer = Renderer { inputs, users, groups, rest, ledger, visudo, rendered };
@@ -72,7 +77,8 @@ impl Renderer<'_> {
     /// map needs, so that their memory is free for the next.
     fn new_text(&mut self, map: Map) -> Result<Option<Vec<u8>>> {
         let Self { inputs, users, groups, rest, ledger, visudo, rendered } = self;
-        let is_of_accounts = map.about().is_of_accounts || is_allotted(&inputs.config.settings(map));
+        let is_of_accounts =
+            map.about().is_of_accounts || is_allotted(&inputs.config.settings(map));
         // Only the first directory gives the other maps.
         if !is_of_accounts && rest.is_fallback[0] {
             return Ok(None);
@@ -85,7 +91,8 @@ impl Renderer<'_> {
         Ok(Some(match map {
             Map::Passwd => accounts::passwd(users),
             Map::Group => {
-                let (text, objections) = accounts::group(inputs, (users, &take(groups), rest), ledger)?;
+                let (text, objections) =
+                    accounts::group(inputs, (users, &take(groups), rest), ledger)?;
                 rendered.objections = objections;
                 text
             }
@@ -97,7 +104,13 @@ impl Renderer<'_> {
             Map::Automount => return unless_failed(automount::render(inputs, &entries.mounts)),
             Map::Sudoers => {
                 let roles = &entries.sudo_roles;
-                return unless_failed(sudoers::render(inputs, users, roles, &ledger.groups, *visudo));
+                return unless_failed(sudoers::render(
+                    inputs,
+                    users,
+                    roles,
+                    &ledger.groups,
+                    *visudo,
+                ));
             }
             Map::Subuid | Map::Subgid => {
                 let groups = rendered.texts.get(&Map::Group);

@@ -18,9 +18,12 @@ const FOREIGN: &str = "dropped from netgroups, since another directory has that 
 const MALFORMED: &str = "dropped from netgroups, since it is neither a name nor one (host,user,domain) of at most 1000 bytes";
 
 pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>) -> Vec<u8> {
-    let (mut text, mut skipped, mut dropped) = (Vec::new(), Summary::of("netgroup"), Summary::of("member"));
-    let mut skip = |cause, it: &Netgroup| skipped.add(cause, || label("netgroup", &it.name, &it.origin));
-    let is_foreign = |name: &[u8]| users.named(name).is_some_and(|it| !inputs.rules[0].may_name(it.claim.rank));
+    let (mut text, mut skipped, mut dropped) =
+        (Vec::new(), Summary::of("netgroup"), Summary::of("member"));
+    let mut skip =
+        |cause, it: &Netgroup| skipped.add(cause, || label("netgroup", &it.name, &it.origin));
+    let is_foreign =
+        |name: &[u8]| users.named(name).is_some_and(|it| !inputs.rules[0].may_name(it.claim.rank));
     let old_text = inputs.previous.text(Map::Netgroup);
     let old_lines = LazyCell::new(|| HashMap::from_iter(named_lines(Map::Netgroup, old_text)));
     fetched.sort_unstable_by(|a, b| (&a.name, &a.origin).cmp(&(&b.name, &b.origin)));
@@ -32,9 +35,12 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>
             namesakes.iter().for_each(|it| skip(cause, it));
             continue;
         }
-        let mut lines = Vec::from_iter(namesakes.iter().map(|it| (line(it, is_foreign, &mut dropped), it)));
+        let mut lines =
+            Vec::from_iter(namesakes.iter().map(|it| (line(it, is_foreign, &mut dropped), it)));
         // A newcomer must not take the place of the netgroup that logins and exports go by.
-        if lines.len() > 1 && let Some(old) = old_lines.get(name) {
+        if lines.len() > 1
+            && let Some(old) = old_lines.get(name)
+        {
             lines.sort_by_cached_key(|it| words(&it.0).symmetric_difference(&words(old)).count());
         }
         lines[1..].iter().for_each(|(_, it)| skip("skipped, since another has its name", it));

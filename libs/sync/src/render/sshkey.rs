@@ -22,7 +22,8 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, fetched: &[Keys]) -> Resul
     for (user, keys) in users.with_own(fetched, |keys| &keys.origin) {
         let Some(keys) = keys else { continue };
         let max_bytes = max_bytes[usize::from(user.claim.rank)].unwrap_or(DEFAULT_MAX_KEY_BYTES);
-        let warn = |what| inputs.progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
+        let warn =
+            |what| inputs.progress.warn(&format!("{}: dropped {what}", user.claim.label("user")));
         text.extend_from_slice(&user.claim.name);
         text.push(b':');
         if user.disabled.is_none() {
@@ -51,7 +52,11 @@ fn list(keys: &Keys, max_bytes: usize, warn_of_dropped: impl Fn(String)) -> Vec<
     if too_many > 0 {
         warn_of_dropped(format!("{too_many} of its keys, beyond max_key_bytes ({max_bytes})"));
     }
-    if literals.is_empty() { Vec::new() } else { [b"[", &*literals.join(&b", "[..]), b"]"].concat() }
+    if literals.is_empty() {
+        Vec::new()
+    } else {
+        [b"[", &*literals.join(&b", "[..]), b"]"].concat()
+    }
 }
 
 /// As Python's `repr` writes a string. Bytes that are not UTF-8 get Python's stand-ins for them.

@@ -72,7 +72,8 @@ impl<'a> Writer<'a> {
         let line = named_lines(Map::Group, groups).find(|(found, _)| *found == name.as_bytes());
         // The group may be deleted any day, and that must hold up no other map.
         let Some(Group { gid, members, .. }) = line.and_then(|it| Group::parse(it.1).ok()) else {
-            let warning = format!("{place}: there is no group {name:?}, so nobody has subordinate ids");
+            let warning =
+                format!("{place}: there is no group {name:?}, so nobody has subordinate ids");
             self.inputs.progress.warn(&warning);
             return Vec::new();
         };
@@ -89,9 +90,11 @@ impl<'a> Writer<'a> {
         let (start, count) = start_and_count(&self.settings)?;
         let starts = (start.max(ranges.end())..=END.saturating_sub(count)).step_by(count as usize);
         let mut free = starts.map(|it| it..it + count).filter(|ids| is_free(&self.used, ids));
-        let mut by_uid = Vec::from_iter(users.iter().filter_map(|&it| Some((it.claim.valid_id()?, it))));
+        let mut by_uid =
+            Vec::from_iter(users.iter().filter_map(|&it| Some((it.claim.valid_id()?, it))));
         by_uid.sort_unstable_by_key(|&(uid, _)| uid);
-        let cause = "given no subordinate ids, since none are left; see subid_group and subid_count";
+        let cause =
+            "given no subordinate ids, since none are left; see subid_group and subid_count";
         for &(uid, user) in &by_uid {
             if user.disabled.is_none() && ranges.of(uid).is_none() {
                 match free.next() {
@@ -134,7 +137,10 @@ impl<'a> Writer<'a> {
         let mut text = Vec::new();
         for (user, ids) in ranges {
             if !is_free(&self.used, &ids) {
-                self.warn("given no subordinate ids, since an account has an id in the range", user);
+                self.warn(
+                    "given no subordinate ids, since an account has an id in the range",
+                    user,
+                );
             } else if user.claim.name.iter().all(u8::is_ascii_digit) {
                 self.warn("given no subordinate ids, since the name would be read as a uid", user);
             } else {
@@ -157,7 +163,8 @@ fn is_free(used: &BTreeSet<u32>, ids: &Range<u32>) -> bool {
 
 fn start_and_count(settings: &Settings<'_>) -> Result<(u32, u32)> {
     let start = settings.number("subid_start")?.unwrap_or(START);
-    let (count, place) = (settings.number("subid_count")?.unwrap_or(COUNT), settings.place("subid_start"));
+    let (count, place) =
+        (settings.number("subid_count")?.unwrap_or(COUNT), settings.place("subid_start"));
     ensure!(count > 0, "{}: it is 0", settings.place("subid_count"));
     ensure!(start >= LOWEST, "{place}: below {LOWEST} are the system's own ids");
     ensure!(start.checked_add(count).is_some(), "{place}: no range fits after it");

@@ -20,7 +20,8 @@ pub fn maps_left_alone(inputs: &Inputs, users: &Users, shadows: &[Shadow]) -> Re
     let has_ended = |name: &[u8]| before.get(name).is_some_and(|it| !users.continues(name, it.0));
     // A group that lists an unknown name does not mean another directory's newcomer.
     let leaves_groups = |name: &[u8]| {
-        has_ended(name) || (inputs.is_merged() && !before.contains_key(name) && users.named(name).is_some())
+        has_ended(name)
+            || (inputs.is_merged() && !before.contains_key(name) && users.named(name).is_some())
     };
     let mut texts = Texts::new();
     for (&map, text) in others {
@@ -28,12 +29,18 @@ pub fn maps_left_alone(inputs: &Inputs, users: &Users, shadows: &[Shadow]) -> Re
         let is_orphan = |name: &[u8]| inputs.config.has_map(map) && !before.contains_key(name);
         let trimmed = match map {
             Map::Sshkey => without_lines(text, |name| has_ended(name) || is_orphan(name)),
-            Map::Shadow if inputs.config.has_map(map) => {
-                with_newcomers(without_lines(text, has_ended), &shadow::render(inputs, users, shadows)?)
-            }
+            Map::Shadow if inputs.config.has_map(map) => with_newcomers(
+                without_lines(text, has_ended),
+                &shadow::render(inputs, users, shadows)?,
+            ),
             Map::Shadow | Map::Host | Map::Subuid | Map::Subgid => without_lines(text, has_ended),
             Map::Group => lines(text).flat_map(|it| without_members(it, leaves_groups)).collect(),
-            Map::Passwd | Map::Gshadow | Map::Netgroup | Map::Automount | Map::Sudoers | Map::Origin => continue,
+            Map::Passwd
+            | Map::Gshadow
+            | Map::Netgroup
+            | Map::Automount
+            | Map::Sudoers
+            | Map::Origin => continue,
         };
         texts.extend((trimmed != *text).then_some((map, trimmed)));
     }

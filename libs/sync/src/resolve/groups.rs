@@ -73,7 +73,8 @@ fn objection(
         return None;
     }
     let names: HashSet<_> = groups.iter().map(|group| &*group.claim.name).collect();
-    let is_active = |name: &&[u8]| resolver.users.named(name).is_some_and(|it| it.disabled.is_none());
+    let is_active =
+        |name: &&[u8]| resolver.users.named(name).is_some_and(|it| it.disabled.is_none());
     let had = old_members(inputs, |name| !inputs.is_merged() || names.contains(name));
     let had = had.filter(is_active).count();
     let Some(withheld) = withheld else { return unread.lines().next().filter(|_| had > 0) };

@@ -38,7 +38,8 @@ impl<'a> Inputs<'a> {
 
     /// Where there is a passwd map, users' names and uids change hands only in a run that writes it.
     pub fn keeps_its_users(&self) -> bool {
-        let has_passwd = self.config.has_map(Map::Passwd) || !self.previous.text(Map::Passwd).is_empty();
+        let has_passwd =
+            self.config.has_map(Map::Passwd) || !self.previous.text(Map::Passwd).is_empty();
         has_passwd && !self.writes(Map::Passwd)
     }
 
@@ -47,7 +48,11 @@ impl<'a> Inputs<'a> {
     }
 
     /// Reads something from each directory's settings for `map`.
-    pub fn by_rank<T>(&self, map: Map, read: impl Fn(&Settings<'a>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn by_rank<T>(
+        &self,
+        map: Map,
+        read: impl Fn(&Settings<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.rules.iter().map(|own| read(&own.config.settings(map))).collect()
     }
 }

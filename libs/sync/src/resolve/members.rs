@@ -72,11 +72,18 @@ impl<'a> Resolver<'a> {
         let listed = listed.filter(|it| matches!(it, Member::Name(name) if leavers.contains(name)));
         let mut by_primary_group = HashMap::<_, Vec<_>>::default();
         for (at, user) in users.accepted.iter().enumerate() {
-            user.primary_group.iter().for_each(|it| by_primary_group.entry(&**it).or_default().push(at));
+            user.primary_group
+                .iter()
+                .for_each(|it| by_primary_group.entry(&**it).or_default().push(at));
         }
         Ok(Self {
             nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
-            contributions: join(inputs, assignment, contributions, groups.len() - contributions.len()),
+            contributions: join(
+                inputs,
+                assignment,
+                contributions,
+                groups.len() - contributions.len(),
+            ),
             listed_leavers: listed.map(|member| value(member).into()).collect(),
             by_origin: groups.iter().map(|group| &*group.claim.origin).zip(0..).collect(),
             skipped_groups: skipped.iter().map(|group| &*group.claim.origin).collect(),
@@ -122,7 +129,8 @@ impl<'a> Resolver<'a> {
         // The users are in the order of their names, and positions sort faster than names.
         users.sort_unstable();
         users.dedup();
-        let mut names = Vec::from_iter(users.iter().filter_map(|&at: &usize| self.users.active_names[at]));
+        let mut names =
+            Vec::from_iter(users.iter().filter_map(|&at: &usize| self.users.active_names[at]));
         if !strangers.is_empty() {
             names.append(&mut strangers);
             names.sort_unstable();
@@ -141,7 +149,10 @@ impl<'a> Resolver<'a> {
                 name.is_some_and(|name| read.binary_search(&name).is_err())
             };
             for (advice, members) in &group.unread {
-                members.iter().filter(is_left_out).for_each(|it| unread.add(advice, || label(it, group)));
+                members
+                    .iter()
+                    .filter(is_left_out)
+                    .for_each(|it| unread.add(advice, || label(it, group)));
             }
         }
         unread
@@ -149,11 +160,14 @@ impl<'a> Resolver<'a> {
 
     /// Also drops what the groups of the directory with this rank may not hold.
     fn find_allowed(&self, member: Member<'a>, rank: usize) -> Found<'a> {
-        let may_name = |at: usize| self.inputs.rules[rank].may_name(self.users.accepted[at].claim.rank);
+        let may_name =
+            |at: usize| self.inputs.rules[rank].may_name(self.users.accepted[at].claim.rank);
         match self.find(member) {
             Found::User(at) if self.inputs.is_merged() && !may_name(at) => Found::Dropped(FOREIGN),
             Found::Group(_) if !self.nests[rank] => Found::Dropped(NESTED),
-            found @ (Found::User(_) | Found::Group(_) | Found::Stranger(_) | Found::Dropped(_)) => found,
+            found @ (Found::User(_) | Found::Group(_) | Found::Stranger(_) | Found::Dropped(_)) => {
+                found
+            }
         }
     }
 

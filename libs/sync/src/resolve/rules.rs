@@ -76,7 +76,10 @@ impl<'a> DirectoryRules<'a> {
             ids: settings.get("id_range").map(range).transpose()?,
             suffix,
             joins: list("may_join_groups"),
-            names_users_of: list("may_name_users_of").into_iter().map(rank_of_name).collect::<Result<_>>()?,
+            names_users_of: list("may_name_users_of")
+                .into_iter()
+                .map(rank_of_name)
+                .collect::<Result<_>>()?,
             takes_ids_of: list("may_take_ids_of"),
             is_merged: !first.merged.is_empty(),
         })

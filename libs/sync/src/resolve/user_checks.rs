@@ -86,7 +86,8 @@ impl<'a> UserChecks<'a> {
     }
 
     fn check_id(&mut self, user: &User, id: (&str, Option<i64>), had: bool) -> Result<(), String> {
-        let (name, limits) = (listed_as(&user.claim.name), &self.limits[usize::from(user.claim.rank)]);
+        let (name, limits) =
+            (listed_as(&user.claim.name), &self.limits[usize::from(user.claim.rank)]);
         let (kind, id) = (id.0, limits.check_id(id.0, id.1, name)?);
         if limits.reserves_id(id, name) {
             if !had {

@@ -89,7 +89,8 @@ fn find_refused(
 /// The names that would mean somebody else than the first directory does.
 fn barred(inputs: &Inputs<'_>, users: &Users<'_>, groups: &AccountTable) -> HashSet<Vec<u8>> {
     let is_foreign = |rank| !inputs.rules[0].may_name(rank);
-    let (foreign, own): (Vec<_>, Vec<_>) = users.accepted.iter().partition(|it| is_foreign(it.claim.rank));
+    let (foreign, own): (Vec<_>, Vec<_>) =
+        users.accepted.iter().partition(|it| is_foreign(it.claim.rank));
     let mut barred = HashSet::from_iter(foreign.iter().flat_map(|User { claim, .. }| {
         [claim.name.to_ascii_lowercase(), format!("#{}", claim.id.unwrap_or(-1)).into()]
     }));
@@ -179,7 +180,8 @@ impl Writer<'_> {
     }
 
     fn rules(&mut self, role: &SudoRole) -> Result<Vec<Vec<u8>>> {
-        let required = [("sudoUser", &role.users), ("sudoHost", &role.hosts), ("sudoCommand", &role.commands)];
+        let required =
+            [("sudoUser", &role.users), ("sudoHost", &role.hosts), ("sudoCommand", &role.commands)];
         // Such a role matches nothing in LDAP either, so it withholds nothing.
         if let Some((attribute, _)) = required.iter().find(|(_, values)| values.is_empty()) {
             let role = label("role", &role.name, &role.origin);
@@ -189,7 +191,11 @@ impl Writer<'_> {
         let users: List = role.users.iter().filter(|user| self.may_name(user, role)).collect();
         let commands: List = role.commands.iter().filter(|it| syntax::can_match(it)).collect();
         for command in role.commands.iter().filter(|it| !syntax::can_match(it)) {
-            self.drop_value("dropped from roles, since a command needs its full path", command, role);
+            self.drop_value(
+                "dropped from roles, since a command needs its full path",
+                command,
+                role,
+            );
         }
         let denials: List = commands.iter().filter(|it| syntax::is_denial(it)).collect();
         // Another role may grant through a group to those whom this one may not name.

@@ -46,7 +46,8 @@ pub fn name(value: &[u8]) -> Result<Vec<u8>> {
     let is_id = sign.ends_with(b"#");
     ensure!(!is_id || rest.iter().all(u8::is_ascii_digit), "what follows its # is no number");
     // Capitals would make it an alias.
-    let is_plain = rest.iter().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
+    let is_plain =
+        rest.iter().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'));
     let text = if name == b"ALL" || is_plain {
         name.into()
     } else if rest.contains(&b'\\') {
@@ -108,7 +109,9 @@ pub fn command(value: &[u8]) -> Result<Vec<u8>> {
     ensure!(!has_control(&[path, arguments].concat()), "it holds a control character");
     let is_digest = |it: &[u8]| {
         let sum = DIGESTS.iter().find_map(|kind| it.trim_ascii().strip_prefix(*kind));
-        sum.is_some_and(|sum| sum.iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it)))
+        sum.is_some_and(|sum| {
+            sum.iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it))
+        })
     };
     let has_sound_digests = digests.is_empty() || digests.split(|&it| it == b',').all(is_digest);
     ensure!(has_sound_digests, "its digest is malformed");

@@ -60,7 +60,8 @@ impl<'a> Decision<'a> {
     /// A new entry at her DN with another id is somebody else, though it has her name.
     fn keeps_its_name(&self) -> bool {
         self.holder.is_some_and(|Holder { name, id, lasting_id, .. }| {
-            *name == self.claim.name && (*lasting_id == self.claim.lasting_id || *id == self.claim.valid_id())
+            *name == self.claim.name
+                && (*lasting_id == self.claim.lasting_id || *id == self.claim.valid_id())
         })
     }
 }
@@ -87,7 +88,8 @@ impl AccountTable {
                 assignment.renumbered.insert((holder.name.clone(), holder.id));
             }
         }
-        let mut is_skipped = Vec::from_iter(decisions.iter().map(|it| it.fault.is_some())).into_iter();
+        let mut is_skipped =
+            Vec::from_iter(decisions.iter().map(|it| it.fault.is_some())).into_iter();
         let skipped = entries.extract_if(.., |_| is_skipped.next() == Some(true)).collect();
         entries.sort_unstable_by(|a, b| a.as_ref().name.cmp(&b.as_ref().name));
         *self = next;
@@ -102,7 +104,8 @@ impl AccountTable {
             (waiting.contains(&*claim.origin), &claim.name, claim.id, &claim.origin)
         }
         let waiting = self.skipped_origins();
-        entries.sort_unstable_by(|a, b| order(a.as_ref(), &waiting).cmp(&order(b.as_ref(), &waiting)));
+        entries
+            .sort_unstable_by(|a, b| order(a.as_ref(), &waiting).cmp(&order(b.as_ref(), &waiting)));
         // Paging can repeat an entry.
         entries.dedup_by(|a, b| a.as_ref().origin == b.as_ref().origin);
     }
@@ -189,21 +192,28 @@ impl AccountTable {
     fn handovers(&self, decisions: &[Decision<'_>]) -> Summary {
         let leavers = || self.leavers.iter();
         let by_id: HashMap<_, _> = leavers().filter_map(|it| Some((it.id?, &*it.name))).collect();
-        let by_name: HashMap<_, _> = leavers().map(|it| (it.name.to_ascii_lowercase(), it.id)).collect();
+        let by_name: HashMap<_, _> =
+            leavers().map(|it| (it.name.to_ascii_lowercase(), it.id)).collect();
         let (mut summary, word) = (Summary::of(self.kind), self.id_word());
-        for decision @ Decision { claim, holder, .. } in decisions.iter().filter(|it| it.fault.is_none()) {
+        for decision @ Decision { claim, holder, .. } in
+            decisions.iter().filter(|it| it.fault.is_none())
+        {
             let (Account { name, id }, label) = (Account::of(claim), || claim.label(self.kind));
-            let keeps_its_id = holder.is_some_and(|it| it.lasting_id == claim.lasting_id && it.id == id);
+            let keeps_its_id =
+                holder.is_some_and(|it| it.lasting_id == claim.lasting_id && it.id == id);
             if let Some((id, &leaver)) = id.and_then(|id| by_id.get_key_value(&id))
                 && !keeps_its_id
                 && leaver != name
             {
                 let cause = "given an id that another had, so it now owns that one's files";
-                summary.add(cause, || format!("{} has the {word} {id} of \"{}\"", label(), Escaped(leaver)));
+                summary.add(cause, || {
+                    format!("{} has the {word} {id} of \"{}\"", label(), Escaped(leaver))
+                });
             }
             let former_id = || by_name.get(&name.to_ascii_lowercase());
             if !decision.keeps_its_name() && former_id().is_some_and(|&former| former != id) {
-                let cause = "given a name that another id had, with all that is granted by that name";
+                let cause =
+                    "given a name that another id had, with all that is granted by that name";
                 summary.add(cause, label);
             }
         }
@@ -216,7 +226,8 @@ impl AccountTable {
         for Decision { claim, holder, .. } in decisions {
             let was_another = |it: &Holder| !it.origin.is_empty() && it.origin != claim.origin;
             if was_skipped.contains(&*claim.origin) && holder.is_some_and(was_another) {
-                let cause = "a duplicate until now, and given the account since its holder has gone";
+                let cause =
+                    "a duplicate until now, and given the account since its holder has gone";
                 summary.add(cause, || claim.label(self.kind));
             }
         }

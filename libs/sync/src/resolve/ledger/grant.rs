@@ -90,7 +90,9 @@ impl<'a> Allocation<'a, '_> {
                 self.keep_all(at);
             } else {
                 request.asked_keys(true).for_each(|key| self.keep(key, at));
-                request.asked_keys(false).for_each(|it| self.wanted.entry(it).or_default().push(at));
+                request
+                    .asked_keys(false)
+                    .for_each(|it| self.wanted.entry(it).or_default().push(at));
                 movers.push(at);
             }
         }

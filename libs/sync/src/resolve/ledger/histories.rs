@@ -4,24 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use nsscache_common::Map;
-use nsscache_generation::{Change, Contents, Texts, steps};
+use nsscache_generation::{Texts, steps};
 
-use super::Judge;
-use crate::Progress;
-use crate::config::Config;
-use crate::resolve::previous::PreviousState;
 use crate::source::directory::{Claim, Directory, Group, Keys, Member, Members, User};
+use crate::testing::{FORCED, Flags, Site};
 
 const ALL: &[Map] = &[Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey];
 const NAMES: [&str; 6] = ["ann", "Ann", "bob", "cy", "dee", "eve"];
-
-struct Quiet;
-
-impl Progress for Quiet {
-    fn fetched(&self, _: Map, _: usize) {}
-    fn warn(&self, _: &str) {}
-    fn changed(&self, _: &[Change<'_>]) {}
-}
 
 /// A name and an id.
 type Account = (String, i64);
@@ -38,9 +27,9 @@ struct Entry {
 
 struct World {
     rng: Rng,
-    config: Config,
+    site: Site,
     entries: Vec<Entry>,
-    current: Contents,
+    current: Texts,
     /// For passwd and group: what each entry was last served as, while it is in the directory.
     holders: [BTreeMap<u32, Account>; 2],
     /// Those who may hold an account that they have not been served as.
@@ -114,21 +103,12 @@ impl World {
 
     /// Checks the keys after each write, as if the run died there.
     fn sync(&mut self, maps: &[Map]) {
-        let directory = self.directory();
-        let judge = Judge {
-            config: &self.config,
-            maps,
-            local: &Texts::new(),
-            visudo: &|_| Ok(()),
-            progress: &Quiet,
-        };
-        let mut judged = judge
-            .judge(vec![Some(directory)], &PreviousState { others: Vec::new(), own: &self.current })
-            .unwrap();
-        judged.generation.texts.append(&mut judged.trimmed);
-        self.current.ledger = judged.generation.ledger;
-        for (map, text) in steps(|map| self.current.text(map), &judged.generation.texts) {
-            self.current.texts.insert(map, text.into());
+        self.site.staff.entries = self.directory();
+        let names = Vec::from_iter(maps.iter().map(|map| map.name()));
+        self.site.run(Flags { maps: &names, ..FORCED }).ok();
+        let new = &self.site.files.texts;
+        for (map, text) in steps(|map| self.current.get(&map).map(Vec::as_slice), new) {
+            self.current.insert(map, text.into());
             let users = self.served(Map::Passwd);
             for line in self.lines(Map::Sshkey).filter(|line| !line[1].is_empty()) {
                 assert!(
@@ -201,7 +181,7 @@ impl World {
     }
 
     fn lines(&self, map: Map) -> impl Iterator<Item = Vec<&str>> {
-        str::from_utf8(self.current.text(map).unwrap_or_default())
+        str::from_utf8(self.current.get(&map).map_or(&[], Vec::as_slice))
             .unwrap()
             .lines()
             .map(|line| line.split(':').collect())
@@ -241,14 +221,11 @@ fn no_history_takes_an_account_from_its_holder_or_leaves_keys_without_one() {
 }
 
 fn live_through(seed: u64) {
-    let config =
-        Config::parse("[DEFAULT]\nmaps = passwd, group, shadow, sshkey\n", String::new()).unwrap();
-    let (rng, entries, current) = (Rng::with_seed(seed), Vec::new(), Contents::default());
     let mut world = World {
-        rng,
-        config,
-        entries,
-        current,
+        rng: Rng::with_seed(seed),
+        site: Site::default(),
+        entries: Vec::new(),
+        current: Texts::new(),
         holders: Default::default(),
         heirs: Default::default(),
     };
@@ -262,10 +239,10 @@ fn live_through(seed: u64) {
         world.sync(ALL);
         world.check_keys_are_their_own();
         if world.rng.bool() {
-            let texts = world.current.texts.clone();
+            let texts = world.current.clone();
             world.entries.iter_mut().for_each(|entry| entry.lasting_id = world.rng.u64(..));
             world.sync(ALL);
-            assert!(world.current.texts == texts, "loading the directory anew has changed a map");
+            assert!(world.current == texts, "loading the directory anew has changed a map");
         }
     }
 }

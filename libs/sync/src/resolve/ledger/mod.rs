@@ -66,4 +66,3 @@ impl Ledger {
         [(Map::Passwd, count(&self.users)), (Map::Group, count(&self.groups))].into()
     }
 }
-

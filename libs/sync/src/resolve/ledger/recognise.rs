@@ -29,8 +29,7 @@ pub fn recognise<R: Ord>(
         let mut missing: HashMap<_, _> =
             missing.filter_map(|(at, it)| Some((pass((it.lasting_id, &it.origin))?, at))).collect();
         for (claim, holder) in claims.iter().zip(&mut holder_of).filter(|(_, it)| it.is_none()) {
-            *holder =
-                pass((claim.lasting_id, &claim.origin)).and_then(|it| missing.remove(&it));
+            *holder = pass((claim.lasting_id, &claim.origin)).and_then(|it| missing.remove(&it));
             holder.iter().for_each(|&at| is_found[at] = true);
         }
     }
@@ -38,11 +37,13 @@ pub fn recognise<R: Ord>(
     let missing = holders.iter().enumerate().filter(|&(at, _)| !is_found[at]);
     let missing: HashMap<_, _> = missing.map(|(at, it)| ((&*it.name, it.id), at)).collect();
     let mut best = HashMap::default();
-    let unmatched = |&(at, claim): &(usize, &&Claim)| holder_of[at].is_none() && claim.fault.is_none();
+    let unmatched =
+        |&(at, claim): &(usize, &&Claim)| holder_of[at].is_none() && claim.fault.is_none();
     for (at, claim) in claims.iter().enumerate().filter(unmatched) {
         let mut names = [&*claim.name].into_iter().chain(claim.other_names.iter());
         if let Some(&holder) = names.find_map(|name| missing.get(&(name, claim.valid_id()))) {
-            let (first, score) = (best.entry(holder).or_insert(at), |at| likeness(at, &holders[holder]));
+            let (first, score) =
+                (best.entry(holder).or_insert(at), |at| likeness(at, &holders[holder]));
             if *first != at && score(at) > score(*first) {
                 *first = at;
             }

@@ -41,7 +41,8 @@ pub fn refuse(inputs: &Inputs<'_>, all: &mut Directory, ledger: &Ledger) {
 
 /// For a directory that is merged with no other, so that all gids are its own.
 pub fn refuse_gids_out_of_range(own: &DirectoryRules<'_>, users: &mut [User]) {
-    for user in users.iter_mut().filter(|it| it.claim.fault.is_none() && it.gid != Some(USERS_GID)) {
+    for user in users.iter_mut().filter(|it| it.claim.fault.is_none() && it.gid != Some(USERS_GID))
+    {
         user.claim.fault = own.range_fault("gid", user.gid);
     }
 }
@@ -88,13 +89,17 @@ impl<'a> Conflicts<'a> {
     fn former_id_fault(&self, own: &DirectoryRules<'_>, key: &Key, former: &FormerOwners) -> Fault {
         let (rules, Key::Id(id)) = (self.inputs.rules, key) else { return None };
         let &(directory, name) = former.get(id).filter(|it| !own.may_take_ids_of(rules, it.0))?;
-        let (word, name, directory) = (self.table.id_word(), Escaped(name), Escaped(name_of(rules, directory)));
+        let (word, name, directory) =
+            (self.table.id_word(), Escaped(name), Escaped(name_of(rules, directory)));
         Some(format!("its {word} {id} has been that of \"{name}\" in the directory {directory}; may_take_ids_of can allow that").into())
     }
 
     fn grant_fault(&self, own: &DirectoryRules<'_>, key: &Key<'_>) -> Fault {
         let (rules, what) = (self.inputs.rules, self.table.word_for(key));
-        if !self.granted.contains(key) || rules[0].may_name(own.rank) || own.may_take_ids_of(rules, &[]) {
+        if !self.granted.contains(key)
+            || rules[0].may_name(own.rank)
+            || own.may_take_ids_of(rules, &[])
+        {
             return None;
         }
         let first = rules[0].name;
@@ -136,8 +141,11 @@ impl<'a> Conflicts<'a> {
         let names: HashMap<_, _> = owned.map(|claim| (claim.id, &claim.name)).collect();
         for user in all.users.iter_mut().filter(|user| user.claim.fault.is_none()) {
             let Some(gid) = valid_id(user.gid) else { continue };
-            let Some(owner) = owners.get(&gid.into()).map(|&it| &rules[usize::from(it)]) else { continue };
-            let (own, key, name) = (&rules[usize::from(user.claim.rank)], Key::Id(gid), names.get(&user.gid));
+            let Some(owner) = owners.get(&gid.into()).map(|&it| &rules[usize::from(it)]) else {
+                continue;
+            };
+            let (own, key, name) =
+                (&rules[usize::from(user.claim.rank)], Key::Id(gid), names.get(&user.gid));
             let fault = if owner.rank == own.rank {
                 own.range_fault("gid", user.gid)
                     .or_else(|| self.former_id_fault(own, &key, &former))
@@ -149,7 +157,9 @@ impl<'a> Conflicts<'a> {
                 let theirs = owner.name;
                 Some(format!("its gid {gid} is that of the directory {theirs}; may_join_groups can allow that").into())
             };
-            let may_join = || own.may_join(gid.to_string().as_bytes()) || name.is_some_and(|it| own.may_join(it));
+            let may_join = || {
+                own.may_join(gid.to_string().as_bytes()) || name.is_some_and(|it| own.may_join(it))
+            };
             user.claim.fault = fault.filter(|_| !may_join());
         }
     }

@@ -26,7 +26,11 @@ struct Fallback<'a> {
 }
 
 /// The groups with which it only joins other directories' groups are given apart.
-pub fn entries(inputs: &Inputs, own: &DirectoryRules, ledger: &Ledger) -> Result<(Directory, Vec<Group>)> {
+pub fn entries(
+    inputs: &Inputs,
+    own: &DirectoryRules,
+    ledger: &Ledger,
+) -> Result<(Directory, Vec<Group>)> {
     let fallback = Fallback { inputs, own, ledger };
     fallback.check_ledger()?;
     let (users, groups) = (fallback.holders(&ledger.users), fallback.holders(&ledger.groups));

@@ -14,7 +14,8 @@ pub fn keys(previous: &PreviousState) -> [HashSet<Key<'static>>; 2] {
     let [mut users, mut groups] = [HashSet::default(), HashSet::default()];
     let by_name = |name: &[u8]| Key::Name(name.to_ascii_lowercase().into());
     for name in lines(previous.text(Map::Sudoers)).flat_map(names_in) {
-        let (keys, name) = name.strip_prefix(b"%").map_or((&mut users, &*name), |it| (&mut groups, it));
+        let (keys, name) =
+            name.strip_prefix(b"%").map_or((&mut users, &*name), |it| (&mut groups, it));
         let id = name.strip_prefix(b"#").and_then(|id| valid_id(integer(id)));
         keys.insert(id.map_or(by_name(name), Key::Id));
     }

@@ -32,7 +32,11 @@ pub struct Merged {
 }
 
 /// `None` stands for a directory that cannot be used, whose entries stay as the maps have them.
-pub fn merge(inputs: &Inputs, directories: Vec<Option<Directory>>, ledger: &Ledger) -> Result<Merged> {
+pub fn merge(
+    inputs: &Inputs,
+    directories: Vec<Option<Directory>>,
+    ledger: &Ledger,
+) -> Result<Merged> {
     let mut all = Merged::default();
     for (own, directory) in inputs.rules.iter().zip(directories) {
         all.is_fallback.push(directory.is_none());
@@ -65,7 +69,8 @@ fn mark(own: &DirectoryRules<'_>, mut directory: Directory) -> (Directory, Vec<G
     let mark_claim = |claim: &mut Claim, id_word| {
         (claim.rank, claim.origin) = (own.rank, own.tagged(&claim.origin));
         if own.rank > 0 {
-            claim.lasting_id = claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
+            claim.lasting_id =
+                claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
         }
         claim.name = own.suffixed(&claim.name);
         claim.other_names = claim.other_names.iter().map(|name| own.suffixed(name)).collect();
@@ -92,7 +97,8 @@ fn mark(own: &DirectoryRules<'_>, mut directory: Directory) -> (Directory, Vec<G
         }
     }
     directory.reassign_user_records(|origin| Some(own.tagged(origin)));
-    directory.withheld_members = directory.withheld_members.values().map(|&it| (own.rank, it)).collect();
+    directory.withheld_members =
+        directory.withheld_members.values().map(|&it| (own.rank, it)).collect();
     (directory, contributions)
 }
 
