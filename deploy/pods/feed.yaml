@@ -8,7 +8,7 @@ spec:
       initContainers:
         # The pod starts only once it has a whole generation.
         - name: nsscache-first
-          image: &image nsscachectl:0.2.0
+          image: &image nsscachectl:0.3.0
           command: [nsscachectl, pull, "http://slurm-nsscache-feed/feed", --trust=/run/nsscache-trust/feed.key.pub]
           # Other users trust only root's files. It needs none of root's capabilities.
           securityContext: &security

@@ -23,7 +23,7 @@
 %global has_systemd [ -d /run/systemd/system ]
 
 Name:           nss-cache
-Version:        0.2.0
+Version:        0.3.0
 Release:        1%{?dist}
 Summary:        Logins from the cache files of a user directory
 License:        (MIT OR Apache-2.0) AND BSD-3-Clause AND BSL-1.0 AND ISC AND Unicode-3.0 AND Zlib
