@@ -75,7 +75,7 @@ fn a_bad_index_gives_the_texts_answers() {
             [&sound[..4096], &vec![0; sound.len() - 4096]].concat(),
         ),
     ];
-    // Each field of the header, the version among them, and then all over. common/tests/ways.rs
+    // Each field of the header, the version among them, and then all over. common/tests/methods.rs
     // changes every byte.
     cases.extend((0..120).step_by(8).chain((120..sound.len()).step_by(499)).map(changed));
     cases.push(changed(sound.len() - 1));

@@ -1,4 +1,4 @@
-//! The systemd units, as far as they can be judged with no systemd running.
+//! The systemd units, as far as they can be checked with no systemd running.
 
 use rig::built::make_with_programs;
 use rig::node::{self, on_node};

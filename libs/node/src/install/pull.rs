@@ -59,7 +59,9 @@ impl<'a> PullFolder<'a> {
         let maps = maps.iter().map(|&map| (map, self.folder)).collect();
         let config = &StateFile::last_pull(self.folder).path;
         let recorder = Recorder { config, maps, is_of_all_maps: true };
-        recorder.record(Ok(&Success { read_at, skipped: BTreeMap::new() }))
+        recorder.record(Ok(&Success { read_at, skipped: BTreeMap::new() }))?;
+        running::clear(self.folder);
+        Ok(())
     }
 
     /// This is no part of [`Self::finish`], since a failure here leaves the maps good and current.
@@ -133,12 +135,12 @@ impl Receiver for PullFolder<'_> {
         read_trusted(&TextFile::in_folder(self.folder, map).path).ok().flatten().unwrap_or_default()
     }
 
-    fn receive(&mut self, note: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
+    fn receive(&mut self, manifest: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
         let is_gone = |map: &Map| !digests.contains_key(map) && self.stamp(*map).is_some();
         let gone: Vec<_> = Map::ALL.into_iter().filter(is_gone).collect();
-        let is_noted = self.saved_state().is_ok_and(|old| old.as_deref() == Some(note));
+        let is_saved = self.saved_state().is_ok_and(|old| old.as_deref() == Some(manifest));
         let written = Vec::from_iter(due.keys().copied());
-        self.install((!is_noted).then_some(note), &gone, due)?;
+        self.install((!is_saved).then_some(manifest), &gone, due)?;
         for map in written {
             self.digests.extend(self.stamp(map).map(|stamp| (map, (stamp, digests[&map].clone()))));
         }

@@ -1,7 +1,8 @@
 //! How the last runs of `sync` or `pull` went, kept beside the maps for `status` and `doctor`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -74,10 +75,6 @@ impl Recorder<'_> {
                 }
             })?;
         }
-        // A good run makes up for any earlier one that was abandoned.
-        for folder in self.folders().into_iter().filter(|_| result.is_ok()) {
-            let _ = fs::remove_file(StateFile::run_marker(folder).path);
-        }
         Ok(())
     }
 }
@@ -114,7 +111,7 @@ fn name_of(config: &Path) -> String {
     shown(&std::path::absolute(config).unwrap_or(config.into()))
 }
 
-/// A damaged file is started anew, since no guard rests on it.
+/// A damaged file is started anew. Until a run succeeds, the age of the maps is then unknown.
 fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
     let mut outcomes = read(folder).unwrap_or_default();
     let before = outcomes.clone();
@@ -123,10 +120,14 @@ fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
     if outcomes == before {
         return Ok(());
     }
-    let file = StateFile::outcomes(folder);
-    file.write(&serde_json::to_vec(&outcomes)?).inspect_err(|_| {
-        // The old outcome must not pass for this run's, so leave the marker of an abandoned run.
-        // A hard link needs neither a block nor an inode, and so can be made on a full disk.
-        let _ = fs::hard_link(&file.path, StateFile::run_marker(folder).path);
-    })
+    let (file, json) = (StateFile::outcomes(folder), serde_json::to_vec(&outcomes)?);
+    file.write(&json).or_else(|error| overwrite(&file.path, &json).or(Err(error)))
+}
+
+/// A disk that has no inode left takes neither a draft nor a run's marker, so the last success
+/// would pass for this run's. Only the old file's own block is still there to write to.
+fn overwrite(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::options().write(true).open(path)?;
+    file.write_all(content)?;
+    file.set_len(content.len() as u64)
 }

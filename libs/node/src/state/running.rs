@@ -12,11 +12,12 @@ use anyhow::Result;
 
 use super::{StateFile, outcome};
 
-pub const ABANDONED: &str =
-    "it was killed, the machine went down, or the disk was too full to record how it ended";
+pub const ABANDONED: &str = "it was killed, or the machine went down, before its end";
 
-/// The path of this run's marker, and the open file that keeps it locked.
-pub struct Running(Option<(PathBuf, File)>);
+pub struct Running {
+    marker: PathBuf,
+    _locked: File,
+}
 
 #[derive(PartialEq)]
 pub enum Unfinished {
@@ -29,24 +30,26 @@ impl Running {
     pub fn start(folder: &Path, time_limit: Duration) -> Result<Self> {
         // An outcome that cannot be read stops the run before it changes anything.
         StateFile::outcomes(folder).read()?;
-        // A run that dies each time must not look well whenever the next is under way. So an
-        // abandoned marker stays unless the failure is on record.
-        if unfinished(folder) == Some(Unfinished::Abandoned)
-            && outcome::record_failure(folder, ABANDONED).is_err()
-        {
-            return Ok(Self(None));
+        // A run that dies each time must not look well whenever the next is under way.
+        if unfinished(folder) == Some(Unfinished::Abandoned) {
+            outcome::record_failure(folder, ABANDONED)?;
         }
         let marker = StateFile::run_marker(folder);
         let locked = marker.draft(b"")?.put_in_place_as_of(SystemTime::now() + time_limit)?;
-        Ok(Self(Some((marker.path, locked))))
+        Ok(Self { marker: marker.path, _locked: locked })
     }
 
     /// Unless the run's outcome has been recorded, the marker stays, as that of a killed run does.
     pub fn end(self, is_recorded: bool) {
-        if is_recorded && let Some((path, _)) = &self.0 {
-            let _ = fs::remove_file(path);
+        if is_recorded {
+            let _ = fs::remove_file(&self.marker);
         }
     }
+}
+
+/// Takes away the marker of an abandoned run, once a later one has made up for it.
+pub(crate) fn clear(folder: &Path) {
+    let _ = fs::remove_file(StateFile::run_marker(folder).path);
 }
 
 pub fn unfinished(folder: &Path) -> Option<Unfinished> {

@@ -56,10 +56,11 @@ fn a_run_that_records_no_outcome_counts_as_failed_until_one_succeeds() {
     std::fs::File::open(StateFile::run_marker(folder).path).unwrap().lock_shared().unwrap();
     assert!(unfinished(folder) == Some(Unfinished::Abandoned));
 
-    let _next = Running::start(folder, Duration::ZERO).unwrap();
+    let next = Running::start(folder, Duration::ZERO).unwrap();
     assert_eq!(failure(folder).as_deref(), Some(ABANDONED));
     assert!(unfinished(folder) == Some(Unfinished::Overdue));
     recorder(folder, &[Map::Passwd]).record(Ok(&SUCCESS)).unwrap();
+    next.end(true);
     assert!(!has_last_run_failed(folder));
 }
 

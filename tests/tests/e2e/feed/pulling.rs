@@ -156,15 +156,17 @@ fn a_pull_that_is_killed_or_lacks_room_leaves_no_keys_without_a_user() {
         publish("").ok();
         assert_pull_is_refused("/srv/feed", "No space left");
 
-        // With no block left, not even the failure can be recorded.
-        node::tmpfs("/etc/nsscache", "mode=755,size=4m");
-        pull("/srv/feed").ok();
-        sh("! cat /dev/zero >/etc/nsscache/filler").ok();
-        assert_eq!(pull("/srv/missing").run().code, Some(1));
-        let status = ctl(&["status"]).run();
-        assert!(status.code == Some(1) && status.stderr.contains("too full"), "{status:?}");
-        pull("/srv/feed").ok();
-        ctl(&["status"]).ok();
+        // With no block left, and then with no inode, `status` still has the failure and its cause.
+        for fill in ["! cat /dev/zero >filler", "! seq 100 | xargs touch"] {
+            node::tmpfs("/etc/nsscache", "mode=755,size=4m,nr_inodes=64");
+            pull("/srv/feed").ok();
+            sh(fill).current_dir("/etc/nsscache").ok();
+            assert_eq!(pull("/srv/missing").run().code, Some(1));
+            let status = ctl(&["status"]).run();
+            assert!(status.code == Some(1) && status.stderr.contains("missing"), "{status:?}");
+            pull("/srv/feed").ok();
+            ctl(&["status"]).ok();
+        }
     });
 }
 

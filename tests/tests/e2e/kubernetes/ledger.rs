@@ -77,7 +77,7 @@ fn a_faulty_holder_keeps_her_uid_from_job_to_job_in_a_ledger_of_several_secrets(
 
 #[test]
 #[ignore = "needs root"]
-fn a_first_run_that_cannot_read_the_secrets_settles_nothing() {
+fn a_first_run_that_cannot_read_the_secrets_writes_no_ledger() {
     on_cluster!(|cluster| {
         let slapd = serve(&many_users(2));
         job(&cluster);

@@ -133,15 +133,9 @@ fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
                 .ok();
         };
         leave_room("0");
-        // The first run leaves its marker, which the second finds.
-        let maps = || sh("ls -iA /etc/nsscache | grep -v running; cksum /var/lib/nsscache/*").ok();
-        for _ in 0..2 {
-            let (before, ran) = (maps(), ctl(&["sync"]).run());
-            assert!(ran.code == Some(1) && ran.stderr.contains("No space left"), "{ran:?}");
-            assert_eq!(maps(), before);
-            let status = ctl(&["status"]).run();
-            assert!(status.code == Some(1) && status.stderr.contains("too full"), "{status:?}");
-        }
+        assert_fails_unchanged("No space left");
+        let status = ctl(&["status"]).run();
+        assert!(status.code == Some(1) && status.stderr.contains("No space left"), "{status:?}");
         // Room for the text, but not for its index.
         sh("rm /etc/nsscache/passwd.cache.idx").ok();
         leave_room("140K");
@@ -207,7 +201,7 @@ fn the_loop_outlives_failures_rereads_its_secret_and_flushes_nscd() {
         );
         fs::write("/tmp/secret", "wrong").unwrap();
         let _nscd = crate::machine::start_nscd();
-        let looping = ctl(&["sync", "--every", "50ms"])
+        let service = ctl(&["sync", "--every", "50ms"])
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .in_background();
@@ -218,7 +212,7 @@ fn the_loop_outlives_failures_rereads_its_secret_and_flushes_nscd() {
         wait_until("the user resolves", || sh("id u0").run().code == Some(0));
         delete(&slapd, 0..1);
         wait_until("nscd has forgotten her", || sh("id u0").run().code == Some(1));
-        crate::watch::assert_stops_cleanly(looping);
+        crate::watch::assert_stops_cleanly(service);
     });
 }
 
