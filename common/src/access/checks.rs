@@ -55,6 +55,7 @@ pub fn disabled<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     refuse(expiry.is_some_and(has_come).then_some(Refusal::Disabled))
 }
 
+/// It passes over those whose groups in the cache do not count at this door.
 pub fn no_group_map<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     request.groups(true)?;
     Ok(None)

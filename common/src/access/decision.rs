@@ -23,6 +23,9 @@ pub enum Door {
 
 /// The checks in the order in which they run, and whom each one refuses at each door. A check that
 /// cannot read a fact refuses the same users.
+///
+/// Two things differ in the facts instead. `nsscache-kube` gets only the rules that deny, and
+/// `max_age`. It and the keeper find the deny lists by [`super::folders_for_services`].
 #[rustfmt::skip]
 const CHECKS: [(Check, [Scope; 4]); 16] = [
     //                            Key       Login     Kubectl Ticket

@@ -23,7 +23,7 @@ pub struct Proposal {
     pub served_before: BTreeMap<Map, usize>,
     pub skipped: BTreeMap<Map, usize>,
     pub failures: Vec<String>,
-    /// Those that have not been shown yet.
+    /// The warnings that have not been shown yet.
     pub warnings: Vec<String>,
 }
 

@@ -135,7 +135,12 @@ impl Receiver for PullFolder<'_> {
         read_trusted(&TextFile::in_folder(self.folder, map).path).ok().flatten().unwrap_or_default()
     }
 
-    fn receive(&mut self, manifest: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {
+    fn receive(
+        &mut self,
+        manifest: &[u8],
+        digests: &BTreeMap<Map, String>,
+        due: Texts,
+    ) -> Result<()> {
         let is_gone = |map: &Map| !digests.contains_key(map) && self.stamp(*map).is_some();
         let gone: Vec<_> = Map::ALL.into_iter().filter(is_gone).collect();
         let is_saved = self.saved_state().is_ok_and(|old| old.as_deref() == Some(manifest));

@@ -1,10 +1,9 @@
 //! What `status` and `doctor` report of the policy.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nsscache_common::{Places, access};
 use nsscache_generation::policy::Labels;
-use nsscache_generation::{is_in_the_future, now};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -31,8 +30,8 @@ impl PolicyStatus {
             (Vec::from_iter(drifted.chain(failed)), self.gaps.clone());
         let Some(limit) = self.max_age_seconds else { return (problems, warnings) };
         let in_words = |seconds| humantime::format_duration(Duration::from_secs(seconds));
-        let read_at = access::read_at(places).filter(|&time| !is_in_the_future(time));
-        match read_at.map(|time| now().saturating_sub(time)).filter(|&age| age <= limit) {
+        let age = access::age_of_maps(access::read_at(places), SystemTime::now());
+        match age.filter(|&age| age <= limit) {
             None => problems.push(format!(
                 "the maps are past the policy's max_age of {}, so directory users cannot log in",
                 in_words(limit)

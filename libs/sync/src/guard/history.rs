@@ -16,14 +16,14 @@ pub struct LossHistory(Vec<Shrinkage>);
 pub struct Shrinkage {
     at: Instant,
     /// The directory's name, the map, and what is counted.
-    of: (String, Map, Unit),
+    subject: (String, Map, Unit),
     /// What has gone, less what has come.
     lost: isize,
 }
 
 #[derive(Default)]
 pub struct Trend {
-    /// That of this run alone.
+    /// What this run alone loses.
     pub shrinkage: Vec<Shrinkage>,
     /// How far this run and the earlier ones together take each map below its peak.
     pub losses: Vec<Loss>,
@@ -36,13 +36,13 @@ impl LossHistory {
             let entries = (Unit::Entries, (change.removed.len(), change.added.len()));
             let memberships = (Unit::Memberships, change.memberships_moved(shut_out));
             for (unit, (gone, come)) in [entries, memberships] {
-                let (of, at) = ((directory.into(), change.map, unit), Instant::now());
+                let (subject, at) = ((directory.into(), change.map, unit), Instant::now());
                 let (earlier, lost) =
-                    (self.lost_earlier(&of), gone.cast_signed() - come.cast_signed());
+                    (self.lost_earlier(&subject), gone.cast_signed() - come.cast_signed());
                 if earlier > 0 && gone > come {
                     trend.losses.push(Loss::after_earlier(change, unit, earlier, gone - come));
                 }
-                trend.shrinkage.extend((lost != 0).then_some(Shrinkage { at, of, lost }));
+                trend.shrinkage.extend((lost != 0).then_some(Shrinkage { at, subject, lost }));
             }
         }
         trend
@@ -53,8 +53,9 @@ impl LossHistory {
         self.0.extend(shrinkage);
     }
 
-    fn lost_earlier(&self, of: &(String, Map, Unit)) -> usize {
-        let in_window = self.0.iter().filter(|it| it.of == *of && it.at.elapsed() < WINDOW);
+    fn lost_earlier(&self, subject: &(String, Map, Unit)) -> usize {
+        let in_window =
+            self.0.iter().filter(|it| it.subject == *subject && it.at.elapsed() < WINDOW);
         in_window.fold(0, |sum, it| sum.saturating_add_signed(it.lost))
     }
 }
