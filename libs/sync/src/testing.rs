@@ -7,7 +7,9 @@ use nsscache_common::Map;
 use nsscache_generation::{Change, Contents, Destination, Generation, Recheck, Texts, WriteLock};
 
 use crate::config::Config;
-use crate::source::directory::{Claim, Directory, Group, Keys, Members, User};
+use crate::source::directory::{
+    Claim, Directory, Group, Keys, Members, Shadow, User, shadow_numbers,
+};
 use crate::{LossHistory, Progress, Run, Snapshot};
 
 /// A directory. An entry goes by its origin, which is `uid=NAME` or `cn=NAME` unless a test gives one.
@@ -78,6 +80,14 @@ impl MemorySource {
         keys.unwrap().values = comments.iter().map(|it| format!("k AAAA {it}")).collect();
     }
 
+    /// `numbers` are the seven fields after the hash, with commas between them.
+    pub fn add_shadow(&mut self, origin: &str, hash: &str, numbers: &str) {
+        let fields = Vec::from_iter(numbers.split(',').map(str::as_bytes));
+        let (origin, numbers) =
+            (origin.as_bytes().into(), shadow_numbers(fields.try_into().unwrap()));
+        self.entries.shadows.push(Shadow { origin, password: Some(bytes(hash)), numbers });
+    }
+
     pub fn user(&mut self, origin: &str) -> &mut User {
         self.entries.users.iter_mut().find(|it| *it.claim.origin == *origin.as_bytes()).unwrap()
     }
@@ -89,6 +99,7 @@ impl MemorySource {
     pub fn remove(&mut self, origin: &str) {
         self.entries.users.retain(|it| *it.claim.origin != *origin.as_bytes());
         self.entries.groups.retain(|it| *it.claim.origin != *origin.as_bytes());
+        self.entries.shadows.retain(|it| *it.origin != *origin.as_bytes());
         self.entries.keys.retain(|it| *it.origin != *origin.as_bytes());
     }
 
@@ -300,8 +311,24 @@ impl Site {
         outcome
     }
 
+    /// A run has to fail because this directory keeps its old entries.
+    #[track_caller]
+    pub fn assert_keeps(&mut self, directory: &str, cause: &str) {
+        self.run(Flags::default()).fails(&format!("the directory {directory} keeps")).fails(cause);
+    }
+
     pub fn text(&self, map: Map) -> String {
         String::from_utf8(self.files.texts.get(&map).cloned().unwrap_or_default()).unwrap()
+    }
+
+    /// From all maps.
+    pub fn lines_starting_with(&self, letters: &[char]) -> String {
+        let texts = String::from_iter(self.files.texts.keys().map(|&map| self.text(map)));
+        texts.split_inclusive('\n').filter(|line| line.starts_with(letters)).collect()
+    }
+
+    pub fn names(&self, map: Map) -> String {
+        Vec::from_iter(self.text(map).lines().filter_map(|line| line.split(':').next())).join(" ")
     }
 
     /// Each as `NAME:UID`.
