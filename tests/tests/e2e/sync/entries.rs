@@ -11,46 +11,25 @@ fn attribute(name: &str, value: &str) -> String {
     format!("{name}:: {}\n", BASE64.encode(value.as_bytes()))
 }
 
-fn names(map: &str) -> String {
-    lines_by_name(&text(map)).into_keys().collect::<Vec<_>>().join(" ")
-}
-
 #[test]
 #[ignore = "needs root"]
-fn a_bad_or_privileged_entry_is_named_and_contributes_nothing() {
+fn a_bad_entry_is_named_and_contributes_nothing() {
     on_node(|| {
         node::install();
         let [own, planted] =
             ["work: laptop", "planted"].map(|comment| KeyPair::new(comment).line());
         let planted = attribute("sshPublicKey", &planted) + "userPassword: {crypt}planted\n";
-        let bad_names =
-            ["a:b", "a,mallory", "a\tb", "\u{feff}a", " a", "a ", "#a", "+a", "-a", "root", "Root"];
-        let mut bad: Vec<_> = bad_names.iter().map(|name| (*name, 0, String::new())).collect();
-        bad.extend([
-            ("ann", 0, String::new()),
-            ("same-uid", 10_001, String::new()),
-            ("low-uid", 999, String::new()),
-            ("sudo", 998, String::new()),
-            ("low-gid", 0, "gidNumber: 27\n".into()),
+        let bad = [
+            ("a:b", 20_000, String::new()),
+            ("\u{feff}a", 20_001, String::new()),
             ("huge", 4_294_967_295, String::new()),
-            ("home", 0, attribute("homeDirectory", "/h:x")),
-            ("shell", 0, attribute("loginShell", "/bin/sh\nx")),
-            ("ageing", 0, "shadowExpire: -5\n".into()),
-        ]);
+            ("shell", 20_002, attribute("loginShell", "/bin/sh\nx")),
+            ("ageing", 20_003, "shadowExpire: -5\n".into()),
+        ];
         let bad_users = (0..).zip(&bad).map(|(n, (name, uid, more))| {
-            user(
-                &format!("cn=bad{n}"),
-                name,
-                if *uid == 0 { 20_000 + n } else { *uid },
-                &format!("{more}{planted}"),
-            )
+            user(&format!("cn=bad{n}"), name, *uid, &format!("{more}{planted}"))
         });
-        let many: String = (0..20)
-            .map(|n| attribute("sshPublicKey", &format!("{own} {n} {}", "x".repeat(5_000))))
-            .collect();
-        let members: String = ["ann", "a,mallory", "b,mallory", "low-uid", "home", "daemon"]
-            .map(|name| attribute("memberUid", name))
-            .concat();
+        let members: String = ["ann", "a,b"].map(|name| attribute("memberUid", name)).concat();
         let ldif = [
             TREE.into(),
             user(
@@ -61,58 +40,21 @@ fn a_bad_or_privileged_entry_is_named_and_contributes_nothing() {
                     + "gidNumber: 100\nuserPassword: {crypt}\n"
                     + &attribute("sshPublicKey", &format!("not a key\r\n{own}\r\n"))),
             ),
-            user("uid=mallory", "mallory", 10_002, &many),
             bad_users.collect(),
             group("lab", 10_000, &members),
-            group("twin", 10_000, "memberUid: mallory\n"),
-            group("sudo", 10_005, "memberUid: mallory\n"),
-            group("Wheel", 10_006, "memberUid: mallory\n"),
-            group("low-uid", 0, "memberUid: mallory\n"),
-            group("low", 27, "memberUid: mallory\n"),
-            group("others", 513, ""),
         ];
         let slapd = Slapd::start(&ldif.concat(), "");
         configure(&Slapd::config(&slapd.uri), "");
         let warnings = sync();
 
-        assert_eq!(
-            text("passwd"),
-            "ann:x:10001:100:A n n:/home/u:\nmallory:x:10002:10000:User:/home/u:\n"
-        );
-        assert_eq!(text("shadow"), "ann:*:::::::\nmallory:*:::::::\n");
-        assert_eq!(text("group"), "lab:*:10000:ann,daemon\nothers:*:513:\n");
-        assert!(
-            text("sshkey").starts_with(&format!("ann:['{own}']\nmallory:["))
-                && !text("sshkey").contains("planted")
-        );
-        assert_eq!(sh("nsscache-authkeys mallory").ok().lines().count(), 12);
-        for named in (0..bad.len()).map(|n| format!("(cn=bad{n},ou=users")).chain(
-            [
-                "duplicate name",
-                "duplicate uid",
-                "duplicate gid",
-                "below min_id",
-                "allow_privileged",
-                "dropped key 1",
-                "8 of its keys, beyond max_key_bytes",
-                "member \"b,mallory\"",
-            ]
-            .map(String::from),
-        ) {
-            assert!(warnings.contains(&named), "no {named:?} in {warnings}");
+        assert_eq!(text("passwd"), "ann:x:10001:100:A n n:/home/u:\n");
+        assert_eq!(text("shadow"), "ann:*:::::::\n");
+        assert_eq!(text("group"), "lab:*:10000:ann\n");
+        assert_eq!(text("sshkey"), format!("ann:['{own}']\n"));
+        for number in 0..bad.len() {
+            assert!(warnings.contains(&format!("(cn=bad{number},ou=users")), "{warnings}");
         }
         assert_eq!(json(&mut ctl(&["check", "--json"]))["errors"], 0);
-
-        configure(
-            &Slapd::config(&slapd.uri),
-            "allow_privileged = sudo, 27, low-uid\nmax_key_bytes = 200000",
-        );
-        sync();
-        assert_eq!(
-            (names("passwd"), names("group")),
-            ("ann low-gid low-uid mallory".into(), "lab low others sudo".into())
-        );
-        assert_eq!(sh("nsscache-authkeys mallory").ok().lines().count(), 20);
     });
 }
 

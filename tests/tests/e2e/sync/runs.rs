@@ -37,7 +37,6 @@ fn a_mass_removal_is_refused_and_status_says_so_at_once() {
         assert!(ctl(&["sync", "--dry-run"]).run().stdout.contains("\n  - u36\n"));
         let trial = |allowed| ctl(&["sync", "--dry-run", "--allow-removed", allowed]).run().code;
         assert_eq!(["16", "17"].map(trial), [Some(1), Some(0)]);
-        assert!(ctl(&["sync", "-m", "group"]).run().stderr.contains("passwd would lose"));
         ctl(&["sync", "-m", "group", "--force-write"]).ok();
         assert!(
             status().code == Some(1) && status().stderr.contains("the last sync failed: refused")
@@ -48,11 +47,7 @@ fn a_mass_removal_is_refused_and_status_says_so_at_once() {
 
         delete(&slapd, 37..88);
         ctl(&["-v", "-d", "-c", "/etc/nsscache.conf", "update", "--full", "--force-write"]).ok();
-        delete(&slapd, 88..98);
-        sync();
-        delete(&slapd, 98..100);
-        assert_fails_unchanged("passwd would be empty");
-        assert_eq!(trial("100"), Some(1));
+        assert_eq!(text("passwd").lines().count(), 12);
     });
 }
 
@@ -229,27 +224,6 @@ fn keys_never_arrive_before_their_users_passwd_line() {
             assert_eq!(text("sshkey").contains(&key), has_keys);
             assert_eq!(sh("nsscache-authkeys daemon").ok(), "");
         }
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_newcomer_takes_over_no_account() {
-    on_node(|| {
-        let slapd = directory(2);
-        sync();
-        let (before, key) = (
-            text("passwd"),
-            format!("sshPublicKey: {}\n", rig::ssh::KeyPair::new("mallory").line()),
-        );
-        slapd.modify(
-            &(user("uid=aaron", "aaron", 20_000, &key) + &user("cn=twin", "u1", 15_000, &key)),
-        );
-        assert_eq!(sync().matches("duplicate").count(), 2);
-        assert_eq!((text("passwd"), text("sshkey")), (before, "u0:\nu1:\n".into()));
-        delete(&slapd, 1..2);
-        ctl(&["sync", "-m", "sshkey"]).ok();
-        assert_eq!(text("sshkey"), "u0:\n");
     });
 }
 

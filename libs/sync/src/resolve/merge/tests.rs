@@ -113,7 +113,7 @@ fn one_that_is_down_keeps_its_entries_and_holds_up_no_other_but_in_a_first_run()
 }
 
 #[test]
-fn a_fault_in_the_terms_is_named_with_its_file_and_line() {
+fn a_faulty_merge_setting_is_named_with_its_file_and_line() {
     let mut site = site_with_gus(1);
     for (setting, cause) in [
         ("id_range = 9-1", "guests.conf:2: id_range: \"9-1\" is not of the form"),

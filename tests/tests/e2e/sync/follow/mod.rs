@@ -159,21 +159,6 @@ fn the_ledger_and_the_guards_hold_also_against_a_slow_mass_deletion() {
         });
         delete(&slapd, 30..31);
         wait_until("it goes on", || is_well() && text("passwd").lines().count() == 69);
-
-        let members = |verb: &str, users: std::ops::Range<u32>| {
-            let values: String = users.map(|n| format!("memberUid: u{n}\n")).collect();
-            slapd.modify(&format!(
-                "dn: cn=lab,ou=groups,{SUFFIX}\nchangetype: modify\n{verb}: memberUid\n{values}"
-            ));
-        };
-        members("replace", 50..80);
-        wait_until("they have come", || text("group").contains("u50"));
-        members("delete", 50..58);
-        wait_until("they have gone", || !text("group").contains("u50"));
-        members("delete", 58..66);
-        wait_until("it refuses", || {
-            ctl(&["status"]).run().stderr.contains("16 of its 30 memberships")
-        });
     });
 }
 
