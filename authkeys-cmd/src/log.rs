@@ -44,9 +44,9 @@ pub fn to_syslog(severity: Severity, message: Arguments<'_>) {
 }
 
 fn ended_by<'a>(end: u8, text: Arguments<'_>, buffer: &'a mut [u8; LINE_BYTES]) -> &'a [u8] {
-    let mut room = &mut buffer[..LINE_BYTES - 1];
-    let _ = room.write_fmt(text);
-    let length = LINE_BYTES - 1 - room.len();
+    let mut unused = &mut buffer[..LINE_BYTES - 1];
+    let _ = unused.write_fmt(text);
+    let length = LINE_BYTES - 1 - unused.len();
     buffer[length] = end;
     &buffer[..=length]
 }

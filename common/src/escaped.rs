@@ -34,6 +34,12 @@ pub fn without_controls(text: &[u8]) -> Vec<u8> {
     plain
 }
 
+/// Puts a backslash before each of the `special` bytes.
+pub fn backslashed(text: &[u8], special: &[u8]) -> Vec<u8> {
+    let escaped = |&byte: &u8| special.contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    text.iter().flat_map(escaped).collect()
+}
+
 fn is_bare_control(byte: &u8) -> bool {
     char::from(*byte).is_control()
 }

@@ -15,6 +15,7 @@
 
 pub mod access;
 mod activity;
+pub mod clock;
 mod enumeration;
 mod error;
 mod escaped;
@@ -40,7 +41,7 @@ mod versions;
 
 pub use enumeration::Enumeration;
 pub use error::{Error, Result};
-pub use escaped::{Escaped, count, has_control, shown, without_controls};
+pub use escaped::{Escaped, backslashed, count, has_control, shown, without_controls};
 pub use map::{About, Map};
 pub use map_file::MapFile;
 pub use memory::Buffer;

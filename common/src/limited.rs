@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io::{self, BufRead, ErrorKind, Read, Take};
 use std::path::Path;
 
+/// The limit for a file of settings, a key or a certificate.
+pub const MAX_TEXT_BYTES: u64 = 1 << 20;
+
 /// Reads all of `source`. More than `limit` bytes is an error of the kind `FileTooLarge`.
 pub fn read(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -13,6 +16,20 @@ pub fn read(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
 
 pub fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read(File::open(path)?, limit)
+}
+
+/// Reads a file of settings or a secret, without its byte-order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let text = String::from_utf8(without_bom(&read_file(path, MAX_TEXT_BYTES)?)?.into());
+    text.map_err(|_| io::Error::other("encoded as Latin-1, or not text; save it as UTF-8"))
+}
+
+/// Drops a byte-order mark, and refuses what cannot be text.
+pub fn without_bom(bytes: &[u8]) -> io::Result<&[u8]> {
+    if bytes.contains(&0) {
+        return Err(io::Error::other("encoded as UTF-16, or not text; save it as UTF-8"));
+    }
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }
 
 /// Reads one line with its newline, or else what is left of `source`.

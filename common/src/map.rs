@@ -85,7 +85,7 @@ impl Map {
         const BASIC: About = About { has_passwords: true, is_basic: true, ..OF_ACCOUNTS };
         const SHADOWED: About =
             About { has_passwords: true, is_secret: true, mode: 0o600, ..OF_ACCOUNTS };
-        const ADDING_UP: About = About { every_line_counts: true, ..DEFAULT };
+        const MULTI_LINE: About = About { every_line_counts: true, ..DEFAULT };
         match self {
             Self::Passwd => About {
                 name: "passwd",
@@ -134,10 +134,10 @@ impl Map {
             },
             // Like groups, netgroups are written before the keys, as a login rule may deny one.
             Self::Netgroup => About { name: "netgroup", write_order: 4, ..DEFAULT },
-            Self::Automount => About { name: "automount", ..ADDING_UP },
-            Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..ADDING_UP },
-            Self::Subuid => About { name: "subuid", ..ADDING_UP },
-            Self::Subgid => About { name: "subgid", ..ADDING_UP },
+            Self::Automount => About { name: "automount", ..MULTI_LINE },
+            Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..MULTI_LINE },
+            Self::Subuid => About { name: "subuid", ..MULTI_LINE },
+            Self::Subgid => About { name: "subgid", ..MULTI_LINE },
             Self::Origin => About { name: "origin", fields: &["name", "directory"], ..OF_ACCOUNTS },
         }
     }

@@ -63,6 +63,11 @@ impl<'a> MapFile<'a> {
         }
     }
 
+    /// What `read` gives for one version of the text.
+    pub fn read_consistently<T: PartialEq>(&self, read: impl Fn(&Text) -> Result<T>) -> Result<T> {
+        self.read(|text| text.read_consistently(|| read(text)))
+    }
+
     /// The text's path, for messages: where it is, or else where it is looked for first.
     pub fn path(&self) -> PathBuf {
         let exists = |place: &Place<'_>| Stamp::at(*place) != Err(Error::Missing);

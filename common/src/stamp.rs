@@ -39,6 +39,10 @@ impl Stamp {
         Self::new(&place.with_c_str(stat)?)
     }
 
+    pub fn of_path(path: &Path) -> Result<Self> {
+        Self::at(Place::file(path))
+    }
+
     pub fn of(file: impl AsFd) -> Result<Self> {
         Self::new(&fstat(file)?)
     }

@@ -140,6 +140,12 @@ impl Store {
         Ok(self.answer(places, &from_image, &from_text)?.0)
     }
 
+    /// The first valid line with this name. The module never calls this, as it allocates unchecked.
+    pub fn line_named(&self, places: Places<'_>, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        let key = Key::Name(name);
+        self.first(places, key, &|line| self.map.matches(line, key).then(|| line.into()))
+    }
+
     /// What [`Self::first`] gives, if a fresh image can tell without a system call.
     pub fn first_if_fresh<T>(
         &self,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use nsscache_common::{DIR_VARIABLE, Map, Places, access};
 use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
@@ -14,6 +14,7 @@ use nsscache_delivery::kubernetes::{Connection, Layout, Secrets, check_name};
 use nsscache_generation::parts::MAX_PARTS;
 use nsscache_node::install::indexer::Indexer;
 use nsscache_node::maps::folders::Cache;
+use nsscache_node::policy::parse_label;
 
 use crate::report::output::warning;
 
@@ -215,25 +216,11 @@ impl FeedAccess {
     }
 }
 
-pub fn parse_label(text: &str) -> Result<(String, String)> {
-    let pair =
-        text.split_once('=').filter(|(key, _)| !key.is_empty() && !text.contains(char::is_control));
-    let (key, value) = pair.context("it is not of the form KEY=VALUE")?;
-    ensure!(!value.contains([',', '=']), "give each label a --label of its own");
-    Ok((key.trim().into(), value.trim().into()))
-}
-
 #[derive(clap::Args)]
 pub struct PolicyFolder {
     /// The folder of the maps, which gets the login rules [default: $NSSCACHE_DIR, or /etc/nsscache]
     #[arg(long, value_name = "DIR")]
-    dir: Option<PathBuf>,
-}
-
-impl PolicyFolder {
-    pub fn path(&self) -> PathBuf {
-        folder_or_default(&self.dir)
-    }
+    pub dir: Option<PathBuf>,
 }
 
 pub fn address_parser() -> impl TypedValueParser<Value = Address> {

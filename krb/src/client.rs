@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::gethostname;
+use nsscache_common::clock::now;
 use nsscache_common::{Escaped, shown};
 use nsscache_krb_wire::{Frame, Reply, Request, decode, encode};
 
 use crate::config::Config;
 use crate::kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
 use crate::log::one_line;
-use crate::time::now;
 use crate::timeout::{TimedStream, within};
 
 /// This covers everything that a submission or the start of a step waits for.

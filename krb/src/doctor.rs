@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
+use nsscache_common::clock::now;
 use nsscache_common::{count, shown};
 use nsscache_krb_wire::{Reply, Request};
 use nsscache_node::doctor::{Steps, Verdict};
@@ -14,7 +15,6 @@ use crate::config::Config;
 use crate::kerberos::{Cache, Keytab, Ticket};
 use crate::log::one_line;
 use crate::slurm;
-use crate::time::now;
 use crate::timeout::output_within;
 
 /// Kerberos usually allows five minutes, but renewals are timed by our own clock.

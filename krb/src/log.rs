@@ -2,11 +2,10 @@
 
 use std::env;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use nsscache_common::clock::now;
 use nsscache_node::system::syslog::{Severity, Syslog};
-
-use crate::time::{date, now};
 
 /// The nodes of a wide job all ask at once, so a short wait keeps their lines from being lost.
 const TIMEOUT: Option<Duration> = Some(Duration::from_millis(100));
@@ -17,6 +16,11 @@ const MAX_CHARS: usize = 1_500;
 /// Shortens text from elsewhere, and keeps it from ending the line or acting on a terminal.
 pub fn one_line(text: &str) -> String {
     text.chars().take(MAX_CHARS).map(|it| if it.is_control() { ' ' } else { it }).collect()
+}
+
+pub fn date(seconds: u64) -> String {
+    let time = Duration::from_secs(seconds.min(u32::MAX.into()));
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + time).to_string()
 }
 
 /// Writes the line to stderr, and to syslog unless systemd already sends stderr there.

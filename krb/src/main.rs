@@ -9,7 +9,6 @@ mod keeper;
 mod kerberos;
 mod log;
 mod slurm;
-mod time;
 mod timeout;
 mod user;
 

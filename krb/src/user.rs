@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::getuid;
+use nsscache_common::clock::now;
 use nsscache_krb_wire::{Bytes, Reply, Request, Summary};
 
 use crate::client::{unexpected_reply, with_client};
 use crate::config::Config;
-use crate::log::one_line;
+use crate::log::{date, one_line};
 use crate::slurm::TimeLimit;
-use crate::time::{date, now};
 
 /// What `sbatch`, `srun` or `salloc` was told.
 #[derive(clap::Args)]

@@ -42,17 +42,15 @@ fn owner_of_her_uid(
 /// The uid on each line with this name, or `None` where the line is faulty. Such a line resolves
 /// to nobody, but still shows that the directory has a user of that name.
 fn uids_claimed(file: &MapFile<'_>, user: &[u8]) -> Result<Vec<Option<u32>>, String> {
-    let uids = file.read(|text| {
-        text.read_consistently(|| {
-            let mut uids = Vec::new();
-            text.each_line(|_, line, dropped| {
-                if claimed_name(line) == user {
-                    let record = Passwd::parse(line).ok().filter(|_| dropped.is_none());
-                    uids.push(record.map(|record| record.uid));
-                }
-            })?;
-            Ok(uids)
-        })
+    let uids = file.read_consistently(|text| {
+        let mut uids = Vec::new();
+        text.each_line(|_, line, dropped| {
+            if claimed_name(line) == user {
+                let record = Passwd::parse(line).ok().filter(|_| dropped.is_none());
+                uids.push(record.map(|record| record.uid));
+            }
+        })?;
+        Ok(uids)
     });
     empty_if_missing(file, uids)
 }

@@ -1,15 +1,12 @@
 //! What the decision may ask. `nsscache-kube` answers from memory, and the others from the files.
 
-use std::cell::OnceCell;
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use super::rules::Rule;
+use crate::clock::{SLACK, seconds};
 use crate::record::{Passwd, Record};
-use crate::{Error, Key, Map, MapFile, Places, Store};
-
-/// How far ahead a time may be before its age counts as unknown.
-const CLOCK_SLACK_SECONDS: u64 = 60;
+use crate::{Key, Places, Store};
 
 pub trait Facts {
     /// Whether this is root, or an account in `/etc/passwd`.
@@ -65,13 +62,6 @@ pub struct Clash {
     pub owner_of_uid: Option<Vec<u8>>,
 }
 
-impl Unreadable {
-    pub fn map(map: Map, places: Places<'_>, error: Error) -> Self {
-        let message = MapFile::new(map, places).describe(error);
-        Self { message, is_missing: error == Error::Missing }
-    }
-}
-
 impl From<String> for Unreadable {
     fn from(message: String) -> Self {
         Self { message, is_missing: false }
@@ -87,33 +77,12 @@ impl Account {
     }
 }
 
-impl Groups {
-    pub fn find(
-        group: &Store,
-        places: Places<'_>,
-        user: &[u8],
-        primary: Option<u32>,
-    ) -> Fact<Self> {
-        let found = group.groups_of(places, user, primary);
-        let (gids, names) = found.map_err(|error| Unreadable::map(Map::Group, places, error))?;
-        Ok(Self { gids, names })
-    }
-}
-
 /// The seconds since the directory was last read, if that is known.
 pub fn age_of_maps(read_at: Option<u64>, now: SystemTime) -> Option<u64> {
     let now = seconds(now);
-    read_at.filter(|&time| time <= now + CLOCK_SLACK_SECONDS).map(|time| now.saturating_sub(time))
-}
-
-pub fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    read_at.filter(|&time| time <= now + SLACK).map(|time| now.saturating_sub(time))
 }
 
 pub fn or_empty<T: Default>(fact: Fact<T>) -> Fact<T> {
     fact.or_else(|error| if error.is_missing { Ok(T::default()) } else { Err(error) })
-}
-
-pub fn once<T>(cell: &OnceCell<Fact<T>>, read: impl FnOnce() -> Fact<T>) -> Fact<&T> {
-    cell.get_or_init(read).as_ref().map_err(Unreadable::clone)
 }

@@ -1,10 +1,10 @@
-//! The facts as this node's files have them. One `Files` serves one decision.
+//! The facts as this node's files have them. A `Files` reads the login rules only once.
 
-use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use super::clash::{self, empty_if_missing};
-use super::facts::{Account, Clash, Fact, Facts, Groups, Unreadable, once};
+use super::facts::{Account, Clash, Fact, Facts, Groups, Unreadable};
 use super::rules::{self, Rule};
 use super::state::{self, LoginFiles, RULES};
 use crate::record::{Group, Host, Record, Shadow};
@@ -16,7 +16,9 @@ pub struct Files<'a> {
     pub other_passwd: Option<&'a Path>,
     /// Whether the deny lists are those of [`state::folders_for_services`].
     is_for_service: bool,
-    login_files: OnceCell<Fact<LoginFiles>>,
+    login_files: OnceLock<Fact<LoginFiles>>,
+    passwd: Store,
+    group: Store,
     /// As `files cache` asks them. nsscache's example has the sync write the first.
     netgroups: [(Store, Places<'a>); 2],
 }
@@ -25,26 +27,25 @@ impl<'a> Files<'a> {
     pub fn new(places: Places<'a>) -> Self {
         let netgroups = [Places::File(Path::new("/etc/netgroup")), places];
         let netgroups = netgroups.map(|places| (Store::new(Map::Netgroup), places));
-        let login_files = OnceCell::new();
-        Self { places, other_passwd: None, is_for_service: false, login_files, netgroups }
+        let (other_passwd, is_for_service, login_files) = Default::default();
+        let [passwd, group] = [Map::Passwd, Map::Group].map(Store::new);
+        Self { places, other_passwd, is_for_service, login_files, passwd, group, netgroups }
     }
 
+    /// A service that keeps the result also keeps the indexes of passwd and group.
     pub fn for_service(places: Places<'a>) -> Self {
-        Self { is_for_service: true, ..Self::new(places) }
+        let [passwd, group] = [Map::Passwd, Map::Group].map(Store::for_server);
+        Self { is_for_service: true, passwd, group, ..Self::new(places) }
     }
 
     fn login_files(&self) -> Fact<&LoginFiles> {
-        once(&self.login_files, || Ok(state::read_login_files(self.places)?))
+        let read = || Ok(state::read_login_files(self.places)?);
+        self.login_files.get_or_init(read).as_ref().map_err(Unreadable::clone)
     }
 
-    fn first<T>(
-        &self,
-        map: Map,
-        name: &[u8],
-        take: &dyn Fn(&[u8]) -> Option<T>,
-    ) -> Fact<Option<T>> {
-        let found = Store::new(map).first(self.places, Key::Name(name), take);
-        found.map_err(|error| Unreadable::map(map, self.places, error))
+    fn unreadable(&self, map: Map, error: Error) -> Unreadable {
+        let message = MapFile::new(map, self.places).describe(error);
+        Unreadable { message, is_missing: error == Error::Missing }
     }
 }
 
@@ -59,21 +60,24 @@ impl Facts for Files<'_> {
     }
 
     fn account(&self, user: &[u8]) -> Fact<Option<Account>> {
-        let found = Account::find(&Store::new(Map::Passwd), self.places, user);
-        found.map_err(|error| Unreadable::map(Map::Passwd, self.places, error))
+        Account::find(&self.passwd, self.places, user)
+            .map_err(|it| self.unreadable(Map::Passwd, it))
     }
 
     fn expiry(&self, user: &[u8]) -> Fact<Option<Option<i32>>> {
         let take =
             |line: &[u8]| Some(Shadow::parse(line).ok().filter(|it| it.name == user)?.expire);
-        self.first(Map::Shadow, user, &take).map_err(|Unreadable { message, is_missing }| {
+        Store::new(Map::Shadow).first(self.places, Key::Name(user), &take).map_err(|error| {
+            let Unreadable { message, is_missing } = self.unreadable(Map::Shadow, error);
             let hint = if is_missing { "; only it tells who is disabled" } else { "" };
             Unreadable { message: message + hint, is_missing }
         })
     }
 
     fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups> {
-        Groups::find(&Store::new(Map::Group), self.places, user, primary)
+        let found = self.group.groups_of(self.places, user, primary);
+        let (gids, names) = found.map_err(|error| self.unreadable(Map::Group, error))?;
+        Ok(Groups { gids, names })
     }
 
     fn local_groups(&self, user: &[u8], gids: &[u32]) -> Fact<Vec<Vec<u8>>> {
@@ -83,18 +87,14 @@ impl Facts for Files<'_> {
     }
 
     fn hosts(&self, user: &[u8]) -> Fact<Vec<Vec<u8>>> {
-        let take = |line: &[u8]| {
-            Some(
-                Host::parse(line).ok().filter(|it| it.name == user)?.hosts.map(Vec::from).collect(),
-            )
-        };
-        Ok(self.first(Map::Host, user, &take)?.unwrap_or_default())
+        let line = Store::new(Map::Host).line_named(self.places, user);
+        let line = line.map_err(|error| self.unreadable(Map::Host, error))?.unwrap_or_default();
+        Ok(Host::parse(&line).into_iter().flat_map(|it| it.hosts).map(Vec::from).collect())
     }
 
     fn netgroup(&self, name: &[u8]) -> Fact<Vec<u8>> {
-        let take = |line: &[u8]| Map::Netgroup.matches(line, Key::Name(name)).then(|| line.into());
         for (store, places) in &self.netgroups {
-            let found = store.first(*places, Key::Name(name), &take);
+            let found = store.line_named(*places, name);
             if let Some(line) = empty_if_missing(&MapFile::new(Map::Netgroup, *places), found)? {
                 return Ok(line);
             }
@@ -125,10 +125,6 @@ impl Facts for Files<'_> {
     fn read_at(&self) -> Option<u64> {
         state::read_at(self.places)
     }
-}
-
-pub fn can_know_netgroup(places: Places<'_>, name: &str) -> bool {
-    Files::new(places).can_know_netgroup(name)
 }
 
 pub fn is_local(user: &[u8]) -> bool {

@@ -6,7 +6,6 @@ mod clash;
 mod decision;
 mod facts;
 mod files;
-mod netgroups;
 mod outcomes;
 mod request;
 pub mod rules;
@@ -16,8 +15,8 @@ mod tests;
 mod verdict;
 
 pub use decision::{Door, decide};
-pub use facts::{Account, Clash, Fact, Facts, Groups, Unreadable, age_of_maps};
-pub use files::{Files, can_know_netgroup, each_local_line, is_local, name_if_member};
+pub use facts::{Account, Clash, Fact, Facts, Groups, age_of_maps};
+pub use files::{Files, each_local_line, is_local, name_if_member};
 pub use request::User;
 pub use state::{
     DENIED, FOLDER, OUTCOMES, RULES, denied_names, folder_for, folder_of_rules,

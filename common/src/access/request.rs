@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use super::facts::{Account, Fact, Facts, Groups, once, or_empty};
+use super::facts::{Account, Fact, Facts, Groups, Unreadable, or_empty};
 use super::rules::{Kind, Rule};
 use super::verdict::{Admission, Permission};
 
@@ -128,4 +128,8 @@ impl<'a, 'u> Request<'a, 'u> {
         let mut known = self.known_netgroups.borrow_mut();
         *known.entry(netgroup).or_insert_with(|| self.facts.can_know_netgroup(netgroup))
     }
+}
+
+fn once<T>(cell: &OnceCell<Fact<T>>, read: impl FnOnce() -> Fact<T>) -> Fact<&T> {
+    cell.get_or_init(read).as_ref().map_err(Unreadable::clone)
 }

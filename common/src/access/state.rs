@@ -99,7 +99,7 @@ pub fn read_file(folder: &Path, name: &str) -> Result<Option<Vec<u8>>, String> {
 }
 
 fn read_trusted(path: &Path) -> crate::Result<Option<Vec<u8>>> {
-    match Stamp::at(Place::file(path)) {
+    match Stamp::of_path(path) {
         Err(Error::Missing) => return Ok(None),
         stamp => stamp?.check_trust()?,
     }

@@ -1,5 +1,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::facts::Unreadable;
 use super::outcomes::oldest_success;
 use super::rules::{self, Kind, Rule};
 use super::*;

@@ -1,9 +1,9 @@
-//! Why a user is admitted or refused, and the words for that on a node.
+//! Why a user is admitted or refused, and the words for that.
 
 use std::fmt::{self, Display, Formatter};
 
 use super::facts::{Account, Clash, Unreadable};
-use super::rules::Rule;
+use super::rules::{Kind, Rule};
 use crate::Escaped;
 
 #[derive(Debug)]
@@ -83,6 +83,33 @@ impl Display for Refusal<'_> {
             }
             Self::NotAllowed => "some rules allow, and none of them this user",
         })
+    }
+}
+
+impl Refusal<'_> {
+    /// The words for a service, whose lines do not otherwise name the user.
+    pub fn about(&self, name: impl Display) -> String {
+        let denies = |whom: &str| format!("{name} is shut out: the policy denies {whom}");
+        match self {
+            Self::LocalAccount => format!("{name} is a local account"),
+            Self::NotInCache => format!("{name} is not in the cache"),
+            Self::NotInShadow => format!("{name} has no sound line in shadow, so may be disabled"),
+            Self::Disabled => format!("{name} is disabled, or her account has expired"),
+            Self::DeniedByHand => format!("`nsscachectl deny` has shut {name} out"),
+            Self::Denied(Rule { kind: Kind::DenyUser, .. }) => denies("her"),
+            Self::Denied(Rule { kind: Kind::DenyGroup, value, .. }) => {
+                denies(&format!("her group {value}"))
+            }
+            Self::Denied(rule) => denies(&format!("her netgroup {}", rule.value)),
+            Self::DeniedLocalGroup(_) => denies("a group of hers in /etc/group"),
+            Self::NoNetgroupMap => denies("a netgroup, and there is no netgroup map"),
+            Self::Stale(why) => format!("the policy's max_age shuts {name} out: {why}"),
+            Self::Unreadable(_)
+            | Self::ClashUnknown(_)
+            | Self::Clash(_)
+            | Self::OtherHost(_)
+            | Self::NotAllowed => self.to_string(),
+        }
     }
 }
 

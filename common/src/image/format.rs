@@ -1,7 +1,6 @@
 //! The bytes of an image, as `docs/reference/index-format.md` describes them.
 //! Numbers are little-endian.
 
-use std::fmt;
 use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -36,16 +35,6 @@ pub enum Unusable {
 impl From<Error> for Unusable {
     fn from(error: Error) -> Self {
         Self::Unreadable(error)
-    }
-}
-
-impl fmt::Display for Unusable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Damaged => f.write_str("damaged"),
-            Self::OtherVersion => f.write_str("of another format version"),
-            Self::Unreadable(error) => error.fmt(f),
-        }
     }
 }
 

@@ -38,6 +38,14 @@ impl<'a> Record<'a> for Netgroup<'a> {
     }
 }
 
+impl<'a> NetgroupMembers<'a> {
+    /// The next member, as it stands in the line.
+    pub fn next_written(&mut self) -> Option<&'a [u8]> {
+        let before = self.0;
+        self.next().and_then(|_| before.get(..before.len() - self.0.len())).map(<[u8]>::trim_ascii)
+    }
+}
+
 impl<'a> Iterator for NetgroupMembers<'a> {
     type Item = NetgroupMember<'a>;
 

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use nsscache_common::count;
-use nsscache_node::status::check_is_served;
+use nsscache_node::system::accounts::check_is_served;
 use nsscache_sync::config::Config;
 
 use crate::flags::Common;

@@ -4,7 +4,6 @@ pub mod audit;
 pub mod changes;
 pub mod console;
 pub mod edits;
-pub mod metrics;
 pub mod output;
 pub mod repeats;
 pub mod status;

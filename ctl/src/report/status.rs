@@ -1,6 +1,8 @@
-//! `status` as a table, and as JSON.
+//! `status` as a table, as JSON, and for the node exporter's textfile collector.
 
 use anyhow::Result;
+use nsscache_common::clock::now;
+use nsscache_node::maps::index_state::IndexState;
 use nsscache_node::status::{MapStatus, PolicyStatus, Status, rough_duration};
 use serde_json::json;
 
@@ -34,4 +36,52 @@ fn describe(PolicyStatus { name, items, labels, denied, .. }: &PolicyStatus) -> 
     let policy = (!name.is_empty()).then(|| format!("policy {name} for {labels}: {items}\n"));
     let denied = (!denied.is_empty()).then(|| format!("denied: {}\n", denied.join(", ")));
     policy.into_iter().chain(denied).collect()
+}
+
+type Figure = fn(&MapStatus) -> Option<u64>;
+
+const GAUGES: [(&str, &str, Figure); 8] = [
+    ("entries", "Names in the map; in sshkey, users who have keys.", |it| it.entries),
+    ("size_bytes", "Size of the map's text.", |it| it.bytes),
+    ("modified_timestamp_seconds", "When the map last changed.", |it| it.modified),
+    ("age_seconds", "Time since the map last changed.", |it| it.age_seconds),
+    ("last_success_timestamp_seconds", "When the map was last synced.", |it| it.last_success),
+    ("sync_age_seconds", "Time since the map was last synced.", |it| it.sync_age_seconds),
+    ("skipped_entries", "Entries of the directory that the last good sync skipped.", |it| {
+        it.skipped
+    }),
+    ("index_current", "Whether the map has a current index.", |it| {
+        it.index.map(|state| (state == IndexState::Current.name()).into())
+    }),
+];
+
+pub fn metrics(status: &Status) -> String {
+    let is_well = status.problems.is_empty();
+    let mut text = gauge("ok", "Whether every map is usable and young enough.", is_well.into());
+    text += &gauge("status_timestamp_seconds", "When this report was made.", now());
+    for (name, help, figure) in GAUGES {
+        text += &head(&format!("map_{name}"), help);
+        for (map, figure) in status.maps.iter().filter_map(|it| Some((it.map, figure(it)?))) {
+            text += &format!("nsscache_map_{name}{{map=\"{map}\"}} {figure}\n");
+        }
+    }
+    let Some(policy) = &status.policy else { return text };
+    let name: String = policy.name.chars().filter(char::is_ascii_hexdigit).collect();
+    text += &head("policy_info", "The policy that is in force, by its checksum.");
+    text += &format!("nsscache_policy_info{{policy=\"{name}\"}} 1\n");
+    let (drifted, has_failed) = (policy.drift.len() as u64, policy.failure.is_some().into());
+    text += &gauge("policy_drifted_files", "Files that are not as the policy has them.", drifted);
+    text += &gauge("policy_failed", "Whether a later policy could not be applied.", has_failed);
+    if let Some(age) = policy.max_age_seconds {
+        text += &gauge("policy_max_age_seconds", "The age of the maps that ends logins.", age);
+    }
+    text + &gauge("denied_users", "Users whom `deny` has shut out.", policy.denied.len() as u64)
+}
+
+fn head(name: &str, help: &str) -> String {
+    format!("# HELP nsscache_{name} {help}\n# TYPE nsscache_{name} gauge\n")
+}
+
+fn gauge(name: &str, help: &str, value: u64) -> String {
+    format!("{}nsscache_{name} {value}\n", head(name, help))
 }

@@ -8,7 +8,7 @@ use nsscache_common::{Escaped, Map};
 use nsscache_node::policy::Enforcer;
 use nsscache_node::system::accounts;
 
-use crate::flags::PolicyFolder;
+use crate::flags::{PolicyFolder, folder_or_default};
 use crate::report::edits;
 use crate::report::output::{Printer, say, warning};
 
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
     let (name, verb) = (args.user.as_bytes(), if is_denied { "deny" } else { "allow" });
-    let folder = args.folder.path();
+    let folder = folder_or_default(&args.folder.dir);
     let enforcer = Enforcer::new(&folder, args.dry_run, &Printer);
     let (user, changed) = (Escaped(name), enforcer.set_denied(name, is_denied));
     if edits::report(&format!("{verb} {user}"), args.dry_run, changed)?.is_empty() {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nsscache_common::{count, shown};
-use nsscache_node::doctor::{self, LedgerFacts, LedgerRestriction, OfferedKey, Verdict};
-use nsscache_sync::ledger::{Ledger, RestrictionKind};
+use nsscache_node::doctor::{self, LedgerFacts, OfferedKey, Verdict};
+use nsscache_sync::ledger::Ledger;
 use serde_json::json;
 
 use crate::report::output::{report, report_json};
@@ -52,12 +52,6 @@ pub fn run(args: &Args) -> Result<bool> {
 
 fn ledger_facts(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts> {
     let users = Ledger::parse(ledger)?.users;
-    let restrictions = users.restrictions_on(user).map(|it| LedgerRestriction {
-        name: it.name.to_vec(),
-        origin: it.origin.to_vec(),
-        is_skipped: it.kind == RestrictionKind::Skipped,
-        is_about_another_entry: users.is_about_a_rival(user, it),
-        reason: it.why.clone(),
-    });
-    Ok(LedgerFacts { restrictions: restrictions.collect(), has_left: users.has_left(user) })
+    let restrictions = users.restrictions_on(user);
+    Ok(LedgerFacts { restrictions, has_left: users.has_left(user) })
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
 use nsscache_common::{Escaped, Map, MapFile, shown};
-use nsscache_node::homes::users::Users;
 use nsscache_node::homes::{Homes, Outcome, Provided};
 use nsscache_node::maps::entries::Entries;
 
@@ -38,17 +37,15 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "homes needs root");
-    let local = Entries::local(Map::Passwd);
-    let Some(users) = Users::select(args.users.clone(), &local) else { return Ok(true) };
     let homes = Homes {
         passwd: MapFile::new(Map::Passwd, args.cache.cache().0),
-        local: &local,
+        local: &Entries::local(Map::Passwd),
         base: &std::path::absolute(&args.base)?,
         recursive: args.recursive,
         dry_run: args.dry_run,
     };
     let mut is_well = true;
-    users.provide(&homes, |name, provided| {
+    homes.provide_for(&args.users, |name, provided| {
         is_well &= provided.is_ok();
         print(Escaped(name), provided, args.dry_run);
     })?;

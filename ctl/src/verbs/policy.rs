@@ -4,10 +4,10 @@ use anyhow::Result;
 use nsscache_common::count;
 use nsscache_generation::policy::ItemEntry;
 use nsscache_node::policy::{
-    Enforcer, node_labels, read_checked_items, read_items, warn_of_unknown_names,
+    Enforcer, node_labels, parse_label, read_checked_items, read_items, warn_of_unknown_names,
 };
 
-use crate::flags::{CacheDir, PolicyFolder, parse_label};
+use crate::flags::{CacheDir, PolicyFolder, folder_or_default};
 use crate::report::edits;
 use crate::report::output::{Printer, report, say, warning};
 
@@ -90,7 +90,7 @@ pub fn run(args: &Args) -> Result<bool> {
             }
         }
         Action::Apply { items, labels, folder, dry_run } => {
-            let folder = folder.path();
+            let folder = folder_or_default(&folder.dir);
             let enforcer = Enforcer::new(&folder, *dry_run, &Printer);
             let applied = read_items(&items.from, &Printer)
                 .and_then(|it| enforcer.apply(&it, &node_labels(&labels.label)?));

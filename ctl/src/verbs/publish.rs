@@ -3,9 +3,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nsscache_common::Map;
 use nsscache_delivery::feed::Feed;
-use nsscache_delivery::publication::Publication;
+use nsscache_delivery::publication::publish;
 use nsscache_generation::feed::without_hashes;
-use nsscache_generation::{Destination, Generation, MAX_REMOVED_PERCENT};
+use nsscache_generation::{Destination, Generation, Guard, MAX_REMOVED_PERCENT};
 use nsscache_node::Warnings;
 use nsscache_node::policy::read_checked_items;
 use nsscache_node::status::health;
@@ -77,7 +77,7 @@ pub fn publish_policy(
     let policy = read_checked_items(folder, &Warnings(warn))?;
     let name = policy.name();
     if !dry_run && let Some(serial) = feed.set_policy(policy.bundle)? {
-        let news = format!("feed {}: serial {serial}, policy {name}", feed.address());
+        let news = format!("feed {}: serial {serial}, policy {name}", feed.address);
         audit::announce("publish --policy", news);
     }
     Ok(())
@@ -110,9 +110,10 @@ impl Args {
     }
 
     fn publish(&self, destination: &mut dyn Destination, new: &Generation) -> Result<Vec<String>> {
-        let &Self { max_removed_percent, allow_removed, force_write, dry_run, .. } = self;
-        let publication = Publication { max_removed_percent, allow_removed, force_write, dry_run };
-        publication.write(destination, new, |changes| {
+        let &Self { allow_removed, force_write: is_lifted, dry_run, .. } = self;
+        let percents = Map::ALL.map(|map| (map, self.max_removed_percent)).into();
+        let guard = Guard { is_lifted, percents, allow_removed, ..Guard::default() };
+        publish(destination, new, guard, dry_run, |changes| {
             changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
             changes::for_audit(changes)
         })

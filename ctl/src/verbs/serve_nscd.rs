@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nsscache_common::{Place, Stamp};
+use nsscache_common::Stamp;
 use nsscache_node::nscd_server::Server;
 use nsscache_node::system::{name_service, nsswitch};
 
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
-    let stamp = || Stamp::at(Place::file(Path::new(nsswitch::PATH)));
+    let stamp = || Stamp::of_path(Path::new(nsswitch::PATH));
     let (program, settings) = (env::current_exe()?, stamp());
     // SAFETY: there is no other thread yet.
     #[allow(unsafe_code)]

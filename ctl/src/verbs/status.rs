@@ -10,7 +10,7 @@ use nsscache_sync::config::Config;
 use crate::compat::status::Timestamps;
 use crate::flags::{CacheDir, Common, parse_duration};
 use crate::report::output::{problem, report, report_to_file, warning};
-use crate::report::{metrics, status};
+use crate::report::status;
 
 /// Show each map's entries, size, age and index; fail if one is unusable or too old
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
     let text = if args.json {
         status::json(&found)?
     } else if args.prometheus {
-        metrics::render(&found)
+        status::metrics(&found)
     } else {
         timestamps.unwrap_or_else(|| status::table(&found))
     };

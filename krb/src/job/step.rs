@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use nsscache_common::clock::now;
 use nsscache_krb_wire::{Reply, Request};
 
 use super::file;
@@ -16,7 +17,6 @@ use super::state::{JobState, LockedState};
 use crate::client::{unexpected_reply, with_client};
 use crate::config::Config;
 use crate::kerberos::Ticket;
-use crate::time::now;
 use crate::timeout::output_within;
 
 /// A claim lasts longer than asking the keeper can take.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::error::{RequestError, refuse};
+use super::users::refuse;
 use crate::slurm::{self, Job, Layout};
 
 /// The nodes of a wide job all ask at once, and share one answer.
@@ -39,7 +39,7 @@ impl Cluster {
     }
 
     /// Slurm's names for the machine of `host/NAME`. A name in another domain is another machine's.
-    pub fn nodes_of(&self, host: &[u8]) -> Result<Vec<String>, RequestError> {
+    pub fn nodes_of(&self, host: &[u8]) -> Result<Vec<String>> {
         let (started, host) = (Instant::now(), String::from_utf8_lossy(host).to_ascii_lowercase());
         let in_domain = |it: &String| host.strip_suffix(&format!(".{}", it.to_lowercase()));
         let host_names: Vec<_> =
@@ -69,7 +69,7 @@ impl Cluster {
         }
     }
 
-    pub fn confirm_job(&self, id: u32, uid: u32, host: &[u8]) -> Result<(), RequestError> {
+    pub fn confirm_job(&self, id: u32, uid: u32, host: &[u8]) -> Result<()> {
         let (started, nodes) = (Instant::now(), self.nodes_of(host)?);
         let check = |job: &Option<Job>| match job {
             Some(job) if !nodes.iter().any(|node| job.nodes.contains(node)) => {
@@ -86,9 +86,7 @@ impl Cluster {
         {
             return Ok(());
         }
-        if started.elapsed() >= slurm::SHORT_TIMEOUT {
-            return Err(anyhow::anyhow!("squeue is slow to answer").into());
-        }
+        ensure!(started.elapsed() < slurm::SHORT_TIMEOUT, "squeue is slow to answer");
         let job = slurm::job(id)?;
         check(&answer.insert((Instant::now(), job)).1)
     }

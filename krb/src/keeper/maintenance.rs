@@ -4,14 +4,14 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
+use nsscache_common::clock::now;
 
 use super::state::Keeper;
 use super::tickets::{StoredTicket, Tickets};
 use super::users;
 use crate::kerberos::{Kerberos, Ticket};
-use crate::log::audit;
+use crate::log::{audit, date};
 use crate::slurm;
-use crate::time::{date, now};
 
 /// A check that has failed is repeated after this long at the latest.
 const RETRY_SECONDS: u64 = 30;

@@ -1,7 +1,6 @@
 //! The daemon beside slurmctld that holds each user's renewable ticket.
 
 mod cluster;
-mod error;
 mod listener;
 mod maintenance;
 mod requests;

@@ -2,19 +2,17 @@
 
 use std::net::IpAddr;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use nsscache_common::Escaped;
+use nsscache_common::clock::now;
 use nsscache_krb_wire::{Bytes, Reply, Request};
 
-use super::error::{RequestError, refuse};
 use super::state::Keeper;
 use super::users;
+use super::users::{Refused, refuse};
 use crate::kerberos::{Kerberos, Principal, Ticket};
-use crate::log::audit;
+use crate::log::{audit, date};
 use crate::slurm;
-use crate::time::{date, now};
-
-type Outcome = Result<Reply, RequestError>;
 
 struct Call<'a> {
     keeper: &'a Keeper,
@@ -42,16 +40,14 @@ pub fn answer(
         Request::Ping => ("ping".into(), Ok(call.ping())),
     };
     outcome.unwrap_or_else(|error| {
-        audit(&format!("refusal: {what} for {}: {}", call.who, error.message()));
-        match error {
-            RequestError::Refused(why) => Reply::Refused(why),
-            RequestError::Unavailable(_) => Reply::Unavailable(error.message()),
-        }
+        let why = format!("{error:#}");
+        audit(&format!("refusal: {what} for {}: {why}", call.who));
+        if error.is::<Refused>() { Reply::Refused(why) } else { Reply::Unavailable(why) }
     })
 }
 
 impl Call<'_> {
-    fn deposit(&self, bytes: Bytes, uid: Option<u32>, partitions: Option<&str>) -> Outcome {
+    fn deposit(&self, bytes: Bytes, uid: Option<u32>, partitions: Option<&str>) -> Result<Reply> {
         let Self { keeper, kerberos, caller, who } = self;
         let user = users::enabled(kerberos, caller)?;
         if let Some(uid) = uid.filter(|&uid| uid != user.uid) {
@@ -73,13 +69,13 @@ impl Call<'_> {
         Ok(Reply::Deposited { held, is_new, time_limit })
     }
 
-    fn status(&self) -> Outcome {
+    fn status(&self) -> Result<Reply> {
         let uid = users::enabled(self.kerberos, self.caller)?.uid;
         self.keeper.revoke_if_disabled(self.kerberos, uid)?;
         Ok(Reply::Status(self.keeper.tickets.get(uid).map(|it| it.summary())))
     }
 
-    fn forget(&self) -> Outcome {
+    fn forget(&self) -> Result<Reply> {
         let uid = users::enabled(self.kerberos, self.caller)?.uid;
         let was_stored = self.keeper.tickets.destroy(uid, |_| true)?;
         if was_stored {
@@ -88,7 +84,7 @@ impl Call<'_> {
         Ok(Reply::Forgotten(was_stored))
     }
 
-    fn fetch(&self, job: u32, uid: u32) -> Outcome {
+    fn fetch(&self, job: u32, uid: u32) -> Result<Reply> {
         let Self { keeper, kerberos, who, .. } = self;
         let Some(host) = self.host() else {
             let realm = Escaped(&keeper.principal.realm);
@@ -128,9 +124,9 @@ impl Call<'_> {
             } else {
                 users::enabled(self.kerberos, self.caller)?;
             }
-            Ok(users::check_maps()?)
+            users::check_maps()
         };
-        let problem = check().err().map(|error: RequestError| error.message());
+        let problem = check().err().map(|error| format!("{error:#}"));
         let nodes = self.host().and_then(|host| self.keeper.cluster.nodes_of(host).ok());
         Reply::Pong { time, problem, nodes: nodes.unwrap_or_default() }
     }

@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::cluster::Cluster;
-use super::error::RequestError;
 use super::ticket_files::TicketFiles;
 use super::tickets::{StoredTicket, Tickets};
 use super::users;
@@ -34,8 +33,7 @@ impl Keeper {
         let why = match users::enabled(kerberos, &ticket.client) {
             Ok(user) if user.uid == uid => return Ok(()),
             Ok(_) => format!("{} has another uid now", ticket.client),
-            Err(RequestError::Refused(why)) => why,
-            Err(RequestError::Unavailable(error)) => return Err(error),
+            Err(error) => error.downcast::<users::Refused>()?.to_string(),
         };
         self.tickets.destroy_and_log(uid, &why, |stored| stored.ticket.client == ticket.client);
         Ok(())

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
+use nsscache_common::clock::now;
 use nsscache_krb_wire::Summary;
 
 use super::ticket_files::TicketFiles;
 use crate::kerberos::{Kerberos, Ticket};
 use crate::log::audit;
-use crate::time::now;
 
 #[derive(Clone)]
 pub struct StoredTicket {

@@ -1,18 +1,26 @@
-//! Which user of the cache a principal is.
+//! Which user of the cache a principal is, or why she is refused.
 
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nsscache_common::access::{self, Door, Facts, Files, Refusal};
 use nsscache_common::{DIR_VARIABLE, Escaped, Map, Places};
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::status::health::sync_problems;
 
-use super::error::{RequestError, refuse};
 use crate::kerberos::{Kerberos, Principal};
+
+/// Any other error means that the keeper cannot tell now, and the caller should ask again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
+
+pub fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(Refused(why.into()).into())
+}
 
 pub struct User {
     pub name: Vec<u8>,
@@ -20,7 +28,7 @@ pub struct User {
 }
 
 /// A map that cannot be read is no reason to destroy a ticket, and none to hand one out.
-pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, RequestError> {
+pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User> {
     let Some(name) = kerberos.local_name(principal) else {
         return refuse(format!("auth_to_local in krb5.conf maps {principal} to no user"));
     };
@@ -30,26 +38,17 @@ pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User, Reque
         let verdict = access::decide(user, Door::Ticket, SystemTime::now(), &files);
         match verdict.map(|admission| admission.account) {
             Ok(Some(account)) => Ok(User { name: name.clone(), uid: account.uid }),
-            Err(Refusal::Unreadable(cause) | Refusal::ClashUnknown(cause)) => {
-                Err(anyhow!(cause).into())
-            }
+            Err(Refusal::Unreadable(cause) | Refusal::ClashUnknown(cause)) => Err(anyhow!(cause)),
             Ok(None) | Err(Refusal::NotInCache) => {
                 refuse(format!("{shown} is no user of the cache"))
             }
-            Err(Refusal::NotInShadow) => {
-                refuse(format!("{shown} has no sound line in shadow, so may be disabled"))
-            }
-            Err(Refusal::Disabled) => refuse(format!("{shown} is disabled")),
-            Err(Refusal::DeniedByHand) => {
-                refuse(format!("`nsscachectl deny` has shut {shown} out"))
-            }
-            Err(refusal) => refuse(format!("{shown}: {refusal}")),
+            Err(refusal) => refuse(refusal.about(shown)),
         }
     })
 }
 
 /// An error means that the directory's word on a user may not get here.
-pub fn check_maps() -> anyhow::Result<()> {
+pub fn check_maps() -> Result<()> {
     with_places(|places| {
         let files = Files::for_service(places);
         let read = files.account(b"root").and_then(|_| files.expiry(b"root"));

@@ -50,7 +50,7 @@ impl Callback {
     }
 
     /// Any local user can connect, so only a request with `state` counts.
-    pub fn wait_for_code(self, state: &str, patience: Duration) -> Result<String> {
+    pub fn wait_for_code(self, state: &str, timeout: Duration) -> Result<String> {
         let ((send, arrived), state) = (mpsc::channel(), state.to_owned());
         thread::spawn(move || {
             // A browser opens connections that it may never use.
@@ -59,9 +59,9 @@ impl Callback {
                 thread::spawn(move || answer(stream, &state).map(|query| send.send(query)));
             }
         });
-        let waited = arrived.recv_timeout(patience).ok();
+        let waited = arrived.recv_timeout(timeout).ok();
         let mut query =
-            waited.with_context(|| format!("no login within {} s", patience.as_secs()))?;
+            waited.with_context(|| format!("no login within {} s", timeout.as_secs()))?;
         query.remove("code").ok_or_else(|| {
             let said =
                 ["error", "error_description"].map(|key| query.remove(key).unwrap_or_default());

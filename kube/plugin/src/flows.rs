@@ -1,4 +1,4 @@
-//! The three ways to new tokens.
+//! Getting new tokens by a refresh, the code flow or the device flow.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -25,7 +25,7 @@ use crate::provider::{Flow, Provider, secure};
 use crate::tell;
 
 /// How long a user has to log in.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Serialize, Deserialize)]
 struct OfOpenId {
@@ -117,7 +117,7 @@ fn by_code(provider: &Provider<'_>) -> Result<Tokens> {
         .url();
     tell(&format!("To log in, open this in a browser on this machine: {url}"));
     browser::open(&url);
-    let code = AuthorizationCode::new(callback.wait_for_code(state.secret(), PATIENCE)?);
+    let code = AuthorizationCode::new(callback.wait_for_code(state.secret(), TIMEOUT)?);
     let reply = client.exchange_code(code).set_pkce_verifier(verifier).request(&provider.http());
     let tokens = Tokens::from(reply.map_err(explained)?);
     let is_ours = |token: &String| claims(token)["nonce"] == *nonce;
@@ -139,9 +139,9 @@ fn by_device(provider: &Provider<'_>) -> Result<Tokens> {
         whole.unwrap_or(started.verification_uri()),
         started.user_code().secret()
     ));
-    let patience = Some(PATIENCE.min(started.expires_in()));
+    let timeout = Some(TIMEOUT.min(started.expires_in()));
     let reply =
-        client.exchange_device_access_token(&started).request(&provider.http(), sleep, patience);
+        client.exchange_device_access_token(&started).request(&provider.http(), sleep, timeout);
     Ok(reply.map_err(explained)?.into())
 }
 

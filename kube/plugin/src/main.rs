@@ -14,7 +14,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use clap_mangen::Man;
 
 use kubeconfig::{Chosen, Setup};
 use provider::Settings;
@@ -45,13 +44,9 @@ fn main() -> ExitCode {
         Verb::Token(settings) => credential::print(&settings),
         Verb::Manuals { dir } => write_manuals(&dir),
     };
-    outcome.map_or_else(
-        |error| {
-            tell(&format!("kubectl-nsscache: {error:#}"));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    tell(&format!("kubectl-nsscache: {error:#}"));
+    ExitCode::FAILURE
 }
 
 /// Standard output is kubectl's. What an issuer says must not act on the terminal.
@@ -61,10 +56,5 @@ fn tell(line: &str) {
 
 fn write_manuals(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let mut tool = Verb::command().disable_help_subcommand(true);
-    tool.build();
-    for command in tool.get_subcommands().chain([&tool]) {
-        Man::new(command.clone()).generate_to(folder)?;
-    }
-    Ok(())
+    Ok(clap_mangen::generate_to(Verb::command(), folder)?)
 }

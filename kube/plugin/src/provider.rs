@@ -5,15 +5,13 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use nsscache_net::Retry;
-use nsscache_net::http::{self, Client, Options, Request};
+use nsscache_net::http::{self, Request};
 use nsscache_net::tls::Trust;
 use oauth2::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Flow {
@@ -119,30 +117,10 @@ pub fn secure(address: &str) -> Result<Url> {
 
 fn send(settings: &Settings, request: &HttpRequest) -> Result<HttpResponse> {
     let url = secure(&request.uri().to_string())?;
-    let trust = match &settings.issuer_ca {
-        Some(file) => Trust::only(Some(file), None).with_context(|| file.display().to_string())?,
-        None => Trust::system(),
-    };
-    let options = Options {
-        timeout: Some(TIMEOUT),
-        idle_timeout: None,
-        deadline: None,
-        max_reply_bytes: MAX_REPLY_BYTES,
-        // An issuer takes a refresh token that comes twice for a stolen one.
-        retry: Retry { attempts: 1, delay: Duration::ZERO },
-        ca_setting: "--issuer-ca",
-        identity_setting: None,
-    };
-    let proxy_for = Some(&url).filter(|url| !http::is_local(url));
     let headers = request.headers().iter();
     let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let request = Request {
-        method: request.method().clone(),
-        url: &url,
-        headers: &Vec::from_iter(headers),
-        body: Some(&**request.body()).filter(|body| !body.is_empty()),
-        token: &|| Ok(None),
-        purpose: "",
-    };
-    Client::new((trust, None), proxy_for, options, &|_| {})?.send(&request, Ok)
+    let (method, headers) = (request.method().clone(), Vec::from_iter(headers));
+    let body = Some(&**request.body()).filter(|body| !body.is_empty());
+    let trust = (Trust::of_file(settings.issuer_ca.as_deref())?, "--issuer-ca");
+    http::ask_issuer(&Request { method, body, ..Request::get(&url, &headers) }, trust, TIMEOUT)
 }

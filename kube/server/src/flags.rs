@@ -3,11 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nsscache_common::{Places, access, shown};
-use nsscache_generation::policy::Labels;
-use nsscache_node::Notes;
-use nsscache_node::policy::{Rules, read_items};
+use nsscache_node::Warnings;
+use nsscache_node::policy::{Rules, node_labels, parse_label, read_items};
+
+use crate::output::warning;
 
 #[derive(clap::Args)]
 pub struct Sources {
@@ -33,34 +34,15 @@ impl Sources {
         folder.map_or(Places::Standard, Places::Folder)
     }
 
-    pub fn rules(&self, notes: &dyn Notes) -> Result<Rules> {
-        self.rules_if_any(notes)?.with_context(|| {
+    pub fn rules(&self) -> Result<Rules> {
+        self.rules_if_any(&warning)?.with_context(|| {
             let folder = shown(access::folder_for(self.places()));
             format!("no policy is applied in {folder}; give --policy, or apply one")
         })
     }
 
-    pub fn rules_if_any(&self, notes: &dyn Notes) -> Result<Option<Rules>> {
-        match &self.policy {
-            Some(folder) => Rules::of(&read_items(folder, notes)?, &self.labels()?).map(Some),
-            None => Rules::applied(self.places()),
-        }
+    pub fn rules_if_any(&self, warn: &dyn Fn(&str)) -> Result<Option<Rules>> {
+        let Some(folder) = &self.policy else { return Rules::applied(self.places()) };
+        Rules::of(&read_items(folder, &Warnings(warn))?, &node_labels(&self.label)?).map(Some)
     }
-
-    fn labels(&self) -> Result<Labels> {
-        let mut labels = Labels::new();
-        for (key, value) in &self.label {
-            let earlier = labels.insert(key.clone(), value.clone());
-            ensure!(earlier.is_none_or(|it| it == *value), "--label gives {key} two values");
-        }
-        labels.entry("host".into()).or_insert(nix::unistd::gethostname()?.to_string_lossy().into());
-        Ok(labels)
-    }
-}
-
-fn parse_label(text: &str) -> Result<(String, String)> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    let (key, value) = pair.context("it is not of the form KEY=VALUE")?;
-    ensure!(!value.contains([',', '=']), "give each label a --label of its own");
-    Ok((key.trim().into(), value.trim().into()))
 }

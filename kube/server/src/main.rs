@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use clap_mangen::Man;
 
 /// Let the directory's users into Kubernetes, with the groups that the cache has for them now
 #[derive(Parser)]
@@ -46,10 +45,5 @@ fn main() -> ExitCode {
 
 fn write_manuals(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let mut tool = Verb::command().disable_help_subcommand(true);
-    tool.build();
-    for command in tool.get_subcommands().chain([&tool]) {
-        Man::new(command.clone()).generate_to(folder)?;
-    }
-    Ok(())
+    Ok(clap_mangen::generate_to(Verb::command(), folder)?)
 }

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use nsscache_common::without_controls;
-use nsscache_node::Notes;
 
 pub fn say(line: &str) {
     let _ = io::stdout().write_all(&one_line(line));
@@ -23,30 +22,13 @@ fn one_line(text: &str) -> Vec<u8> {
 
 /// Logs a lasting fault once, and then its end.
 #[derive(Default)]
-pub struct Trouble(Option<String>);
+pub struct FaultLog(Option<String>);
 
-impl Trouble {
+impl FaultLog {
     pub fn note(&mut self, fault: Option<String>, recovery: &str) {
         if fault != self.0 {
             log(fault.as_deref().unwrap_or(recovery));
             self.0 = fault;
-        }
-    }
-}
-
-/// Passes on what the libraries have to say, unless it has been said before.
-pub struct Printer {
-    pub is_repeat: bool,
-}
-
-impl Notes for Printer {
-    fn tell(&self, news: &str) {
-        self.complain(news);
-    }
-
-    fn complain(&self, problem: &str) {
-        if !self.is_repeat {
-            log(problem);
         }
     }
 }

@@ -3,18 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{is_world_readable, limited, shown};
+use nsscache_common::limited::{MAX_TEXT_BYTES, read_file, without_bom};
+use nsscache_common::{is_world_readable, shown};
 use nsscache_net::Warn;
-use nsscache_net::tls::Trust;
 
+/// A key's comment can be in any encoding.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = limited::read_file(path, 1 << 20).with_context(|| shown(path))?;
-    ensure!(
-        !bytes.contains(&0),
-        "{}: encoded as UTF-16, or not text; save it as UTF-8",
-        shown(path)
-    );
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    let bytes = read_file(path, MAX_TEXT_BYTES).with_context(|| shown(path))?;
+    Ok(String::from_utf8_lossy(without_bom(&bytes).with_context(|| shown(path))?).into())
 }
 
 pub fn read_word(path: &Path) -> Result<String> {
@@ -22,12 +18,6 @@ pub fn read_word(path: &Path) -> Result<String> {
     let is_word = !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(is_word, "{}: not one word of ASCII", shown(path));
     Ok(word)
-}
-
-/// With no file, the system's roots count.
-pub fn read_trust(ca_file: Option<&Path>) -> Result<Trust> {
-    let Some(file) = ca_file else { return Ok(Trust::system()) };
-    Trust::only(ca_file, None).with_context(|| shown(file))
 }
 
 pub fn warn_if_world_readable(path: &Path, secret: &str, warn: Warn<'_>) {

@@ -1,4 +1,4 @@
-//! A place that holds a generation: this machine's files, a cluster's Secrets, or a feed.
+//! The places that take a generation: a sync's destinations, and a node that pulls.
 
 use std::collections::BTreeMap;
 
@@ -13,18 +13,22 @@ pub const LEDGER: &str = "ledger";
 /// Runs the guards again, on what a rival has written meanwhile.
 pub type Recheck<'a> = &'a dyn Fn(&Contents) -> Result<()>;
 
+/// A new generation, to take the place of what a destination was found to hold.
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    pub current: &'a Contents,
+    pub new: &'a Generation,
+    pub recheck: Recheck<'a>,
+    /// A dry run only tries whether it could write.
+    pub dry_run: bool,
+}
+
+/// This machine's files, a cluster's Secrets, or a feed.
 pub trait Destination {
     /// What it holds now.
     fn read(&mut self) -> Result<Contents>;
 
-    /// Takes `new` in the place of what [`Self::read`] gave. A dry run only tries whether it could.
-    fn write(
-        &mut self,
-        current: &Contents,
-        new: &Generation,
-        recheck: Recheck<'_>,
-        dry_run: bool,
-    ) -> Result<()>;
+    fn write(&mut self, update: Update<'_>) -> Result<()>;
 
     /// Work that can wait until every destination has the texts, and their memory is free.
     fn finish(&mut self) -> Result<()> {
@@ -58,4 +62,22 @@ impl Contents {
     pub fn due_ledger<'a>(&self, new: &'a Generation) -> Option<&'a [u8]> {
         new.ledger.as_deref().filter(|_| new.ledger != self.ledger)
     }
+}
+
+/// A node that takes its generations from a feed.
+pub trait Receiver {
+    /// What the last pull has saved for the next.
+    fn saved_state(&self) -> Result<Option<Vec<u8>>>;
+
+    /// Where that state is kept, for messages.
+    fn state_place(&self) -> String;
+
+    /// Whether the map's text has this SHA-256, and can be left as it is.
+    fn has_text(&mut self, map: Map, sha256: &str) -> bool;
+
+    /// A text that cannot be read counts as empty.
+    fn text(&self, map: Map) -> Vec<u8>;
+
+    /// Installs the generation whose maps have these digests. `due` has the texts that it lacks.
+    fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;
 }

@@ -5,26 +5,6 @@ use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Record, Sshkey, lines};
 
-/// Counts the entries of a text that is read line by line.
-pub struct Tally {
-    map: Map,
-    names: HashSet<Box<[u8]>>,
-}
-
-impl Tally {
-    pub fn new(map: Map) -> Self {
-        Self { map, names: HashSet::default() }
-    }
-
-    pub fn add(&mut self, line: &[u8]) {
-        self.names.extend(entry_name(self.map, line).map(Box::from));
-    }
-
-    pub fn entries(&self) -> usize {
-        self.names.len()
-    }
-}
-
 pub fn count_entries(map: Map, text: &[u8]) -> usize {
     named_lines(map, text).map(|(name, _)| name).collect::<HashSet<_>>().len()
 }
@@ -35,7 +15,7 @@ pub fn named_lines(map: Map, text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])
     lines(text).filter_map(move |line| Some((entry_name(map, line)?, line)))
 }
 
-fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {
+pub fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {
     if line.contains(&0) {
         return None;
     }

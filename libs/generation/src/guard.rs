@@ -74,6 +74,8 @@ impl Loss {
 
 #[derive(Default)]
 pub struct Guard {
+    /// Whether `--force-write` lets everything through.
+    pub is_lifted: bool,
     /// How much of each map one run may remove.
     pub percents: BTreeMap<Map, f64>,
     /// So many may go from each map, whatever share of it they are.
@@ -99,9 +101,8 @@ impl Guard {
 
     /// Checks every map that `new` would change in `current`.
     pub fn check_all(&self, current: &Contents, new: &Texts) -> Result<()> {
-        self.check(
-            &Map::ALL.map(|map| Loss::in_contents(current, map, new, &self.shut_out)).concat(),
-        )
+        let losses = |map| Loss::in_contents(current, map, new, &self.shut_out);
+        if self.is_lifted { Ok(()) } else { self.check(&Map::ALL.map(losses).concat()) }
     }
 
     pub fn check(&self, losses: &[Loss]) -> Result<()> {

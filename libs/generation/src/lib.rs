@@ -3,7 +3,6 @@
 
 mod change;
 mod destination;
-mod details;
 mod entries;
 pub mod feed;
 mod guard;
@@ -11,23 +10,20 @@ pub mod keys;
 mod old_lists;
 pub mod parts;
 pub mod policy;
-mod receiver;
 mod steps;
-mod write_lock;
 
 use std::collections::BTreeMap;
-use std::time::UNIX_EPOCH;
 
+use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
+use serde_json::Value;
 
 pub use change::{Change, Entry, ShutOut};
-pub use destination::{Contents, Destination, LEDGER, Recheck};
-pub use entries::{Tally, count_entries, named_lines};
+pub use destination::{Contents, Destination, LEDGER, Receiver, Recheck, Update};
+pub use entries::{count_entries, entry_name, named_lines};
 pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};
 pub use old_lists::OldLists;
-pub use receiver::Receiver;
-pub use steps::{steps, write_order};
-pub use write_lock::WriteLock;
+pub use steps::{WriteLock, steps, write_order};
 
 pub type Texts = BTreeMap<Map, Vec<u8>>;
 
@@ -40,12 +36,10 @@ pub struct Generation {
     pub read_at: u64,
 }
 
-/// Seconds since 1970.
-pub fn now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-/// By more than the clocks of two machines should differ.
-pub fn is_in_the_future(seconds: u64) -> bool {
-    seconds > now() + 60
+/// Looks at the version first, since a later format may have other fields.
+fn check_format(json: &[u8], known: u64, what: &str) -> Result<()> {
+    let head: Value = serde_json::from_slice(json).unwrap_or_default();
+    let format = head["format"].as_u64().with_context(|| format!("not {what}"))?;
+    ensure!(format == known, "of format {format}; this release reads {known}, so upgrade it");
+    Ok(())
 }

@@ -24,7 +24,7 @@ pub const MAX_PARTS: usize = 256;
 /// The bound on decompression: what all the texts of a generation may add up to.
 const MAX_TEXT_BYTES: u64 = 512 << 20;
 
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// What a part leaves for its header.
 const HEADER_BYTES: usize = 1024;
@@ -36,7 +36,7 @@ pub fn key(part: usize) -> String {
 
 #[derive(Serialize, Deserialize)]
 struct Header {
-    format: u32,
+    format: u64,
     part: usize,
     /// The checksum of this part's piece of the stream.
     sha256: String,
@@ -153,15 +153,9 @@ pub fn unpack(mut fetch: impl FnMut(usize) -> Result<Option<Vec<u8>>>) -> Result
 }
 
 fn split(part: &[u8]) -> Result<(Header, &[u8])> {
-    #[derive(Deserialize)]
-    struct Version {
-        format: u32,
-    }
-
     ensure!(part.len() <= SECRET_BYTES, "larger than a Secret can be");
     let line = nsscache_common::record::first_line(part);
-    let Version { format } = serde_json::from_slice(line).ok().context("not a part")?;
-    ensure!(format == FORMAT, "of format {format}; this release reads {FORMAT}, so upgrade it");
+    crate::check_format(line, FORMAT, "a part")?;
     let header: Header = serde_json::from_slice(line).ok().context("its header is damaged")?;
     ensure!((1..=MAX_PARTS).contains(&header.generation.parts), "its header is damaged");
     Ok((header, &part[line.len()..]))

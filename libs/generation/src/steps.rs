@@ -1,9 +1,10 @@
-//! The order in which one set of texts replaces another.
+//! The order in which one set of texts replaces another, and the lock under which it does.
 //!
 //! While passwd lacks a name, that name's keys open a local account of the same name. So a user
 //! has to be in passwd from before her keys come until after they have gone.
 
 use std::borrow::Cow;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
@@ -75,6 +76,16 @@ fn differing_lines<'a>(old: &'a [u8], new: &'a [u8]) -> [&'a [u8]; 2] {
 fn uids(passwd: &[u8]) -> HashMap<&[u8], Option<u32>> {
     let uid = |line| Map::Passwd.keys(line).ok()?.id;
     lines(passwd).map(|line| (claimed_name(line), uid(line))).collect()
+}
+
+/// A writer holds it while it puts a generation in place, and a service takes it before it exits.
+#[derive(Default)]
+pub struct WriteLock(Mutex<()>);
+
+impl WriteLock {
+    pub fn hold(&self) -> MutexGuard<'_, ()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod http;
 pub mod jwt;
+pub mod pod;
 mod retry;
 pub mod s3;
 pub mod stream;

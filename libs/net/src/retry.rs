@@ -40,7 +40,8 @@ impl From<Error> for Failure {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// By default there is one attempt.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Retry {
     pub attempts: u32,
     pub delay: Duration,

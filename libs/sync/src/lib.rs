@@ -13,7 +13,6 @@ mod resolve;
 mod run;
 pub mod schedule;
 mod source;
-mod summary;
 #[cfg(test)]
 mod testing;
 
@@ -21,4 +20,4 @@ pub use guard::LossHistory;
 pub use progress::Progress;
 pub use resolve::ledger;
 pub use run::{Run, Synced};
-pub use source::{Bounds, Downloads, Follower, Snapshot, Unreachable};
+pub use source::{Bounds, Downloads, Follower, Snapshot, Sources, Unreachable};

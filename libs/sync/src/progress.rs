@@ -1,8 +1,9 @@
 //! How a run reports what it is doing, since a library does not print.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use nsscache_common::Map;
+use nsscache_common::{Map, count};
 use nsscache_generation::Change;
 
 pub trait Progress: Sync {
@@ -29,5 +30,37 @@ impl DeferredWarnings {
 impl Progress for DeferredWarnings {
     fn warn(&self, message: &str) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).push(message.into());
+    }
+}
+
+const MAX_CASES: usize = 10;
+
+/// Warnings that can apply to thousands: one line for each cause, with its count and first cases.
+pub struct Summary {
+    noun: &'static str,
+    causes: BTreeMap<&'static str, (usize, Vec<String>)>,
+}
+
+impl Summary {
+    /// `noun` is what each case is.
+    pub fn of(noun: &'static str) -> Self {
+        Self { noun, causes: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, cause: &'static str, case: impl FnOnce() -> String) {
+        let (total, cases) = self.causes.entry(cause).or_default();
+        *total += 1;
+        cases.extend((*total <= MAX_CASES).then(case));
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.causes.iter().map(|(cause, (total, cases))| {
+            let more = if *total > cases.len() { " and more" } else { "" };
+            format!("{cause}: {}: {}{more}", count(*total, self.noun), cases.join(", "))
+        })
+    }
+
+    pub fn report(&self, progress: &dyn Progress) {
+        self.lines().for_each(|line| progress.warn(&line));
     }
 }

@@ -10,7 +10,6 @@ use crate::directories::Directories;
 use crate::render::{Rendered, Visudo, render};
 use crate::resolve::ledger::{AccountTable, Ledger};
 use crate::resolve::{Inputs, Objections, resolve};
-use crate::source::directory::Directory;
 
 pub struct Proposal {
     pub generation: Generation,
@@ -29,36 +28,28 @@ pub struct Proposal {
 
 impl Proposal {
     pub fn new(inputs: &Inputs, directories: &mut Directories, visudo: Visudo) -> Result<Self> {
-        let mut proposal = Self::of_entries(inputs, directories.entries()?, visudo)
-            .map_err(|error| directories.explain(error))?;
-        // Entries that are kept are no fresher than they were.
-        let keeps_some = !directories.failures().is_empty() || !proposal.failures.is_empty();
-        let kept_at = inputs.previous.read_at().filter(|_| keeps_some);
-        proposal.generation.read_at = kept_at.unwrap_or(directories.read_at);
-        Ok(proposal)
-    }
-
-    fn of_entries(
-        inputs: &Inputs,
-        entries: Vec<Option<Directory>>,
-        visudo: Visudo,
-    ) -> Result<Self> {
-        let mut ledger = Ledger::gather(&inputs.previous.all())?;
+        let entries = directories.entries()?;
+        let explain = |error| directories.explain(error);
+        let mut ledger = Ledger::gather(&inputs.previous.all()).map_err(explain)?;
         let served_before = ledger.count(AccountTable::served);
-        let unchanged_users = inputs.keeps_its_users().then(|| ledger.users.clone());
+        let unchanged_users = inputs.freezes_user_table().then(|| ledger.users.clone());
 
-        let resolved = resolve(inputs, entries, &mut ledger)?;
+        let resolved = resolve(inputs, entries, &mut ledger).map_err(explain)?;
         let shut_out = resolved.users.shut_out(&ledger.users);
         let Rendered { texts, unwritten_passwd, objections, failures } =
-            render(inputs, resolved, &mut ledger, visudo)?;
+            render(inputs, resolved, &mut ledger, visudo).map_err(explain)?;
 
         let skipped = ledger.count(AccountTable::skipped);
         if let Some(table) = unchanged_users {
             ledger.users = AccountTable { restrictions: ledger.users.restrictions, ..table };
         }
         let ledger_text = inputs.previous.allows_a_ledger().then(|| ledger.to_text());
+        // Entries that are kept are no fresher than they were.
+        let keeps_some = !directories.failures().is_empty() || !failures.is_empty();
+        let read_at =
+            inputs.previous.read_at().filter(|_| keeps_some).unwrap_or(directories.read_at);
         Ok(Self {
-            generation: Generation { texts, ledger: ledger_text, read_at: 0 },
+            generation: Generation { texts, ledger: ledger_text, read_at },
             merged_ledger: inputs.is_merged().then_some(ledger),
             unwritten_passwd,
             shut_out,

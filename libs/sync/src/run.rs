@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Contents, Destination, Guard, Texts, WriteLock};
+use nsscache_generation::{Contents, Destination, Guard, Texts, Update, WriteLock};
 
 use crate::config::Config;
 use crate::directories::Directories;
-use crate::guard::{Guards, LossHistory, Verdict};
+use crate::guard::{Checks, LossHistory, Verdict};
 use crate::progress::{DeferredWarnings, Progress};
 use crate::proposal::Proposal;
 use crate::render::Visudo;
+use crate::resolve::ledger::Ledger;
 use crate::resolve::{DirectoryRules, Inputs, PreviousState};
 use crate::source::Snapshot;
 
@@ -57,14 +58,14 @@ impl Run<'_> {
         let inputs = Inputs { config, maps, local, rules: &rules, previous: &previous, progress };
         let mut directories = Directories::new(snapshot, &rules);
         loop {
-            let proposal = self.resolve(&inputs, &mut directories)?;
-            let Some(verdict) = self.guard(&inputs, &proposal, &mut directories, history)? else {
-                continue;
-            };
+            let mut proposal = self.resolve(&inputs, &mut directories)?;
+            let ledger = proposal.merged_ledger.take();
+            let verdict = self.guard(&inputs, (&proposal, ledger), &mut directories, history)?;
+            let Some(verdict) = verdict else { continue };
             let synced = Synced::of(&proposal, directories);
             let _writing = self.write_lock.hold();
             let guard = self.write(own, &previous.own, &proposal, verdict, history)?;
-            let published = self.publish(others, previous.into_others(), proposal, guard);
+            let published = self.publish(others, previous.others, proposal, guard);
             return self.finish(own, published).map(|()| synced);
         }
     }
@@ -81,13 +82,13 @@ impl Run<'_> {
     fn guard<'a>(
         &self,
         inputs: &Inputs<'a>,
-        proposal: &'a Proposal,
+        (proposal, merged_ledger): (&'a Proposal, Option<Ledger>),
         directories: &mut Directories<'_>,
         history: &LossHistory,
     ) -> Result<Option<Verdict<'a>>> {
         let &Self { force_write, allow_removed, dry_run, .. } = self;
-        let guards = Guards { inputs: *inputs, proposal, history, force_write, allow_removed };
-        let (verdict, refusals) = guards.check_each(directories)?;
+        let checks = Checks { inputs: *inputs, proposal, history, force_write, allow_removed };
+        let (verdict, refusals) = checks.of_each(directories, merged_ledger)?;
         // A dry run keeps a refused directory, in order to show who would go.
         if inputs.is_merged() && !dry_run && !refusals.is_empty() {
             directories.set_aside(refusals);
@@ -98,7 +99,8 @@ impl Run<'_> {
             self.progress.changed(&verdict.changes);
         }
         directories.note_refusals(refusals)?;
-        verdict.check_total()?;
+        // No directory has answered for the entries of one that is no longer merged.
+        verdict.guard.check(&verdict.losses)?;
         Ok(Some(verdict))
     }
 
@@ -111,8 +113,9 @@ impl Run<'_> {
         verdict: Verdict<'_>,
         history: &mut LossHistory,
     ) -> Result<Guard> {
-        own.write(current, &proposal.generation, &|_| Ok(()), self.dry_run)?;
-        if !self.dry_run {
+        let (new, dry_run) = (&proposal.generation, self.dry_run);
+        own.write(Update { current, new, recheck: &|_| Ok(()), dry_run })?;
+        if !dry_run {
             // What the operator has let through does not count against later runs.
             if !self.force_write && self.allow_removed == 0 {
                 history.record(verdict.shrinkage);
@@ -132,12 +135,12 @@ impl Run<'_> {
     ) -> Result<()> {
         // The other texts are this machine's own, and were only trimmed.
         new.texts.retain(|map, _| self.maps.contains(map));
-        let guard = Guard { shut_out, ..guard };
-        let recheck = |current: &Contents| {
-            if self.force_write { Ok(()) } else { guard.check_all(current, &new.texts) }
-        };
+        let guard = Guard { is_lifted: self.force_write, shut_out, ..guard };
+        let (new, dry_run) = (&new, self.dry_run);
+        let recheck = &|current: &Contents| guard.check_all(current, &new.texts);
         let results = others.iter_mut().zip(contents);
-        let results = results.map(|(other, it)| other.write(&it?, &new, &recheck, self.dry_run));
+        let results =
+            results.map(|(other, it)| other.write(Update { current: &it?, new, recheck, dry_run }));
         Vec::from_iter(results).into_iter().collect()
     }
 

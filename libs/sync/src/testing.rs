@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Contents, Destination, Generation, Recheck, Texts, WriteLock};
+use nsscache_generation::{Change, Contents, Destination, Texts, Update, WriteLock};
 
 use crate::config::Config;
 use crate::source::directory::{
@@ -155,13 +155,7 @@ impl Destination for MemoryDestination {
         })
     }
 
-    fn write(
-        &mut self,
-        _: &Contents,
-        new: &Generation,
-        recheck: Recheck<'_>,
-        dry_run: bool,
-    ) -> Result<()> {
+    fn write(&mut self, Update { new, recheck, dry_run, .. }: Update<'_>) -> Result<()> {
         if let Some(texts) = self.rival.take() {
             self.texts = texts;
             recheck(&self.read()?)?;

@@ -64,17 +64,12 @@ impl Service<'_> {
     }
 
     /// Returns when it is time to read everything again.
-    fn follow(
-        &mut self,
-        setup: &Setup<'_>,
-        stamps: ConfigStamps,
-        console: Console,
-    ) -> Result<Pause> {
-        let Setup { config, maps, .. } = setup;
+    fn follow(&mut self, setup: &Setup, stamps: ConfigStamps, console: Console) -> Result<Pause> {
+        let config = &setup.config;
         let (bounds, heartbeat) = (Bounds::read(config)?, config.heartbeat()?);
         let (length, stamps) = (jittered(config.reread_period()?), stamps.with_merged(config));
         self.syncer.accept_other_runs(setup);
-        let started = Follower::start(config, maps, &bounds, setup, self.period, &console)?;
+        let started = Follower::start(setup.sources(), &bounds, self.period, &console)?;
         drop(console);
         let end = Instant::now() + length;
         let mut follower = match started {

@@ -8,7 +8,7 @@ use nsscache_node::install::derived::automount::Layout;
 use nsscache_node::install::sync::{LocalFiles, Target};
 use nsscache_node::install::sync_files::{SyncFiles, record_unread_config};
 use nsscache_sync::config::{Config, ConfigError};
-use nsscache_sync::{Downloads, Progress};
+use nsscache_sync::{Downloads, Progress, Sources};
 
 use super::args::Args;
 use crate::flags::{DEFAULT_CONFIG, variable_folder};
@@ -36,6 +36,10 @@ impl<'a> Setup<'a> {
             is_of_all_maps: args.map.is_empty(),
         };
         Ok(Self { args, config, maps, files })
+    }
+
+    pub fn sources(&self) -> Sources<'_> {
+        Sources { config: &self.config, maps: &self.maps, downloads: self }
     }
 
     pub fn destination<'s>(&'s self, warn: &'s dyn Fn(&str)) -> Result<LocalFiles<'s>> {

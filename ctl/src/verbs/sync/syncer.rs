@@ -23,6 +23,9 @@ use crate::report::repeats::RepeatFilter;
 use crate::service::Shutdown;
 use crate::verbs::publish::publish_policy;
 
+/// Gives the directories as they are now.
+type Read<'a> = &'a dyn Fn() -> Result<Snapshot>;
+
 pub struct Syncer<'a> {
     pub args: &'a Args,
     pub config: PathBuf,
@@ -50,8 +53,7 @@ impl<'a> Syncer<'a> {
         let console = self.console();
         let policy = self.publish_policy(&|warning| console.warn(warning));
         let outcome = Setup::read(&self.config, self.args, &console).and_then(|setup| {
-            let fetch = || Snapshot::fetch(&setup.config, &setup.maps, &setup, &console);
-            self.write(&setup, &console, &fetch)?;
+            self.write(&setup, &console, &|| setup.sources().fetch(&console))?;
             self.record_policy(&setup, policy)
         });
         self.finish(console, outcome)
@@ -82,12 +84,7 @@ impl<'a> Syncer<'a> {
     }
 
     /// Takes the lock, calls `read`, writes to every destination, and records how that went.
-    pub fn write(
-        &mut self,
-        setup: &Setup<'_>,
-        console: &Console,
-        read: &dyn Fn() -> Result<Snapshot>,
-    ) -> Result<()> {
+    pub fn write(&mut self, setup: &Setup, console: &Console, read: Read) -> Result<()> {
         if self.args.dry_run {
             return self.sync(setup, console, read).map(drop);
         }
@@ -148,12 +145,7 @@ impl<'a> Syncer<'a> {
         Ok(self.feed.as_mut())
     }
 
-    fn sync(
-        &mut self,
-        setup: &Setup<'_>,
-        console: &Console,
-        read: &dyn Fn() -> Result<Snapshot>,
-    ) -> Result<Success> {
+    fn sync(&mut self, setup: &Setup, console: &Console, read: Read) -> Result<Success> {
         let (Setup { config, maps, .. }, dry_run) = (setup, self.args.dry_run);
         let warn = |warning: &str| console.warn(warning);
         self.accept_other_runs(setup);
@@ -172,8 +164,9 @@ impl<'a> Syncer<'a> {
         self.skipped = None;
         let force = self.overrides.force_write;
         self.open_feed()?.into_iter().for_each(|feed| feed.force = force);
-        let secrets = |prefix| self.args.cluster.secrets(prefix, maps.clone(), &warn).with_state();
+        let secrets = |prefix| self.args.cluster.secrets(prefix, maps.clone(), &warn);
         let mut secrets = self.args.publish.as_deref().map(secrets);
+        secrets.iter_mut().for_each(|secrets| secrets.keeps_state = true);
         // The feed is quicker than the Secrets, and so goes first.
         let mut others = Vec::from_iter(self.feed.iter_mut().map(|it| it as &mut dyn Destination));
         others.extend(secrets.iter_mut().map(|it| it as &mut dyn Destination));

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use nsscache_common::record::{Group, Record};
-use nsscache_common::{Key, Map, MapFile, Store};
+use nsscache_common::{Map, MapFile, Store};
 use serde_json::Value;
 
 use super::kubectl::Kubectl;
 use super::tenants::{LABEL, Tenants};
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
 use crate::flags::Sources;
-use crate::output::{Printer, log, say, warning};
+use crate::output::{log, say, warning};
 
 const EVERYWHERE: &str = "--all-namespaces";
 
@@ -100,7 +99,7 @@ pub fn run(args: &Args) -> Result<bool> {
 }
 
 fn prefix_of_policy(sources: &Sources) -> Result<String> {
-    let rules = sources.rules(&Printer { is_repeat: false })?;
+    let rules = sources.rules()?;
     match Vec::from_iter(prefixes(&rules.kubernetes.issuers))[..] {
         [only] => Ok(only.into()),
         ref others => bail!("the policy's issuers have the prefixes {others:?}"),
@@ -126,10 +125,8 @@ fn tell(action: &str, binding: &Value) {
 fn warn_of_missing_groups(tenants: &Tenants, sources: &Sources) {
     let (store, places) = (Store::new(Map::Group), sources.places());
     for (place, tenant) in &tenants.all {
-        let name = tenant.group.as_bytes();
-        let is_it = |line: &[u8]| Group::parse(line).ok().filter(|it| it.name == name).map(drop);
-        match store.first(places, Key::Name(name), &is_it) {
-            Ok(Some(())) => {}
+        match store.line_named(places, tenant.group.as_bytes()) {
+            Ok(Some(_)) => {}
             Ok(None) => warning(&format!("{place}: the cache has no group {}", tenant.group)),
             Err(error) => {
                 let cause = MapFile::new(Map::Group, places).describe(error);

@@ -4,14 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::HEXLOWER;
+use nsscache_common::limited::read_text;
 use nsscache_common::shown;
 use nsscache_generation::policy::check_prefix;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
-
-use crate::serve::renewed::read;
 
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "nsscache-kube");
 
@@ -50,9 +49,7 @@ enum Kind {
 impl Tenants {
     pub fn read(path: &Path) -> Result<Self> {
         let file = shown(path);
-        let text = String::from_utf8(read(path)?).ok().filter(|text| !text.contains('\0'));
-        let text = text.with_context(|| format!("{file}: not text in UTF-8; save it as that"))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &read_text(path).context(file.clone())?;
         let breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
         let place = |offset| format!("{file}:{}", breaks.partition_point(|&at| at < offset) + 1);
         let written: Written = toml::from_str(text).map_err(|error| {

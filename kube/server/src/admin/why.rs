@@ -11,8 +11,8 @@ use super::tenants::is_a_namespace;
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
 use crate::flags::Sources;
 use crate::identity::cache::Cache;
-use crate::identity::facts::{Member, Snapshot, WarmFacts, explain};
-use crate::output::{Printer, say};
+use crate::identity::facts::{Member, Snapshot, WarmFacts};
+use crate::output::say;
 
 /// Say whether a user may do something, and if not, which link is broken and how to mend it
 ///
@@ -51,7 +51,7 @@ const ACCESS_STEPS: [(&str, &str); 3] = [
 ];
 
 pub fn run(args: &Args) -> Result<bool> {
-    let rules = args.sources.rules(&Printer { is_repeat: false })?;
+    let rules = args.sources.rules()?;
     if let Some(failure) = &rules.failure {
         step("warn", "policy", &format!("the latest is not in force: {failure}"));
     }
@@ -63,12 +63,13 @@ pub fn run(args: &Args) -> Result<bool> {
     let cache = Cache::new(args.sources.places());
     let snapshot = Snapshot::read(cache.places, &rules.kubernetes).map_err(Error::msg)?;
     let user = User { may_be_guest: issuer.admit_unknown, ..User::named(name.as_bytes()) };
-    let member = match WarmFacts::new(&cache, &snapshot).decide(user) {
+    let facts = WarmFacts { cache: &cache, snapshot: &snapshot };
+    let member = match facts.decide(user) {
         Ok(member) => member,
         Err(refusal) => {
             let (number, fix) = remedy(&refusal);
             ACCESS_STEPS[..number].iter().for_each(|(link, detail)| step("ok", link, detail));
-            return fail(ACCESS_STEPS[number].0, &explain(&refusal, name), fix);
+            return fail(ACCESS_STEPS[number].0, &refusal.about(name), fix);
         }
     };
     match member.uid {
@@ -173,11 +174,8 @@ fn ask_cluster(args: &Args, issuer: &Issuer, name: &str, member: Member) -> Resu
     }
     step("ok", "bindings", &described);
     let detail = format!("{user} may not {action}. {}", text(&verdict["reason"]));
-    fail(
-        "verdict",
-        detail.trim_end(),
-        "add that to one of those roles, or bind her group to another",
-    )
+    let fix = "add that to one of those roles, or bind her group to another";
+    fail("verdict", detail.trim_end(), fix)
 }
 
 fn way_to_be_bound(bindings: &[Value], issuer: &Issuer, name: &str, member: &Member) -> String {

@@ -6,17 +6,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use nsscache_common::access::{DENIED, denied_names, read_denied};
+use nsscache_common::access::{DENIED, Files, denied_names, read_denied};
 use nsscache_common::record::{Record, Shadow};
-use nsscache_common::{Error, Map, MapFile, Place, Places, Stamp, Store, Text};
+use nsscache_common::{Error, Map, MapFile, Places, Stamp, Store, Text};
 
 /// The day on which each account ends, if it does.
 type Expiries = HashMap<Box<[u8]>, Option<i32>>;
 
 pub struct Cache<'a> {
     pub places: Places<'a>,
-    pub passwd: Store,
-    pub group: Store,
+    pub files: Files<'a>,
     /// A store keeps nothing of shadow, and opening it would cost as much as a signature check.
     expiries: Remembered<Expiries>,
     denied: Remembered<BTreeSet<Vec<u8>>>,
@@ -26,8 +25,7 @@ impl<'a> Cache<'a> {
     pub fn new(places: Places<'a>) -> Self {
         Self {
             places,
-            passwd: Store::for_server(Map::Passwd),
-            group: Store::for_server(Map::Group),
+            files: Files::for_service(places),
             expiries: Remembered(Mutex::new(None)),
             denied: Remembered(Mutex::new(None)),
         }
@@ -36,26 +34,23 @@ impl<'a> Cache<'a> {
     pub fn expiries(&self) -> Result<Arc<Expiries>, String> {
         let file = self.file(Map::Shadow);
         let read = |text: &Text| {
-            text.read_consistently(|| {
-                let mut all = Expiries::default();
-                text.each_line(|_, line, dropped| {
-                    if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
-                        all.entry(entry.name.into()).or_insert(entry.expire);
-                    }
-                })?;
-                Ok(all)
-            })
+            let mut all = Expiries::default();
+            text.each_line(|_, line, dropped| {
+                if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
+                    all.entry(entry.name.into()).or_insert(entry.expire);
+                }
+            })?;
+            Ok(all)
         };
         let stamps = || vec![file.stamp()];
         self.expiries.get(stamps, || {
             let cause = |error| format!("{}; only it tells who is disabled", file.describe(error));
-            file.read(read).map_err(cause)
+            file.read_consistently(read).map_err(cause)
         })
     }
 
     pub fn denied(&self, folders: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
-        let stamps =
-            || folders.iter().map(|path| Stamp::at(Place::file(&path.join(DENIED)))).collect();
+        let stamps = || folders.iter().map(|path| Stamp::of_path(&path.join(DENIED))).collect();
         self.denied
             .get(stamps, || Ok(denied_names(&read_denied(folders)?).map(Vec::from).collect()))
     }

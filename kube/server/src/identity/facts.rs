@@ -1,13 +1,11 @@
-//! Asking the one decision with facts that are kept in memory, and wording its answer.
+//! Asking the one decision with facts that are kept in memory.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use nsscache_common::access::rules::{Kind, Rule};
-use nsscache_common::access::{
-    self, Account, Clash, Door, Fact, Facts, Files, Groups, Refusal, Unreadable, User,
-};
+use nsscache_common::access::{self, Account, Clash, Door, Fact, Facts, Groups, Refusal, User};
 use nsscache_common::record::claimed_name;
 use nsscache_common::{Map, Places};
 use nsscache_node::policy::Kubernetes;
@@ -27,10 +25,8 @@ pub struct Snapshot {
 }
 
 pub struct WarmFacts<'a> {
-    cache: &'a Cache<'a>,
-    snapshot: &'a Snapshot,
-    /// For the facts that are seldom needed.
-    files: Files<'a>,
+    pub cache: &'a Cache<'a>,
+    pub snapshot: &'a Snapshot,
 }
 
 /// A user whom the decision admits.
@@ -64,11 +60,7 @@ impl Snapshot {
     }
 }
 
-impl<'a> WarmFacts<'a> {
-    pub fn new(cache: &'a Cache<'a>, snapshot: &'a Snapshot) -> Self {
-        Self { cache, snapshot, files: Files::for_service(cache.places) }
-    }
-
+impl WarmFacts<'_> {
     /// RBAC has no way to name a group that is not UTF-8, so such a group is left out.
     pub fn decide(&self, user: User<'_>) -> Result<Member, Refusal<'_>> {
         let admission = access::decide(user, Door::Kubectl, SystemTime::now(), self)?;
@@ -85,12 +77,11 @@ impl Facts for WarmFacts<'_> {
     }
 
     fn clash(&self, user: &[u8]) -> Result<Option<Clash>, String> {
-        self.files.clash(user)
+        self.cache.files.clash(user)
     }
 
     fn account(&self, user: &[u8]) -> Fact<Option<Account>> {
-        let Cache { passwd, places, .. } = self.cache;
-        Account::find(passwd, *places, user).map_err(|it| Unreadable::map(Map::Passwd, *places, it))
+        self.cache.files.account(user)
     }
 
     fn expiry(&self, user: &[u8]) -> Fact<Option<Option<i32>>> {
@@ -98,7 +89,7 @@ impl Facts for WarmFacts<'_> {
     }
 
     fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups> {
-        Groups::find(&self.cache.group, self.cache.places, user, primary)
+        self.cache.files.groups(user, primary)
     }
 
     fn local_groups(&self, user: &[u8], gids: &[u32]) -> Fact<Vec<Vec<u8>>> {
@@ -107,15 +98,15 @@ impl Facts for WarmFacts<'_> {
     }
 
     fn hosts(&self, user: &[u8]) -> Fact<Vec<Vec<u8>>> {
-        self.files.hosts(user)
+        self.cache.files.hosts(user)
     }
 
     fn netgroup(&self, name: &[u8]) -> Fact<Vec<u8>> {
-        self.files.netgroup(name)
+        self.cache.files.netgroup(name)
     }
 
     fn can_know_netgroup(&self, name: &str) -> bool {
-        self.files.can_know_netgroup(name)
+        self.cache.files.can_know_netgroup(name)
     }
 
     fn is_denied(&self, user: &[u8]) -> Fact<bool> {
@@ -142,29 +133,5 @@ impl Facts for WarmFacts<'_> {
 
     fn read_at(&self) -> Option<u64> {
         self.snapshot.read_at
-    }
-}
-
-pub fn explain(refusal: &Refusal<'_>, name: &str) -> String {
-    let denies = |whom: &str| format!("{name} is shut out: the policy denies {whom}");
-    match refusal {
-        Refusal::LocalAccount => format!("{name} is a local account"),
-        Refusal::NotInCache => format!("{name} is not in the cache"),
-        Refusal::NotInShadow => format!("{name} has no sound line in shadow, so may be disabled"),
-        Refusal::Disabled => format!("{name} is disabled, or her account has expired"),
-        Refusal::DeniedByHand => format!("`nsscachectl deny` has shut {name} out"),
-        Refusal::Denied(Rule { kind: Kind::DenyUser, .. }) => denies("her"),
-        Refusal::Denied(Rule { kind: Kind::DenyGroup, value, .. }) => {
-            denies(&format!("her group {value}"))
-        }
-        Refusal::Denied(rule) => denies(&format!("her netgroup {}", rule.value)),
-        Refusal::DeniedLocalGroup(_) => denies("a group of hers in /etc/group"),
-        Refusal::NoNetgroupMap => denies("a netgroup, and there is no netgroup map"),
-        Refusal::Stale(why) => format!("the policy's max_age shuts {name} out: {why}"),
-        Refusal::Unreadable(_)
-        | Refusal::ClashUnknown(_)
-        | Refusal::Clash(_)
-        | Refusal::OtherHost(_)
-        | Refusal::NotAllowed => refusal.to_string(),
     }
 }

@@ -14,10 +14,10 @@ use nsscache_generation::policy::Issuer;
 use nsscache_node::policy::Rules;
 
 use crate::flags::Sources;
-use crate::output::{Printer, Trouble, log, warning};
+use crate::output::{FaultLog, log, warning};
 use crate::token::{self, Claims, Verifier};
 use cache::Cache;
-use facts::{Member, Snapshot, WarmFacts, explain};
+use facts::{Member, Snapshot, WarmFacts};
 
 const REREAD_PERIOD: Duration = Duration::from_millis(500);
 
@@ -66,7 +66,7 @@ impl Authenticator {
     /// It follows the policy for as long as the process lives.
     pub fn start(sources: Sources) -> Result<&'static Self> {
         let sources: &Sources = Box::leak(sources.into());
-        let view = View::new(sources, sources.rules(&Printer { is_repeat: false })?, None);
+        let view = View::new(sources, sources.rules()?, None);
         let this = Self { cache: Cache::new(sources.places()), view: RwLock::new(view.into()) };
         let this: &Self = Box::leak(this.into());
         thread::spawn(move || this.keep_reading(sources));
@@ -128,21 +128,21 @@ impl Authenticator {
         if !claims::has_audience(issuer, claims) {
             return Err("the token is for none of the `audiences`".into());
         }
-        let facts = WarmFacts::new(&self.cache, view.snapshot()?);
+        let facts = WarmFacts { cache: &self.cache, snapshot: view.snapshot()? };
         let token_groups = &claims::groups(issuer, claims)?;
         let user = access::User {
             name: name.as_bytes(),
             token_groups,
             may_be_guest: issuer.admit_unknown,
         };
-        facts.decide(user).map_err(|refusal| explain(&refusal, name))
+        facts.decide(user).map_err(|refusal| refusal.about(name))
     }
 
     fn keep_reading(&self, sources: &Sources) {
-        let (mut of_policy, mut of_cache) = (Trouble::default(), Trouble::default());
+        let (mut of_policy, mut of_cache) = (FaultLog::default(), FaultLog::default());
         loop {
             let old = self.view();
-            let rules = match sources.rules_if_any(&Printer { is_repeat: true }) {
+            let rules = match sources.rules_if_any(&|_| {}) {
                 Ok(Some(rules)) => rules,
                 // `disable` takes the denied users away too, so its issuers must not stay.
                 Ok(None) => Rules { name: "none".into(), ..Rules::default() },

@@ -70,7 +70,7 @@ impl Exposition {
 
 fn exposition(authenticator: &Authenticator) -> String {
     let (mut out, view) = (Exposition::default(), authenticator.view());
-    out.family("decisions_total", "counter", "Tokens judged, and open requests cut.");
+    out.family("decisions_total", "counter", "Tokens checked, and open requests cut.");
     for (decision, count) in [("allowed", &ALLOWED), ("refused", &REFUSED), ("cut", &CUT)] {
         out.sample(&format!("{{decision=\"{decision}\"}}"), count.load(Relaxed));
     }

@@ -4,7 +4,7 @@ mod audit;
 mod headers;
 pub mod metrics;
 pub mod proxy;
-pub mod renewed;
+mod renewed;
 pub mod webhook;
 
 use std::convert::Infallible;
@@ -37,10 +37,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::output::{Trouble, log};
+use crate::output::{FaultLog, log};
 
 /// For the handshake, for the head of the first request, and for a review's body.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// For the head of each later request. Go's clients give up an idle connection sooner.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -126,11 +126,11 @@ async fn accept<S: Session>(
     socket.bind(address)?;
     let listener = socket.listen(4096)?;
     log(&format!("listening on {}", listener.local_addr()?));
-    let (room, mut trouble) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Trouble::default());
+    let (slots, mut faults) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), FaultLog::default());
     loop {
-        let (place, accepted) = (room.clone().acquire_owned().await?, listener.accept().await);
+        let (slot, accepted) = (slots.clone().acquire_owned().await?, listener.accept().await);
         let fault = accepted.as_ref().err().map(|error| format!("accepting a connection: {error}"));
-        trouble.note(fault, "accepting connections again");
+        faults.note(fault, "accepting connections again");
         let Ok((stream, from)) = accepted else {
             sleep(Duration::from_millis(100)).await;
             continue;
@@ -140,7 +140,7 @@ async fn accept<S: Session>(
             metrics::CONNECTIONS.fetch_add(1, Relaxed);
             converse(stream, from.ip().to_canonical(), acceptor, session).await;
             metrics::CONNECTIONS.fetch_sub(1, Relaxed);
-            drop(place);
+            drop(slot);
         });
     }
 }
@@ -154,7 +154,7 @@ async fn converse<S: Session>(
     // Whatever is not boxed here takes kilobytes for as long as the connection lasts.
     let handshake = Box::pin(async move { acceptor.accept(stream).await.map(Box::new) });
     // Probes and scanners fail here all day, so it is not logged.
-    let Ok(Ok(stream)) = timeout(PATIENCE, handshake).await else { return };
+    let Ok(Ok(stream)) = timeout(TIMEOUT, handshake).await else { return };
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let (session, has_asked) = (&session(Peer { address, is_certified }), &AtomicBool::new(false));
     let service = service_fn(|request| async move {
@@ -169,7 +169,7 @@ async fn converse<S: Session>(
         .with_upgrades();
     tokio::select! {
         () = async { if (&mut http).await.is_ok() { session.afterwards().await } } => {}
-        () = async { sleep(PATIENCE).await; if has_asked.load(Relaxed) { pending().await } } => {}
+        () = async { sleep(TIMEOUT).await; if has_asked.load(Relaxed) { pending().await } } => {}
         () = session.revoked() => {}
     }
 }

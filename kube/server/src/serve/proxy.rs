@@ -1,7 +1,6 @@
 //! Standing in front of an API server that cannot be given a webhook.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,24 +14,22 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use nsscache_common::shown;
-use nsscache_net::tls::{self, Trust};
+use nsscache_net::pod;
+use nsscache_net::tls::{self};
 use serde_json::json;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Listening, PATIENCE, Peer, Reply, Session, audit, headers, metrics, renewed, reply};
+use super::{Listening, Peer, Reply, Session, TIMEOUT, audit, headers, metrics, renewed, reply};
 use crate::flags::Sources;
 use crate::identity::{Authenticator, Grant};
 use crate::output::log;
 
-const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-
 /// Every other path is the API server's.
 const OWN_PATHS: &str = "/nsscache";
 
-/// How often each open request is judged again.
+/// How often each open request is checked again.
 const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Until a new map has its index they are slow. One at a time leaves the other threads to requests.
@@ -108,26 +105,22 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Upstream {
     fn new(args: &Args) -> Result<Self> {
-        let own = |name| Path::new(SERVICE_ACCOUNT).join(name);
-        let server = args.server.clone().or_else(server_of_pod);
+        let server = args.server.clone().or_else(pod::api_server);
         let server = server.context("outside a pod, give --server and --token-file")?;
         let is_plain = |uri: Uri| uri.scheme_str() == Some("https") && uri.query().is_none();
         ensure!(server.parse().is_ok_and(is_plain), "{server:?} is no plain https:// URL");
-        let trust = match args.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists())) {
-            Some(file) => Trust::only(Some(&file), None).with_context(|| shown(&file))?,
-            None => Trust::system(),
-        };
+        let trust = pod::trust(args.ca_file.as_deref())?;
         let mut plain = HttpConnector::new();
         plain.enforce_http(false);
         plain.set_nodelay(true);
-        plain.set_connect_timeout(Some(PATIENCE));
+        plain.set_connect_timeout(Some(TIMEOUT));
         plain.set_keepalive(Some(Duration::from_secs(30)));
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(60))
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
             .build(HttpsConnector::from((plain, tls::client_config(trust, None)?)));
-        let token_file = args.token_file.clone().unwrap_or(own("token"));
+        let token_file = args.token_file.clone().unwrap_or(pod::file("token"));
         let authorization = renewed::follow(vec![token_file], |files| {
             let token = str::from_utf8(&files[0])?.trim_start_matches('\u{feff}').trim();
             let is_one_word = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
@@ -234,12 +227,6 @@ fn failure(status: StatusCode, reason: &str, message: &str) -> Reply {
         "message": message,
     });
     reply(status, "application/json", body.to_string().into())
-}
-
-fn server_of_pod() -> Option<String> {
-    let host = env::var("KUBERNETES_SERVICE_HOST").ok()?;
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    Some(format!("https://{host}:{}", env::var("KUBERNETES_SERVICE_PORT").ok()?))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

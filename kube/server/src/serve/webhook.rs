@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::headers::ISSUER_KEY;
-use super::{Listening, PATIENCE, Peer, Reply, Session, audit, metrics, plain, reply};
+use super::{Listening, Peer, Reply, Session, TIMEOUT, audit, metrics, plain, reply};
 use crate::flags::Sources;
 use crate::identity::{Authenticator, Grant, Refusal};
 
@@ -152,7 +152,7 @@ async fn read(body: Incoming) -> Result<Bytes, Fault> {
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large);
     }
-    match timeout(PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+    match timeout(TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large),
         Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body is cut short")),

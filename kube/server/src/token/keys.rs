@@ -5,31 +5,29 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 use nsscache_generation::policy::{Issuer, certificates};
-use nsscache_net::Retry;
-use nsscache_net::http::{self, Client, Method, Options, Reply, Request};
+use nsscache_net::http::{self, Reply, Request};
 use nsscache_net::tls::Trust;
 use serde_json::Value;
 use tokio::sync::watch;
 use url::Url;
 
-use crate::output::Trouble;
+use crate::output::FaultLog;
 
 /// Between two fetches, however many unknown keys are named.
-const LEAST_PAUSE: Duration = Duration::from_secs(2);
+const MIN_PAUSE: Duration = Duration::from_secs(2);
 
 /// So long can a withdrawn key go on counting. An issuer's `Cache-Control` may ask for less.
-const MOST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 /// How long a review waits for a fetch.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 const MAX_KEYS: usize = 100;
 
 pub struct Key {
@@ -71,25 +69,25 @@ impl Keys {
         // A full channel holds the same wish.
         let _ = self.wake.try_send(());
         let is_new = |it: &Fetched| it.began.is_some_and(|began| began >= asked);
-        let is_late = tokio::time::timeout(PATIENCE, fetched.wait_for(is_new)).await.is_err();
+        let is_late = tokio::time::timeout(TIMEOUT, fetched.wait_for(is_new)).await.is_err();
         let present = self.present();
-        let late = is_late.then(|| format!("no answer within {} s", PATIENCE.as_secs()));
+        let late = is_late.then(|| format!("no answer within {} s", TIMEOUT.as_secs()));
         Fetched { fault: present.fault.or(late), ..present }
     }
 }
 
 fn keep_fetching(issuer: &Issuer, publish: &watch::Sender<Fetched>, woken: &Receiver<()>) {
-    let mut trouble = Trouble::default();
+    let mut faults = FaultLog::default();
     loop {
         let (began, outcome) = (Instant::now(), fetch(issuer));
         let fault = outcome.as_ref().err().map(|error| format!("{error:#}"));
         let told = fault.as_ref().map(|why| format!("the keys of {}: {why}", issuer.url));
-        trouble.note(told, &format!("the keys of {} are fetched again", issuer.url));
+        faults.note(told, &format!("the keys of {} are fetched again", issuer.url));
         let (keys, pause) =
             outcome.unwrap_or_else(|_| (publish.borrow().keys.clone(), PAUSE_AFTER_FAILURE));
         publish.send_replace(Fetched { keys, fault, began: Some(began) });
-        sleep(LEAST_PAUSE);
-        let rest = pause.saturating_sub(LEAST_PAUSE);
+        sleep(MIN_PAUSE);
+        let rest = pause.saturating_sub(MIN_PAUSE);
         if woken.recv_timeout(rest) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
@@ -110,7 +108,7 @@ fn fetch(issuer: &Issuer) -> Result<(Arc<[Key]>, Duration)> {
     ensure!(listed.len() <= MAX_KEYS, "it has more than {MAX_KEYS} keys");
     let mut directives = http::header(&reply, "Cache-Control").unwrap_or_default().split(',');
     let max_age = directives.find_map(|it| it.trim().strip_prefix("max-age=")?.parse().ok());
-    let pause = max_age.map_or(MOST_PAUSE, Duration::from_secs).min(MOST_PAUSE);
+    let pause = max_age.map_or(MAX_PAUSE, Duration::from_secs).min(MAX_PAUSE);
     Ok((listed.iter().filter_map(signing_key).collect(), pause))
 }
 
@@ -121,32 +119,11 @@ fn get(issuer: &Issuer, address: &str) -> Result<(Value, Reply)> {
         Some(pem) => Trust::Roots(certificates(pem)?),
         None => Trust::system(),
     };
-    let options = Options {
-        timeout: Some(FETCH_TIMEOUT),
-        idle_timeout: None,
-        deadline: None,
-        max_reply_bytes: MAX_DOCUMENT_BYTES,
-        retry: Retry { attempts: 1, delay: Duration::ZERO },
-        ca_setting: "the issuer's `ca`",
-        identity_setting: None,
-    };
-    let proxy_for = Some(&url).filter(|url| !http::is_local(url));
-    let client = Client::new((trust, None), proxy_for, options, &|_| {})?;
-    let request = Request {
-        method: Method::GET,
-        url: &url,
-        headers: &[("Accept", "application/json")],
-        body: None,
-        token: &|| Ok(None),
-        purpose: "",
-    };
-    client.send(&request, |reply| {
-        if !reply.status().is_success() {
-            return Err(anyhow!("{url} answers {}", reply.status()).into());
-        }
-        let document = serde_json::from_slice(reply.body());
-        Ok((document.with_context(|| format!("{url} is not JSON of at most 1 MiB"))?, reply))
-    })
+    let request = Request::get(&url, &[("Accept", "application/json")]);
+    let reply = http::ask_issuer(&request, (trust, "the issuer's `ca`"), FETCH_TIMEOUT)?;
+    ensure!(reply.status().is_success(), "{url} answers {}", reply.status());
+    let document = serde_json::from_slice(reply.body());
+    Ok((document.with_context(|| format!("{url} is not JSON of at most 1 MiB"))?, reply))
 }
 
 /// The key's type says which algorithms it is for, and its own `alg` can only narrow that.

@@ -1,7 +1,6 @@
 //! Getting from a manifest to its texts. Every byte is checked against what the signed manifest
 //! says, directly or through a later delta, before it is unpacked.
 
-use std::fmt;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,14 +13,9 @@ use super::store::{
 };
 
 /// Marks a failure that lies in the feed's files, and not on the way to them.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Damaged(pub String);
-
-impl fmt::Display for Damaged {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 pub fn get_manifest(source: &mut dyn Source, unless: Option<&Validator>) -> Result<Fetched> {
     let request = FileRequest { unless, ..FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES) };

@@ -40,7 +40,7 @@ pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
         Fetched::File(json, _) => serde_json::from_slice(&json).unwrap_or_default(),
         Fetched::Missing | Fetched::Unchanged | Fetched::TooLarge => BTreeMap::new(),
     };
-    let (now, mut retired) = (nsscache_generation::now(), BTreeMap::new());
+    let (now, mut retired) = (nsscache_common::clock::now(), BTreeMap::new());
     for name in store.list()?.into_iter().filter(is_out_of_use) {
         let since = known.get(&name).map_or(now, |&since| since.min(now));
         if now - since > GRACE_SECONDS {

@@ -6,9 +6,10 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::clock::is_in_the_future;
 use nsscache_common::is_world_readable;
 use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
-use nsscache_generation::{Contents, Destination, Generation, Recheck, Texts, is_in_the_future};
+use nsscache_generation::{Contents, Destination, Texts, Update};
 use nsscache_net::Warn;
 
 use super::address::Address;
@@ -20,7 +21,7 @@ use super::store::{FILES, Fetched, MANIFEST, Store, Validator};
 const MAX_ATTEMPTS: usize = 8;
 
 pub struct Feed<'a> {
-    address: Address,
+    pub address: Address,
     key: SigningKey,
     pub(super) store: Box<dyn Store + 'a>,
     warn: Warn<'a>,
@@ -68,10 +69,6 @@ impl<'a> Feed<'a> {
             last_written: None,
             published: None,
         })
-    }
-
-    pub fn address(&self) -> &Address {
-        &self.address
     }
 
     /// Moves the manifest's time on, and says whether it could: the feed must still have the texts
@@ -162,12 +159,7 @@ impl<'a> Feed<'a> {
         download.by_snapshot(manifest.known_maps().into_keys())
     }
 
-    fn publish(
-        &mut self,
-        current: &Contents,
-        new: &Generation,
-        recheck: Recheck<'_>,
-    ) -> Result<()> {
+    fn publish(&mut self, Update { current, new, recheck, .. }: Update<'_>) -> Result<()> {
         let texts = self.texts_to_publish(&new.texts);
         let mut of_rival = None;
         for _ in 0..MAX_ATTEMPTS {
@@ -309,17 +301,11 @@ impl Destination for Feed<'_> {
         self.read_contents().with_context(|| self.address.to_string())
     }
 
-    fn write(
-        &mut self,
-        current: &Contents,
-        new: &Generation,
-        recheck: Recheck<'_>,
-        dry_run: bool,
-    ) -> Result<()> {
-        if dry_run {
+    fn write(&mut self, update: Update<'_>) -> Result<()> {
+        if update.dry_run {
             return Ok(());
         }
-        self.publish(current, new, recheck).with_context(|| self.address.to_string())?;
+        self.publish(update).with_context(|| self.address.to_string())?;
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
             && is_world_readable(&folder.join(MANIFEST))

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
+use nsscache_common::clock::is_in_the_future;
 use nsscache_generation::feed::{Manifest, sha256};
-use nsscache_generation::{Receiver, Texts, is_in_the_future};
+use nsscache_generation::{Receiver, Texts};
 use nsscache_net::Warn;
 use serde::{Deserialize, Serialize};
 

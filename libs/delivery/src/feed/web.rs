@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
 use nsscache_net::http::{Client, Method, Options, Reply, Request, header};
-use nsscache_net::tls::Identity;
+use nsscache_net::tls::{Identity, Trust};
 use nsscache_net::{Deadline, Failure, Retry, Warn};
 use url::Url;
 
 use super::store::{Fetched, FileRequest, Source, Validator};
-use crate::credentials::{read_trust, read_word, warn_if_world_readable};
+use crate::credentials::{read_word, warn_if_world_readable};
 
 /// How long a server may be silent, and the time that it has for the smallest file.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,19 +50,17 @@ impl<'a> Http<'a> {
         warn: Warn<'a>,
     ) -> Result<Self> {
         let Credentials { ca_file, token_file, identity } = given;
-        let trust = read_trust(ca_file.as_deref())?;
+        let trust = Trust::of_file(ca_file.as_deref())?;
         let identity = identity.as_ref().map(|(certificate, key)| {
             warn_if_world_readable(key, "the client's key", warn);
             Identity::read(certificate, key).with_context(|| shown(certificate))
         });
         let options = Options {
-            timeout: None,
             idle_timeout: Some(IDLE_TIMEOUT),
-            deadline: None,
-            max_reply_bytes: 0,
             retry: RETRY,
             ca_setting: "--ca-file",
             identity_setting: Some("--cert-file"),
+            ..Options::default()
         };
         let client = Client::new((trust, identity.transpose()?), Some(server), options, warn)?;
         if let Some(file) = token_file {

@@ -1,22 +1,20 @@
 //! The two requests that we make of an API server: reading a Secret, and setting one key of it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
 use nsscache_common::Escaped;
 use nsscache_net::http::{Client, Method, Options, Reply, Request, is_local};
-use nsscache_net::{Failure, Retry, Warn};
+use nsscache_net::{Failure, Retry, Warn, pod};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::layout::{KeyRef, check_name};
-use crate::credentials::{read_trust, read_word, warn_if_world_readable};
+use super::layout::{KeyRef, Layout, check_name};
+use crate::credentials::{read_word, warn_if_world_readable};
 
-const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const RETRY: Retry = Retry { attempts: 4, delay: Duration::from_secs(1) };
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: u64 = 10 << 20;
@@ -41,7 +39,8 @@ pub struct Secret {
 }
 
 /// A status that the server does not take back when asked again, and its reason.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Refusal {
     status: u16,
     message: String,
@@ -57,48 +56,43 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 pub struct Api<'a> {
     client: Client<'a>,
     server: Url,
     namespace: String,
     token_file: PathBuf,
+    pub layout: Layout,
+    pub warn: Warn<'a>,
 }
 
 impl<'a> Api<'a> {
-    pub fn new(connection: &Connection, warn: Warn<'a>) -> Result<Self> {
-        let own = |name| Path::new(SERVICE_ACCOUNT).join(name);
-        let server = connection.server.clone().map_or_else(server_of_pod, Ok)?;
+    pub fn new(connection: &Connection, layout: Layout, warn: Warn<'a>) -> Result<Self> {
+        let server = connection.server.clone().or_else(pod::api_server);
+        let server = server.context("outside a pod, give --server")?;
         let server = parse_server(&server).with_context(|| format!("the server {server:?}"))?;
         let namespace = match &connection.namespace {
             Some(namespace) => namespace.clone(),
-            None => read_word(&own("namespace")).context("outside a pod, give --namespace")?,
+            None => {
+                read_word(&pod::file("namespace")).context("outside a pod, give --namespace")?
+            }
         };
         check_name(&namespace).with_context(|| format!("the namespace {namespace:?}"))?;
-        let ca_file = connection.ca_file.clone().or(Some(own("ca.crt")).filter(|ca| ca.exists()));
-        let trust = read_trust(ca_file.as_deref())?;
+        let trust = pod::trust(connection.ca_file.as_deref())?;
         // A pod's proxy variables are meant for its directory, not for its own cluster.
         let proxy_for = Some(&server).filter(|_| connection.server.is_some() && !is_local(&server));
         let options = Options {
             timeout: Some(TIMEOUT),
-            idle_timeout: None,
-            deadline: None,
             max_reply_bytes: MAX_REPLY_BYTES,
             retry: RETRY,
             ca_setting: "--ca-file",
-            identity_setting: None,
+            ..Options::default()
         };
         if let Some(file) = &connection.token_file {
             warn_if_world_readable(file, "the token", warn);
         }
-        let token_file = connection.token_file.clone().unwrap_or(own("token"));
+        let token_file = connection.token_file.clone().unwrap_or(pod::file("token"));
         let client = Client::new((trust, None), proxy_for, options, warn)?;
-        Ok(Self { client, server, namespace, token_file })
+        Ok(Self { client, server, namespace, token_file, layout, warn })
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Secret>> {
@@ -189,13 +183,6 @@ impl<'a> Api<'a> {
             _ => anyhow!(Refusal { status, message }).into(),
         })
     }
-}
-
-fn server_of_pod() -> Result<String> {
-    let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(env::var);
-    let (host, port) = host.ok().zip(port.ok()).context("outside a pod, give --server")?;
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    Ok(format!("https://{host}:{port}"))
 }
 
 fn parse_server(text: &str) -> Result<Url> {

@@ -34,10 +34,8 @@ impl Layout {
     }
 
     pub(super) fn of_state(&self, piece: usize, key: &str) -> KeyRef {
-        self.key_ref(
-            &if piece == 0 { "state".into() } else { format!("state-{piece}") },
-            key.into(),
-        )
+        let suffix = if piece == 0 { "state".into() } else { format!("state-{piece}") };
+        self.key_ref(&suffix, key.into())
     }
 
     fn key_ref(&self, suffix: &str, key: String) -> KeyRef {

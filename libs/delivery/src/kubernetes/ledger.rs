@@ -14,10 +14,8 @@ use nsscache_common::limited;
 use nsscache_common::record::{first_line, lines};
 use nsscache_generation::parts::{MAX_PARTS, SECRET_BYTES};
 use nsscache_generation::{Contents, LEDGER, OldLists};
-use nsscache_net::Warn;
 
 use super::api::{Api, Refusal};
-use super::layout::Layout;
 
 /// It is followed by the number of pieces, a newline, and a gzip stream.
 const HEADING: &str = "ledger-pieces 1 ";
@@ -26,8 +24,8 @@ const HEADING: &str = "ledger-pieces 1 ";
 const PIECE_BYTES: usize = SECRET_BYTES * 3 / 4;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
-pub fn read(api: &Api<'_>, layout: &Layout, current: &mut Contents, warn: Warn<'_>) -> Result<()> {
-    let first = layout.of_state(0, LEDGER).secret;
+pub fn read(api: &Api<'_>, current: &mut Contents) -> Result<()> {
+    let first = api.layout.of_state(0, LEDGER).secret;
     current.ledger_place = format!("the ledger in the Secret {first}");
     let mut data = api.get_if_allowed(&first)?.unwrap_or_default().data;
     current.old_lists = OldLists::read(|name| Ok(data.remove(name)))?;
@@ -39,10 +37,10 @@ pub fn read(api: &Api<'_>, layout: &Layout, current: &mut Contents, warn: Warn<'
     };
     let mut text = Vec::new();
     for number in 1..unpack(piece, &mut text).with_context(|| in_secret(&first))? {
-        let name = layout.of_state(number, LEDGER).secret;
+        let name = api.layout.of_state(number, LEDGER).secret;
         match api.get_if_allowed(&name)?.and_then(|mut secret| secret.data.remove(LEDGER)) {
             Some(piece) => drop(unpack(&piece, &mut text).with_context(|| in_secret(&name))?),
-            None => warn(&format!(
+            None => (api.warn)(&format!(
                 "a part of the ledger is missing with the Secret {name}; the maps stand in for it"
             )),
         }
@@ -52,18 +50,14 @@ pub fn read(api: &Api<'_>, layout: &Layout, current: &mut Contents, warn: Warn<'
 }
 
 /// A role that does not name these Secrets gets a warning, and any other failure is an error.
-pub fn write(
-    api: &Api<'_>,
-    layout: &Layout,
-    ledger: &[u8],
-    current: &Contents,
-    warn: Warn<'_>,
-) -> Result<()> {
+pub fn write(api: &Api<'_>, ledger: &[u8], current: &Contents) -> Result<()> {
     // The first comes last, since it says how many there are.
     for (number, piece) in pack(ledger)?.iter().enumerate().rev() {
-        match api.set(&layout.of_state(number, LEDGER), Some(piece), None, false) {
+        match api.set(&api.layout.of_state(number, LEDGER), Some(piece), None, false) {
             Err(error) if Refusal::is(&error, Refusal::FORBIDDEN) => {
-                warn(&format!("a later job will not know who holds which account: {error:#}"));
+                (api.warn)(&format!(
+                    "a later job will not know who holds which account: {error:#}"
+                ));
                 if number == 0 {
                     return Ok(());
                 }
@@ -72,7 +66,7 @@ pub fn write(
         }
     }
     for key in current.old_lists.names() {
-        api.set(&layout.of_state(0, key), None, None, false)?;
+        api.set(&api.layout.of_state(0, key), None, None, false)?;
     }
     Ok(())
 }

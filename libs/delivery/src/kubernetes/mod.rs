@@ -1,7 +1,6 @@
 //! Delivering the maps as Secrets, which the kubelets carry to the pods.
 
 mod api;
-mod checks;
 mod layout;
 mod ledger;
 mod published;

@@ -8,7 +8,6 @@ use anyhow::{Error, Result};
 use nsscache_common::Map;
 use nsscache_generation::Contents;
 use nsscache_generation::parts::{self, Summary};
-use nsscache_net::Warn;
 
 use super::api::{Api, Secret};
 use super::layout::{KeyRef, KeyValue, Layout};
@@ -21,10 +20,10 @@ const RIVAL_WAIT: Duration = Duration::from_secs(2);
 pub struct Snapshot(pub BTreeMap<String, Secret>);
 
 impl Snapshot {
-    pub fn take(api: &Api<'_>, layout: &Layout, maps: &[Map]) -> Result<Self> {
-        let key_refs: Vec<_> = match layout.parts {
-            Some(parts) => (0..parts).map(|part| layout.of_part(part)).collect(),
-            None => maps.iter().map(|&map| layout.of_map(map)).collect(),
+    pub fn take(api: &Api<'_>, maps: &[Map]) -> Result<Self> {
+        let key_refs: Vec<_> = match api.layout.parts {
+            Some(parts) => (0..parts).map(|part| api.layout.of_part(part)).collect(),
+            None => maps.iter().map(|&map| api.layout.of_map(map)).collect(),
         };
         let mut snapshot = Self::default();
         for KeyRef { secret: name, .. } in key_refs {
@@ -77,15 +76,15 @@ pub struct Published {
 }
 
 impl Published {
-    pub fn read(api: &Api<'_>, layout: &Layout, maps: &[Map], warn: Warn<'_>) -> Result<Self> {
-        let mut published = Self::read_once(api, layout, maps)?;
+    pub fn read(api: &Api<'_>, maps: &[Map]) -> Result<Self> {
+        let mut published = Self::read_once(api, maps)?;
         if published.fault.is_some() {
             sleep(RIVAL_WAIT);
-            published = Self::read_once(api, layout, maps)?;
+            published = Self::read_once(api, maps)?;
         }
         if let Self { fault: Some(fault), contents: Contents { counts, .. }, .. } = &published {
             let known = if counts.is_empty() { "nothing" } else { "only counts of entries" };
-            warn(&format!(
+            (api.warn)(&format!(
                 "the parts that we may read make no whole ({fault:#}), so the guard has {known} from them"
             ));
         }
@@ -93,26 +92,27 @@ impl Published {
     }
 
     /// After a change of layout the pods' maps are in the other layout's Secrets, so those stand in.
-    fn read_once(api: &Api<'_>, layout: &Layout, maps: &[Map]) -> Result<Self> {
-        let mut this = Self { snapshot: Snapshot::take(api, layout, maps)?, ..Self::default() };
+    fn read_once(api: &Api<'_>, maps: &[Map]) -> Result<Self> {
+        let mut this = Self { snapshot: Snapshot::take(api, maps)?, ..Self::default() };
         this.contents.is_replaced_whole = true;
-        if layout.parts.is_some() || this.snapshot.0.is_empty() {
-            this.read_parts(api, layout)?;
+        if api.layout.parts.is_some() || this.snapshot.0.is_empty() {
+            this.read_parts(api)?;
         }
         if this.contents.texts.is_empty() && this.contents.counts.is_empty() {
             for &map in maps {
-                let text = this.look_up(api, &layout.of_map(map), layout.parts.is_none())?;
+                let text =
+                    this.look_up(api, &api.layout.of_map(map), api.layout.parts.is_none())?;
                 this.contents.texts.extend(text.map(|text| (map, text)));
             }
         }
         Ok(this)
     }
 
-    fn read_parts(&mut self, api: &Api<'_>, layout: &Layout) -> Result<()> {
-        let own = layout.parts.unwrap_or(0);
+    fn read_parts(&mut self, api: &Api<'_>) -> Result<()> {
+        let own = api.layout.parts.unwrap_or(0);
         let (mut found, mut summary) = (Vec::new(), None::<Summary>);
         while found.len() < own.max(summary.as_ref().map_or(1, |summary| summary.parts)) {
-            let part = self.look_up(api, &layout.of_part(found.len()), found.len() < own)?;
+            let part = self.look_up(api, &api.layout.of_part(found.len()), found.len() < own)?;
             summary = summary.or_else(|| Summary::of(part.as_ref()?).ok());
             found.push(part);
         }

@@ -10,7 +10,7 @@ use nsscache_generation::parts::Packed;
 use nsscache_generation::{Contents, Recheck, Texts, steps};
 
 use super::api::{Api, Refusal};
-use super::layout::{KeyValue, Layout};
+use super::layout::KeyValue;
 use super::published::{Published, Snapshot};
 
 /// How often we write in spite of another publisher, and the first of the growing pauses between.
@@ -19,7 +19,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Publisher<'a> {
     pub api: &'a Api<'a>,
-    pub layout: &'a Layout,
     pub texts: &'a Texts,
 }
 
@@ -48,9 +47,9 @@ impl<'a> Publisher<'a> {
             if !is_done || round > 0 {
                 sleep((FIRST_PAUSE * (1 << round)).mul_f64(fastrand::f64()));
             }
-            snapshot = Snapshot::take(self.api, self.layout, &maps)?;
+            snapshot = Snapshot::take(self.api, &maps)?;
             if !self.due(values, &snapshot).is_empty() {
-                let rivals = snapshot.contents(self.layout, &maps, values);
+                let rivals = snapshot.contents(&self.api.layout, &maps, values);
                 recheck(&rivals).context("another publisher has written meanwhile")?;
             }
         }
@@ -59,7 +58,7 @@ impl<'a> Publisher<'a> {
 
     /// What the Secrets are to hold in the end.
     pub fn values(&self, current: &Contents, published: &Published) -> Result<Vec<KeyValue<'a>>> {
-        let Self { layout, texts, .. } = *self;
+        let Self { api: Api { layout, .. }, texts } = *self;
         let Some(count) = layout.parts else {
             return Ok(texts
                 .iter()
@@ -79,9 +78,12 @@ impl<'a> Publisher<'a> {
 
     /// The writes that `snapshot` still needs, in order.
     pub fn due<'v>(&'v self, values: &'v [KeyValue<'_>], snapshot: &Snapshot) -> Vec<KeyValue<'v>> {
-        if self.layout.parts.is_none() {
-            let steps = steps(|map| snapshot.value(&self.layout.of_map(map)), self.texts);
-            return steps.into_iter().map(|(map, text)| (self.layout.of_map(map), text)).collect();
+        if self.api.layout.parts.is_none() {
+            let steps = steps(|map| snapshot.value(&self.api.layout.of_map(map)), self.texts);
+            return steps
+                .into_iter()
+                .map(|(map, text)| (self.api.layout.of_map(map), text))
+                .collect();
         }
         let due = values.iter().filter(|(at, part)| snapshot.value(at) != Some(part));
         let mut due: Vec<_> = due.map(|(at, part)| (at.clone(), part[..].into())).collect();

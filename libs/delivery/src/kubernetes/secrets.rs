@@ -1,17 +1,17 @@
-//! A cluster's Secrets as a destination.
+//! A cluster's Secrets as a destination, with warnings of what is wrong with them or soon will be.
 
 use std::mem;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nsscache_common::Map;
-use nsscache_generation::{Contents, Destination, Generation, Recheck};
+use nsscache_generation::parts::{MAX_PARTS, Packed, SECRET_BYTES};
+use nsscache_generation::{Contents, Destination, Texts, Update};
 use nsscache_net::Warn;
 
 use super::api::{Api, Connection};
-use super::checks::{check_sizes, warn_of_leftovers, warn_of_old_indexes};
-use super::layout::{KeyValue, Layout};
+use super::layout::{KeyRef, KeyValue, Layout};
 use super::ledger;
-use super::published::Published;
+use super::published::{Published, Snapshot};
 use super::publisher::Publisher;
 
 /// What has become of one Secret.
@@ -25,7 +25,8 @@ pub struct Secrets<'a> {
     connection: Connection,
     layout: Layout,
     maps: Vec<Map>,
-    keeps_state: bool,
+    /// Whether they also keep the sync's ledger, which a job with an empty folder has nowhere else.
+    pub keeps_state: bool,
     warn: Warn<'a>,
     /// What the last reading leaves for the writing.
     last_read: Option<(Api<'a>, Published)>,
@@ -39,37 +40,26 @@ impl<'a> Secrets<'a> {
         let (last_read, stored) = (None, Vec::new());
         Self { connection, layout, maps, keeps_state: false, warn, last_read, stored }
     }
-
-    /// Also keeps the sync's ledger, which a job with an empty folder has nowhere else.
-    pub fn with_state(self) -> Self {
-        Self { keeps_state: true, ..self }
-    }
 }
 
 impl Destination for Secrets<'_> {
     fn read(&mut self) -> Result<Contents> {
-        let api = Api::new(&self.connection, self.warn)?;
-        let mut published = Published::read(&api, &self.layout, &self.maps, self.warn)?;
+        let api = Api::new(&self.connection, self.layout.clone(), self.warn)?;
+        let mut published = Published::read(&api, &self.maps)?;
         let mut current = mem::take(&mut published.contents);
         if self.keeps_state {
-            ledger::read(&api, &self.layout, &mut current, self.warn)?;
+            ledger::read(&api, &mut current)?;
         }
         self.last_read = Some((api, published));
         Ok(current)
     }
 
-    fn write(
-        &mut self,
-        current: &Contents,
-        new: &Generation,
-        recheck: Recheck<'_>,
-        dry_run: bool,
-    ) -> Result<()> {
+    fn write(&mut self, Update { current, new, recheck, dry_run }: Update<'_>) -> Result<()> {
         let (api, published) = self.last_read.take().context("the Secrets have not been read")?;
-        let (layout, texts, warn) = (&self.layout, &new.texts, self.warn);
-        let publisher = Publisher { api: &api, layout, texts };
+        let (texts, warn) = (&new.texts, self.warn);
+        let publisher = Publisher { api: &api, texts };
         let (values, snapshot) = (publisher.values(current, &published)?, published.snapshot);
-        check_sizes(layout, (&values, texts), &snapshot, warn)?;
+        check_sizes(&api, &values, texts, &snapshot)?;
         values.iter().for_each(|(at, _)| warn_of_old_indexes(at, &snapshot, warn));
         let (due, ledger) = (publisher.due(&values, &snapshot), current.due_ledger(new));
         // A missing right or an immutable Secret has to show before the first one changes.
@@ -78,12 +68,12 @@ impl Destination for Secrets<'_> {
         }
         // The ledger goes first, or a crash could lose it. Its failure must not hold up a revocation.
         let ledger = ledger.filter(|_| !dry_run);
-        let saved = ledger.map_or(Ok(()), |it| ledger::write(&api, layout, it, current, warn));
+        let saved = ledger.map_or(Ok(()), |it| ledger::write(&api, it, current));
         let changed = match dry_run {
             true => due.into_iter().map(|(at, _)| at.secret).collect(),
             false => publisher.write_until_ours(&values, snapshot, recheck)?,
         };
-        warn_of_leftovers(&api, layout, texts, warn);
+        warn_of_leftovers(&api, texts);
         let stored = |(at, value): KeyValue<'_>| Stored {
             is_changed: changed.contains(&at.secret),
             bytes: value.len(),
@@ -91,5 +81,59 @@ impl Destination for Secrets<'_> {
         };
         self.stored = values.into_iter().map(stored).collect();
         saved.context("the maps are published, but not the ledger")
+    }
+}
+
+const WARN_FROM_PERCENT: usize = 80;
+
+fn check_sizes(api: &Api, values: &[KeyValue], texts: &Texts, snapshot: &Snapshot) -> Result<()> {
+    let Api { layout, warn, .. } = api;
+    // Parts are all of one size, so checking one will do.
+    for (key_ref, content) in values.iter().take(layout.parts.map_or(usize::MAX, |_| 1)) {
+        let others = snapshot.beside(key_ref).map(|(_, value)| value.len());
+        let (name, bytes) = (&key_ref.secret, content.len() + others.sum::<usize>());
+        if bytes > SECRET_BYTES && layout.parts.is_none() {
+            let fewest = Packed::new(texts)?.fewest_parts();
+            bail!(
+                "the Secret {name} would hold {bytes} bytes, and the limit is {SECRET_BYTES}; no Secret was changed. \
+                 The way out is --parts N, with N from {fewest} to {MAX_PARTS}, and `nsscachectl watch --from` in the pods"
+            );
+        }
+        if bytes * 100 >= SECRET_BYTES * WARN_FROM_PERCENT {
+            let remedy = layout.parts.map_or("move to --parts", |_| "raise --parts");
+            warn(&format!(
+                "the Secret {name} is at {}% of its limit of {SECRET_BYTES} bytes; {remedy} before it is full",
+                bytes * 100 / SECRET_BYTES
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// libnss-cache would follow nsscache's indexes into the new text, and miss or mistake users.
+fn warn_of_old_indexes(key_ref: &KeyRef, snapshot: &Snapshot, warn: Warn<'_>) {
+    let indexes = format!("{}.ix", key_ref.key);
+    for (key, _) in snapshot.beside(key_ref).filter(|(key, _)| key.starts_with(&indexes)) {
+        warn(&format!(
+            "the Secret {} also holds {key}, which misleads libnss-cache once the map changes; remove that key",
+            key_ref.secret
+        ));
+    }
+}
+
+/// Names the Secrets of the other layout, or of a map that is no longer made.
+fn warn_of_leftovers(api: &Api<'_>, ours: &Texts) {
+    let maps = Map::ALL.into_iter().filter(|map| map.about().is_synced);
+    let maps = maps.filter(|map| api.layout.parts.is_some() || !ours.contains_key(map));
+    let first_part = api.layout.parts.is_none().then(|| api.layout.of_part(0));
+    let names =
+        maps.map(|map| api.layout.of_map(map)).chain(first_part).map(|key_ref| key_ref.secret);
+    // Our role need not name these Secrets, so an error means nothing.
+    let left: Vec<_> = names.filter(|name| matches!(api.get(name), Ok(Some(_)))).collect();
+    if !left.is_empty() {
+        (api.warn)(&format!(
+            "not updated, so a pod that mounts them misses revocations: {}; delete them once none does",
+            left.join(", ")
+        ));
     }
 }

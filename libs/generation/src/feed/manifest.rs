@@ -14,7 +14,7 @@ const MAX_DELTAS_AFTER_SNAPSHOT: u64 = 100;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    format: u32,
+    format: u64,
     /// It is random, and the same for as long as the feed lasts.
     pub feed: String,
     /// It grows by one with each generation.
@@ -73,13 +73,7 @@ impl Manifest {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-
-        let Version { format } = serde_json::from_slice(json).context("not a manifest")?;
-        ensure!(format == FORMAT, "of format {format}; this release reads {FORMAT}, so upgrade it");
+        crate::check_format(json, FORMAT, "a manifest")?;
         let manifest: Self = serde_json::from_slice(json).context("not a manifest")?;
         manifest.check().map(|()| manifest)
     }

@@ -12,7 +12,7 @@ pub use manifest::{Kind, Link, Listed, Manifest};
 pub use pack::Pack;
 pub use passwords::without_hashes;
 
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// What the texts of one generation may add up to. A million users take a tenth of it.
 const MAX_TEXT_BYTES: u64 = 4 << 30;

@@ -23,12 +23,12 @@ pub use merge::{ItemEntry, Merged};
 /// The limit for all the items together.
 pub const MAX_BYTES: usize = 1 << 20;
 
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 /// Each item's text by its file's name, as a feed carries them.
 #[derive(Serialize, Deserialize)]
 struct Bundle {
-    format: u32,
+    format: u64,
     items: BTreeMap<String, String>,
 }
 
@@ -49,8 +49,8 @@ impl Policy {
     }
 
     pub fn from_bundle(bundle: &[u8]) -> Result<Self> {
-        let Bundle { format, items } = serde_json::from_slice(bundle).context("not a policy")?;
-        ensure!(format == FORMAT, "of format {format}; this release reads {FORMAT}, so upgrade it");
+        crate::check_format(bundle, FORMAT, "a policy")?;
+        let Bundle { items, .. } = serde_json::from_slice(bundle).context("not a policy")?;
         Self::new("", items)
     }
 

@@ -31,6 +31,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub type Reply = Response<Vec<u8>>;
 
+#[derive(Default)]
 pub struct Options {
     /// How long each request may take, from start to end.
     pub timeout: Option<Duration>,
@@ -44,6 +45,8 @@ pub struct Options {
     pub ca_setting: &'static str,
     /// The setting that names a client's certificate, if there is one.
     pub identity_setting: Option<&'static str>,
+    /// It takes the place of `http_proxy` and `https_proxy`.
+    pub proxy: Option<String>,
 }
 
 pub struct Request<'a> {
@@ -57,6 +60,13 @@ pub struct Request<'a> {
     pub purpose: &'a str,
 }
 
+impl<'a> Request<'a> {
+    /// It has no token and no body.
+    pub fn get(url: &'a Url, headers: &'a [(&'a str, &'a str)]) -> Self {
+        Self { method: Method::GET, url, headers, body: None, token: &|| Ok(None), purpose: "" }
+    }
+}
+
 pub struct Client<'a> {
     agent: Agent,
     /// Names the proxy's variable in messages, if there is a proxy.
@@ -68,22 +78,16 @@ pub struct Client<'a> {
 impl<'a> Client<'a> {
     /// `proxy_for` is the server, unless it is to be reached directly whatever the variables say.
     pub fn new(
-        tls: (Trust, Option<Identity>),
-        proxy_for: Option<&Url>,
-        options: Options,
-        warn: Warn<'a>,
-    ) -> Result<Self> {
-        Self::with_variables(tls, proxy_for, &|name| env::var(name).ok(), options, warn)
-    }
-
-    /// Takes the values of the proxy variables from `variable`, and not from the environment.
-    pub fn with_variables(
         (trust, identity): (Trust, Option<Identity>),
         proxy_for: Option<&Url>,
-        variable: &dyn Fn(&str) -> Option<String>,
         options: Options,
         warn: Warn<'a>,
     ) -> Result<Self> {
+        let variable = |name: &str| {
+            let own =
+                options.proxy.clone().filter(|_| matches!(name, "http_proxy" | "https_proxy"));
+            own.or_else(|| env::var(name).ok())
+        };
         let found = proxy_for.map_or(Ok(None), |url| proxy::for_url(url, variable))?;
         let via_proxy = found.as_ref().map(|(name, _)| format!(" through the proxy in ${name}"));
         let proxy = found.map(|(name, url)| {
@@ -199,6 +203,19 @@ impl<'a> Client<'a> {
         body.into_reader().take(max_reply_bytes + 1).read_to_end(&mut bytes)?;
         Ok(Reply::from_parts(head, bytes))
     }
+}
+
+/// Sends one request to an issuer of tokens. It is never repeated, since an issuer takes a refresh
+/// token that comes twice for a stolen one.
+pub fn ask_issuer(
+    request: &Request<'_>,
+    (trust, ca_setting): (Trust, &'static str),
+    timeout: Duration,
+) -> Result<Reply> {
+    let (timeout, max_reply_bytes) = (Some(timeout), 1 << 20);
+    let options = Options { timeout, max_reply_bytes, ca_setting, ..Options::default() };
+    let proxy_for = Some(request.url).filter(|url| !is_local(url));
+    Client::new((trust, None), proxy_for, options, &|_| {})?.send(request, Ok)
 }
 
 /// Whether `url` names this machine.

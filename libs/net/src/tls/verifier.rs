@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
@@ -31,6 +31,12 @@ impl Trust {
         let mut roots = rustls_native_certs::load_native_certs().certs;
         roots.extend(rustls_native_certs::load_certs_from_paths(file, folder).certs);
         Self::Roots(roots)
+    }
+
+    /// With no file, the system's roots count.
+    pub fn of_file(file: Option<&Path>) -> Result<Self> {
+        let Some(path) = file else { return Ok(Self::system()) };
+        Self::only(file, None).with_context(|| path.display().to_string())
     }
 
     pub fn only(file: Option<&Path>, folder: Option<&Path>) -> Result<Self> {

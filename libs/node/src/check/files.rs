@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::uio::pread;
-use nsscache_common::{Error, Map, MapFile, Place, Stamp, Text};
+use nsscache_common::{Error, Map, MapFile, Stamp, Text};
 
 use super::finding::{FileReport, Finding, Severity};
 use crate::fs::folder_of;
@@ -128,7 +128,7 @@ fn check_indexes(file: &MapFile<'_>, text: &Text, findings: &mut Vec<Finding>) {
             IndexState::Untrusted => add(Error, "not trusted for its owner or mode, and ignored"),
             IndexState::Damaged => add(Error, "damaged, and ignored"),
         }
-        if Stamp::at(Place::file(&path)).is_ok_and(has_more_readers) {
+        if Stamp::of_path(&path).is_ok_and(has_more_readers) {
             add(Error, "more readable than its map");
         }
     }

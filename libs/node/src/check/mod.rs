@@ -4,7 +4,6 @@ mod files;
 mod finding;
 mod identities;
 mod lines;
-mod other_maps;
 mod references;
 #[cfg(test)]
 mod tests;

@@ -1,14 +1,17 @@
-//! What one map says of the users in another.
+//! What the lines of a map refer to: users, netgroups, ids, and the rules of sudo.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use nsscache_common::record::{Group, Gshadow, Names, Passwd, Record, Shadow, Sshkey};
+use nsscache_common::record::{
+    Group, Gshadow, Names, Netgroup, NetgroupMember, Passwd, Record, Shadow, Sshkey, Subid,
+};
 use nsscache_common::{Escaped, Map, count, key_list};
 
 use super::files::Maps;
 use super::finding::FileReport;
-use super::other_maps::{check_netgroups, check_ranges, check_sudo_rules};
+use crate::install::derived::subids;
 use crate::maps::entries::Entries;
+use crate::system::sudoers;
 
 pub fn check(map: Map, entries: &Entries, maps: &Maps, report: &mut FileReport<'_>) {
     let none = Entries::default();
@@ -91,5 +94,52 @@ fn check_key_owners(sshkey: &Entries, users: Option<&HashSet<&[u8]>>, report: &m
         } else if users.is_some_and(|users| !users.contains(record.name)) {
             report.warning(number, format!("keys of the unknown user {}", Escaped(record.name)));
         }
+    }
+}
+
+fn check_netgroups(entries: &Entries, report: &mut FileReport<'_>) {
+    let local = Entries::local(Map::Netgroup);
+    let known: HashSet<_> =
+        entries.records().chain(local.records()).map(|it: Netgroup<'_>| it.name).collect();
+    for (number, Netgroup { name, mut members }) in entries.numbered() {
+        let name = Escaped(name);
+        for member in members.by_ref() {
+            if let NetgroupMember::Nested(inner) = member
+                && !known.contains(inner)
+            {
+                let inner = Escaped(inner);
+                report.warning(number, format!("{name} lists the unknown netgroup {inner}"));
+            }
+        }
+        if !members.0.is_empty() {
+            report.error(number, format!("{name} ends early, at a triple that is not whole"));
+        }
+    }
+}
+
+fn check_ranges(map: Map, entries: &Entries, maps: &Maps, report: &mut FileReport<'_>) {
+    let Some(kind) = subids::kind(map) else { return };
+    let lines = maps.get(&kind).into_iter().flatten().flat_map(Entries::lines);
+    let in_use: BTreeSet<_> =
+        lines.filter_map(|(_, line)| kind.keys(line.ok()?).ok()?.id).collect();
+    let mut ranges: Vec<(u64, Subid<'_>)> = entries.numbered().collect();
+    ranges.sort_by_key(|(_, it)| it.ids.start);
+    let (mut end, mut furthest) = (0, 0);
+    for (number, Subid { name, ids }) in ranges {
+        let range = format_args!("the range of {}", Escaped(name));
+        if ids.start < end {
+            report.error(number, format!("{range} overlaps that on line {furthest}"));
+        }
+        if let Some(id) = in_use.range(ids.clone()).next() {
+            report.error(number, format!("{range} holds {id}, an id in {}", kind.name()));
+        }
+        (end, furthest) = (end, furthest).max((ids.end, number));
+    }
+}
+
+fn check_sudo_rules(entries: &Entries, report: &mut FileReport<'_>) {
+    let text = bstr::concat(entries.lines().filter_map(|(_, line)| line.ok()));
+    if let Err(error) = sudoers::check_for_this_sudo(&text) {
+        report.error(None, format!("{error:#}"));
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
 use nsscache_common::access::{Door, Files, Refusal, User, decide};
+use nsscache_common::clock::now;
 use nsscache_common::record::{Group, Passwd, Record, Shadow, claimed_name};
 use nsscache_common::{Escaped, Map, Places, shown};
 
@@ -144,7 +145,7 @@ fn check_shadow(user: &Passwd<'_>, sshd: Option<&Effective>, steps: &mut Steps) 
 }
 
 pub fn check_expiry(entry: &Shadow<'_>, is_shadowed: bool, uses_pam: bool, steps: &mut Steps) {
-    let today = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / DAY) as i64;
+    let today = (now() / DAY) as i64;
     let expire = entry.expire.filter(|&day| day >= 0);
     let ageing = entry.last_change.zip(entry.max.filter(|&days| days >= 0));
     let is_too_old = ageing.is_some_and(|(day, days)| i64::from(day) + i64::from(days) < today);

@@ -16,7 +16,7 @@ use std::ffi::OsStr;
 
 pub use key_path::OfferedKey;
 pub use steps::{Step, Steps, Verdict};
-pub use sync::{LedgerFacts, LedgerParser, LedgerRestriction};
+pub use sync::{LedgerFacts, LedgerParser};
 
 pub fn run(
     user: Option<&OsStr>,

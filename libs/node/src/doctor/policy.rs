@@ -25,13 +25,12 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
             .for_each(|warning| steps.warn(STEP, warning, "see docs/reference/policy.md"));
     }
     let files = Files::new(Places::Standard);
-    match user.map(|user| decide(User::named(user.as_bytes()), Door::Login, SystemTime::now(), &files)) {
-        Some(Err(refusal)) => steps.fail(
-            STEP,
-            format!("refuses the user: {refusal}"),
-            "if that is wrong, change the item or the user's groups; `nsscachectl allow` undoes `deny`",
-        ),
-        Some(Ok(it)) if state.is_some() => steps.ok(STEP, format!("admits the user: {}", it.permission)),
-        _ => {}
+    let Some(user) = user else { return };
+    let fix =
+        "if that is wrong, change the item or the user's groups; `nsscachectl allow` undoes `deny`";
+    match decide(User::named(user.as_bytes()), Door::Login, SystemTime::now(), &files) {
+        Err(refusal) => steps.fail(STEP, format!("refuses the user: {refusal}"), fix),
+        Ok(it) if state.is_some() => steps.ok(STEP, format!("admits the user: {}", it.permission)),
+        Ok(_) => {}
     }
 }

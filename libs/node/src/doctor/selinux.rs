@@ -1,17 +1,18 @@
 //! Whether the files have labels under which sshd and other confined programs may use them.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use nsscache_common::{Map, Place, Places, SPARE_INDEX_FOLDER, shown};
 
 use super::nss;
 use super::steps::Steps;
-use crate::system::{programs, selinux};
+use crate::system::programs;
 
 const INSTALL_CONTEXTS: &str = "semodule -i /usr/share/selinux/packages/nsscache.cil";
 
 pub fn check(steps: &mut Steps) {
-    let Some(is_enforcing) = selinux::is_enforcing() else { return };
+    let Some(is_enforcing) = is_enforcing() else { return };
     let mut files: Vec<(PathBuf, &[&str])> = Vec::new();
     files.extend(nss::load_module().map(|path| (path, &["lib_t"][..])));
     files.extend(programs::key_command().map(|path| (path, &["bin_t"][..])));
@@ -27,8 +28,7 @@ pub fn check(steps: &mut Steps) {
 
     let steps_before = steps.0.len();
     for (path, wanted) in files {
-        let Some(found) = selinux::type_of(&path).filter(|it| !wanted.contains(&it.as_str()))
-        else {
+        let Some(found) = type_of(&path).filter(|it| !wanted.contains(&it.as_str())) else {
             continue;
         };
         // Without an index a lookup is only slower.
@@ -43,4 +43,15 @@ pub fn check(steps: &mut Steps) {
     if steps.0.len() == steps_before {
         steps.ok("selinux", "the module, the key command and the maps have the right labels");
     }
+}
+
+/// `None` where SELinux is off.
+fn is_enforcing() -> Option<bool> {
+    fs::read("/sys/fs/selinux/enforce").ok().map(|mode| mode.starts_with(b"1"))
+}
+
+/// The `etc_t` of `system_u:object_r:etc_t:s0`.
+fn type_of(path: &Path) -> Option<String> {
+    let label = xattr::get_deref(path, "security.selinux").ok()??;
+    String::from_utf8_lossy(&label).trim_end_matches('\0').split(':').nth(2).map(String::from)
 }

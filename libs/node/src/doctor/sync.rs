@@ -8,7 +8,7 @@ use super::maps;
 use super::steps::Steps;
 use crate::fs::{folder_of, read_if_present};
 use crate::maps::folders::Cache;
-use crate::state::StateFile;
+use crate::state::LEDGER;
 use crate::status::health;
 
 const STEP: &str = "sync";
@@ -17,17 +17,9 @@ const STEP: &str = "sync";
 pub type LedgerParser = fn(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts>;
 
 pub struct LedgerFacts {
-    pub restrictions: Vec<LedgerRestriction>,
+    /// What the sync skipped or disabled under her name, and whether that is another's entry.
+    pub restrictions: Vec<(String, bool)>,
     pub has_left: bool,
-}
-
-/// An entry that has the user's name or asks for it, and that the sync skipped or disabled.
-pub struct LedgerRestriction {
-    pub name: Vec<u8>,
-    pub origin: Vec<u8>,
-    pub is_skipped: bool,
-    pub is_about_another_entry: bool,
-    pub reason: String,
 }
 
 pub fn check(steps: &mut Steps) {
@@ -51,7 +43,7 @@ pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
         steps.ok(STEP, format!("the user comes from the directory {directory}"));
     }
     let passwd = maps::file(Map::Passwd).path();
-    let path = StateFile::ledger(folder_of(&passwd.canonicalize().unwrap_or(passwd))).path;
+    let path = LEDGER.at(folder_of(&passwd.canonicalize().unwrap_or(passwd))).path;
     let read = || read_if_present(&path)?.map(|text| parse_ledger(&text, name)).transpose();
     match read() {
         Ok(Some(facts)) => report_ledger(&facts, steps),
@@ -63,12 +55,8 @@ pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
 }
 
 fn report_ledger(facts: &LedgerFacts, steps: &mut Steps) {
-    for entry in &facts.restrictions {
-        let verb = if entry.is_skipped { "skipped" } else { "disabled" };
-        let (name, origin) = (Escaped(&entry.name), Escaped(&entry.origin));
-        let reason = entry.reason.replace(char::is_control, " ");
-        let detail = format!("the sync {verb} {name} ({origin}): {reason}");
-        if entry.is_about_another_entry {
+    for (detail, is_about_another_entry) in &facts.restrictions {
+        if *is_about_another_entry {
             let fix =
                 "that is another entry than this user's; rename or remove it in the directory";
             steps.warn(STEP, detail, fix);

@@ -8,13 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, geteuid};
-use nsscache_common::{Error, Place, Stamp, shown};
+use nsscache_common::{Error, Stamp, shown};
 
 const FOLDER_MODE: u32 = 0o755;
-
-pub fn stamp(path: &Path) -> Option<Stamp> {
-    Stamp::at(Place::file(path)).ok()
-}
 
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
@@ -25,7 +21,7 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Fails for a file that others could have written, and for a FIFO, whose opening would hang.
 pub fn exists_and_is_trusted(path: &Path) -> Result<bool> {
-    match Stamp::at(Place::file(path)).and_then(|stamp| stamp.check_trust()) {
+    match Stamp::of_path(path).and_then(|stamp| stamp.check_trust()) {
         Err(Error::Missing) => Ok(false),
         checked => checked.map(|()| true).with_context(|| shown(path)),
     }

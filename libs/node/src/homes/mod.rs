@@ -1,19 +1,19 @@
-//! Which users get a home here.
+//! Which users get a home here, also when PAM or Slurm has started the run.
 
 mod entry;
 mod folder;
 mod skeleton;
-pub mod users;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::record::{Passwd, Record};
-use nsscache_common::{Key, Map, MapFile, Store, shown};
+use nsscache_common::{Map, MapFile, Store, shown};
 
 use crate::maps::entries::Entries;
 use folder::Home;
@@ -34,12 +34,33 @@ pub struct Homes<'a> {
 }
 
 impl Homes<'_> {
+    /// Serves the `named` users, or else the one of the session or job, or else all.
+    pub fn provide_for(
+        &self,
+        named: &[OsString],
+        mut report: impl FnMut(&[u8], Provided),
+    ) -> Result<()> {
+        let mut named = Vec::from_iter(named.iter().map(|name| name.as_bytes()));
+        named.sort_unstable();
+        named.iter().for_each(|name| report(name, self.provide_one(name, true)));
+        if !named.is_empty() || env::var_os("PAM_TYPE").is_some_and(|it| it == "close_session") {
+            return Ok(());
+        }
+        let Some(name) = ["PAM_USER", "SLURM_JOB_USER"].into_iter().find_map(env::var_os) else {
+            return self.provide_all(report);
+        };
+        // Whatever state the cache is in, a local administrator has to get her session.
+        if self.local.named::<Passwd<'_>>(name.as_bytes()).is_none() {
+            report(name.as_bytes(), self.provide_one(name.as_bytes(), false));
+        }
+        Ok(())
+    }
+
     /// A login waits for this, so it reads the other users only if the home is not hers yet, and
     /// then only those whose lines can matter. If `is_named`, a home that we do not manage is an error.
-    pub fn provide_one(&self, name: &[u8], is_named: bool) -> Provided {
+    fn provide_one(&self, name: &[u8], is_named: bool) -> Provided {
         let in_passwd = || shown(&self.passwd.path());
-        let take = |line: &[u8]| Map::Passwd.matches(line, Key::Name(name)).then(|| line.to_vec());
-        let line = Store::new(Map::Passwd).first(self.passwd.places, Key::Name(name), &take);
+        let line = Store::new(Map::Passwd).line_named(self.passwd.places, name);
         let line = line.with_context(in_passwd)?.unwrap_or_default();
         let local = self.local.named::<Passwd<'_>>(name);
         let Ok(user) = Passwd::parse(&line) else {
@@ -55,7 +76,7 @@ impl Homes<'_> {
     }
 
     /// Serves every user in the cache, in the order of their names.
-    pub fn provide_all(&self, mut report: impl FnMut(&[u8], Provided)) -> Result<()> {
+    fn provide_all(&self, mut report: impl FnMut(&[u8], Provided)) -> Result<()> {
         let directory = Entries::read(&self.passwd).with_context(|| shown(&self.passwd.path()))?;
         let owners = Owners::of([&directory, self.local]);
         let local = users_by_name(self.local);

@@ -4,7 +4,7 @@ use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::PathBuf;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
-use std::{fmt, io, panic};
+use std::{io, panic};
 
 use anyhow::{Context, Result};
 use nix::sys::statvfs::statvfs;
@@ -49,16 +49,11 @@ pub struct Indexed {
     pub skipped: Vec<Skipped>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "No space left for this index beside the next texts; lookups are right without it, but slower"
+)]
 pub struct NoSpace;
-
-impl fmt::Display for NoSpace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("No space left for this index beside the next texts; lookups are right without it, but slower")
-    }
-}
-
-impl std::error::Error for NoSpace {}
 
 impl Indexer {
     pub fn index_of(&self, file: &MapFile<'_>) -> PathBuf {

@@ -11,7 +11,7 @@ use nsscache_generation::{Texts, write_order};
 
 use super::installer::{Installer, TextFile};
 use crate::Notes;
-use crate::fs::{create_folder, exists_and_is_trusted, read_trusted, secure_folder, stamp};
+use crate::fs::{create_folder, exists_and_is_trusted, read_trusted, secure_folder};
 
 pub struct Parts<'a> {
     pub from: &'a Path,
@@ -30,7 +30,7 @@ pub(super) struct FolderState {
 impl Parts<'_> {
     /// The result stays the same for as long as the parts do.
     pub(super) fn stamps(&self) -> Vec<Stamp> {
-        (0..parts::MAX_PARTS).map_while(|part| stamp(&self.path_of(part))).collect()
+        (0..parts::MAX_PARTS).map_while(|part| Stamp::of_path(&self.path_of(part)).ok()).collect()
     }
 
     pub(super) fn folder_state(&self) -> FolderState {

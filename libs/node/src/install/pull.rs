@@ -17,7 +17,7 @@ use crate::Warnings;
 use crate::fs::{create_folder, read_trusted, secure_folder};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::{self, Running};
-use crate::state::{StateFile, lock};
+use crate::state::{LAST_PULL, lock};
 use crate::system::nscd;
 
 /// Writing and indexing a generation should be over long before.
@@ -57,7 +57,7 @@ impl<'a> PullFolder<'a> {
             indexer.update_all(&[file], self.warn)?;
         }
         let maps = maps.iter().map(|&map| (map, self.folder)).collect();
-        let config = &StateFile::last_pull(self.folder).path;
+        let config = &LAST_PULL.at(self.folder).path;
         let recorder = Recorder { config, maps, is_of_all_maps: true };
         recorder.record(Ok(&Success { read_at, skipped: BTreeMap::new() }))?;
         running::clear(self.folder);
@@ -98,7 +98,7 @@ impl<'a> PullFolder<'a> {
         drop((old, new));
         // With this after the maps, the previous manifest could bring a leaver back after a crash.
         installer.state_before =
-            manifest.map(|it| StateFile::last_pull(self.folder).draft(it)).transpose()?;
+            manifest.map(|it| LAST_PULL.at(self.folder).draft(it)).transpose()?;
 
         let _writing = self.write_lock.hold();
         let marker =
@@ -112,11 +112,11 @@ impl<'a> PullFolder<'a> {
 
 impl Receiver for PullFolder<'_> {
     fn saved_state(&self) -> Result<Option<Vec<u8>>> {
-        StateFile::last_pull(self.folder).read()
+        LAST_PULL.at(self.folder).read()
     }
 
     fn state_place(&self) -> String {
-        shown(&StateFile::last_pull(self.folder).path)
+        shown(&LAST_PULL.at(self.folder).path)
     }
 
     fn has_text(&mut self, map: Map, digest: &str) -> bool {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, shown};
-use nsscache_generation::{Contents, Destination, Generation, OldLists, Recheck};
+use nsscache_generation::{Contents, Destination, OldLists, Update};
 
 use super::derived::Derived;
 use super::derived::automount::Layout;
@@ -17,7 +17,7 @@ use crate::fs::{
     Draft, FileAccess, create_folder, folder_of, read_if_present, remove_if_present,
     remove_stale_drafts,
 };
-use crate::state::{StateFile, outcome, running, timestamps};
+use crate::state::{LEDGER, StateFile, outcome, running, timestamps};
 use crate::system::nscd;
 
 /// Where one map goes.
@@ -61,7 +61,7 @@ impl<'a> LocalFiles<'a> {
 
 impl Destination for LocalFiles<'_> {
     fn read(&mut self) -> Result<Contents> {
-        let ledger = StateFile::ledger(self.ledger_folder);
+        let ledger = LEDGER.at(self.ledger_folder);
         let mut current = Contents { ledger_place: shown(&ledger.path), ..Contents::default() };
         for Target { map, path, .. } in self.targets {
             current.texts.extend(read_if_present(path)?.map(|text| (*map, text)));
@@ -75,20 +75,14 @@ impl Destination for LocalFiles<'_> {
     }
 
     /// There is nothing to check again, since the sync's lock keeps other writers away.
-    fn write(
-        &mut self,
-        current: &Contents,
-        new: &Generation,
-        _: Recheck<'_>,
-        dry_run: bool,
-    ) -> Result<()> {
+    fn write(&mut self, Update { current, new, dry_run, .. }: Update<'_>) -> Result<()> {
         if dry_run {
             return Ok(());
         }
         let written = self.targets.iter().filter(|target| new.texts.contains_key(&target.map));
         written.clone().try_for_each(|target| create_folder(target.folder()))?;
         let files: Vec<_> = written.map(Target::text_file).collect();
-        let ledger = StateFile::ledger(self.ledger_folder);
+        let ledger = LEDGER.at(self.ledger_folder);
         remove_stale_drafts(&ledger.path);
         let ledger = current.due_ledger(new).map(|text| ledger.draft(text)).transpose()?;
 

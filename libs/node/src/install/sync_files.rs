@@ -10,7 +10,7 @@ use nsscache_common::{Map, MapFile, Places, Stamp};
 use nsscache_generation::Texts;
 
 use super::sync::Target;
-use crate::fs::{folder_of, stamp};
+use crate::fs::folder_of;
 use crate::state::StateFile;
 use crate::state::lock::{self, Locked};
 use crate::state::outcome::{self, Recorder, Success};
@@ -68,7 +68,7 @@ impl SyncFiles {
 
     /// The result stays the same for as long as nobody touches the texts.
     pub fn stamps(&self) -> Vec<Option<Stamp>> {
-        self.targets.iter().map(|target| stamp(&target.path)).collect()
+        self.targets.iter().map(|target| Stamp::of_path(&target.path).ok()).collect()
     }
 
     /// The copy of a file that a source has sent lies beside nsscache's timestamps.
@@ -115,8 +115,9 @@ pub fn record_unread_config(
     let standard = Places::Standard.texts(Map::Passwd);
     let standard = standard.map(|text| folder_of(&text.to_path_buf()).to_owned());
     for folder in named.iter().cloned().chain(standard).chain(by_variable) {
-        let is_likely = |has_run| named.contains(&folder) || (has_run && is_default);
-        let _ = outcome::record_unread_config(&folder, config, is_likely, &format!("{error:#}"));
+        let has_run = outcome::read(&folder).is_ok_and(|outcomes| !outcomes.is_empty());
+        let is_likely = named.contains(&folder) || (has_run && is_default);
+        outcome::record_unread_config(&folder, config, is_likely, &format!("{error:#}"));
     }
 }
 

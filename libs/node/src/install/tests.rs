@@ -10,7 +10,7 @@ use super::derived::subids::without_overlaps;
 use super::installer::{Installer, TextFile};
 use super::parts::Parts;
 use crate::Warnings;
-use crate::state::StateFile;
+use crate::state::{LAST_PULL, LEDGER};
 
 fn texts(maps: &[(Map, &str)]) -> Texts {
     maps.iter().map(|&(map, text)| (map, text.into())).collect()
@@ -78,7 +78,7 @@ fn a_draft_that_cannot_be_written_changes_nothing() {
 fn when_a_rename_fails_only_the_state_before_the_texts_is_new() {
     let folder = tempfile::tempdir().unwrap();
     let (files, new) = (files_in(folder.path()), texts(&[(Map::Passwd, "new")]));
-    let [before, after] = [StateFile::ledger, StateFile::last_pull].map(|file| file(folder.path()));
+    let [before, after] = [LEDGER, LAST_PULL].map(|name| name.at(folder.path()));
     let mut installer = Installer::prepare(&files, &Texts::new(), &new).unwrap();
     installer.state_before = Some(before.draft(b"").unwrap());
     installer.state_after.push(after.draft(b"").unwrap());

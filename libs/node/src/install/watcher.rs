@@ -13,7 +13,7 @@ use super::derived::Derived;
 use super::indexer::{Indexed, Indexer, NoSpace};
 use super::parts::{FolderState, Parts};
 use crate::Notes;
-use crate::fs::{folder_of, remove_if_present, stamp};
+use crate::fs::{folder_of, remove_if_present};
 use crate::maps::folders::Cache;
 use crate::system::nscd;
 
@@ -109,7 +109,7 @@ impl WatchedMap<'_> {
         let text = self.file.stamp();
         // An index can be removed between its writing and our first look at it.
         let index_has_changed = self.index.as_ref().is_some_and(|(path, seen)| {
-            stamp(path) != *seen || (seen.is_none() && self.failure.last.is_none())
+            Stamp::of_path(path).ok() != *seen || (seen.is_none() && self.failure.last.is_none())
         });
         if text == self.text && !index_has_changed && !self.failure.is_retry_due() {
             return;
@@ -137,7 +137,7 @@ impl WatchedMap<'_> {
         }
         let updated = indexer.update_if_space(&self.file);
         let index = indexer.index_of(&self.file);
-        self.index = Some((index.clone(), stamp(&index)));
+        self.index = Some((index.clone(), Stamp::of_path(&index).ok()));
         updated.map(|indexed| notes.indexed(&self.file, &indexed))
     }
 }

@@ -15,26 +15,22 @@ pub struct Entries {
 
 impl Entries {
     pub fn read(file: &MapFile<'_>) -> Result<Self> {
-        file.read(|text| {
-            text.read_consistently(|| {
-                let mut entries = Self::default();
-                text.each_line(|_, line, dropped| entries.push(line, dropped))?;
-                Ok(entries)
-            })
+        file.read_consistently(|text| {
+            let mut entries = Self::default();
+            text.each_line(|_, line, dropped| entries.push(line, dropped))?;
+            Ok(entries)
         })
     }
 
     /// Reads only the lines that have `needle` in them. Their numbers are not those of the file.
     pub fn containing(file: &MapFile<'_>, needle: &[u8]) -> Result<Self> {
-        file.read(|text| {
-            text.read_consistently(|| {
-                let mut entries = Self::default();
-                scan::lines_holding(text, needle, &mut |line| {
-                    entries.push(line, None);
-                    Ok(ControlFlow::Continue(()))
-                })?;
-                Ok(entries)
-            })
+        file.read_consistently(|text| {
+            let mut entries = Self::default();
+            scan::lines_holding(text, needle, &mut |line| {
+                entries.push(line, None);
+                Ok(ControlFlow::Continue(()))
+            })?;
+            Ok(entries)
         })
     }
 

@@ -1,22 +1,23 @@
 //! Writing a policy and the deny list into the settings of this node.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::access::{self, FOLDER};
-use nsscache_common::{Map, Places};
+use nsscache_common::access::{self, FOLDER, Facts, Files, denied_names, is_local};
+use nsscache_common::{Escaped, Map, Places, has_control};
 use nsscache_generation::policy::{Entry, Labels, Merged, Policy, Subject};
 
 use super::capabilities::Capabilities;
 use super::items::warn_of_unknown_names;
-use super::{control_plane, denied, render};
+use super::{control_plane, render};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::{FileAccess, is_replaceable};
 use crate::maps::folders::Cache;
 use crate::state::policy::{AppliedPolicy, Kubernetes};
-use crate::state::{StateFile, lock};
+use crate::state::{APPLIED_POLICY, DENY_LIST, LOGIN_RULES, lock};
 use crate::system::{pam, sudoers};
 
 /// It sorts before the drop-in of `enable`, and of two rules sudo takes the later.
@@ -98,8 +99,8 @@ impl<'a> Enforcer<'a> {
     /// Shuts `user` out, or takes that back.
     pub fn set_denied(&self, user: &[u8], is_denied: bool) -> Result<Changes> {
         let _lock = self.lock()?;
-        let list = denied::edited(self.folder, user, is_denied)?;
-        let has_rules = list.is_some() || StateFile::login_rules(self.folder).path.exists();
+        let list = edited_deny_list(self.folder, user, is_denied)?;
+        let has_rules = list.is_some() || LOGIN_RULES.at(self.folder).path.exists();
         let (node, applied) = (Capabilities::of(self.folder), AppliedPolicy::read(self.folder));
         let gaps = node.gaps(list.is_some(), false);
         let mut changes = Changes::default();
@@ -112,7 +113,7 @@ impl<'a> Enforcer<'a> {
         if let (Ok(Some(applied)), Ok(())) = (applied, &node.control_plane) {
             control_plane::plan_denials(&mut changes, &applied.kubernetes, list.as_deref())?;
         }
-        StateFile::deny_list(self.folder).plan(&mut changes, list)?;
+        DENY_LIST.at(self.folder).plan(&mut changes, list)?;
         node.plan_pam(&mut changes, has_rules)?;
         if !self.dry_run {
             changes.apply(self.notes)?;
@@ -132,8 +133,8 @@ impl<'a> Enforcer<'a> {
 
     fn plan_login(&self, policy: &AppliedPolicy, node: &Capabilities) -> Result<Changes> {
         let (mut changes, rules) = (Changes::default(), policy.login.clone().map(Vec::from));
-        let has_rules = rules.is_some() || StateFile::deny_list(self.folder).path.exists();
-        StateFile::login_rules(self.folder).plan(&mut changes, rules)?;
+        let has_rules = rules.is_some() || DENY_LIST.at(self.folder).path.exists();
+        LOGIN_RULES.at(self.folder).plan(&mut changes, rules)?;
         node.plan_pam(&mut changes, has_rules)?;
         self.plan_state(&mut changes, Some(policy)).map(|()| changes)
     }
@@ -166,7 +167,7 @@ impl<'a> Enforcer<'a> {
 
     fn plan_state(&self, changes: &mut Changes, policy: Option<&AppliedPolicy>) -> Result<()> {
         let json = policy.map(serde_json::to_vec).transpose()?;
-        StateFile::applied_policy(self.folder).plan(changes, json)
+        APPLIED_POLICY.at(self.folder).plan(changes, json)
     }
 
     /// Refuses a setting that would shut every directory user out, for lack of what it reads.
@@ -188,7 +189,7 @@ impl<'a> Enforcer<'a> {
                     "{place}: a rule that denies a group is refused, since there is no group map"
                 ),
                 Some(Entry::Login { subject: Subject::Netgroup(name), allow: false }) => ensure!(
-                    access::can_know_netgroup(places, name),
+                    Files::new(places).can_know_netgroup(name),
                     "{place}: a rule that denies a netgroup is refused, since there is no netgroup map"
                 ),
                 Some(Entry::MaxAgeExempt(_) | Entry::Login { .. } | Entry::Sudo(..)) => {}
@@ -224,8 +225,7 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
     pam::plan(changes, None)?;
     changes.extend(control_plane::plan(&Kubernetes::default())?);
     let folder = Path::new(FOLDER);
-    let state = [StateFile::login_rules, StateFile::deny_list, StateFile::applied_policy];
-    let paths = state.map(|file| file(folder).path).into_iter();
+    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY].map(|it| it.at(folder).path).into_iter();
     for path in paths.chain([folder.join(lock::POLICY)]) {
         // In a pod the files are the sidecar's.
         if path.exists() && is_replaceable(&path) {
@@ -233,4 +233,21 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Returns the list with or without `user`, or `None` if it is then empty.
+fn edited_deny_list(folder: &Path, user: &[u8], is_denied: bool) -> Result<Option<Vec<u8>>> {
+    let shown = Escaped(user);
+    ensure!(
+        !user.is_empty() && user.trim_ascii() == user && !has_control(user),
+        "\"{shown}\" is no user's name"
+    );
+    ensure!(
+        !is_denied || !is_local(user),
+        "{shown} is a local account, which no rule of ours shuts out"
+    );
+    let list = DENY_LIST.at(folder).read()?.unwrap_or_default();
+    let mut names = BTreeSet::from_iter(denied_names(&list));
+    _ = if is_denied { names.insert(user) } else { names.remove(user) };
+    Ok((!names.is_empty()).then(|| bstr::concat(names.into_iter().flat_map(|name| [name, b"\n"]))))
 }

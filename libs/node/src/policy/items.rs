@@ -46,6 +46,14 @@ pub fn read_checked_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
     Ok(policy)
 }
 
+pub fn parse_label(text: &str) -> Result<(String, String)> {
+    let pair =
+        text.split_once('=').filter(|(key, _)| !key.is_empty() && !text.contains(char::is_control));
+    let (key, value) = pair.context("it is not of the form KEY=VALUE")?;
+    ensure!(!value.contains([',', '=']), "give each label a --label of its own");
+    Ok((key.trim().into(), value.trim().into()))
+}
+
 /// The labels by which items select this node. `host` is its name, unless that is given.
 pub fn node_labels(given: &[(String, String)]) -> Result<Labels> {
     let mut labels = Labels::new();
@@ -60,10 +68,7 @@ pub fn node_labels(given: &[(String, String)]) -> Result<Labels> {
 
 fn read(path: &Path) -> Result<String> {
     ensure!(fs::metadata(path)?.is_file(), "not a regular file");
-    let bytes = limited::read_file(path, MAX_BYTES as u64)?;
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.context("encoded as UTF-16 or Latin-1, or not text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(limited::read_text(path)?)
 }
 
 /// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.

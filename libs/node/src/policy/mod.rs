@@ -2,12 +2,10 @@
 
 mod capabilities;
 mod control_plane;
-mod denied;
 mod enforcer;
 mod from_feed;
 mod items;
 mod render;
-mod rules;
 mod status;
 
 pub use crate::state::policy::Kubernetes;
@@ -15,5 +13,5 @@ pub use crate::status::PolicyStatus;
 pub(crate) use enforcer::plan_removing;
 pub use enforcer::{Applied, Enforcer};
 pub use from_feed::FeedPolicy;
-pub use items::{node_labels, read_checked_items, read_items, warn_of_unknown_names};
-pub use rules::Rules;
+pub use items::{node_labels, parse_label, read_checked_items, read_items, warn_of_unknown_names};
+pub use render::Rules;

@@ -1,17 +1,18 @@
 //! Finding out which policy is in force here, and whether this node still is as it says.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
 use nsscache_common::access::rules::{self, Kind};
-use nsscache_common::access::{self, DENIED, RULES};
+use nsscache_common::access::{self, DENIED, RULES, denied_names};
 use nsscache_common::{Escaped, Places, shown};
 
 use super::capabilities::Capabilities;
+use super::control_plane;
 use super::enforcer::SUDOERS;
-use super::{control_plane, denied};
 use crate::state::policy::AppliedPolicy;
 use crate::status::PolicyStatus;
 use crate::system::pam;
@@ -21,7 +22,7 @@ impl PolicyStatus {
     pub fn of(places: Places<'_>) -> Result<Option<Self>> {
         let folder = access::folder_of_rules(places);
         let list = access::read_file(folder, DENIED).map_err(anyhow::Error::msg)?;
-        let names = denied::names(list.as_deref().unwrap_or_default());
+        let names = BTreeSet::from_iter(denied_names(list.as_deref().unwrap_or_default()));
         let denied: Vec<_> = names.into_iter().map(|name| Escaped(name).to_string()).collect();
         let applied = match AppliedPolicy::read(folder)? {
             None if denied.is_empty() => return Ok(None),

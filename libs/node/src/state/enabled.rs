@@ -35,7 +35,7 @@ impl TryFrom<String> for Bytes {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Enabled {
     version: u32,
     /// It is `None` if there was no file.
@@ -50,15 +50,8 @@ pub struct Enabled {
 impl Enabled {
     /// The state of a machine to which nothing has been done.
     fn blank() -> Self {
-        Self {
-            version: VERSION,
-            nsswitch_before: Some(Bytes::default()),
-            nsswitch_after: Bytes::default(),
-            sudo_groups: Vec::new(),
-            command_user: "nobody".into(),
-            created_files: Vec::new(),
-            created_folders: Vec::new(),
-        }
+        let (nsswitch_before, command_user) = (Some(Bytes::default()), "nobody".into());
+        Self { version: VERSION, nsswitch_before, command_user, ..Self::default() }
     }
 
     pub fn read(notes: &dyn Notes) -> Result<Self> {

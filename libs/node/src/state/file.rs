@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use nsscache_common::access::{DENIED, OUTCOMES, RULES};
-use nsscache_common::{Map, shown};
+use nsscache_common::{Map, access, shown};
 
 use crate::fs::changes::Changes;
 use crate::fs::{Draft, FileAccess, create_folder, folder_of, read_if_present};
@@ -13,8 +12,28 @@ use crate::fs::{Draft, FileAccess, create_folder, folder_of, read_if_present};
 pub(super) const VERSION: u32 = 1;
 
 const ENABLED: &str = "/var/lib/nsscache/enabled.json";
-const POLICY: &str = ".nsscache-policy";
 const MANIFEST_BACKUP: &str = "/etc/kubernetes/nsscache/.nsscache-manifest";
+
+/// Which entry of the directory holds each name and id.
+pub const LEDGER: FileName = FileName(".nsscache-ledger");
+/// The feed's manifest that was last accepted, so that no older one is.
+pub const LAST_PULL: FileName = FileName(".nsscache-pull");
+/// Which of autofs's files we have written.
+pub const AUTOMOUNT_FILES: FileName = FileName(".nsscache-automount-1");
+pub const OUTCOMES: FileName = FileName(access::OUTCOMES);
+pub const RUN_MARKER: FileName = FileName(".nsscache-running-1");
+pub const APPLIED_POLICY: FileName = FileName(".nsscache-policy");
+pub const LOGIN_RULES: FileName = FileName(access::RULES);
+pub const DENY_LIST: FileName = FileName(access::DENIED);
+
+/// The name of a state file that lies beside the maps, and that all may read.
+pub struct FileName(&'static str);
+
+impl FileName {
+    pub fn at(&self, folder: &Path) -> StateFile {
+        StateFile::public(folder, self.0)
+    }
+}
 
 pub struct StateFile {
     pub path: PathBuf,
@@ -22,11 +41,6 @@ pub struct StateFile {
 }
 
 impl StateFile {
-    /// Which entry of the directory holds each name and id.
-    pub fn ledger(folder: &Path) -> Self {
-        Self::public(folder, ".nsscache-ledger")
-    }
-
     /// One of the lists that older installations have in place of a ledger.
     pub(crate) fn old_list(folder: &Path, name: &str) -> Self {
         Self::public(folder, &format!(".nsscache-{name}"))
@@ -39,43 +53,13 @@ impl StateFile {
         Self { path, access: FileAccess::of_caller(0o600) }
     }
 
-    /// The feed's manifest that was last accepted, so that no older one is.
-    pub(crate) fn last_pull(folder: &Path) -> Self {
-        Self::public(folder, ".nsscache-pull")
-    }
-
-    pub(super) fn outcomes(folder: &Path) -> Self {
-        Self::public(folder, OUTCOMES)
-    }
-
-    pub(super) fn run_marker(folder: &Path) -> Self {
-        Self::public(folder, ".nsscache-running-1")
-    }
-
     pub(super) fn timestamp(folder: &Path, map: Map, kind: &str) -> Self {
         Self::public(folder, &format!("timestamp-{}-{kind}", map.name()))
-    }
-
-    /// Which of autofs's files we have written in `folder`.
-    pub(crate) fn automount_files(folder: &Path) -> Self {
-        Self::public(folder, ".nsscache-automount-1")
     }
 
     /// Which lines of `/etc/subuid` or `/etc/subgid` are ours.
     pub(crate) fn subid_lines(map: Map) -> Self {
         Self::of_root(&format!("/etc/.nsscache-{}-1", map.name()), 0o644)
-    }
-
-    pub(crate) fn applied_policy(folder: &Path) -> Self {
-        Self::public(folder, POLICY)
-    }
-
-    pub(crate) fn login_rules(folder: &Path) -> Self {
-        Self::public(folder, RULES)
-    }
-
-    pub(crate) fn deny_list(folder: &Path) -> Self {
-        Self::public(folder, DENIED)
     }
 
     pub(crate) fn manifest_backup() -> Self {
@@ -121,6 +105,6 @@ impl StateFile {
 /// Whether the file only remembers what was done, so that its lines mean nothing to an operator.
 pub fn is_state_file(path: &str) -> bool {
     [ENABLED, MANIFEST_BACKUP].contains(&path)
-        || Path::new(path).ends_with(POLICY)
+        || Path::new(path).ends_with(APPLIED_POLICY.0)
         || path.starts_with("/etc/.nsscache-sub")
 }

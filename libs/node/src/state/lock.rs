@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fmt, process, thread};
+use std::{process, thread};
 
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
@@ -32,16 +32,9 @@ const STOP_LIMIT: Duration = Duration::from_secs(30);
 /// shadow's tools wait this long for the lock of the account files.
 const ACCOUNTS_LIMIT: Duration = Duration::from_secs(15);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("another sync holds the lock")]
 pub struct Locked;
-
-impl fmt::Display for Locked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("another sync holds the lock")
-    }
-}
-
-impl std::error::Error for Locked {}
 
 /// Takes nsscache's own lock, a pid file under `lockf`, so that the two never write at once.
 pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {

@@ -8,6 +8,7 @@ pub mod policy;
 pub mod running;
 pub mod timestamps;
 
+pub(crate) use file::{APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, LAST_PULL, LEDGER, LOGIN_RULES};
 pub use file::{StateFile, is_state_file};
 
 #[cfg(test)]

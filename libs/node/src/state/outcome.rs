@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 
-use super::StateFile;
+use super::file::OUTCOMES;
 
 /// The keys are the names of the maps.
 pub type Outcomes = BTreeMap<String, Outcome>;
@@ -28,7 +28,7 @@ pub struct Outcome {
 
 /// The result is empty where no sync runs.
 pub fn read(folder: &Path) -> Result<Outcomes> {
-    let file = StateFile::outcomes(folder);
+    let file = OUTCOMES.at(folder);
     let Some(json) = file.read()? else { return Ok(Outcomes::new()) };
     serde_json::from_slice(&json).with_context(|| format!("{} is damaged", shown(&file.path)))
 }
@@ -80,21 +80,13 @@ impl Recorder<'_> {
 }
 
 /// Records that a run could not read `config`, if that is the configuration of `folder`. Where no
-/// run has named one yet, `is_likely` decides, and is told whether any sync has run there.
-pub fn record_unread_config(
-    folder: &Path,
-    config: &Path,
-    is_likely: impl Fn(bool) -> bool,
-    failure: &str,
-) -> Result<()> {
+/// run has named one yet, `is_likely` decides.
+pub fn record_unread_config(folder: &Path, config: &Path, is_likely: bool, failure: &str) {
     let outcomes = read(folder).unwrap_or_default();
-    let named: Vec<_> = outcomes.values().filter_map(|outcome| outcome.config.as_ref()).collect();
-    let is_ours = if named.is_empty() {
-        is_likely(!outcomes.is_empty())
-    } else {
-        named.contains(&&name_of(config))
-    };
-    if is_ours && folder.is_dir() { record_failure(folder, failure) } else { Ok(()) }
+    let named = Vec::from_iter(outcomes.into_values().filter_map(|outcome| outcome.config));
+    if folder.is_dir() && (named.contains(&name_of(config)) || (named.is_empty() && is_likely)) {
+        let _ = record_failure(folder, failure);
+    }
 }
 
 /// Records the failure for every map of the folder.
@@ -120,7 +112,7 @@ fn update(folder: &Path, change: impl FnOnce(&mut Outcomes)) -> Result<()> {
     if outcomes == before {
         return Ok(());
     }
-    let (file, json) = (StateFile::outcomes(folder), serde_json::to_vec(&outcomes)?);
+    let (file, json) = (OUTCOMES.at(folder), serde_json::to_vec(&outcomes)?);
     file.write(&json).or_else(|error| overwrite(&file.path, &json).or(Err(error)))
 }
 

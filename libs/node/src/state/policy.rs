@@ -8,7 +8,7 @@ use nsscache_common::shown;
 use nsscache_generation::policy::{ApiServer, Issuer, Labels};
 use serde::{Deserialize, Serialize};
 
-use super::file::{StateFile, VERSION};
+use super::file::{APPLIED_POLICY, StateFile, VERSION};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AppliedPolicy {
@@ -57,7 +57,7 @@ impl AppliedPolicy {
     }
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let file = StateFile::applied_policy(folder);
+        let file = APPLIED_POLICY.at(folder);
         let Some(json) = file.read()? else { return Ok(None) };
         let damaged = || format!("{}: it is damaged; apply the policy again", shown(&file.path));
         let policy: Self = serde_json::from_slice(&json).with_context(damaged)?;

@@ -10,7 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::{StateFile, outcome};
+use super::file::{OUTCOMES, RUN_MARKER};
+use super::outcome;
 
 pub const ABANDONED: &str = "it was killed, or the machine went down, before its end";
 
@@ -29,12 +30,12 @@ pub enum Unfinished {
 impl Running {
     pub fn start(folder: &Path, time_limit: Duration) -> Result<Self> {
         // An outcome that cannot be read stops the run before it changes anything.
-        StateFile::outcomes(folder).read()?;
+        OUTCOMES.at(folder).read()?;
         // A run that dies each time must not look well whenever the next is under way.
         if unfinished(folder) == Some(Unfinished::Abandoned) {
             outcome::record_failure(folder, ABANDONED)?;
         }
-        let marker = StateFile::run_marker(folder);
+        let marker = RUN_MARKER.at(folder);
         let locked = marker.draft(b"")?.put_in_place_as_of(SystemTime::now() + time_limit)?;
         Ok(Self { marker: marker.path, _locked: locked })
     }
@@ -49,11 +50,11 @@ impl Running {
 
 /// Takes away the marker of an abandoned run, once a later one has made up for it.
 pub(crate) fn clear(folder: &Path) {
-    let _ = fs::remove_file(StateFile::run_marker(folder).path);
+    let _ = fs::remove_file(RUN_MARKER.at(folder).path);
 }
 
 pub fn unfinished(folder: &Path) -> Option<Unfinished> {
-    let marker = File::open(StateFile::run_marker(folder).path).ok()?;
+    let marker = File::open(RUN_MARKER.at(folder).path).ok()?;
     let is_unlocked = marker.try_lock_shared().is_ok();
     // A run that has just ended well has removed it.
     let metadata = marker.metadata().ok().filter(|metadata| metadata.nlink() > 0)?;

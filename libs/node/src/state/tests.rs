@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use nsscache_common::Map;
 
-use super::StateFile;
+use super::file::{APPLIED_POLICY, RUN_MARKER};
 use super::outcome::{self, Recorder, Success};
 use super::policy::AppliedPolicy;
 use super::running::{ABANDONED, Running, Unfinished, has_last_run_failed, unfinished};
@@ -40,7 +40,7 @@ fn an_unreadable_configuration_fails_only_the_folder_that_it_syncs() {
     let folder = tempfile::tempdir().unwrap();
     recorder(folder.path(), &[Map::Passwd]).record(Ok(&SUCCESS)).unwrap();
     for (config, has_failed) in [("/etc/other.conf", false), ("/etc/ours.conf", true)] {
-        outcome::record_unread_config(folder.path(), config.as_ref(), |_| true, "bad").unwrap();
+        outcome::record_unread_config(folder.path(), config.as_ref(), true, "bad");
         assert_eq!(failure(folder.path()).is_some(), has_failed);
     }
 }
@@ -53,7 +53,7 @@ fn a_run_that_records_no_outcome_counts_as_failed_until_one_succeeds() {
     assert!(!has_last_run_failed(folder));
     run.end(false);
     // A program that another test is starting can share the lock for a moment.
-    std::fs::File::open(StateFile::run_marker(folder).path).unwrap().lock_shared().unwrap();
+    std::fs::File::open(RUN_MARKER.at(folder).path).unwrap().lock_shared().unwrap();
     assert!(unfinished(folder) == Some(Unfinished::Abandoned));
 
     let next = Running::start(folder, Duration::ZERO).unwrap();
@@ -69,7 +69,7 @@ fn a_policy_of_a_later_release_or_a_damaged_one_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let later = serde_json::to_vec(&AppliedPolicy { version: 2, ..AppliedPolicy::none() }).unwrap();
     for (json, cause) in [(&later[..], "from a later release"), (&later[1..], "is damaged")] {
-        StateFile::applied_policy(folder.path()).write(json).unwrap();
+        APPLIED_POLICY.at(folder.path()).write(json).unwrap();
         assert!(AppliedPolicy::read(folder.path()).is_err_and(|it| it.to_string().contains(cause)));
     }
 }

@@ -6,16 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use nsscache_common::clock::{is_in_the_future, now};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
-use nsscache_generation::{Generation, now};
+use nsscache_generation::Generation;
 
 use crate::fs::folder_of;
 use crate::maps::folders::{Cache, is_standard};
 use crate::state::outcome::{self, Outcome};
 use crate::state::running::{self, Unfinished};
-
-/// How far ahead a time may be, as on a shared volume, before it counts as in the future.
-const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 pub const NO_USERS: &str = "has no valid user";
 const HANGS: &str = "the last sync hangs: it has been running for longer than max_run_seconds";
@@ -25,7 +23,7 @@ const IN_THE_FUTURE: &str =
 /// How long ago that was, or `None` if it lies in the future.
 pub fn age(since_1970: Duration) -> Option<Duration> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    (since_1970 <= now + CLOCK_SLACK).then(|| now.saturating_sub(since_1970))
+    (!is_in_the_future(since_1970.as_secs())).then(|| now.saturating_sub(since_1970))
 }
 
 /// The outcome of the sync or pull that writes this very text.
@@ -54,7 +52,7 @@ pub fn sync_problems(cache: Cache<'_>, maps: &[Map]) -> Vec<String> {
         folders.extend(paths.iter().map(|path| folder_of(path).to_owned()));
         let Some(outcome) = paths.iter().find_map(|path| outcome_of(path, map)) else { continue };
         problems.extend(outcome.failure.map(|failure| format!("the last sync failed: {failure}")));
-        if outcome.last_success.is_some_and(|seconds| age(Duration::from_secs(seconds)).is_none()) {
+        if outcome.last_success.is_some_and(is_in_the_future) {
             problems.push(IN_THE_FUTURE.into());
         }
     }

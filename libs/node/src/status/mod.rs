@@ -2,11 +2,9 @@
 
 pub mod health;
 mod policy;
-mod served;
 mod summary;
 
 pub use policy::PolicyStatus;
-pub use served::check_is_served;
 pub use summary::{MapStatus, Status, rough_duration};
 
 #[cfg(test)]

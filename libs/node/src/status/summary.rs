@@ -1,11 +1,12 @@
 //! Each map's figures, and whether it is usable and young enough.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use nix::errno::Errno;
 use nsscache_common::{Error, Map, MapFile, Places, Stamp, Text, shown};
-use nsscache_generation::Tally;
+use nsscache_generation::entry_name;
 use serde::Serialize;
 
 use super::health::{self, HiddenMap, NO_USERS};
@@ -130,13 +131,11 @@ impl MapStatus {
 
 fn count_entries(text: &Text) -> nsscache_common::Result<u64> {
     text.read_consistently(|| {
-        let mut tally = Tally::new(text.map());
+        let mut names = HashSet::new();
         text.each_line(|_, line, dropped| {
-            if dropped.is_none() {
-                tally.add(line);
-            }
+            names.extend(entry_name(text.map(), line).filter(|_| dropped.is_none()).map(Vec::from));
         })?;
-        Ok(tally.entries() as u64)
+        Ok(names.len() as u64)
     })
 }
 

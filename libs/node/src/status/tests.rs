@@ -39,7 +39,7 @@ fn a_map_is_as_old_as_its_last_sync_or_else_as_its_text() {
         write(folder, ".nsscache-sync", &format!(r#"{{"passwd":{{"last_success":{time}}}}}"#));
         problems(Some(HOUR))
     };
-    assert_eq!(synced_at(nsscache_generation::now()), "");
+    assert_eq!(synced_at(nsscache_common::clock::now()), "");
     assert!(synced_at(1).contains("too old: synced"));
     assert!(synced_at(u64::MAX).contains("of unknown age: synced in the future"));
 }

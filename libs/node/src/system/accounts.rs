@@ -1,16 +1,44 @@
-//! Whether a name means anybody here.
+//! Whether this machine gives an account, or the entries of a map, as `getent` tells.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use nsscache_common::{Key, Map, Places, Store};
+use anyhow::{Context, Result, bail};
+use nsscache_common::record::{claimed_name, lines};
+use nsscache_common::{Escaped, Map, MapFile, Places, Store, shown};
 
 use super::programs::{command, output_of};
+use crate::maps::entries::Entries;
 
 /// In the cache, even before glibc asks that, or in any other service.
 pub fn exists(map: Map, name: &[u8], places: Places<'_>) -> bool {
-    let is_named = |line: &[u8]| map.matches(line, Key::Name(name)).then_some(());
-    Store::new(map).first(places, Key::Name(name), &is_named) == Ok(Some(()))
-        || output_of(command("getent").args([map.name(), "--"]).arg(OsStr::from_bytes(name)))
-            .is_ok()
+    matches!(Store::new(map).line_named(places, name), Ok(Some(_))) || getent_finds(map, name)
+}
+
+pub fn check_is_served(map: Map, text: &Path) -> Result<()> {
+    let entries =
+        Entries::read(&MapFile::new(map, Places::File(text))).with_context(|| shown(text))?;
+    let names = entries.lines().filter_map(|(_, line)| Some(map.keys(line.ok()?).ok()?.name));
+    let missing: Vec<_> = if map.about().has_passwords {
+        let listing = output_of(command("getent").arg(map.name()))?;
+        let listed: HashSet<_> = lines(&listing).map(claimed_name).collect();
+        names.filter(|name| !listed.contains(name)).collect()
+    } else {
+        // glibc lists no netgroups, so the first stands for all. It does not know the other maps.
+        names
+            .take(usize::from(map == Map::Netgroup))
+            .filter(|name| !getent_finds(map, name))
+            .collect()
+    };
+    let Some(first) = missing.first() else { return Ok(()) };
+    let (text, count, first) = (shown(text), missing.len(), Escaped(first));
+    bail!(
+        "{text}: glibc does not give {count} of its entries, such as {first}; see `nsscachectl doctor`"
+    )
+}
+
+fn getent_finds(map: Map, name: &[u8]) -> bool {
+    output_of(command("getent").args([map.name(), "--"]).arg(OsStr::from_bytes(name))).is_ok()
 }

@@ -7,7 +7,6 @@ pub mod nscd;
 pub mod nsswitch;
 pub mod pam;
 pub mod programs;
-pub mod selinux;
 pub mod sshd;
 pub mod sshd_config;
 pub mod sudoers;

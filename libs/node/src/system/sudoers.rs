@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
-use nsscache_common::has_control;
+use nsscache_common::{backslashed, has_control};
 
 use super::programs::{self, command, output_of};
 use crate::fs::folder_of;
@@ -38,9 +38,7 @@ pub fn rule(group: &[u8]) -> Vec<u8> {
 
 /// sudo also takes `\x20` and the like, but sudo-rs does not.
 pub fn escaped_name(name: &[u8]) -> Vec<u8> {
-    let escaped =
-        |&byte: &u8| if b"\\\",=!() #>".contains(&byte) { vec![b'\\', byte] } else { vec![byte] };
-    bstr::concat(name.iter().map(escaped))
+    backslashed(name, b"\\\",=!() #>")
 }
 
 /// Ubuntu has both sudo and sudo-rs, and a site can switch between them.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::limited::MAX_TEXT_BYTES;
 
 use super::known;
-use super::text_file::MAX_BYTES;
 
 #[derive(Clone)]
 pub struct Value {
@@ -116,7 +116,7 @@ fn interpolate<'a>(
     total_bytes: &mut u64,
 ) -> Result<String> {
     *total_bytes += text.len() as u64;
-    ensure!(*total_bytes <= MAX_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
+    ensure!(*total_bytes <= MAX_TEXT_BYTES, "with each %(key)s replaced, it is longer than 1 MiB");
     let mut result = String::new();
     while let Some((before, after)) = text.split_once('%') {
         result += before;

@@ -6,7 +6,6 @@ mod pattern;
 mod settings;
 #[cfg(test)]
 mod tests;
-mod text_file;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,14 +13,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{Map, limited, shown};
+use nsscache_common::limited::{MAX_TEXT_BYTES, read_file, read_text, without_bom};
+use nsscache_common::{Map, shown};
 
 use ini::{Ini, Section, Sections, Value};
 use known::DEFAULT;
 pub(crate) use pattern::Pattern;
 pub use settings::Settings;
-use text_file::MAX_BYTES;
-pub(crate) use text_file::{read_text, without_bom};
 
 /// Ranks are kept in a byte, and each directory is fetched in a thread.
 const MAX_MERGED: usize = 64;
@@ -149,7 +147,7 @@ impl Config {
 
     fn read_alone(path: &Path) -> Result<Self, ConfigError> {
         let file = shown(path);
-        let bytes = limited::read_file(path, MAX_BYTES).context(file.clone());
+        let bytes = read_file(path, MAX_TEXT_BYTES).context(file.clone());
         let bytes = bytes.map_err(|cause| ConfigError { cause, folders: Vec::new() })?;
         let ini = Ini::parse(&String::from_utf8_lossy(&bytes), &file);
         let error = |cause| {

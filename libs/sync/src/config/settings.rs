@@ -6,12 +6,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::limited::read_text;
 use nsscache_common::{Map, shown};
 use nsscache_net::Retry;
 use nsscache_net::tls::Trust;
 
 use super::ini::Section;
-use super::text_file::read_text;
 
 const SUFFIX_KEY: &str = "files_cache_filename_suffix";
 
@@ -92,10 +92,7 @@ impl<'a> Settings<'a> {
 
     /// Trusts the CA in the file that `key` names, or else in `fallback`, or else the system's.
     pub(crate) fn trust(&self, key: &str, fallback: Option<&Path>) -> Result<Trust> {
-        match self.get(key).map(Path::new).or(fallback) {
-            None => Ok(Trust::system()),
-            file => Trust::only(file, None).with_context(|| self.place(key)),
-        }
+        Trust::of_file(self.get(key).map(Path::new).or(fallback)).with_context(|| self.place(key))
     }
 
     /// Where the map's text goes.

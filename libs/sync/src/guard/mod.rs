@@ -7,23 +7,23 @@ mod history;
 mod shares;
 #[cfg(test)]
 mod tests;
-mod total;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Guard, Loss};
+use nsscache_generation::{Change, Contents, Guard, Loss};
 
 use crate::config::Config;
 use crate::directories::{Directories, Refusals};
 use crate::proposal::Proposal;
 use crate::resolve::Inputs;
+use crate::resolve::ledger::Ledger;
 pub use history::LossHistory;
 use history::Shrinkage;
 use shares::Share;
 
-pub struct Guards<'a, 'h> {
+pub struct Checks<'a, 'h> {
     pub inputs: Inputs<'a>,
     pub proposal: &'a Proposal,
     pub history: &'h LossHistory,
@@ -37,19 +37,25 @@ pub struct Verdict<'a> {
     pub shrinkage: Vec<Shrinkage>,
     /// The guard of the maps as a whole, and what they lose in all destinations.
     pub guard: Guard,
-    losses: Vec<Loss>,
+    pub losses: Vec<Loss>,
 }
 
-impl<'a> Guards<'a, '_> {
-    pub fn check_each(&self, directories: &Directories<'_>) -> Result<(Verdict<'a>, Refusals)> {
+impl<'a> Checks<'a, '_> {
+    pub fn of_each(
+        &self,
+        all: &Directories,
+        merged: Option<Ledger>,
+    ) -> Result<(Verdict<'a>, Refusals)> {
         let Self { inputs, proposal, history, .. } = self;
-        let merged = proposal.merged_ledger.as_ref();
-        let merged =
-            merged.map(|after| shares::split(inputs, (proposal, after), directories, history));
-        let mut guard = self.guard(inputs.config, &directories.hints)?;
-        let changes = total::changes(inputs.previous, proposal);
+        let merged = merged.map(|after| shares::split(inputs, (proposal, &after), all, history));
+        let mut guard = self.guard(inputs.config, &all.hints)?;
+        // Each change is from the first text that the destinations have of its map.
+        let texts = proposal.generation.texts.iter();
+        let changes = Vec::from_iter(
+            texts.map(|(&map, new)| Change::between(map, inputs.previous.text(map), new)),
+        );
         let losses =
-            if self.force_write { Vec::new() } else { total::losses(inputs, proposal, &changes) };
+            if self.force_write { Vec::new() } else { total_losses(inputs, proposal, &changes) };
         let shares = match merged.transpose()? {
             Some(shares) => {
                 guard.passed = shares::removed_in_all(&shares);
@@ -57,7 +63,7 @@ impl<'a> Guards<'a, '_> {
             }
             // The share of a site's only directory is everything.
             None => {
-                let (own, hints) = (&inputs.rules[0], &directories.hints);
+                let (own, hints) = (&inputs.rules[0], &all.hints);
                 let trend = history.measure(own.name, &changes, &proposal.shut_out);
                 vec![Share { own, hints, losses: losses.clone(), trend }]
             }
@@ -91,9 +97,32 @@ impl<'a> Guards<'a, '_> {
     }
 }
 
-impl Verdict<'_> {
-    /// Refuses what no directory has answered for, such as the entries of one that is no longer merged.
-    pub fn check_total(&self) -> Result<()> {
-        self.guard.check(&self.losses)
+/// What the maps as a whole would lose, in every destination.
+fn total_losses(inputs: &Inputs<'_>, proposal: &Proposal, changes: &[Change<'_>]) -> Vec<Loss> {
+    let (previous, new, shut_out) =
+        (inputs.previous, &proposal.generation.texts, &proposal.shut_out);
+    let unwritten = proposal.unwritten_passwd.as_deref();
+    let unwritten =
+        unwritten.map(|it| Change::between(Map::Passwd, previous.text(Map::Passwd), it));
+    let mut losses = Vec::new();
+    for change in unwritten.iter().chain(changes.iter().filter(|it| inputs.writes(it.map))) {
+        let (map, is_first) = (change.map, !previous.has(change.map));
+        // Where an error page has taken a map's place, the ledger still knows how long it was.
+        let served = proposal.served_before.get(&map).filter(|_| !is_first && change.before == 0);
+        losses.extend(served.map(|&before| Loss::between_counts(map, before, change.after)));
+        losses.extend(Loss::in_change(change, is_first, shut_out));
     }
+
+    // A destination can hold another text than the first, or a map that is no longer synced.
+    let is_counted = |contents: &Contents, map| match (contents.text(map), new.get(&map)) {
+        // What is published already has been let through.
+        (Some(text), Some(new)) if inputs.writes(map) => [text, new].contains(&previous.text(map)),
+        (Some(_), _) => !contents.is_replaced_whole,
+        (None, _) => !contents.counts.contains_key(&map),
+    };
+    for contents in previous.all() {
+        let others = Map::ALL.into_iter().filter(|&map| !is_counted(contents, map));
+        losses.extend(others.flat_map(|map| Loss::in_contents(contents, map, new, shut_out)));
+    }
+    losses
 }

@@ -34,10 +34,10 @@ pub fn passwd(users: &Users<'_>) -> Vec<u8> {
 
 pub fn group(
     inputs: &Inputs<'_>,
-    resolved @ (_, groups, rest): (&Users<'_>, &Assignment<Group>, &Merged),
+    resolved @ (_, groups, merged): (&Users<'_>, &Assignment<Group>, &Merged),
     ledger: &mut Ledger,
 ) -> Result<(Vec<u8>, Objections)> {
-    let all = groups.accepted.iter().chain(&groups.skipped).chain(&rest.contributions);
+    let all = groups.accepted.iter().chain(&groups.skipped).chain(&merged.contributions);
     let mut text = Vec::with_capacity(all.map(|group| group.members.bytes() + 64).sum());
     let objections = list_members(inputs, resolved, &mut ledger.users, |group, members| {
         let password = if breaks_a_line(&group.password) { b"*" } else { &*group.password };

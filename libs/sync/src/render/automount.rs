@@ -3,13 +3,13 @@
 use anyhow::{Context, Result, bail};
 use foldhash::{HashMap, HashSet};
 use nsscache_common::record::Automount;
-use nsscache_common::{Escaped, has_control};
+use nsscache_common::{Escaped, backslashed, has_control};
 
 use crate::config::Pattern;
+use crate::progress::Summary;
 use crate::resolve::Inputs;
 use crate::source::directory::{Mount, label};
 use crate::source::ldap::dn;
-use crate::summary::Summary;
 
 /// The maps that are built into autofs.
 const BUILT_IN: [&[u8]; 2] = [b"-hosts", b"-null"];
@@ -153,8 +153,7 @@ fn key_and_value(Mount { name, value, .. }: &Mount) -> Result<(Vec<u8>, Vec<u8>)
             "skipped, since its key is empty, starts with # or +, or holds a control character",
         );
     }
-    let escaped = |&byte: &u8| b" \"\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
-    Ok((name.iter().flat_map(escaped).collect(), checked(value.as_deref().unwrap_or_default())?))
+    Ok((backslashed(name, b" \"\\"), checked(value.as_deref().unwrap_or_default())?))
 }
 
 fn checked(value: &[u8]) -> Result<Vec<u8>, &'static str> {

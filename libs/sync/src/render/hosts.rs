@@ -1,9 +1,9 @@
 //! The host map: for each user, the nodes that her entry names.
 
+use crate::progress::Summary;
 use crate::resolve::{Inputs, Users, breaks_a_line};
 use crate::source::directory::Origin;
 use crate::source::list::List;
-use crate::summary::Summary;
 
 const MAX_BYTES: usize = 64 << 10;
 

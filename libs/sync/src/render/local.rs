@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
 
+use crate::progress::Summary;
 use crate::resolve::Inputs;
-use crate::summary::Summary;
 
 pub fn warn_of_clashes(inputs: &Inputs<'_>, map: Map, new: &[u8]) {
     let (local, old) = (inputs.local_text(map), inputs.previous.text(map));

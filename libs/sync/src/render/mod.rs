@@ -30,7 +30,7 @@ pub use sudoers::Visudo;
 pub struct Rendered {
     /// The maps of the run, and this machine's other maps where accounts had to be taken out.
     pub texts: Texts,
-    /// The passwd text of a run that leaves it alone. The other maps rest on it, so it too has to
+    /// The passwd text of a run that leaves it alone. The other maps merged on it, so it too has to
     /// pass the guards.
     pub unwritten_passwd: Option<Vec<u8>>,
     pub objections: Objections,
@@ -42,7 +42,7 @@ struct Renderer<'a> {
     inputs: &'a Inputs<'a>,
     users: &'a Users<'a>,
     groups: Assignment<Group>,
-    rest: Merged,
+    merged: Merged,
     ledger: &'a mut Ledger,
     visudo: Visudo<'a>,
     rendered: Rendered,
@@ -55,18 +55,18 @@ pub fn render(
     ledger: &mut Ledger,
     visudo: Visudo,
 ) -> Result<Rendered> {
-    let (Resolved { users, groups, rest }, rendered) = (resolved, Rendered::default());
+    let (Resolved { users, groups, merged }, rendered) = (resolved, Rendered::default());
     let users = &users.index();
-    let mut renderer = Renderer { inputs, users, groups, rest, ledger, visudo, rendered };
+    let mut renderer = Renderer { inputs, users, groups, merged, ledger, visudo, rendered };
     for &map in inputs.maps {
         let old = || inputs.previous.has(map).then(|| trim::old_text(inputs, users, map));
         let Some(text) = renderer.new_text(map)?.or_else(old) else { continue };
         local::warn_of_clashes(inputs, map, &text);
         renderer.rendered.texts.insert(map, text);
     }
-    let Renderer { rest, mut rendered, .. } = renderer;
+    let Renderer { merged, mut rendered, .. } = renderer;
     if inputs.writes(Map::Passwd) {
-        rendered.texts.extend(trim::maps_left_alone(inputs, users, &rest.entries.shadows)?);
+        rendered.texts.extend(trim::maps_left_alone(inputs, users, &merged.entries.shadows)?);
     }
     rendered.unwritten_passwd = inputs.leaves_alone(Map::Passwd).then(|| accounts::passwd(users));
     Ok(rendered)
@@ -76,23 +76,23 @@ impl Renderer<'_> {
     /// Gives `None` for a map that has to stay as it is. It takes away the entries that only this
     /// map needs, so that their memory is free for the next.
     fn new_text(&mut self, map: Map) -> Result<Option<Vec<u8>>> {
-        let Self { inputs, users, groups, rest, ledger, visudo, rendered } = self;
+        let Self { inputs, users, groups, merged, ledger, visudo, rendered } = self;
         let is_of_accounts =
             map.about().is_of_accounts || is_allotted(&inputs.config.settings(map));
         // Only the first directory gives the other maps.
-        if !is_of_accounts && rest.is_fallback[0] {
+        if !is_of_accounts && merged.is_fallback[0] {
             return Ok(None);
         }
         let mut unless_failed = |text: Result<Vec<u8>>| {
             let failure = |error| format!("the {} map stays as it was: {error:#}", map.name());
             Ok(text.map_err(|error| rendered.failures.push(failure(error))).ok())
         };
-        let entries = &mut rest.entries;
+        let entries = &mut merged.entries;
         Ok(Some(match map {
             Map::Passwd => accounts::passwd(users),
             Map::Group => {
                 let (text, objections) =
-                    accounts::group(inputs, (users, &take(groups), rest), ledger)?;
+                    accounts::group(inputs, (users, &take(groups), merged), ledger)?;
                 rendered.objections = objections;
                 text
             }
@@ -103,14 +103,8 @@ impl Renderer<'_> {
             Map::Netgroup => netgroups::render(inputs, users, take(&mut entries.netgroups)),
             Map::Automount => return unless_failed(automount::render(inputs, &entries.mounts)),
             Map::Sudoers => {
-                let roles = &entries.sudo_roles;
-                return unless_failed(sudoers::render(
-                    inputs,
-                    users,
-                    roles,
-                    &ledger.groups,
-                    *visudo,
-                ));
+                let (roles, groups) = (&entries.sudo_roles, &ledger.groups);
+                return unless_failed(sudoers::render(inputs, users, roles, groups, *visudo));
             }
             Map::Subuid | Map::Subgid => {
                 let groups = rendered.texts.get(&Map::Group);

@@ -7,9 +7,9 @@ use nsscache_common::record::{NetgroupMember, NetgroupMembers};
 use nsscache_common::{Escaped, Map, has_control};
 use nsscache_generation::named_lines;
 
+use crate::progress::Summary;
 use crate::resolve::{Inputs, Users};
 use crate::source::directory::{Netgroup, label};
-use crate::summary::Summary;
 
 /// `innetgr` has 1,024 bytes for a member, and ends its walk at a longer one.
 const MAX_MEMBER_BYTES: usize = 1000;

@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 use nsscache_common::Map;
 
+use crate::progress::Summary;
 use crate::resolve::{Inputs, Users, breaks_a_line};
 use crate::source::directory::Shadow;
-use crate::summary::Summary;
 
 pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, shadows: &[Shadow]) -> Result<Vec<u8>> {
     let switch = |key, default| inputs.by_rank(Map::Shadow, |it| it.switch(key, default));

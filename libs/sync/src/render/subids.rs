@@ -11,10 +11,10 @@ use nsscache_common::record::{Group, Record, Subid};
 use nsscache_generation::named_lines;
 
 use crate::config::Settings;
+use crate::progress::Summary;
 use crate::resolve::ledger::{Ledger, Ranges};
 use crate::resolve::{Inputs, Users, ids_in};
 use crate::source::directory::{Member, Subids, User, valid_id};
-use crate::summary::Summary;
 
 /// These are FreeIPA's defaults, far above where `useradd` allots.
 const START: u32 = 1 << 31;

@@ -14,8 +14,8 @@ use super::limits::{Limits, SYSTEM_GROUPS};
 use super::members::Resolver;
 use super::merge::Merged;
 use super::users::{UserList, Users};
+use crate::progress::Summary;
 use crate::source::directory::{Bytes, Group, WithheldMembers};
-use crate::summary::Summary;
 
 /// By a directory's rank, why its lost memberships are not to be believed, however few they are.
 pub type Objections = BTreeMap<u8, String>;
@@ -37,22 +37,22 @@ pub fn assign(
 /// million memberships would take twice the memory of their text.
 pub fn list_members(
     inputs: &Inputs<'_>,
-    (users, groups, rest): (&Users<'_>, &Assignment<Group>, &Merged),
+    (users, groups, merged): (&Users<'_>, &Assignment<Group>, &Merged),
     user_table: &mut AccountTable,
     mut each: impl FnMut(&Group, &[&[u8]]),
 ) -> Result<Objections> {
-    let mut resolver = Resolver::new(inputs, users, groups, &rest.contributions, user_table)?;
+    let mut resolver = Resolver::new(inputs, users, groups, &merged.contributions, user_table)?;
     for (at, group) in groups.accepted.iter().enumerate() {
         each(group, &resolver.members_of(at));
     }
     resolver.dropped.report(inputs.progress);
     let objections = inputs.rules.iter().filter_map(|own| {
-        let withheld = rest.entries.withheld_members.get(&own.rank).copied();
+        let withheld = merged.entries.withheld_members.get(&own.rank).copied();
         Some((own.rank, objection(inputs, &mut resolver, own.rank, withheld)?))
     });
     let (objections, still_listed) = (objections.collect(), resolver.listed_leavers);
     // The lines that stand in for a directory no longer tell which leavers its groups list.
-    if !rest.is_fallback.contains(&true) {
+    if !merged.is_fallback.contains(&true) {
         user_table.keep_listed_only(&still_listed);
     }
     Ok(objections)

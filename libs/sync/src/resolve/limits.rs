@@ -12,24 +12,13 @@ const ORDINARY_GIDS: [u32; 2] = [100, 513];
 /// `nobody`, its old 16-bit neighbour -1, and NFS's -2. Squashed and unmapped users become these.
 const NOBODYS_IDS: [u32; 3] = [65_534, 65_535, 4_294_967_294];
 
-pub const SYSTEM_USERS: &[&str] = &["root"];
-pub const SYSTEM_GROUPS: &[&str] = &["root", "sudo", "wheel", "shadow", "docker"];
+pub const SYSTEM_USERS: &str = "root";
+pub const SYSTEM_GROUPS: &str = "root sudo wheel shadow docker";
 
 /// Stock sudoers and polkit rules, daemons' sockets, raw devices or the logs make these root's
 /// equals. They are also names that a directory may have had for years.
-const POWERFUL_GROUPS: &[&str] = &[
-    "adm",
-    "admin",
-    "disk",
-    "google-sudoers",
-    "incus-admin",
-    "kmem",
-    "libvirt",
-    "libvirtd",
-    "lxd",
-    "microk8s",
-    "snap_microk8s",
-];
+const POWERFUL_GROUPS: &str =
+    "adm admin disk google-sudoers incus-admin kmem libvirt libvirtd lxd microk8s snap_microk8s";
 
 pub struct Limits<'a> {
     min_id: u32,
@@ -42,7 +31,7 @@ impl<'a> Limits<'a> {
         Ok(Self { min_id, allowed: settings.list("allow_privileged") })
     }
 
-    pub fn check_name(&self, name: &[u8], system_names: &[&str]) -> Result<(), String> {
+    pub fn check_name(&self, name: &[u8], system_names: &str) -> Result<(), String> {
         if let Some(fault) = name_fault(name) {
             return Err(format!("its name {fault}"));
         }
@@ -87,13 +76,13 @@ impl<'a> Limits<'a> {
 /// The name by which `allow_privileged` can list a user. A site that lists `docker` means the
 /// group, and not a user who takes that name.
 pub fn listed_as(user: &[u8]) -> &[u8] {
-    let mut groups = SYSTEM_GROUPS.iter().chain(POWERFUL_GROUPS);
+    let mut groups = SYSTEM_GROUPS.split(' ').chain(POWERFUL_GROUPS.split(' '));
     if user != b"root" && groups.any(|group| group.as_bytes() == user) { b"" } else { user }
 }
 
 /// sudo matches names whatever their case.
-fn is_among(name: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|other| other.as_bytes().eq_ignore_ascii_case(name))
+fn is_among(name: &[u8], names: &str) -> bool {
+    names.split(' ').any(|other| other.as_bytes().eq_ignore_ascii_case(name))
 }
 
 /// Why a name would be read as something else from a line or a list of members.

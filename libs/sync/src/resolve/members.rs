@@ -9,8 +9,8 @@ use super::inputs::Inputs;
 use super::ledger::{AccountTable, Assignment};
 use super::limits::{Limits, SYSTEM_GROUPS, name_fault};
 use super::users::Users;
+use crate::progress::Summary;
 use crate::source::directory::{Bytes, Group, Member};
-use crate::summary::Summary;
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
 const UNKNOWN: &str =
@@ -65,6 +65,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<Self> {
         let plain = lacking_only_a_gid(inputs, skipped)?;
         let groups = Vec::from_iter(accepted.iter().chain(plain).chain(contributions));
+        let first_contribution = groups.len() - contributions.len();
         let local_users = named_lines(Map::Passwd, inputs.local_text(Map::Passwd));
         let leavers: HashSet<_> = user_table.listed_leavers().collect();
         // A group that is skipped today may count again tomorrow, and still list a leaver.
@@ -78,12 +79,7 @@ impl<'a> Resolver<'a> {
         }
         Ok(Self {
             nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
-            contributions: join(
-                inputs,
-                assignment,
-                contributions,
-                groups.len() - contributions.len(),
-            ),
+            contributions: join(inputs, assignment, contributions, first_contribution),
             listed_leavers: listed.map(|member| value(member).into()).collect(),
             by_origin: groups.iter().map(|group| &*group.claim.origin).zip(0..).collect(),
             skipped_groups: skipped.iter().map(|group| &*group.claim.origin).collect(),

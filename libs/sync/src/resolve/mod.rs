@@ -6,7 +6,6 @@ pub mod ledger;
 mod limits;
 mod members;
 mod merge;
-mod previous;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -20,13 +19,12 @@ use nsscache_common::Map;
 
 use crate::source::directory::{Directory, Group};
 pub use groups::{Objections, list_members};
-pub use inputs::Inputs;
+pub use inputs::{Inputs, PreviousState, ids_in};
 use ledger::{Assignment, Ledger};
 pub use limits::breaks_a_line;
 #[cfg(test)]
 pub use merge::names_in;
 pub use merge::{Merged, holders_with_ranks};
-pub use previous::{PreviousState, ids_in};
 pub use rules::{DirectoryRules, rank_of_origin};
 pub use users::{UserList, Users};
 
@@ -35,7 +33,7 @@ pub struct Resolved {
     /// It is empty in a run that does not write the group map.
     pub groups: Assignment<Group>,
     /// The entries of all other maps.
-    pub rest: Merged,
+    pub merged: Merged,
 }
 
 /// Brings `ledger` up to date. `directories` are in the order of their ranks, with `None` for one
@@ -45,9 +43,9 @@ pub fn resolve(
     directories: Vec<Option<Directory>>,
     ledger: &mut Ledger,
 ) -> Result<Resolved> {
-    let mut rest = merge::merge(inputs, directories, ledger)?;
-    let (users, groups) = (take(&mut rest.entries.users), take(&mut rest.entries.groups));
-    let users = UserList::assign(inputs, users, &rest.entries, &mut ledger.users)?;
+    let mut merged = merge::merge(inputs, directories, ledger)?;
+    let (users, groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
+    let users = UserList::assign(inputs, users, &merged.entries, &mut ledger.users)?;
     if inputs.writes(Map::Passwd) {
         ledger.ranges.follow(&users.renumberings());
     }
@@ -55,5 +53,5 @@ pub fn resolve(
         true => groups::assign(inputs, groups, &users, &mut ledger.groups)?,
         false => Assignment::default(),
     };
-    Ok(Resolved { users, groups, rest })
+    Ok(Resolved { users, groups, merged })
 }

@@ -13,6 +13,7 @@ fn entries(origins: &str) -> Members {
 fn a_bad_or_privileged_user_is_named_and_contributes_nothing() {
     let mut site = Site::with_users(1);
     site.staff.user("uid=u0").gid = Some(100);
+    site.sync();
     let names = "a:b|a,u0|a\tb|\u{feff}a| a|a |#a|+a|-a|root|Root|u0|low-gid|home|shell|ageing";
     let numbered = [("same", 20_000), ("low-uid", 999), ("sudo", 998), ("huge", 4_294_967_295)];
     let bad = Vec::from_iter(names.split('|').zip(21_000..).chain(numbered));
@@ -111,7 +112,8 @@ fn nesting_goes_through_a_group_without_a_gid_but_not_through_a_refused_one() {
 
 #[test]
 fn thousands_of_members_who_are_nobody_are_one_line_and_only_names_stay() {
-    let kinds: [(fn(&[u8]) -> Member<'_>, _); 3] = [
+    type Kind = fn(&[u8]) -> Member<'_>;
+    let kinds: [(Kind, _); 3] = [
         (|it| Member::Entry(it), 0),
         (|it| Member::Name(it), 10_000),
         (|it| Member::Unmatched(it), 0),

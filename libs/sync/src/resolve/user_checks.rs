@@ -6,12 +6,11 @@ use nsscache_common::record::{Record, Sshkey};
 use nsscache_common::{Map, key_list};
 use nsscache_generation::named_lines;
 
-use super::inputs::Inputs;
+use super::inputs::{Inputs, ids_in};
 use super::ledger::EntryChecks;
 use super::limits::{Limits, SYSTEM_USERS, breaks_a_line, listed_as};
-use super::previous::ids_in;
+use crate::progress::Summary;
 use crate::source::directory::{Bytes, Directory, Keys, User};
-use crate::summary::Summary;
 
 /// This keeps a user from swelling the map, or her line beyond what the module reads.
 const MAX_FIELD_BYTES: usize = 64 << 10;

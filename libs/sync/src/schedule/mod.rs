@@ -6,7 +6,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nsscache_common::{Place, Stamp};
+use nsscache_common::Stamp;
 
 use crate::config::Config;
 
@@ -38,11 +38,13 @@ pub struct ConfigStamps(Vec<(PathBuf, Option<Stamp>)>);
 impl ConfigStamps {
     /// Call it before the file is read, so that an edit during the reading counts as a change.
     pub fn of(file: &Path) -> Self {
-        Self(vec![(file.into(), stamp(file))])
+        Self(vec![(file.into(), Stamp::of_path(file).ok())])
     }
 
     pub fn with_merged(mut self, config: &Config) -> Self {
-        self.0.extend(config.merged.iter().map(|it| (it.path.clone(), stamp(&it.path))));
+        self.0.extend(
+            config.merged.iter().map(|it| (it.path.clone(), Stamp::of_path(&it.path).ok())),
+        );
         self
     }
 }
@@ -76,7 +78,7 @@ impl Schedule {
         is_overtaken: bool,
     ) -> Option<Step> {
         let now = Instant::now();
-        let is_edited = self.config.0.iter().any(|(file, old)| stamp(file) != *old);
+        let is_edited = self.config.0.iter().any(|(file, old)| Stamp::of_path(file).ok() != *old);
         if is_overtaken || last == Outcome::Outdated || now >= self.end || is_edited {
             None
         } else if has_changed
@@ -89,8 +91,4 @@ impl Schedule {
             Some(Step::Renew)
         }
     }
-}
-
-fn stamp(file: &Path) -> Option<Stamp> {
-    Stamp::at(Place::file(file)).ok()
 }

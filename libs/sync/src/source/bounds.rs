@@ -54,16 +54,7 @@ impl Bounds {
     /// The options of an HTTP client that has no timeout but the run's.
     pub(crate) fn http_options(&self, retry: Retry, ca_setting: &'static str) -> Options {
         let (deadline, max_reply_bytes) = (Some(self.deadline()), self.max_reply_bytes.into());
-        let (timeout, idle_timeout, identity_setting) = (None, None, None);
-        Options {
-            timeout,
-            idle_timeout,
-            deadline,
-            max_reply_bytes,
-            retry,
-            ca_setting,
-            identity_setting,
-        }
+        Options { deadline, max_reply_bytes, retry, ca_setting, ..Options::default() }
     }
 
     /// `entries` is how many one search or list has given so far.

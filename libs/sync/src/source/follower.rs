@@ -3,16 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use nsscache_common::Map;
-use nsscache_generation::now;
+use nsscache_common::clock::now;
 
 use super::bounds::Bounds;
 use super::directory::Directory;
 use super::ldap;
 use super::ldap::follow::{self, FollowedServer, Unreachable};
-use super::map_files::Downloads;
 use super::plan::{self, Source};
-use super::snapshot::{self, Snapshot};
+use super::snapshot::{Snapshot, Sources};
 use crate::config::Config;
 use crate::progress::Progress;
 
@@ -24,10 +22,8 @@ const PAUSE_FACTOR: u32 = 10;
 
 /// After an error it is of no more use.
 pub struct Follower<'a> {
-    config: &'a Config,
-    maps: &'a [Map],
+    sources: Sources<'a>,
     bounds: &'a Bounds,
-    downloads: &'a dyn Downloads,
     /// The time between polls of a directory that reports no changes.
     period: Duration,
     servers: Vec<FollowedServer<'a>>,
@@ -44,15 +40,13 @@ struct Poll {
 impl<'a> Follower<'a> {
     /// Reads all directories. The inner error says why the only directory cannot be followed.
     pub fn start(
-        config: &'a Config,
-        maps: &'a [Map],
+        sources @ Sources { config, .. }: Sources<'a>,
         bounds: &'a Bounds,
-        downloads: &'a dyn Downloads,
         period: Duration,
         progress: &dyn Progress,
     ) -> Result<Result<Self, String>> {
         let (servers, polls) = Default::default();
-        let mut follower = Self { config, maps, bounds, downloads, period, servers, polls };
+        let mut follower = Self { sources, bounds, period, servers, polls };
         if config.merged.is_empty() {
             follower.polls.push(None);
             return Ok(follower.follow(config, progress)?.map(|()| follower));
@@ -69,7 +63,7 @@ impl<'a> Follower<'a> {
             return Ok(true);
         }
         let is_due = |rank: usize| self.polls[rank].iter().any(|poll| time_left(poll).is_zero());
-        let due = self.config.directories().enumerate().find(|&(rank, _)| is_due(rank));
+        let due = self.sources.config.directories().enumerate().find(|&(rank, _)| is_due(rank));
         if let Some((rank, own)) = due {
             self.polls[rank] = self.follow_or_poll(own, progress);
         }
@@ -90,7 +84,7 @@ impl<'a> Follower<'a> {
                 ldap::combine(own, servers.flat_map(FollowedServer::fetched), progress)
             }
         };
-        let directories = self.config.directories().zip(&self.polls).map(read).collect();
+        let directories = self.sources.config.directories().zip(&self.polls).map(read).collect();
         Ok(Snapshot { directories, read_at: self.read_at() })
     }
 
@@ -101,16 +95,18 @@ impl<'a> Follower<'a> {
             return Ok(false);
         }
         // The next start finds out which directory is lost, and goes on without that one.
-        follow::wait(&mut self.servers, limit).map_err(|error| match &self.config.merged[..] {
-            [] => error,
-            _ => error.context(Unreachable("one of the directories is lost".into())),
+        follow::wait(&mut self.servers, limit).map_err(|error| {
+            match &self.sources.config.merged[..] {
+                [] => error,
+                _ => error.context(Unreachable("one of the directories is lost".into())),
+            }
         })
     }
 
     /// The inner error says why the directory cannot be followed.
     fn follow(&mut self, own: &'a Config, progress: &dyn Progress) -> Result<Result<(), String>> {
         self.bounds.restart();
-        let servers = match &plan::for_directory(own, self.config, self.maps)?[..] {
+        let servers = match &plan::for_directory(own, self.sources.config, self.sources.maps)?[..] {
             [(Source::Ldap, request)] => follow::start(request, self.bounds, progress)?,
             [(Source::Scim, _)] => Err("SCIM has no way to tell of changes".into()),
             _ => Err("only LDAP tells of changes, and not every map comes from there".into()),
@@ -125,8 +121,7 @@ impl<'a> Follower<'a> {
             Ok(Err(why)) => {
                 let instead = format!("reading all of it every {} s", self.period.as_secs_f64());
                 progress.warn(&format!("the directory {}: {why}; {instead} instead", own.name()));
-                plan::for_directory(own, self.config, self.maps)
-                    .and_then(|plan| snapshot::fetch(own, plan, self.downloads, progress))
+                self.sources.fetch_one(own, progress)
             }
             Err(error) => Err(error),
         };

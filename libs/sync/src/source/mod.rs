@@ -3,7 +3,6 @@
 mod bounds;
 pub(crate) mod directory;
 mod follower;
-mod join;
 pub(crate) mod ldap;
 pub(crate) mod list;
 pub(crate) mod map_files;
@@ -18,4 +17,4 @@ pub use bounds::Bounds;
 pub use follower::Follower;
 pub use ldap::follow::Unreachable;
 pub use map_files::Downloads;
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, Sources};

@@ -6,7 +6,7 @@ use nsscache_common::Map;
 use nsscache_generation::Change;
 
 use super::directory::{Claim, Directory, Keys, Member, Members, Origin, User};
-use super::{join, plan};
+use super::{plan, snapshot};
 use crate::config::Config;
 use crate::progress::Progress;
 
@@ -135,7 +135,7 @@ fn another_sources_keys_and_locks_go_to_the_one_user_of_that_name() {
     };
     let other = Directory { keys: users.iter().map(keys).collect(), users, ..Directory::default() };
     let warnings = Warnings::default();
-    join::by_name(&mut all, other, &warnings);
+    snapshot::join_by_name(&mut all, other, &warnings);
 
     let owners = all.keys.iter().map(|it| [&*it.origin, it.lines().next().unwrap()].map(text));
     assert_eq!(Vec::from_iter(owners), [["ann", "ann'"], ["bob", "bob''"]]);

@@ -15,8 +15,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use nsscache_common::Map;
+use nsscache_common::clock::now;
 use nsscache_generation::feed::{Kind, Manifest, sha256};
-use nsscache_generation::{Destination, Generation, Receiver, Texts, now};
+use nsscache_generation::{Destination, Generation, Receiver, Texts, Update};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 use tempfile::{NamedTempFile, TempDir};
@@ -81,7 +82,12 @@ fn saved(text: &str) -> NamedTempFile {
 /// Gives the serial that the feed has afterwards.
 fn publish(feed: &mut Feed<'_>, texts: &Texts, read_at: u64) -> Result<u64> {
     let current = feed.read()?;
-    feed.write(&current, &generation(texts, read_at), &|_| Ok(()), false)?;
+    feed.write(Update {
+        current: &current,
+        new: &generation(texts, read_at),
+        recheck: &|_| Ok(()),
+        dry_run: false,
+    })?;
     Ok(feed.published.as_ref().unwrap().serial)
 }
 

@@ -1,6 +1,6 @@
 //! What a publisher leaves, whatever happens to it.
 
-use nsscache_generation::Contents;
+use nsscache_generation::{Contents, Update};
 
 use super::*;
 
@@ -44,7 +44,14 @@ fn a_dry_run_writes_nothing() {
     let feed = Mirror::empty();
     let mut publisher = feed.publisher(KEY);
     let current = publisher.read().unwrap();
-    publisher.write(&current, &generation(&users(0..3), READ_AT), &|_| Ok(()), true).unwrap();
+    publisher
+        .write(Update {
+            current: &current,
+            new: &generation(&users(0..3), READ_AT),
+            recheck: &|_| Ok(()),
+            dry_run: true,
+        })
+        .unwrap();
     assert_eq!(fs::read_dir(feed.path("")).unwrap().count(), 0);
 }
 
@@ -165,7 +172,12 @@ fn the_guard_runs_again_on_what_a_rival_has_written_meanwhile() {
             ensure!(is_allowed, "refused");
             Ok(())
         };
-        let written = publisher.write(&current, &generation(&users(1..50), READ_AT), &guard, false);
+        let written = publisher.write(Update {
+            current: &current,
+            new: &generation(&users(1..50), READ_AT),
+            recheck: &guard,
+            dry_run: false,
+        });
         assert_eq!((written.is_ok(), feed.manifest().serial), (is_allowed, serial));
         node.downloads(&feed, &expected);
         assert_eq!(warnings(), "");

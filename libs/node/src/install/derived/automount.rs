@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fs::changes::Changes;
 use crate::fs::{FileAccess, read_if_present};
-use crate::state::StateFile;
+use crate::state::AUTOMOUNT_FILES;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
@@ -37,7 +37,7 @@ impl Layout {
 
 impl Written {
     fn read(folder: &Path) -> Result<Self> {
-        let text = StateFile::automount_files(folder).read()?.unwrap_or_default();
+        let text = AUTOMOUNT_FILES.at(folder).read()?.unwrap_or_default();
         let mut lines = text.lines();
         let layout = lines.next().and_then(|json| serde_json::from_slice(json).ok());
         let is_ours = |name: &&[u8]| name.starts_with(Automount::PREFIX) && !name.contains(&b'/');
@@ -82,7 +82,7 @@ pub(super) fn plan(
     }
     let json = serde_json::to_vec(layout)?;
     let state = bstr::concat([&json].into_iter().chain(&names).flat_map(|it| [&it[..], b"\n"]));
-    StateFile::automount_files(&folder).plan(changes, text.map(|_| state))
+    AUTOMOUNT_FILES.at(&folder).plan(changes, text.map(|_| state))
 }
 
 fn as_path(name: &[u8]) -> &Path {

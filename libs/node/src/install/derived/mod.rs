@@ -11,7 +11,7 @@ use nsscache_common::{Map, Place, Places, Stamp, shown};
 
 use crate::Notes;
 use crate::fs::changes::Changes;
-use crate::fs::{is_read_only, read_trusted, stamp};
+use crate::fs::{is_read_only, read_trusted};
 use crate::state::lock;
 use crate::system::nsswitch;
 use automount::Layout;
@@ -65,7 +65,8 @@ impl<'a> Derived<'a> {
     /// The result stays the same for as long as an update would read nothing new.
     pub fn stamps(&self) -> [Option<Stamp>; 3] {
         let of_machine = Path::new("/etc").join(self.map.name());
-        [&*self.text_path(), &of_machine, Path::new(nsswitch::PATH)].map(stamp)
+        [&*self.text_path(), &of_machine, Path::new(nsswitch::PATH)]
+            .map(|it| Stamp::of_path(it).ok())
     }
 
     fn text_path(&self) -> PathBuf {

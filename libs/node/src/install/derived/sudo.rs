@@ -26,11 +26,8 @@ pub(super) fn plan(text: Option<Vec<u8>>, path: &Path, changes: &mut Changes) ->
     if !geteuid().is_root() {
         return Ok(());
     }
-    changes.write(
-        copy_of(path),
-        text.filter(|_| sudoers::is_installed()),
-        FileAccess::of_root(0o440),
-    )
+    let rules = text.filter(|_| sudoers::is_installed());
+    changes.write(copy_of(path), rules, FileAccess::of_root(0o440))
 }
 
 pub(super) fn check(changes: &Changes, path: &Path) -> Result<()> {

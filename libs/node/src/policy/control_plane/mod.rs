@@ -12,8 +12,8 @@ use nsscache_common::{access, shown};
 
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
-use crate::state::StateFile;
 use crate::state::policy::{Kubernetes, encode_manifest_backup, read_manifest_backup};
+use crate::state::{DENY_LIST, StateFile};
 use manifest::Manifest;
 pub use settings::FOLDER;
 use settings::{AUTHENTICATION, WEBHOOK};
@@ -99,7 +99,7 @@ fn plan_authentication(changes: &mut Changes, wanted: &Kubernetes, deny_list: &[
 }
 
 fn deny_list() -> Result<Vec<u8>> {
-    Ok(StateFile::deny_list(Path::new(access::FOLDER)).read()?.unwrap_or_default())
+    Ok(DENY_LIST.at(Path::new(access::FOLDER)).read()?.unwrap_or_default())
 }
 
 fn read_manifest() -> Result<Manifest> {

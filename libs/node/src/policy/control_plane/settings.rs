@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use data_encoding::BASE64;
+use nsscache_common::access::denied_names;
 use nsscache_generation::policy::{ApiServer, Issuer};
 use serde_json::{Value, json};
 
-use crate::policy::denied;
 use crate::state::policy::Kubernetes;
 
 /// It is mounted whole, since the mount of a file would go on showing a replaced one.
@@ -25,7 +25,7 @@ pub fn authentication(wanted: &Kubernetes, deny_list: &[u8]) -> Result<Vec<u8>> 
     for url in issuers.iter().filter_map(|issuer| issuer.discovery_url.as_ref()) {
         ensure!(seen.insert(url), "two builtin issuers have the discovery_url {url}");
     }
-    let by_hand = denied::names(deny_list).into_iter().filter_map(|it| str::from_utf8(it).ok());
+    let by_hand = denied_names(deny_list).filter_map(|it| str::from_utf8(it).ok());
     let users = by_hand.map(String::from).chain(wanted.denied_users.iter().cloned()).collect();
     let jwt = issuers.iter().map(|issuer| authenticator(issuer, &users, &wanted.denied_groups));
     to_text(&json!({

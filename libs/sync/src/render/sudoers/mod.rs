@@ -9,18 +9,18 @@ use nsscache_common::Escaped;
 use nsscache_common::record::SudoRule;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+use crate::progress::Summary;
 use crate::resolve::ledger::AccountTable;
 use crate::resolve::{Inputs, Users, rank_of_origin};
 use crate::source::directory::{SudoRole, User, label};
 use crate::source::list::List;
-use crate::summary::Summary;
 use syntax::negation;
 
 /// Checks a sudoers text, and says why it is refused.
 pub type Visudo<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
 
 /// Each refused role takes several runs of visudo to find.
-const MOST_REFUSED: usize = 100;
+const MAX_REFUSED: usize = 100;
 
 struct Line<'a> {
     role: &'a SudoRole,
@@ -80,7 +80,7 @@ fn find_refused(
         return find_refused(one, first, visudo, found)
             .and_then(|()| find_refused(other, first + one.len(), visudo, found));
     }
-    ensure!(found.len() < MOST_REFUSED, "visudo refuses more than {MOST_REFUSED} roles: {why:#}");
+    ensure!(found.len() < MAX_REFUSED, "visudo refuses more than {MAX_REFUSED} roles: {why:#}");
     let why = format!("{why:#}");
     found.push((first, Escaped(why.lines().next().unwrap_or_default().as_bytes()).to_string()));
     Ok(())
@@ -191,11 +191,8 @@ impl Writer<'_> {
         let users: List = role.users.iter().filter(|user| self.may_name(user, role)).collect();
         let commands: List = role.commands.iter().filter(|it| syntax::can_match(it)).collect();
         for command in role.commands.iter().filter(|it| !syntax::can_match(it)) {
-            self.drop_value(
-                "dropped from roles, since a command needs its full path",
-                command,
-                role,
-            );
+            let cause = "dropped from roles, since a command needs its full path";
+            self.drop_value(cause, command, role);
         }
         let denials: List = commands.iter().filter(|it| syntax::is_denial(it)).collect();
         // Another role may grant through a group to those whom this one may not name.

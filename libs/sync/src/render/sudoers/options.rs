@@ -1,9 +1,9 @@
 //! `sudoOption`, and a role's dates.
 
 use anyhow::{Result, ensure};
-use nsscache_common::{Escaped, has_control};
+use nsscache_common::{Escaped, backslashed, has_control};
 
-use super::syntax::{escaped, negation};
+use super::syntax::negation;
 use crate::source::directory::SudoRole;
 
 /// Each switch, its tag when on, and when off.
@@ -62,7 +62,7 @@ pub fn default(text: &[u8]) -> Result<Vec<u8>> {
     let mut rule = format!("Defaults {}{name}", if is_negated { "!" } else { "" }).into_bytes();
     if let Some((operator, value)) = value {
         ensure!(!value.contains(&b'\\'), "the value of {name} holds a backslash");
-        rule.extend([operator.as_bytes(), b"\"", &escaped(value, b"\""), b"\""].concat());
+        rule.extend([operator.as_bytes(), b"\"", &backslashed(value, b"\""), b"\""].concat());
     }
     Ok(rule)
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::has_control;
+use nsscache_common::{backslashed, has_control};
 
 const DIGESTS: [&[u8]; 4] = [b"sha224:", b"sha256:", b"sha384:", b"sha512:"];
 
@@ -25,11 +25,6 @@ pub fn can_match(value: &[u8]) -> bool {
     let path = Command::read(value).path;
     matches!(path, b"ALL" | b"sudoedit" | b"list")
         || !path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte))
-}
-
-pub fn escaped(text: &[u8], special: &[u8]) -> Vec<u8> {
-    let escaped = |&byte: &u8| special.contains(&byte).then_some(b'\\').into_iter().chain([byte]);
-    text.iter().flat_map(escaped).collect()
 }
 
 fn signed(is_negated: bool, text: &[u8]) -> Vec<u8> {
@@ -57,7 +52,7 @@ pub fn name(value: &[u8]) -> Result<Vec<u8>> {
         };
         sign.iter().copied().chain(rest.iter().flat_map(hex)).collect()
     } else {
-        [b"\"", &escaped(name, b"\"")[..], b"\""].concat()
+        [b"\"", &backslashed(name, b"\"")[..], b"\""].concat()
     };
     Ok(signed(is_negated, &text))
 }
@@ -131,7 +126,7 @@ pub fn command(value: &[u8]) -> Result<Vec<u8>> {
 fn pattern(text: &[u8]) -> Result<Vec<u8>> {
     let [b'^', inner @ .., b'$'] = text else {
         let start = if text.starts_with(b"^") { &b"\\"[..] } else { b"" };
-        return Ok([start, &escaped(text, b"\\,:=#")].concat());
+        return Ok([start, &backslashed(text, b"\\,:=#")].concat());
     };
     ensure!(
         !separates_rules(inner),
@@ -141,7 +136,7 @@ fn pattern(text: &[u8]) -> Result<Vec<u8>> {
     let (mut written, mut bytes) = (vec![b'^'], inner.iter());
     while let Some(&byte) = bytes.next() {
         ensure!(byte != b'$', "its expression holds a $ before its end");
-        written.extend(escaped(&[byte], b"#"));
+        written.extend(backslashed(&[byte], b"#"));
         if byte == b'\\' {
             let next = bytes.next().filter(|&&next| next != b'\\');
             let fault = "its expression holds a backslash that sudoers cannot read back";

@@ -8,10 +8,9 @@ use nsscache_common::Escaped;
 use super::grant::{Account, Refusal, Request, grant};
 use super::recognise::recognise;
 use super::table::{AccountTable, Holder, Leaver, Restriction, RestrictionKind};
-use crate::progress::Progress;
+use crate::progress::{Progress, Summary};
 use crate::resolve::rules::directory_of;
 use crate::source::directory::{Bytes, Claim, label};
-use crate::summary::Summary;
 
 /// What differs between users and groups.
 pub trait EntryChecks<T> {

@@ -83,13 +83,9 @@ impl Ledger {
         match *fields {
             ["holds", name, id, hex, origin] => {
                 let (name, id, origin) = (bytes(name), number(id)?, bytes(origin).into());
-                let lasting_id = (!hex.is_empty()).then(|| u64::from_str_radix(hex, 16));
-                table.holders.push(Holder {
-                    name,
-                    id,
-                    lasting_id: lasting_id.transpose()?,
-                    origin,
-                });
+                let lasting_id =
+                    (!hex.is_empty()).then(|| u64::from_str_radix(hex, 16)).transpose()?;
+                table.holders.push(Holder { name, id, lasting_id, origin });
             }
             ["left", name, id, listed @ ("listed" | ""), ref from @ ..] if from.len() <= 1 => {
                 let (name, id, directory) = (bytes(name), number(id)?, bytes(&from.concat()));

@@ -1,7 +1,7 @@
 //! The users, or the groups, of the ledger.
 
 use foldhash::HashSet;
-use nsscache_common::Map;
+use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
 
 use super::grant::{Account, Key};
@@ -95,15 +95,18 @@ impl AccountTable {
         self.restrictions.iter().filter(move |restriction| restriction.kind == kind)
     }
 
-    /// The restrictions on the entries that ask for this name, or hold it.
-    pub fn restrictions_on(&self, name: &[u8]) -> impl Iterator<Item = &Restriction> {
-        let origin = self.holders.iter().find(|it| *it.name == *name).map(|it| &it.origin);
-        self.restrictions.iter().filter(move |it| *it.name == *name || origin == Some(&it.origin))
-    }
-
-    /// Whether an entry other than the restricted one holds `name`.
-    pub fn is_about_a_rival(&self, name: &[u8], restriction: &Restriction) -> bool {
-        self.holders.iter().any(|it| *it.name == *name && it.origin != restriction.origin)
+    /// Describes each restriction on an entry that asks for this name or holds it, and says
+    /// whether another entry is the holder.
+    pub fn restrictions_on(&self, name: &[u8]) -> Vec<(String, bool)> {
+        let holder = self.holders.iter().find(|it| *it.name == *name).map(|it| &it.origin);
+        let describe = |Restriction { kind, name, origin, why }: &Restriction| {
+            let verb = if *kind == RestrictionKind::Skipped { "skipped" } else { "disabled" };
+            let why = why.replace(char::is_control, " ");
+            let text = format!("the sync {verb} {} ({}): {why}", Escaped(name), Escaped(origin));
+            (text, holder.is_some_and(|holder| holder != origin))
+        };
+        let is_hers = |it: &&Restriction| *it.name == *name || holder == Some(&it.origin);
+        self.restrictions.iter().filter(is_hers).map(describe).collect()
     }
 
     pub fn has_left(&self, name: &[u8]) -> bool {

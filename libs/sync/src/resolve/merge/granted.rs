@@ -5,8 +5,8 @@ use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Netgroup, NetgroupMember, Record, lines};
 
+use crate::resolve::inputs::PreviousState;
 use crate::resolve::ledger::Key;
-use crate::resolve::previous::PreviousState;
 use crate::source::directory::{integer, valid_id};
 
 /// Gives those of users, and those of groups.

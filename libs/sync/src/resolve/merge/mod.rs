@@ -23,7 +23,7 @@ pub use holders::holders_with_ranks;
 
 #[derive(Default)]
 pub struct Merged {
-    /// They are in the order of their directories' ranks.
+    /// The entries are in the order of their directories' ranks.
     pub entries: Directory,
     /// Groups that only add their members to another directory's group of the same name.
     pub contributions: Vec<Group>,

@@ -1,6 +1,7 @@
 //! Comparing distinguished names, which servers spell in many ways (RFC 4514).
 
 use data_encoding::HEXLOWER_PERMISSIVE;
+use nsscache_common::backslashed;
 
 use crate::source::directory::Origin;
 
@@ -78,8 +79,7 @@ fn normal_value(plain: &[u8]) -> Vec<u8> {
         &plain[start..plain.iter().rposition(|&byte| byte != b' ').map_or(start, |at| at + 1)];
     let lower = str::from_utf8(plain)
         .map_or_else(|_| plain.to_ascii_lowercase(), |text| text.to_lowercase().into_bytes());
-    let escaped = |byte| b",+\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
-    lower.into_iter().flat_map(escaped).collect()
+    backslashed(&lower, b",+\\")
 }
 
 #[cfg(test)]

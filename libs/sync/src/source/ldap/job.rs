@@ -1,16 +1,24 @@
 //! Which searches a run makes. Maps that agree on the server, base, scope and filter share one.
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
 use anyhow::{Context, Result, bail};
 use nsscache_common::{Escaped, Map};
+use nsscache_net::Failure;
 
 use super::ber::nest;
+use super::entry::Entry;
 use super::filter::{self, AND};
 use super::schema::Schema;
 use super::search::{CAPABILITIES, NO_ATTRIBUTES, Scope, Search, is_active_directory};
 use super::session::Session;
-use super::{other_maps, server};
+use super::{dn, other_maps, server};
 use crate::config::Settings;
+use crate::source::directory::Origin;
 use crate::source::plan::Request;
+
+pub const DISABLED_BY_FILTER: &str = "ldap_disabled_filter matches the entry";
 
 /// One search, and the maps whose records it gives.
 #[derive(Clone)]
@@ -113,4 +121,29 @@ fn scope(settings: &Settings<'_>) -> Result<Scope> {
         "sub" | "subtree" => Scope::Sub,
         other => bail!("{}: {other:?} is none of base, one and sub", settings.place("ldap_scope")),
     })
+}
+
+/// The DNs and ids of the entries that `ldap_disabled_filter` matches.
+/// The id finds an entry even if it is renamed between two searches.
+pub struct Disabled<Id>(HashSet<Origin>, HashSet<Id>);
+
+impl<Id: Eq + Hash> Disabled<Id> {
+    pub fn search(
+        session: &mut Session<'_>,
+        job: &Job<'_>,
+        id_attributes: &[&str],
+        id_of: impl Fn(&Entry<'_>) -> Option<Id>,
+    ) -> Result<Self, Failure> {
+        let Some(search) = &job.disabled else { return Ok(Self(HashSet::new(), HashSet::new())) };
+        let add = |(origins, ids): &mut (HashSet<_>, HashSet<_>), entry: &Entry<'_>| {
+            origins.insert(dn::normal(entry.dn));
+            ids.extend(id_of(entry));
+        };
+        let (origins, ids) = session.search(search, id_attributes, &add)?.items;
+        Ok(Self(origins, ids))
+    }
+
+    pub fn contains(&self, origin: &Origin, id: &Option<Id>) -> bool {
+        self.0.contains(origin) || id.as_ref().is_some_and(|id| self.1.contains(id))
+    }
 }

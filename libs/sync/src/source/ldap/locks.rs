@@ -2,6 +2,7 @@
 
 use time::{Date, Month, Time, UtcOffset};
 
+use self::Meaning::{Locked, Open, OpenFrom, OpenUntil};
 use crate::source::directory::integer;
 
 pub const DAY: i64 = 86_400;
@@ -35,27 +36,23 @@ pub const LOCKS: [Lock; 9] = [
     Lock {
         attribute: "pwdStartTime",
         why: "pwdStartTime is still to come",
-        read: |value| generalized_time(value).map(Meaning::OpenFrom),
+        read: |value| generalized_time(value).map(OpenFrom),
     },
     Lock {
         attribute: "pwdAccountLockedTime",
         why: "pwdAccountLockedTime is an administrator's lock",
         // Any other time is a lockout after wrong passwords, which a stranger can cause.
-        read: |value| {
-            Some(if value.starts_with(b"0000") { Meaning::Locked } else { Meaning::Open })
-        },
+        read: |value| Some(if value.starts_with(b"0000") { Locked } else { Open }),
     },
     Lock {
         attribute: ACCOUNT_CONTROL,
         why: "userAccountControl says disabled",
-        read: |value| {
-            Some(if integer(value)? & 0x2 == 0 { Meaning::Open } else { Meaning::Locked })
-        },
+        read: |value| Some(if integer(value)? & 0x2 == 0 { Open } else { Locked }),
     },
     Lock {
         attribute: ACCOUNT_EXPIRES,
         why: "accountExpires is past",
-        read: |value| Some(windows_time(integer(value)?).map_or(Meaning::Open, Meaning::OpenUntil)),
+        read: |value| Some(windows_time(integer(value)?).map_or(Open, OpenUntil)),
     },
 ];
 
@@ -75,20 +72,20 @@ pub fn state<'a, V: Iterator<Item = &'a [u8]>>(values: impl Fn(usize) -> V, now:
         for value in values(at) {
             let why = match read(value.trim_ascii()) {
                 None => "a lock or expiry attribute has a value that makes no sense",
-                Some(Meaning::Locked) => why,
-                Some(Meaning::OpenFrom(start)) if now < start => {
+                Some(Locked) => why,
+                Some(OpenFrom(start)) if now < start => {
                     state.changes_at = state.changes_at.into_iter().chain([start]).min();
                     why
                 }
-                Some(Meaning::OpenUntil(end)) if end <= now => why,
-                Some(Meaning::OpenUntil(end)) => {
+                Some(OpenUntil(end)) if end <= now => why,
+                Some(OpenUntil(end)) => {
                     // The day is rounded up, since a sync disables her at the exact time.
                     let day = i32::try_from((end + DAY - 1) / DAY).ok();
                     state.expires = state.expires.into_iter().chain(day).min();
                     state.changes_at = state.changes_at.into_iter().chain([end]).min();
                     continue;
                 }
-                Some(Meaning::Open | Meaning::OpenFrom(_)) => continue,
+                Some(Open | OpenFrom(_)) => continue,
             };
             state.disabled.get_or_insert(why);
         }
@@ -103,16 +100,15 @@ pub fn windows_time(ticks: i64) -> Option<i64> {
 
 fn switch(value: &[u8]) -> Option<Meaning> {
     match &value.to_ascii_lowercase()[..] {
-        b"true" | b"yes" | b"1" => Some(Meaning::Locked),
-        b"false" | b"no" | b"0" => Some(Meaning::Open),
+        b"true" | b"yes" | b"1" => Some(Locked),
+        b"false" | b"no" | b"0" => Some(Open),
         _ => None,
     }
 }
 
 fn end(value: &[u8]) -> Option<Meaning> {
     // Kerberos writes "never" as the first second of 1970.
-    generalized_time(value)
-        .map(|end| if end == 0 { Meaning::Open } else { Meaning::OpenUntil(end) })
+    generalized_time(value).map(|end| if end == 0 { Open } else { OpenUntil(end) })
 }
 
 /// RFC 4517: the minutes and seconds may be left out, and a fraction is too small to matter.

@@ -2,11 +2,9 @@
 
 mod attributes;
 pub mod ber;
-mod disabled;
 pub mod dn;
 pub mod entry;
 mod fetch;
-mod fetched;
 pub mod filter;
 pub mod follow;
 #[cfg(feature = "gssapi")]
@@ -24,5 +22,4 @@ mod tests;
 mod tls;
 mod uri;
 
-pub use fetch::fetch;
-pub use fetched::combine;
+pub use fetch::{combine, fetch};

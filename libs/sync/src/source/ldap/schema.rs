@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
-use nsscache_generation::now;
+use nsscache_common::clock::now;
 
 use super::attributes::Attribute;
 use super::dn;

@@ -5,7 +5,7 @@ use nsscache_common::Map;
 
 use super::ber::{OCTETS, element};
 use super::entry::Entry;
-use super::fetched::{Fetched, combine};
+use super::fetch::{Fetched, combine};
 use super::job::{self, Job};
 use super::server::Server;
 use super::{filter, locks};

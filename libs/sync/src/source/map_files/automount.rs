@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use foldhash::HashSet;
+use nsscache_common::limited::without_bom;
 use nsscache_common::record::{join_continued_lines, lines};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::download::{Fetcher, File};
-use crate::config::without_bom;
 use crate::source::directory::{Bytes, Directory, Mount, Origin};
 
 const KEY: &str = "http_automount_base_url";

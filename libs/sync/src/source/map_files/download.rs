@@ -1,20 +1,18 @@
 //! Fetching one file, unless the copy from an earlier run is still good.
 
-use std::env;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use bzip2::read::MultiBzDecoder;
 use nsscache_common::limited;
 use nsscache_common::record::first_line;
 use nsscache_generation::feed::sha256;
 use nsscache_net::Warn;
-use nsscache_net::http::{Client, Reply, header};
+use nsscache_net::http::{Client, Reply, Request, header};
 use url::{Position, Url};
 
-use super::server::Server;
 use crate::config::Settings;
 use crate::source::bounds::Bounds;
 
@@ -70,12 +68,8 @@ impl<'a> Fetcher<'a> {
         };
         let mut options = bounds.http_options(settings.retry(source)?, ca_setting);
         options.idle_timeout = Some(IDLE_TIMEOUT);
-        let proxy = settings.get(&format!("{source}_http_proxy"));
-        let variable = |name: &str| {
-            let own = proxy.filter(|_| matches!(name, "http_proxy" | "https_proxy"));
-            own.map(String::from).or_else(|| env::var(name).ok())
-        };
-        let client = Client::with_variables((trust, None), url, &variable, options, warn)?;
+        options.proxy = settings.get(&format!("{source}_http_proxy")).map(String::from);
+        let client = Client::new((trust, None), url, options, warn)?;
         Ok(Server { client, explain: |_| None, bounds })
     }
 
@@ -163,4 +157,38 @@ pub fn answer_in(reply: Reply, is_version_reliable: bool) -> Answer {
 /// Leaves out the password and the query.
 pub fn shown_url(url: &Url) -> String {
     format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
+}
+
+/// A server that holds files, or hands out the credentials for them.
+pub struct Server<'a> {
+    pub client: Client<'a>,
+    /// Finds the reason in this server's refusals.
+    pub explain: fn(&Reply) -> Option<String>,
+    pub bounds: &'a Bounds,
+}
+
+impl Server<'_> {
+    /// A version is a header that makes a request conditional.
+    pub fn get_if_changed(&self, url: &Url, version: Option<&str>) -> Result<Reply> {
+        let condition = version.and_then(|version| version.split_once(": "));
+        let reply = self.get(url, condition.as_slice())?;
+        ensure!(reply.status() != 304 || condition.is_some(), "HTTP 304, though we have no copy");
+        Ok(reply)
+    }
+
+    pub fn get(&self, url: &Url, headers: &[(&str, &str)]) -> Result<Reply> {
+        self.send(&Request::get(url, headers))
+    }
+
+    /// Any status but 200, 304 and 404 is an error.
+    pub fn send(&self, request: &Request<'_>) -> Result<Reply> {
+        let reply = self.client.send(request, |reply| match reply.status().as_u16() {
+            200 | 304 | 404 => Ok(reply),
+            _ => {
+                let reason = (self.explain)(&reply).map(|reason| format!(": {reason}"));
+                Err(anyhow!("HTTP {}{}", reply.status(), reason.unwrap_or_default()).into())
+            }
+        })?;
+        self.bounds.count_reply(reply.body().len() as u64).map(|()| reply)
+    }
 }

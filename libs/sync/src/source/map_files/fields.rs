@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use data_encoding::BASE64;
+use nsscache_common::limited::without_bom;
 use nsscache_common::{Map, key_list};
 use serde_json::Value;
 
-use super::claims::Claims;
-use crate::config::without_bom;
+use super::lines::Claims;
 use crate::source::directory::{
     Bytes, Directory, Group, Keys, Members, SHADOW_FIELDS, Shadow, User, integer, shadow_numbers,
 };

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nsscache_common::clock::now;
+use nsscache_common::limited::read_text;
 use nsscache_common::shown;
-use nsscache_generation::now;
-use nsscache_net::http::{Method, Reply};
+use nsscache_net::http::{Method, Reply, Request};
 use nsscache_net::jwt;
 use nsscache_net::s3::variable;
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
 use super::download::{Answer, Fetcher, File};
-use crate::config::read_text;
 
 const SERVICE: &str = "https://storage.googleapis.com";
 const TOKENS: &str = "https://oauth2.googleapis.com/token";
@@ -97,7 +97,9 @@ fn token_by_file(fetcher: &Fetcher<'_>, file: &Path) -> Result<String> {
     let mut server = fetcher.server("gcs", Some(&url), None)?;
     server.explain = reason;
     let headers = [("Content-Type", "application/x-www-form-urlencoded")];
-    token_in(&server.send(Method::POST, &url, &headers, Some(form.finish().as_bytes()))?)
+    let (method, form) = (Method::POST, form.finish());
+    let body = Some(form.as_bytes());
+    token_in(&server.send(&Request { method, body, ..Request::get(&url, &headers) })?)
 }
 
 fn token_of_instance(fetcher: &Fetcher<'_>) -> Result<String> {

@@ -2,14 +2,13 @@
 
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
+use nsscache_common::limited::without_bom;
 use nsscache_common::record::{self, Record, Skip, claimed_name, join_continued_lines, lines};
 use nsscache_common::{Map, key_list};
 use nsscache_net::Warn;
 
-use super::claims::Claims;
-use crate::config::without_bom;
 use crate::source::directory::{
-    Claim, Directory, Group, Keys, Members, Netgroup, Origin, Shadow, User,
+    Bytes, Claim, Directory, Group, Keys, Members, Netgroup, Origin, Shadow, User, lasting_id,
 };
 use crate::source::list::List;
 
@@ -127,11 +126,26 @@ impl Reader {
 
 /// A triple that never closes comes last, with all that follows it.
 fn as_written(mut members: record::NetgroupMembers<'_>) -> List {
-    List::from_iter(std::iter::from_fn(move || {
-        let before = members.0;
-        if members.next().is_none() {
-            members.0 = &[];
-        }
-        Some(before[..before.len() - members.0.len()].trim_ascii()).filter(|it| !it.is_empty())
-    }))
+    let whole = Vec::from_iter(std::iter::from_fn(|| members.next_written()));
+    whole.into_iter().chain([members.0.trim_ascii()]).filter(|it| !it.is_empty()).collect()
+}
+
+/// A file's entries have only their names and ids to tell them apart.
+/// An entry that repeats a name gets an origin of its own.
+#[derive(Default)]
+pub struct Claims(HashMap<Bytes, Vec<Option<i64>>>);
+
+impl Claims {
+    pub fn next(&mut self, name: &[u8], id: Option<i64>) -> Claim {
+        let ids = self.0.entry(name.into()).or_default();
+        let origin = match ids.len() {
+            0 => name.into(),
+            earlier => [name, format!(":{}", earlier + 1).as_bytes()].concat().into(),
+        };
+        // Name and id together find the holder wherever her line stands.
+        let new_id = id.filter(|_| !ids.contains(&id));
+        let lasting_id = new_id.and_then(|id| lasting_id(&format!("{id}:"), name));
+        ids.push(id);
+        Claim { origin, lasting_id, name: name.into(), id, ..Claim::default() }
+    }
 }

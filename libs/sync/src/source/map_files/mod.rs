@@ -1,14 +1,12 @@
 //! The sources that hand over each map as one file: a web server, S3, GCS and Consul.
 
 pub mod automount;
-mod claims;
 mod consul;
 mod download;
 mod fields;
 mod gcs;
 pub mod lines;
 mod s3;
-mod server;
 #[cfg(test)]
 mod tests;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_net::http::{Method, Reply, header};
+use nsscache_net::http::{Method, Reply, Request, header};
 use nsscache_net::s3::{self, Credentials, S3Action, VALIDITY, variable};
 use serde_json::Value;
 use url::Url;
@@ -71,7 +71,8 @@ fn of_instance(fetcher: &Fetcher<'_>) -> Result<Credentials> {
     let server = fetcher.metadata_server("s3", Duration::from_secs(2))?;
     let ask = |method: Method, path: &str, header: (&str, &str)| {
         let body = (method == Method::PUT).then_some(&b""[..]);
-        let reply = server.send(method, &root.join(path)?, &[header], body)?;
+        let reply =
+            server.send(&Request { method, body, ..Request::get(&root.join(path)?, &[header]) })?;
         ensure!(reply.status() == 200, "the instance has no role");
         Ok(String::from_utf8(reply.into_body())?)
     };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::Escaped;
-use nsscache_net::http::{self, Method, Reply, Request};
+use nsscache_net::http::{self, Reply, Request};
 use nsscache_net::tls::Trust;
 use nsscache_net::{Failure, Warn};
 use serde_json::Value;
@@ -50,12 +50,9 @@ impl<'a> Client<'a> {
     /// The reply's JSON, unless the server calls the request wrong.
     pub fn get(&self, url: &Url) -> Result<Result<Value, Rejection>> {
         let request = Request {
-            method: Method::GET,
-            url,
-            headers: &[("Accept", "application/scim+json")],
-            body: None,
             token: &|| Ok(Some(self.token.clone())),
             purpose: &url[url::Position::BeforeHost..url::Position::AfterPath],
+            ..Request::get(url, &[("Accept", "application/scim+json")])
         };
         self.http.send(&request, |reply| {
             self.bounds.count_reply(reply.body().len() as u64)?;

@@ -3,18 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use nsscache_common::Map;
-use nsscache_generation::now;
+use nsscache_common::clock::now;
 use nsscache_net::Failure;
 
 use super::notice::Notice;
 use crate::source::directory::{Bytes, Origin};
 use crate::source::ldap::ber::{OCTETS, element, nest};
-use crate::source::ldap::disabled::{self, Disabled};
 use crate::source::ldap::dn;
 use crate::source::ldap::entry::Entry;
-use crate::source::ldap::fetched::Fetched;
+use crate::source::ldap::fetch::Fetched;
 use crate::source::ldap::filter::{AND, EQUALITY, OR};
-use crate::source::ldap::job::Job;
+use crate::source::ldap::job::{DISABLED_BY_FILTER, Disabled, Job};
 use crate::source::ldap::schema::Schema;
 use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
@@ -118,7 +117,7 @@ impl<'a> Mirror<'a> {
         for stored in self.entries.values() {
             fetched.add(&self.job, &stored.entry());
             if let Some(user) = fetched.directory.users.last_mut().filter(|_| stored.is_disabled) {
-                user.disabled.get_or_insert(disabled::REASON);
+                user.disabled.get_or_insert(DISABLED_BY_FILTER);
             }
         }
         fetched.add_hint(&self.job, self.why_empty.clone().filter(|_| self.entries.is_empty()));

@@ -9,15 +9,15 @@ mod notice;
 mod subscription;
 
 use std::cell::Cell;
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
 use anyhow::Result;
-use nsscache_generation::now;
+use nsscache_common::clock::now;
 use nsscache_net::Failure;
 
 use super::dn;
-use super::fetched::Fetched;
+use super::fetch::Fetched;
 use super::job;
 use super::server::{Replica, Server};
 use super::session::Session;
@@ -43,14 +43,9 @@ const LISTING_PAUSE_FACTOR: u32 = 10;
 const HEARTBEATS_PER_LISTING: u32 = 30;
 
 /// Marks a follower's failure that may soon pass, and says what it was doing.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Unreachable(pub(crate) String);
-
-impl fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 pub struct FollowedServer<'a> {
     /// The name of the directory that it serves.

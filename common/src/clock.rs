@@ -1,0 +1,18 @@
+//! Times in seconds since 1970, as state files, feeds and tickets have them.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The clocks of two machines may differ by this many seconds.
+pub(crate) const SLACK: u64 = 60;
+
+pub fn now() -> u64 {
+    seconds(SystemTime::now())
+}
+
+pub fn is_in_the_future(time: u64) -> bool {
+    time > now() + SLACK
+}
+
+pub(crate) fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
