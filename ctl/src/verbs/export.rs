@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nsscache_common::{Map, shown};
 use nsscache_node::export::export;
-use nsscache_node::status::health;
+use nsscache_node::health;
 
 use crate::flags::CacheDir;
 use crate::report::output::{Printer, say, warning};

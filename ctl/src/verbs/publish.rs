@@ -7,8 +7,8 @@ use nsscache_delivery::publication::publish;
 use nsscache_generation::feed::without_hashes;
 use nsscache_generation::{Destination, Generation, Guard, MAX_REMOVED_PERCENT};
 use nsscache_node::Warnings;
+use nsscache_node::health;
 use nsscache_node::policy::read_checked_items;
-use nsscache_node::status::health;
 
 use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
 use crate::report::output::{say_published, say_stored, warning};

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow, ensure};
 use nsscache_common::access::{self, Door, Facts, Files, Refusal};
 use nsscache_common::{DIR_VARIABLE, Escaped, Map, Places};
+use nsscache_node::health::sync_problems;
 use nsscache_node::maps::folders::Cache;
-use nsscache_node::status::health::sync_problems;
 
 use crate::kerberos::{Kerberos, Principal};
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::flows::{self, Tokens};
 use crate::provider::{Provider, Settings};
 use crate::store::{Lock, Store, Stored};
-use crate::tell;
+use crate::terminal::tell;
 
 pub const API_VERSION: &str = "client.authentication.k8s.io/v1";
 

@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::browser::{self, Callback};
 use crate::provider::{Flow, Provider, secure};
-use crate::tell;
+use crate::terminal::tell;
 
 /// How long a user has to log in.
 const TIMEOUT: Duration = Duration::from_secs(300);

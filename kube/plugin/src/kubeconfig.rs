@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::credential::API_VERSION;
 use crate::provider::{Provider, Settings, secure};
-use crate::{Verb, tell};
+use crate::terminal::tell;
 
 const PROGRAM: &str = "kubectl-nsscache";
 
@@ -110,14 +110,21 @@ impl Setup {
     }
 }
 
+/// The command line that `setup` writes for kubectl to run.
+#[derive(Parser)]
+enum ExecArguments {
+    Token(Settings),
+}
+
 impl Chosen {
     pub fn settings(&self) -> Result<Settings> {
         let context = self.context.iter().map(|name| format!("--context={name}"));
         let config = self.file.view(&Vec::from_iter(context.chain(["--minify".into()])))?;
         let user = &config["users"][0];
         let words = user["user"]["exec"]["args"].as_array().into_iter().flatten();
-        match Verb::try_parse_from([PROGRAM].into_iter().chain(words.filter_map(Value::as_str))) {
-            Ok(Verb::Token(settings)) if is_ours(user) => Ok(settings),
+        let words = [PROGRAM].into_iter().chain(words.filter_map(Value::as_str));
+        match ExecArguments::try_parse_from(words) {
+            Ok(ExecArguments::Token(settings)) if is_ours(user) => Ok(settings),
             _ => bail!("this context does not log in through us; run `kubectl nsscache setup`"),
         }
     }

@@ -6,9 +6,9 @@ mod flows;
 mod kubeconfig;
 mod provider;
 mod store;
+mod terminal;
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -45,13 +45,8 @@ fn main() -> ExitCode {
         Verb::Manuals { dir } => write_manuals(&dir),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    tell(&format!("kubectl-nsscache: {error:#}"));
+    terminal::tell(&format!("kubectl-nsscache: {error:#}"));
     ExitCode::FAILURE
-}
-
-/// Standard output is kubectl's. What an issuer says must not act on the terminal.
-fn tell(line: &str) {
-    let _ = io::stderr().write_all((line.replace(char::is_control, " ") + "\n").as_bytes());
 }
 
 fn write_manuals(folder: &Path) -> Result<()> {

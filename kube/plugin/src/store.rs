@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::provider::Settings;
-use crate::tell;
+use crate::terminal::tell;
 
 const VERSION: u32 = 1;
 

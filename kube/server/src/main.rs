@@ -1,6 +1,7 @@
 //! `nsscache-kube`: the directory's users and groups, for `kubectl`.
 
 mod admin;
+mod counters;
 mod flags;
 mod identity;
 mod output;

@@ -13,8 +13,8 @@ use nsscache_generation::feed::without_hashes;
 
 use crate::Notes;
 use crate::fs::{Draft, FileAccess, create_folder, remove_stale_drafts};
+use crate::health::NO_USERS;
 use crate::maps::entries::Entries;
-use crate::status::health::NO_USERS;
 
 /// One line in normal form. `start` is all of it but a group's members.
 struct Account<'a> {

@@ -4,6 +4,7 @@ pub mod check;
 pub mod doctor;
 pub mod export;
 pub mod fs;
+pub mod health;
 pub mod homes;
 pub mod install;
 pub mod maps;

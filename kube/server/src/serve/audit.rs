@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::metrics::{ALLOWED, CUT, LOST_LINES, REFUSED};
+use crate::counters::{ALLOWED, CUT, LOST_LINES, REFUSED};
 use crate::identity::{Grant, Refusal};
 
 #[derive(Default, Serialize)]

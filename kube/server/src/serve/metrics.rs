@@ -1,38 +1,13 @@
-//! Health, and counts for Prometheus.
+//! The endpoints for probes and for Prometheus.
 
 use std::fmt::{Display, Write};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use hyper::StatusCode;
 
 use super::{Reply, plain};
+use crate::counters::{ALLOWED, CONNECTIONS, CUT, LOST_LINES, REFUSED, REVIEWS, SIGNATURES};
 use crate::identity::Authenticator;
-
-pub static ALLOWED: AtomicU64 = AtomicU64::new(0);
-pub static REFUSED: AtomicU64 = AtomicU64::new(0);
-pub static CUT: AtomicU64 = AtomicU64::new(0);
-pub static LOST_LINES: AtomicU64 = AtomicU64::new(0);
-pub static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
-pub static REVIEWS: Timer = Timer::new();
-pub static SIGNATURES: Timer = Timer::new();
-
-pub struct Timer {
-    count: AtomicU64,
-    nanos: AtomicU64,
-}
-
-impl Timer {
-    const fn new() -> Self {
-        Self { count: AtomicU64::new(0), nanos: AtomicU64::new(0) }
-    }
-
-    pub fn record(&self, start: Instant) {
-        self.nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
-        self.count.fetch_add(1, Relaxed);
-    }
-}
 
 /// `None` unless `path` is one of these endpoints.
 pub fn answer(path: &str, authenticator: &Authenticator) -> Option<Reply> {

@@ -2,7 +2,7 @@
 
 mod audit;
 mod headers;
-pub mod metrics;
+mod metrics;
 pub mod proxy;
 mod renewed;
 pub mod webhook;
@@ -37,6 +37,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use crate::counters::CONNECTIONS;
 use crate::output::{FaultLog, log};
 
 /// For the handshake, for the head of the first request, and for a review's body.
@@ -137,9 +138,9 @@ async fn accept<S: Session>(
         };
         let acceptor = tls.borrow().clone();
         tokio::spawn(async move {
-            metrics::CONNECTIONS.fetch_add(1, Relaxed);
+            CONNECTIONS.fetch_add(1, Relaxed);
             converse(stream, from.ip().to_canonical(), acceptor, session).await;
-            metrics::CONNECTIONS.fetch_sub(1, Relaxed);
+            CONNECTIONS.fetch_sub(1, Relaxed);
             drop(slot);
         });
     }

@@ -148,7 +148,7 @@ impl Session for Proxy {
             None => Err("the request has no bearer token".to_owned().into()),
         };
         audit::decision(self.peer.address, Some(&line), &outcome);
-        metrics::REVIEWS.record(start);
+        crate::counters::REVIEWS.record(start);
         let open = match outcome {
             Ok(grant) => Arc::new(Open { grant, request: line }),
             Err(refusal) => return failure(StatusCode::UNAUTHORIZED, "Unauthorized", &refusal.why),

@@ -131,7 +131,7 @@ impl Webhook {
         let mut json = Vec::with_capacity(512);
         serde_json::to_writer(&mut json, &answer)
             .or(Err((StatusCode::INTERNAL_SERVER_ERROR, "the answer cannot be written")))?;
-        metrics::REVIEWS.record(start);
+        crate::counters::REVIEWS.record(start);
         Ok(reply(StatusCode::OK, "application/json", json))
     }
 }

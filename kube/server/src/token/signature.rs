@@ -9,7 +9,7 @@ use jsonwebtoken::signature::{Error, Verifier};
 use jsonwebtoken::{Algorithm, DecodingKey, DecodingKeyKind};
 use ring::signature::{self as schemes, RsaPublicKeyComponents, UnparsedPublicKey};
 
-use crate::serve::metrics::SIGNATURES;
+use crate::counters::SIGNATURES;
 
 static PROVIDER: CryptoProvider = CryptoProvider {
     signer_factory: |_, _| Err(ErrorKind::InvalidAlgorithm.into()),

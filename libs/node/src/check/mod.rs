@@ -12,10 +12,10 @@ use nsscache_common::record::Passwd;
 use nsscache_common::{Map, MapFile};
 
 use crate::fs::folder_of;
+use crate::health::{self, HiddenMap, NO_USERS};
 use crate::install::derived::Derived;
 use crate::maps::entries::Entries;
 use crate::maps::folders::Cache;
-use crate::status::health::{self, HiddenMap, NO_USERS};
 use finding::FileReport;
 pub use finding::{Finding, Severity};
 

@@ -9,10 +9,10 @@ use nsscache_common::{Error, Escaped, Map, MapFile, Places, Skipped, count, show
 
 use super::steps::{AS_ROOT, ENABLE, Steps};
 use crate::fs::folder_of;
+use crate::health::{HiddenMap, NO_USERS};
 use crate::install::derived::{Derived, sudo};
 use crate::maps::entries::Entries;
 use crate::maps::index_state::IndexState;
-use crate::status::health::{HiddenMap, NO_USERS};
 use crate::system::{sshd, sudoers};
 
 const STEP: &str = "files";

@@ -7,9 +7,9 @@ use nsscache_common::{Escaped, Map, Places, shown};
 use super::maps;
 use super::steps::Steps;
 use crate::fs::{folder_of, read_if_present};
+use crate::health;
 use crate::maps::folders::Cache;
 use crate::state::LEDGER;
-use crate::status::health;
 
 const STEP: &str = "sync";
 

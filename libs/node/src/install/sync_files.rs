@@ -11,11 +11,11 @@ use nsscache_generation::Texts;
 
 use super::sync::Target;
 use crate::fs::folder_of;
+use crate::health::HiddenMap;
 use crate::state::StateFile;
 use crate::state::lock::{self, Locked};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::Running;
-use crate::status::health::HiddenMap;
 
 pub struct SyncFiles {
     pub config: PathBuf,

@@ -1,6 +1,5 @@
-//! How this node is doing, for `status`, `check` and `doctor`.
+//! How this node is doing, for `status`.
 
-pub mod health;
 mod policy;
 mod summary;
 

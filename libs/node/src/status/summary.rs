@@ -9,9 +9,9 @@ use nsscache_common::{Error, Map, MapFile, Places, Stamp, Text, shown};
 use nsscache_generation::entry_name;
 use serde::Serialize;
 
-use super::health::{self, HiddenMap, NO_USERS};
 use super::policy::PolicyStatus;
 use crate::fs::folder_of;
+use crate::health::{self, HiddenMap, NO_USERS};
 use crate::install::derived::Derived;
 use crate::maps::folders::Cache;
 use crate::maps::index_state::IndexState;

@@ -143,7 +143,10 @@ fn a_user_who_is_disabled_removed_or_replaced_loses_her_ticket() {
 
         realm.maps.write("shadow", "jdoe:*::::::1:\n");
         wait_until("her ticket is gone", || stored().is_empty() && !has_ticket("n1", &job));
-        assert_eq!(audit("destruction"), ["destruction: uid 10001: jdoe is disabled"]);
+        assert_eq!(
+            audit("destruction"),
+            ["destruction: uid 10001: jdoe is disabled, or her account has expired"]
+        );
         assert_one_line(&as_user("jdoe", "nsscache-krb deposit").run().stderr, "jdoe is disabled");
         realm.maps.write("shadow", "jdoe:*::::::99999:\n");
 
