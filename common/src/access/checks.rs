@@ -30,16 +30,15 @@ pub fn local_name<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
 }
 
 pub fn not_in_cache<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
-    let is_unknown = request.account_in_required_map()?.is_none() && !request.user.may_be_guest;
-    refuse(is_unknown.then_some(Refusal::NotInCache))
+    let is_unknown = request.account_in_required_map()?.is_none();
+    refuse((is_unknown && request.user.guest_name.is_none()).then_some(Refusal::NotInCache))
 }
 
 /// A faulty line or a capital letter must not turn a user who is shut out into a guest.
 pub fn guest_is_shut_out<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
-    if request.account()?.is_some() {
+    let (None, Some(lower)) = (request.account()?, &request.user.guest_name) else {
         return Ok(None);
-    }
-    let lower = String::from_utf8_lossy(request.user.name).to_lowercase();
+    };
     for name in [request.user.name, lower.as_bytes()] {
         refuse(request.facts.expiry(name)?.map(|_| Refusal::NotInCache))?;
     }
@@ -89,7 +88,8 @@ pub fn denied_local_group<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
         return Ok(None);
     }
     let groups = request.facts.local_groups(request.user.name, &request.groups(false)?.gids)?;
-    refuse(request.rule_naming(Kind::DenyGroup, &groups)?.map(Refusal::DeniedLocalGroup))
+    let is_hers = |rule: &Rule<'_>| groups.iter().any(|group| group == rule.value.as_bytes());
+    refuse(request.rules(Kind::DenyGroup)?.find(is_hers).map(Refusal::DeniedLocalGroup))
 }
 
 /// [`denied_netgroup`] refuses for this too, but only once it comes to that netgroup.

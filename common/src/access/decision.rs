@@ -73,7 +73,7 @@ pub fn decide<'a>(
         match run() {
             Ok(None) => {}
             Ok(Some(permission)) => return Ok(request.admit(permission)),
-            Err(_) if scope != All && facts.is_local(user.name) => {
+            Err(_) if scope != All && facts.is_local(request.user.name) => {
                 return Ok(request.admit(Permission::LocalAccount));
             }
             Err(refusal) => return Err(refusal),

@@ -1,5 +1,6 @@
 //! What the decision may ask. `nsscache-kube` answers from memory, and the others from the files.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -49,7 +50,7 @@ pub struct Account {
 #[derive(Default)]
 pub struct Groups {
     pub gids: Vec<u32>,
-    pub names: Vec<Vec<u8>>,
+    pub names: BTreeSet<Vec<u8>>,
 }
 
 /// A directory user who shares just one of her name and uid with a local account.

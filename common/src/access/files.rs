@@ -77,7 +77,10 @@ impl Facts for Files<'_> {
     fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups> {
         let found = self.group.groups_of(self.places, user, primary);
         let (gids, names) = found.map_err(|error| self.unreadable(Map::Group, error))?;
-        Ok(Groups { gids, names })
+        let mut groups = Groups { gids, ..Groups::default() };
+        // `collect` would link a sort into the key command.
+        groups.names.extend(names);
+        Ok(groups)
     }
 
     fn local_groups(&self, user: &[u8], gids: &[u32]) -> Fact<Vec<Vec<u8>>> {

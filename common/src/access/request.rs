@@ -1,25 +1,30 @@
 //! One user's request at one door. It reads a fact when a check first needs it, and only once.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::facts::{Account, Fact, Facts, Groups, Unreadable, or_empty};
 use super::rules::{Kind, Rule};
 use super::verdict::{Admission, Permission};
 
-#[derive(Clone, Copy)]
 pub struct User<'a> {
-    pub name: &'a [u8],
+    pub(super) name: &'a [u8],
     /// The groups that her token brings. They count beside those of the maps.
-    pub token_groups: &'a [String],
-    /// Whether her token's issuer admits users whom the cache lacks.
-    pub may_be_guest: bool,
+    token_groups: &'a [String],
+    /// Her name in lower case, if her token's issuer admits users whom the cache lacks.
+    pub(super) guest_name: Option<String>,
 }
 
 impl<'a> User<'a> {
     pub fn named(name: &'a [u8]) -> Self {
-        Self { name, token_groups: &[], may_be_guest: false }
+        Self { name, token_groups: &[], guest_name: None }
+    }
+
+    /// The case is folded here and not in a check, so that the key command links no Unicode tables.
+    pub fn with_token(name: &'a str, token_groups: &'a [String], may_be_guest: bool) -> Self {
+        let guest_name = may_be_guest.then(|| name.to_lowercase());
+        Self { name: name.as_bytes(), token_groups, guest_name }
     }
 }
 
@@ -44,7 +49,7 @@ pub struct Request<'a, 'u> {
     groups: OnceCell<Fact<Groups>>,
     rules: OnceCell<Fact<Option<Vec<Rule<'a>>>>>,
     node_names: OnceCell<Fact<Vec<&'a str>>>,
-    known_netgroups: RefCell<BTreeMap<&'a str, bool>>,
+    known_netgroups: RefCell<BTreeSet<Vec<u8>>>,
 }
 
 impl<'a, 'u> Request<'a, 'u> {
@@ -112,11 +117,7 @@ impl<'a, 'u> Request<'a, 'u> {
 
     pub fn rule_for_group(&self, kind: Kind) -> Fact<Option<Rule<'a>>> {
         let Some(_) = self.rules(kind)?.next() else { return Ok(None) };
-        self.rule_naming(kind, &self.groups(false)?.names)
-    }
-
-    pub fn rule_naming(&self, kind: Kind, names: &[Vec<u8>]) -> Fact<Option<Rule<'a>>> {
-        let names = BTreeSet::from_iter(names.iter().map(Vec::as_slice));
+        let names = &self.groups(false)?.names;
         Ok(self.rules(kind)?.find(|rule| names.contains(rule.value.as_bytes())))
     }
 
@@ -124,9 +125,10 @@ impl<'a, 'u> Request<'a, 'u> {
         once(&self.node_names, || Ok(self.rules(Kind::Node)?.map(|rule| rule.value).collect()))
     }
 
-    pub fn can_know(&self, netgroup: &'a str) -> bool {
+    pub fn can_know(&self, netgroup: &str) -> bool {
         let mut known = self.known_netgroups.borrow_mut();
-        *known.entry(netgroup).or_insert_with(|| self.facts.can_know_netgroup(netgroup))
+        known.contains(netgroup.as_bytes())
+            || (self.facts.can_know_netgroup(netgroup) && known.insert(netgroup.into()))
     }
 }
 

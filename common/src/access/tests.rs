@@ -73,7 +73,7 @@ impl Facts for Node {
     }
 
     fn groups(&self, _: &[u8], _: Option<u32>) -> Fact<Groups> {
-        Ok(Groups { gids: vec![10_000], names: vec![self.group.clone()?.into()] })
+        Ok(Groups { gids: vec![10_000], names: [self.group.clone()?.into()].into() })
     }
 
     fn local_groups(&self, _: &[u8], _: &[u32]) -> Fact<Vec<Vec<u8>>> {
@@ -127,7 +127,7 @@ fn a_sound_account_is_admitted_at_every_door() {
     let node = node();
     let admission = decide(User::named(b"ann"), Door::Kubectl, UNIX_EPOCH, &node).unwrap();
     assert_eq!(admission.account, Some(Account { uid: 20_001, gid: 10_000 }));
-    assert_eq!(admission.groups, [b"lab"]);
+    assert_eq!(Vec::from_iter(admission.groups), [b"lab"]);
 }
 
 #[test]
@@ -264,10 +264,8 @@ fn no_rule_keeps_a_local_account_from_ssh_and_none_lets_it_use_kubectl() {
 #[test]
 fn a_user_who_is_shut_out_cannot_come_back_as_a_guest() {
     let visitors = ["visitors".to_owned()];
-    let as_guest = |name: &str, node: Node| {
-        let guest = User { name: name.as_bytes(), token_groups: &visitors, may_be_guest: true };
-        answer(guest, Door::Kubectl, &node)
-    };
+    let as_guest =
+        |name: &str, node| answer(User::with_token(name, &visitors, true), Door::Kubectl, &node);
     assert_eq!(as_guest("stranger", node()), "-");
     assert_eq!(as_guest("stranger", with_rules(&[(Kind::DenyGroup, "visitors")])), "Denied");
     assert_eq!(as_guest("Gone", with_rules(&[(Kind::DenyUser, "gone")])), "Denied");

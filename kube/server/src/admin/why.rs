@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<bool> {
     let name = args.user.strip_prefix(&issuer.prefix).unwrap_or(&args.user);
     let cache = Cache::new(args.sources.places());
     let snapshot = Snapshot::read(cache.places, &rules.kubernetes).map_err(Error::msg)?;
-    let user = User { may_be_guest: issuer.admit_unknown, ..User::named(name.as_bytes()) };
+    let user = User::with_token(name, &[], issuer.admit_unknown);
     let facts = WarmFacts { cache: &cache, snapshot: &snapshot };
     let member = match facts.decide(user) {
         Ok(member) => member,

@@ -64,9 +64,7 @@ impl WarmFacts<'_> {
     /// RBAC has no way to name a group that is not UTF-8, so such a group is left out.
     pub fn decide(&self, user: User<'_>) -> Result<Member, Refusal<'_>> {
         let admission = access::decide(user, Door::Kubectl, SystemTime::now(), self)?;
-        let mut groups = Vec::from_iter(admission.groups.into_iter().flat_map(String::from_utf8));
-        groups.sort_unstable();
-        groups.dedup();
+        let groups = Vec::from_iter(admission.groups.into_iter().flat_map(String::from_utf8));
         Ok(Member { uid: admission.account.map(|account| account.uid), groups })
     }
 }

@@ -130,11 +130,7 @@ impl Authenticator {
         }
         let facts = WarmFacts { cache: &self.cache, snapshot: view.snapshot()? };
         let token_groups = &claims::groups(issuer, claims)?;
-        let user = access::User {
-            name: name.as_bytes(),
-            token_groups,
-            may_be_guest: issuer.admit_unknown,
-        };
+        let user = access::User::with_token(name, token_groups, issuer.admit_unknown);
         facts.decide(user).map_err(|refusal| refusal.about(name))
     }
 
