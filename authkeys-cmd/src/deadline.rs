@@ -30,7 +30,15 @@ impl From<Errno> for Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TimedOut(timeout) => write!(f, "timed out (--timeout {})", timeout.as_secs_f64()),
+            // The code that prints a float would add 17 KB to the program.
+            Self::TimedOut(timeout) => {
+                let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+                write!(f, "timed out (--timeout {seconds}")?;
+                if let Some(zeros) = (0..9).rfind(|&n| nanos > 0 && nanos % 10_u32.pow(n) == 0) {
+                    write!(f, ".{:01$}", nanos / 10_u32.pow(zeros), 9 - zeros as usize)?;
+                }
+                f.write_str(")")
+            }
             Self::WorkerDied => f.write_str("the reading process died"),
             Self::System(errno) => f.write_str(errno.desc()),
         }
@@ -97,5 +105,18 @@ impl Deadline {
 
     pub fn check(&self) -> Result<(), Failure> {
         if self.elapsed() < self.timeout { Ok(()) } else { Err(Failure::TimedOut(self.timeout)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_told_as_it_was_typed() {
+        for typed in ["2", "10", "0.5", "0.05", "1.25", "0.000000001"] {
+            let failure = Failure::TimedOut(Duration::from_secs_f64(typed.parse().unwrap()));
+            assert_eq!(failure.to_string(), format!("timed out (--timeout {typed})"));
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::rules::Rule;
 use crate::clock::{SLACK, seconds};
 use crate::record::{Passwd, Record};
-use crate::{Key, Places, Store};
+use crate::{Places, Store};
 
 pub trait Facts {
     /// Whether this is root, or an account in `/etc/passwd`.
@@ -71,10 +71,9 @@ impl From<String> for Unreadable {
 
 impl Account {
     pub fn find(passwd: &Store, places: Places<'_>, user: &[u8]) -> crate::Result<Option<Self>> {
-        passwd.first(places, Key::Name(user), &|line| {
-            let entry = Passwd::parse(line).ok().filter(|entry| entry.name == user)?;
-            Some(Self { uid: entry.uid, gid: entry.gid })
-        })
+        let line = passwd.line_named(places, user)?;
+        let entry = line.as_deref().and_then(|line| Passwd::parse(line).ok());
+        Ok(entry.map(|entry| Self { uid: entry.uid, gid: entry.gid }))
     }
 }
 

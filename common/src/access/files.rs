@@ -17,24 +17,34 @@ pub struct Files<'a> {
     /// Whether the deny lists are those of [`state::folders_for_services`].
     is_for_service: bool,
     login_files: OnceLock<Fact<LoginFiles>>,
-    passwd: Store,
-    group: Store,
+    passwd: LazyStore,
+    group: LazyStore,
     /// As `files cache` asks them. nsscache's example has the sync write the first.
-    netgroups: [(Store, Places<'a>); 2],
+    netgroups: [(LazyStore, Places<'a>); 2],
+}
+
+/// A store is large, and the key command pays for each page of stack that it touches.
+#[derive(Default)]
+struct LazyStore(OnceLock<Box<Store>>);
+
+impl LazyStore {
+    fn of(&self, map: Map) -> &Store {
+        self.0.get_or_init(|| Box::new(Store::new(map)))
+    }
 }
 
 impl<'a> Files<'a> {
     pub fn new(places: Places<'a>) -> Self {
         let netgroups = [Places::File(Path::new("/etc/netgroup")), places];
-        let netgroups = netgroups.map(|places| (Store::new(Map::Netgroup), places));
-        let (other_passwd, is_for_service, login_files) = Default::default();
-        let [passwd, group] = [Map::Passwd, Map::Group].map(Store::new);
+        let netgroups = netgroups.map(|places| (LazyStore::default(), places));
+        let (other_passwd, is_for_service, login_files, passwd, group) = Default::default();
         Self { places, other_passwd, is_for_service, login_files, passwd, group, netgroups }
     }
 
     /// A service that keeps the result also keeps the indexes of passwd and group.
     pub fn for_service(places: Places<'a>) -> Self {
-        let [passwd, group] = [Map::Passwd, Map::Group].map(Store::for_server);
+        let for_server = |map| LazyStore(Box::new(Store::for_server(map)).into());
+        let [passwd, group] = [Map::Passwd, Map::Group].map(for_server);
         Self { is_for_service: true, passwd, group, ..Self::new(places) }
     }
 
@@ -60,22 +70,21 @@ impl Facts for Files<'_> {
     }
 
     fn account(&self, user: &[u8]) -> Fact<Option<Account>> {
-        Account::find(&self.passwd, self.places, user)
+        Account::find(self.passwd.of(Map::Passwd), self.places, user)
             .map_err(|it| self.unreadable(Map::Passwd, it))
     }
 
     fn expiry(&self, user: &[u8]) -> Fact<Option<Option<i32>>> {
-        let take =
-            |line: &[u8]| Some(Shadow::parse(line).ok().filter(|it| it.name == user)?.expire);
-        Store::new(Map::Shadow).first(self.places, Key::Name(user), &take).map_err(|error| {
+        let line = Store::new(Map::Shadow).line_named(self.places, user).map_err(|error| {
             let Unreadable { message, is_missing } = self.unreadable(Map::Shadow, error);
             let hint = if is_missing { "; only it tells who is disabled" } else { "" };
             Unreadable { message: message + hint, is_missing }
-        })
+        })?;
+        Ok(line.and_then(|line| Some(Shadow::parse(&line).ok()?.expire)))
     }
 
     fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups> {
-        let found = self.group.groups_of(self.places, user, primary);
+        let found = self.group.of(Map::Group).groups_of(self.places, user, primary);
         let (gids, names) = found.map_err(|error| self.unreadable(Map::Group, error))?;
         let mut groups = Groups { gids, ..Groups::default() };
         // `collect` would link a sort into the key command.
@@ -97,7 +106,7 @@ impl Facts for Files<'_> {
 
     fn netgroup(&self, name: &[u8]) -> Fact<Vec<u8>> {
         for (store, places) in &self.netgroups {
-            let found = store.line_named(*places, name);
+            let found = store.of(Map::Netgroup).line_named(*places, name);
             if let Some(line) = empty_if_missing(&MapFile::new(Map::Netgroup, *places), found)? {
                 return Ok(line);
             }
