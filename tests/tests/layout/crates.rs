@@ -11,14 +11,7 @@ const LIBRARIES: [&str; 6] =
 /// The names of the crates that the one in `folder` links, down to this depth.
 fn linked(folder: &str, depth: u8) -> BTreeSet<String> {
     let mut tree = Command::new(env!("CARGO"));
-    tree.args([
-        "tree",
-        "--locked",
-        "--offline",
-        "--all-features",
-        "--edges",
-        "normal,no-proc-macro",
-    ]);
+    tree.args(["tree", "--locked", "--all-features", "--edges", "normal,no-proc-macro"]);
     tree.args(["--prefix", "none", "--depth", &depth.to_string()]);
     let tree = tree.current_dir(built::project().join(folder)).ok();
     tree.lines().skip(1).map(|line| line.split(' ').next().unwrap().into()).collect()
