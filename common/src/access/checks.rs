@@ -88,8 +88,7 @@ pub fn denied_local_group<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
         return Ok(None);
     }
     let groups = request.facts.local_groups(request.user.name, &request.groups(false)?.gids)?;
-    let is_hers = |rule: &Rule<'_>| groups.iter().any(|group| group == rule.value.as_bytes());
-    refuse(request.rules(Kind::DenyGroup)?.find(is_hers).map(Refusal::DeniedLocalGroup))
+    refuse(request.rule_naming(Kind::DenyGroup, &groups)?.map(Refusal::DeniedLocalGroup))
 }
 
 /// [`denied_netgroup`] refuses for this too, but only once it comes to that netgroup.

@@ -1,13 +1,12 @@
 //! What the decision may ask. `nsscache-kube` answers from memory, and the others from the files.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::rules::Rule;
 use crate::clock::{SLACK, seconds};
 use crate::record::{Passwd, Record};
-use crate::{Places, Store};
+use crate::{Key, Places, Store};
 
 pub trait Facts {
     /// Whether this is root, or an account in `/etc/passwd`.
@@ -50,7 +49,7 @@ pub struct Account {
 #[derive(Default)]
 pub struct Groups {
     pub gids: Vec<u32>,
-    pub names: BTreeSet<Vec<u8>>,
+    pub names: Vec<Vec<u8>>,
 }
 
 /// A directory user who shares just one of her name and uid with a local account.
@@ -71,9 +70,10 @@ impl From<String> for Unreadable {
 
 impl Account {
     pub fn find(passwd: &Store, places: Places<'_>, user: &[u8]) -> crate::Result<Option<Self>> {
-        let line = passwd.line_named(places, user)?;
-        let entry = line.as_deref().and_then(|line| Passwd::parse(line).ok());
-        Ok(entry.map(|entry| Self { uid: entry.uid, gid: entry.gid }))
+        passwd.first(places, Key::Name(user), &|line| {
+            let entry = Passwd::parse(line).ok().filter(|entry| entry.name == user)?;
+            Some(Self { uid: entry.uid, gid: entry.gid })
+        })
     }
 }
 

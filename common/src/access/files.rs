@@ -86,10 +86,7 @@ impl Facts for Files<'_> {
     fn groups(&self, user: &[u8], primary: Option<u32>) -> Fact<Groups> {
         let found = self.group.of(Map::Group).groups_of(self.places, user, primary);
         let (gids, names) = found.map_err(|error| self.unreadable(Map::Group, error))?;
-        let mut groups = Groups { gids, ..Groups::default() };
-        // `collect` would link a sort into the key command.
-        groups.names.extend(names);
-        Ok(groups)
+        Ok(Groups { gids, names })
     }
 
     fn local_groups(&self, user: &[u8], gids: &[u32]) -> Fact<Vec<Vec<u8>>> {

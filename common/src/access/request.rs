@@ -117,8 +117,11 @@ impl<'a, 'u> Request<'a, 'u> {
 
     pub fn rule_for_group(&self, kind: Kind) -> Fact<Option<Rule<'a>>> {
         let Some(_) = self.rules(kind)?.next() else { return Ok(None) };
-        let names = &self.groups(false)?.names;
-        Ok(self.rules(kind)?.find(|rule| names.contains(rule.value.as_bytes())))
+        self.rule_naming(kind, &self.groups(false)?.names)
+    }
+
+    pub fn rule_naming(&self, kind: Kind, names: &[Vec<u8>]) -> Fact<Option<Rule<'a>>> {
+        Ok(self.rules(kind)?.find(|rule| names.iter().any(|name| name == rule.value.as_bytes())))
     }
 
     pub fn node_names(&self) -> Fact<&Vec<&'a str>> {

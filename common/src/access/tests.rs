@@ -73,7 +73,7 @@ impl Facts for Node {
     }
 
     fn groups(&self, _: &[u8], _: Option<u32>) -> Fact<Groups> {
-        Ok(Groups { gids: vec![10_000], names: [self.group.clone()?.into()].into() })
+        Ok(Groups { gids: vec![10_000], names: vec![self.group.clone()?.into()] })
     }
 
     fn local_groups(&self, _: &[u8], _: &[u32]) -> Fact<Vec<Vec<u8>>> {
@@ -127,7 +127,7 @@ fn a_sound_account_is_admitted_at_every_door() {
     let node = node();
     let admission = decide(User::named(b"ann"), Door::Kubectl, UNIX_EPOCH, &node).unwrap();
     assert_eq!(admission.account, Some(Account { uid: 20_001, gid: 10_000 }));
-    assert_eq!(Vec::from_iter(admission.groups), [b"lab"]);
+    assert_eq!(admission.groups, [b"lab"]);
 }
 
 #[test]

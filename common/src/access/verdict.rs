@@ -1,6 +1,5 @@
 //! Why a user is admitted or refused, and the words for that.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::facts::{Account, Clash, Unreadable};
@@ -12,7 +11,7 @@ pub struct Admission<'a> {
     pub permission: Permission<'a>,
     /// Her account and her groups are given only if a check at this door has read them.
     pub account: Option<Account>,
-    pub groups: BTreeSet<Vec<u8>>,
+    pub groups: Vec<Vec<u8>>,
 }
 
 #[derive(Debug, PartialEq)]

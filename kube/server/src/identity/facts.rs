@@ -64,7 +64,10 @@ impl WarmFacts<'_> {
     /// RBAC has no way to name a group that is not UTF-8, so such a group is left out.
     pub fn decide(&self, user: User<'_>) -> Result<Member, Refusal<'_>> {
         let admission = access::decide(user, Door::Kubectl, SystemTime::now(), self)?;
-        let groups = Vec::from_iter(admission.groups.into_iter().flat_map(String::from_utf8));
+        let names = admission.groups.into_iter().filter_map(|name| String::from_utf8(name).ok());
+        let mut groups = Vec::from_iter(names);
+        groups.sort_unstable();
+        groups.dedup();
         Ok(Member { uid: admission.account.map(|account| account.uid), groups })
     }
 }
@@ -113,20 +116,22 @@ impl Facts for WarmFacts<'_> {
 
     /// The policy for Kubernetes does not keep the names of its items.
     fn rules(&self, user: &[u8]) -> Fact<Option<Vec<Rule<'_>>>> {
-        fn rules<'a>(
+        fn add<'a>(
+            all: &mut Vec<Rule<'a>>,
             kind: Kind,
             values: impl IntoIterator<Item = &'a String>,
-        ) -> impl Iterator<Item = Rule<'a>> {
-            values.into_iter().map(move |value| Rule { kind, value, item: "" })
+        ) {
+            all.extend(values.into_iter().map(|value| Rule { kind, value, item: "" }));
         }
         let Snapshot { policy, max_age, .. } = self.snapshot;
-        let all = rules(Kind::DenyUser, policy.denied_users.get(&*String::from_utf8_lossy(user)))
-            .chain(rules(Kind::DenyGroup, &policy.denied_groups))
-            .chain(rules(Kind::DenyNetgroup, &policy.denied_netgroups))
-            .chain(rules(Kind::Node, &policy.node_names))
-            .chain(rules(Kind::MaxAge, max_age))
-            .chain(rules(Kind::Exempt, &policy.max_age_exempt));
-        Ok(Some(all.collect()))
+        let (name, mut all) = (str::from_utf8(user).ok(), Vec::new());
+        add(&mut all, Kind::DenyUser, name.and_then(|name| policy.denied_users.get(name)));
+        add(&mut all, Kind::DenyGroup, &policy.denied_groups);
+        add(&mut all, Kind::DenyNetgroup, &policy.denied_netgroups);
+        add(&mut all, Kind::Node, &policy.node_names);
+        add(&mut all, Kind::MaxAge, max_age);
+        add(&mut all, Kind::Exempt, &policy.max_age_exempt);
+        Ok(Some(all))
     }
 
     fn read_at(&self) -> Option<u64> {
