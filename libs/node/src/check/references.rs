@@ -126,7 +126,8 @@ fn check_ranges(map: Map, entries: &Entries, maps: &Maps, report: &mut FileRepor
     ranges.sort_by_key(|(_, it)| it.ids.start);
     let (mut end, mut furthest) = (0, 0);
     for (number, Subid { name, ids }) in ranges {
-        let range = format_args!("the range of {}", Escaped(name));
+        let name = Escaped(name);
+        let range = format_args!("the range of {name}");
         if ids.start < end {
             report.error(number, format!("{range} overlaps that on line {furthest}"));
         }
