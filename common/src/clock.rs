@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The clocks of two machines may differ by this many seconds.
-pub(crate) const SLACK: u64 = 60;
+const SLACK: u64 = 60;
 
 pub fn now() -> u64 {
     seconds(SystemTime::now())
@@ -11,6 +11,11 @@ pub fn now() -> u64 {
 
 pub fn is_in_the_future(time: u64) -> bool {
     time > now() + SLACK
+}
+
+/// A time far in the future is a wrong clock's, and must not hold up every publisher until then.
+pub fn is_later(theirs: u64, ours: u64) -> bool {
+    ours < theirs && !is_in_the_future(theirs)
 }
 
 pub(crate) fn seconds(time: SystemTime) -> u64 {

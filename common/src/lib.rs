@@ -24,6 +24,7 @@ pub mod index;
 pub mod key_line;
 pub mod key_list;
 pub mod limited;
+pub mod lock_file;
 mod map;
 mod map_file;
 mod mapping;

@@ -3,18 +3,20 @@
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
-use nsscache_common::{DIR_VARIABLE, Map, Places, access};
+use nsscache_common::{DIR_VARIABLE, Map, Places, access, shown};
 use nsscache_delivery::feed::{Address, Credentials, Feed, SigningKey};
 use nsscache_delivery::kubernetes::{Connection, Layout, Secrets, check_name};
 use nsscache_generation::parts::MAX_PARTS;
+use nsscache_node::fs::space;
 use nsscache_node::install::indexer::Indexer;
 use nsscache_node::maps::folders::Cache;
 use nsscache_node::policy::parse_label;
+use nsscache_node::state::publisher::PublisherFiles;
 
 use crate::report::output::warning;
 
@@ -116,6 +118,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// It tells these Secrets from any others.
+    pub fn name_of(&self, prefix: &str) -> String {
+        [self.server.as_deref(), self.namespace.as_deref(), Some(prefix)]
+            .map(Option::unwrap_or_default)
+            .join(" ")
+    }
+
     pub fn secrets<'a>(
         &self,
         prefix: &str,
@@ -146,6 +155,11 @@ pub struct FeedTarget {
     /// Also publish the policy items in this folder, even if the maps cannot be
     #[arg(long, value_name = "DIR", requires = "feed")]
     pub policy: Option<PathBuf>,
+
+    /// Tell the nodes that this runs so often, so that their `status` fails once news is overdue
+    /// [default: as --follow or --every has it]
+    #[arg(long, value_name = "DURATION", requires = "feed", value_parser = parse_period)]
+    pub renews_every: Option<Duration>,
 }
 
 impl FeedTarget {
@@ -158,6 +172,23 @@ impl FeedTarget {
         Ok(Some(feed))
     }
 
+    /// What the publisher keeps of this feed, in the folder of its maps.
+    pub fn files(&self, folder: &Path) -> Option<PublisherFiles> {
+        let destination = match self.feed.clone()? {
+            Address::Folder(feed) => {
+                shown(&PathBuf::from_iter(path::absolute(&feed).unwrap_or(feed).components()))
+            }
+            address @ (Address::Web(_) | Address::Bucket { .. }) => address.to_string(),
+        };
+        Some(PublisherFiles { folder: folder.into(), destination })
+    }
+
+    pub fn keep_reserve(&self) {
+        if let Some(Address::Folder(folder)) = &self.feed {
+            space::keep_reserve(folder);
+        }
+    }
+
     /// The flag as the audit trail shows it.
     pub fn flag(&self) -> String {
         self.feed.as_ref().map(|address| format!(" --feed {address}")).unwrap_or_default()
@@ -165,7 +196,7 @@ impl FeedTarget {
 }
 
 /// The verb needs an argument with the id `sources`.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct FeedAccess {
     /// The public keys that may sign the feed, one a line; may be repeated
     #[arg(long, value_name = "FILE", requires = "sources")]
@@ -187,16 +218,33 @@ pub struct FeedAccess {
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
 
-    /// Also put the feed's policy in force, and repair drift at each poll
+    /// Put all of the feed's policy in force, not only its denials, and repair drift at each poll
     #[arg(long, requires = "sources")]
     pub apply_policy: bool,
 
-    /// A label of this node, for that; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, requires = "apply_policy")]
+    /// A label of this node, for the policy; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, requires = "sources")]
     pub label: Vec<(String, String)>,
 }
 
 impl FeedAccess {
+    /// Takes from `recorded` what is left out here, apart from the keys.
+    pub fn or(self, recorded: Self) -> Self {
+        let (cert_file, key_file) = match self.cert_file {
+            Some(_) => (self.cert_file, self.key_file),
+            None => (recorded.cert_file, recorded.key_file),
+        };
+        Self {
+            trust: self.trust,
+            ca_file: self.ca_file.or(recorded.ca_file),
+            token_file: self.token_file.or(recorded.token_file),
+            cert_file,
+            key_file,
+            apply_policy: self.apply_policy || recorded.apply_policy,
+            label: if self.label.is_empty() { recorded.label } else { self.label },
+        }
+    }
+
     pub fn credentials(&self) -> Credentials {
         let with_key = |certificate: PathBuf| {
             (certificate.clone(), self.key_file.clone().unwrap_or(certificate))
@@ -241,4 +289,24 @@ pub fn parse_period(text: &str) -> Result<Duration> {
     let is_in_range = !period.is_zero() && period.as_secs() <= u32::MAX.into();
     ensure!(is_in_range, "it has to be above 0, and below a century");
     Ok(period)
+}
+
+/// This command as it can be typed again to look at a hold or lift it: once, and with no such option.
+pub fn command_line() -> String {
+    let (mut words, mut kept) = (env::args_os().skip(1), vec!["nsscachectl".to_owned()]);
+    while let Some(word) = words.next() {
+        let word = word.to_string_lossy();
+        match word.split('=').next().unwrap_or_default() {
+            "--follow" | "--dry-run" | "--force" | "--force-write" | "--force-lock" => {}
+            "--every" | "--sleep" | "-s" | "--allow-removed" => {
+                _ = (!word.contains('=')).then(|| words.next())
+            }
+            _ if word.chars().all(|it| it.is_ascii_alphanumeric() || "/=:._-".contains(it)) => {
+                kept.push(word.into())
+            }
+            _ => kept
+                .push(format!("'{}'", word.replace('\'', "'\\''").replace(char::is_control, "?"))),
+        }
+    }
+    kept.join(" ")
 }

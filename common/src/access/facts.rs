@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::rules::Rule;
-use crate::clock::{SLACK, seconds};
+use crate::clock::seconds;
 use crate::record::{Passwd, Record};
 use crate::{Key, Places, Store};
 
@@ -77,10 +77,13 @@ impl Account {
     }
 }
 
+/// A clock that is minutes off must shut nobody out, and one that is a year off must lift no limit.
+const MAX_SKEW: u64 = 3600;
+
 /// The seconds since the directory was last read, if that is known.
 pub fn age_of_maps(read_at: Option<u64>, now: SystemTime) -> Option<u64> {
     let now = seconds(now);
-    read_at.filter(|&time| time <= now + SLACK).map(|time| now.saturating_sub(time))
+    read_at.filter(|&time| time <= now + MAX_SKEW).map(|time| now.saturating_sub(time))
 }
 
 pub fn or_empty<T: Default>(fact: Fact<T>) -> Fact<T> {

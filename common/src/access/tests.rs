@@ -220,10 +220,10 @@ fn a_netgroup_has_a_user_by_a_triple_for_this_node_or_through_any_nesting() {
 #[test]
 fn maps_past_max_age_or_of_unknown_age_admit_only_the_exempt() {
     let (max_age, stale) = ((Kind::MaxAge, "100"), "Stale Stale Stale -");
-    for time in [NOW - 100, NOW + 60] {
+    for time in [NOW - 100, NOW + 300, NOW + 3600] {
         assert_answers(Node { read_at: Some(time), ..with_rules(&[max_age]) }, "- - - -");
     }
-    for read_at in [Some(NOW - 101), Some(NOW + 61), None] {
+    for read_at in [Some(NOW - 101), Some(NOW + 3601), None] {
         assert_answers(Node { read_at, ..with_rules(&[max_age]) }, stale);
         for (group, expected) in [("lab", "- - - -"), ("wheel", "- - Stale -"), ("other", stale)] {
             let node = with_rules(&[max_age, (Kind::Exempt, group)]);

@@ -1,6 +1,8 @@
 //! Saying how the maps have changed, on the terminal and for the audit trail.
 
+use nsscache_common::Escaped;
 use nsscache_generation::Change;
+use nsscache_generation::guard::{Held, Kind};
 
 use super::output::say;
 
@@ -16,6 +18,13 @@ pub fn print(change: &Change<'_>, with_entries: bool) {
             .chain(removed(change))
             .for_each(|entry| say!("  {entry}"));
     }
+}
+
+/// Lists each entry that stays as it was, with the sign that it would have had.
+pub fn print_held(Held { subject, names, cause, .. }: &Held) {
+    say!("held: {cause}");
+    let sign = if subject.kind == Kind::Gone { '-' } else { '~' };
+    names.iter().for_each(|name| say!("  {sign} {}", Escaped(name)));
 }
 
 /// One part for each map that has changed. Newcomers come last, since a first run has thousands.

@@ -1,11 +1,12 @@
 //! A sync as the operator sees it: warnings, a running count on a terminal, and the changes.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nsscache_common::Map;
 use nsscache_generation::Change;
+use nsscache_generation::guard::Held;
 use nsscache_sync::Progress;
 
 use super::changes;
@@ -24,7 +25,7 @@ pub struct Console {
     repeats: RepeatFilter,
     bar: ProgressBar,
     detail: Detail,
-    audited: OnceLock<Vec<String>>,
+    audited: Mutex<Vec<String>>,
 }
 
 impl Console {
@@ -37,12 +38,12 @@ impl Console {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self { repeats, bar, detail, audited: OnceLock::new() }
+        Self { repeats, bar, detail, audited: Mutex::default() }
     }
 
     /// Gives the changes, for the audit trail.
     pub fn finish(self) -> Vec<String> {
-        self.audited.into_inner().unwrap_or_default()
+        self.audited.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -65,6 +66,13 @@ impl Progress for Console {
         for change in changes.iter().filter(|_| self.detail != Detail::Nothing) {
             changes::print(change, self.detail == Detail::Entries);
         }
-        self.audited.get_or_init(|| changes::for_audit(changes));
+        self.audited
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(changes::for_audit(changes));
+    }
+
+    fn held(&self, held: &[Held]) {
+        held.iter().filter(|_| self.detail == Detail::Entries).for_each(changes::print_held);
     }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use nsscache_common::Escaped;
 use nsscache_node::fs::changes::{Action, Changes, Edit};
+use nsscache_node::policy::Applied;
 use nsscache_node::settings::pull_service::SETTINGS;
 use nsscache_node::state::is_state_file;
 
@@ -43,4 +44,15 @@ pub fn report(verb: &str, dry_run: bool, outcome: Result<Changes>) -> Result<Cha
         audit::record(verb, &audited, outcome.as_ref().err());
     }
     outcome
+}
+
+/// Shows the parts that are in force, and then fails for those that are not.
+pub fn report_applied(verb: &str, dry_run: bool, applied: Result<Applied>) -> Result<Changes> {
+    let result = applied.as_ref().map_or(Ok(()), Applied::result);
+    let changes = applied.map(|it| it.changes);
+    let Err(failure) = result else { return report(verb, dry_run, changes) };
+    if changes.as_ref().is_ok_and(|it| !it.is_empty()) {
+        report(verb, dry_run, changes)?;
+    }
+    report(verb, dry_run, Err(failure))
 }

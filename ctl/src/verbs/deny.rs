@@ -29,7 +29,7 @@ pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
     let folder = folder_or_default(&args.folder.dir);
     let enforcer = Enforcer::new(&folder, args.dry_run, &Printer);
     let (user, changed) = (Escaped(name), enforcer.set_denied(name, is_denied));
-    if edits::report(&format!("{verb} {user}"), args.dry_run, changed)?.is_empty() {
+    if edits::report_applied(&format!("{verb} {user}"), args.dry_run, changed)?.is_empty() {
         say!(
             "{user} is {}; nothing to change",
             if is_denied { "shut out already" } else { "not shut out by `deny`" }

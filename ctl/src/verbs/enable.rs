@@ -1,8 +1,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Parser;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::geteuid;
 use nsscache_common::access::FOLDER;
@@ -12,10 +14,12 @@ use nsscache_node::settings::pull_service::{self, Pull};
 use nsscache_node::settings::{self, Options};
 use nsscache_node::system::sudoers;
 
-use super::pull::Node;
+use super::pull::{self, Node};
 use crate::flags::{FeedAccess, address_parser};
 use crate::report::edits;
 use crate::report::output::{Printer, say, warning};
+
+const PERIOD: Duration = Duration::from_secs(2);
 
 /// Make this machine use the cache for users, groups, SSH keys and sudo
 ///
@@ -53,13 +57,16 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<bool> {
     ensure!(args.dry_run || geteuid().is_root(), "enable needs root");
     let (pulls, write_lock) = (!args.sources.is_empty(), WriteLock::default());
+    let recorded = if pulls { recorded_pull()? } else { None };
+    let every = recorded.as_ref().and_then(|it| it.every);
+    let access = recorded.map_or(args.access.clone(), |it| args.access.clone().or(it.access));
     let options = Options {
         sudo_groups: args.sudo_group.iter().map(|group| group.as_bytes().into()).collect(),
         command_user: args.command_user.clone(),
         force: args.force,
-        pull: pulls.then(|| args.pull_service()).transpose()?,
+        pull: pulls.then(|| args.pull_service(&access, every)).transpose()?,
     };
-    let node = || Node::new(&args.sources, &args.access, Path::new(FOLDER), &write_lock, &warning);
+    let node = || Node::new(&args.sources, &access, Path::new(FOLDER), &write_lock, &warning);
     let get_maps = || {
         if pulls { node().pull_without_policy().context("no setting was changed") } else { Ok(()) }
     };
@@ -73,7 +80,7 @@ pub fn run(args: &Args) -> Result<bool> {
     }
     let is_well = settings::announce(&changes, &Printer);
     if pulls {
-        let enforced = args.access.apply_policy.then(|| node().pull(false)).transpose();
+        let enforced = node().pull(false);
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
         enforced.context("enabled, but without its policy")?;
     }
@@ -83,9 +90,28 @@ pub fn run(args: &Args) -> Result<bool> {
     Ok(is_well)
 }
 
+/// The options with which the service pulls now, if it does.
+fn recorded_pull() -> Result<Option<pull::Args>> {
+    #[derive(Parser)]
+    struct Recorded {
+        #[command(flatten)]
+        args: pull::Args,
+    }
+    let options = pull_service::recorded_options()?;
+    if options.is_empty() {
+        return Ok(None);
+    }
+    let words = ["pull", "source", "--trust=keys"].map(String::from).into_iter().chain(options);
+    let unusable = |error: clap::Error| {
+        let cause = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
+        anyhow!("{}: its OPTIONS are not those of `pull`: {cause}", pull_service::SETTINGS)
+    };
+    Ok(Some(Recorded::try_parse_from(words).map_err(unusable)?.args))
+}
+
 impl Args {
     /// The same flags for the service. Paths are made absolute, since it starts in another folder.
-    fn pull_service(&self) -> Result<Pull> {
+    fn pull_service(&self, access: &FeedAccess, every: Option<Duration>) -> Result<Pull> {
         let word = |path: &Path| {
             let word = path::absolute(path)?.into_os_string().into_string().ok();
             word.with_context(|| format!("{path:?} is not UTF-8, which systemd needs"))
@@ -95,14 +121,16 @@ impl Args {
             Address::Web(url) => Ok(url.to_string()),
             Address::Bucket { .. } => Ok(address.to_string()),
         };
-        let mut options = vec!["--every=2s".to_owned()];
-        for (flag, file) in self.access.files() {
+        let mut options = vec![
+            format!("--every={}", humantime::format_duration(every.unwrap_or(PERIOD)))
+                .replace(' ', ""),
+        ];
+        for (flag, file) in access.files() {
             options.push(format!("{flag}={}", word(file)?));
         }
-        options.extend(self.access.apply_policy.then(|| "--apply-policy".into()));
-        options
-            .extend(self.access.label.iter().map(|(key, value)| format!("--label={key}={value}")));
-        let keys = Trusted::read(&self.access.trust)?.to_text()?;
+        options.extend(access.apply_policy.then(|| "--apply-policy".into()));
+        options.extend(access.label.iter().map(|(key, value)| format!("--label={key}={value}")));
+        let keys = Trusted::read(&access.trust)?.to_text()?;
         Ok(Pull { sources: self.sources.iter().map(source).collect::<Result<_>>()?, options, keys })
     }
 }

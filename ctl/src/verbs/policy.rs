@@ -4,7 +4,8 @@ use anyhow::Result;
 use nsscache_common::count;
 use nsscache_generation::policy::ItemEntry;
 use nsscache_node::policy::{
-    Enforcer, node_labels, parse_label, read_checked_items, read_items, warn_of_unknown_names,
+    Enforcer, node_labels, parse_label, read_checked_items, read_items, salvage_items,
+    warn_of_unknown_names,
 };
 
 use crate::flags::{CacheDir, PolicyFolder, folder_or_default};
@@ -41,7 +42,7 @@ enum Action {
         labels: LabelFlags,
     },
 
-    /// Put that in force on this node: all of it, or nothing
+    /// Put that in force on this node; a faulty part fails the command, and holds up no other
     Apply {
         #[command(flatten)]
         items: Items,
@@ -92,9 +93,12 @@ pub fn run(args: &Args) -> Result<bool> {
         Action::Apply { items, labels, folder, dry_run } => {
             let folder = folder_or_default(&folder.dir);
             let enforcer = Enforcer::new(&folder, *dry_run, &Printer);
-            let applied = read_items(&items.from, &Printer)
-                .and_then(|it| enforcer.apply(&it, &node_labels(&labels.label)?));
-            if edits::report("policy apply", *dry_run, applied.map(|it| it.changes))?.is_empty() {
+            let applied =
+                salvage_items(&items.from, &mut || Ok(enforcer.last_items()), false, &Printer)
+                    .and_then(|it| {
+                        enforcer.apply(&it.policy, &node_labels(&labels.label)?, it.faults)
+                    });
+            if edits::report_applied("policy apply", *dry_run, applied)?.is_empty() {
                 say!("already in force; nothing to change");
             }
         }

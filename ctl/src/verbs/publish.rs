@@ -1,16 +1,22 @@
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use nsscache_common::Map;
 use nsscache_delivery::feed::Feed;
 use nsscache_delivery::publication::publish;
 use nsscache_generation::feed::without_hashes;
-use nsscache_generation::{Destination, Generation, Guard, MAX_REMOVED_PERCENT};
-use nsscache_node::Warnings;
-use nsscache_node::health;
-use nsscache_node::policy::read_checked_items;
+use nsscache_generation::guard::{Guard, Held, Limits, MAX_REMOVED_PERCENT, Names};
+use nsscache_generation::policy::LastItems;
+use nsscache_generation::{Destination, Generation};
+use nsscache_node::policy::salvage_items;
+use nsscache_node::state::publisher::PublisherFiles;
+use nsscache_node::state::timestamps;
+use nsscache_node::{Warnings, health};
+use nsscache_sync::config::{Config, Settings};
+use nsscache_sync::ledger::{Ledger, RestrictionKind};
 
-use crate::flags::{CacheDir, Cluster, FeedTarget, parse_name};
+use crate::flags::{CacheDir, Cluster, Common, FeedTarget, command_line, parse_name};
 use crate::report::output::{say_published, say_stored, warning};
 use crate::report::{audit, changes};
 
@@ -39,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     allow_removed: usize,
 
-    /// Publish even an empty map, or one that has lost many entries
+    /// Lift every hold, and publish even over later data
     #[arg(long)]
     force_write: bool,
 
@@ -55,67 +61,135 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
+    let mut changes = Vec::new();
     let outcome = match &args.prefix {
-        Some(prefix) => args.to_secrets(prefix),
-        None => args.to_feed(),
+        Some(prefix) => args.to_secrets(prefix, &mut changes),
+        None => args.to_feed(&mut changes),
     };
     if !args.dry_run {
         let to = args.prefix.as_ref().map_or(args.feed.flag(), |it| format!(" --prefix {it}"));
-        let changes = outcome.as_deref().unwrap_or_default();
-        audit::record(&format!("publish{to}"), changes, outcome.as_ref().err());
+        audit::record(&format!("publish{to}"), &changes, outcome.as_ref().err());
     }
-    outcome.map(|_| true)
+    outcome.map(|()| true)
 }
 
-/// A dry run only checks the items.
+/// A faulty item stays as the feed has it, and fails this once the others are out. A dry run only
+/// checks the items.
 pub fn publish_policy(
     feed: &mut Feed<'_>,
     folder: &Path,
     dry_run: bool,
     warn: &dyn Fn(&str),
 ) -> Result<()> {
-    let policy = read_checked_items(folder, &Warnings(warn))?;
-    let name = policy.name();
-    if !dry_run && let Some(serial) = feed.set_policy(policy.bundle)? {
+    let mut last =
+        || Ok(feed.current_policy()?.and_then(|it| LastItems::of_bundle(&it)).unwrap_or_default());
+    let items = salvage_items(folder, &mut last, true, &Warnings(warn))?;
+    let name = items.policy.name();
+    if !dry_run && let Some(serial) = feed.set_policy(items.policy.bundle, items.edited_at)? {
         let news = format!("feed {}: serial {serial}, policy {name}", feed.address);
         audit::announce("publish --policy", news);
     }
+    ensure!(items.faults.is_empty(), items.faults.join("; "));
     Ok(())
 }
 
-/// Each of these gives the changes, for the audit trail.
+/// Each of these adds to `changes`, for the audit trail.
 impl Args {
-    fn to_secrets(&self, prefix: &str) -> Result<Vec<String>> {
-        let new = health::read_generation(self.cache.cache())?;
+    fn to_secrets(&self, prefix: &str, changes: &mut Vec<String>) -> Result<()> {
+        let (new, folder) = (self.read_generation()?, health::folder_of_maps(self.cache.cache()));
         let mut secrets =
             self.cluster.secrets(prefix, new.texts.keys().copied().collect(), &warning);
-        let published = self.publish(&mut secrets, &new);
+        secrets.force = self.force_write;
+        let files = PublisherFiles { folder, destination: self.cluster.name_of(prefix) };
+        let published = self.publish(&mut secrets, &new, &files, changes);
         say_stored(&secrets.stored, self.dry_run);
         published
     }
 
-    fn to_feed(&self) -> Result<Vec<String>> {
-        let mut feed = self.feed.open()?.context("no feed is named")?;
-        feed.force = self.force_write;
-        if let Some(folder) = &self.feed.policy {
-            publish_policy(&mut feed, folder, self.dry_run, &warning)?;
-        }
-        let mut new = health::read_generation(self.cache.cache())?;
+    fn to_feed(&self, changes: &mut Vec<String>) -> Result<()> {
+        let folder = health::folder_of_maps(self.cache.cache());
+        let (mut feed, files) =
+            self.feed.open()?.zip(self.feed.files(&folder)).context("no feed is named")?;
+        (feed.force, feed.disk) =
+            (self.force_write, self.feed.files(&folder).map(|it| Box::new(it) as _));
+        let policy = self
+            .feed
+            .policy
+            .iter()
+            .try_for_each(|it| publish_policy(&mut feed, it, self.dry_run, &warning));
+        // The run returns only one error.
+        let warn_of_policy = |_: &Error| {
+            policy
+                .as_ref()
+                .err()
+                .into_iter()
+                .for_each(|it| warning(&format!("the policy is not published: {it:#}")))
+        };
+        let mut new = self.read_generation().inspect_err(warn_of_policy)?;
+        new.renews_every = self.feed.renews_every.map(|it| it.as_secs());
         // The feed removes the hashes too, but the changes that we report are to be those that nodes see.
         for (&map, text) in new.texts.iter_mut().filter(|_| !feed.with_hashes) {
             *text = without_hashes(map, text).into_owned();
         }
-        health::sync_problems(self.cache.cache(), &Map::ALL).iter().for_each(|it| warning(it));
-        self.publish(&mut feed, &new).inspect(|_| say_published(&feed))
+        let problems = health::sync_problems(self.cache.cache(), &Map::ALL);
+        problems.iter().filter(|it| !it.starts_with("held: ")).for_each(|it| warning(it));
+        let published = self.publish(&mut feed, &new, &files, changes);
+        say_published(&feed);
+        if !self.dry_run {
+            self.feed.keep_reserve();
+        }
+        published.inspect_err(warn_of_policy)?;
+        policy.context("the maps are published, but not all of the policy")
     }
 
-    fn publish(&self, destination: &mut dyn Destination, new: &Generation) -> Result<Vec<String>> {
+    /// nsscache rewrites only the maps that change, but notes each good run.
+    fn read_generation(&self) -> Result<Generation> {
+        let (cache, config) =
+            (self.cache.cache(), Config::read(&Common::default().config_path()).ok());
+        let settings = config.as_ref().map(|it| it.settings(Map::Passwd));
+        let is_its =
+            |it: &Settings<'_>| it.path().is_ok_and(|path| path == cache.file(Map::Passwd).path());
+        let folder = settings.filter(is_its).and_then(|it| it.get("timestamp_dir"));
+        let synced =
+            folder.and_then(|it| timestamps::read(Path::new(it), Map::Passwd, "update").ok()?);
+        health::read_generation(
+            cache,
+            synced.and_then(|it| Some(it.duration_since(UNIX_EPOCH).ok()?.as_secs())),
+        )
+    }
+
+    fn publish(
+        &self,
+        destination: &mut dyn Destination,
+        new: &Generation,
+        files: &PublisherFiles,
+        changes: &mut Vec<String>,
+    ) -> Result<()> {
         let &Self { allow_removed, force_write: is_lifted, dry_run, .. } = self;
-        let percents = Map::ALL.map(|map| (map, self.max_removed_percent)).into();
-        let guard = Guard { is_lifted, percents, allow_removed, ..Guard::default() };
-        publish(destination, new, guard, dry_run, |changes| {
-            changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
-            changes::for_audit(changes)
-        })
+        let limits = Limits { is_lifted, allow_removed, ..Limits::default() }
+            .with_percent(self.max_removed_percent);
+        let holds = files.holds().inspect_err(|error| warning(&format!("{error:#}")));
+        let mut guard = Guard::new(limits, holds.unwrap_or_default());
+        *changes =
+            publish(destination, (new, self.disabled_users()), &mut guard, dry_run, |changes| {
+                changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
+                changes::for_audit(changes)
+            })?;
+        guard.held.iter().filter(|_| dry_run).for_each(changes::print_held);
+        let held = Held::describe_all(&guard.held, &command_line());
+        if !dry_run && let Err(error) = files.save_holds(&guard.holds, held.as_deref()) {
+            warning(&format!("the next run will not know what is held: {error:#}"));
+        }
+        held.map_or(Ok(()), |held| Err(anyhow!(held)))
+    }
+
+    /// Without a shadow map, only the ledger tells a lock from keys that have vanished.
+    fn disabled_users(&self) -> Names {
+        let ledger = health::read_ledger(self.cache.cache()).ok().flatten();
+        let restrictions =
+            ledger.and_then(|it| Ledger::parse(&it).ok()).map(|it| it.users.restrictions);
+        let disabled =
+            restrictions.into_iter().flatten().filter(|it| it.kind == RestrictionKind::Disabled);
+        disabled.map(|it| it.name.into()).collect()
     }
 }

@@ -14,6 +14,9 @@ use crate::report::repeats::RepeatFilter;
 use crate::report::{audit, edits};
 use crate::service::{self, Pause, Shutdown, return_freed_texts};
 
+/// Of a pull that something else repeats, as cron does.
+const ASSUMED_PERIOD: Duration = Duration::from_secs(300);
+
 /// Install the newest generation of a signed feed: all of it, or nothing
 #[derive(clap::Args)]
 #[command(
@@ -25,7 +28,7 @@ pub struct Args {
     sources: Vec<Address>,
 
     #[command(flatten)]
-    access: FeedAccess,
+    pub access: FeedAccess,
 
     /// The folder for the maps and their indexes [default: $NSSCACHE_DIR, or /etc/nsscache]
     #[arg(long, value_name = "DIR")]
@@ -33,7 +36,7 @@ pub struct Args {
 
     /// Ask again after about this long, such as 2s, until SIGTERM; a failure does not end it
     #[arg(long, value_name = "DURATION", value_parser = parse_period)]
-    every: Option<Duration>,
+    pub every: Option<Duration>,
 
     /// Accept another feed than this node has had, or an older serial, this once
     #[arg(long, conflicts_with = "every")]
@@ -48,6 +51,7 @@ pub fn run(args: &Args) -> Result<bool> {
     let warn = |message: &str| repeats.warn(message);
     let mut node = Node::new(&args.sources, &args.access, &folder, &shutdown.write_lock, &warn);
     if let Some(period) = args.every {
+        node.period = period;
         return service::run(|| {
             repeats.report_round(node.pull(false).err().as_ref(), "feed");
             Ok(Pause::RestOf(period))
@@ -70,6 +74,10 @@ pub struct Node<'a> {
     policy: FeedPolicy<'a>,
     /// It is kept while all goes well, so that its connections are used again.
     puller: Option<Puller<'a>>,
+    /// The policy of a generation whose maps could not be installed.
+    stranded_policy: Option<(u64, String)>,
+    /// The time until the next pull.
+    period: Duration,
 }
 
 impl<'a> Node<'a> {
@@ -82,27 +90,51 @@ impl<'a> Node<'a> {
     ) -> Self {
         let files = PullFolder::new(folder, write_lock, warn);
         let policy = FeedPolicy::new(folder, warn);
-        Self { sources, access, folder, warn, files, policy, puller: None }
+        Self {
+            sources,
+            access,
+            folder,
+            warn,
+            files,
+            policy,
+            puller: None,
+            stranded_policy: None,
+            period: ASSUMED_PERIOD,
+        }
     }
 
-    /// The policy and the derived files are repaired even while the feed is out of reach.
+    /// The policy and the derived files are repaired even while the feed is out of reach. They come
+    /// before the indexes, which only make lookups faster.
     pub fn pull(&mut self, starts_over: bool) -> Result<Pulled> {
         let _lock = self.files.lock()?;
         let pulled = self.install_and_record(starts_over);
         let enforced = self.enforce_policy(pulled.as_ref().ok());
         let derived = self.files.derive();
-        pulled.and_then(|pulled| enforced.and(derived).map(|()| pulled))
+        let pulled = pulled.and_then(|pulled| self.index(&pulled).map(|()| pulled))?;
+        // An applied policy has its own record of faults.
+        if let (Err(error), false) = (&enforced, self.access.apply_policy) {
+            let _ = self.files.record_failure(error);
+        }
+        enforced.and(derived).map(|()| pulled)
     }
 
     pub fn pull_without_policy(&mut self) -> Result<()> {
         let _lock = self.files.lock()?;
-        self.install_and_record(false)?;
-        self.files.derive()
+        let pulled = self.install_and_record(false)?;
+        self.files.derive().and(self.index(&pulled))
     }
 
     fn install_and_record(&mut self, starts_over: bool) -> Result<Pulled> {
+        let pulled = self.install(starts_over).and_then(|pulled| {
+            let due_within = pulled.renews_every.map(|it| it.saturating_add(self.period.as_secs()));
+            self.files.finish(&pulled.maps, pulled.read_at, due_within).map(|()| pulled)
+        });
         // The pull's own error matters more than a failure to record it.
-        self.install(starts_over).inspect_err(|error| _ = self.files.record_failure(error))
+        pulled.inspect_err(|error| _ = self.files.record_failure(error))
+    }
+
+    fn index(&self, pulled: &Pulled) -> Result<()> {
+        self.files.index(&pulled.maps).inspect_err(|error| _ = self.files.record_failure(error))
     }
 
     /// The keys are read each time, so that a rotation needs no restart.
@@ -110,23 +142,27 @@ impl<'a> Node<'a> {
         let trusted = Trusted::read(&self.access.trust)?;
         let new = || Puller::new(self.sources, &self.access.credentials(), self.warn);
         let mut puller = self.puller.take().map_or_else(new, Ok)?;
-        puller.wants_policy = self.access.apply_policy;
-        let pulled = puller.pull(&trusted, &mut self.files, starts_over)?;
+        let pulled = puller.pull(&trusted, &mut self.files, starts_over);
+        self.stranded_policy = puller.stranded_policy.take();
+        let pulled = pulled?;
         self.puller = Some(puller);
         report_installed(self.folder, &pulled);
-        self.files.finish(&pulled.maps, pulled.read_at).map(|()| pulled)
+        Ok(pulled)
     }
 
     fn enforce_policy(&mut self, pulled: Option<&Pulled>) -> Result<()> {
-        if !self.access.apply_policy {
-            return Ok(());
-        }
-        let report = |Applied { changes, is_repair }| {
+        let report = |Applied { changes, is_repair, .. }| {
             let verb = if is_repair { "policy repair" } else { "policy apply" };
             let _ = edits::report(verb, false, Ok(changes));
         };
-        let bundle = pulled.map(|pulled| (pulled.serial, &pulled.policy));
-        self.policy.enforce(bundle, &|| node_labels(&self.access.label), report)
+        let stranded =
+            self.stranded_policy.take().map(|(serial, bundle)| (serial, Ok(Some(bundle))));
+        let bundle =
+            pulled.map(|it| (it.serial, &it.policy)).or(stranded.as_ref().map(|it| (it.0, &it.1)));
+        match self.access.apply_policy {
+            true => self.policy.enforce(bundle, &|| node_labels(&self.access.label), report),
+            false => self.policy.honour_denials(bundle, &self.access.label, report),
+        }
     }
 }
 

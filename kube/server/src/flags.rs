@@ -2,11 +2,12 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nsscache_common::{Places, access, shown};
 use nsscache_node::Warnings;
-use nsscache_node::policy::{Rules, node_labels, parse_label, read_items};
+use nsscache_node::policy::{LastItems, Rules, node_labels, parse_label, salvage_items};
 
 use crate::output::warning;
 
@@ -26,6 +27,10 @@ pub struct Sources {
 
     #[arg(skip = env::var_os("NSSCACHE_DIR").filter(|it| !it.is_empty()).map(PathBuf::from))]
     variable_dir: Option<PathBuf>,
+
+    /// The items that were last read, which stand in for any that become faulty.
+    #[arg(skip)]
+    last_bundle: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Sources {
@@ -43,6 +48,11 @@ impl Sources {
 
     pub fn rules_if_any(&self, warn: &dyn Fn(&str)) -> Result<Option<Rules>> {
         let Some(folder) = &self.policy else { return Rules::applied(self.places()) };
-        Rules::of(&read_items(folder, &Warnings(warn))?, &node_labels(&self.label)?).map(Some)
+        let mut bundle = self.last_bundle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = || Ok(LastItems::of_bundle(&bundle).unwrap_or_default());
+        let items = salvage_items(folder, &mut last, false, &Warnings(warn))?;
+        let rules = Rules::of(&items.policy, &node_labels(&self.label)?)?;
+        *bundle = items.policy.bundle;
+        Ok(Some(Rules { failure: items.faults.into_iter().next(), ..rules }))
     }
 }

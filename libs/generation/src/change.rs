@@ -3,16 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use nsscache_common::record::{Automount, Netgroup, Record, Sshkey, Subid, SudoRule, lines};
 use nsscache_common::{Escaped, Map, key_list};
 
 use crate::entries::named_lines;
 use crate::keys::fingerprint;
-
-/// The names of users who are disabled or gone. Their memberships go with them, and so do not count
-/// as a loss of their own.
-pub type ShutOut = HashSet<Vec<u8>>;
 
 /// The lists are sorted by name.
 pub struct Change<'a> {
@@ -23,21 +19,19 @@ pub struct Change<'a> {
     pub removed: Vec<Entry<'a>>,
     pub before: usize,
     pub after: usize,
-    pub(crate) old_text: &'a [u8],
 }
 
 pub struct Entry<'a> {
     pub name: &'a [u8],
     /// The lines with that name which a lookup would use.
-    pub(crate) lines: Cow<'a, [u8]>,
+    pub lines: Cow<'a, [u8]>,
 }
 
 impl<'a> Change<'a> {
     pub fn between(map: Map, old_text: &'a [u8], new_text: &'a [u8]) -> Self {
         let new = by_name(map, new_text);
         let (added, changed, removed) = Default::default();
-        let mut change =
-            Self { map, added, changed, removed, before: new.len(), after: new.len(), old_text };
+        let mut change = Self { map, added, changed, removed, before: new.len(), after: new.len() };
         if old_text == new_text {
             return change;
         }
@@ -57,6 +51,12 @@ impl<'a> Change<'a> {
         change.removed.sort_unstable_by_key(|entry| entry.name);
         change
     }
+
+    /// For a caller that needs no counts of a text that has not changed.
+    pub fn if_any(map: Map, old_text: &'a [u8], new_text: &'a [u8]) -> Self {
+        let is_same = old_text == new_text;
+        if is_same { Self::between(map, b"", b"") } else { Self::between(map, old_text, new_text) }
+    }
 }
 
 fn by_name(map: Map, text: &[u8]) -> HashMap<&[u8], Cow<'_, [u8]>> {
@@ -70,21 +70,6 @@ fn by_name(map: Map, text: &[u8]) -> HashMap<&[u8], Cow<'_, [u8]>> {
         entries.entry(name).and_modify(add).or_insert(line.into());
     }
     entries
-}
-
-impl Change<'_> {
-    /// How many members the groups that stay have lost, and gained. The members of a group that goes
-    /// are part of that one entry.
-    pub fn memberships_moved(&self, shut_out: &ShutOut) -> (usize, usize) {
-        let (map, mut lost, mut gained) = (self.map, 0, 0);
-        for [old, new] in self.changed.iter().filter(|_| matches!(map, Map::Group | Map::Netgroup))
-        {
-            let (old, new) = (old.items(map), new.items(map));
-            lost += old.difference(&new).filter(|it| !shut_out.contains(*it)).count();
-            gained += new.difference(&old).count();
-        }
-        (lost, gained)
-    }
 }
 
 impl Entry<'_> {

@@ -1,6 +1,7 @@
 //! The places that take a generation: a sync's destinations, and a node that pulls.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 use nsscache_common::Map;
@@ -51,6 +52,8 @@ pub struct Contents {
     pub lacks_hashes: bool,
     /// When the directory was read for its generation, if it records that.
     pub read_at: Option<u64>,
+    /// Whether it is known to be as this publisher's last run left it.
+    pub is_as_left: bool,
 }
 
 impl Contents {
@@ -80,4 +83,15 @@ pub trait Receiver {
 
     /// Installs the generation whose maps have these digests. `due` has the texts that it lacks.
     fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;
+}
+
+/// The disk of the machine that publishes a feed.
+pub trait PublisherDisk {
+    /// What the last run has saved for the next. It is `None` too if that cannot be read.
+    fn recall(&self) -> Option<Vec<u8>>;
+
+    fn remember(&self, state: &[u8]) -> Result<()>;
+
+    /// Gives up what can be spared on the volume of the feed's folder.
+    fn make_room(&self, folder: &Path);
 }

@@ -5,12 +5,13 @@ mod change;
 mod destination;
 mod entries;
 pub mod feed;
-mod guard;
+pub mod guard;
 pub mod keys;
 mod old_lists;
 pub mod parts;
 pub mod policy;
 mod steps;
+pub mod sudoers;
 
 use std::collections::BTreeMap;
 
@@ -18,10 +19,9 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use serde_json::Value;
 
-pub use change::{Change, Entry, ShutOut};
-pub use destination::{Contents, Destination, LEDGER, Receiver, Recheck, Update};
+pub use change::{Change, Entry};
+pub use destination::{Contents, Destination, LEDGER, PublisherDisk, Receiver, Recheck, Update};
 pub use entries::{count_entries, entry_name, named_lines};
-pub use guard::{Guard, Loss, MAX_REMOVED_PERCENT, Unit};
 pub use old_lists::OldLists;
 pub use steps::{WriteLock, steps, write_order};
 
@@ -34,6 +34,10 @@ pub struct Generation {
     pub ledger: Option<Vec<u8>>,
     /// When the directory was last known to be as the texts have it, in seconds since 1970.
     pub read_at: u64,
+    /// The directory's own time of the last change that the texts know, in microseconds, or 0.
+    pub changed_at: u64,
+    /// Within how many seconds the publisher will give a later `read_at`, if it says so.
+    pub renews_every: Option<u64>,
 }
 
 /// Looks at the version first, since a later format may have other fields.

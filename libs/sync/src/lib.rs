@@ -2,7 +2,6 @@
 //! only through the destinations that it is given.
 
 pub mod config;
-mod directories;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod guard;
@@ -16,7 +15,6 @@ mod source;
 #[cfg(test)]
 mod testing;
 
-pub use guard::LossHistory;
 pub use progress::Progress;
 pub use resolve::ledger;
 pub use run::{Run, Synced};

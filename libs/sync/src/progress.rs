@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use nsscache_common::{Map, count};
 use nsscache_generation::Change;
+use nsscache_generation::guard::Held;
 
 pub trait Progress: Sync {
     /// So many more entries have arrived for a map.
@@ -15,6 +16,8 @@ pub trait Progress: Sync {
 
     /// What has been written, or in a dry run would be.
     fn changed(&self, _: &[Change<'_>]) {}
+
+    fn held(&self, _: &[Held]) {}
 }
 
 /// Keeps warnings back until it is known that they apply.
@@ -22,7 +25,11 @@ pub trait Progress: Sync {
 pub struct DeferredWarnings(Mutex<Vec<String>>);
 
 impl DeferredWarnings {
-    pub fn into_inner(self) -> Vec<String> {
+    pub fn report(self, progress: &dyn Progress) {
+        self.into_inner().iter().for_each(|warning| progress.warn(warning));
+    }
+
+    fn into_inner(self) -> Vec<String> {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Contents, Destination, Texts, Update, WriteLock};
+use nsscache_generation::guard::{Held, LossHistory};
+use nsscache_generation::{Contents, Destination, Texts, Update, WriteLock};
 
 use crate::config::Config;
 use crate::source::directory::{
-    Claim, Directory, Group, Keys, Members, Shadow, User, shadow_numbers,
+    Claim, Directory, Group, Keys, Members, Reading, Shadow, SudoRole, User, shadow_numbers,
 };
-use crate::{LossHistory, Progress, Run, Snapshot};
+use crate::{Progress, Run, Snapshot};
 
 /// A directory. An entry goes by its origin, which is `uid=NAME` or `cn=NAME` unless a test gives one.
 #[derive(Default)]
@@ -75,6 +76,31 @@ impl MemorySource {
         self.group(origin).members = Members::named(members.split_whitespace().map(str::as_bytes));
     }
 
+    /// Its one command is allowed, or denied after a `!`.
+    pub fn add_role(&mut self, name: &str, user: &str, command: &str) -> &mut SudoRole {
+        let [users, hosts, commands] = [user, "ALL", command].map(|it| it.split(' ').collect());
+        let origin = format!("cn={name},ou=sudoers").as_bytes().into();
+        self.entries.sudo_roles.push(SudoRole {
+            origin,
+            name: bytes(name),
+            users,
+            hosts,
+            commands,
+            ..SudoRole::default()
+        });
+        self.entries.sudo_roles.last_mut().unwrap()
+    }
+
+    /// Makes it a server that tells when its entries changed, and gives them all this time.
+    pub fn date_all(&mut self, server: &str, changed_at: u64) {
+        let Directory { users, groups, sudo_roles, readings, .. } = &mut self.entries;
+        let reading = Reading { server: server.into(), ..Reading::default() };
+        readings.extend([Map::Passwd, Map::Group, Map::Sudoers].map(|map| (map, reading.clone())));
+        users.iter_mut().for_each(|it| it.claim.changed_at = changed_at);
+        groups.iter_mut().for_each(|it| it.claim.changed_at = changed_at);
+        sudo_roles.iter_mut().for_each(|it| it.changed_at = changed_at);
+    }
+
     pub fn set_keys(&mut self, origin: &str, comments: &[&str]) {
         let keys = self.entries.keys.iter_mut().find(|it| *it.origin == *origin.as_bytes());
         keys.unwrap().values = comments.iter().map(|it| format!("k AAAA {it}")).collect();
@@ -119,6 +145,12 @@ impl MemorySource {
     fn read(&self) -> Result<Directory> {
         if self.is_down { Err(anyhow!("it is down")) } else { Ok(self.entries.clone()) }
     }
+}
+
+/// It refuses the command `/bin/refused`.
+pub fn visudo(rules: &[u8]) -> Result<()> {
+    anyhow::ensure!(!String::from_utf8_lossy(rules).contains("/bin/refused"), "visudo refuses it");
+    Ok(())
 }
 
 const ACCOUNT_MAPS: &str = "maps = passwd, group, shadow, sshkey";
@@ -186,8 +218,6 @@ pub struct Outcome {
     pub error: Option<String>,
     /// One on each line.
     pub warnings: String,
-    /// The users whom the run reports as removed.
-    pub removed: Vec<String>,
 }
 
 impl Progress for std::sync::Mutex<Outcome> {
@@ -195,11 +225,6 @@ impl Progress for std::sync::Mutex<Outcome> {
 
     fn warn(&self, message: &str) {
         self.lock().unwrap().warnings += &format!("{message}\n");
-    }
-
-    fn changed(&self, changes: &[Change<'_>]) {
-        let users = changes.iter().filter(|it| it.map == Map::Passwd).flat_map(|it| &it.removed);
-        self.lock().unwrap().removed.extend(users.map(|user| user.shown_name()));
     }
 }
 
@@ -254,9 +279,15 @@ impl Site {
         &mut self.merged[0]
     }
 
-    pub fn run(
+    pub fn run(&mut self, flags: Flags<'_>) -> Outcome {
+        self.run_with(flags, None)
+    }
+
+    /// It also writes to `feed`.
+    pub fn run_with(
         &mut self,
         Flags { maps, force_write, allow_removed, dry_run }: Flags<'_>,
+        feed: Option<&mut dyn Destination>,
     ) -> Outcome {
         let mut config = self.staff.config();
         config.merged = self.merged.iter().map(MemorySource::config).collect();
@@ -269,7 +300,8 @@ impl Site {
             force_write,
             allow_removed,
             dry_run,
-            visudo: &|_| Ok(()),
+            renews_every: None,
+            visudo: &visudo,
             progress: &progress,
             write_lock: &WriteLock::default(),
         };
@@ -278,12 +310,17 @@ impl Site {
         let snapshot = Snapshot { directories: directories.collect(), read_at: self.clock };
         let mut others =
             Vec::from_iter(self.published.iter_mut().map(|it| it as &mut dyn Destination));
+        others.extend(feed.map(|it| it as &mut dyn Destination));
         let mut no_history = LossHistory::default();
         let history = self.history.as_mut().unwrap_or(&mut no_history);
-        let error = run
-            .sync(snapshot, history, &mut self.files, &mut others)
-            .map_or_else(Some, |it| it.failure);
-        Outcome { error: error.map(|it| format!("{it:#}")), ..progress.into_inner().unwrap() }
+        let failures = match run.sync(snapshot, history, &mut self.files, &mut others) {
+            Ok(it) => it.failures.into_iter().chain(Held::describe_all(&it.held, "sync")).collect(),
+            Err(error) => vec![format!("{error:#}")],
+        };
+        Outcome {
+            error: (!failures.is_empty()).then(|| failures.join("; ")),
+            ..progress.into_inner().unwrap()
+        }
     }
 
     /// The warnings of a run that has to succeed.
@@ -297,11 +334,13 @@ impl Site {
         self.run(Flags { maps: &[map], ..Flags::default() }).ok()
     }
 
+    /// The ledger may change, to note what is held.
     #[track_caller]
     pub fn assert_fails_unchanged(&mut self, cause: &str) -> Outcome {
-        let before = (self.files.clone(), self.published.clone());
-        let outcome = self.run(Flags::default()).fails(cause);
-        assert!((self.files.clone(), self.published.clone()) == before, "{cause}");
+        let texts =
+            |site: &Self| (site.files.texts.clone(), site.published.clone().map(|it| it.texts));
+        let (before, outcome) = (texts(self), self.run(Flags::default()).fails(cause));
+        assert!(texts(self) == before, "{cause}");
         outcome
     }
 
@@ -319,6 +358,12 @@ impl Site {
     pub fn lines_starting_with(&self, letters: &[char]) -> String {
         let texts = String::from_iter(self.files.texts.keys().map(|&map| self.text(map)));
         texts.split_inclusive('\n').filter(|line| line.starts_with(letters)).collect()
+    }
+
+    pub fn members_of(&self, group: &str) -> String {
+        let text = self.text(Map::Group);
+        let line = text.lines().find(|line| line.split(':').next() == Some(group));
+        line.and_then(|line| line.rsplit(':').next()).unwrap_or("no such group").replace(',', " ")
     }
 
     pub fn names(&self, map: Map) -> String {

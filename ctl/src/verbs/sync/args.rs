@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::flags::{Cluster, Common, FeedTarget, parse_duration, parse_name, parse_period};
 
-/// Fetch the directory from LDAP or SCIM, and write all of its maps or none
+/// Fetch the directory from LDAP or SCIM, and write its maps
 #[derive(Default, clap::Args)]
 #[command(
     visible_aliases = ["update", "repair"],
@@ -28,7 +28,7 @@ pub struct Args {
     #[command(flatten)]
     pub overrides: Overrides,
 
-    /// Show who would be added, changed and removed, and write nothing
+    /// Show who would be added, changed and removed, and who is held, and write nothing
     #[arg(long)]
     pub dry_run: bool,
 
@@ -58,7 +58,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     pub allow_removed: usize,
 
-    /// Lift every guard: write even an empty map, or one that has lost many entries
+    /// Lift every hold, and believe the directory even if it is older than it was
     #[arg(long, alias = "force")]
     pub force_write: bool,
 

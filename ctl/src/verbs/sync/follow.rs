@@ -49,6 +49,7 @@ impl Service<'_> {
     }
 
     fn poll(&mut self) -> Pause {
+        self.syncer.period = Some(self.period);
         self.failures.report_round(self.syncer.run().err().as_ref(), "directory");
         Pause::About(self.period)
     }
@@ -76,6 +77,8 @@ impl Service<'_> {
             Ok(follower) => follower,
             Err(why) => return Ok(self.start_polling(&why, end)),
         };
+        self.syncer.period =
+            Some(if config.merged.is_empty() { heartbeat } else { heartbeat.max(self.period) });
         let has_secrets = self.syncer.args.publish.is_some();
         let (mut schedule, mut step) =
             (Schedule::new(stamps, heartbeat, end, has_secrets), Some(Step::Write));
@@ -96,7 +99,7 @@ impl Service<'_> {
         self.poll()
     }
 
-    fn take_step(&mut self, step: Step, setup: &Setup<'_>, follower: &Follower<'_>) -> Outcome {
+    fn take_step(&mut self, step: Step, setup: &Setup, follower: &Follower<'_>) -> Outcome {
         let policy = self.publish_policy();
         let is_current = match step {
             Step::Write => self.write(setup, follower).map(|()| true),
@@ -106,16 +109,20 @@ impl Service<'_> {
             Ok(true) => Outcome::Current,
             Ok(false) => Outcome::Outdated,
             Err(error) if error.is::<Locked>() => return Outcome::Locked,
+            Err(_) if step == Step::Write && self.syncer.is_holding => Outcome::Current,
             Err(_) => Outcome::Failed,
         };
-        let failure = is_current.and_then(|_| self.syncer.record_policy(setup, policy)).err();
+        let failure = is_current
+            .and_then(|_| self.syncer.held())
+            .and_then(|()| self.syncer.record_policy(setup, policy))
+            .err();
         self.failures.report_round(failure.as_ref(), "directory");
         outcome
     }
 
-    fn write(&mut self, setup: &Setup<'_>, follower: &Follower<'_>) -> Result<()> {
+    fn write(&mut self, setup: &Setup, follower: &Follower<'_>) -> Result<()> {
         let console = self.syncer.console();
-        let outcome = self.syncer.write(setup, &console, &|| follower.snapshot(&console));
+        let outcome = self.syncer.write(setup, &console, &|_| follower.snapshot(&console));
         self.syncer.finish(console, outcome)
     }
 

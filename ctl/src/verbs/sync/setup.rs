@@ -1,27 +1,29 @@
 //! The maps and files that the configuration and the command line name.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use nsscache_common::Map;
 use nsscache_node::install::derived::automount::Layout;
 use nsscache_node::install::sync::{LocalFiles, Target};
 use nsscache_node::install::sync_files::{SyncFiles, record_unread_config};
+use nsscache_node::state::StateFile;
 use nsscache_sync::config::{Config, ConfigError};
 use nsscache_sync::{Downloads, Progress, Sources};
 
 use super::args::Args;
 use crate::flags::{DEFAULT_CONFIG, variable_folder};
 
-pub struct Setup<'a> {
-    args: &'a Args,
+pub struct Setup {
     pub config: Config,
     pub maps: Vec<Map>,
     pub files: SyncFiles,
+    downloads: Arc<dyn Downloads>,
 }
 
-impl<'a> Setup<'a> {
-    pub fn read(path: &Path, args: &'a Args, progress: &dyn Progress) -> Result<Self> {
+impl Setup {
+    pub fn read(path: &Path, args: &Args, progress: &dyn Progress) -> Result<Self> {
         let config = read_config(path, args, progress).inspect_err(|error| {
             if !args.dry_run {
                 let (is_default, other) = (path == Path::new(DEFAULT_CONFIG), variable_folder());
@@ -35,11 +37,14 @@ impl<'a> Setup<'a> {
             lock_file: config.settings(Map::Passwd).get("lockfile").map(String::from),
             is_of_all_maps: args.map.is_empty(),
         };
-        Ok(Self { args, config, maps, files })
+        let folder = files.targets.iter().find_map(|target| target.timestamps.clone());
+        let downloads =
+            Arc::new(Copies { folder, are_read: !args.full, are_written: !args.dry_run });
+        Ok(Self { config, maps, files, downloads })
     }
 
     pub fn sources(&self) -> Sources<'_> {
-        Sources { config: &self.config, maps: &self.maps, downloads: self }
+        Sources { config: &self.config, maps: &self.maps, downloads: &self.downloads }
     }
 
     pub fn destination<'s>(&'s self, warn: &'s dyn Fn(&str)) -> Result<LocalFiles<'s>> {
@@ -47,14 +52,21 @@ impl<'a> Setup<'a> {
     }
 }
 
-impl Downloads for Setup<'_> {
+/// The copies of the files that sources have sent. They lie beside nsscache's timestamps.
+struct Copies {
+    folder: Option<PathBuf>,
+    are_read: bool,
+    are_written: bool,
+}
+
+impl Downloads for Copies {
     fn read(&self, name: &str) -> Option<Vec<u8>> {
-        self.files.download(name).filter(|_| !self.args.full)?.read().ok()?
+        StateFile::download(self.folder.as_ref().filter(|_| self.are_read)?, name).read().ok()?
     }
 
     fn write(&self, name: &str, content: &[u8]) -> Result<()> {
-        let copy = self.files.download(name).filter(|_| !self.args.dry_run);
-        copy.map_or(Ok(()), |copy| copy.write(content))
+        let folder = self.folder.as_ref().filter(|_| self.are_written);
+        folder.map_or(Ok(()), |folder| StateFile::download(folder, name).write_if_room(content))
     }
 }
 

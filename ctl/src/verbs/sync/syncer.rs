@@ -1,21 +1,24 @@
 //! The steps of one run, and what a sync that follows keeps from one run to the next.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use nsscache_common::{Map, Stamp};
+use nsscache_common::Stamp;
+use nsscache_common::clock::now;
 use nsscache_delivery::feed::Feed;
 use nsscache_generation::Destination;
+use nsscache_generation::guard::{Held, LossHistory};
 use nsscache_node::install::sync::remove_dropped;
 use nsscache_node::install::sync_files::local_accounts;
 use nsscache_node::state::outcome::Success;
 use nsscache_node::system::sudoers;
-use nsscache_sync::{LossHistory, Progress, Run, Snapshot, Synced};
+use nsscache_sync::config::Config;
+use nsscache_sync::{Progress, Run, Snapshot, Synced};
 
 use super::args::{Args, Overrides};
 use super::setup::Setup;
-use crate::flags::FeedTarget;
+use crate::flags::{FeedTarget, command_line};
 use crate::report::audit;
 use crate::report::console::{Console, Detail};
 use crate::report::output::{say_published, say_stored, warning};
@@ -23,8 +26,8 @@ use crate::report::repeats::RepeatFilter;
 use crate::service::Shutdown;
 use crate::verbs::publish::publish_policy;
 
-/// Gives the directories as they are now.
-type Read<'a> = &'a dyn Fn() -> Result<Snapshot>;
+/// Gives the directories as they are now. It may hand over some of them earlier, if another is slow.
+type Read<'a> = &'a dyn Fn(&mut dyn FnMut(Snapshot)) -> Result<Snapshot>;
 
 pub struct Syncer<'a> {
     pub args: &'a Args,
@@ -37,15 +40,32 @@ pub struct Syncer<'a> {
     losses: LossHistory,
     /// The stamps of the maps as the last run left them.
     stamps: Vec<Option<Stamp>>,
-    /// How many entries the last run skipped, if it wrote the maps.
-    skipped: Option<BTreeMap<Map, usize>>,
+    /// The last run, if it wrote the maps.
+    last: Option<Success>,
+    /// Whether that run has failed only for what it holds, which no further run would change.
+    pub is_holding: bool,
+    /// The time between two runs or renewals.
+    pub period: Option<Duration>,
 }
 
 impl<'a> Syncer<'a> {
     pub fn new(args: &'a Args, config: PathBuf, detail: Detail, shutdown: &'a Shutdown) -> Self {
-        let (warnings, feed, losses, stamps, skipped) = Default::default();
-        let overrides = args.overrides;
-        Self { args, config, warnings, feed, detail, shutdown, overrides, losses, stamps, skipped }
+        let (warnings, feed, losses, stamps, last, is_holding) = Default::default();
+        let (overrides, period) = (args.overrides, args.every);
+        Self {
+            args,
+            config,
+            warnings,
+            feed,
+            detail,
+            shutdown,
+            overrides,
+            losses,
+            stamps,
+            last,
+            is_holding,
+            period,
+        }
     }
 
     /// Reads the configuration and the whole directory, and writes the maps.
@@ -53,7 +73,7 @@ impl<'a> Syncer<'a> {
         let console = self.console();
         let policy = self.publish_policy(&|warning| console.warn(warning));
         let outcome = Setup::read(&self.config, self.args, &console).and_then(|setup| {
-            self.write(&setup, &console, &|| setup.sources().fetch(&console))?;
+            self.write(&setup, &console, &|meanwhile| setup.sources().fetch(&console, meanwhile))?;
             self.record_policy(&setup, policy)
         });
         self.finish(console, outcome)
@@ -68,15 +88,17 @@ impl<'a> Syncer<'a> {
         let Args { feed: FeedTarget { policy: Some(folder), .. }, dry_run, .. } = self.args else {
             return Ok(());
         };
-        let Some(feed) = self.open_feed()? else { return Ok(()) };
+        let maps = Config::read(&self.config).ok();
+        let Some(feed) = self.open_feed(maps.as_ref())? else { return Ok(()) };
         // The run returns only one error, and that may be the sync's own.
         publish_policy(feed, folder, *dry_run, warn)
-            .inspect_err(|error| warn(&format!("the policy is not published: {error:#}")))
+            .inspect_err(|error| warn(&format!("not all of the policy is published: {error:#}")))
     }
 
     /// A faulty item delays no revocation, but fails the run once the maps are written.
-    pub fn record_policy(&self, setup: &Setup<'_>, published: Result<()>) -> Result<()> {
-        let published = published.context("the maps are synced, but the policy is not published");
+    pub fn record_policy(&self, setup: &Setup, published: Result<()>) -> Result<()> {
+        let published =
+            published.context("the maps are synced, but not all of the policy is published");
         if let (Err(error), false) = (&published, self.args.dry_run) {
             setup.files.record_failure(error);
         }
@@ -85,22 +107,33 @@ impl<'a> Syncer<'a> {
 
     /// Takes the lock, calls `read`, writes to every destination, and records how that went.
     pub fn write(&mut self, setup: &Setup, console: &Console, read: Read) -> Result<()> {
-        if self.args.dry_run {
-            return self.sync(setup, console, read).map(drop);
+        (self.last, self.is_holding) = (None, false);
+        let (shutdown, force, dry_run) =
+            (self.shutdown, self.overrides.force_lock, self.args.dry_run);
+        let mut sync = || {
+            // The last run fails for whatever is still wrong then.
+            let snapshot =
+                read(&mut |early| _ = (!dry_run).then(|| self.sync(setup, console, early)))?;
+            self.sync(setup, console, snapshot)
+        };
+        if dry_run {
+            return sync()?.into_result();
         }
-        let (force, limit) = (self.overrides.force_lock, setup.config.time_limit());
-        let (markers, warn) = (&self.shutdown.markers, |message: &str| console.warn(message));
-        setup.files.run_locked(force, limit, markers, &warn, || self.sync(setup, console, read))
+        let (limit, warn) = (setup.config.time_limit(), |message: &str| console.warn(message));
+        setup.files.run_locked(force, limit, &shutdown.markers, &warn, sync)
     }
 
     /// Records that the directory was still the same at `read_at`. It gives false instead if the
     /// last run wrote no maps, or the feed is no longer as that run left it.
-    pub fn renew(&mut self, setup: &Setup<'_>, read_at: u64) -> Result<bool> {
+    pub fn renew(&mut self, setup: &Setup, read_at: u64) -> Result<bool> {
         let _lock = setup.files.lock(self.overrides.force_lock)?;
         let files = setup.destination(&warning)?;
-        let Some(skipped) = self.skipped.clone() else { return Ok(false) };
-        let renewed = match self.feed.as_mut().map_or(Ok(true), |feed| feed.renew(read_at)) {
-            Ok(true) => files.renew().map(|()| Success { read_at, skipped }),
+        let (Some(last), period) = (self.last.clone(), self.renews_every(read_at)) else {
+            return Ok(false);
+        };
+        let renewed = match self.feed.as_mut().map_or(Ok(true), |feed| feed.renew(read_at, period))
+        {
+            Ok(true) => files.renew().map(|()| Success { read_at, due_within: period, ..last }),
             Ok(false) => return Ok(false),
             Err(error) => Err(error),
         };
@@ -108,11 +141,22 @@ impl<'a> Syncer<'a> {
         renewed.and(recorded).map(|()| true)
     }
 
+    /// What the last run holds, as an error.
+    pub fn held(&self) -> Result<()> {
+        self.last.clone().map_or(Ok(()), Success::into_result)
+    }
+
+    /// The next reading will take about as long as this one has.
+    fn renews_every(&self, read_at: u64) -> Option<u64> {
+        let of_service = || Some(self.period?.as_secs().max(1) + now().saturating_sub(read_at));
+        self.args.feed.renews_every.map(|it| it.as_secs()).or_else(of_service)
+    }
+
     /// Puts the run in the audit trail. Whatever lifts a guard ends once the maps are written.
     pub fn finish(&mut self, console: Console, outcome: Result<()>) -> Result<()> {
         self.audit(&console.finish(), outcome.as_ref().err());
         self.warnings.next_round();
-        if self.skipped.is_some() {
+        if self.last.is_some() {
             self.overrides = Overrides::default();
         }
         outcome
@@ -127,25 +171,30 @@ impl<'a> Syncer<'a> {
     }
 
     /// Whether something else has written a map since the last run.
-    pub fn is_overtaken(&self, setup: &Setup<'_>) -> bool {
+    pub fn is_overtaken(&self, setup: &Setup) -> bool {
         setup.files.stamps() != self.stamps
     }
 
     /// Losses that another run has let through, as with `--allow-removed`, count no further.
-    pub fn accept_other_runs(&mut self, setup: &Setup<'_>) {
+    pub fn accept_other_runs(&mut self, setup: &Setup) {
         if self.is_overtaken(setup) {
             (self.losses, self.stamps) = (LossHistory::default(), setup.files.stamps());
         }
     }
 
-    fn open_feed(&mut self) -> Result<Option<&mut Feed<'static>>> {
+    /// The feed's state lies beside the maps of `config`.
+    fn open_feed(&mut self, config: Option<&Config>) -> Result<Option<&mut Feed<'static>>> {
         if self.feed.is_none() {
             self.feed = self.args.feed.open()?;
         }
-        Ok(self.feed.as_mut())
+        let Some(feed) = &mut self.feed else { return Ok(None) };
+        let files = config.and_then(|it| self.args.feed.files(it.ledger_folder().ok()?));
+        feed.disk = files.map(|it| Box::new(it) as _).or(feed.disk.take());
+        feed.force = self.overrides.force_write;
+        Ok(Some(feed))
     }
 
-    fn sync(&mut self, setup: &Setup, console: &Console, read: Read) -> Result<Success> {
+    fn sync(&mut self, setup: &Setup, console: &Console, snapshot: Snapshot) -> Result<Success> {
         let (Setup { config, maps, .. }, dry_run) = (setup, self.args.dry_run);
         let warn = |warning: &str| console.warn(warning);
         self.accept_other_runs(setup);
@@ -157,31 +206,40 @@ impl<'a> Syncer<'a> {
             force_write: self.overrides.force_write,
             allow_removed: self.overrides.allow_removed,
             dry_run,
+            renews_every: self.renews_every(snapshot.read_at),
             visudo: &sudoers::check_for_this_sudo,
             progress: console,
             write_lock: &self.shutdown.write_lock,
         };
-        self.skipped = None;
-        let force = self.overrides.force_write;
-        self.open_feed()?.into_iter().for_each(|feed| feed.force = force);
+        // A key that cannot be read holds up no other destination.
+        let opened = self.open_feed(Some(config)).map(drop);
         let secrets = |prefix| self.args.cluster.secrets(prefix, maps.clone(), &warn);
         let mut secrets = self.args.publish.as_deref().map(secrets);
-        secrets.iter_mut().for_each(|secrets| secrets.keeps_state = true);
+        if let Some(secrets) = &mut secrets {
+            secrets.is_awaited =
+                self.feed.is_some() || setup.files.stamps().iter().any(Option::is_some);
+            (secrets.keeps_state, secrets.force) = (true, run.force_write);
+        }
         // The feed is quicker than the Secrets, and so goes first.
         let mut others = Vec::from_iter(self.feed.iter_mut().map(|it| it as &mut dyn Destination));
         others.extend(secrets.iter_mut().map(|it| it as &mut dyn Destination));
 
-        let snapshot = read()?;
-        let read_at = snapshot.read_at;
         let synced = run.sync(snapshot, &mut self.losses, &mut files, &mut others);
         self.feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
         self.stamps = setup.files.stamps();
-        let Synced { skipped, failure } = synced?;
-        self.skipped = Some(skipped.clone());
+        let synced = synced.and_then(|it| opened.map(|()| it))?;
         if self.args.map.is_empty() && !dry_run {
+            self.args.feed.keep_reserve();
             remove_dropped(config.ledger_folder()?, &self.config, maps, &warn)?;
         }
-        failure.map_or(Ok(Success { read_at, skipped }), Err)
+        let Synced { read_at, skipped, held, mut failures, is_current } = synced;
+        self.is_holding = is_current && failures.is_empty() && !held.is_empty();
+        failures.extend(Held::describe_all(&held, &command_line()));
+        let failure = (!failures.is_empty()).then(|| failures.join("; "));
+        Ok(self
+            .last
+            .insert(Success { read_at, skipped, due_within: run.renews_every, failure })
+            .clone())
     }
 }

@@ -145,7 +145,9 @@ impl Authenticator {
                 Err(error) => Rules { failure: Some(format!("{error:#}")), ..old.rules.clone() },
             };
             let failure = rules.failure.as_ref();
-            let failure = failure.map(|why| format!("the last good policy stays in force: {why}"));
+            let failure = failure.map(|why| {
+                format!("the last good policy stays in force where the latest is faulty: {why}")
+            });
             of_policy.note(failure, "the latest policy is in force again");
             let new = View::new(sources, rules, Some(&old)).into();
             *self.view.write().unwrap_or_else(PoisonError::into_inner) = new;

@@ -10,7 +10,7 @@ use nsscache_net::Warn;
 use url::Url;
 
 use super::bucket::Bucket;
-use super::folder::Folder;
+use super::folder::{Folder, Mount};
 use super::store::{Source, Store};
 use super::web::{Credentials, Site};
 
@@ -61,7 +61,7 @@ impl Address {
         warn: Warn<'a>,
     ) -> Result<Box<dyn Source + 'a>> {
         Ok(match self {
-            Self::Folder(path) => Box::new(Folder(path.clone())),
+            Self::Folder(path) => Box::new(Mount::new(path.clone())),
             Self::Web(url) => Box::new(Site::new(url, credentials, warn)?),
             Self::Bucket { name, prefix } => {
                 Box::new(Bucket::new(name, prefix, credentials, warn)?)

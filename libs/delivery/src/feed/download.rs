@@ -1,7 +1,7 @@
 //! Getting from a manifest to its texts. Every byte is checked against what the signed manifest
 //! says, directly or through a later delta, before it is unpacked.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
@@ -17,8 +17,16 @@ use super::store::{
 #[error("{0}")]
 pub struct Damaged(pub String);
 
-pub fn get_manifest(source: &mut dyn Source, unless: Option<&Validator>) -> Result<Fetched> {
-    let request = FileRequest { unless, ..FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES) };
+pub fn get_manifest(
+    source: &mut dyn Source,
+    unless: Option<&Validator>,
+    patience: Duration,
+) -> Result<Fetched> {
+    let request = FileRequest {
+        unless,
+        deadline: Instant::now() + patience,
+        ..FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES)
+    };
     let fetched = source.get(&request)?;
     let is_too_large = matches!(fetched, Fetched::TooLarge);
     ensure!(!is_too_large, "it is larger than the limit of {} KiB", MAX_MANIFEST_BYTES >> 10);
@@ -84,9 +92,21 @@ impl<'a> Download<'a> {
         }
     }
 
+    /// A cache may remember that a file was missing or damaged, so only the server can say that it is.
     fn fetch(&mut self, link: Link, kind: Kind) -> Result<Pack> {
+        match self.fetch_once(link.clone(), kind, true) {
+            Err(error) if error.is::<Damaged>() => self.fetch_once(link, kind, false),
+            fetched => fetched,
+        }
+    }
+
+    fn fetch_once(&mut self, link: Link, kind: Kind, may_be_cached: bool) -> Result<Pack> {
         let path = &format!("{FILES}/{}", link.file(kind)?);
-        let request = FileRequest { deadline: self.deadline, ..FileRequest::new(path, link.bytes) };
+        let request = FileRequest {
+            deadline: self.deadline,
+            may_be_cached,
+            ..FileRequest::new(path, link.bytes)
+        };
         let content = match self.source.get(&request).with_context(|| path.clone())? {
             Fetched::File(content, _) => content,
             Fetched::Missing | Fetched::Unchanged => bail!(Damaged(format!("{path} is missing"))),

@@ -2,13 +2,14 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{limited, shown};
+use nsscache_common::{limited, lock_file, shown};
 use nsscache_generation::feed::sha256;
 
 use super::store::{
@@ -38,6 +39,37 @@ impl Source for Folder {
         };
         let validator = (request.path == MANIFEST).then(|| Validator::Etag(sha256(&content)));
         Ok(Fetched::File(content, validator))
+    }
+}
+
+/// A folder that a node pulls from. It may be a network's mount, on which a call can hang for good.
+pub struct Mount {
+    folder: PathBuf,
+    /// The outcome of a call that has not come back in time.
+    stuck: Option<Receiver<Result<Fetched>>>,
+}
+
+impl Mount {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, stuck: None }
+    }
+}
+
+impl Source for Mount {
+    fn get(
+        &mut self,
+        &FileRequest { path, max_bytes, deadline, .. }: &FileRequest<'_>,
+    ) -> Result<Fetched> {
+        let is_stuck =
+            self.stuck.as_ref().is_some_and(|it| matches!(it.try_recv(), Err(TryRecvError::Empty)));
+        ensure!(!is_stuck, "the folder still hangs");
+        let (mut folder, path, (sender, outcome)) =
+            (Folder(self.folder.clone()), path.to_owned(), mpsc::channel());
+        thread::Builder::new()
+            .spawn(move || sender.send(folder.get(&FileRequest::new(&path, max_bytes))))?;
+        let fetched = outcome.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        self.stuck = fetched.is_err().then_some(outcome);
+        fetched.context("the folder hangs")?
     }
 }
 
@@ -103,10 +135,8 @@ impl Folder {
         Ok(File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()?)
     }
 
-    /// Only its owner can open it, or any user could keep a revocation from being published.
     fn lock(&self) -> Result<File> {
-        let mut options = File::options();
-        let file = options.append(true).create(true).mode(0o600).open(self.0.join(LOCK))?;
+        let file = lock_file::open_private(&self.0.join(LOCK))?;
         let start = Instant::now();
         loop {
             match file.try_lock() {

@@ -5,9 +5,12 @@ mod bucket;
 mod download;
 mod folder;
 mod keys;
+mod memory;
+mod policy;
 mod pruning;
 mod publisher;
 mod puller;
+mod rivals;
 mod store;
 #[cfg(test)]
 mod tests;

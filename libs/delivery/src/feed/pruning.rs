@@ -26,7 +26,8 @@ pub fn is_complete(manifest: &Manifest, files: &[String]) -> bool {
         && (manifest.oldest..manifest.serial).all(|from| kinds.contains(&(Kind::Delta, from + 1)))
 }
 
-pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
+/// On a disk that `is_full`, files go at once. A node that was fetching one only has to poll again.
+pub fn prune(store: &mut dyn Store, manifest: &Manifest, is_full: bool) -> Result<()> {
     let snapshot = manifest.snapshot.file(Kind::Snapshot)?;
     let policy = manifest.policy.as_ref().map(|link| link.file(Kind::Policy)).transpose()?;
     let is_out_of_use = |name: &String| match Kind::of_file(name) {
@@ -43,13 +44,13 @@ pub fn prune(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
     let (now, mut retired) = (nsscache_common::clock::now(), BTreeMap::new());
     for name in store.list()?.into_iter().filter(is_out_of_use) {
         let since = known.get(&name).map_or(now, |&since| since.min(now));
-        if now - since > GRACE_SECONDS {
+        if is_full || now - since > GRACE_SECONDS {
             store.delete(&format!("{FILES}/{name}")).context(name)?;
         } else {
             retired.insert(name, since);
         }
     }
-    if retired != known {
+    if retired != known && !is_full {
         store.put(RETIRED, &serde_json::to_vec(&retired)?).context(RETIRED)?;
     }
     Ok(())

@@ -4,21 +4,25 @@
 //! it meanwhile. So wherever a publisher stops, the feed is that of one whole generation.
 
 use std::borrow::Cow;
+use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result, bail, ensure};
-use nsscache_common::clock::is_in_the_future;
+use nsscache_common::clock::is_later;
 use nsscache_common::is_world_readable;
 use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
-use nsscache_generation::{Contents, Destination, Texts, Update};
+use nsscache_generation::{Contents, Destination, Generation, PublisherDisk, Texts, Update};
 use nsscache_net::Warn;
 
 use super::address::Address;
 use super::download::{Damaged, Download, get_manifest};
 use super::keys::{Signed, SigningKey};
+use super::memory::Memory;
+use super::policy::OwnPolicy;
 use super::pruning;
-use super::store::{FILES, Fetched, MANIFEST, Store, Validator};
+use super::rivals;
+use super::store::{FILES, Fetched, IDLE_TIMEOUT, MANIFEST, Store, Validator};
 
-const MAX_ATTEMPTS: usize = 8;
+pub(super) const MAX_ATTEMPTS: usize = 8;
 
 pub struct Feed<'a> {
     pub address: Address,
@@ -28,8 +32,11 @@ pub struct Feed<'a> {
     pub with_hashes: bool,
     /// Whether to publish even over a later reading of the directory.
     pub force: bool,
-    /// The bundle to publish. With none, the feed keeps the policy that it has.
-    policy: Option<Vec<u8>>,
+    /// With none, the feed keeps the policy that it has.
+    pub(super) policy: Option<OwnPolicy>,
+    pub disk: Option<Box<dyn PublisherDisk + 'a>>,
+    /// What the disk had when the manifest was last read.
+    pub(super) memory: Option<Memory>,
     /// The manifest that the last reading found, which the next writing is to replace.
     head: Option<Head>,
     /// Keeping this spares a publisher that runs on from unpacking the feed each time.
@@ -44,13 +51,15 @@ pub struct Published {
 }
 
 /// The manifest that a feed has now.
-struct Head {
-    manifest: Manifest,
+pub(super) struct Head {
+    pub manifest: Manifest,
     validator: Option<Validator>,
     /// Whether our key has signed it.
-    is_ours: bool,
+    pub is_ours: bool,
     /// Whether it is ours, and its files give its texts.
-    is_intact: bool,
+    pub is_intact: bool,
+    /// Whether it is only remembered, since the folder is lost or older.
+    is_lost: bool,
 }
 
 impl<'a> Feed<'a> {
@@ -65,6 +74,8 @@ impl<'a> Feed<'a> {
             with_hashes: false,
             force: false,
             policy: None,
+            disk: None,
+            memory: None,
             head: None,
             last_written: None,
             published: None,
@@ -73,55 +84,94 @@ impl<'a> Feed<'a> {
 
     /// Moves the manifest's time on, and says whether it could: the feed must still have the texts
     /// that we last wrote.
-    pub fn renew(&mut self, read_at: u64) -> Result<bool> {
-        let mut renew = || {
-            let Some(head) = self.read_head()?.filter(|it| it.is_ours) else { return Ok(false) };
+    pub fn renew(&mut self, read_at: u64, renews_every: Option<u64>) -> Result<bool> {
+        let renew = |feed: &mut Self| {
+            let Some(head) = feed.read_head()?.filter(|it| it.is_intact) else { return Ok(false) };
             let mut next = head.manifest.clone();
-            if self.last_written.as_ref().is_none_or(|(ours, _)| ours.maps != next.maps) {
+            if feed.last_written.as_ref().is_none_or(|(ours, _)| ours.maps != next.maps) {
                 return Ok(false);
             }
             if !is_later(next.read_at, read_at) && next.read_at != read_at {
-                next.read_at = read_at;
+                (next.read_at, next.renews_every) = (read_at, renews_every);
                 // If this fails because a rival has just renewed it, that does as well.
-                self.swap(Some(&head), &next)?;
+                feed.swap(Some(&head), &next)?;
             }
-            anyhow::Ok(true)
+            Ok(true)
         };
-        renew().with_context(|| self.address.to_string())
+        self.with_room(renew).with_context(|| self.address.to_string())
     }
 
-    /// Publishes the bundle at once, whatever becomes of the maps, and gives the serial if that is news.
-    /// Where there is no feed of ours yet, it goes with the next maps.
-    pub fn set_policy(&mut self, bundle: Vec<u8>) -> Result<Option<u64>> {
-        self.policy = Some(bundle.clone());
-        self.publish_policy(&bundle).with_context(|| self.address.to_string())
-    }
-
-    fn publish_policy(&mut self, bundle: &[u8]) -> Result<Option<u64>> {
-        let (digest, no_texts) = (sha256(bundle), Texts::new());
-        let is_due = |head: &Head| head.is_ours && head.manifest.policy_digest() != Some(&digest);
-        for _ in 0..MAX_ATTEMPTS {
-            let Some(head) = self.read_head()?.filter(is_due) else { return Ok(None) };
-            let mut next = head.manifest.clone();
-            next.serial += 1;
-            next.policy = Some(self.put(Pack::plain(next.serial, bundle.into()), Kind::Policy)?);
-            next.delta = Some(self.put_delta(&head.manifest, &no_texts, &no_texts)?);
-            if self.swap(Some(&head), &next)? {
-                return Ok(Some(next.serial));
+    /// On a full disk it gives up all that the feed can do without, and calls `write` again.
+    pub(super) fn with_room<T>(
+        &mut self,
+        mut write: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        match write(self) {
+            Err(error) if is_full(&error) => {
+                self.make_room().context(error)?;
+                write(self)
             }
+            written => written,
         }
-        bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
     }
 
-    fn read_head(&mut self) -> Result<Option<Head>> {
-        let fetched = get_manifest(&mut *self.store, None).context(MANIFEST)?;
+    /// A node that is behind the snapshot then takes that in place of deltas.
+    fn make_room(&mut self) -> Result<()> {
+        (self.warn)(&format!("{}: the disk is full, so its old files go at once", self.address));
+        if let (Some(disk), Address::Folder(folder)) = (&self.disk, &self.address) {
+            disk.make_room(folder);
+        }
+        let Some(head) = self.read_head()?.filter(|it| it.is_intact) else { return Ok(()) };
+        pruning::prune(&mut *self.store, &head.manifest, true)?;
+        let mut next = head.manifest.clone();
+        next.oldest = next.snapshot.serial;
+        if next != head.manifest && self.swap(Some(&head), &next)? {
+            pruning::prune(&mut *self.store, &next, true)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_head(&mut self) -> Result<Option<Head>> {
+        // This comes first, or another run of ours could make the manifest seem old by writing a later.
+        self.memory = self.disk.as_deref().and_then(Memory::recall);
+        let found = self.read_manifest()?;
+        let lost = self
+            .memory
+            .as_ref()
+            .and_then(|it| it.in_place_of(found.as_ref().map(|it| &it.manifest)));
+        let Some(manifest) = lost else { return Ok(found) };
+        let validator = found.and_then(|it| it.validator);
+        Ok(Some(Head { manifest, validator, is_ours: true, is_intact: false, is_lost: true }))
+    }
+
+    fn read_manifest(&mut self) -> Result<Option<Head>> {
+        let fetched = get_manifest(&mut *self.store, None, IDLE_TIMEOUT).context(MANIFEST)?;
         let Fetched::File(file, validator) = fetched else { return Ok(None) };
         let head = Signed::split(&file).and_then(|signed| {
-            let is_ours = self.key.has_signed(&signed);
-            Ok(Head { manifest: signed.verify()?, validator, is_ours, is_intact: is_ours })
+            let (manifest, is_ours) = (signed.verify()?, self.key.has_signed(&signed));
+            Ok(Head { manifest, validator, is_ours, is_intact: is_ours, is_lost: false })
         });
-        let advice = "restore it, or delete it to start a new feed, which each node has to accept";
-        head.map(Some).with_context(|| format!("the manifest cannot be used; {advice}"))
+        head.map(Some)
+            .context("the manifest cannot be used; delete it, and the feed goes on with a new one")
+    }
+
+    /// `has_our_maps` says whether the maps of `manifest` are what we would publish.
+    pub(super) fn remember(&mut self, manifest: &Manifest, has_our_maps: bool) {
+        let Some(mut kept) = self.disk.as_ref().map(|_| manifest.clone()) else { return };
+        let policy = self.bundle_of(manifest).and_then(|it| String::from_utf8(it).ok());
+        let own = self.policy.as_ref().map(|it| (sha256(&it.bundle), it.edited_at));
+        let own = own.filter(|(digest, _)| manifest.policy_digest() == Some(digest));
+        let last = self.memory.as_ref();
+        if !has_our_maps {
+            kept.maps = last.map(|it| it.manifest.maps.clone()).unwrap_or_default();
+        }
+        let memory = Memory::new(kept, policy, own.or_else(|| last?.own_policy.clone()));
+        if let Some(Err(error)) = self.disk.as_deref().map(|disk| memory.save(disk)) {
+            (self.warn)(&format!(
+                "if the feed's folder is lost, each node will have to start over: {error:#}"
+            ));
+        }
+        self.memory = Some(memory);
     }
 
     fn read_contents(&mut self) -> Result<Contents> {
@@ -130,6 +180,7 @@ impl<'a> Feed<'a> {
         self.head = None;
         let Some(mut head) = self.read_head()? else { return Ok(current) };
         current.read_at = head.is_ours.then_some(head.manifest.read_at);
+        current.is_as_left = head.is_ours && self.has_published(&head.manifest.maps);
         match self.read_texts(&head) {
             Err(fault) if fault.is::<Damaged>() => {
                 (self.warn)(&format!("{}: {fault:#}; it gets a new snapshot", self.address));
@@ -143,8 +194,14 @@ impl<'a> Feed<'a> {
         Ok(current)
     }
 
+    /// Whether these were the last maps that we published.
+    fn has_published(&self, maps: &[Listed]) -> bool {
+        self.memory.as_ref().is_some_and(|it| it.manifest.maps == maps)
+    }
+
     /// A fault that a new snapshot mends is marked as [`Damaged`].
-    fn read_texts(&mut self, Head { manifest, is_ours, .. }: &Head) -> Result<Texts> {
+    fn read_texts(&mut self, Head { manifest, is_ours, is_lost, .. }: &Head) -> Result<Texts> {
+        ensure!(!is_lost, Damaged("its manifest is missing, or older than our last".into()));
         // We cannot tell an earlier key of ours from an intruder's.
         ensure!(*is_ours, Damaged("it is signed with another key".into()));
         let is_complete = pruning::is_complete(manifest, &self.store.list().context(FILES)?);
@@ -161,25 +218,49 @@ impl<'a> Feed<'a> {
 
     fn publish(&mut self, Update { current, new, recheck, .. }: Update<'_>) -> Result<()> {
         let texts = self.texts_to_publish(&new.texts);
-        let mut of_rival = None;
+        let (mut of_rival, mut was_full) = (None, false);
         for _ in 0..MAX_ATTEMPTS {
             let (head, old) = (self.head.take(), &of_rival.as_ref().unwrap_or(current).texts);
-            let (next, bytes) = match &head {
-                None => self.start_feed(&texts, new.read_at)?,
-                Some(head) => self.continue_feed(head, old, &texts, new.read_at)?,
-            };
-            let is_there = head.as_ref().is_some_and(|it| it.is_intact && it.manifest == next);
-            if is_there || self.swap(head.as_ref(), &next)? {
-                self.published = Some(Published { serial: next.serial, bytes });
-                if let Err(error) = self.renew_snapshot(&next, &texts).and_then(|()| self.prune()) {
-                    (self.warn)(&format!("{}: published, but not tidied: {error:#}", self.address));
+            match self.try_to_publish(head.as_ref(), [old, &texts], new) {
+                Ok(Some(next)) => {
+                    if let Err(error) = self.renew_snapshot(&next, &texts).and(self.prune()) {
+                        (self.warn)(&format!(
+                            "{}: published, but not tidied: {error:#}",
+                            self.address
+                        ));
+                    }
+                    self.last_written = Some((next, texts));
+                    return Ok(());
                 }
-                self.last_written = Some((next, texts));
-                return Ok(());
+                Ok(None) => {}
+                Err(error) if is_full(&error) && !std::mem::replace(&mut was_full, true) => {
+                    self.make_room().context(error)?;
+                }
+                Err(error) => return Err(error),
             }
             recheck(of_rival.insert(self.read_contents()?))?;
         }
         bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
+    }
+
+    /// Gives the feed's manifest, unless a rival has come first.
+    fn try_to_publish(
+        &mut self,
+        head: Option<&Head>,
+        texts: [&Texts; 2],
+        new: &Generation,
+    ) -> Result<Option<Manifest>> {
+        let (next, bytes) = match head {
+            None => self.start_feed(texts[1], new)?,
+            Some(head) => self.continue_feed(head, texts, new)?,
+        };
+        let is_there = head.is_some_and(|it| it.is_intact && it.manifest == next);
+        if !is_there && !self.swap(head, &next)? {
+            return Ok(None);
+        }
+        self.published = Some(Published { serial: next.serial, bytes });
+        self.remember(&next, true);
+        Ok(Some(next))
     }
 
     fn texts_to_publish(&self, texts: &Texts) -> Texts {
@@ -190,11 +271,12 @@ impl<'a> Feed<'a> {
     }
 
     /// Writes the files of a new feed, and gives its manifest and the size of its snapshot.
-    fn start_feed(&mut self, texts: &Texts, read_at: u64) -> Result<(Manifest, Option<u64>)> {
+    fn start_feed(&mut self, texts: &Texts, new: &Generation) -> Result<(Manifest, Option<u64>)> {
         let snapshot = self.put(Pack::snapshot(1, 0, texts)?, Kind::Snapshot)?;
         let (feed, bytes) = (format!("{:032x}", fastrand::u128(..)), snapshot.bytes);
-        let (maps, policy) = (Listed::all(texts, &[]), self.put_policy(1)?);
-        Ok((Manifest::first(feed, read_at, maps, snapshot, policy), Some(bytes)))
+        let mut first = Manifest::first(feed, new.read_at, Listed::all(texts, &[]), snapshot, None);
+        set_times(&mut first, new);
+        self.add_policy(None, &mut first, 1).map(|()| (first, Some(bytes)))
     }
 
     /// Gives the manifest that follows `head`. If that needs a snapshot or a delta, it writes the
@@ -202,14 +284,21 @@ impl<'a> Feed<'a> {
     fn continue_feed(
         &mut self,
         head: &Head,
-        old: &Texts,
-        new: &Texts,
-        read_at: u64,
+        [old, new]: [&Texts; 2],
+        times: &Generation,
     ) -> Result<(Manifest, Option<u64>)> {
         let (last, mut next) = (&head.manifest, head.manifest.clone());
         next.maps = Listed::all(new, &last.maps);
-        next.read_at = self.next_read_at(last, next.maps != last.maps, read_at)?;
-        next.policy = self.next_policy(head)?;
+        set_times(&mut next, times);
+        if next.maps != last.maps && !self.force {
+            rivals::check_maps([last, &next], [old, new], !self.has_published(&next.maps))?;
+        } else if !self.force {
+            next.changed_at = next.changed_at.max(last.changed_at);
+            if is_later(last.read_at, next.read_at) {
+                (next.read_at, next.renews_every) = (last.read_at, last.renews_every);
+            }
+        }
+        self.add_policy(Some(head), &mut next, last.serial + 1)?;
         let is_changed = !next.has_same_contents(last);
         next.serial += u64::from(is_changed);
         // A delta would leave the hashes in the snapshot, for every new node to fetch.
@@ -228,29 +317,6 @@ impl<'a> Feed<'a> {
         Ok((next, bytes))
     }
 
-    fn next_read_at(&self, last: &Manifest, have_maps_changed: bool, ours: u64) -> Result<u64> {
-        let is_behind = is_later(last.read_at, ours);
-        ensure!(
-            !have_maps_changed || !is_behind || self.force,
-            "refused: it has a later reading of the directory than this one, so access that has ended \
-             could come back; --force-write allows that"
-        );
-        Ok(if is_behind && !have_maps_changed { last.read_at } else { ours })
-    }
-
-    fn next_policy(&mut self, head: &Head) -> Result<Option<Link>> {
-        let last = &head.manifest.policy;
-        ensure!(
-            self.policy.is_some() || last.is_none() || head.is_ours,
-            "its policy is signed with another key, and we will not sign that unseen; give --policy"
-        );
-        // Ours has gone out already, so any other in an intact feed is the later one.
-        if self.policy.is_none() || (last.is_some() && head.is_intact) {
-            return Ok(last.clone());
-        }
-        self.put_policy(head.manifest.serial + 1)
-    }
-
     /// A snapshot takes seconds, so one that is due comes after the delta has gone out.
     fn renew_snapshot(&mut self, ours: &Manifest, texts: &Texts) -> Result<()> {
         if !ours.is_snapshot_due() {
@@ -266,33 +332,37 @@ impl<'a> Feed<'a> {
     }
 
     fn prune(&mut self) -> Result<()> {
-        self.read_head()?.map_or(Ok(()), |head| pruning::prune(&mut *self.store, &head.manifest))
+        self.read_head()?
+            .map_or(Ok(()), |head| pruning::prune(&mut *self.store, &head.manifest, false))
     }
 
-    fn put_policy(&mut self, serial: u64) -> Result<Option<Link>> {
-        self.policy.clone().map(|it| self.put(Pack::plain(serial, it), Kind::Policy)).transpose()
-    }
-
-    fn put_delta(&mut self, last: &Manifest, old: &Texts, new: &Texts) -> Result<Link> {
+    pub(super) fn put_delta(&mut self, last: &Manifest, old: &Texts, new: &Texts) -> Result<Link> {
         let delta = Pack::delta(last.serial + 1, last.total(), last.delta.clone(), old, new)?;
         self.put(delta, Kind::Delta)
     }
 
-    fn put(&mut self, Pack { link, bytes }: Pack, kind: Kind) -> Result<Link> {
+    pub(super) fn put(&mut self, Pack { link, bytes }: Pack, kind: Kind) -> Result<Link> {
         let path = format!("{FILES}/{}", link.file(kind)?);
         self.store.put(&path, &bytes).context(path).map(|()| link)
     }
 
     /// Says whether the feed still had `head`, and so now has `next`.
-    fn swap(&mut self, head: Option<&Head>, next: &Manifest) -> Result<bool> {
+    pub(super) fn swap(&mut self, head: Option<&Head>, next: &Manifest) -> Result<bool> {
         let expected = head.and_then(|head| head.validator.as_ref());
         self.store.swap_manifest(expected, &self.key.sign(next)?).context(MANIFEST)
     }
 }
 
-/// A time far in the future is a wrong clock's, and must not hold up every publisher until then.
-fn is_later(theirs: u64, ours: u64) -> bool {
-    ours < theirs && !is_in_the_future(theirs)
+fn set_times(manifest: &mut Manifest, new: &Generation) {
+    (manifest.read_at, manifest.renews_every) = (new.read_at, new.renews_every);
+    manifest.changed_at = Some(new.changed_at).filter(|&time| time > 0);
+}
+
+fn is_full(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref().map(io::Error::kind),
+        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    )
 }
 
 impl Destination for Feed<'_> {

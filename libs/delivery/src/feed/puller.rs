@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::address::Address;
 use super::download::{Download, get_manifest};
 use super::keys::{Signed, Trusted};
-use super::store::{Fetched, MANIFEST, Source, Validator};
+use super::store::{Fetched, IDLE_TIMEOUT, MANIFEST, Source, Validator};
 use super::web::Credentials;
 
 const STATE_VERSION: u32 = 1;
@@ -23,11 +23,15 @@ const STATE_VERSION: u32 = 1;
 const BACKOFF_FACTOR: u32 = 10;
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
+/// How long a mirror has for its manifest, if another is waiting or has answered.
+const PATIENCE: Duration = Duration::from_secs(3);
+
 const START_OVER: &str = "if that is meant, `pull --start-over` accepts it";
 
 pub struct Puller<'a> {
     pub(super) mirrors: Vec<Mirror<'a>>,
-    pub wants_policy: bool,
+    /// A serial whose maps could not be installed, and its policy, which need not wait for them.
+    pub stranded_policy: Option<(u64, String)>,
     warn: Warn<'a>,
 }
 
@@ -41,11 +45,12 @@ pub(super) struct Mirror<'a> {
 pub struct Pulled {
     pub serial: u64,
     pub read_at: u64,
+    pub renews_every: Option<u64>,
     pub maps: Vec<Map>,
     /// The maps that have been written.
     pub changed: Vec<Map>,
     pub fetched_bytes: u64,
-    /// The policy's bundle, if the feed has one and it is wanted. A fault there holds up no map.
+    /// The policy's bundle, if the feed has one. A fault there holds up no map.
     pub policy: Result<Option<String>>,
 }
 
@@ -65,7 +70,7 @@ struct State {
 /// One pass over the mirrors.
 struct Poll<'a> {
     trusted: &'a Trusted,
-    wants_policy: bool,
+    stranded_policy: Option<(u64, String)>,
     node: &'a mut dyn Receiver,
     warn: Warn<'a>,
     installed: Option<(Manifest, State)>,
@@ -81,7 +86,7 @@ impl<'a> Puller<'a> {
             Ok(Mirror { name: address.to_string(), source, skip_until: None })
         };
         let mirrors = addresses.iter().map(mirror).collect::<Result<_>>()?;
-        Ok(Self { mirrors, wants_policy: false, warn })
+        Ok(Self { mirrors, stranded_policy: None, warn })
     }
 
     /// Every mirror is asked, since one that is frozen answers as one that is quiet does.
@@ -93,23 +98,25 @@ impl<'a> Puller<'a> {
         starts_over: bool,
     ) -> Result<Pulled> {
         let installed = if starts_over { None } else { read_state(node, trusted)? };
-        let Self { wants_policy, warn, .. } = *self;
-        let mut poll =
-            Poll { trusted, wants_policy, node, warn, installed, newest: 0, pulled: None };
+        let (warn, (stranded_policy, newest, pulled)) = (self.warn, Default::default());
+        let mut poll = Poll { trusted, stranded_policy, node, warn, installed, newest, pulled };
         let is_backing_off = |mirror: &Mirror<'_>| mirror.skip_until > Some(Instant::now());
         let mut failures = Vec::new();
         self.mirrors.sort_by_cached_key(is_backing_off);
-        for mirror in &mut self.mirrors {
+        let last = self.mirrors.len().saturating_sub(1);
+        for (at, mirror) in self.mirrors.iter_mut().enumerate() {
             if is_backing_off(mirror) && poll.is_current() {
                 continue;
             }
             let start = Instant::now();
-            let failure = poll.pull_from(mirror).err();
+            let patience = if at == last && !poll.is_current() { IDLE_TIMEOUT } else { PATIENCE };
+            let failure = poll.pull_from(mirror, patience).err();
             let backoff = (start.elapsed() * BACKOFF_FACTOR).min(MAX_BACKOFF);
             mirror.skip_until = failure.is_some().then(|| Instant::now() + backoff);
             failures.extend(failure.map(|failure| format!("{}: {failure:#}", mirror.name)));
         }
         let is_current = poll.is_current();
+        self.stranded_policy = poll.stranded_policy.filter(|it| !is_current && it.0 == poll.newest);
         let pulled = poll.pulled.filter(|_| is_current).with_context(|| failures.join("; "))?;
         failures.iter().for_each(|failure| warn(failure));
         Ok(pulled)
@@ -136,8 +143,8 @@ impl Poll<'_> {
         self.pulled.as_ref().is_some_and(|pulled| pulled.serial >= self.newest)
     }
 
-    fn pull_from(&mut self, mirror: &mut Mirror<'_>) -> Result<()> {
-        let (offered, mut state) = self.fetch_manifest(mirror).context(MANIFEST)?;
+    fn pull_from(&mut self, mirror: &mut Mirror<'_>, patience: Duration) -> Result<()> {
+        let (offered, mut state) = self.fetch_manifest(mirror, patience).context(MANIFEST)?;
         if let Some((installed, _)) = &self.installed {
             check_succession(installed, &offered)?;
         }
@@ -145,6 +152,9 @@ impl Poll<'_> {
         let manifest = self.carry_over(&offered, &mut state, &mirror.name);
         let policy = self.fetch_policy(&offered, &mut *mirror.source);
         state.policy = policy.as_ref().ok().cloned().flatten();
+        if offered.serial == self.newest {
+            self.stranded_policy = state.policy.clone().map(|bundle| (offered.serial, bundle));
+        }
         let (mut changed, mut fetched_bytes) =
             self.install(&offered, &state, &mut *mirror.source)?;
         if let Some(earlier) = self.pulled.take() {
@@ -153,17 +163,22 @@ impl Poll<'_> {
             changed.dedup();
             fetched_bytes += earlier.fetched_bytes;
         }
-        let Manifest { serial, read_at, .. } = manifest;
+        let Manifest { serial, read_at, renews_every, .. } = manifest;
         let maps = manifest.known_maps().into_keys().collect();
-        self.pulled = Some(Pulled { serial, read_at, maps, changed, fetched_bytes, policy });
+        self.pulled =
+            Some(Pulled { serial, read_at, renews_every, maps, changed, fetched_bytes, policy });
         self.installed = Some((manifest, state));
         Ok(())
     }
 
     /// Gives the mirror's verified manifest, and the state of a node that knows nothing else.
-    fn fetch_manifest(&self, mirror: &mut Mirror<'_>) -> Result<(Manifest, State)> {
+    fn fetch_manifest(
+        &self,
+        mirror: &mut Mirror<'_>,
+        patience: Duration,
+    ) -> Result<(Manifest, State)> {
         let known = self.installed.as_ref().and_then(|(_, it)| it.validators.get(&mirror.name));
-        let fetched = get_manifest(&mut *mirror.source, known)?;
+        let fetched = get_manifest(&mut *mirror.source, known, patience)?;
         let (offered, manifest, validator) = match (fetched, &self.installed) {
             (Fetched::File(file, validator), _) => {
                 (self.trusted.verify(&file)?, String::from_utf8(file)?, validator)
@@ -196,7 +211,7 @@ impl Poll<'_> {
     fn fetch_policy(&self, manifest: &Manifest, source: &mut dyn Source) -> Result<Option<String>> {
         let saved = self.installed.as_ref().and_then(|(_, state)| state.policy.clone());
         match saved.filter(|bundle| manifest.policy_digest() == Some(&sha256(bundle.as_bytes()))) {
-            None if self.wants_policy => {
+            None => {
                 Ok(Download::new(manifest, source).policy()?.map(String::from_utf8).transpose()?)
             }
             saved => Ok(saved),

@@ -14,6 +14,9 @@ pub const FILES: &str = "files";
 /// How long all the files of one generation may take to arrive.
 pub const TIME_LIMIT: Duration = Duration::from_secs(600);
 
+/// How long a mirror may be silent, and the time that it has for the smallest file.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// Tells one version of a file from the next, as in HTTP's conditional requests.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,11 +32,19 @@ pub struct FileRequest<'a> {
     /// The version that the reader has already.
     pub unless: Option<&'a Validator>,
     pub deadline: Instant,
+    /// Whether a cache may answer, since the file never changes.
+    pub may_be_cached: bool,
 }
 
 impl<'a> FileRequest<'a> {
     pub fn new(path: &'a str, max_bytes: u64) -> Self {
-        Self { path, max_bytes, unless: None, deadline: Instant::now() + TIME_LIMIT }
+        Self {
+            path,
+            max_bytes,
+            unless: None,
+            deadline: Instant::now() + TIME_LIMIT,
+            may_be_cached: false,
+        }
     }
 }
 

@@ -5,16 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::shown;
-use nsscache_net::http::{Client, Method, Options, Reply, Request, header};
+use nsscache_net::http::{CACHE_CONTROL, Client, Method, Options, Reply, Request, header};
 use nsscache_net::tls::{Identity, Trust};
 use nsscache_net::{Deadline, Failure, Retry, Warn};
 use url::Url;
 
-use super::store::{Fetched, FileRequest, Source, Validator};
+use super::store::{Fetched, FileRequest, IDLE_TIMEOUT, Source, Validator};
 use crate::credentials::{read_word, warn_if_world_readable};
-
-/// How long a server may be silent, and the time that it has for the smallest file.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Below this a reply counts as stalled.
 const SLOWEST_BYTES_A_SECOND: u64 = 20_000;
@@ -79,7 +76,9 @@ impl<'a> Http<'a> {
         });
         let accepted: &[_] = if condition.is_some() { &[304, 404] } else { &[404] };
         let limits = (file.max_bytes, file.deadline);
-        let reply = self.send((Method::GET, url), condition.as_slice(), None, limits, accepted)?;
+        let of_caches = file.may_be_cached.then_some((CACHE_CONTROL, "max-age=31536000"));
+        let headers = Vec::from_iter(condition.into_iter().chain(of_caches));
+        let reply = self.send((Method::GET, url), &headers, None, limits, accepted)?;
         let value = |name| header(&reply, name).filter(|it| it.len() <= MAX_VALIDATOR_BYTES);
         let etag = value("ETag").map(|etag| Validator::Etag(etag.into()));
         let date = value("Last-Modified").map(|date| Validator::LastModified(date.into()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
@@ -17,6 +17,11 @@ use crate::credentials::{read_word, warn_if_world_readable};
 
 const RETRY: Retry = Retry { attempts: 4, delay: Duration::from_secs(1) };
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long the server may be silent while other destinations wait.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const READ_AT: &str = "nsscache/read-at";
+
 const MAX_REPLY_BYTES: u64 = 10 << 20;
 
 /// Asks that a write's reply does not bring the data back.
@@ -35,6 +40,8 @@ pub struct Connection {
 #[derive(Default)]
 pub struct Secret {
     pub version: String,
+    /// When the directory was read for the last write of ours.
+    pub read_at: Option<u64>,
     pub data: BTreeMap<String, Vec<u8>>,
 }
 
@@ -62,6 +69,8 @@ pub struct Api<'a> {
     namespace: String,
     token_file: PathBuf,
     pub layout: Layout,
+    /// What each write is to note as its time of reading.
+    pub read_at: Option<u64>,
     pub warn: Warn<'a>,
 }
 
@@ -92,7 +101,19 @@ impl<'a> Api<'a> {
         }
         let token_file = connection.token_file.clone().unwrap_or(pod::file("token"));
         let client = Client::new((trust, None), proxy_for, options, warn)?;
-        Ok(Self { client, server, namespace, token_file, layout, warn })
+        Ok(Self { client, server, namespace, token_file, layout, read_at: None, warn })
+    }
+
+    /// Fails only if the server is silent for a few seconds. Any other fault shows in the next request.
+    pub fn check_that_it_answers(&mut self) -> Result<()> {
+        let (start, usual) =
+            (Instant::now(), (self.client.options.timeout, self.client.options.retry));
+        (self.client.options.timeout, self.client.options.retry) =
+            (Some(PATIENCE), Retry::default());
+        let answered =
+            self.client.send(&Request::get(&self.server.join("version")?, &[]), |_| Ok(()));
+        (self.client.options.timeout, self.client.options.retry) = usual;
+        answered.or_else(|error| if start.elapsed() < PATIENCE { Ok(()) } else { Err(error) })
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Secret>> {
@@ -134,6 +155,9 @@ impl<'a> Api<'a> {
         let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
         if let Some(content) = content {
             secret["data"] = json!({&key_ref.key: BASE64.encode(content)});
+        }
+        if let Some(time) = self.read_at.filter(|_| content.is_some()) {
+            secret["metadata"]["annotations"] = json!({READ_AT: time.to_string()});
         }
         if let Some(version) = version {
             secret["metadata"]["resourceVersion"] = version.into();
@@ -204,7 +228,9 @@ fn parse_secret(object: &Value) -> Result<Secret> {
         Ok((key.clone(), BASE64.decode(value.as_str().unwrap_or_default().as_bytes())?))
     };
     let data = object["data"].as_object().into_iter().flatten().map(decoded);
-    Ok(Secret { version, data: data.collect::<Result<_>>()? })
+    let read_at =
+        object["metadata"]["annotations"][READ_AT].as_str().and_then(|it| it.parse().ok());
+    Ok(Secret { version, read_at, data: data.collect::<Result<_>>()? })
 }
 
 #[cfg(test)]

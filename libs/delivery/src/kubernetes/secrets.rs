@@ -2,8 +2,9 @@
 
 use std::mem;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
+use nsscache_common::clock::is_later;
 use nsscache_generation::parts::{MAX_PARTS, Packed, SECRET_BYTES};
 use nsscache_generation::{Contents, Destination, Texts, Update};
 use nsscache_net::Warn;
@@ -27,6 +28,10 @@ pub struct Secrets<'a> {
     maps: Vec<Map>,
     /// Whether they also keep the sync's ledger, which a job with an empty folder has nowhere else.
     pub keeps_state: bool,
+    /// Whether other destinations wait while they are read.
+    pub is_awaited: bool,
+    /// Whether to publish even over a later reading of the directory.
+    pub force: bool,
     warn: Warn<'a>,
     /// What the last reading leaves for the writing.
     last_read: Option<(Api<'a>, Published)>,
@@ -38,13 +43,26 @@ impl<'a> Secrets<'a> {
     /// Nothing is asked of the cluster yet.
     pub fn new(connection: Connection, layout: Layout, maps: Vec<Map>, warn: Warn<'a>) -> Self {
         let (last_read, stored) = (None, Vec::new());
-        Self { connection, layout, maps, keeps_state: false, warn, last_read, stored }
+        Self {
+            connection,
+            layout,
+            maps,
+            keeps_state: false,
+            is_awaited: false,
+            force: false,
+            warn,
+            last_read,
+            stored,
+        }
     }
 }
 
 impl Destination for Secrets<'_> {
     fn read(&mut self) -> Result<Contents> {
-        let api = Api::new(&self.connection, self.layout.clone(), self.warn)?;
+        let mut api = Api::new(&self.connection, self.layout.clone(), self.warn)?;
+        if self.is_awaited {
+            api.check_that_it_answers()?;
+        }
         let mut published = Published::read(&api, &self.maps)?;
         let mut current = mem::take(&mut published.contents);
         if self.keeps_state {
@@ -55,13 +73,21 @@ impl Destination for Secrets<'_> {
     }
 
     fn write(&mut self, Update { current, new, recheck, dry_run }: Update<'_>) -> Result<()> {
-        let (api, published) = self.last_read.take().context("the Secrets have not been read")?;
+        let (mut api, published) =
+            self.last_read.take().context("the Secrets have not been read")?;
+        api.read_at = Some(new.read_at);
         let (texts, warn) = (&new.texts, self.warn);
         let publisher = Publisher { api: &api, texts };
         let (values, snapshot) = (publisher.values(current, &published)?, published.snapshot);
         check_sizes(&api, &values, texts, &snapshot)?;
         values.iter().for_each(|(at, _)| warn_of_old_indexes(at, &snapshot, warn));
         let (due, ledger) = (publisher.due(&values, &snapshot), current.due_ledger(new));
+        let read_at = snapshot.0.values().filter_map(|secret| secret.read_at).max();
+        ensure!(
+            due.is_empty() || self.force || !read_at.is_some_and(|it| is_later(it, new.read_at)),
+            "refused: the Secrets have a later reading of the directory than this one, so access that \
+             has ended could come back; --force-write allows that"
+        );
         // A missing right or an immutable Secret has to show before the first one changes.
         if dry_run || due.len() + usize::from(ledger.is_some()) > 1 {
             publisher.try_out(&due).context("no Secret was changed")?;

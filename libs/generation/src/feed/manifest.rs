@@ -29,6 +29,15 @@ pub struct Manifest {
     pub oldest: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<Link>,
+    /// When the policy's items were last edited, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy_edited_at: Option<u64>,
+    /// The directory's own time of the last change that the maps know, in microseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<u64>,
+    /// Within how many seconds the publisher will give a later `read_at`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renews_every: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -69,7 +78,21 @@ impl Manifest {
         policy: Option<Link>,
     ) -> Self {
         let (format, serial, delta) = (FORMAT, snapshot.serial, None);
-        Self { format, feed, serial, read_at, maps, snapshot, delta, oldest: serial, policy }
+        let (policy_edited_at, changed_at, renews_every) = (None, None, None);
+        Self {
+            format,
+            feed,
+            serial,
+            read_at,
+            maps,
+            snapshot,
+            delta,
+            oldest: serial,
+            policy,
+            policy_edited_at,
+            changed_at,
+            renews_every,
+        }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

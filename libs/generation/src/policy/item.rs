@@ -120,10 +120,15 @@ impl Item {
         Ok(Self { name: name.into(), file, priority: raw.priority, select, entries })
     }
 
-    /// A host goes by its whole name, and by the first part of that.
     pub fn selects(&self, labels: &Labels) -> bool {
+        self.select.keys().all(|label| labels.contains_key(label)) && self.may_select(labels)
+    }
+
+    /// Whether none of these labels rules the node out. A host goes by its whole name, and by the
+    /// first part of that.
+    pub fn may_select(&self, labels: &Labels) -> bool {
         self.select.iter().all(|(label, pattern)| {
-            let Some(value) = labels.get(label) else { return false };
+            let Some(value) = labels.get(label) else { return true };
             let short = value.split('.').next().filter(|_| label == "host");
             [value.as_str()].into_iter().chain(short).any(|value| pattern.matches(value))
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, anyhow};
 
 use super::entry::{Entry, Key, Subject, Sudo};
 use super::item::Item;
@@ -28,6 +28,23 @@ impl<'a> ItemEntry<'a> {
     pub(super) fn all_of(item: &'a Item) -> impl Iterator<Item = Self> {
         let entries = item.entries.iter();
         entries.map(move |(key, (line, it))| Self { key, entry: it.as_ref(), item, line: *line })
+    }
+
+    /// Of two entries that disagree, one that limits stays, and one that grants goes.
+    fn stricter(self, other: Self) -> Self {
+        let limits = |it: &Self| {
+            matches!(
+                it.entry,
+                Some(Entry::Login { allow: false, .. } | Entry::HostAttribute | Entry::MaxAge(_))
+            )
+        };
+        // Without its last rule that allows, a node would be open to all.
+        let allows = |it: &Self| matches!(it.entry, Some(Entry::Login { .. }));
+        let both = [self, other];
+        both.into_iter()
+            .find(limits)
+            .or(both.into_iter().find(allows))
+            .unwrap_or(Self { entry: None, ..self })
     }
 
     pub fn item(&self) -> &'a str {
@@ -59,25 +76,30 @@ impl<'a> ItemEntry<'a> {
 
 impl<'a> Merged<'a> {
     pub(super) fn of(items: impl Iterator<Item = &'a Item>) -> Result<Self> {
+        let (merged, conflict) = Self::despite_conflicts(items);
+        conflict.map_or(Ok(merged), Err)
+    }
+
+    pub(super) fn despite_conflicts(
+        items: impl Iterator<Item = &'a Item>,
+    ) -> (Self, Option<Error>) {
         let items: Vec<_> = items.collect();
-        let mut by_priority = BTreeMap::new();
+        let (mut by_priority, mut conflict) = (BTreeMap::new(), None);
         for given in items.iter().copied().flat_map(ItemEntry::all_of) {
-            let first = *by_priority.entry((given.key, given.priority())).or_insert(given);
-            ensure!(
-                first.entry == given.entry,
-                "{} and {} disagree on {}, and both have the priority {}",
-                first.place(),
-                given.place(),
-                given.key,
-                given.priority()
-            );
+            let first = by_priority.entry((given.key, given.priority())).or_insert(given);
+            if first.entry != given.entry {
+                let (places, key, priority) =
+                    ([first.place(), given.place()].join(" and "), given.key, given.priority());
+                conflict.get_or_insert(anyhow!(
+                    "{places} disagree on {key}, and both have the priority {priority}"
+                ));
+                *first = first.stricter(given);
+            }
         }
         let highest: BTreeMap<_, _> =
             by_priority.into_iter().map(|((key, _), given)| (key, given)).collect();
-        Ok(Self {
-            items: items.iter().map(|item| &*item.name).collect(),
-            winners: highest.into_values().collect(),
-        })
+        let items = items.iter().map(|item| &*item.name).collect();
+        (Self { items, winners: highest.into_values().collect() }, conflict)
     }
 
     /// The entries that are in force, each with the name of its item.

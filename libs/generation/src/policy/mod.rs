@@ -9,9 +9,9 @@ mod names;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use entry::{Entry, Key, Subject, Sudo};
@@ -48,10 +48,92 @@ impl Policy {
         Ok(Self { items, bundle: serde_json::to_vec(&Bundle { format: FORMAT, items: texts })? })
     }
 
+    /// An item that is faulty or has been emptied stays as `last` has it,
+    /// so that it holds up no other. `texts` has an error for one that could not be read. Gives the
+    /// faults too. Without a `last`, the first fault is an error.
+    pub fn salvaged(
+        folder: &str,
+        texts: BTreeMap<String, Result<String>>,
+        last: &LastItems,
+    ) -> Result<(Self, Vec<String>)> {
+        let (mut items, mut faults, is_alone) = (BTreeMap::new(), Vec::new(), texts.len() == 1);
+        for (name, text) in texts {
+            let checked = text.and_then(|text| {
+                let was_filled =
+                    || last.text(&name).is_some_and(|it| it.is_none_or(|it| !it.trim().is_empty()));
+                let is_emptied = text.trim().is_empty() && !is_alone && was_filled();
+                ensure!(!is_emptied, "{folder}{name}: it is empty; delete it to end its rules");
+                Item::parse(folder, &name, &text).map(|_| text)
+            });
+            match (checked, last.text(&name)) {
+                (Ok(text), _) => drop(items.insert(name, text)),
+                (Err(fault), Some(None)) => return Err(fault),
+                (Err(fault), _) if last.is_empty() => return Err(fault),
+                (Err(fault), old) => {
+                    faults.push(format!("{fault:#}; it stays as it was"));
+                    items.extend(old.flatten().map(|text| (name, text.to_owned())));
+                }
+            }
+        }
+        Ok((Self::new(folder, items)?, faults))
+    }
+
+    /// Takes the items that disagree on every node back to what `last` has. Gives the faults, and a
+    /// warning for each two items that would disagree on a node that has both their labels.
+    pub fn without_conflicts(
+        mut self,
+        folder: &str,
+        last: &LastItems,
+    ) -> Result<(Self, [Vec<String>; 2])> {
+        let mut faults = Vec::new();
+        loop {
+            let (pair, fault) = match self.conflicts() {
+                Ok(warnings) => return Ok((self, [faults, warnings])),
+                Err(conflict) => conflict,
+            };
+            let mut texts = Self::texts_of(&self.bundle)?;
+            let is_edited =
+                |name: &String| last.text(name).flatten() != texts.get(name).map(String::as_str);
+            let edited = Vec::from_iter(pair.into_iter().filter(is_edited));
+            ensure!(
+                !last.is_empty()
+                    && !edited.is_empty()
+                    && edited.iter().all(|it| last.text(it) != Some(None)),
+                fault
+            );
+            for name in edited {
+                _ = match last.text(&name).flatten() {
+                    Some(text) => texts.insert(name, text.into()),
+                    None => texts.remove(&name),
+                };
+            }
+            faults.push(format!("{fault:#}; they stay as they were"));
+            self = Self::new(folder, texts)?;
+        }
+    }
+
     pub fn from_bundle(bundle: &[u8]) -> Result<Self> {
+        Self::new("", Self::texts_of(bundle)?)
+    }
+
+    /// An item that this release cannot read stays as `last` has it.
+    pub fn from_bundle_in_part(
+        bundle: &[u8],
+        last: &dyn Fn() -> LastItems,
+    ) -> Result<(Self, Vec<String>)> {
+        let faults = Self::from_bundle(bundle).map(|policy| (policy, Vec::new()));
+        faults.or_else(|_| {
+            Self::salvaged(
+                "",
+                Self::texts_of(bundle)?.into_iter().map(|(name, it)| (name, Ok(it))).collect(),
+                &last(),
+            )
+        })
+    }
+
+    fn texts_of(bundle: &[u8]) -> Result<BTreeMap<String, String>> {
         crate::check_format(bundle, FORMAT, "a policy")?;
-        let Bundle { items, .. } = serde_json::from_slice(bundle).context("not a policy")?;
-        Self::new("", items)
+        Ok(serde_json::from_slice::<Bundle>(bundle).context("not a policy")?.items)
     }
 
     /// Enough of its checksum for a person to tell it by.
@@ -67,6 +149,39 @@ impl Policy {
         Merged::of(self.items.iter().filter(|item| item.selects(labels)))
     }
 
+    /// As [`Self::merged`], but of two entries that disagree the one that grants less wins. Gives
+    /// the first such fault too.
+    pub fn merged_despite_conflicts(&self, labels: &Labels) -> (Merged<'_>, Option<anyhow::Error>) {
+        Merged::despite_conflicts(self.items.iter().filter(|item| item.selects(labels)))
+    }
+
+    /// The rules that deny a login on a node which takes nothing else from the policy. If it has been
+    /// given no labels, any item may be meant for it, and so may lift one.
+    pub fn denials(&self, labels: &Labels, has_labels: bool) -> Merged<'_> {
+        let (mut merged, _) = self.merged_despite_conflicts(labels);
+        let is_lifted = |denial: &ItemEntry<'_>| {
+            let others = self
+                .items
+                .iter()
+                .filter(|it| it.priority > denial.priority() && it.may_select(labels));
+            others
+                .filter_map(|it| it.entries.get(denial.key))
+                .any(|(_, entry)| !is_a_denial(entry.as_ref()))
+        };
+        merged.winners.retain(|it| is_a_denial(it.entry) && (has_labels || !is_lifted(it)));
+        merged
+    }
+
+    /// Whether `other` denies a login that this does not.
+    pub fn lifts_a_denial_of(&self, other: &Self) -> bool {
+        let denials = |it: &Self| {
+            BTreeSet::from_iter(
+                it.entries().filter(|it| is_a_denial(it.entry)).map(|it| it.key.clone()),
+            )
+        };
+        !denials(other).is_subset(&denials(self))
+    }
+
     /// The entries of every item, whatever it selects.
     pub fn entries(&self) -> impl Iterator<Item = ItemEntry<'_>> {
         self.items.iter().flat_map(ItemEntry::all_of)
@@ -75,17 +190,56 @@ impl Policy {
     /// Fails for two items that disagree wherever the narrower one applies. Gives a warning for each
     /// two that would on a node that has both their labels.
     pub fn check_conflicts(&self) -> Result<Vec<String>> {
+        self.conflicts().map_err(|(_, fault)| fault)
+    }
+
+    fn conflicts(&self) -> Result<Vec<String>, ([String; 2], anyhow::Error)> {
         let mut warnings = Vec::new();
         for (at, a) in self.items.iter().enumerate() {
             let may_conflict = |b: &&Item| a.priority == b.priority && a.may_overlap(b);
             for b in self.items[at + 1..].iter().filter(may_conflict) {
                 match Merged::of([a, b].into_iter()) {
                     Ok(_) => {}
-                    Err(error) if a.covers(b) || b.covers(a) => bail!(error),
+                    Err(error) if a.covers(b) || b.covers(a) => {
+                        return Err(([a.name.clone(), b.name.clone()], error));
+                    }
                     Err(error) => warnings.push(format!("on a node that both select, {error}")),
                 }
             }
         }
         Ok(warnings)
+    }
+}
+
+fn is_a_denial(entry: Option<&Entry>) -> bool {
+    matches!(entry, Some(Entry::Login { allow: false, .. }))
+}
+
+/// The items that were in force before, by name. Of some, only the name may be known.
+#[derive(Default)]
+pub struct LastItems(BTreeMap<String, Option<String>>);
+
+impl LastItems {
+    pub fn of_bundle(bundle: &[u8]) -> Option<Self> {
+        Some(Self(
+            Policy::texts_of(bundle).ok()?.into_iter().map(|(name, it)| (name, Some(it))).collect(),
+        ))
+    }
+
+    pub fn named(names: Vec<String>) -> Self {
+        Self(names.into_iter().map(|name| (name, None)).collect())
+    }
+
+    /// For a caller that keeps the effect of the last items by itself. A faulty item is left out.
+    pub fn unknown() -> Self {
+        Self::named(vec![String::new()])
+    }
+
+    fn text(&self, name: &str) -> Option<Option<&str>> {
+        self.0.get(name).map(Option::as_deref)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }

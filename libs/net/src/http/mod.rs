@@ -2,6 +2,7 @@
 //!
 //! - A redirect is followed only to the same scheme, host and port, since the token goes along.
 //! - A lost connection, a timeout and the statuses 408, 429 and 5xx are tried again.
+//! - No cache may answer, unless the request has a `Cache-Control` of its own.
 //! - The proxy variables count as in curl, unless the caller knows that the server is near.
 
 mod connector;
@@ -22,6 +23,8 @@ pub use ureq::http::Method;
 
 use crate::tls::{self, Identity, Trust};
 use crate::{Deadline, Failure, Retry, Warn};
+
+pub const CACHE_CONTROL: &str = "Cache-Control";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
@@ -64,6 +67,10 @@ impl<'a> Request<'a> {
     /// It has no token and no body.
     pub fn get(url: &'a Url, headers: &'a [(&'a str, &'a str)]) -> Self {
         Self { method: Method::GET, url, headers, body: None, token: &|| Ok(None), purpose: "" }
+    }
+
+    fn must_be_current(&self) -> bool {
+        self.method == Method::GET && self.headers.iter().all(|(name, _)| *name != CACHE_CONTROL)
     }
 }
 
@@ -121,7 +128,7 @@ impl<'a> Client<'a> {
         interpret: impl Fn(Reply) -> Result<T, Failure>,
     ) -> Result<T> {
         let attempt = || {
-            let reply = self.follow_redirects(request)?;
+            let reply = self.past_caches(request)?;
             let (status, pause) =
                 (reply.status(), header(&reply, "Retry-After").and_then(parse_pause));
             match (interpret(reply), status.as_u16()) {
@@ -138,6 +145,27 @@ impl<'a> Client<'a> {
                 purpose => failure.context(purpose),
             })
         })
+    }
+
+    /// A CDN ignores what a request asks of caches, but admits its copy's age, and has none for a new URL.
+    fn past_caches(&self, request: &Request<'_>) -> Result<Reply, Failure> {
+        let age = |reply: &Reply| header(reply, "Age")?.parse().ok().filter(|&age: &u64| age > 1);
+        let mut reply = self.follow_redirects(request)?;
+        // A query may be signed.
+        if request.must_be_current() && age(&reply).is_some() && request.url.query().is_none() {
+            let (mut url, now) =
+                (request.url.clone(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+            url.set_query(Some(&format!("at={}", now.as_millis())));
+            reply =
+                self.follow_redirects(&Request { url: &url, method: Method::GET, ..*request })?;
+        }
+        if request.must_be_current() && age(&reply).is_some() {
+            let server = request.url.origin().ascii_serialization() + &self.via_proxy;
+            (self.warn)(&format!(
+                "a cache answers for {server}, though it is told not to; news may come late"
+            ));
+        }
+        Ok(reply)
     }
 
     fn follow_redirects(&self, request: &Request<'_>) -> Result<Reply, Failure> {
@@ -177,6 +205,9 @@ impl<'a> Client<'a> {
         let mut head = http::Request::builder().method(&request.method).uri(url.as_str());
         if let Some(token) = token {
             head = head.header("Authorization", format!("Bearer {token}"));
+        }
+        if request.must_be_current() {
+            head = head.header(CACHE_CONTROL, "no-cache").header("Pragma", "no-cache");
         }
         for (name, value) in request.headers {
             head = head.header(*name, *value);

@@ -4,6 +4,7 @@ mod access;
 pub mod changes;
 mod paths;
 mod replace;
+pub mod space;
 
 pub use access::{ACL, FileAccess};
 pub use paths::{

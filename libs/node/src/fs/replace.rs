@@ -15,8 +15,9 @@ use tempfile::NamedTempFile;
 
 use super::access::FileAccess;
 use super::paths::folder_of;
+use super::space::{Spare, is_full};
 
-/// Unlike [`Draft::write`], this does not list the folder, and its errors do not name the file.
+/// Unlike [`Draft::write`], this does not list the folder or make room, and its errors do not name the file.
 pub fn replace(path: &Path, content: &[u8], access: &FileAccess) -> Result<()> {
     Draft::new(path, content, access)?.put_in_place()
 }
@@ -28,10 +29,19 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Also removes the drafts of `path` that dead processes have left.
+    /// Also removes the drafts of `path` that dead processes have left, and on a full disk whatever
+    /// can be spared.
     pub fn write(path: &Path, content: &[u8], access: &FileAccess) -> Result<Self> {
         remove_stale_drafts(path);
-        Self::new(path, content, access).with_context(|| shown(path))
+        let mut draft = Self::new(path, content, access);
+        for spare in Spare::ALL {
+            if draft.as_ref().is_err_and(is_full) {
+                // sudo's copy lies in a folder beside the maps.
+                spare.give_up(&[folder_of(path), folder_of(folder_of(path))]);
+                draft = Self::new(path, content, access);
+            }
+        }
+        draft.with_context(|| shown(path))
     }
 
     fn new(path: &Path, content: &[u8], access: &FileAccess) -> Result<Self> {

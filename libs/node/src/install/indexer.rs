@@ -1,10 +1,9 @@
 //! Bringing one map's index up to date.
 
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+use std::panic;
 use std::path::PathBuf;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
-use std::{io, panic};
 
 use anyhow::{Context, Result};
 use nix::sys::statvfs::statvfs;
@@ -16,6 +15,7 @@ use nsscache_common::{
 };
 use serde::Serialize;
 
+use crate::fs::space::{is_full, reserved_bytes};
 use crate::fs::{
     FileAccess, create_folder, folder_of, is_read_only, remove_if_present, remove_stale_drafts,
     replace,
@@ -90,9 +90,6 @@ impl Indexer {
     /// of the texts need. The texts matter more.
     pub fn update_if_space(&self, file: &MapFile<'_>) -> Result<Indexed> {
         let index = self.index_of(file);
-        let is_full = |error: &anyhow::Error| {
-            matches!(error.downcast_ref().map(io::Error::kind), Some(StorageFull | QuotaExceeded))
-        };
         if self.dry_run || self.has_space(file, &[file.map]) {
             match self.update(file) {
                 Err(error) if is_full(&error) => {}
@@ -141,7 +138,7 @@ impl Indexer {
         let texts = || maps.iter().map(|&map| Place::text(&folder, map));
         let (own, old): (u64, u64) =
             (texts().map(size).sum(), texts().map(|it| size(it.index())).sum());
-        free + u128::from(old) >= u128::from(next_texts + own * 3 / 2)
+        free + u128::from(old + reserved_bytes(&folder)) >= u128::from(next_texts + own * 3 / 2)
     }
 
     fn folder_for(&self, file: &MapFile<'_>) -> PathBuf {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
 use nsscache_generation::{Receiver, Texts, WriteLock};
@@ -14,6 +14,7 @@ use super::derived::{self, Derived};
 use super::indexer::Indexer;
 use super::installer::{Installer, TextFile};
 use crate::Warnings;
+use crate::fs::space::keep_reserve;
 use crate::fs::{create_folder, read_trusted, secure_folder};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::{self, Running};
@@ -23,6 +24,8 @@ use crate::system::nscd;
 /// Writing and indexing a generation should be over long before.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
 pub struct PullFolder<'a> {
     folder: &'a Path,
     write_lock: &'a WriteLock,
@@ -31,11 +34,20 @@ pub struct PullFolder<'a> {
     digests: BTreeMap<Map, (Stamp, String)>,
     /// The stamps of what the last good update of the derived files read.
     derived_from: BTreeMap<Map, [Option<Stamp>; 3]>,
+    faults: BTreeMap<Map, Fault>,
+}
+
+/// The last failed update of one map's derived files.
+struct Fault {
+    stamps: [Option<Stamp>; 3],
+    at: Instant,
+    why: String,
 }
 
 impl<'a> PullFolder<'a> {
     pub fn new(folder: &'a Path, write_lock: &'a WriteLock, warn: &'a dyn Fn(&str)) -> Self {
-        Self { folder, write_lock, warn, digests: BTreeMap::new(), derived_from: BTreeMap::new() }
+        let (digests, derived_from, faults) = Default::default();
+        Self { folder, write_lock, warn, digests, derived_from, faults }
     }
 
     /// Waits until no other pull is at work here.
@@ -45,22 +57,27 @@ impl<'a> PullFolder<'a> {
         lock::wait_for(self.folder, lock::PULL)
     }
 
-    /// Brings the indexes up to date, and notes that the maps are as of `read_at`.
-    pub fn finish(&self, maps: &[Map], read_at: u64) -> Result<()> {
+    /// Notes that the maps are as of `read_at`.
+    pub fn finish(&self, maps: &[Map], read_at: u64, due_within: Option<u64>) -> Result<()> {
         if running::has_last_run_failed(self.folder) {
             Map::ALL.into_iter().try_for_each(nscd::flush).context("the maps are written")?;
         }
+        let maps = maps.iter().map(|&map| (map, self.folder)).collect();
+        let config = &LAST_PULL.at(self.folder).path;
+        let recorder = Recorder { config, maps, is_of_all_maps: true };
+        recorder.record(Ok(&Success { read_at, due_within, ..Success::default() }))?;
+        running::clear(self.folder);
+        Ok(())
+    }
+
+    pub fn index(&self, maps: &[Map]) -> Result<()> {
         let (indexer, places) = (Indexer::default(), Places::Folder(self.folder));
         let files = maps.iter().map(|&map| MapFile::new(map, places).even_untrusted());
         for file in files.filter(|file| !indexer.has_index_of(file)) {
             // They are built one at a time, since a node is short of memory sooner than of time.
             indexer.update_all(&[file], self.warn)?;
         }
-        let maps = maps.iter().map(|&map| (map, self.folder)).collect();
-        let config = &LAST_PULL.at(self.folder).path;
-        let recorder = Recorder { config, maps, is_of_all_maps: true };
-        recorder.record(Ok(&Success { read_at, skipped: BTreeMap::new() }))?;
-        running::clear(self.folder);
+        keep_reserve(self.folder);
         Ok(())
     }
 
@@ -70,7 +87,18 @@ impl<'a> PullFolder<'a> {
             let Some(derived) = Derived::of(map, self.folder) else { return Ok(()) };
             let stamps = derived.stamps();
             if self.derived_from.get(&map) != Some(&stamps) {
-                derived.update(&Warnings(self.warn))?;
+                // Finding what visudo refuses is too much work for each poll.
+                let is_too_soon =
+                    |it: &&Fault| it.stamps == stamps && it.at.elapsed() < RETRY_AFTER;
+                if let Some(Fault { why, .. }) = self.faults.get(&map).filter(is_too_soon) {
+                    bail!(why.clone());
+                }
+                derived.update(&Warnings(self.warn)).inspect_err(|error| {
+                    self.faults.insert(
+                        map,
+                        Fault { stamps, at: Instant::now(), why: format!("{error:#}") },
+                    );
+                })?;
                 self.derived_from.insert(map, stamps);
             }
             Ok(())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, shown};
 use nsscache_generation::{Contents, Destination, OldLists, Update};
@@ -36,11 +36,20 @@ pub struct LocalFiles<'a> {
     warn: &'a dyn Fn(&str),
     started: SystemTime,
     changed: Vec<Map>,
+    /// Why the timestamps could not be written. They may be on another disk, and hold up no map.
+    unstamped: Option<Error>,
 }
 
 impl<'a> LocalFiles<'a> {
     pub fn new(targets: &'a [Target], ledger_folder: &'a Path, warn: &'a dyn Fn(&str)) -> Self {
-        Self { targets, ledger_folder, warn, started: SystemTime::now(), changed: Vec::new() }
+        Self {
+            targets,
+            ledger_folder,
+            warn,
+            started: SystemTime::now(),
+            changed: Vec::new(),
+            unstamped: None,
+        }
     }
 
     /// Tells nsscache's timestamps that the maps are still as the directory has them.
@@ -89,7 +98,10 @@ impl Destination for LocalFiles<'_> {
         let mut installer = Installer::prepare(&files, &current.texts, &new.texts)?;
         // With the ledger after the maps, a crash could lose for good who has left.
         installer.state_before = ledger;
-        installer.state_after = self.timestamp_drafts(|map| installer.writes(map))?;
+        match self.timestamp_drafts(|map| installer.writes(map)) {
+            Ok(drafts) => installer.state_after = drafts,
+            Err(error) => self.unstamped = Some(error),
+        }
         self.changed = installer.commit()?;
         for name in current.old_lists.names().filter(|_| new.ledger.is_some()) {
             remove_if_present(&StateFile::old_list(self.ledger_folder, name).path)?;
@@ -107,7 +119,11 @@ impl Destination for LocalFiles<'_> {
         let derived: Vec<_> = synced.clone().map(|it| it.update_derived(self.warn)).collect();
         let indexed: Vec<_> = synced.filter_map(Target::indexed_file).collect();
         Indexer::default().update_all(&indexed, self.warn)?;
-        flushed.and(derived.into_iter().collect()).context("the maps are written")
+        let stamped = self.unstamped.take().map_or(Ok(()), Err);
+        flushed
+            .and(derived.into_iter().collect::<Result<()>>())
+            .and(stamped)
+            .context("the maps are written")
     }
 }
 

@@ -11,8 +11,8 @@ use nsscache_generation::Texts;
 
 use super::sync::Target;
 use crate::fs::folder_of;
+use crate::fs::space::keep_reserve;
 use crate::health::HiddenMap;
-use crate::state::StateFile;
 use crate::state::lock::{self, Locked};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::Running;
@@ -49,7 +49,8 @@ impl SyncFiles {
         let texts = self.synced().map(|it| MapFile::new(it.map, Places::File(&it.path)));
         let hidden = texts.filter_map(|text| HiddenMap::of(&text)).filter(|it| it.is_fault);
         hidden.for_each(|hidden| warn(&hidden.describe()));
-        result.and(recorded)
+        self.recorder().folders().into_iter().for_each(keep_reserve);
+        result.and_then(Success::into_result).and(recorded)
     }
 
     pub fn lock(&self, by_force: bool) -> Result<File> {
@@ -69,12 +70,6 @@ impl SyncFiles {
     /// The result stays the same for as long as nobody touches the texts.
     pub fn stamps(&self) -> Vec<Option<Stamp>> {
         self.targets.iter().map(|target| Stamp::of_path(&target.path).ok()).collect()
-    }
-
-    /// The copy of a file that a source has sent lies beside nsscache's timestamps.
-    pub fn download(&self, name: &str) -> Option<StateFile> {
-        let folder = self.targets.iter().find_map(|target| target.timestamps.as_deref());
-        folder.map(|folder| StateFile::download(folder, name))
     }
 
     fn synced(&self) -> impl Iterator<Item = &Target> {

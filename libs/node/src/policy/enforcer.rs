@@ -4,20 +4,22 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use nsscache_common::access::{self, FOLDER, Facts, Files, denied_names, is_local};
-use nsscache_common::{Escaped, Map, Places, has_control};
-use nsscache_generation::policy::{Entry, Labels, Merged, Policy, Subject};
+use anyhow::{Result, anyhow, ensure};
+use nsscache_common::access::{self, FOLDER, is_local};
+use nsscache_common::{Escaped, Places, has_control};
+use nsscache_generation::policy::{Labels, LastItems, Merged, Policy};
+use nsscache_generation::sudoers::without_refused;
 
 use super::capabilities::Capabilities;
 use super::items::warn_of_unknown_names;
-use super::{control_plane, render};
+use super::{control_plane, login, render};
 use crate::Notes;
 use crate::fs::changes::Changes;
-use crate::fs::{FileAccess, is_replaceable};
-use crate::maps::folders::Cache;
+use crate::fs::space::keep_reserve;
+use crate::fs::{FileAccess, is_replaceable, read_trusted};
+use crate::state::enabled::Bytes;
 use crate::state::policy::{AppliedPolicy, Kubernetes};
-use crate::state::{APPLIED_POLICY, DENY_LIST, LOGIN_RULES, lock};
+use crate::state::{APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, LOGIN_RULES, lock};
 use crate::system::{pam, sudoers};
 
 /// It sorts before the drop-in of `enable`, and of two rules sudo takes the later.
@@ -29,10 +31,24 @@ pub struct Enforcer<'a> {
     notes: &'a dyn Notes,
 }
 
+/// Each part is put in force by itself, so that a fault in one holds up no other.
+#[derive(Default)]
 pub struct Applied {
     pub changes: Changes,
     /// Whether the same policy was in force already, so that the changes undo drift.
     pub is_repair: bool,
+    /// Why some part is not in force.
+    pub faults: Vec<String>,
+}
+
+impl Applied {
+    pub fn failure(&self) -> Option<String> {
+        (!self.faults.is_empty()).then(|| self.faults.join("; "))
+    }
+
+    pub fn result(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))
+    }
 }
 
 impl<'a> Enforcer<'a> {
@@ -41,17 +57,41 @@ impl<'a> Enforcer<'a> {
         Self { folder: access::folder_of_rules(Places::Folder(maps)), dry_run, notes }
     }
 
-    /// On failure nothing is changed.
-    pub fn apply(&self, policy: &Policy, labels: &Labels) -> Result<Applied> {
-        let merged = policy.merged(labels)?;
-        self.check_requirements(&merged)?;
-        let (login, sudo) = (render::login(&merged, labels)?, render::sudo(&merged)?);
-        let kubernetes = render::kubernetes(&merged, labels)?;
+    /// The items that are in force, which can stand in for faulty ones.
+    pub fn last_items(&self) -> LastItems {
+        let bundle = read_trusted(&APPLIED_ITEMS.at(self.folder).path).ok().flatten();
+        let names = || AppliedPolicy::read(self.folder).ok().flatten().unwrap_or_default().items;
+        bundle.and_then(|it| LastItems::of_bundle(&it)).unwrap_or_else(|| LastItems::named(names()))
+    }
+
+    /// `faults` are those of its items, for `status`.
+    pub fn apply(&self, policy: &Policy, labels: &Labels, faults: Vec<String>) -> Result<Applied> {
+        let (merged, conflict) = policy.merged_despite_conflicts(labels);
         let _lock = self.lock()?;
-        let (old, node) = (AppliedPolicy::read(self.folder), Capabilities::of(self.folder));
+        let (old, node) =
+            (AppliedPolicy::read(self.folder).ok().flatten(), Capabilities::of(self.folder));
+        let is_repair =
+            old.as_ref().is_some_and(|old| old.name == policy.name() && old.labels == *labels);
+        let (old, mut done) = (
+            old.unwrap_or_else(AppliedPolicy::none),
+            Applied { is_repair, faults, ..Applied::default() },
+        );
+        // An issuer that two items disagree on must not vanish from the API server.
+        let kubernetes = render::kubernetes(&merged, labels)?;
+        let kubernetes = match conflict {
+            Some(_) => Kubernetes {
+                issuers: old.kubernetes.issuers.clone(),
+                api_server: old.kubernetes.api_server.clone(),
+                ..kubernetes
+            },
+            None => kubernetes,
+        };
+        done.faults.extend(conflict.map(|conflict| format!("{conflict:#}")));
+        let login = self.feasible_login(&merged, labels, old.login.as_deref(), &mut done)?;
+        let sudo = writable_sudo(render::sudo(&merged)?, &node, &mut done);
         let mut gaps = node.gaps(login.is_some(), sudo.is_some());
         gaps.extend(control_plane::gap(&kubernetes, &node.control_plane));
-        let new = AppliedPolicy {
+        let mut new = AppliedPolicy {
             name: policy.name(),
             items: merged.items.iter().map(|&item| item.into()).collect(),
             labels: labels.clone(),
@@ -61,142 +101,219 @@ impl<'a> Enforcer<'a> {
             has_pam: node.pam.is_ok(),
             has_sudo: node.sudo.is_ok(),
             gaps,
+            failure: done.failure(),
+            feed_denials: None,
+            denied: self.denied(&old, &mut done),
             ..AppliedPolicy::none()
         };
-        let changes = self.enforce(&new, &node)?;
-        if !changes.is_empty() || self.dry_run {
+        self.enforce_logins(&new, &node, &mut done);
+        self.enforce_others(&new, &node, old.failure.is_some(), &mut done);
+        self.put(&mut done, |it| {
+            APPLIED_ITEMS.at(self.folder).plan(it, Some(policy.bundle.clone()))
+        });
+        if new.failure != done.failure() && !self.dry_run {
+            new.failure = done.failure();
+            self.put(&mut done, |changes| self.plan_state(changes, &new));
+        }
+        if !done.changes.is_empty() || self.dry_run {
             warn_of_unknown_names(merged.winners.iter().copied(), self.places(), self.notes);
         }
         if merged.items.is_empty() {
             self.notes.warn("no item selects this node, so everyone may log in; check its labels");
         }
         new.gaps.iter().for_each(|gap| self.notes.warn(gap));
-        let is_repair =
-            matches!(old, Ok(Some(old)) if old.name == new.name && old.labels == *labels);
-        Ok(Applied { changes, is_repair })
+        Ok(done)
     }
 
-    /// Puts the last good policy back where it has drifted, and notes for `status` why no later one
-    /// is in force, if there is a reason.
-    pub fn keep_last(&self, failure: Option<String>) -> Result<Changes> {
-        let _lock = self.lock()?;
+    /// Puts the last policy back where it has drifted, and notes for `status` why no later one is in
+    /// force, if there is a reason.
+    pub fn keep_last(&self, failure: Option<String>) -> Result<Applied> {
+        let (_lock, mut done) = (self.lock()?, Applied { is_repair: true, ..Applied::default() });
         let last = match AppliedPolicy::read(self.folder)? {
-            None if failure.is_none() => return Ok(Changes::default()),
-            last => AppliedPolicy { failure, ..last.unwrap_or_else(AppliedPolicy::none) },
+            None if failure.is_none() => return Ok(done),
+            last => last.unwrap_or_else(AppliedPolicy::none),
         };
-        // Each part is repaired by itself, so that a fault in sudo's settings holds up no other.
+        let (denied, node) = (self.denied(&last, &mut done), Capabilities::of(self.folder));
+        let last = AppliedPolicy { failure, denied, ..last };
+        self.enforce_logins(&last, &node, &mut done);
+        self.enforce_others(&last, &node, false, &mut done);
+        Ok(done)
+    }
+
+    /// Puts only these denials in force, beside whatever else is, and mends the login rules. With
+    /// `None` the feed's last denials stay, as they do if some of its items have `faults`.
+    pub fn honour_denials(
+        &self,
+        denials: Option<(&Merged<'_>, &Labels)>,
+        faults: Vec<String>,
+    ) -> Result<Applied> {
+        let mut done = Applied { faults, ..Applied::default() };
+        if denials.is_none_or(|it| it.0.winners.is_empty())
+            && !APPLIED_POLICY.at(self.folder).path.exists()
+        {
+            return Ok(done);
+        }
+        let _lock = self.lock()?;
+        // A state that is damaged must not hold a denial up, nor lose us the rules that are in force.
+        let mut state =
+            AppliedPolicy::read(self.folder).unwrap_or_else(|_| Some(self.state_from_files()));
+        let state = state.get_or_insert_with(AppliedPolicy::none);
+        let old = state.feed_denials.clone();
+        if let Some((merged, labels)) = denials {
+            let has_faults = !done.faults.is_empty();
+            let new = self.feasible_login(merged, labels, old.as_deref(), &mut done)?;
+            let both = || {
+                login::to_text(&login::narrowed(
+                    login::parsed(new.as_deref()),
+                    &login::parsed(old.as_deref()),
+                ))
+            };
+            state.feed_denials = if has_faults { both() } else { new.clone() };
+        }
+        (done.is_repair, state.denied) = (state.feed_denials == old, self.denied(state, &mut done));
         let node = Capabilities::of(self.folder);
-        let mut changes = self.plan_login(&last, &node)?;
-        changes.apply(self.notes)?;
-        let of_sudo = self.write_sudo(&last, &node, || Ok(()));
-        let of_cluster = plan_control_plane(&last, &node)?;
-        of_cluster.apply(self.notes)?;
-        changes.extend(of_sudo?);
-        changes.extend(of_cluster);
-        Ok(changes)
+        if !done.is_repair {
+            self.note_gaps(state, &node);
+        }
+        self.enforce_logins(state, &node, &mut done);
+        Ok(done)
     }
 
     /// Shuts `user` out, or takes that back.
-    pub fn set_denied(&self, user: &[u8], is_denied: bool) -> Result<Changes> {
-        let _lock = self.lock()?;
-        let list = edited_deny_list(self.folder, user, is_denied)?;
-        let has_rules = list.is_some() || LOGIN_RULES.at(self.folder).path.exists();
-        let (node, applied) = (Capabilities::of(self.folder), AppliedPolicy::read(self.folder));
-        let gaps = node.gaps(list.is_some(), false);
+    pub fn set_denied(&self, user: &[u8], is_denied: bool) -> Result<Applied> {
+        let shown = Escaped(user);
+        ensure!(
+            !user.is_empty() && user.trim_ascii() == user && !has_control(user),
+            "\"{shown}\" is no user's name"
+        );
+        ensure!(
+            !is_denied || !is_local(user),
+            "{shown} is a local account, which no rule of ours shuts out"
+        );
+        let (_lock, mut done) = (self.lock()?, Applied::default());
+        let (state, node) = (AppliedPolicy::read(self.folder), Capabilities::of(self.folder));
+        let mut state = state
+            .unwrap_or_else(|_| Some(self.state_from_files()))
+            .unwrap_or_else(AppliedPolicy::none);
+        let mut names: BTreeSet<_> = login::denied(self.folder, Some(&state))?;
+        _ = if is_denied { names.insert(user.into()) } else { names.remove(user) };
+        state.denied = names.into_iter().map(Bytes).collect();
+        self.note_gaps(&mut state, &node);
+        self.enforce_logins(&state, &node, &mut done);
+        if node.control_plane.is_ok() {
+            let list = login::deny_list(&state.denied);
+            self.put(&mut done, |it| {
+                control_plane::plan_denials(it, &state.kubernetes, list.as_deref())
+            });
+        }
+        Ok(done)
+    }
+
+    /// For a node whose state is damaged. The login rules are all that is known of its policy.
+    fn state_from_files(&self) -> AppliedPolicy {
+        let login = LOGIN_RULES
+            .at(self.folder)
+            .read()
+            .ok()
+            .flatten()
+            .and_then(|it| String::from_utf8(it).ok());
+        let mut rules = login::parsed(login.as_deref());
+        rules.retain(|rule| rule.item != login::BY_HAND);
+        let failure = Some("its record was damaged; apply the policy again".into());
+        AppliedPolicy { login: login::to_text(&rules), failure, ..AppliedPolicy::none() }
+    }
+
+    fn note_gaps(&self, state: &mut AppliedPolicy, node: &Capabilities) {
+        let gaps = node.gaps(!state.denied.is_empty() || state.feed_denials.is_some(), false);
+        gaps.iter().for_each(|gap| self.notes.warn(gap));
+        if state.name.is_empty() {
+            (state.has_pam, state.gaps) = (node.pam.is_ok(), gaps);
+        }
+    }
+
+    fn denied(&self, state: &AppliedPolicy, done: &mut Applied) -> Vec<Bytes> {
+        let names = login::denied(self.folder, Some(state))
+            .map_err(|it| done.faults.push(format!("{it:#}")));
+        names.map_or(state.denied.clone(), |names| names.into_iter().map(Bytes).collect())
+    }
+
+    fn feasible_login(
+        &self,
+        merged: &Merged<'_>,
+        labels: &Labels,
+        old: Option<&str>,
+        done: &mut Applied,
+    ) -> Result<Option<String>> {
+        let wanted = render::login(merged, labels)?;
+        let (rules, unmet) =
+            login::feasible(login::parsed(wanted.as_deref()), &login::parsed(old), self.places());
+        done.faults
+            .extend(unmet.map(|(rule, why)| format!("{}: {why}", render::place_of(merged, &rule))));
+        Ok(login::to_text(&rules))
+    }
+
+    /// Plans and makes one part's changes, all or none.
+    fn put(&self, done: &mut Applied, plan: impl FnOnce(&mut Changes) -> Result<()>) {
         let mut changes = Changes::default();
-        // Even with no policy, this state is what tells that PAM's lines belong there.
-        if applied.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| it.is_for_denials_alone())) {
-            let (has_pam, gaps) = (node.pam.is_ok(), gaps.clone());
-            let state = AppliedPolicy { has_pam, gaps, ..AppliedPolicy::none() };
-            self.plan_state(&mut changes, list.is_some().then_some(&state))?;
+        match plan(&mut changes)
+            .and_then(|()| if self.dry_run { Ok(()) } else { changes.apply(self.notes) })
+        {
+            Ok(()) => done.changes.extend(changes),
+            Err(error) => done.faults.push(format!("{error:#}")),
         }
-        if let (Ok(Some(applied)), Ok(())) = (applied, &node.control_plane) {
-            control_plane::plan_denials(&mut changes, &applied.kubernetes, list.as_deref())?;
-        }
-        DENY_LIST.at(self.folder).plan(&mut changes, list)?;
-        node.plan_pam(&mut changes, has_rules)?;
-        if !self.dry_run {
-            changes.apply(self.notes)?;
-        }
-        gaps.iter().filter(|_| is_denied).for_each(|gap| self.notes.warn(gap));
-        Ok(changes)
     }
 
-    /// sudo's check comes first, so that login rules are never in force only to be taken back.
-    fn enforce(&self, policy: &AppliedPolicy, node: &Capabilities) -> Result<Changes> {
-        let mut changes = self.plan_login(policy, node)?;
-        changes.extend(plan_control_plane(policy, node)?);
-        let of_sudo = self.write_sudo(policy, node, || changes.apply(self.notes))?;
-        changes.extend(of_sudo);
-        Ok(changes)
+    /// The state comes first, since a repair would otherwise undo what a crash has left.
+    fn enforce_logins(&self, state: &AppliedPolicy, node: &Capabilities, done: &mut Applied) {
+        let (list, rules) = (login::deny_list(&state.denied), login::file_of(state, self.places()));
+        let has_rules = list.is_some() || rules.is_some();
+        self.put(done, |changes| self.plan_state(changes, state));
+        self.put(done, |changes| DENY_LIST.at(self.folder).plan(changes, list));
+        self.put(done, |changes| LOGIN_RULES.at(self.folder).plan(changes, rules));
+        self.put(done, |changes| node.plan_pam(changes, has_rules));
+        if !self.dry_run && !done.changes.is_empty() {
+            keep_reserve(self.folder);
+        }
     }
 
-    fn plan_login(&self, policy: &AppliedPolicy, node: &Capabilities) -> Result<Changes> {
-        let (mut changes, rules) = (Changes::default(), policy.login.clone().map(Vec::from));
-        let has_rules = rules.is_some() || DENY_LIST.at(self.folder).path.exists();
-        LOGIN_RULES.at(self.folder).plan(&mut changes, rules)?;
-        node.plan_pam(&mut changes, has_rules)?;
-        self.plan_state(&mut changes, Some(policy)).map(|()| changes)
-    }
-
-    /// Takes the rules back unless sudo accepts them, and `then` succeeds.
-    fn write_sudo(
+    /// Our sudo rules stay even if the site's own are faulty, or those that were removed would come back.
+    fn enforce_others(
         &self,
         policy: &AppliedPolicy,
         node: &Capabilities,
-        then: impl FnOnce() -> Result<()>,
-    ) -> Result<Changes> {
-        let (mut changes, wanted) = (Changes::default(), policy.sudo.clone().map(Vec::from));
-        match &node.sudo {
-            Ok(()) => changes.write(SUDOERS.into(), wanted, FileAccess::of_root(0o440))?,
-            Err(why) => ensure!(
-                self.folder != Path::new(FOLDER)
-                    || fs::read(SUDOERS).map_or(true, |found| Some(found) == wanted),
-                "{SUDOERS} has other rules, and cannot be changed: {why}"
-            ),
-        }
-        let rules = changes.new_content(SUDOERS);
-        rules.map(sudoers::check_draft).transpose().context("nothing was changed")?;
-        if !self.dry_run {
-            changes.apply_and_verify(self.notes, || {
-                rules.map_or(Ok(()), |_| sudoers::check_installed(SUDOERS)).and_then(|()| then())
-            })?;
-        }
-        Ok(changes)
-    }
-
-    fn plan_state(&self, changes: &mut Changes, policy: Option<&AppliedPolicy>) -> Result<()> {
-        let json = policy.map(serde_json::to_vec).transpose()?;
-        APPLIED_POLICY.at(self.folder).plan(changes, json)
-    }
-
-    /// Refuses a setting that would shut every directory user out, for lack of what it reads.
-    fn check_requirements(&self, merged: &Merged<'_>) -> Result<()> {
-        let (places, cache) = (self.places(), Cache(self.places()));
-        for given in &merged.winners {
-            let place = given.place();
-            match given.entry {
-                Some(Entry::MaxAge(_)) => ensure!(
-                    access::read_at(places).is_some(),
-                    "{place}: max_age is refused, since no sync or pull here tells how old the maps are"
-                ),
-                Some(Entry::HostAttribute) => ensure!(
-                    cache.has(Map::Host),
-                    "{place}: host_attribute is refused, since there is no host map; add `host` to the sync's maps"
-                ),
-                Some(Entry::Login { subject: Subject::Group(_), allow: false }) => ensure!(
-                    cache.has(Map::Group),
-                    "{place}: a rule that denies a group is refused, since there is no group map"
-                ),
-                Some(Entry::Login { subject: Subject::Netgroup(name), allow: false }) => ensure!(
-                    Files::new(places).can_know_netgroup(name),
-                    "{place}: a rule that denies a netgroup is refused, since there is no netgroup map"
-                ),
-                Some(Entry::MaxAgeExempt(_) | Entry::Login { .. } | Entry::Sudo(..)) => {}
-                Some(Entry::Issuer(_) | Entry::ApiServer(_)) | None => {}
+        has_failed: bool,
+        done: &mut Applied,
+    ) {
+        let wanted = policy.sudo.clone().map(Vec::from);
+        self.put(done, |changes| match &node.sudo {
+            Ok(()) => changes.write(SUDOERS.into(), wanted, FileAccess::of_root(0o440)),
+            Err(why) => {
+                let is_right = fs::read(SUDOERS).map_or(true, |found| Some(found) == wanted);
+                ensure!(
+                    self.folder != Path::new(FOLDER) || is_right,
+                    "{SUDOERS} has other rules, and cannot be changed: {why}"
+                );
+                Ok(())
             }
+        });
+        let is_unchecked = has_failed || done.changes.touches(SUDOERS);
+        if is_unchecked && policy.sudo.is_some() && node.sudo.is_ok() && !self.dry_run {
+            done.faults
+                .extend(sudoers::check_installed(SUDOERS).err().map(|error| format!("{error:#}")));
         }
-        Ok(())
+        if node.control_plane.is_ok() {
+            self.put(done, |changes| {
+                control_plane::plan(&policy.kubernetes).map(|it| changes.extend(it))
+            });
+        }
+    }
+
+    /// Even with no policy, this state is what tells that PAM's lines belong there.
+    fn plan_state(&self, changes: &mut Changes, state: &AppliedPolicy) -> Result<()> {
+        let is_blank =
+            state.is_for_denials_alone() && state.denied.is_empty() && state.feed_denials.is_none();
+        let json = (!is_blank).then(|| serde_json::to_vec(state)).transpose()?;
+        APPLIED_POLICY.at(self.folder).plan(changes, json)
     }
 
     pub fn places(&self) -> Places<'_> {
@@ -212,11 +329,19 @@ impl<'a> Enforcer<'a> {
     }
 }
 
-fn plan_control_plane(policy: &AppliedPolicy, node: &Capabilities) -> Result<Changes> {
-    match node.control_plane {
-        Ok(()) => control_plane::plan(&policy.kubernetes),
-        Err(_) => Ok(Changes::default()),
+/// The rules that each installed visudo takes. They only grant, so any can be left out.
+fn writable_sudo(
+    wanted: Option<String>,
+    node: &Capabilities,
+    done: &mut Applied,
+) -> Option<String> {
+    let (wanted, installed) = (wanted?, fs::read(SUDOERS).unwrap_or_default());
+    if node.sudo.is_err() || installed == wanted.as_bytes() {
+        return Some(wanted);
     }
+    let (rules, refused) = without_refused(wanted.as_bytes(), &sudoers::check_draft, &installed);
+    done.faults.extend(sudoers::describe(&refused));
+    String::from_utf8(rules).ok().filter(|rules| rules.lines().any(|line| !line.starts_with('#')))
 }
 
 /// Plans `disable`. The sudo rules go first, so that a failure leaves no more access than there was.
@@ -225,7 +350,9 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
     pam::plan(changes, None)?;
     changes.extend(control_plane::plan(&Kubernetes::default())?);
     let folder = Path::new(FOLDER);
-    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY].map(|it| it.at(folder).path).into_iter();
+    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY, APPLIED_ITEMS]
+        .map(|it| it.at(folder).path)
+        .into_iter();
     for path in paths.chain([folder.join(lock::POLICY)]) {
         // In a pod the files are the sidecar's.
         if path.exists() && is_replaceable(&path) {
@@ -233,21 +360,4 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Returns the list with or without `user`, or `None` if it is then empty.
-fn edited_deny_list(folder: &Path, user: &[u8], is_denied: bool) -> Result<Option<Vec<u8>>> {
-    let shown = Escaped(user);
-    ensure!(
-        !user.is_empty() && user.trim_ascii() == user && !has_control(user),
-        "\"{shown}\" is no user's name"
-    );
-    ensure!(
-        !is_denied || !is_local(user),
-        "{shown} is a local account, which no rule of ours shuts out"
-    );
-    let list = DENY_LIST.at(folder).read()?.unwrap_or_default();
-    let mut names = BTreeSet::from_iter(denied_names(&list));
-    _ = if is_denied { names.insert(user) } else { names.remove(user) };
-    Ok((!names.is_empty()).then(|| bstr::concat(names.into_iter().flat_map(|name| [name, b"\n"]))))
 }

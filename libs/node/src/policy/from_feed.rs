@@ -4,14 +4,18 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nsscache_generation::policy::{Labels, Policy};
+use nsscache_generation::policy::{Labels, LastItems, Policy};
 
 use super::enforcer::{Applied, Enforcer};
+use super::items::node_labels;
 use crate::Warnings;
 use crate::state::is_state_file;
 
-/// Each attempt at a policy that fails can put its sudo rules in place for a moment.
+/// Finding what visudo refuses is too much work for each poll.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// The serial that was pulled, and its bundle if the feed has one.
+type Pulled<'a> = Option<(u64, &'a Result<Option<String>>)>;
 
 pub struct FeedPolicy<'a> {
     folder: &'a Path,
@@ -26,10 +30,10 @@ impl<'a> FeedPolicy<'a> {
     }
 
     /// Applies the bundle that was pulled with this serial. If there is none or it is faulty, the
-    /// last good policy is repaired instead. `report` is not called for a repair that changes no setting.
+    /// last policy is repaired instead. `report` is not called for a repair that changes no setting.
     pub fn enforce(
         &mut self,
-        pulled: Option<(u64, &Result<Option<String>>)>,
+        pulled: Pulled<'_>,
         labels: &dyn Fn() -> Result<Labels>,
         report: impl FnOnce(Applied),
     ) -> Result<()> {
@@ -37,37 +41,80 @@ impl<'a> FeedPolicy<'a> {
         let enforcer = Enforcer::new(self.folder, false, &notes);
         let applied = match pulled {
             Some((serial, Ok(Some(bundle)))) => self.attempt(serial, || {
-                enforcer.apply(&Policy::from_bundle(bundle.as_bytes())?, &labels()?).map(Some)
+                let (policy, faults) =
+                    Policy::from_bundle_in_part(bundle.as_bytes(), &|| enforcer.last_items())?;
+                enforcer.apply(&policy, &labels()?, faults)
             }),
-            Some((_, Err(error))) => Err(format!("{error:#}")),
+            Some((_, Err(error))) => Err(Some(format!("{error:#}"))),
             Some((_, Ok(None))) => {
                 (self.warn)("the feed carries no policy, so this node keeps what it has");
-                Ok(None)
+                Err(None)
             }
-            None => Ok(None),
+            None => Err(self.refused.as_ref().map(|it| it.2.clone())),
         };
-        let failure = applied.as_ref().err().cloned();
-        let repair = || {
-            enforcer.keep_last(failure.clone()).map(|changes| Applied { changes, is_repair: true })
-        };
-        let done = applied.ok().flatten().map_or_else(repair, Ok).map(|done| {
-            if !done.is_repair || done.changes.edits().any(|edit| !is_state_file(edit.path)) {
-                report(done);
-            }
+        let done = applied.or_else(|failure| {
+            let done = enforcer.keep_last(failure.clone())?;
+            anyhow::Ok(Applied { faults: failure.into_iter().chain(done.faults).collect(), ..done })
         });
-        let outcome = failure.map_or(done, |why| Err(anyhow!(why)));
-        outcome.context("the maps are installed, and the last good policy stays")
+        done.and_then(|done| finish(done, report))
+            .context("the maps are installed, but not all of the policy")
+    }
+
+    /// Takes only its denials from the bundle, since they can give nobody anything. `given` are the
+    /// labels on the command line.
+    pub fn honour_denials(
+        &self,
+        pulled: Pulled<'_>,
+        given: &[(String, String)],
+        report: impl FnOnce(Applied),
+    ) -> Result<()> {
+        let notes = Warnings(self.warn);
+        let enforcer = Enforcer::new(self.folder, false, &notes);
+        let read = match pulled {
+            Some((_, Ok(Some(bundle)))) => {
+                Policy::from_bundle_in_part(bundle.as_bytes(), &LastItems::unknown).map(Some)
+            }
+            Some((_, Err(error))) => Err(anyhow!("{error:#}")),
+            Some((_, Ok(None))) | None => Ok(None),
+        };
+        let done = match read {
+            Ok(Some((policy, faults))) => {
+                let (labels, has_labels) =
+                    (node_labels(given)?, given.iter().any(|(key, _)| key != "host"));
+                enforcer
+                    .honour_denials(Some((&policy.denials(&labels, has_labels), &labels)), faults)
+            }
+            read => enforcer
+                .honour_denials(None, Vec::from_iter(read.err().map(|it| format!("{it:#}")))),
+        };
+        done.and_then(|done| finish(done, report))
+            .context("the maps are installed, but not all of the feed's denials")
     }
 
     /// Calls `apply`, unless it has lately failed for this serial.
-    fn attempt<T>(&mut self, serial: u64, apply: impl FnOnce() -> Result<T>) -> Result<T, String> {
+    fn attempt(
+        &mut self,
+        serial: u64,
+        apply: impl FnOnce() -> Result<Applied>,
+    ) -> Result<Applied, Option<String>> {
         if let Some((refused, when, why)) = &self.refused
             && *refused == serial
             && when.elapsed() < RETRY_AFTER
         {
-            return Err(why.clone());
+            return Err(Some(why.clone()));
         }
-        let applied = apply().map_err(|error| format!("{error:#}"));
-        applied.inspect_err(|why| self.refused = Some((serial, Instant::now(), why.clone())))
+        let applied = apply().map_err(|error| Some(format!("{error:#}")));
+        let failure = applied.as_ref().map_or_else(Clone::clone, Applied::failure);
+        self.refused = failure.map(|why| (serial, Instant::now(), why));
+        applied
     }
+}
+
+fn finish(done: Applied, report: impl FnOnce(Applied)) -> Result<()> {
+    let result = done.result();
+    let is_news = |path: &str| !done.is_repair || !is_state_file(path);
+    if done.changes.edits().any(|edit| is_news(edit.path)) {
+        report(done);
+    }
+    result
 }

@@ -1,19 +1,46 @@
 //! Reading a folder of items, and finding the names in them that mean nobody.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self};
+use std::fs;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::{Map, Places, limited, shown};
-use nsscache_generation::policy::{ItemEntry, Labels, MAX_BYTES, Policy, Subject};
+use nsscache_generation::policy::{ItemEntry, Labels, LastItems, MAX_BYTES, Policy, Subject};
 
 use crate::Notes;
 use crate::system::accounts;
 
-/// Each file that ends in `.toml` is an item. Hidden ones are an editor's or a kubelet's.
+/// A folder's items, as far as they can be used.
+pub struct Items {
+    pub policy: Policy,
+    /// Why some stay as they were.
+    pub faults: Vec<String>,
+    /// When the folder or an item last changed, in milliseconds since 1970.
+    pub edited_at: u64,
+}
+
 pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
-    let (mut texts, mut bytes) = (BTreeMap::new(), 0);
+    Ok(salvage_items(folder, &mut || Ok(LastItems::default()), false, notes)?.policy)
+}
+
+/// Reads the items, and makes every check that needs no node.
+pub fn read_checked_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
+    Ok(salvage_items(folder, &mut || Ok(LastItems::default()), true, notes)?.policy)
+}
+
+/// Each file that ends in `.toml` is an item. Hidden ones are an editor's or a kubelet's. `last` gives
+/// those that stand in for faulty ones, and is asked only if there may be any.
+pub fn salvage_items(
+    folder: &Path,
+    last: &mut dyn FnMut() -> Result<LastItems>,
+    checks_conflicts: bool,
+    notes: &dyn Notes,
+) -> Result<Items> {
+    let edited =
+        |path: &Path| fs::metadata(path).ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok();
+    let (mut texts, mut bytes, mut edited_at) = (BTreeMap::new(), 0, edited(folder));
     for entry in fs::read_dir(folder).with_context(|| shown(folder))? {
         let path = entry.with_context(|| shown(folder))?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -24,8 +51,9 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
             notes.warn(&format!("{path} is ignored: only files that end in .toml are items"));
             continue;
         }
-        let text = read(&path).with_context(|| shown(&path))?;
-        bytes += text.len();
+        let text = read(&path).with_context(|| shown(&path));
+        (bytes, edited_at) =
+            (bytes + text.as_ref().map_or(0, String::len), edited_at.max(edited(&path)));
         let path = shown(&path);
         ensure!(bytes <= MAX_BYTES, "{path}: the items are larger than the limit of 1 MiB");
         texts.insert(name, text);
@@ -36,14 +64,28 @@ pub fn read_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
         "{} holds no .toml file; for no rules, put an empty one there",
         shown(folder)
     );
-    Policy::new(&shown(&folder.join("")), texts)
-}
-
-/// Reads the items, and makes every check that needs no node.
-pub fn read_checked_items(folder: &Path, notes: &dyn Notes) -> Result<Policy> {
-    let policy = read_items(folder, notes)?;
-    policy.check_conflicts()?.iter().for_each(|it| notes.complain(&format!("warning: {it}")));
-    Ok(policy)
+    let (folder, edited_at) =
+        (shown(&folder.join("")), edited_at.unwrap_or_default().as_millis() as u64);
+    let sound = texts.iter().map(|(name, text)| {
+        Some((name.clone(), text.as_ref().ok().filter(|it| !it.trim().is_empty())?.clone()))
+    });
+    let whole = sound.collect::<Option<_>>().and_then(|texts| Policy::new(&folder, texts).ok());
+    let (mut policy, mut faults) = match whole {
+        Some(policy) => (policy, Vec::new()),
+        None => Policy::salvaged(&folder, texts, &last()?)?,
+    };
+    if checks_conflicts {
+        let warnings = match policy.check_conflicts() {
+            Ok(warnings) => warnings,
+            Err(_) => {
+                let (rest, [conflicts, warnings]) = policy.without_conflicts(&folder, &last()?)?;
+                (policy, faults) = (rest, [faults, conflicts].concat());
+                warnings
+            }
+        };
+        warnings.iter().for_each(|warning| notes.warn(warning));
+    }
+    Ok(Items { policy, faults, edited_at })
 }
 
 pub fn parse_label(text: &str) -> Result<(String, String)> {

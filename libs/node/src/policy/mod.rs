@@ -5,6 +5,7 @@ mod control_plane;
 mod enforcer;
 mod from_feed;
 mod items;
+mod login;
 mod render;
 mod status;
 
@@ -13,5 +14,8 @@ pub use crate::status::PolicyStatus;
 pub(crate) use enforcer::plan_removing;
 pub use enforcer::{Applied, Enforcer};
 pub use from_feed::FeedPolicy;
-pub use items::{node_labels, parse_label, read_checked_items, read_items, warn_of_unknown_names};
+pub use items::{
+    node_labels, parse_label, read_checked_items, read_items, salvage_items, warn_of_unknown_names,
+};
+pub use nsscache_generation::policy::LastItems;
 pub use render::Rules;

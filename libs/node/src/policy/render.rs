@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use nsscache_common::access::rules::{self, Kind, Rule};
 use nsscache_common::{Places, access};
-use nsscache_generation::policy::{Entry, Labels, Merged, Policy, Subject};
+use nsscache_generation::policy::{Entry, Key, Labels, Merged, Policy, Subject};
 
+use super::login;
 use crate::fs::exists_and_is_trusted;
 use crate::state::APPLIED_POLICY;
 use crate::state::policy::{AppliedPolicy, Kubernetes};
@@ -37,6 +38,18 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
     let all: Vec<_> =
         all.iter().map(|(kind, value, item)| Rule { kind: *kind, value, item }).collect();
     Ok((!all.is_empty()).then(|| String::from_utf8(rules::to_text(&all))).transpose()?)
+}
+
+/// The file and line from which a login rule comes.
+pub fn place_of(merged: &Merged<'_>, rule: &Rule<'_>) -> String {
+    let gives_it = |key: &Key| match key {
+        Key::MaxAge => rule.kind == Kind::MaxAge,
+        Key::HostAttribute => rule.kind == Kind::Host,
+        Key::Login(subject) => subject.name() == rule.value,
+        Key::MaxAgeExempt | Key::Sudo(_) | Key::Issuer(_) | Key::ApiServer => false,
+    };
+    let entry = merged.winners.iter().find(|it| it.item() == rule.item && gives_it(it.key));
+    entry.map_or(rule.item.into(), |it| it.place())
 }
 
 /// The label `host`, whole and up to its first dot.
@@ -116,6 +129,15 @@ impl Rules {
         // Whoever could write the file could name any issuer.
         exists_and_is_trusted(&APPLIED_POLICY.at(folder).path)?;
         let applied = AppliedPolicy::read(folder)?.filter(|it| !it.is_for_denials_alone());
-        Ok(applied.map(|it| Self { name: it.name, kubernetes: it.kubernetes, failure: it.failure }))
+        let Some(AppliedPolicy { name, mut kubernetes, failure, feed_denials, .. }) = applied
+        else {
+            return Ok(None);
+        };
+        for Rule { kind, value, .. } in login::parsed(feed_denials.as_deref()) {
+            kubernetes.denied_users.extend((kind == Kind::DenyUser).then(|| value.into()));
+            kubernetes.denied_groups.extend((kind == Kind::DenyGroup).then(|| value.into()));
+            kubernetes.denied_netgroups.extend((kind == Kind::DenyNetgroup).then(|| value.into()));
+        }
+        Ok(Some(Self { name, kubernetes, failure }))
     }
 }

@@ -7,12 +7,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use nsscache_common::access::rules::{self, Kind};
-use nsscache_common::access::{self, DENIED, RULES, denied_names};
+use nsscache_common::access::{self, DENIED, FOLDER, RULES, denied_names};
 use nsscache_common::{Escaped, Places, shown};
 
 use super::capabilities::Capabilities;
-use super::control_plane;
 use super::enforcer::SUDOERS;
+use super::{control_plane, login};
 use crate::state::policy::AppliedPolicy;
 use crate::status::PolicyStatus;
 use crate::system::pam;
@@ -22,13 +22,17 @@ impl PolicyStatus {
     pub fn of(places: Places<'_>) -> Result<Option<Self>> {
         let folder = access::folder_of_rules(places);
         let list = access::read_file(folder, DENIED).map_err(anyhow::Error::msg)?;
-        let names = BTreeSet::from_iter(denied_names(list.as_deref().unwrap_or_default()));
-        let denied: Vec<_> = names.into_iter().map(|name| Escaped(name).to_string()).collect();
+        let listed = BTreeSet::from_iter(denied_names(list.as_deref().unwrap_or_default()));
         let applied = match AppliedPolicy::read(folder)? {
-            None if denied.is_empty() => return Ok(None),
+            None if listed.is_empty() => return Ok(None),
             applied => applied.unwrap_or_else(AppliedPolicy::none),
         };
-        let drift = drifted_files(&applied, folder, !denied.is_empty());
+        let names = login::denied(folder, Some(&applied))?;
+        let denied: Vec<_> = names.iter().map(|name| Escaped(name).to_string()).collect();
+        let mut drift = drifted_files(&applied, folder, !denied.is_empty());
+        drift.extend(
+            names.iter().map(Vec::as_slice).ne(listed).then(|| shown(&folder.join(DENIED))),
+        );
         let max_age_seconds = applied.login.as_deref().and_then(max_age_in);
         let AppliedPolicy { name, items, labels, gaps, failure, .. } = applied;
         Ok(Some(Self { name, items, labels, max_age_seconds, denied, drift, gaps, failure }))
@@ -41,7 +45,9 @@ fn max_age_in(login_rules: &str) -> Option<u64> {
 }
 
 fn drifted_files(applied: &AppliedPolicy, folder: &Path, has_denied: bool) -> Vec<String> {
-    let [login, sudo] = [&applied.login, &applied.sudo].map(|text| text.clone().map(Vec::from));
+    let places =
+        if folder == Path::new(FOLDER) { Places::Standard } else { Places::Folder(folder) };
+    let (login, sudo) = (login::file_of(applied, places), applied.sudo.clone().map(Vec::from));
     let needs_pam = applied.has_pam && (login.is_some() || has_denied);
     let sudo_differs = match fs::read(SUDOERS) {
         // A probe need not run as root.

@@ -1,21 +1,30 @@
 //! The settings of `nsscache-pull.service`, and turning it on and off.
 
-use std::env;
 use std::path::Path;
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use bstr::ByteSlice;
+use nix::unistd::{AccessFlags, access, geteuid};
+use nsscache_common::access::FOLDER;
+use nsscache_common::{Map, Place, shown};
 
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
 use crate::state::enabled::HEADING;
+use crate::system::env_file::{self, Assignment};
 use crate::system::programs::{self, command, output_of};
 
 pub const SETTINGS: &str = "/etc/default/nsscache-pull";
 pub const KEYS: &str = "/etc/nsscache-feed.pub";
 
 const UNIT: &str = "nsscache-pull.service";
+
+/// Each with its service and that service's settings.
+const SYNC_UNITS: [(&str, &str, &str); 2] = [
+    ("nsscache-follow.service", "nsscache-follow.service", "/etc/default/nsscache-follow"),
+    ("nsscache-sync.timer", "nsscache-sync.service", "/etc/default/nsscache-sync"),
+];
 
 const PROXY_VARIABLES: &str =
     "https_proxy HTTPS_PROXY http_proxy all_proxy ALL_PROXY no_proxy NO_PROXY";
@@ -31,8 +40,67 @@ pub struct Pull {
     pub keys: String,
 }
 
+/// The words of `OPTIONS`, as the service gets them now.
+pub fn recorded_options() -> Result<Vec<String>> {
+    options_in(SETTINGS)
+}
+
+fn options_in(path: &str) -> Result<Vec<String>> {
+    let text = read_settings(path)?;
+    let value = env_file::assignments(&text).into_iter().rfind(|it| it.name == b"OPTIONS");
+    Ok(value.map(|it| env_file::words(&String::from_utf8_lossy(&it.value))).unwrap_or_default())
+}
+
+/// Anybody may make a dry run, and only root may read the file.
+fn read_settings(path: &str) -> Result<Vec<u8>> {
+    let is_readable = geteuid().is_root() || access(path, AccessFlags::R_OK).is_ok();
+    Ok(if is_readable { read_if_present(Path::new(path))?.unwrap_or_default() } else { Vec::new() })
+}
+
+/// Lookups find a map in `/etc` first, so no change that is pulled would ever count.
+fn refuse_hiding_maps() -> Result<()> {
+    for map in Map::ALL {
+        let [first, ours] =
+            [Path::new("/etc"), Path::new(FOLDER)].map(|it| Place::text(it, map).to_path_buf());
+        let is_linked = fs::read_link(&first).is_ok_and(|it| Path::new("/etc").join(it) == ours)
+            || first.canonicalize().ok() == ours.canonicalize().ok();
+        ensure!(
+            !first.exists() || is_linked,
+            "{} would hide the maps that are pulled; stop what writes it, and remove /etc/*.cache",
+            shown(&first)
+        );
+    }
+    Ok(())
+}
+
+/// Starting the pull stops these units, and then no node would get any change.
+fn refuse_on_a_publisher() -> Result<()> {
+    let Some(systemctl) = programs::find("systemctl") else { return Ok(()) };
+    let ask = |words: &[&str]| output_of(command(&systemctl).args(words)).unwrap_or_default();
+    for (unit, service, settings) in SYNC_UNITS {
+        let is_on = ask(&["is-active", unit]).starts_with(b"activ")
+            || ask(&["is-enabled", unit]).starts_with(b"enabled");
+        let mut words = options_in(settings)?;
+        words.extend(env_file::words(&String::from_utf8_lossy(&ask(&[
+            "show",
+            "-p",
+            "ExecStart",
+            "-p",
+            "Environment",
+            service,
+        ]))));
+        ensure!(
+            !is_on || !words.iter().any(|it| it.contains("--feed") || it.contains("--publish")),
+            "{unit} publishes from this machine, and the pull would stop it; run `enable` without --pull here"
+        );
+    }
+    Ok(())
+}
+
 impl Pull {
     pub(super) fn plan(&self, changes: &mut Changes) -> Result<()> {
+        refuse_on_a_publisher()?;
+        refuse_hiding_maps()?;
         let is_special = |it: char| it.is_control() || "\"\\$`".contains(it);
         for word in self.sources.iter().chain(&self.options) {
             let is_one_word =
@@ -52,12 +120,13 @@ impl Pull {
             ensure!(!value.contains(is_special), "systemd would not read ${name} as it is written");
             text.extend(format!("{name}=\"{value}\"\n").bytes());
         }
-        let old = read_if_present(Path::new(SETTINGS))?.unwrap_or_default();
-        let is_replaced =
-            |line: &[u8]| settings.iter().any(|(name, _)| line.starts_with_str(format!("{name}=")));
-        let others =
-            old.lines_with_terminator().filter(|line| *line != HEADING && !is_replaced(line));
-        text.extend(others.flatten());
+        let old = read_settings(SETTINGS)?;
+        let ours = ["SOURCES OPTIONS", PROXY_VARIABLES, S3_VARIABLES].join(" ");
+        for Assignment { name, written, .. } in env_file::assignments(&old) {
+            if written != HEADING && !ours.split(' ').any(|it| it.as_bytes() == name) {
+                text.extend_from_slice(written);
+            }
+        }
         changes.write_as_root(KEYS, [HEADING, self.keys.as_bytes()].concat(), 0o644)?;
         changes.write_as_root(SETTINGS, text, 0o600)
     }
@@ -69,6 +138,15 @@ pub fn start(notes: &dyn Notes) -> Result<()> {
         programs::find("systemctl").is_some(),
         "there is no systemd; run `nsscachectl pull --every 2s` by other means"
     );
+    // At the next boot, either would keep the pull from starting.
+    for (unit, ..) in SYNC_UNITS {
+        if output_of(command("systemctl").args(["is-enabled", unit]))
+            .is_ok_and(|it| it.starts_with(b"enabled"))
+        {
+            output_of(command("systemctl").args(["disable", unit]))?;
+            notes.tell(&format!("disabled {unit}"));
+        }
+    }
     output_of(command("systemctl").args(["enable", UNIT]))?;
     if is_systemd_running() {
         output_of(command("systemctl").args(["restart", UNIT]))?;

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nsscache_common::{Map, access, shown};
+use nsscache_generation::feed::sha256;
 
 use crate::fs::changes::Changes;
-use crate::fs::{Draft, FileAccess, create_folder, folder_of, read_if_present};
+use crate::fs::{
+    Draft, FileAccess, create_folder, folder_of, read_if_present, remove_stale_drafts, replace,
+};
 
 /// The version of each file that states one.
 pub(super) const VERSION: u32 = 1;
@@ -23,6 +26,8 @@ pub const AUTOMOUNT_FILES: FileName = FileName(".nsscache-automount-1");
 pub const OUTCOMES: FileName = FileName(access::OUTCOMES);
 pub const RUN_MARKER: FileName = FileName(".nsscache-running-1");
 pub const APPLIED_POLICY: FileName = FileName(".nsscache-policy");
+/// The items of that policy, which stand in for any that become faulty.
+pub const APPLIED_ITEMS: FileName = FileName(".nsscache-items-1");
 pub const LOGIN_RULES: FileName = FileName(access::RULES);
 pub const DENY_LIST: FileName = FileName(access::DENIED);
 
@@ -53,6 +58,14 @@ impl StateFile {
         Self { path, access: FileAccess::of_caller(0o600) }
     }
 
+    /// What a publisher keeps of one destination. `kind` is `published` or `held`.
+    pub(super) fn of_publisher(folder: &Path, kind: &str, destination: &str) -> Self {
+        Self::public(
+            folder,
+            &format!(".nsscache-{kind}-1-{}", &sha256(destination.as_bytes())[..16]),
+        )
+    }
+
     pub(super) fn timestamp(folder: &Path, map: Map, kind: &str) -> Self {
         Self::public(folder, &format!("timestamp-{}-{kind}", map.name()))
     }
@@ -76,6 +89,13 @@ impl StateFile {
 
     pub fn write(&self, content: &[u8]) -> Result<()> {
         self.draft(content)?.put_in_place()
+    }
+
+    /// For a file that is not worth an index on a full disk.
+    pub fn write_if_room(&self, content: &[u8]) -> Result<()> {
+        create_folder(folder_of(&self.path))?;
+        remove_stale_drafts(&self.path);
+        replace(&self.path, content, &self.access).with_context(|| shown(&self.path))
     }
 
     pub(crate) fn draft(&self, content: &[u8]) -> Result<Draft> {
@@ -106,5 +126,6 @@ impl StateFile {
 pub fn is_state_file(path: &str) -> bool {
     [ENABLED, MANIFEST_BACKUP].contains(&path)
         || Path::new(path).ends_with(APPLIED_POLICY.0)
+        || Path::new(path).ends_with(APPLIED_ITEMS.0)
         || path.starts_with("/etc/.nsscache-sub")
 }

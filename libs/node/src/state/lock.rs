@@ -1,8 +1,8 @@
 //! The locks that keep two writers apart. Each lasts as long as its file is open.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -10,10 +10,10 @@ use std::{process, thread};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc::{F_UNLCK, F_WRLCK, O_NOFOLLOW, SEEK_SET, flock};
+use nix::libc::{F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, flock};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nsscache_common::shown;
+use nsscache_common::{lock_file, shown};
 
 use crate::fs::create_folder;
 
@@ -40,7 +40,12 @@ pub struct Locked;
 pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {
     let path = path.unwrap_or(DEFAULT_PID_FILE);
     let locked = || -> Result<File> {
-        let mut file = open(Path::new(path))?;
+        let mut file = lock_file::open(Path::new(path))?;
+        // No run takes a lock for reading, but any user may who can read a file that nsscache has left.
+        let is_open_to_all = file.metadata()?.mode() & 0o002 != 0;
+        if lock_on(&file)?.is_some_and(|it| i32::from(it.l_type) == F_RDLCK || is_open_to_all) {
+            file = lock_file::replace(Path::new(path), &file)?;
+        }
         if by_force {
             stop_holder(&file)?;
         }
@@ -55,14 +60,17 @@ pub fn take_pid_file(path: Option<&str>, by_force: bool) -> Result<File> {
     locked().with_context(|| format!("lockfile {path}"))
 }
 
+/// The lock that another process holds.
+fn lock_on(file: &File) -> Result<Option<flock>> {
+    let mut found = WHOLE;
+    fcntl(file, FcntlArg::F_GETLK(&mut found))?;
+    Ok((i32::from(found.l_type) != F_UNLCK).then_some(found))
+}
+
 /// Asks the kernel who holds the lock, since the pid in the file may be another process's by now.
 fn stop_holder(file: &File) -> Result<()> {
-    let holder = || -> Result<_> {
-        let mut found = WHOLE;
-        fcntl(file, FcntlArg::F_GETLK(&mut found))?;
-        // It is not positive for a holder in another container.
-        Ok(Some(found.l_pid).filter(|&pid| i32::from(found.l_type) != F_UNLCK && pid > 0))
-    };
+    // The pid is not positive for a holder in another container.
+    let holder = || anyhow::Ok(lock_on(file)?.map(|it| it.l_pid).filter(|&pid| pid > 0));
     let (Some(pid), start) = (holder()?, Instant::now()) else { return Ok(()) };
     kill(Pid::from_raw(pid), Signal::SIGTERM)
         .or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno) })?;
@@ -84,15 +92,10 @@ pub(crate) fn account_files() -> Result<File> {
     bail!("another program keeps {ACCOUNTS_LOCK}")
 }
 
-/// Waits for one of our own locks in `folder`. Only its owner can open the file, or any user could
-/// hold up a revocation.
+/// Waits for one of our own locks in `folder`.
 pub(crate) fn wait_for(folder: &Path, name: &str) -> Result<File> {
     create_folder(folder)?;
     let path = folder.join(name);
-    let file = open(&path).and_then(|file| file.lock().map(|()| file));
+    let file = lock_file::open_private(&path).and_then(|file| file.lock().map(|()| file));
     file.with_context(|| shown(&path))
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).custom_flags(O_NOFOLLOW).open(path)
 }

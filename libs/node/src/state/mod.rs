@@ -5,10 +5,13 @@ mod file;
 pub mod lock;
 pub mod outcome;
 pub mod policy;
+pub mod publisher;
 pub mod running;
 pub mod timestamps;
 
-pub(crate) use file::{APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, LAST_PULL, LEDGER, LOGIN_RULES};
+pub(crate) use file::{
+    APPLIED_ITEMS, APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, LAST_PULL, LEDGER, LOGIN_RULES,
+};
 pub use file::{StateFile, is_state_file};
 
 #[cfg(test)]

@@ -5,11 +5,16 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use nsscache_common::clock::{is_in_the_future, now};
 use nsscache_common::{Map, shown};
 use serde::{Deserialize, Serialize};
 
 use super::file::OUTCOMES;
+
+/// News is overdue after this many of its periods, and this many seconds.
+const MISSED_RENEWALS: u64 = 3;
+const CLOCK_SLACK: u64 = 60;
 
 /// The keys are the names of the maps.
 pub type Outcomes = BTreeMap<String, Outcome>;
@@ -24,6 +29,12 @@ pub struct Outcome {
     pub skipped: Option<usize>,
     /// The configuration of the last run.
     pub config: Option<String>,
+    /// The age in seconds from which the next news is overdue, if it is known when that is due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overdue_after: Option<u64>,
+    /// The publisher's own time, where that lay in the future. `last_success` is then when it came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stated_at: Option<u64>,
 }
 
 /// The result is empty where no sync runs.
@@ -38,10 +49,34 @@ pub(crate) fn has_written(folder: &Path, config: &Path, map: Map) -> bool {
     outcome.is_some_and(|it| it.config == Some(name_of(config)))
 }
 
+/// A run that has written its maps.
+#[derive(Clone, Default)]
 pub struct Success {
     pub read_at: u64,
     /// How many entries of each map were skipped.
     pub skipped: BTreeMap<Map, usize>,
+    /// Within how many seconds a later `read_at` is due here.
+    pub due_within: Option<u64>,
+    /// What it has held or left out, and fails for.
+    pub failure: Option<String>,
+}
+
+impl Success {
+    pub fn into_result(self) -> Result<()> {
+        self.failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))
+    }
+}
+
+impl Outcome {
+    fn note(&mut self, map: Map, Success { read_at, skipped, due_within, failure }: &Success) {
+        if self.stated_at != Some(*read_at) {
+            self.stated_at = Some(*read_at).filter(|&time| is_in_the_future(time));
+            self.last_success = Some(self.stated_at.map_or(*read_at, |_| now()));
+        }
+        self.overdue_after =
+            due_within.map(|it| it.saturating_mul(MISSED_RENEWALS).saturating_add(CLOCK_SLACK));
+        (self.skipped, self.failure) = (skipped.get(&map).copied(), failure.clone());
+    }
 }
 
 /// Notes how runs of one configuration end.
@@ -67,10 +102,9 @@ impl Recorder<'_> {
                 for map in maps() {
                     let outcome = outcomes.entry(map.name().into()).or_default();
                     outcome.config = Some(name_of(self.config));
-                    outcome.failure = result.err().map(|error| format!("{error:#}"));
-                    if let Ok(Success { read_at, skipped }) = result {
-                        (outcome.last_success, outcome.skipped) =
-                            (Some(*read_at), skipped.get(&map).copied());
+                    match result {
+                        Ok(success) => outcome.note(map, success),
+                        Err(error) => outcome.failure = Some(format!("{error:#}")),
                     }
                 }
             })?;

@@ -8,9 +8,10 @@ use nsscache_common::shown;
 use nsscache_generation::policy::{ApiServer, Issuer, Labels};
 use serde::{Deserialize, Serialize};
 
+use super::enabled::Bytes;
 use super::file::{APPLIED_POLICY, StateFile, VERSION};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AppliedPolicy {
     pub version: u32,
     /// It is empty if no policy has been applied.
@@ -27,8 +28,14 @@ pub(crate) struct AppliedPolicy {
     pub has_sudo: bool,
     /// The ways to log in that the policy does not cover here.
     pub gaps: Vec<String>,
-    /// Why a later policy is not in force.
+    /// Why the latest policy is not wholly in force.
     pub failure: Option<String>,
+    /// Whom `deny` has shut out, so that the loss of its list shows and can be mended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<Bytes>,
+    /// The login rules that a pull without `--apply-policy` has taken from the feed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feed_denials: Option<String>,
 }
 
 /// What a policy means for `kubectl`: its issuers, and whom it shuts out.
@@ -64,7 +71,7 @@ impl AppliedPolicy {
         file.check_version(policy.version).map(|()| Some(policy))
     }
 
-    /// Whether only `deny` has been used here.
+    /// Whether no policy has been applied here.
     pub fn is_for_denials_alone(&self) -> bool {
         self.name.is_empty() && self.failure.is_none()
     }

@@ -11,7 +11,8 @@ use super::policy::AppliedPolicy;
 use super::running::{ABANDONED, Running, Unfinished, has_last_run_failed, unfinished};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const SUCCESS: Success = Success { read_at: 7, skipped: BTreeMap::new() };
+const SUCCESS: Success =
+    Success { read_at: 7, skipped: BTreeMap::new(), due_within: None, failure: None };
 
 fn recorder<'a>(folder: &'a Path, maps: &[Map]) -> Recorder<'a> {
     let maps = maps.iter().map(|&map| (map, folder)).collect();

@@ -24,8 +24,10 @@ impl PolicyStatus {
     /// Returns the problems, and then the warnings.
     pub fn findings(&self, places: Places<'_>) -> (Vec<String>, Vec<String>) {
         let drifted = self.drift.iter().map(|path| format!("{path} has drifted from the policy"));
-        let failed =
-            self.failure.iter().map(|why| format!("the latest policy is not in force: {why}"));
+        let failed = self
+            .failure
+            .iter()
+            .map(|why| format!("the latest policy is not wholly in force: {why}"));
         let (mut problems, mut warnings) =
             (Vec::from_iter(drifted.chain(failed)), self.gaps.clone());
         let Some(limit) = self.max_age_seconds else { return (problems, warnings) };

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod authselect;
+pub mod env_file;
 pub mod name_service;
 pub mod nscd;
 pub mod nsswitch;

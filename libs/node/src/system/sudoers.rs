@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
-use nsscache_common::{backslashed, has_control};
+use nsscache_common::{Escaped, backslashed, has_control};
+use nsscache_generation::sudoers::{Refused, denies};
 
 use super::programs::{self, command, output_of};
 use crate::fs::folder_of;
@@ -50,6 +51,24 @@ pub fn check_draft(rules: &[u8]) -> Result<()> {
 pub fn check_for_this_sudo(rules: &[u8]) -> Result<()> {
     ensure!(programs::find("visudo").is_some(), "there is no visudo to check it; install sudo");
     check_with(&["visudo"], rules)
+}
+
+/// Says what sudo goes without, if anything.
+pub fn describe(refused: &[Refused]) -> Option<String> {
+    let one =
+        |Refused { line, why }: &Refused| format!("\"{}\" ({why})", Escaped(line.trim_ascii()));
+    let (first, more) = (
+        Vec::from_iter(refused.iter().take(3).map(one)).join(", "),
+        if refused.len() > 3 { " and more" } else { "" },
+    );
+    let limited = if refused.iter().any(|it| denies(&it.line)) {
+        ", and the grants that they limit"
+    } else {
+        ""
+    };
+    (!refused.is_empty()).then(|| {
+        format!("sudo has all its rules but those that visudo refuses{limited}: {first}{more}")
+    })
 }
 
 fn check_with(visudos: &[&str], rules: &[u8]) -> Result<()> {

@@ -24,7 +24,7 @@ pub use settings::Settings;
 /// Ranks are kept in a byte, and each directory is fetched in a thread.
 const MAX_MERGED: usize = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Config {
     /// The path as messages show it.
     file: String,

@@ -33,6 +33,10 @@ impl<'a> Settings<'a> {
         self.written(key).filter(|text| !text.is_empty())
     }
 
+    pub(crate) fn all(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.section.iter().map(|(key, value)| (key.as_str(), value.text.as_str()))
+    }
+
     /// The value of `key`, unless it comes from `[DEFAULT]`.
     pub fn own(&self, key: &str) -> Option<&'a str> {
         let line = |section: &Section| section.get(key).map(|value| value.line);

@@ -1,128 +1,181 @@
-//! Refusing a proposal that loses more than is to be believed.
-//!
-//! Each directory answers for its own share of the maps. A small one could otherwise vanish within
-//! what a large one may lose, and a large one's refusal would hold up the others.
+//! What the guards of the texts are told by a run. Those of users and groups are in `resolve/held`.
 
-mod history;
-mod shares;
+#[cfg(test)]
+mod histories;
+#[cfg(test)]
+mod older;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
-use nsscache_generation::{Change, Contents, Guard, Loss};
+use nsscache_common::record::lines;
+use nsscache_generation::guard::{Facts, Kind, Limits, Names};
+use nsscache_generation::{Contents, Entry, Texts};
 
-use crate::config::Config;
-use crate::directories::{Directories, Refusals};
-use crate::proposal::Proposal;
-use crate::resolve::Inputs;
 use crate::resolve::ledger::Ledger;
-pub use history::LossHistory;
-use history::Shrinkage;
-use shares::Share;
+use crate::resolve::{
+    DirectoryRules, Inputs, Objections, PreviousState, Resolved, holders_with_ranks,
+};
+use crate::source::directory::{Age, Bytes};
 
-pub struct Checks<'a, 'h> {
-    pub inputs: Inputs<'a>,
-    pub proposal: &'a Proposal,
-    pub history: &'h LossHistory,
-    pub force_write: bool,
-    pub allow_removed: usize,
+pub fn percents(rules: &[DirectoryRules<'_>], limits: Limits) -> Result<Limits> {
+    let mut percents = BTreeMap::new();
+    for (own, map) in rules.iter().flat_map(|own| Map::ALL.map(|map| (own, map))) {
+        let percent = own.config.settings(map).number("max_removed_percent")?;
+        percents.extend(percent.map(|percent| ((own.key().into(), map), percent)));
+    }
+    Ok(Limits { percents, ..limits })
 }
 
-pub struct Verdict<'a> {
-    pub changes: Vec<Change<'a>>,
-    /// For the history, once the proposal is written.
-    pub shrinkage: Vec<Shrinkage>,
-    /// The guard of the maps as a whole, and what they lose in all destinations.
-    pub guard: Guard,
-    pub losses: Vec<Loss>,
+/// What a run knows from the entries.
+pub struct RunFacts<'a> {
+    inputs: &'a Inputs<'a>,
+    /// The users who are disabled, skipped or gone.
+    pub shut_out: Names,
+    pub unlocked: Names,
+    pub objections: Objections,
+    pub has_sudo_roles: bool,
+    /// The enabled users without keys whose entries have not changed.
+    unchanged: HashSet<Bytes>,
+    /// The ranks of the users and of the groups, where directories are merged.
+    ranks: [HashMap<Bytes, u8>; 2],
+    /// By rank.
+    is_fallback: Vec<bool>,
+    is_reconfigured: Vec<bool>,
+    hints: Vec<BTreeMap<Map, String>>,
 }
 
-impl<'a> Checks<'a, '_> {
-    pub fn of_each(
-        &self,
-        all: &Directories,
-        merged: Option<Ledger>,
-    ) -> Result<(Verdict<'a>, Refusals)> {
-        let Self { inputs, proposal, history, .. } = self;
-        let merged = merged.map(|after| shares::split(inputs, (proposal, &after), all, history));
-        let mut guard = self.guard(inputs.config, &all.hints)?;
-        // Each change is from the first text that the destinations have of its map.
-        let texts = proposal.generation.texts.iter();
-        let changes = Vec::from_iter(
-            texts.map(|(&map, new)| Change::between(map, inputs.previous.text(map), new)),
-        );
-        let losses =
-            if self.force_write { Vec::new() } else { total_losses(inputs, proposal, &changes) };
-        let shares = match merged.transpose()? {
-            Some(shares) => {
-                guard.passed = shares::removed_in_all(&shares);
-                shares
-            }
-            // The share of a site's only directory is everything.
-            None => {
-                let (own, hints) = (&inputs.rules[0], &all.hints);
-                let trend = history.measure(own.name, &changes, &proposal.shut_out);
-                vec![Share { own, hints, losses: losses.clone(), trend }]
-            }
+impl<'a> RunFacts<'a> {
+    pub fn new(
+        inputs: &'a Inputs<'a>,
+        Resolved { users, merged, .. }: &Resolved,
+        ledger: &Ledger,
+    ) -> Self {
+        let ranks = [&ledger.users, &ledger.groups].map(|table| {
+            let all = holders_with_ranks(inputs, table).take_while(|_| inputs.is_merged());
+            all.map(|(name, rank)| (name.into(), rank)).collect()
+        });
+        let has_keys = merged.entries.keys.iter().any(|it| !it.values.is_empty());
+        let all = users.accepted().iter().filter(|_| inputs.is_merged() || !has_keys);
+        let unchanged = all.filter(|user| user.claim.age == Age::Unchanged);
+        Self {
+            inputs,
+            shut_out: users.shut_out(&ledger.users),
+            unlocked: merged.unlocked.clone(),
+            objections: Objections::new(),
+            has_sudo_roles: !merged.entries.sudo_roles.is_empty(),
+            unchanged: unchanged.map(|user| user.claim.name.clone()).collect(),
+            ranks,
+            is_fallback: merged.is_fallback.clone(),
+            is_reconfigured: inputs
+                .rules
+                .iter()
+                .map(|it| merged.is_reconfigured(it.rank, Map::Group))
+                .collect(),
+            hints: merged.hints.clone(),
+        }
+    }
+
+    fn rank(&self, directory: &str) -> usize {
+        self.inputs.rules.iter().position(|own| own.key() == directory).unwrap_or(0)
+    }
+
+    fn owner(&self, map: Map, name: &[u8]) -> &DirectoryRules<'a> {
+        let is_of_users = map.about().is_of_accounts || matches!(map, Map::Subuid | Map::Subgid);
+        let rank = self.ranks[usize::from(map == Map::Group)].get(name).filter(|_| is_of_users);
+        &self.inputs.rules[usize::from(rank.copied().unwrap_or(0))]
+    }
+}
+
+impl Facts for RunFacts<'_> {
+    fn is_shut_out(&self, user: &[u8]) -> bool {
+        self.shut_out.contains(user)
+    }
+
+    fn directories(&self, _: Map) -> Vec<&str> {
+        let read = self.inputs.rules.iter().filter(|own| !self.is_fallback[usize::from(own.rank)]);
+        read.map(DirectoryRules::key).collect()
+    }
+
+    fn directory_of(&self, map: Map, name: &[u8]) -> &str {
+        self.owner(map, name).key()
+    }
+
+    /// Members who have joined another directory's group count for their own directory.
+    fn directory_of_member(&self, map: Map, group: &[u8], member: &[u8]) -> &str {
+        let joined = Some(self.owner(Map::Passwd, member))
+            .filter(|it| map == Map::Group && it.may_join(group));
+        joined.unwrap_or_else(|| self.owner(map, group)).key()
+    }
+
+    fn is_written(&self, map: Map) -> bool {
+        self.inputs.writes(map)
+    }
+
+    fn is_meant(&self, kind: Kind, user: &[u8]) -> bool {
+        kind == Kind::Expiry && self.unlocked.contains(user)
+    }
+
+    fn is_unchanged(&self, user: &[u8]) -> bool {
+        self.unchanged.contains(user)
+    }
+
+    fn is_reconfigured(&self, directory: &str, map: Map) -> bool {
+        map == Map::Group && self.is_reconfigured[self.rank(directory)]
+    }
+
+    fn has_sudo_roles(&self) -> bool {
+        self.has_sudo_roles
+    }
+
+    fn objection_to_lost_members(&self, directory: &str) -> Option<String> {
+        self.objections.get(&self.inputs.rules[self.rank(directory)].rank).cloned()
+    }
+
+    fn hint(&self, directory: &str, map: Map) -> Option<&str> {
+        self.hints[self.rank(directory)].get(&map).map(String::as_str)
+    }
+}
+
+/// For a destination that may hold other texts than those by which the run has been judged.
+pub struct DestinationFacts<'a> {
+    previous: &'a PreviousState,
+    new: &'a Texts,
+    shut_out: &'a Names,
+    judged: [OnceCell<HashSet<&'a [u8]>>; Map::ALL.len()],
+}
+
+impl<'a> DestinationFacts<'a> {
+    pub fn new(previous: &'a PreviousState, new: &'a Texts, shut_out: &'a Names) -> Self {
+        Self { previous, new, shut_out, judged: Default::default() }
+    }
+}
+
+impl Facts for DestinationFacts<'_> {
+    fn is_shut_out(&self, user: &[u8]) -> bool {
+        self.shut_out.contains(user)
+    }
+
+    fn has_judged(&self, contents: &Contents) -> bool {
+        let is_judged = |(map, text): (&Map, &Vec<u8>)| {
+            self.new.contains_key(map) && (contents.is_as_left || self.previous.text(*map) == text)
         };
-        let refusal = |share: &Share<'_>| Some((share.own.rank, self.check(share).err()?));
-        let refusals = shares.iter().filter_map(refusal).collect();
-        let shrinkage = shares.into_iter().flat_map(|share| share.trend.shrinkage).collect();
-        Ok((Verdict { changes, shrinkage, guard, losses }, refusals))
+        let is_counted = |map| contents.is_as_left && self.new.contains_key(map);
+        contents.counts.keys().all(is_counted) && contents.texts.iter().all(is_judged)
     }
 
-    fn check(&self, share: &Share<'_>) -> Result<()> {
-        let guard = self.guard(share.own.config, share.hints)?;
-        if self.force_write {
-            return Ok(());
-        }
-        if let Some(objection) = self.proposal.objections.get(&share.own.rank) {
-            bail!("refused: {objection}; --force-write allows that");
-        }
-        guard.check(&share.losses)?;
-        guard.check(&share.trend.losses)
+    fn is_judged(&self, map: Map, old: &Entry<'_>) -> bool {
+        let at = Map::ALL.iter().position(|it| *it == map).unwrap_or_default();
+        let judged = self.judged[at].get_or_init(|| lines(self.previous.text(map)).collect());
+        self.new.contains_key(&map) && lines(&old.lines).all(|line| judged.contains(line))
     }
 
-    fn guard(&self, config: &Config, hints: &BTreeMap<Map, String>) -> Result<Guard> {
-        let (allow_removed, hints) = (self.allow_removed, hints.clone());
-        let mut guard = Guard { allow_removed, hints, ..Guard::default() };
-        for map in Map::ALL {
-            let percent = config.settings(map).number("max_removed_percent")?;
-            guard.percents.extend(percent.map(|percent| (map, percent)));
-        }
-        Ok(guard)
+    fn has_sudo_roles(&self) -> bool {
+        self.previous.has(Map::Sudoers)
     }
-}
-
-/// What the maps as a whole would lose, in every destination.
-fn total_losses(inputs: &Inputs<'_>, proposal: &Proposal, changes: &[Change<'_>]) -> Vec<Loss> {
-    let (previous, new, shut_out) =
-        (inputs.previous, &proposal.generation.texts, &proposal.shut_out);
-    let unwritten = proposal.unwritten_passwd.as_deref();
-    let unwritten =
-        unwritten.map(|it| Change::between(Map::Passwd, previous.text(Map::Passwd), it));
-    let mut losses = Vec::new();
-    for change in unwritten.iter().chain(changes.iter().filter(|it| inputs.writes(it.map))) {
-        let (map, is_first) = (change.map, !previous.has(change.map));
-        // Where an error page has taken a map's place, the ledger still knows how long it was.
-        let served = proposal.served_before.get(&map).filter(|_| !is_first && change.before == 0);
-        losses.extend(served.map(|&before| Loss::between_counts(map, before, change.after)));
-        losses.extend(Loss::in_change(change, is_first, shut_out));
-    }
-
-    // A destination can hold another text than the first, or a map that is no longer synced.
-    let is_counted = |contents: &Contents, map| match (contents.text(map), new.get(&map)) {
-        // What is published already has been let through.
-        (Some(text), Some(new)) if inputs.writes(map) => [text, new].contains(&previous.text(map)),
-        (Some(_), _) => !contents.is_replaced_whole,
-        (None, _) => !contents.counts.contains_key(&map),
-    };
-    for contents in previous.all() {
-        let others = Map::ALL.into_iter().filter(|&map| !is_counted(contents, map));
-        losses.extend(others.flat_map(|map| Loss::in_contents(contents, map, new, shut_out)));
-    }
-    losses
 }

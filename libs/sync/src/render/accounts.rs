@@ -4,10 +4,15 @@ use std::io::Write;
 
 use anyhow::Result;
 use nsscache_common::record::{self, Record};
-use nsscache_common::without_controls;
+use nsscache_common::{Map, without_controls};
+use nsscache_generation::guard::{Guard, KeptMembers, hold_members};
 
+use crate::guard::RunFacts;
+use crate::progress::DeferredWarnings;
 use crate::resolve::ledger::{Assignment, Ledger};
-use crate::resolve::{Inputs, Merged, Objections, Users, breaks_a_line, list_members};
+use crate::resolve::{
+    Inputs, Listed, Merged, Users, breaks_a_line, directory_of, hold_older, list_members,
+};
 use crate::source::directory::{Group, User};
 
 pub fn passwd(users: &Users<'_>) -> Vec<u8> {
@@ -32,18 +37,48 @@ pub fn passwd(users: &Users<'_>) -> Vec<u8> {
     text
 }
 
+/// A group that is held keeps its members in the groups that hold it too, so the text is made again.
 pub fn group(
+    inputs: &Inputs<'_>,
+    resolved @ (_, _, merged): (&Users<'_>, &Assignment<Group>, &Merged),
+    ledger: &mut Ledger,
+    (guard, facts): (&mut Guard, &mut RunFacts<'_>),
+) -> Result<Vec<u8>> {
+    let leavers = ledger.users.leavers.clone();
+    let (mut text, Listed { objections, older }) =
+        group_text(inputs, resolved, ledger, &KeptMembers::default())?;
+    facts.objections = objections;
+    let kept = hold_members(guard, Map::Group, [inputs.previous.text(Map::Group), &text], facts);
+    if !kept.is_empty() {
+        ledger.users.leavers = leavers;
+        text = group_text(
+            &Inputs { progress: &DeferredWarnings::default(), ..*inputs },
+            resolved,
+            ledger,
+            &kept,
+        )?
+        .0;
+    }
+    for own in inputs.rules.iter().filter(|own| !merged.is_fallback[usize::from(own.rank)]) {
+        let its = older.iter().chain(&merged.older_groups).filter(|it| it.0 == own.rank);
+        hold_older(guard, own.key(), Map::Group, its.map(|it| &it.1[..]));
+    }
+    Ok(text)
+}
+
+fn group_text(
     inputs: &Inputs<'_>,
     resolved @ (_, groups, merged): (&Users<'_>, &Assignment<Group>, &Merged),
     ledger: &mut Ledger,
-) -> Result<(Vec<u8>, Objections)> {
+    kept: &KeptMembers,
+) -> Result<(Vec<u8>, Listed)> {
     let all = groups.accepted.iter().chain(&groups.skipped).chain(&merged.contributions);
     let mut text = Vec::with_capacity(all.map(|group| group.members.bytes() + 64).sum());
-    let objections = list_members(inputs, resolved, &mut ledger.users, |group, members| {
+    let listed = list_members(inputs, resolved, (&mut ledger.users, kept), |group, members| {
         let password = if breaks_a_line(&group.password) { b"*" } else { &*group.password };
         text.extend(group_line(&group.claim.name, password, group.claim.id.unwrap_or(-1), members));
     })?;
-    Ok((text, objections))
+    Ok((text, listed))
 }
 
 /// A group's line with only the members who stay, or `None` if the line is not valid.
@@ -57,7 +92,10 @@ fn group_line(name: &[u8], password: &[u8], gid: i64, members: &[&[u8]]) -> Vec<
 }
 
 pub fn origin(inputs: &Inputs<'_>, users: &Users<'_>) -> Vec<u8> {
-    let directory = |user: &User| inputs.rules[usize::from(user.claim.rank)].name.as_bytes();
-    let line = |user: &User| [&user.claim.name, &b":"[..], directory(user), b"\n"].concat();
+    let line = |User { claim, .. }: &User| {
+        let directory = Some(directory_of(&claim.origin)).filter(|name| !name.is_empty());
+        [&claim.name, &b":"[..], directory.unwrap_or(inputs.rules[0].name.as_bytes()), b"\n"]
+            .concat()
+    };
     users.accepted.iter().flat_map(line).collect()
 }

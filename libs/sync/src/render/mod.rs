@@ -15,35 +15,36 @@ mod trim;
 
 use std::mem::take;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nsscache_common::Map;
 use nsscache_generation::Texts;
+use nsscache_generation::guard::Guard;
+use nsscache_generation::sudoers::Visudo;
 
+use crate::guard::RunFacts;
 use crate::resolve::ledger::{Assignment, Ledger};
-use crate::resolve::{Inputs, Merged, Objections, Resolved, Users};
+use crate::resolve::{Inputs, Merged, Resolved, Users};
 use crate::source::directory::Group;
-pub use accounts::with_members;
-pub use subids::is_allotted;
-pub use sudoers::Visudo;
+use subids::is_allotted;
 
 #[derive(Default)]
 pub struct Rendered {
     /// The maps of the run, and this machine's other maps where accounts had to be taken out.
     pub texts: Texts,
-    /// The passwd text of a run that leaves it alone. The other maps merged on it, so it too has to
-    /// pass the guards.
-    pub unwritten_passwd: Option<Vec<u8>>,
-    pub objections: Objections,
-    /// Why a map stays as it was, while the others go on.
+    /// Why a map or a rule is not as the directory has it, while the others go on.
     pub failures: Vec<String>,
+    /// Whether a map stays as it was for one of these.
+    pub keeps_a_map: bool,
 }
 
-struct Renderer<'a> {
+struct Renderer<'a, 'f> {
     inputs: &'a Inputs<'a>,
     users: &'a Users<'a>,
     groups: Assignment<Group>,
     merged: Merged,
     ledger: &'a mut Ledger,
+    guard: &'a mut Guard,
+    facts: &'a mut RunFacts<'f>,
     visudo: Visudo<'a>,
     rendered: Rendered,
 }
@@ -53,11 +54,15 @@ pub fn render(
     inputs: &Inputs,
     resolved: Resolved,
     ledger: &mut Ledger,
+    (guard, facts): (&mut Guard, &mut RunFacts),
     visudo: Visudo,
 ) -> Result<Rendered> {
-    let (Resolved { users, groups, merged }, rendered) = (resolved, Rendered::default());
+    let Resolved { users, groups, merged } = resolved;
+    let failures = unread_maps(inputs, &merged)?;
+    let rendered = Rendered { keeps_a_map: !failures.is_empty(), failures, ..Rendered::default() };
     let users = &users.index();
-    let mut renderer = Renderer { inputs, users, groups, merged, ledger, visudo, rendered };
+    let mut renderer =
+        Renderer { inputs, users, groups, merged, ledger, guard, facts, visudo, rendered };
     for &map in inputs.maps {
         let old = || inputs.previous.has(map).then(|| trim::old_text(inputs, users, map));
         let Some(text) = renderer.new_text(map)?.or_else(old) else { continue };
@@ -68,48 +73,81 @@ pub fn render(
     if inputs.writes(Map::Passwd) {
         rendered.texts.extend(trim::maps_left_alone(inputs, users, &merged.entries.shadows)?);
     }
-    rendered.unwritten_passwd = inputs.leaves_alone(Map::Passwd).then(|| accounts::passwd(users));
     Ok(rendered)
 }
 
-impl Renderer<'_> {
+/// Says why. With no passwd to go on from, there is no revocation for which to write the rest.
+fn unread_maps(inputs: &Inputs<'_>, merged: &Merged) -> Result<Vec<String>> {
+    let mut failures = Vec::new();
+    for (own, (map, why)) in inputs
+        .rules
+        .iter()
+        .zip(&merged.failures)
+        .flat_map(|(own, all)| all.iter().map(move |it| (own, it)))
+    {
+        let of = if inputs.is_merged() {
+            format!(" of the directory {}", own.name)
+        } else {
+            String::new()
+        };
+        ensure!(
+            inputs.previous.has(Map::Passwd) || inputs.previous.has(*map) || own.rank > 0,
+            "{why}"
+        );
+        failures.push(format!("the {} map{of} stays as it was: {why}", map.name()));
+    }
+    Ok(failures)
+}
+
+impl Renderer<'_, '_> {
     /// Gives `None` for a map that has to stay as it is. It takes away the entries that only this
     /// map needs, so that their memory is free for the next.
     fn new_text(&mut self, map: Map) -> Result<Option<Vec<u8>>> {
-        let Self { inputs, users, groups, merged, ledger, visudo, rendered } = self;
+        let Self { inputs, users, groups, merged, ledger, guard, facts, visudo, rendered } = self;
         let is_of_accounts =
             map.about().is_of_accounts || is_allotted(&inputs.config.settings(map));
+        let has_failed = merged.has_failed(0, map);
         // Only the first directory gives the other maps.
-        if !is_of_accounts && merged.is_fallback[0] {
+        if (!is_of_accounts && (merged.is_fallback[0] || has_failed))
+            || (has_failed && !inputs.previous.has(map))
+        {
             return Ok(None);
         }
-        let mut unless_failed = |text: Result<Vec<u8>>| {
+        let unless_failed = |text: Result<Vec<u8>>, rendered: &mut Rendered| {
             let failure = |error| format!("the {} map stays as it was: {error:#}", map.name());
+            rendered.keeps_a_map |= text.is_err();
             Ok(text.map_err(|error| rendered.failures.push(failure(error))).ok())
         };
-        let entries = &mut merged.entries;
+        let (entries, review) = (&mut merged.entries, &merged.reviews[0]);
         Ok(Some(match map {
             Map::Passwd => accounts::passwd(users),
             Map::Group => {
-                let (text, objections) =
-                    accounts::group(inputs, (users, &take(groups), merged), ledger)?;
-                rendered.objections = objections;
-                text
+                accounts::group(inputs, (users, &take(groups), merged), ledger, (guard, facts))?
             }
             Map::Origin => accounts::origin(inputs, users),
             Map::Shadow => shadow::render(inputs, users, &take(&mut entries.shadows))?,
             Map::Sshkey => sshkey::render(inputs, users, &take(&mut entries.keys))?,
             Map::Host => hosts::render(inputs, users, &entries.hosts),
-            Map::Netgroup => netgroups::render(inputs, users, take(&mut entries.netgroups)),
-            Map::Automount => return unless_failed(automount::render(inputs, &entries.mounts)),
+            Map::Netgroup => {
+                netgroups::render(inputs, users, take(&mut entries.netgroups), (review, guard))
+            }
+            Map::Automount => {
+                return unless_failed(automount::render(inputs, &entries.mounts), rendered);
+            }
             Map::Sudoers => {
-                let (roles, groups) = (&entries.sudo_roles, &ledger.groups);
-                return unless_failed(sudoers::render(inputs, users, roles, groups, *visudo));
+                let roles = (&entries.sudo_roles[..], &ledger.groups);
+                let (text, failures) =
+                    sudoers::render(inputs, users, roles, (review, guard), *visudo);
+                rendered.failures.extend(failures);
+                text
             }
             Map::Subuid | Map::Subgid => {
                 let groups = rendered.texts.get(&Map::Group);
                 let groups = groups.map_or(inputs.previous.text(Map::Group), Vec::as_slice);
-                subids::render(inputs, users, map, (&entries.subids, groups), ledger)?
+                return unless_failed(
+                    subids::render(inputs, users, map, (&entries.subids, groups), ledger),
+                    rendered,
+                );
             }
             Map::Gshadow => bail!("no directory gives {}", map.name()),
         }))

@@ -5,11 +5,13 @@ use std::cell::LazyCell;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::record::{NetgroupMember, NetgroupMembers};
 use nsscache_common::{Escaped, Map, has_control};
+use nsscache_generation::guard::Guard;
 use nsscache_generation::named_lines;
 
 use crate::progress::Summary;
-use crate::resolve::{Inputs, Users};
-use crate::source::directory::{Netgroup, label};
+use crate::resolve::ledger::Review;
+use crate::resolve::{Inputs, Users, hold_older};
+use crate::source::directory::{Age, Netgroup, label};
 
 /// `innetgr` has 1,024 bytes for a member, and ends its walk at a longer one.
 const MAX_MEMBER_BYTES: usize = 1000;
@@ -17,7 +19,12 @@ const MAX_MEMBER_BYTES: usize = 1000;
 const FOREIGN: &str = "dropped from netgroups, since another directory has that user; may_name_users_of can allow that";
 const MALFORMED: &str = "dropped from netgroups, since it is neither a name nor one (host,user,domain) of at most 1000 bytes";
 
-pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>) -> Vec<u8> {
+pub fn render(
+    inputs: &Inputs<'_>,
+    users: &Users<'_>,
+    mut fetched: Vec<Netgroup>,
+    (review, guard): (&Review, &mut Guard),
+) -> Vec<u8> {
     let (mut text, mut skipped, mut dropped) =
         (Vec::new(), Summary::of("netgroup"), Summary::of("member"));
     let mut skip =
@@ -26,6 +33,7 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>
         |name: &[u8]| users.named(name).is_some_and(|it| !inputs.rules[0].may_name(it.claim.rank));
     let old_text = inputs.previous.text(Map::Netgroup);
     let old_lines = LazyCell::new(|| HashMap::from_iter(named_lines(Map::Netgroup, old_text)));
+    let mut older = Vec::new();
     fetched.sort_unstable_by(|a, b| (&a.name, &a.origin).cmp(&(&b.name, &b.origin)));
     fetched.dedup_by(|a, b| a.origin == b.origin);
     for namesakes in fetched.chunk_by(|a, b| a.name == b.name) {
@@ -44,8 +52,20 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, mut fetched: Vec<Netgroup>
             lines.sort_by_cached_key(|it| words(&it.0).symmetric_difference(&words(old)).count());
         }
         lines[1..].iter().for_each(|(_, it)| skip("skipped, since another has its name", it));
+        let last = || old_lines.get(name).copied().unwrap_or_default();
+        if lines[0].1.age == Age::Older && lines[0].0 != last() {
+            older.push(name);
+            lines[0].0 = last().into();
+        }
         text.append(&mut lines[0].0);
     }
+    for (name, line) in
+        named_lines(Map::Netgroup, old_text).filter(|it| review.lacks(Map::Netgroup, it.0))
+    {
+        older.push(name);
+        text.extend_from_slice(line);
+    }
+    hold_older(guard, "", Map::Netgroup, older);
     [skipped, dropped].iter().for_each(|summary| summary.report(inputs.progress));
     text
 }

@@ -6,31 +6,51 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use foldhash::HashSet;
 use nsscache_common::Map;
+use nsscache_generation::guard::{Guard, KeptMembers};
 use nsscache_generation::named_lines;
 
+use super::held::{LastMembers, hold_groups};
 use super::inputs::Inputs;
 use super::ledger::{AccountTable, Assignment, EntryChecks};
 use super::limits::{Limits, SYSTEM_GROUPS};
 use super::members::Resolver;
 use super::merge::Merged;
 use super::users::{UserList, Users};
-use crate::progress::Summary;
-use crate::source::directory::{Bytes, Group, WithheldMembers};
+use crate::progress::{DeferredWarnings, Progress, Summary};
+use crate::source::directory::{Age, Bytes, Group, WithheldMembers};
 
 /// By a directory's rank, why its lost memberships are not to be believed, however few they are.
 pub type Objections = BTreeMap<u8, String>;
 
 pub fn assign(
     inputs: &Inputs<'_>,
-    groups: Vec<Group>,
-    users: &UserList,
+    (groups, users): (Vec<Group>, &UserList),
+    merged: &mut Merged,
     table: &mut AccountTable,
+    guard: &mut Guard,
 ) -> Result<Assignment<Group>> {
-    let (limits, tolerated) = (inputs.by_rank(Map::Group, Limits::read)?, Summary::of("group"));
-    let mut checks = GroupChecks { inputs, limits, users, index: OnceCell::new(), tolerated };
-    let assignment = table.assign(groups, &mut checks, inputs.progress);
-    checks.tolerated.report(inputs.progress);
+    let assign = |groups, progress: &dyn Progress| {
+        let (limits, tolerated) = (inputs.by_rank(Map::Group, Limits::read)?, Summary::of("group"));
+        let mut checks = GroupChecks { inputs, limits, users, index: OnceCell::new(), tolerated };
+        let assigned = table.assign(groups, &mut checks, progress);
+        checks.tolerated.report(progress);
+        anyhow::Ok(assigned)
+    };
+    let warnings = DeferredWarnings::default();
+    let (mut assignment, mut next) = assign(groups, &warnings)?;
+    match hold_groups(inputs, (table, &mut assignment), merged, guard) {
+        Some(groups) => (assignment, next) = assign(groups, inputs.progress)?,
+        None => warnings.report(inputs.progress),
+    }
+    *table = next;
     Ok(assignment)
+}
+
+/// What listing the members has shown.
+pub struct Listed {
+    pub objections: Objections,
+    /// The ranks and names of the groups that keep members because the server has an older entry.
+    pub older: Vec<(u8, Vec<u8>)>,
 }
 
 /// Calls `each` with every accepted group and its members. They are not gathered first, since a
@@ -38,12 +58,16 @@ pub fn assign(
 pub fn list_members(
     inputs: &Inputs<'_>,
     (users, groups, merged): (&Users<'_>, &Assignment<Group>, &Merged),
-    user_table: &mut AccountTable,
+    (user_table, kept): (&mut AccountTable, &KeptMembers),
     mut each: impl FnMut(&Group, &[&[u8]]),
-) -> Result<Objections> {
-    let mut resolver = Resolver::new(inputs, users, groups, &merged.contributions, user_table)?;
+) -> Result<Listed> {
+    let mut resolver =
+        Resolver::new(inputs, users, groups, (&merged.contributions, kept), user_table)?;
+    let (last, mut older) = (LastMembers::new(inputs, users), Vec::new());
     for (at, group) in groups.accepted.iter().enumerate() {
-        each(group, &resolver.members_of(at));
+        let (members, is_older) = last.members_of(&mut resolver, at);
+        older.extend(is_older.then(|| (group.claim.rank, group.claim.name.to_vec())));
+        each(group, &members);
     }
     resolver.dropped.report(inputs.progress);
     let objections = inputs.rules.iter().filter_map(|own| {
@@ -51,11 +75,12 @@ pub fn list_members(
         Some((own.rank, objection(inputs, &mut resolver, own.rank, withheld)?))
     });
     let (objections, still_listed) = (objections.collect(), resolver.listed_leavers);
-    // The lines that stand in for a directory no longer tell which leavers its groups list.
-    if !merged.is_fallback.contains(&true) {
+    // The lines that stand in for a directory or a group no longer tell which leavers it lists.
+    let has_all = groups.accepted.iter().all(|group| group.claim.age != Age::Absent);
+    if !merged.is_fallback.contains(&true) && has_all && kept.is_empty() && older.is_empty() {
         user_table.keep_listed_only(&still_listed);
     }
-    Ok(objections)
+    Ok(Listed { objections, older })
 }
 
 /// It also warns, since a first run has nothing to lose and a forced run is not refused.

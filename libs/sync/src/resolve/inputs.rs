@@ -1,11 +1,14 @@
 //! What every step of a run works from, besides the directories' entries.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::record::{Passwd, Record};
 use nsscache_generation::{Contents, Destination, Texts, named_lines};
 
+use super::ledger;
 use super::rules::DirectoryRules;
 use crate::config::{Config, Settings};
 use crate::progress::Progress;
@@ -21,6 +24,10 @@ pub struct Inputs<'a> {
     pub rules: &'a [DirectoryRules<'a>],
     pub previous: &'a PreviousState,
     pub progress: &'a dyn Progress,
+    /// When the directories were read, in seconds since 1970.
+    pub read_at: u64,
+    /// Whether they are to be believed whatever earlier runs have seen.
+    pub is_forced: bool,
 }
 
 impl<'a> Inputs<'a> {
@@ -69,12 +76,19 @@ impl PreviousState {
         Ok(Self { others: others.iter_mut().map(|other| other.read()).collect(), own: own.read()? })
     }
 
-    /// The most trusted comes first. This machine's folder may be empty, or behind another publisher.
+    /// The latest comes first. This machine's folder may be empty, or behind another publisher.
     pub fn all(&self) -> Vec<&Contents> {
         let mut all: Vec<_> = self.others.iter().flatten().chain([&self.own]).collect();
         // Compared with a feed that has no hashes, every password would seem to have changed.
-        all.sort_by_key(|contents| contents.lacks_hashes);
+        all.sort_by_key(|it| {
+            let written_at = it.ledger.as_deref().and_then(ledger::written_at);
+            (Reverse(written_at.max(it.read_at.filter(|_| !it.is_as_left))), it.lacks_hashes)
+        });
         all
+    }
+
+    pub fn ledger(&self) -> Option<&[u8]> {
+        self.all().into_iter().find_map(|contents| contents.ledger.as_deref())
     }
 
     pub fn has(&self, map: Map) -> bool {

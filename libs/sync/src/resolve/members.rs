@@ -3,6 +3,7 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::{Escaped, Map};
+use nsscache_generation::guard::KeptMembers;
 use nsscache_generation::named_lines;
 
 use super::inputs::Inputs;
@@ -10,7 +11,7 @@ use super::ledger::{AccountTable, Assignment};
 use super::limits::{Limits, SYSTEM_GROUPS, name_fault};
 use super::users::Users;
 use crate::progress::Summary;
-use crate::source::directory::{Bytes, Group, Member};
+use crate::source::directory::{Age, Bytes, Group, Member};
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
 const UNKNOWN: &str =
@@ -33,6 +34,18 @@ enum Found<'a> {
     Dropped(&'static str),
 }
 
+/// One group's members, and what was met on the way to them.
+#[derive(Default)]
+pub struct Listing<'a> {
+    /// They are sorted.
+    pub names: Vec<&'a [u8]>,
+    /// Whether the server may have an older version of one of the groups.
+    pub has_suspects: bool,
+    pub has_unknown_entries: bool,
+    /// Whether some are members by their own entries, and so without being listed.
+    pub is_primary: bool,
+}
+
 pub struct Resolver<'a> {
     inputs: &'a Inputs<'a>,
     pub users: &'a Users<'a>,
@@ -49,6 +62,7 @@ pub struct Resolver<'a> {
     nests: Vec<bool>,
     /// For a group, those of other directories that add their members to it.
     contributions: HashMap<usize, Vec<usize>>,
+    kept: &'a KeptMembers,
     /// The groups whose dropped members have been reported.
     reported: HashSet<usize>,
     pub dropped: Summary,
@@ -60,7 +74,7 @@ impl<'a> Resolver<'a> {
         inputs: &'a Inputs<'a>,
         users: &'a Users<'a>,
         assignment @ Assignment { accepted, skipped, .. }: &'a Assignment<Group>,
-        contributions: &'a [Group],
+        (contributions, kept): (&'a [Group], &'a KeptMembers),
         user_table: &'a AccountTable,
     ) -> Result<Self> {
         let plain = lacking_only_a_gid(inputs, skipped)?;
@@ -91,21 +105,45 @@ impl<'a> Resolver<'a> {
             groups,
             accepted,
             by_primary_group,
+            kept,
             leavers,
         })
     }
 
-    /// Their names are sorted.
-    pub fn members_of(&mut self, start: usize) -> Vec<&'a [u8]> {
-        let (mut users, mut strangers) = (Vec::new(), Vec::new());
+    /// `instead` gives the names that stand for a group's own members, if any do.
+    pub fn list(
+        &mut self,
+        start: usize,
+        instead: &dyn Fn(&Group) -> Option<Vec<&'a [u8]>>,
+    ) -> Listing<'a> {
+        let (mut users, mut strangers, mut listing) = (Vec::new(), Vec::new(), Listing::default());
         let (mut to_visit, mut visited) = (vec![start], HashSet::from_iter([start]));
         while let Some(at) = to_visit.pop() {
             let (group, is_first_visit) = (self.groups[at], self.reported.insert(at));
+            listing.has_suspects |= matches!(group.claim.age, Age::Older | Age::Unproven);
             let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
-            users.extend(primary.into_iter().flatten());
+            listing.is_primary |= primary.is_some();
             let added = self.contributions.get(&at).into_iter().flatten();
             to_visit.extend(added.filter(|&&it| visited.insert(it)));
-            for member in group.members.iter() {
+            let (instead, kept) = (
+                instead(group),
+                self.kept.get(&*group.claim.name).filter(|_| at < self.accepted.len()),
+            );
+            users.extend(primary.into_iter().flatten().filter(|_| instead.is_none()));
+            // These have been let in before, whichever directory they are from.
+            for name in instead
+                .iter()
+                .flatten()
+                .copied()
+                .chain(kept.into_iter().flatten().map(Vec::as_slice))
+            {
+                match self.find(Member::Name(name)) {
+                    Found::User(user) => users.push(user),
+                    Found::Stranger(name) => strangers.push(name),
+                    Found::Group(_) | Found::Dropped(_) => {}
+                }
+            }
+            for member in group.members.iter().take_while(|_| instead.is_none()) {
                 let mut cause = None;
                 match self.find_allowed(member, usize::from(group.claim.rank)) {
                     Found::User(user) => users.push(user),
@@ -116,6 +154,7 @@ impl<'a> Resolver<'a> {
                     }
                     Found::Dropped(why) => cause = Some(why),
                 }
+                listing.has_unknown_entries |= cause == Some(NOBODY);
                 if let Some(cause) = cause.filter(|_| is_first_visit) {
                     self.dropped.add(cause, || label(member, group));
                     self.listed_leavers.extend((cause == LEFT).then(|| value(member).into()));
@@ -132,14 +171,14 @@ impl<'a> Resolver<'a> {
             names.sort_unstable();
             names.dedup();
         }
-        names
+        Listing { names, ..listing }
     }
 
     /// The users whom a directory's groups list only in attributes that we were not told to read.
     pub fn unread(&mut self, rank: u8) -> Summary {
         let (mut unread, groups) = (Summary::of("member"), self.accepted.iter().enumerate());
         for (at, group) in groups.filter(|(_, it)| it.claim.rank == rank && !it.unread.is_empty()) {
-            let read = self.members_of(at);
+            let read = self.list(at, &|_| None).names;
             let is_left_out = |member: &Member<'_>| {
                 let name = self.users.position(*member).and_then(|at| self.users.active_names[at]);
                 name.is_some_and(|name| read.binary_search(&name).is_err())

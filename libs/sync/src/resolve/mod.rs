@@ -1,6 +1,7 @@
 //! Who holds which name and id, and who is in which group.
 
 mod groups;
+mod held;
 mod inputs;
 pub mod ledger;
 mod limits;
@@ -16,16 +17,18 @@ use std::mem::take;
 
 use anyhow::Result;
 use nsscache_common::Map;
+use nsscache_generation::guard::Guard;
 
 use crate::source::directory::{Directory, Group};
-pub use groups::{Objections, list_members};
+pub use groups::{Listed, Objections, list_members};
+pub use held::hold_older;
 pub use inputs::{Inputs, PreviousState, ids_in};
 use ledger::{Assignment, Ledger};
 pub use limits::breaks_a_line;
 #[cfg(test)]
 pub use merge::names_in;
 pub use merge::{Merged, holders_with_ranks};
-pub use rules::{DirectoryRules, rank_of_origin};
+pub use rules::{DirectoryRules, directory_of, rank_of_origin};
 pub use users::{UserList, Users};
 
 pub struct Resolved {
@@ -40,17 +43,24 @@ pub struct Resolved {
 /// that cannot be used.
 pub fn resolve(
     inputs: &Inputs<'_>,
-    directories: Vec<Option<Directory>>,
+    mut directories: Vec<Option<Directory>>,
     ledger: &mut Ledger,
+    guard: &mut Guard,
 ) -> Result<Resolved> {
-    let mut merged = merge::merge(inputs, directories, ledger)?;
+    let review = |(own, it): (_, &mut Option<_>)| {
+        it.as_mut().map(|it| held::review(inputs, own, it, &mut ledger.versions))
+    };
+    let reviews = Vec::from_iter(
+        inputs.rules.iter().zip(&mut directories).map(review).map(Option::unwrap_or_default),
+    );
+    let mut merged = Merged { reviews, ..merge::merge(inputs, directories, ledger)? };
     let (users, groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
-    let users = UserList::assign(inputs, users, &merged.entries, &mut ledger.users)?;
+    let users = UserList::assign(inputs, users, &mut merged, &mut ledger.users, guard)?;
     if inputs.writes(Map::Passwd) {
         ledger.ranges.follow(&users.renumberings());
     }
     let groups = match inputs.writes(Map::Group) {
-        true => groups::assign(inputs, groups, &users, &mut ledger.groups)?,
+        true => groups::assign(inputs, (groups, &users), &mut merged, &mut ledger.groups, guard)?,
         false => Assignment::default(),
     };
     Ok(Resolved { users, groups, merged })

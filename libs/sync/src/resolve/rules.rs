@@ -85,6 +85,11 @@ impl<'a> DirectoryRules<'a> {
         })
     }
 
+    /// Its name among holds and versions. The first has none, so that its file may be renamed.
+    pub fn key(&self) -> &'a str {
+        if self.rank == 0 { "" } else { self.name }
+    }
+
     pub fn changes_entries(&self) -> bool {
         self.is_merged || self.ids.is_some() || !self.suffix.is_empty()
     }

@@ -3,18 +3,22 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::{Map, count};
-use nsscache_generation::ShutOut;
+use nsscache_generation::guard::{Guard, Names};
 
+use super::held::hold_users;
 use super::inputs::Inputs;
 use super::ledger::{AccountTable, Assignment, Restriction, RestrictionKind};
+use super::merge::Merged;
 use super::user_checks::UserChecks;
-use crate::source::directory::{Bytes, Directory, Member, User};
+use crate::progress::{DeferredWarnings, Progress};
+use crate::source::directory::{Bytes, Directory, Member, Origin, User};
 use crate::source::list::List;
 
 pub struct UserList {
     assignment: Assignment<User>,
     /// The accepted names side by side, or each of a million memberships would miss the CPU's cache.
     names: List,
+    aliases: Vec<(Vec<u8>, Origin)>,
 }
 
 /// An index of a [`UserList`].
@@ -25,22 +29,35 @@ pub struct Users<'a> {
     pub active_names: Vec<Option<&'a [u8]>>,
     by_origin: HashMap<&'a [u8], usize>,
     by_name: HashMap<&'a [u8], usize>,
+    /// The origins of the users whose renames are held, by the names that they would have.
+    aliases: HashMap<&'a [u8], &'a [u8]>,
     pub skipped_names: HashSet<&'a [u8]>,
     pub skipped_origins: HashSet<&'a [u8]>,
     renumbered: &'a HashSet<(Bytes, Option<u32>)>,
 }
 
 impl UserList {
-    /// `directory` has the users' keys and shadow fields.
+    /// `merged` has the users' keys and shadow fields, and gets those of the users who are held.
     pub fn assign(
         inputs: &Inputs<'_>,
         users: Vec<User>,
-        directory: &Directory,
+        merged: &mut Merged,
         table: &mut AccountTable,
+        guard: &mut Guard,
     ) -> Result<Self> {
-        let mut checks = UserChecks::new(inputs, directory)?;
-        let assignment = table.assign(users, &mut checks, inputs.progress);
-        checks.tolerated.report(inputs.progress);
+        let assign = |users, entries: &Directory, progress: &dyn Progress| {
+            let mut checks = UserChecks::new(inputs, entries)?;
+            let assigned = table.assign(users, &mut checks, progress);
+            checks.tolerated.report(progress);
+            anyhow::Ok(assigned)
+        };
+        let warnings = DeferredWarnings::default();
+        let (mut assignment, mut next) = assign(users, &merged.entries, &warnings)?;
+        match hold_users(inputs, (table, &mut assignment), merged, guard)? {
+            Some(users) => (assignment, next) = assign(users, &merged.entries, inputs.progress)?,
+            None => warnings.report(inputs.progress),
+        }
+        *table = next;
 
         let disabled = assignment.accepted.iter().filter_map(|user| {
             Some(Restriction::new(RestrictionKind::Disabled, &user.claim, user.disabled?))
@@ -53,11 +70,15 @@ impl UserList {
         }
         table.restrictions.extend(disabled);
         let names = assignment.accepted.iter().map(|user| &user.claim.name).collect();
-        Ok(Self { assignment, names })
+        Ok(Self { assignment, names, aliases: std::mem::take(&mut merged.aliases) })
+    }
+
+    pub fn accepted(&self) -> &[User] {
+        &self.assignment.accepted
     }
 
     /// The users who are disabled, skipped or gone.
-    pub fn shut_out(&self, table: &AccountTable) -> ShutOut {
+    pub fn shut_out(&self, table: &AccountTable) -> Names {
         let restricted = table.restrictions.iter().map(|restriction| &*restriction.name);
         let is_shut_out = |name: &&[u8]| self.named(name).is_none_or(|it| it.disabled.is_some());
         table.listed_leavers().chain(restricted).filter(is_shut_out).map(Vec::from).collect()
@@ -83,6 +104,7 @@ impl UserList {
             active_names: names().map(active).collect(),
             by_origin: accepted.iter().map(|user| &*user.claim.origin).zip(0..).collect(),
             by_name: names().map(|(at, name)| (name, at)).collect(),
+            aliases: self.aliases.iter().map(|(name, origin)| (&name[..], &origin[..])).collect(),
             skipped_names: skipped_names.map(|name| &**name).collect(),
             skipped_origins: skipped.iter().map(|user| &*user.claim.origin).collect(),
             renumbered,
@@ -94,7 +116,11 @@ impl<'a> Users<'a> {
     /// The position among the accepted users of the one whom `member` means, if any.
     pub fn position(&self, member: Member<'_>) -> Option<usize> {
         match member {
-            Member::Name(name) => self.by_name.get(name).copied(),
+            Member::Name(name) => self
+                .by_name
+                .get(name)
+                .or_else(|| self.by_origin.get(self.aliases.get(name)?))
+                .copied(),
             Member::Entry(origin) => self.by_origin.get(origin).copied(),
             Member::Group(_) | Member::Unmatched(_) => None,
         }

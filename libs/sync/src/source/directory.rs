@@ -8,6 +8,7 @@ use nsscache_common::{Escaped, Map};
 use sha2::{Digest, Sha256};
 
 use crate::source::list::List;
+use crate::source::reasons::{Reason, ShownLocks};
 
 pub type Bytes = Box<[u8]>;
 
@@ -31,6 +32,35 @@ pub struct Directory {
     pub hints: BTreeMap<Map, String>,
     /// The directories, by rank, whose servers have not shown any group's members.
     pub withheld_members: BTreeMap<u8, WithheldMembers>,
+    /// Where each map was read, if that is a place that can lag behind another.
+    pub readings: BTreeMap<Map, Reading>,
+    /// Why a map could not be read, though the users could.
+    pub failures: BTreeMap<Map, String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub server: String,
+    /// Whether it was asked only because another server failed.
+    pub is_standby: bool,
+    /// The times up to which the server has each writer's changes, deletions too.
+    pub marks: BTreeMap<String, u64>,
+    /// Whether an entry's time is when this server got the change, and not when it was made.
+    pub has_own_times: bool,
+}
+
+/// How an entry compares with the latest version of it that the ledger knows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Age {
+    #[default]
+    Unknown,
+    Changed,
+    Unchanged,
+    Older,
+    /// A standby server has given it, and does not tell when it changed.
+    Unproven,
+    /// The directory has not given it, and it is as the maps have it.
+    Absent,
 }
 
 /// How a server has left out the members of every group.
@@ -57,6 +87,11 @@ pub struct Claim {
     pub rank: u8,
     /// Why it is skipped, where the source already knows that.
     pub fault: Option<Box<str>>,
+    /// In microseconds since 1970, or 0 if the server does not tell.
+    pub changed_at: u64,
+    pub age: Age,
+    /// Its holder's position in the ledger, once it has been looked for there.
+    pub holder: Option<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -71,7 +106,12 @@ pub struct User {
     pub is_home_a_pattern: bool,
     pub shell: Bytes,
     /// Why she is disabled, if she is.
-    pub disabled: Option<&'static str>,
+    pub disabled: Option<Reason>,
+    /// Whether she is disabled only by a filter or an attribute that the site's settings name.
+    pub is_lock_configured: bool,
+    pub shown_locks: ShownLocks,
+    /// An attribute that could lock her, and that we may not read.
+    pub hidden_lock: Option<&'static str>,
     /// The day from which the account will be expired.
     pub expires: Option<i32>,
     /// The SID of a group that does not list her as a member, though she is one.
@@ -117,12 +157,14 @@ pub struct Keys {
     pub values: List,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Netgroup {
     pub origin: Origin,
     pub name: Bytes,
     /// Triples and names, as they are written.
     pub members: List,
+    pub changed_at: u64,
+    pub age: Age,
 }
 
 /// An automount map, or one of its entries.
@@ -150,6 +192,8 @@ pub struct SudoRole {
     pub not_before: List,
     pub not_after: List,
     pub order: Option<Bytes>,
+    pub changed_at: u64,
+    pub age: Age,
 }
 
 #[derive(Clone)]
@@ -177,6 +221,15 @@ impl Directory {
         take(&mut self.subids, other.subids);
         self.hints.extend(other.hints);
         self.withheld_members.extend(other.withheld_members);
+        self.failures.extend(other.failures);
+        // A later part has users only in order to find its own map's.
+        other.readings.into_iter().for_each(|(map, it)| _ = self.readings.entry(map).or_insert(it));
+    }
+
+    /// Stands for maps that could not be read. They hold up no news of the users.
+    pub fn failed(maps: impl IntoIterator<Item = Map>, error: &anyhow::Error) -> Self {
+        let failures = maps.into_iter().map(|map| (map, format!("{error:#}"))).collect();
+        Self { failures, ..Self::default() }
     }
 
     /// How many records there are of the maps that can come as files.
@@ -305,6 +358,10 @@ impl Keys {
 pub fn lasting_id(kind: &str, value: &[u8]) -> Option<u64> {
     let digest = Sha256::new().chain_update(kind).chain_update(value).finalize();
     digest.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+pub fn digest(bytes: &[u8]) -> u64 {
+    lasting_id("", bytes).unwrap_or_default()
 }
 
 /// To `setuid` and `chown`, all ones means "leave as it is".

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use nsscache_common::clock::now;
 
+use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
 use super::directory::Directory;
 use super::ldap;
@@ -17,7 +18,10 @@ use crate::progress::Progress;
 /// The pause between attempts to reach one of several directories.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// The other directories wait while one is polled, so a pause lasts this many times as long.
+/// How often a directory that is being read is looked at.
+const TICK: Duration = Duration::from_millis(250);
+
+/// To spare the server, a pause lasts this many times as long as the reading before it.
 const PAUSE_FACTOR: u32 = 10;
 
 /// After an error it is of no more use.
@@ -32,9 +36,13 @@ pub struct Follower<'a> {
 }
 
 struct Poll {
-    result: Result<Directory, String>,
+    /// It is `None` until the first reading ends.
+    result: Option<Result<Directory, String>>,
     read_at: u64,
     next_at: Instant,
+    running: Option<Background>,
+    /// Whether it has been too slow to be followed, or to say that it cannot be.
+    is_slow: bool,
 }
 
 impl<'a> Follower<'a> {
@@ -51,37 +59,55 @@ impl<'a> Follower<'a> {
             follower.polls.push(None);
             return Ok(follower.follow(config, progress)?.map(|()| follower));
         }
-        let polls = config.directories().map(|own| follower.follow_or_poll(own, progress));
-        follower.polls = polls.collect();
+        follower.polls = Vec::from_iter(config.directories().map(|_| None));
+        for (rank, own) in config.directories().enumerate() {
+            follower.follow_or_poll(rank, own, progress);
+        }
+        let end = Instant::now() + GRACE;
+        follower
+            .polls
+            .iter_mut()
+            .flatten()
+            .for_each(|poll| _ = poll.collect(end, period, progress));
         Ok(Ok(follower))
     }
 
     /// Waits up to about `limit` for a change that matters, and says whether there was one.
     pub fn wait(&mut self, limit: Duration, progress: &dyn Progress) -> Result<bool> {
-        let time_left = |poll: &Poll| poll.next_at.saturating_duration_since(Instant::now());
-        if self.listen(self.polls.iter().flatten().map(time_left).fold(limit, Duration::min))? {
-            return Ok(true);
+        let (end, period) = (Instant::now() + limit, self.period);
+        loop {
+            let mut has_changed = false;
+            for (rank, own) in self.sources.config.directories().enumerate() {
+                let Some(poll) = &mut self.polls[rank] else { continue };
+                has_changed |= poll.collect(Instant::now(), period, progress);
+                if poll.running.is_none() && poll.next_at <= Instant::now() {
+                    has_changed |= self.follow_or_poll(rank, own, progress);
+                }
+            }
+            let next =
+                |it: &Poll| if it.running.is_some() { Instant::now() + TICK } else { it.next_at };
+            let until = self.polls.iter().flatten().map(next).fold(end, Instant::min);
+            if has_changed || self.listen(until.saturating_duration_since(Instant::now()))? {
+                return Ok(true);
+            } else if Instant::now() >= end {
+                return Ok(false);
+            }
         }
-        let is_due = |rank: usize| self.polls[rank].iter().any(|poll| time_left(poll).is_zero());
-        let due = self.sources.config.directories().enumerate().find(|&(rank, _)| is_due(rank));
-        if let Some((rank, own)) = due {
-            self.polls[rank] = self.follow_or_poll(own, progress);
-        }
-        Ok(due.is_some())
     }
 
     pub fn read_at(&self) -> u64 {
-        let polled = self.polls.iter().flatten().filter(|it| it.result.is_ok());
+        let polled = self.polls.iter().flatten().filter(|it| matches!(it.result, Some(Ok(_))));
         let followed = self.servers.iter().map(|server| server.read_at);
         followed.chain(polled.map(|poll| poll.read_at)).min().unwrap_or_default()
     }
 
     pub fn snapshot(&self, progress: &dyn Progress) -> Result<Snapshot> {
         let read = |(own, poll): (&Config, &Option<Poll>)| match poll {
-            Some(poll) => poll.result.clone().map_err(|why| anyhow!(why)),
+            Some(Poll { result: None, .. }) => Err(StillReading.into()),
+            Some(Poll { result: Some(result), .. }) => result.clone().map_err(|why| anyhow!(why)),
             None => {
                 let servers = self.servers.iter().filter(|it| it.directory == own.name());
-                ldap::combine(own, servers.flat_map(FollowedServer::fetched), progress)
+                Ok(ldap::combine(servers.flat_map(FollowedServer::fetched), progress))
             }
         };
         let directories = self.sources.config.directories().zip(&self.polls).map(read).collect();
@@ -107,27 +133,67 @@ impl<'a> Follower<'a> {
     fn follow(&mut self, own: &'a Config, progress: &dyn Progress) -> Result<Result<(), String>> {
         self.bounds.restart();
         let servers = match &plan::for_directory(own, self.sources.config, self.sources.maps)?[..] {
-            [(Source::Ldap, request)] => follow::start(request, self.bounds, progress)?,
+            [(Source::Ldap, request)] => follow::start(
+                request,
+                !self.sources.config.merged.is_empty(),
+                self.bounds,
+                progress,
+            )?,
             [(Source::Scim, _)] => Err("SCIM has no way to tell of changes".into()),
             _ => Err("only LDAP tells of changes, and not every map comes from there".into()),
         };
         Ok(servers.map(|servers| self.servers.extend(servers)))
     }
 
-    fn follow_or_poll(&mut self, own: &'a Config, progress: &dyn Progress) -> Option<Poll> {
-        let (start, read_at) = (Instant::now(), now());
-        let result = match self.follow(own, progress) {
-            Ok(Ok(())) => return None,
-            Ok(Err(why)) => {
-                let instead = format!("reading all of it every {} s", self.period.as_secs_f64());
-                progress.warn(&format!("the directory {}: {why}; {instead} instead", own.name()));
-                self.sources.fetch_one(own, progress)
+    /// Says whether there is news of it at once. The others wait for an attempt to follow it, so a directory
+    /// that has hung gets none until it has answered a poll.
+    fn follow_or_poll(&mut self, rank: usize, own: &'a Config, progress: &dyn Progress) -> bool {
+        let (start, last) = (Instant::now(), self.polls[rank].take());
+        let (result, read_at, mut is_slow) =
+            last.map_or((None, now(), false), |it| (it.result, it.read_at, it.is_slow));
+        let mut poll = Poll { result, read_at, next_at: start, running: None, is_slow };
+        if !is_slow || matches!(poll.result, Some(Ok(_))) {
+            match self.follow(own, progress) {
+                Ok(Ok(())) => return true,
+                Ok(Err(why)) => {
+                    let instead =
+                        format!("reading all of it every {} s", self.period.as_secs_f64());
+                    progress
+                        .warn(&format!("the directory {}: {why}; {instead} instead", own.name()));
+                }
+                Err(error) if error.is::<Unreachable>() && start.elapsed() >= GRACE => {
+                    is_slow = true
+                }
+                Err(error) => {
+                    let pause = if error.is::<Unreachable>() {
+                        RETRY_PAUSE.min(self.period)
+                    } else {
+                        self.period
+                    };
+                    (poll.result, poll.next_at) =
+                        (Some(Err(format!("{error:#}"))), Instant::now() + pause);
+                    self.polls[rank] = Some(poll);
+                    return true;
+                }
             }
-            Err(error) => Err(error),
+        }
+        self.polls[rank] =
+            Some(Poll { running: Some(Background::start(self.sources, rank)), is_slow, ..poll });
+        false
+    }
+}
+
+impl Poll {
+    /// Says whether a reading has ended by `end`.
+    fn collect(&mut self, end: Instant, period: Duration, progress: &dyn Progress) -> bool {
+        let Some(result) = self.running.as_ref().and_then(|it| it.wait(end, progress)) else {
+            return false;
         };
-        let is_temporary = result.as_ref().is_err_and(|error| error.is::<Unreachable>());
-        let pause = if is_temporary { RETRY_PAUSE.min(self.period) } else { self.period };
-        let next_at = Instant::now() + pause.max(start.elapsed() * PAUSE_FACTOR);
-        Some(Poll { result: result.map_err(|error| format!("{error:#}")), read_at, next_at })
+        let Some(Background { start, read_at, .. }) = self.running.take() else { return false };
+        let pause =
+            if result.is_ok() { period.max(start.elapsed() * PAUSE_FACTOR) } else { period };
+        (self.result, self.read_at) = (Some(result.map_err(|error| format!("{error:#}"))), read_at);
+        self.next_at = Instant::now() + pause;
+        true
     }
 }

@@ -1,5 +1,6 @@
 //! Reading the directories, once or as they change. Nothing here decides which entries count.
 
+mod background;
 mod bounds;
 pub(crate) mod directory;
 mod follower;
@@ -8,11 +9,13 @@ pub(crate) mod list;
 pub(crate) mod map_files;
 mod parallel;
 mod plan;
+pub(crate) mod reasons;
 pub(crate) mod scim;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use background::StillReading;
 pub use bounds::Bounds;
 pub use follower::Follower;
 pub use ldap::follow::Unreachable;

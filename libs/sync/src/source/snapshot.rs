@@ -1,15 +1,19 @@
 //! One full reading of every directory, from each of its sources.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::clock::now;
 
+use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
 use super::directory::{Directory, Member, Origin, User};
 use super::map_files::{self, Downloads};
 use super::plan::{self, Source};
-use super::{ldap, parallel, scim};
+use super::{ldap, scim};
 use crate::config::Config;
 use crate::progress::{Progress, Summary};
 
@@ -27,22 +31,62 @@ pub struct Sources<'a> {
     pub config: &'a Config,
     /// The users are read along with these, since they decide whose entries count.
     pub maps: &'a [Map],
-    pub downloads: &'a dyn Downloads,
+    pub downloads: &'a Arc<dyn Downloads>,
 }
 
+/// How often the threads of merged directories are looked at.
+const TICK: Duration = Duration::from_millis(20);
+
 impl Sources<'_> {
-    pub fn fetch(&self, progress: &dyn Progress) -> Result<Snapshot> {
-        let (read_at, fetch) = (now(), |directory| self.fetch_one(directory, progress));
-        let directories = match self.config.merged.is_empty() {
-            true => vec![Ok(fetch(self.config)?)],
-            false => parallel::map(self.config.directories(), fetch),
-        };
-        Ok(Snapshot { directories, read_at })
+    /// While one of several directories keeps the others waiting, these are read again and again,
+    /// and `meanwhile` gets each such snapshot to write.
+    pub fn fetch(
+        &self,
+        progress: &dyn Progress,
+        meanwhile: &mut dyn FnMut(Snapshot),
+    ) -> Result<Snapshot> {
+        let read_at = now();
+        if self.config.merged.is_empty() {
+            return Ok(Snapshot {
+                directories: vec![Ok(self.fetch_one(self.config, progress)?)],
+                read_at,
+            });
+        }
+        let ranks = 0..self.config.directories().count();
+        let mut running =
+            Vec::from_iter(ranks.clone().map(|it| Some(Background::start(*self, it))));
+        let mut outcomes = Vec::from_iter(ranks.clone().map(|_| None::<Result<Directory>>));
+        let (mut due, mut took) = (None::<Instant>, Duration::ZERO);
+        while outcomes.iter().any(Option::is_none) {
+            for (slot, outcome) in running.iter_mut().zip(&mut outcomes) {
+                let Some(reading) = slot else { continue };
+                let Some(new) = reading.wait(Instant::now() + TICK, progress) else { continue };
+                if new.is_ok() {
+                    took = took.max(reading.start.elapsed());
+                    due.get_or_insert(Instant::now() + GRACE.max(took));
+                }
+                (*slot, *outcome) = (None, Some(new));
+            }
+            if due
+                .take_if(|due| *due <= Instant::now() && outcomes.iter().any(Option::is_none))
+                .is_some()
+            {
+                let copy = |it: &Option<Result<Directory>>| match it {
+                    Some(Ok(directory)) => Ok(directory.clone()),
+                    _ => Err(StillReading.into()),
+                };
+                meanwhile(Snapshot { directories: outcomes.iter().map(copy).collect(), read_at });
+                for rank in ranks.clone().filter(|&it| matches!(outcomes[it], Some(Ok(_)))) {
+                    running[rank].get_or_insert_with(|| Background::start(*self, rank));
+                }
+            }
+        }
+        Ok(Snapshot { directories: outcomes.into_iter().flatten().collect(), read_at })
     }
 
     pub(super) fn fetch_one(&self, config: &Config, progress: &dyn Progress) -> Result<Directory> {
         let plan = plan::for_directory(config, self.config, self.maps)?;
-        let (bounds, downloads) = (&Bounds::read(config)?, self.downloads);
+        let (bounds, downloads) = (&Bounds::read(config)?, &**self.downloads);
         let mut parts = plan.iter().map(|(source, request)| match *source {
             Source::Ldap => ldap::fetch(request, bounds, progress),
             Source::Scim => scim::fetch(request, bounds, progress),
@@ -51,8 +95,9 @@ impl Sources<'_> {
             }
         });
         let mut directory = parts.next().transpose()?.unwrap_or_default();
-        for part in parts {
-            join_by_name(&mut directory, part?, progress);
+        for (part, (_, request)) in parts.zip(plan.iter().skip(1)) {
+            let failed = |error| Directory::failed(request.maps.iter().copied(), &error);
+            join_by_name(&mut directory, part.unwrap_or_else(failed), progress);
         }
         Ok(directory)
     }
@@ -91,7 +136,12 @@ fn match_users(
             continue;
         };
         origins.entry(other.claim.origin.clone()).or_insert(user.claim.origin.clone());
-        user.disabled = user.disabled.or(other.disabled);
+        if user.disabled.is_none() {
+            (user.disabled, user.is_lock_configured) = (other.disabled, other.is_lock_configured);
+        }
+        user.hidden_lock = user.hidden_lock.or(other.hidden_lock);
+        user.shown_locks |= other.shown_locks;
+        user.claim.changed_at = user.claim.changed_at.max(other.claim.changed_at);
         user.expires = user.expires.into_iter().chain(other.expires).min();
         user.primary_group = user.primary_group.take().or(other.primary_group.clone());
     }

@@ -211,7 +211,6 @@ impl Node {
         let keys = saved(&self.trusted_keys.iter().map(line).collect::<String>());
         let addresses = Vec::from_iter(mirrors.iter().map(|mirror| mirror.address()));
         let mut puller = Puller::new(&addresses, &Credentials::default(), &warn)?;
-        puller.wants_policy = true;
         for (mirror, address) in puller.mirrors.iter_mut().zip(addresses) {
             mirror.source = Box::new(Server(address.source(&Credentials::default(), &warn)?));
         }

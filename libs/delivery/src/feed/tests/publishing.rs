@@ -30,12 +30,12 @@ fn an_earlier_reading_is_refused_unless_forced_or_the_feeds_time_is_in_the_futur
 fn a_publisher_renews_only_the_texts_that_it_has_written() {
     let feed = Mirror::empty();
     let mut publisher = feed.publisher(KEY);
-    assert!(!publisher.renew(READ_AT).unwrap());
+    assert!(!publisher.renew(READ_AT, None).unwrap());
     publish(&mut publisher, &users(0..3), READ_AT - 9).unwrap();
-    assert!(publisher.renew(READ_AT).unwrap() && publisher.renew(READ_AT - 1).unwrap());
+    assert!(publisher.renew(READ_AT, None).unwrap() && publisher.renew(READ_AT - 1, None).unwrap());
     assert_eq!(feed.manifest().read_at, READ_AT);
     feed.publish(&users(1..3));
-    assert!(!publisher.renew(READ_AT + 9).unwrap());
+    assert!(!publisher.renew(READ_AT + 9, None).unwrap());
     assert_eq!(feed.manifest().read_at, READ_AT);
 }
 
@@ -83,7 +83,7 @@ fn a_manifest_that_cannot_be_used_is_left_for_the_operator() {
     let feed = Mirror::with(&users(0..3));
     fs::write(feed.path("manifest"), "<html>").unwrap();
     let published = publish(&mut feed.publisher(KEY), &users(0..3), READ_AT);
-    assert_fails(published, "delete it to start a new feed");
+    assert_fails(published, "delete it, and the feed goes on");
     assert_eq!(fs::read(feed.path("manifest")).unwrap(), b"<html>");
 }
 

@@ -6,7 +6,7 @@ pub mod sudo;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nsscache_common::{Map, Place, Places, Stamp, shown};
 
 use crate::Notes;
@@ -39,12 +39,12 @@ impl<'a> Derived<'a> {
                 None => lock::wait_for(self.folder, lock::DERIVED)?,
             };
             (changes, warning) = self.plan()?;
-            if self.map == Map::Sudoers {
-                sudo::check(&changes, &self.text_path())?;
-            }
             changes.apply(notes)?;
         }
-        warning.inspect(|warning| notes.warn(warning));
+        match warning {
+            Some(refused) if self.map == Map::Sudoers => bail!(refused),
+            warning => warning.iter().for_each(|warning| notes.warn(warning)),
+        }
         Ok(())
     }
 
@@ -82,12 +82,12 @@ impl<'a> Derived<'a> {
                 && nsswitch::uses_the_cache()
                 && !is_read_only(Path::new("/etc"));
             if is_used { subids::plan(self.map, &mut changes) } else { Ok(None) }
+        } else if self.map == Map::Sudoers {
+            sudo::plan(text, &path, &mut changes)
         } else if is_read_only(self.folder) {
             Ok(None)
-        } else if self.map == Map::Automount {
-            automount::plan(text.as_deref(), self.folder, self.layout, &mut changes).map(|()| None)
         } else {
-            sudo::plan(text, &path, &mut changes).map(|()| None)
+            automount::plan(text.as_deref(), self.folder, self.layout, &mut changes).map(|()| None)
         };
         let warning = planned.with_context(|| format!("putting {} to use", shown(&path)))?;
         Ok((changes, warning))

@@ -3,29 +3,22 @@
 mod options;
 mod syntax;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use foldhash::HashSet;
-use nsscache_common::Escaped;
-use nsscache_common::record::SudoRule;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use nsscache_common::record::{SudoRule, lines};
+use nsscache_common::{Escaped, Map};
+use nsscache_generation::guard::Guard;
+use nsscache_generation::sudoers::{
+    Refused, Visudo, is_a_condition, role_of, withhold, without_refused,
+};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use crate::progress::Summary;
-use crate::resolve::ledger::AccountTable;
-use crate::resolve::{Inputs, Users, rank_of_origin};
-use crate::source::directory::{SudoRole, User, label};
+use crate::resolve::ledger::{AccountTable, Review};
+use crate::resolve::{Inputs, Users, hold_older, rank_of_origin};
+use crate::source::directory::{Age, SudoRole, User, label};
 use crate::source::list::List;
 use syntax::negation;
-
-/// Checks a sudoers text, and says why it is refused.
-pub type Visudo<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
-
-/// Each refused role takes several runs of visudo to find.
-const MAX_REFUSED: usize = 100;
-
-struct Line<'a> {
-    role: &'a SudoRole,
-    text: Vec<u8>,
-}
 
 struct Writer<'a> {
     inputs: &'a Inputs<'a>,
@@ -33,20 +26,44 @@ struct Writer<'a> {
     /// The users, and the groups after `%`, whom no role may name. sudo ignores their case.
     barred: HashSet<Vec<u8>>,
     summary: Summary,
+    lines: Vec<Vec<u8>>,
+    failures: Vec<String>,
 }
 
+/// Also gives the faults of the roles that deny something. Any other is only a warning.
 pub fn render(
     inputs: &Inputs<'_>,
     users: &Users<'_>,
-    fetched: &[SudoRole],
-    groups: &AccountTable,
+    (fetched, groups): (&[SudoRole], &AccountTable),
+    (review, guard): (&Review, &mut Guard),
     visudo: Visudo<'_>,
-) -> Result<Vec<u8>> {
-    let barred = barred(inputs, users, groups);
-    let mut writer = Writer { inputs, users, barred, summary: Summary::of("value") };
-    let roles = writer.in_order(fetched)?;
-    let lines = writer.lines(roles)?;
-    writer.checked_text(lines, visudo)
+) -> (Vec<u8>, Vec<String>) {
+    let (barred, summary) = (barred(inputs, users, groups), Summary::of("value"));
+    let mut writer =
+        Writer { inputs, users, barred, summary, lines: Vec::new(), failures: Vec::new() };
+    let (old, mut older) = (inputs.previous.text(Map::Sudoers), Vec::new());
+    let last =
+        |name: Vec<u8>| lines(old).filter(move |line| role_of(line) == Some(&name)).map(Vec::from);
+    for (role, has_order) in in_order(fetched) {
+        let first = writer.lines.len();
+        writer.add(role, has_order);
+        let (first, last) = (first.min(writer.lines.len()), || last(mark_of(role)));
+        if role.age == Age::Older && !writer.lines[first..].iter().cloned().eq(last()) {
+            older.push(role.name.to_vec());
+            writer.lines.splice(first.., last());
+        }
+    }
+    // The server has yet to get these roles, and what they deny must stay denied.
+    for (mark, line) in lines(old).filter_map(|line| Some((role_of(line)?, line))) {
+        let name = Vec::from_iter(percent_decode(mark));
+        if review.lacks(Map::Sudoers, &name) {
+            writer.lines.push(line.into());
+            older.push(name);
+        }
+    }
+    hold_older(guard, "", Map::Sudoers, older.iter().map(Vec::as_slice));
+    writer.summary.report(inputs.progress);
+    writer.checked_text(fetched, visudo)
 }
 
 fn is_defaults(role: &SudoRole) -> bool {
@@ -57,33 +74,29 @@ fn denies(role: &SudoRole) -> bool {
     role.commands.iter().any(syntax::is_denial)
 }
 
-fn marked(rule: Vec<u8>, role: &SudoRole) -> Vec<u8> {
+/// The role's name, as it ends each of its lines.
+fn mark_of(role: &SudoRole) -> Vec<u8> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ').add(b'\\');
     let name: &[u8] = if role.name.is_empty() { &role.origin } else { &role.name };
-    [&rule, SudoRule::MARK, percent_encode(name, ESCAPED).to_string().as_bytes(), b"\n"].concat()
+    percent_encode(name, ESCAPED).to_string().into()
 }
 
-fn joined(lines: &[Line<'_>]) -> Vec<u8> {
-    lines.iter().flat_map(|line| &line.text).copied().collect()
-}
-
-/// `lines` start at `first` among all of them.
-fn find_refused(
-    lines: &[Line<'_>],
-    first: usize,
-    visudo: Visudo<'_>,
-    found: &mut Vec<(usize, String)>,
-) -> Result<()> {
-    let Err(why) = visudo(&joined(lines)) else { return Ok(()) };
-    if lines.len() > 1 {
-        let (one, other) = lines.split_at(lines.len() / 2);
-        return find_refused(one, first, visudo, found)
-            .and_then(|()| find_refused(other, first + one.len(), visudo, found));
-    }
-    ensure!(found.len() < MAX_REFUSED, "visudo refuses more than {MAX_REFUSED} roles: {why:#}");
-    let why = format!("{why:#}");
-    found.push((first, Escaped(why.lines().next().unwrap_or_default().as_bytes()).to_string()));
-    Ok(())
+/// Of two lines sudo takes the later. Where LDAP leaves the order open, a denial wins, and so a role
+/// whose order is no number comes last. Each comes with whether its order is one.
+fn in_order(fetched: &[SudoRole]) -> Vec<(&SudoRole, bool)> {
+    let number = |text| str::from_utf8(text).ok()?.trim().parse::<f64>().ok();
+    let mut roles = Vec::from_iter(fetched.iter().map(|role| {
+        (
+            role.order.as_deref().map_or(Some(0.0), number),
+            (denies(role), &role.name, &role.origin),
+            role,
+        )
+    }));
+    let rank = |order: Option<f64>| order.unwrap_or(f64::INFINITY);
+    roles.sort_by(|a, b| rank(a.0).total_cmp(&rank(b.0)).then(a.1.cmp(&b.1)));
+    roles.dedup_by_key(|(.., role)| &role.origin);
+    roles.sort_by_key(|(.., role)| !is_defaults(role));
+    roles.into_iter().map(|(order, _, role)| (role, order.is_some())).collect()
 }
 
 /// The names that would mean somebody else than the first directory does.
@@ -109,58 +122,49 @@ fn barred(inputs: &Inputs<'_>, users: &Users<'_>, groups: &AccountTable) -> Hash
 }
 
 impl Writer<'_> {
-    /// Of two lines sudo takes the later. Where LDAP leaves the order open, a denial wins.
-    fn in_order<'r>(&self, fetched: &'r [SudoRole]) -> Result<Vec<&'r SudoRole>> {
-        let mut roles = Vec::new();
-        for role in fetched {
-            let number = |text| str::from_utf8(text).ok()?.trim().parse::<f64>().ok();
-            match role.order.as_deref().map_or(Some(0.0), number) {
-                Some(order) => roles.push((order, (denies(role), &role.name, &role.origin), role)),
-                None => self.skip(role, "its sudoOrder is no number")?,
+    fn add(&mut self, role: &SudoRole, has_order: bool) {
+        let rules = match has_order {
+            true if is_defaults(role) => Ok(self.defaults(role)),
+            true => self.rules(role),
+            false => Err(anyhow!("its sudoOrder is no number")),
+        };
+        let marked = |rule: Vec<u8>| [&rule, SudoRule::MARK, &mark_of(role), b"\n"].concat();
+        match rules {
+            Ok(rules) => self.lines.extend(rules.into_iter().map(marked)),
+            Err(why) => {
+                self.skip(role, &format!("{why:#}"));
+                // A name that cannot be written may mean anybody.
+                let users = role.users.iter().map(|it| syntax::name(it).unwrap_or(b"ALL".into()));
+                let users = Vec::from_iter(users.filter(|_| denies(role)));
+                withhold(&mut self.lines, &Vec::from_iter(users.iter().map(Vec::as_slice)));
             }
         }
-        roles.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        roles.dedup_by_key(|(.., role)| &role.origin);
-        roles.sort_by_key(|(.., role)| !is_defaults(role));
-        Ok(roles.into_iter().map(|(.., role)| role).collect())
     }
 
-    fn lines<'r>(&mut self, roles: Vec<&'r SudoRole>) -> Result<Vec<Line<'r>>> {
-        let mut lines = Vec::new();
-        for role in roles {
-            let line = |rule| Line { role, text: marked(rule, role) };
-            match if is_defaults(role) { self.defaults(role) } else { self.rules(role) } {
-                Ok(rules) => lines.extend(rules.into_iter().map(line)),
-                Err(why) => self.skip(role, &format!("{why:#}"))?,
-            }
+    /// Leaves out what visudo refuses. Each node asks its own visudo too.
+    fn checked_text(mut self, fetched: &[SudoRole], visudo: Visudo<'_>) -> (Vec<u8>, Vec<String>) {
+        // A condition of one role has to outlast another role that lifts it for the same user.
+        self.lines.sort_by_key(|line| is_a_condition(line));
+        let old = self.inputs.previous.text(Map::Sudoers);
+        let (text, refused) = without_refused(&self.lines.concat(), visudo, old);
+        for Refused { line, why } in refused {
+            let role = fetched.iter().find(|role| role_of(&line) == Some(&mark_of(role)));
+            role.into_iter().for_each(|role| self.skip(role, &why));
         }
-        self.summary.report(self.inputs.progress);
-        Ok(lines)
+        (text, self.failures)
     }
 
-    /// Leaves out the lines that visudo refuses.
-    fn checked_text(&self, mut lines: Vec<Line<'_>>, visudo: Visudo<'_>) -> Result<Vec<u8>> {
-        if visudo(&joined(&lines)).is_err() {
-            visudo(b"")?;
-            let mut refused = Vec::new();
-            find_refused(&lines, 0, visudo, &mut refused)?;
-            for (at, why) in refused.into_iter().rev() {
-                self.skip(lines.remove(at).role, &why)?;
-            }
-            visudo(&joined(&lines))?;
-        }
-        Ok(joined(&lines))
-    }
-
-    /// Without a role that denies, another could grant what it is there to withhold.
-    fn skip(&self, role: &SudoRole, why: &str) -> Result<()> {
+    fn skip(&mut self, role: &SudoRole, why: &str) {
         let role_label = label("role", &role.name, &role.origin);
         if denies(role) {
-            bail!("{role_label} denies a command, and cannot be written: {why}");
+            self.failures.push(format!(
+                "{role_label} denies a command, and cannot be written, so its users lose what the roles \
+                 before it grant: {why}"
+            ));
+            return;
         }
         let part = if is_defaults(role) { "an option of " } else { "" };
         self.inputs.progress.warn(&format!("skipped {part}{role_label}: {why}"));
-        Ok(())
     }
 
     fn drop_value(&mut self, cause: &'static str, value: &[u8], role: &SudoRole) {
@@ -168,15 +172,15 @@ impl Writer<'_> {
         self.summary.add(cause, || format!("\"{value}\" of \"{role}\""));
     }
 
-    fn defaults(&self, role: &SudoRole) -> Result<Vec<Vec<u8>>> {
+    fn defaults(&mut self, role: &SudoRole) -> Vec<Vec<u8>> {
         let mut rules = Vec::new();
         for option in role.options.iter() {
-            match options::default(option) {
+            match options::default(b"", option) {
                 Ok(rule) => rules.push(rule),
-                Err(why) => self.skip(role, &format!("{why:#}"))?,
+                Err(why) => self.skip(role, &format!("{why:#}")),
             }
         }
-        Ok(rules)
+        rules
     }
 
     fn rules(&mut self, role: &SudoRole) -> Result<Vec<Vec<u8>>> {
@@ -204,15 +208,41 @@ impl Writer<'_> {
             return Ok(Vec::new());
         }
         let (settings, unwritten) = options::of_role(role)?;
-        let cause = "dropped from roles, since sudoers has no such option for a single rule";
-        unwritten.into_iter().for_each(|option| self.drop_value(cause, option, role));
+        let defaults = self.defaults_of_users(role, &users, unwritten)?;
         let hosts = list(&role.hosts, syntax::host).context("sudoHost")?;
         let rule = |(users, commands)| {
             let users = list(users, syntax::name).context("sudoUser")?;
             let commands = list(commands, syntax::command).context("sudoCommand")?;
             Ok([&users[..], b" ", &hosts, b" = ", &run_as(role)?, &settings, &commands].concat())
         };
-        rules.into_iter().map(rule).collect()
+        rules.into_iter().map(rule).chain(defaults.into_iter().map(Ok)).collect()
+    }
+
+    /// sudoers can tie these options to users, but then to no host and no time. So a role that has
+    /// such limits keeps only those that ask more of its users.
+    fn defaults_of_users(
+        &mut self,
+        role: &SudoRole,
+        users: &List,
+        options: Vec<&[u8]>,
+    ) -> Result<Vec<Vec<u8>>> {
+        let is_everywhere = role.hosts.iter().all(|host| host.trim_ascii() == b"ALL")
+            && role.not_before.is_empty()
+            && role.not_after.is_empty();
+        let mut rules = Vec::new();
+        for option in options.into_iter().filter(|_| !users.is_empty()) {
+            let rule = options::default(
+                &[b":", &list(users, syntax::name).context("sudoUser")?[..]].concat(),
+                option,
+            )?;
+            if is_everywhere || is_a_condition(&rule) {
+                rules.push(rule);
+            } else {
+                let cause = "dropped from roles, since sudoers cannot limit such an option to hosts or dates";
+                self.drop_value(cause, option, role);
+            }
+        }
+        Ok(rules)
     }
 
     /// A local account may have the name of an entry that is disabled or skipped.

@@ -28,9 +28,6 @@ const SETTINGS: [[&str; 2]; 6] = [
     ["apparmor_profile", "APPARMOR_PROFILE"],
 ];
 
-/// A rule that went without one of these would let in more than its role does.
-const CONDITIONS: [&str; 4] = ["rootpw", "targetpw", "runaspw", "requiretty"];
-
 struct SudoOption<'a> {
     is_negated: bool,
     name: &'a str,
@@ -56,10 +53,11 @@ impl<'a> SudoOption<'a> {
     }
 }
 
-/// One option of `cn=defaults`, as a rule.
-pub fn default(text: &[u8]) -> Result<Vec<u8>> {
+/// One option as a rule. `scope` is empty, or a colon and the users for whom it holds.
+pub fn default(scope: &[u8], text: &[u8]) -> Result<Vec<u8>> {
     let SudoOption { is_negated, name, value } = SudoOption::read(text)?;
-    let mut rule = format!("Defaults {}{name}", if is_negated { "!" } else { "" }).into_bytes();
+    let mut rule =
+        [&b"Defaults"[..], scope, if is_negated { b" !" } else { b" " }, name.as_bytes()].concat();
     if let Some((operator, value)) = value {
         ensure!(!value.contains(&b'\\'), "the value of {name} holds a backslash");
         rule.extend([operator.as_bytes(), b"\"", &backslashed(value, b"\""), b"\""].concat());
@@ -89,11 +87,7 @@ pub fn of_role(role: &SudoRole) -> Result<(Vec<u8>, Vec<&[u8]>)> {
                 tags.extend([if is_negated { off } else { on }, ": "].concat().bytes())
             }
             (Some(("=", value)), _, Some([_, keyword])) => set(keyword, value)?,
-            _ => {
-                let is_a_condition = !is_negated && CONDITIONS.contains(&name);
-                ensure!(!is_a_condition, "sudoers cannot ask for {name} in a single rule");
-                unwritten.push(text);
-            }
+            _ => unwritten.push(text),
         }
     }
     Ok(([settings, tags].concat(), unwritten))

@@ -66,17 +66,18 @@ impl<'a> Decision<'a> {
 }
 
 impl AccountTable {
+    /// Also gives the table as it is afterwards.
     pub(crate) fn assign<T: AsRef<Claim> + AsMut<Claim> + Default>(
-        &mut self,
+        &self,
         mut entries: Vec<T>,
         checks: &mut dyn EntryChecks<T>,
         progress: &dyn Progress,
-    ) -> Assignment<T> {
+    ) -> (Assignment<T>, Self) {
         self.sort_by_precedence(&mut entries);
         let holders = self.find_holders(&mut entries, checks);
         let mut decisions = check(&entries, holders, checks);
         self.refuse_duplicates(&mut decisions);
-        let next = self.after(&decisions);
+        let mut next = self.after(&decisions);
         self.warn(&decisions, &next, progress);
 
         let mut assignment = Assignment::default();
@@ -91,9 +92,8 @@ impl AccountTable {
             Vec::from_iter(decisions.iter().map(|it| it.fault.is_some())).into_iter();
         let skipped = entries.extract_if(.., |_| is_skipped.next() == Some(true)).collect();
         entries.sort_unstable_by(|a, b| a.as_ref().name.cmp(&b.as_ref().name));
-        *self = next;
-        self.tidy_leavers();
-        Assignment { accepted: entries, skipped, ..assignment }
+        next.tidy_leavers();
+        (Assignment { accepted: entries, skipped, ..assignment }, next)
     }
 
     /// An entry that has been waiting for a name comes after a new one. Where there are no lasting
@@ -125,8 +125,10 @@ impl AccountTable {
         };
         let claims: Vec<_> = entries.iter().map(T::as_ref).collect();
         let positions = recognise(&self.holders, &claims, likeness);
-        let holders: Vec<_> = positions.into_iter().map(|at| Some(&self.holders[at?])).collect();
-        for (claim, holder) in entries.iter_mut().map(T::as_mut).zip(&holders) {
+        let holders: Vec<_> = positions.iter().map(|&at| Some(&self.holders[at?])).collect();
+        for ((claim, holder), at) in entries.iter_mut().map(T::as_mut).zip(&holders).zip(positions)
+        {
+            claim.holder = at.and_then(|at| at.try_into().ok());
             if let Some(Holder { name, .. }) = holder
                 && claim.other_names.iter().any(|other| *other == **name)
             {

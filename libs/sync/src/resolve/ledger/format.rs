@@ -2,17 +2,29 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use nsscache_common::Map;
 use nsscache_common::record::lines;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, percent_decode, percent_encode};
 
 use super::Ledger;
 use super::table::RestrictionKind::{Disabled, Skipped};
 use super::table::{AccountTable, Holder, Leaver, Restriction};
+use super::versions::{Table, Version};
 use crate::source::directory::Bytes;
 
 const HEADING: &str = "nsscache-ledger ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+
+/// It starts the second line. Its time has a fixed width, so that it can be changed in place.
+const WRITTEN: &str = "written\t";
+const TIME_DIGITS: usize = 12;
+
+/// When the lines of this ledger last changed. Version 1 does not tell.
+pub(crate) fn written_at(text: &[u8]) -> Option<u64> {
+    let time = lines(text).nth(1)?.strip_prefix(WRITTEN.as_bytes())?;
+    str::from_utf8(time).ok()?.trim().parse().ok()
+}
 
 fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -21,20 +33,40 @@ fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
 
 impl Ledger {
     pub fn parse(text: &[u8]) -> Result<Self> {
-        let mut lines = (1..).zip(lines(text));
-        let version = lines.next().and_then(|(_, line)| line.strip_prefix(HEADING.as_bytes()));
-        let version = version.context("line 1: not the heading of a ledger")?;
-        ensure!(version.trim_ascii() == VERSION.as_bytes(), "it is from a later release");
-        let mut ledger = Self::empty();
-        for (number, line) in lines {
-            ledger.parse_line(line).with_context(|| format!("line {number}"))?;
-        }
-        Ok(ledger)
+        let (ledger, damage) = Self::salvage(text)?;
+        damage.map_or(Ok(ledger), Err)
     }
 
-    /// The holders come last: where only its start can be kept, the maps can stand in for them.
+    /// Gives what the sound lines say, and the first fault. It fails only for a later version.
+    pub(super) fn salvage(text: &[u8]) -> Result<(Self, Option<Error>)> {
+        let mut lines = (1..).zip(lines(text));
+        let version = lines.next().and_then(|(_, line)| line.strip_prefix(HEADING.as_bytes()));
+        let is_known =
+            |version: &[u8]| ["1", VERSION].iter().any(|it| it.as_bytes() == version.trim_ascii());
+        ensure!(version.is_none_or(is_known), "it is from a later release");
+        let mut damage = version.is_none().then(|| anyhow!("line 1: not the heading of a ledger"));
+        let mut ledger = Self::empty();
+        for (number, line) in lines {
+            let fault = ledger.parse_line(line).with_context(|| format!("line {number}")).err();
+            damage = damage.or(fault);
+        }
+        Ok((ledger, damage))
+    }
+
+    /// The text that is to follow `last`, which it equals if nothing has changed.
+    pub(crate) fn next_text(&self, last: Option<&[u8]>, now: u64) -> Vec<u8> {
+        let mut text = self.to_text();
+        if Some(&text[..]) != last {
+            let (start, time) =
+                (HEADING.len() + VERSION.len() + 1 + WRITTEN.len(), format!("{now:0TIME_DIGITS$}"));
+            text.splice(start..start + TIME_DIGITS, time.bytes());
+        }
+        text
+    }
+
+    /// Where only its start can be kept, the maps can stand in for the holders.
     pub(crate) fn to_text(&self) -> Vec<u8> {
-        let mut text = format!("{HEADING}{VERSION}\n");
+        let mut text = format!("{HEADING}{VERSION}\n{WRITTEN}{:0TIME_DIGITS$}\n", self.written_at);
         let shown = |id: Option<u32>| id.map(|id| id.to_string()).unwrap_or_default();
         // Writing to memory cannot fail.
         for AccountTable { kind, leavers, restrictions, .. } in [&self.users, &self.groups] {
@@ -50,6 +82,7 @@ impl Ledger {
                 let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
             }
         }
+        text.extend(self.holds.lines().map(|line| format!("held\t{line}\n")));
         for (uid, ids) in self.ranges.iter() {
             let _ = writeln!(text, "user\trange\t{uid}\t{}\t{}", ids.start, ids.len());
         }
@@ -60,7 +93,59 @@ impl Ledger {
                 let _ = writeln!(text, "{kind}\tholds\t{name}\t{id}\t{lasting_id}\t{origin}");
             }
         }
+        self.write_versions(&mut text);
         text.into()
+    }
+
+    fn write_versions(&self, text: &mut String) {
+        for ((directory, map), Table { server, settings, newest, marks, entries, .. }) in
+            &self.versions.0
+        {
+            let of = format!("{}\t{}", escaped(directory.as_bytes()), map.name());
+            let marks =
+                String::from_iter(marks.iter().map(|(name, time)| format!("\t{name}={time}")));
+            let _ = writeln!(text, "source\t{of}\t{server:016x}\t{settings:016x}\t{newest}{marks}");
+            let mut entries = Vec::from_iter(entries);
+            entries.sort_unstable_by_key(|it| *it.0);
+            for (key, Version { changed_at, gone_from }) in entries {
+                let _ = match gone_from {
+                    None => writeln!(text, "seen\t{of}\t{key:016x}\t{changed_at}"),
+                    Some(from) => {
+                        writeln!(text, "seen\t{of}\t{key:016x}\t{changed_at}\t{from:016x}")
+                    }
+                };
+            }
+        }
+    }
+
+    fn parse_version(
+        &mut self,
+        verb: &str,
+        [directory, map]: [&str; 2],
+        fields: &[&str],
+    ) -> Result<()> {
+        let name = (
+            percent_decode(directory.as_bytes()).decode_utf8()?.into(),
+            Map::named(map).context("no such map")?,
+        );
+        let (table, hex) =
+            (self.versions.0.entry(name).or_default(), |it| u64::from_str_radix(it, 16));
+        match (verb, fields) {
+            ("seen", &[key, time, ref from @ ..]) if from.len() <= 1 => {
+                let gone_from = from.first().map(|it| hex(it)).transpose()?;
+                table.entries.insert(hex(key)?, Version { changed_at: time.parse()?, gone_from });
+            }
+            ("source", &[server, settings, newest, ref marks @ ..]) => {
+                (table.server, table.settings, table.newest) =
+                    (hex(server)?, hex(settings)?, newest.parse()?);
+                for mark in marks {
+                    let (name, time) = mark.split_once('=').context("its mark has no time")?;
+                    table.marks.insert(name.parse::<u16>()?.to_string(), time.parse()?);
+                }
+            }
+            _ => bail!("its fields are not those of a ledger"),
+        }
+        Ok(())
     }
 
     fn parse_line(&mut self, line: &[u8]) -> Result<()> {
@@ -73,6 +158,14 @@ impl Ledger {
                 let end = start.checked_add(count.parse()?).context("its range has no end")?;
                 self.ranges.keep(uid.parse()?, start..end);
                 return Ok(());
+            }
+            ["written", time] => {
+                self.written_at = time.parse::<u32>()?.into();
+                return Ok(());
+            }
+            ["held", fields @ ..] => return self.holds.add_line(&fields.join("\t")),
+            [verb @ ("source" | "seen"), directory, map, fields @ ..] => {
+                return self.parse_version(verb, [directory, map], fields);
             }
             ["user", fields @ ..] => (&mut self.users, fields),
             ["group", fields @ ..] => (&mut self.groups, fields),

@@ -1,4 +1,5 @@
-//! The record of which entry holds each name and id, who has left, and who was skipped and why.
+//! The record of which entry holds each name and id, who has left, and who was skipped and why,
+//! what the guards hold, and when each entry last changed.
 //! `docs/reference/accounts.md` has its rules and its format.
 
 mod assign;
@@ -11,40 +12,55 @@ mod recognise;
 mod table;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
 use nsscache_generation::Contents;
+use nsscache_generation::guard::Holds;
 
 pub(crate) use assign::{Assignment, EntryChecks};
+pub(crate) use format::written_at;
 pub(crate) use grant::{Account, Key};
 pub(crate) use ranges::Ranges;
 pub use table::{AccountTable, Restriction, RestrictionKind};
 pub(crate) use table::{Holder, Leaver};
+pub(crate) use versions::{Found, Review, Versions};
 
 pub struct Ledger {
     pub users: AccountTable,
     pub groups: AccountTable,
     pub(crate) ranges: Ranges,
+    pub(crate) versions: Versions,
+    pub(crate) holds: Holds,
+    /// When its lines last changed, in seconds since 1970.
+    written_at: u64,
 }
 
 impl Ledger {
     fn empty() -> Self {
         let table = |kind| AccountTable { kind, ..AccountTable::default() };
-        Self { users: table("user"), groups: table("group"), ranges: Ranges::default() }
+        let (ranges, versions, holds, written_at) = Default::default();
+        Self { users: table("user"), groups: table("group"), ranges, versions, holds, written_at }
     }
 
     /// All that the destinations know. Where they disagree the first is right, and a ledger comes
     /// before any map. So the maps seed a ledger that is missing, behind, or torn.
-    pub(crate) fn gather(previous: &[&Contents]) -> Result<Self> {
-        let mut ledger = Self::empty();
-        for contents in previous {
-            let Some(text) = &contents.ledger else { continue };
+    /// Also gives the damage that it has gone past.
+    pub(crate) fn gather(previous: &[&Contents]) -> Result<(Self, Vec<String>)> {
+        let (mut ledger, mut damage) = (Self::empty(), Vec::new());
+        let ledgers = previous.iter().filter_map(|it| Some((it, it.ledger.as_ref()?)));
+        for (number, (contents, text)) in ledgers.enumerate() {
             let advice = "restore it, or delete it to have the maps seed a new one";
-            let found = Self::parse(text)
-                .with_context(|| format!("{} cannot be used; {advice}", contents.ledger_place))?;
+            let unusable = || format!("{} cannot be used; {advice}", contents.ledger_place);
+            let (found, fault) = Self::salvage(text).with_context(unusable)?;
+            damage.extend(fault.map(|fault| format!("{}: {fault:#}", unusable())));
+            if number == 0 {
+                (ledger.versions, ledger.holds) = (found.versions, found.holds);
+                ledger.written_at = found.written_at;
+            }
             ledger.users.append(found.users);
             ledger.groups.append(found.groups);
             found.ranges.iter().for_each(|(uid, ids)| ledger.ranges.keep(uid, ids));
@@ -59,7 +75,7 @@ impl Ledger {
             }
         }
         [&mut ledger.users, &mut ledger.groups].into_iter().for_each(AccountTable::drop_repeats);
-        Ok(ledger)
+        Ok((ledger, damage))
     }
 
     pub(crate) fn count(&self, count: fn(&AccountTable) -> usize) -> BTreeMap<Map, usize> {

@@ -122,7 +122,7 @@ impl AccountTable {
         if matches!(key, Key::Name(_)) { "name" } else { self.id_word() }
     }
 
-    pub(super) fn skipped_origins(&self) -> HashSet<&[u8]> {
+    pub(crate) fn skipped_origins(&self) -> HashSet<&[u8]> {
         self.restricted(RestrictionKind::Skipped).map(|restriction| &*restriction.origin).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use anyhow::{Result, ensure};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::record::{claimed_name, lines};
 
@@ -12,9 +12,7 @@ use crate::resolve::ledger::{AccountTable, Holder, Ledger, RestrictionKind};
 use crate::resolve::rules::{DirectoryRules, rank_of_origin};
 use crate::source::directory::{Claim, Directory, Group, Member, User};
 use crate::source::map_files::lines::Reader;
-
-/// Why an entry is skipped or disabled.
-const AS_BEFORE: &str = "it was when its directory was last read";
+use crate::source::reasons::{self, AS_BEFORE};
 
 /// A directory's holders, by name.
 type Holders<'a> = HashMap<&'a [u8], &'a Holder>;
@@ -84,13 +82,19 @@ impl<'a> Fallback<'a> {
     /// A holder who has no line keeps her name and id, as a skipped entry.
     fn restore_users(&self, users: &mut Vec<User>, mut holders: Holders<'_>) {
         let disabled = self.ledger.users.restricted(RestrictionKind::Disabled);
-        let disabled: HashSet<_> = disabled.map(|restriction| &restriction.name).collect();
+        let disabled: HashMap<_, _> =
+            disabled.map(|it| (&it.name, reasons::known(&it.why))).collect();
         users.retain_mut(|user| {
-            user.disabled = disabled.contains(&user.claim.name).then_some(AS_BEFORE);
+            user.disabled = disabled.get(&user.claim.name).copied();
             holders.remove(&*user.claim.name).map(|it| user.claim = self.claim(it, None)).is_some()
         });
-        let skipped = holders.into_values().map(|holder| self.claim(holder, Some(AS_BEFORE)));
-        users.extend(skipped.map(|claim| User { claim, ..User::default() }));
+        let fault = self.inputs.config.has_map(Map::Passwd).then_some(AS_BEFORE);
+        let skipped = self.ledger.users.skipped_origins();
+        users.extend(holders.into_values().map(|it| User {
+            claim: self.claim(it, fault.or(skipped.contains(&*it.origin).then_some(AS_BEFORE))),
+            disabled: disabled.get(&it.name).copied(),
+            ..User::default()
+        }));
     }
 
     /// The members that other directories have added are left out, since those say so again.

@@ -8,18 +8,21 @@ mod homes;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use nsscache_common::Map;
+use nsscache_generation::guard::Names;
 
 use super::inputs::Inputs;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Review};
 use super::rules::DirectoryRules;
 use crate::source::directory::{Bytes, Claim, Directory, Group, Member, Origin, lasting_id};
 #[cfg(test)]
 pub use granted::names_in;
-pub use holders::holders_with_ranks;
+pub use holders::{holders_with_directories, holders_with_ranks};
 
 #[derive(Default)]
 pub struct Merged {
@@ -29,6 +32,31 @@ pub struct Merged {
     pub contributions: Vec<Group>,
     /// By rank, whether a directory's last good entries stand in for it.
     pub is_fallback: Vec<bool>,
+    /// These three are by rank too.
+    pub hints: Vec<BTreeMap<Map, String>>,
+    pub failures: Vec<BTreeMap<Map, String>>,
+    pub reviews: Vec<Review>,
+    /// The names that users would have if their renames were not held, by which groups may list them.
+    pub aliases: Vec<(Vec<u8>, Origin)>,
+    /// The users whose locks have ended.
+    pub unlocked: Names,
+    /// The groups that are held as older so far, with their ranks.
+    pub older_groups: Vec<(u8, Vec<u8>)>,
+}
+
+impl Merged {
+    /// The likely cause of an empty map.
+    pub fn hint(&self, rank: u8, map: Map) -> Option<&str> {
+        self.hints[usize::from(rank)].get(&map).map(String::as_str)
+    }
+
+    pub fn has_failed(&self, rank: u8, map: Map) -> bool {
+        self.failures[usize::from(rank)].contains_key(&map)
+    }
+
+    pub fn is_reconfigured(&self, rank: u8, map: Map) -> bool {
+        self.reviews[usize::from(rank)].reconfigured.contains(&map)
+    }
 }
 
 /// `None` stands for a directory that cannot be used, whose entries stay as the maps have them.
@@ -40,11 +68,13 @@ pub fn merge(
     let mut all = Merged::default();
     for (own, directory) in inputs.rules.iter().zip(directories) {
         all.is_fallback.push(directory.is_none());
-        let (entries, contributions) = match directory {
+        let (mut entries, contributions) = match directory {
             Some(directory) if own.changes_entries() => mark(own, directory),
             Some(directory) => (directory, Vec::new()),
             None => fallback::entries(inputs, own, ledger)?,
         };
+        all.hints.push(take(&mut entries.hints));
+        all.failures.push(take(&mut entries.failures));
         all.entries.append(entries);
         all.contributions.extend(contributions);
     }

@@ -2,42 +2,66 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result};
 use nsscache_common::{Escaped, Map};
 use nsscache_net::Failure;
 
 use super::entry::Entry;
-use super::job::{self, DISABLED_BY_FILTER, Disabled, Job};
-use super::locks::ACCOUNT_CONTROL;
+use super::job::{self, Job, Matches};
+use super::locks::{ACCOUNT_EXPIRES, ACCOUNT_LOCK};
 use super::server::Server;
 use super::session::Session;
+use super::state::Root;
 use super::{dn, other_maps};
-use crate::config::Config;
 use crate::progress::{Progress, Summary};
 use crate::source::bounds::Bounds;
-use crate::source::directory::{Directory, User};
+use crate::source::directory::{Directory, Reading, User};
 use crate::source::parallel;
 use crate::source::plan::Request;
+use crate::source::reasons::BY_FILTER;
 
 pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
     let mut parts = Vec::new();
     for jobs in job::by_server(request)? {
+        // A map that cannot be read must hold up no news of the users.
+        let may_fail = |job: &Job<'_>| request.users.is_some() && job.schema(Map::Passwd).is_none();
+        let failed = |job: &Job<'_>, error: &Error| Fetched {
+            directory: Directory::failed(job.maps(), error),
+            ..Fetched::default()
+        };
         let server = Server::read(&jobs[0].settings, progress)?;
         let fetched = server.with_replica(bounds, progress, |replica| {
             // One bind goes first, since several with an old password would lock the account.
-            let mut first = Some(server.connect(replica, bounds)?);
+            let mut first = server.connect(replica, bounds)?;
+            let (root, mut first) = (Root::read(&mut first)?, Some(first));
             let work = jobs.iter().map(|job| (job, first.take()));
             let results = parallel::map(work, |(job, session)| {
-                run(job, session.map_or_else(|| server.connect(replica, bounds), Ok)?, progress)
+                let session = session.map_or_else(|| server.connect(replica, bounds), Ok);
+                match session.and_then(|session| run(job, session, &root, progress)) {
+                    Err(Failure::Permanent(error)) if may_fail(job) => {
+                        Ok(failed(job, &error.context(replica.uri.to_owned())))
+                    }
+                    fetched => fetched,
+                }
             });
             results.into_iter().collect::<Result<Vec<_>, _>>()
         });
-        parts.extend(fetched.with_context(|| job::describe(&jobs))?);
+        match fetched.with_context(|| job::describe(&jobs)) {
+            Err(error) if jobs.iter().all(may_fail) => {
+                parts.extend(jobs.iter().map(|job| failed(job, &error)))
+            }
+            fetched => parts.extend(fetched?),
+        }
     }
-    combine(request.config, parts.into_iter(), progress)
+    Ok(combine(parts.into_iter(), progress))
 }
 
-fn run(job: &Job, mut session: Session, progress: &dyn Progress) -> Result<Fetched, Failure> {
+fn run(
+    job: &Job,
+    mut session: Session,
+    root: &Root,
+    progress: &dyn Progress,
+) -> Result<Fetched, Failure> {
     let add = |fetched: &mut Fetched, entry: &Entry<'_>| {
         progress.fetched(job.maps[0].0, 1);
         fetched.add(job, entry);
@@ -47,20 +71,38 @@ fn run(job: &Job, mut session: Session, progress: &dyn Progress) -> Result<Fetch
     if found.entries == 0 {
         fetched.add_hint(job, job.why_empty(&mut session));
     }
-    if let Some(schema) = job.schema(Map::Passwd).filter(|_| job.disabled.is_some()) {
+    if let Some(schema) = job.schema(Map::Passwd) {
         let id_of = |entry: &Entry<'_>| schema.lasting_id(entry);
-        let matches = Disabled::search(&mut session, job, schema.lasting_attributes(), id_of)?;
-        for User { claim, disabled, .. } in &mut fetched.directory.users {
-            if matches.contains(&claim.origin, &claim.lasting_id) {
-                disabled.get_or_insert(DISABLED_BY_FILTER);
-            }
+        let disabled = Matches::search(
+            &mut session,
+            job.disabled.as_ref(),
+            schema.lasting_attributes(),
+            id_of,
+        )?;
+        let open = root.search_for_open(job)?;
+        let open =
+            Matches::search(&mut session, open.as_ref(), schema.lasting_attributes(), id_of)?;
+        for user in &mut fetched.directory.users {
+            let [is_disabled, is_open] = [&disabled, &open]
+                .map(|it| it.contains(&user.claim.origin, &user.claim.lasting_id));
+            note_matches(user, is_disabled, is_open);
         }
     }
+    fetched.add_reading(job, &root.reading(&mut session, job)?);
     session.close();
     Ok(fetched)
 }
 
-const ALLOW_HIDDEN: &str = "ldap_allow_missing_account_control";
+/// Each is `None` if there was no such search.
+pub fn note_matches(user: &mut User, is_disabled: Option<bool>, is_open: Option<bool>) {
+    if is_open == Some(false) && user.disabled.is_none() {
+        user.hidden_lock = Some(ACCOUNT_LOCK);
+    }
+    if is_disabled == Some(true) && user.disabled.is_none() {
+        (user.disabled, user.is_lock_configured) = (Some(BY_FILTER), true);
+    }
+}
+
 const NEVER_EXPIRES: &str =
     "will never expire here, since the bind account is not shown accountExpires";
 const NOT_FOLLOWED: &str =
@@ -70,22 +112,24 @@ const NOT_FOLLOWED: &str =
 #[derive(Default)]
 pub struct Fetched {
     pub directory: Directory,
-    /// The position of each user who lacks one of Active Directory's locks, and that attribute.
-    pub hidden_locks: Vec<(usize, &'static str)>,
+    /// The positions of the users of Active Directory whose expiry is not shown.
+    pub hidden_expiries: Vec<usize>,
     pub references: BTreeSet<Vec<u8>>,
 }
 
 impl Fetched {
     pub fn add(&mut self, job: &Job<'_>, entry: &Entry<'_>) {
-        let Self { directory, hidden_locks, .. } = self;
+        let Self { directory, hidden_expiries, .. } = self;
         let origin = dn::normal(entry.dn);
         for (map, schema) in &job.maps {
             let origin = origin.clone();
             match map {
                 Map::Passwd => {
                     let user = schema.user(entry, origin);
-                    let hidden = schema.hidden_lock(entry).filter(|_| !user.claim.name.is_empty());
-                    hidden_locks.extend(hidden.map(|lock| (directory.users.len(), lock)));
+                    let is_hidden = schema.hidden_lock(entry) == Some(ACCOUNT_EXPIRES);
+                    hidden_expiries.extend(
+                        (is_hidden && !user.claim.name.is_empty()).then_some(directory.users.len()),
+                    );
                     directory.users.push(user);
                 }
                 Map::Group => directory.groups.push(schema.group(entry, origin)),
@@ -108,39 +152,38 @@ impl Fetched {
         self.directory.hints.extend(job.maps.iter().filter_map(|it| Some((it.0, hint.clone()?))));
     }
 
-    /// A hardened Active Directory simply leaves out what the bind account may not read.
-    fn check_locks_are_visible(&self, progress: &dyn Progress) -> Result<()> {
-        let mut summary = Summary::of("user");
-        for &(at, attribute) in &self.hidden_locks {
-            let label = || self.directory.users[at].claim.label("user");
-            ensure!(
-                attribute != ACCOUNT_CONTROL,
-                "refused: {} is Active Directory's but has no userAccountControl, so disabled users would be let in; \
-                 let the bind account read that and accountExpires, or set {ALLOW_HIDDEN}",
-                label()
-            );
-            summary.add(NEVER_EXPIRES, label);
-        }
-        summary.report(progress);
-        Ok(())
+    /// Gives the records that were added last their entry's time of change.
+    pub fn date_last(&mut self, job: &Job<'_>, changed_at: u64) {
+        let Directory { users, groups, sudo_roles, netgroups, .. } = &mut self.directory;
+        let times = [
+            (Map::Passwd, users.last_mut().map(|it| &mut it.claim.changed_at)),
+            (Map::Group, groups.last_mut().map(|it| &mut it.claim.changed_at)),
+            (Map::Sudoers, sudo_roles.last_mut().map(|it| &mut it.changed_at)),
+            (Map::Netgroup, netgroups.last_mut().map(|it| &mut it.changed_at)),
+        ];
+        times
+            .into_iter()
+            .filter(|it| job.schema(it.0).is_some())
+            .flat_map(|it| it.1)
+            .for_each(|it| *it = changed_at);
+    }
+
+    pub fn add_reading(&mut self, job: &Job<'_>, reading: &Reading) {
+        self.directory.readings.extend(job.maps().map(|map| (map, reading.clone())));
     }
 }
 
-pub fn combine(
-    config: &Config,
-    parts: impl Iterator<Item = Fetched>,
-    progress: &dyn Progress,
-) -> Result<Directory> {
+pub fn combine(parts: impl Iterator<Item = Fetched>, progress: &dyn Progress) -> Directory {
     let (mut directory, mut references) = (Directory::default(), BTreeSet::new());
+    let (mut users, mut others) = (Summary::of("user"), Summary::of("reference"));
     for part in parts {
-        if !config.user_settings().switch(ALLOW_HIDDEN, false)? {
-            part.check_locks_are_visible(progress)?;
+        for &at in &part.hidden_expiries {
+            users.add(NEVER_EXPIRES, || part.directory.users[at].claim.label("user"));
         }
         directory.append(part.directory);
         references.extend(part.references);
     }
-    let mut summary = Summary::of("reference");
-    references.iter().for_each(|uri| summary.add(NOT_FOLLOWED, || Escaped(uri).to_string()));
-    summary.report(progress);
-    Ok(directory)
+    references.iter().for_each(|uri| others.add(NOT_FOLLOWED, || Escaped(uri).to_string()));
+    [users, others].iter().for_each(|summary| summary.report(progress));
+    directory
 }

@@ -18,8 +18,6 @@ use crate::config::Settings;
 use crate::source::directory::Origin;
 use crate::source::plan::Request;
 
-pub const DISABLED_BY_FILTER: &str = "ldap_disabled_filter matches the entry";
-
 /// One search, and the maps whose records it gives.
 #[derive(Clone)]
 pub struct Job<'a> {
@@ -33,6 +31,15 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn schema(&self, map: Map) -> Option<&Schema<'a>> {
         self.maps.iter().find(|(own, _)| *own == map).map(|(_, schema)| schema)
+    }
+
+    /// Whether 389 DS has to show that we may read its lock, which comes first among the locks.
+    pub fn checks_hidden_locks(&self) -> bool {
+        self.schema(Map::Passwd).is_some_and(|it| !it.allows_hidden_locks && it.has_plain_lock(0))
+    }
+
+    pub fn maps(&self) -> impl Iterator<Item = Map> {
+        self.maps.iter().map(|it| it.0)
     }
 
     /// Whether a change to a group can change which entries it finds.
@@ -123,27 +130,27 @@ fn scope(settings: &Settings<'_>) -> Result<Scope> {
     })
 }
 
-/// The DNs and ids of the entries that `ldap_disabled_filter` matches.
+/// The DNs and ids of the entries that a further search finds, if there is one.
 /// The id finds an entry even if it is renamed between two searches.
-pub struct Disabled<Id>(HashSet<Origin>, HashSet<Id>);
+pub struct Matches<Id>(Option<(HashSet<Origin>, HashSet<Id>)>);
 
-impl<Id: Eq + Hash> Disabled<Id> {
+impl<Id: Eq + Hash> Matches<Id> {
     pub fn search(
         session: &mut Session<'_>,
-        job: &Job<'_>,
+        search: Option<&Search<'_>>,
         id_attributes: &[&str],
         id_of: impl Fn(&Entry<'_>) -> Option<Id>,
     ) -> Result<Self, Failure> {
-        let Some(search) = &job.disabled else { return Ok(Self(HashSet::new(), HashSet::new())) };
         let add = |(origins, ids): &mut (HashSet<_>, HashSet<_>), entry: &Entry<'_>| {
             origins.insert(dn::normal(entry.dn));
             ids.extend(id_of(entry));
         };
-        let (origins, ids) = session.search(search, id_attributes, &add)?.items;
-        Ok(Self(origins, ids))
+        let found = search.map(|search| session.search(search, id_attributes, &add)).transpose()?;
+        Ok(Self(found.map(|found| found.items)))
     }
 
-    pub fn contains(&self, origin: &Origin, id: &Option<Id>) -> bool {
-        self.0.contains(origin) || id.as_ref().is_some_and(|id| self.1.contains(id))
+    pub fn contains(&self, origin: &Origin, id: &Option<Id>) -> Option<bool> {
+        let (origins, ids) = self.0.as_ref()?;
+        Some(origins.contains(origin) || id.as_ref().is_some_and(|id| ids.contains(id)))
     }
 }

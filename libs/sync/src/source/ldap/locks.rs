@@ -4,9 +4,11 @@ use time::{Date, Month, Time, UtcOffset};
 
 use self::Meaning::{Locked, Open, OpenFrom, OpenUntil};
 use crate::source::directory::integer;
+use crate::source::reasons::{Reason, SENSELESS, ShownLocks};
 
 pub const DAY: i64 = 86_400;
 
+pub const ACCOUNT_LOCK: &str = "nsAccountLock";
 pub const ACCOUNT_CONTROL: &str = "userAccountControl";
 pub const ACCOUNT_EXPIRES: &str = "accountExpires";
 
@@ -22,13 +24,13 @@ enum Meaning {
 pub struct Lock {
     pub attribute: &'static str,
     /// What the operator is told when it locks an account.
-    why: &'static str,
+    pub why: Reason,
     /// It gives `None` for a value that makes no sense.
     read: fn(&[u8]) -> Option<Meaning>,
 }
 
 pub const LOCKS: [Lock; 9] = [
-    Lock { attribute: "nsAccountLock", why: "nsAccountLock is true", read: switch },
+    Lock { attribute: ACCOUNT_LOCK, why: "nsAccountLock is true", read: switch },
     Lock { attribute: "loginDisabled", why: "loginDisabled is true", read: switch },
     Lock { attribute: "krbPrincipalExpiration", why: "krbPrincipalExpiration is past", read: end },
     Lock { attribute: "loginExpirationTime", why: "loginExpirationTime is past", read: end },
@@ -58,7 +60,8 @@ pub const LOCKS: [Lock; 9] = [
 
 #[derive(Debug, Default, PartialEq)]
 pub struct LockState {
-    pub disabled: Option<&'static str>,
+    pub disabled: Option<Reason>,
+    pub shown: ShownLocks,
     /// The day from which the account will be expired.
     pub expires: Option<i32>,
     /// When time alone will change this, in seconds since 1970.
@@ -70,8 +73,9 @@ pub fn state<'a, V: Iterator<Item = &'a [u8]>>(values: impl Fn(usize) -> V, now:
     let mut state = LockState::default();
     for (at, Lock { why, read, .. }) in LOCKS.iter().enumerate() {
         for value in values(at) {
+            state.shown |= 1 << at;
             let why = match read(value.trim_ascii()) {
-                None => "a lock or expiry attribute has a value that makes no sense",
+                None => SENSELESS,
                 Some(Locked) => why,
                 Some(OpenFrom(start)) if now < start => {
                     state.changes_at = state.changes_at.into_iter().chain([start]).min();
@@ -112,7 +116,7 @@ fn end(value: &[u8]) -> Option<Meaning> {
 }
 
 /// RFC 4517: the minutes and seconds may be left out, and a fraction is too small to matter.
-fn generalized_time(value: &[u8]) -> Option<i64> {
+pub fn generalized_time(value: &[u8]) -> Option<i64> {
     let text = str::from_utf8(value).ok()?;
     let (local, zone) = text.split_at(text.find(['Z', '+', '-'])?);
     let digits = local.split(['.', ',']).next().filter(|it| matches!(it.len(), 10 | 12 | 14))?;

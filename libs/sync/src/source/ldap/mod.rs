@@ -10,13 +10,14 @@ pub mod follow;
 #[cfg(feature = "gssapi")]
 mod gssapi;
 mod job;
-mod locks;
+pub mod locks;
 mod other_maps;
 mod reply;
 mod schema;
 mod search;
 mod server;
 mod session;
+mod state;
 #[cfg(test)]
 mod tests;
 mod tls;

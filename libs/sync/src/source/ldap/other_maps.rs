@@ -4,7 +4,8 @@ use nsscache_common::Map;
 
 use super::dn;
 use super::entry::Entry;
-use crate::source::directory::{Bytes, Mount, Netgroup, Origin, Subids, SudoRole, integer};
+use super::state::{CHANGED_AT, changed_at};
+use crate::source::directory::{Age, Bytes, Mount, Netgroup, Origin, Subids, SudoRole, integer};
 
 /// The filter of a map that, unlike nsscache's others, does not take the one in `[DEFAULT]`.
 const FILTERS: [(Map, &str); 4] = [
@@ -32,12 +33,20 @@ pub fn default_filter(map: Map) -> Option<&'static str> {
 }
 
 pub fn attributes(map: Map) -> Vec<&'static str> {
-    ATTRIBUTES.iter().filter(|(own, _)| *own == map).flat_map(|it| it.1.split(' ')).collect()
+    let own = ATTRIBUTES.iter().filter(|(own, _)| *own == map).flat_map(|it| it.1.split(' '));
+    own.chain(CHANGED_AT.into_iter().filter(|_| matches!(map, Map::Netgroup | Map::Sudoers)))
+        .collect()
 }
 
 pub fn netgroup(entry: &Entry<'_>, origin: Origin) -> Netgroup {
     let members = entry.all("nisNetgroupTriple").chain(entry.all("memberNisNetgroup")).collect();
-    Netgroup { name: name(entry, &origin, &["cn"]), origin, members }
+    Netgroup {
+        name: name(entry, &origin, &["cn"]),
+        origin,
+        members,
+        changed_at: changed_at(entry),
+        age: Age::Unknown,
+    }
 }
 
 pub fn mount(entry: &Entry<'_>, origin: Origin) -> Mount {
@@ -64,6 +73,8 @@ pub fn sudo_role(entry: &Entry<'_>, origin: Origin) -> SudoRole {
         not_before: all("sudoNotBefore"),
         not_after: all("sudoNotAfter"),
         order: entry.first("sudoOrder").map(Bytes::from),
+        changed_at: changed_at(entry),
+        age: Age::Unknown,
     }
 }
 

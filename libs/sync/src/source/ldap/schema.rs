@@ -9,12 +9,14 @@ use super::dn;
 use super::entry::Entry;
 use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, LockState, windows_time};
 use super::other_maps;
+use super::state::{CHANGED_AT, changed_at};
 use crate::config::{Pattern, Settings};
 use crate::source::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
 use crate::source::list::List;
+use crate::source::reasons::ALLOW_HIDDEN;
 
 const SHADOW_NUMBERS: &str =
     "shadowLastChange shadowMin shadowMax shadowWarning shadowInactive shadowExpire shadowFlag";
@@ -43,6 +45,7 @@ const BY_NAME: usize = 0;
 #[derive(Clone)]
 pub struct Schema<'a> {
     is_ad: bool,
+    pub allows_hidden_locks: bool,
     uses_samba_rid: bool,
     offset: i64,
     /// Which of `MEMBERS` to read.
@@ -89,6 +92,7 @@ impl<'a> Schema<'a> {
         };
         Ok(Self {
             is_ad,
+            allows_hidden_locks: is_on(ALLOW_HIDDEN)?,
             uses_samba_rid: is_on("ldap_use_rid")?,
             offset: settings.number("ldap_offset")?.unwrap_or(0),
             members_by: match (is_ad || is_on("ldap_rfc2307bis")?, is_on("ldap_rfc2307bis_alt")?) {
@@ -147,7 +151,8 @@ impl<'a> Schema<'a> {
             }
             Map::Gshadow | Map::Origin => Vec::new(),
         };
-        attributes.into_iter().flat_map(|attribute| &attribute.0).copied().collect()
+        let times = CHANGED_AT.iter().filter(|_| matches!(map, Map::Passwd | Map::Group));
+        attributes.into_iter().flat_map(|attribute| &attribute.0).chain(times).copied().collect()
     }
 
     /// There are none where members are listed by name.
@@ -171,8 +176,16 @@ impl<'a> Schema<'a> {
         locks::state(|lock| self.locks[lock].all_values(entry), now().cast_signed())
     }
 
+    /// Whether the lock at this position in [`LOCKS`] is read from its own attribute.
+    pub fn has_plain_lock(&self, at: usize) -> bool {
+        self.locks[at].0 == [LOCKS[at].attribute]
+    }
+
     /// Every user of Active Directory has both of its locks, so one that is missing is hidden.
     pub fn hidden_lock(&self, user: &Entry<'_>) -> Option<&'static str> {
+        if self.allows_hidden_locks {
+            return None;
+        }
         let is_ad = self.is_ad || self.sid.first(user).or(user.first("objectGUID")).is_some();
         let mut locks = LOCKS.iter().map(|lock| lock.attribute).zip(&self.locks);
         let is_expected = |name| is_ad && [ACCOUNT_CONTROL, ACCOUNT_EXPIRES].contains(&name);
@@ -180,7 +193,9 @@ impl<'a> Schema<'a> {
     }
 
     pub fn user(&self, entry: &Entry<'_>, origin: Origin) -> User {
-        let LockState { disabled, expires, .. } = self.lock_state(entry);
+        let LockState { disabled, expires, shown, .. } = self.lock_state(entry);
+        let plain =
+            |at: usize| self.locks[at].all_values(entry).filter(move |_| self.has_plain_lock(at));
         let home = self.home_pattern.map(str::as_bytes).or(self.home.first(entry));
         let shell = self.override_shell.map(str::as_bytes).or(self.shell.first(entry));
         User {
@@ -192,6 +207,10 @@ impl<'a> Schema<'a> {
             is_home_a_pattern: self.home_pattern.is_some(),
             shell: shell.unwrap_or(self.default_shell.as_bytes()).into(),
             disabled,
+            is_lock_configured: disabled.is_some()
+                && locks::state(plain, now().cast_signed()).disabled.is_none(),
+            shown_locks: shown,
+            hidden_lock: self.hidden_lock(entry).filter(|lock| *lock == ACCOUNT_CONTROL),
             expires,
             primary_group: self.primary_group(entry),
         }
@@ -246,6 +265,7 @@ impl<'a> Schema<'a> {
             name: names.next().unwrap_or_default().into(),
             other_names: names.collect(),
             id: self.id(entry, if self.is_for_groups { &self.gid } else { &self.uid }),
+            changed_at: changed_at(entry),
             ..Claim::default()
         }
     }

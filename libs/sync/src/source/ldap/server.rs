@@ -1,7 +1,8 @@
 //! Where a map's directory is, and how to bind to it.
 
+use std::collections::VecDeque;
 use std::mem;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_net::tls::ClientConfig;
@@ -16,6 +17,10 @@ use crate::progress::Progress;
 use crate::source::bounds::Bounds;
 
 const DEFAULT_TIMELIMIT: Duration = Duration::from_secs(120);
+
+/// How long a server may be silent while another is waiting to be asked. If it is only slow,
+/// it gets its full time once the others have failed.
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Maps that agree on these can share a connection's set-up, and its retries.
 const KEYS: &str = "uri bind_dn bind_password bind_password_file use_sasl sasl_mech sasl_authzid \
@@ -32,13 +37,20 @@ pub struct Server<'a> {
     bind: Bind<'a>,
     /// How long to wait for each reply.
     timelimit: Option<Duration>,
+    has_short_timelimit: bool,
+    /// Whether something else waits for it, so that no replica gets more than [`PATIENCE`].
+    pub is_in_a_hurry: bool,
     pub retry: Retry,
 }
 
+#[derive(Clone)]
 pub struct Replica<'a> {
     pub uri: &'a str,
     address: Address,
     has_tls: bool,
+    is_standby: bool,
+    /// Whether it gets only [`PATIENCE`].
+    is_on_trial: bool,
 }
 
 enum Bind<'a> {
@@ -67,15 +79,23 @@ impl<'a> Server<'a> {
                 _ => bail!("{place}: a SASL bind to {uri} needs TLS; {advice}"),
             }
         }
-        let timelimit = settings.seconds("ldap_timelimit")?.unwrap_or(DEFAULT_TIMELIMIT);
+        let own_timelimit = settings.seconds("ldap_timelimit")?;
+        let timelimit = own_timelimit.unwrap_or(DEFAULT_TIMELIMIT);
         let needs_tls = replicas.iter().any(|replica| replica.has_tls);
         Ok(Self {
             tls: needs_tls.then(|| tls::config(settings)).transpose()?,
             replicas,
             bind,
             timelimit: Some(timelimit).filter(|limit| !limit.is_zero()),
+            has_short_timelimit: own_timelimit
+                .is_some_and(|limit| limit <= PATIENCE && !limit.is_zero()),
+            is_in_a_hurry: false,
             retry: settings.retry("ldap")?,
         })
+    }
+
+    pub fn has_standby(&self) -> bool {
+        self.replicas.len() > 1
     }
 
     /// What `work` gives on one replica. After a temporary fault it starts anew on the next.
@@ -85,22 +105,31 @@ impl<'a> Server<'a> {
         progress: &dyn Progress,
         work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
-        let mut candidates: Vec<_> = self.replicas.iter().collect();
+        let mut candidates = self.replicas.clone();
         self.retry.run(Some(&bounds.deadline()), &|warning| progress.warn(warning), || {
-            let mut replicas = mem::take(&mut candidates).into_iter().peekable();
-            let mut temporary = None;
+            let mut replicas = VecDeque::from(mem::take(&mut candidates));
+            let (mut temporary, mut untried) = (None, replicas.len());
             loop {
-                let replica = replicas.next().context("no server")?;
-                let error = match work(replica).map_err(|failure| failure.context(replica.uri)) {
+                let mut replica = replicas.pop_front().context("no server")?;
+                untried = untried.saturating_sub(1);
+                let is_awaited = untried > 0 || self.is_in_a_hurry;
+                replica.is_on_trial = is_awaited && !self.has_short_timelimit;
+                let start = Instant::now();
+                let error = match work(&replica).map_err(|failure| failure.context(replica.uri)) {
                     Err(Failure::Temporary(error, _)) => {
-                        candidates.push(replica);
-                        if replicas.peek().is_none() {
+                        if replica.is_on_trial && !self.is_in_a_hurry && start.elapsed() >= PATIENCE
+                        {
+                            replicas.push_back(replica);
+                        } else {
+                            candidates.push(replica);
+                        }
+                        if replicas.is_empty() {
                             return Err(Failure::Temporary(error, None));
                         }
                         format!("{:#}", temporary.insert(error))
                     }
                     // Another replica may have a better certificate, though trying again cannot mend one.
-                    Err(Failure::OfThisServer(error)) if replicas.peek().is_some() => {
+                    Err(Failure::OfThisServer(error)) if !replicas.is_empty() => {
                         format!("{error:#}")
                     }
                     Err(Failure::OfThisServer(error)) => {
@@ -121,7 +150,9 @@ impl<'a> Server<'a> {
         bounds: &'b Bounds,
     ) -> Result<Session<'b>, Failure> {
         let tls = self.tls.as_ref().filter(|_| replica.has_tls);
-        let mut session = Session::open(&replica.address, tls, self.timelimit, bounds)?;
+        let timeout = if replica.is_on_trial { Some(PATIENCE) } else { self.timelimit };
+        let mut session = Session::open(&replica.address, tls, timeout, bounds)?;
+        (session.server, session.is_standby) = (replica.uri.into(), replica.is_standby);
         match &self.bind {
             Bind::Anonymous => {}
             Bind::Simple { dn, password } => session
@@ -151,7 +182,13 @@ impl<'a> Replica<'a> {
             let form = "ldap://HOST, ldaps://HOST or ldapi://";
             let address = uri::parse(uri).context(format!("{place}: not of the form {form}"))?;
             let has_tls = matches!(address, Address::Tcp { is_ldaps, .. } if is_ldaps || starttls);
-            replicas.push(Self { uri, address, has_tls });
+            replicas.push(Self {
+                uri,
+                address,
+                has_tls,
+                is_standby: !replicas.is_empty(),
+                is_on_trial: false,
+            });
         }
         ensure!(!replicas.is_empty(), "{place}: names no server");
         Ok(replicas)

@@ -29,6 +29,9 @@ const LOST_AT_TLS: &str = "the connection was lost as TLS began; the server may 
 pub struct Session<'a> {
     stream: BufReader<Stream>,
     pub bounds: &'a Bounds,
+    /// The URI, and whether it is not the first of those that the site names.
+    pub server: String,
+    pub is_standby: bool,
     last_id: u32,
     reply: Vec<u8>,
     /// What to say if the server hangs up.
@@ -54,9 +57,19 @@ impl<'a> Session<'a> {
             Address::Socket(path) => Stream::unix(path, timeout, deadline),
         };
         let stream = buffered(stream, LOST)?;
-        let (last_id, reply, persistent_ids, queue) = Default::default();
-        let mut session =
-            Self { stream, bounds, last_id, reply, lost: LOST, timeout, persistent_ids, queue };
+        let (server, is_standby, last_id, reply, persistent_ids, queue) = Default::default();
+        let mut session = Self {
+            stream,
+            bounds,
+            server,
+            is_standby,
+            last_id,
+            reply,
+            lost: LOST,
+            timeout,
+            persistent_ids,
+            queue,
+        };
         if let (Address::Tcp { host, is_ldaps, .. }, Some(tls)) = (address, tls) {
             if !is_ldaps {
                 session.request_tls()?;

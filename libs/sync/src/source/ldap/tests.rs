@@ -46,7 +46,7 @@ fn read(lines: &str, entries: &[&str], warnings: &Warnings) -> Result<Directory>
         }
         fetched
     };
-    combine(&config, jobs(&config)?.into_iter().flatten().map(fetch), warnings)
+    Ok(combine(jobs(&config)?.into_iter().flatten().map(fetch), warnings))
 }
 
 fn directory(lines: &str, entries: &[&str]) -> Directory {
@@ -178,15 +178,16 @@ fn every_lock_is_asked_for_and_named_as_the_cause() {
 }
 
 #[test]
-fn a_user_of_active_directory_whose_locks_are_hidden_fails_the_run() {
+fn a_user_of_active_directory_whose_locks_are_hidden_is_marked() {
     let warnings = Warnings::default();
     let read =
         |lines, more: &str| read(lines, &[&format!("{ANN}objectGUID: 1\n{more}")], &warnings);
+    let hidden = |lines, more| read(lines, more).unwrap().users[0].hidden_lock;
     for more in ["", "accountExpires: 0"] {
-        assert!(error_of(read("", more)).contains("has no userAccountControl"));
+        assert_eq!(hidden("", more), Some("userAccountControl"));
     }
-    read("ldap_allow_missing_account_control = true", "").unwrap();
-    read("", "userAccountControl: 512\naccountExpires: 0").unwrap();
+    assert_eq!(hidden("ldap_allow_missing_account_control = true", ""), None);
+    assert_eq!(hidden("", "userAccountControl: 512\naccountExpires: 0"), None);
     assert_eq!(warnings.text(), "");
     read("", "userAccountControl: 512").unwrap();
     assert!(warnings.text().starts_with("will never expire here"));

@@ -20,7 +20,7 @@ use crate::source::bounds::Bounds;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where the copies are kept between runs. They can hold password hashes.
-pub trait Downloads: Sync {
+pub trait Downloads: Send + Sync {
     fn read(&self, name: &str) -> Option<Vec<u8>>;
 
     fn write(&self, name: &str, content: &[u8]) -> Result<()>;

@@ -100,7 +100,12 @@ impl Reader {
             Map::Netgroup => {
                 let record::Netgroup { name, members } = Record::parse(line)?;
                 let (origin, members) = (claims.next(name, None).origin, as_written(members));
-                directory.netgroups.push(Netgroup { origin, name: name.into(), members });
+                directory.netgroups.push(Netgroup {
+                    origin,
+                    name: name.into(),
+                    members,
+                    ..Netgroup::default()
+                });
             }
             Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {}
             Map::Gshadow | Map::Origin => {}

@@ -33,8 +33,13 @@ pub fn fetch(
     for map in Map::ALL.into_iter().filter(is_wanted) {
         let (settings, directory) = (config.settings(map), config.name());
         let fetcher = Fetcher { settings, directory, bounds, downloads, warn };
-        let part =
-            fetch_map(service, &fetcher).with_context(|| format!("fetching {}", map.name()))?;
+        let part = match fetch_map(service, &fetcher)
+            .with_context(|| format!("fetching {}", map.name()))
+        {
+            // The news in the other files must not wait for this one.
+            Err(error) if users.is_some_and(|it| it.map != map) => Directory::failed([map], &error),
+            part => part?,
+        };
         bounds.check_entries(part.entries())?;
         progress.fetched(map, part.entries());
         all.append(part);

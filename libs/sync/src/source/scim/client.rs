@@ -71,7 +71,7 @@ fn read_token(settings: &Settings<'_>) -> Result<String> {
 }
 
 fn json_in(reply: &Reply) -> Result<Result<Value, Rejection>, Failure> {
-    let body = serde_json::from_slice::<Value>(reply.body());
+    let body = parse(reply.body());
     if reply.status() == 200 {
         return Ok(Ok(body.context("the reply is not JSON")?));
     }
@@ -83,5 +83,38 @@ fn json_in(reply: &Reply) -> Result<Result<Value, Rejection>, Failure> {
         400 | 404 | 413 | 422 => Ok(Err(error)),
         401 | 403 => Err(error.context("the server refused the token").into()),
         _ => Err(error.into()),
+    }
+}
+
+/// A name that was cut in the middle of a character must not spoil the page of a thousand users.
+fn parse(json: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(json)
+        .or_else(|_| serde_json::from_str(&without_halves(&String::from_utf8_lossy(json))))
+}
+
+/// Puts the replacement character in place of each escape that is half a surrogate pair.
+fn without_halves(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some((before, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        let (length, is_half) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.chars().take(2).map(char::len_utf8).sum(), false),
+        };
+        mended.extend([before, if is_half { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
+    }
+    mended + rest
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn half_a_character_spoils_only_itself() {
+        let json =
+            [&br#"["a\ud83d", "\ude00\ud83d\ude00", "\\ud83d", ""#[..], b"\xf0\x9f\"]"].concat();
+        let expected = ["a\u{fffd}", "\u{fffd}\u{1f600}", "\\ud83d", "\u{fffd}"];
+        assert_eq!(super::parse(&json).unwrap(), serde_json::json!(expected));
     }
 }

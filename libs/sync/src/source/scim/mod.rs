@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::config::Settings;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
-use crate::source::directory::{Directory, Group, Shadow, WithheldMembers};
+use crate::source::directory::{Directory, Group, Reading, Shadow, WithheldMembers};
 use crate::source::plan::Request;
 use client::Client;
 use members::{Listed, Reader};
@@ -33,9 +33,12 @@ pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) ->
     let mut directory = fetch_users(request, &mut connect, progress).context("fetching users")?;
     if request.maps.contains(&Map::Group) {
         let settings = request.config.settings(Map::Group);
-        connect(&settings)
-            .and_then(|client| fetch_groups(&settings, &client, progress, &mut directory))
-            .context("fetching groups")?;
+        let fetched = connect(&settings)
+            .and_then(|client| fetch_groups(&settings, &client, progress, &mut directory));
+        match fetched.context("fetching groups") {
+            Ok(()) => drop(directory.readings.insert(Map::Group, reading(&settings))),
+            Err(error) => directory.append(Directory::failed([Map::Group], &error)),
+        }
     }
     Ok(directory)
 }
@@ -71,7 +74,15 @@ fn fetch_users<'a>(
             directory.keys.extend(keys);
         }
     }
+    directory.readings.insert(Map::Passwd, reading(&users));
     Ok(directory)
+}
+
+fn reading(settings: &Settings<'_>) -> Reading {
+    Reading {
+        server: settings.get("scim_base_url").unwrap_or_default().into(),
+        ..Reading::default()
+    }
 }
 
 /// passwd, shadow and sshkey share one pass over the users where they ask for the same list.

@@ -2,10 +2,13 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use crate::config::Settings;
 use crate::source::directory::{Bytes, Claim, Group, Keys, Origin, User};
 use crate::source::directory::{SHADOW_FIELDS, integer, shadow_numbers};
+use crate::source::reasons::{INACTIVE, SHOWS_ACTIVE};
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
 
@@ -36,16 +39,31 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
     let home = read("scim_path_home_directory", &home).filter(|_| pattern.is_none());
     let default_shell = settings.get("scim_default_shell").unwrap_or("/bin/bash").as_bytes();
     let active = field(resource, "active").map(|active| text(active).unwrap_or_default());
+    let shown_locks = if active.is_some() { SHOWS_ACTIVE } else { 0 };
     let is_active = active.is_none_or(|it| it.eq_ignore_ascii_case(b"true") || *it == *b"1");
     User {
-        claim: Claim { origin: origin(resource), name, id, ..Claim::default() },
+        claim: claim(resource, name, id),
+        shown_locks,
         is_home_a_pattern: home.is_none(),
         home: home.unwrap_or_else(|| pattern.unwrap_or("/home/%u").as_bytes().into()),
         gid: settings.get("scim_path_gid").and_then(number_at).or(id),
         gecos: full_name(resource).unwrap_or_default(),
         shell: read("scim_path_login_shell", &shell).unwrap_or_else(|| default_shell.into()),
-        disabled: (!is_active).then_some("active is not true"),
+        disabled: (!is_active).then_some(INACTIVE),
         ..User::default()
+    }
+}
+
+fn claim(resource: &Value, name: Bytes, id: Option<i64>) -> Claim {
+    let time = at(resource, "meta/lastModified").and_then(Value::as_str);
+    let time = time.and_then(|time| OffsetDateTime::parse(time, &Rfc3339).ok());
+    let changed_at = time.and_then(|it| u64::try_from(it.unix_timestamp_nanos() / 1000).ok());
+    Claim {
+        origin: origin(resource),
+        name,
+        id,
+        changed_at: changed_at.unwrap_or(0),
+        ..Claim::default()
     }
 }
 
@@ -74,8 +92,7 @@ pub fn group(settings: &Settings<'_>, resource: &Value) -> Group {
     let name = first_text(resource, path, &["displayName", "name", "id"]).unwrap_or_default();
     let gid = settings.get("scim_path_gid").and_then(|path| at(resource, path));
     let id = gid.filter(|gid| *gid != "").map(|gid| number(gid).unwrap_or(-1));
-    let claim = Claim { origin: origin(resource), name, id, ..Claim::default() };
-    Group { claim, password: b"x".into(), ..Group::default() }
+    Group { claim: claim(resource, name, id), password: b"x".into(), ..Group::default() }
 }
 
 fn at<'v>(resource: &'v Value, path: &str) -> Option<&'v Value> {

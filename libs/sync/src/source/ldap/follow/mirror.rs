@@ -7,16 +7,17 @@ use nsscache_common::clock::now;
 use nsscache_net::Failure;
 
 use super::notice::Notice;
-use crate::source::directory::{Bytes, Origin};
+use crate::source::directory::{Bytes, Origin, Reading};
 use crate::source::ldap::ber::{OCTETS, element, nest};
 use crate::source::ldap::dn;
 use crate::source::ldap::entry::Entry;
-use crate::source::ldap::fetch::Fetched;
+use crate::source::ldap::fetch::{Fetched, note_matches};
 use crate::source::ldap::filter::{AND, EQUALITY, OR};
-use crate::source::ldap::job::{DISABLED_BY_FILTER, Disabled, Job};
+use crate::source::ldap::job::{Job, Matches};
 use crate::source::ldap::schema::Schema;
 use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
+use crate::source::ldap::state::{CHANGED_AT, Root, changed_at};
 
 /// For more entries than this, and than a tenth of all, one search is quicker than one for each.
 const MAX_SINGLE_READS: usize = 1000;
@@ -35,6 +36,8 @@ pub struct Mirror<'a> {
     /// The base by the name that the server gives it.
     base: Origin,
     id_attribute: &'static str,
+    root: Root,
+    reading: Reading,
     entries: BTreeMap<Origin, StoredEntry>,
     references: BTreeSet<Vec<u8>>,
     why_empty: Option<String>,
@@ -42,23 +45,39 @@ pub struct Mirror<'a> {
     changes_at: Option<i64>,
 }
 
-#[derive(PartialEq)]
 struct StoredEntry {
+    /// It lacks its time of change, which also moves for attributes that we do not read.
     encoded: Bytes,
+    changed_at: u64,
     id: Option<Bytes>,
-    /// Whether `ldap_disabled_filter` matches it.
-    is_disabled: bool,
+    /// Whether `ldap_disabled_filter` matches it, and whether the server shows that it is not locked.
+    matches: [Option<bool>; 2],
     is_dynamic: bool,
     /// When it starts or expires, in seconds since 1970.
     changes_at: Option<i64>,
+}
+
+impl PartialEq for StoredEntry {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.encoded, self.matches, self.changes_at)
+            == (&other.encoded, other.matches, other.changes_at)
+    }
 }
 
 impl StoredEntry {
     fn of(entry: &Entry<'_>, job: &Job<'_>, id_attribute: &str) -> (Origin, Self) {
         let changes_at = job.schema(Map::Passwd).and_then(|it| it.lock_state(entry).changes_at);
         let id = entry.first(id_attribute).map(Bytes::from);
-        let (encoded, is_dynamic) = (entry.encode(), entry.first(MEMBER_URL).is_some());
-        (dn::normal(entry.dn), Self { encoded, id, is_disabled: false, is_dynamic, changes_at })
+        let is_a_time =
+            |name: &[u8]| CHANGED_AT.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
+        let attributes = entry.attributes.iter().copied().filter(|it| !is_a_time(it.0)).collect();
+        let (encoded, changed_at) =
+            (Entry { dn: entry.dn, attributes }.encode(), changed_at(entry));
+        let is_dynamic = entry.first(MEMBER_URL).is_some();
+        (
+            dn::normal(entry.dn),
+            Self { encoded, changed_at, id, matches: [None; 2], is_dynamic, changes_at },
+        )
     }
 
     fn entry(&self) -> Entry<'_> {
@@ -75,6 +94,7 @@ impl<'a> Mirror<'a> {
         session: &mut Session<'_>,
         job: &Job<'a>,
         id_attribute: &'static str,
+        root: &Root,
     ) -> Result<Self, Failure> {
         let base = Search::of_entry(job.search.base);
         let base = session.read_entry(&base, &[NO_ATTRIBUTES], |entry| dn::normal(entry.dn))?;
@@ -86,14 +106,16 @@ impl<'a> Mirror<'a> {
             job: job.clone(),
             base: base.unwrap_or(dn::normal(job.search.base)),
             id_attribute,
+            root: root.clone(),
+            reading: root.reading(session, job)?,
             why_empty: (found.entries == 0).then(|| job.why_empty(session)).flatten(),
             entries: found.items,
             references: found.references,
             changes_at: None,
         };
-        let disabled = mirror.search_disabled(session)?;
+        let matches = mirror.search_matches(session)?;
         for (origin, stored) in &mut mirror.entries {
-            stored.is_disabled = disabled.contains(origin, &stored.id);
+            stored.matches = matches.each_ref().map(|it| it.contains(origin, &stored.id));
         }
         mirror.find_next_change();
         Ok(mirror)
@@ -107,6 +129,13 @@ impl<'a> Mirror<'a> {
         self.entries.values().all(|stored| stored.id.is_some())
     }
 
+    /// Whether the server may work its entries out from others, and so never tell of their changes.
+    /// FreeIPA does that for `cn=compat` and `ou=sudoers`, but the site may have any such tree.
+    pub fn may_be_computed(&self) -> bool {
+        self.job.maps().any(|map| matches!(map, Map::Sudoers | Map::Netgroup))
+            || self.base.split(|&byte| byte == b',').any(|part| part == b"cn=compat")
+    }
+
     /// Whether an account has started or expired since it was read.
     pub fn has_timed_change(&self) -> bool {
         has_passed(self.changes_at)
@@ -116,10 +145,12 @@ impl<'a> Mirror<'a> {
         let mut fetched = Fetched { references: self.references.clone(), ..Fetched::default() };
         for stored in self.entries.values() {
             fetched.add(&self.job, &stored.entry());
-            if let Some(user) = fetched.directory.users.last_mut().filter(|_| stored.is_disabled) {
-                user.disabled.get_or_insert(DISABLED_BY_FILTER);
+            fetched.date_last(&self.job, stored.changed_at);
+            if let Some(user) = fetched.directory.users.last_mut() {
+                note_matches(user, stored.matches[0], stored.matches[1]);
             }
         }
+        fetched.add_reading(&self.job, &self.reading);
         fetched.add_hint(&self.job, self.why_empty.clone().filter(|_| self.entries.is_empty()));
         fetched
     }
@@ -156,10 +187,10 @@ impl<'a> Mirror<'a> {
         };
         let locks = users.map_or(vec![NO_ATTRIBUTES], |schema| schema.lock_attributes());
         let mut listed = session.search(&self.job.search, &locks, &add)?.items;
-        let (disabled, mut differences) = (self.search_disabled(session)?, Dns::new());
+        let (matches, mut differences) = (self.search_matches(session)?, Dns::new());
         for (origin, stored) in &self.entries {
             if listed.remove(origin).is_none_or(|(_, why)| why != why_locked(&stored.entry()))
-                || stored.is_disabled != disabled.contains(origin, &stored.id)
+                || stored.matches != matches.each_ref().map(|it| it.contains(origin, &stored.id))
             {
                 differences.insert(stored.dn());
             }
@@ -216,11 +247,18 @@ impl<'a> Mirror<'a> {
             session.bounds.check_entries(self.entries.len())?;
             self.find_next_change();
         }
+        if has_changed {
+            self.reading = self.root.reading(session, &self.job)?;
+        }
         Ok(has_changed)
     }
 
-    fn refresh_all(&mut self, session: &mut Session<'_>, moved: &mut Dns) -> Result<bool, Failure> {
-        let new = Self::read(session, &self.job, self.id_attribute)?;
+    pub fn refresh_all(
+        &mut self,
+        session: &mut Session<'_>,
+        moved: &mut Dns,
+    ) -> Result<bool, Failure> {
+        let new = Self::read(session, &self.job, self.id_attribute, &self.root)?;
         let old = std::mem::replace(self, new).entries;
         for (these, others) in [(&old, &self.entries), (&self.entries, &old)] {
             let alone = these.iter().filter(|(origin, _)| !others.contains_key(*origin));
@@ -239,10 +277,13 @@ impl<'a> Mirror<'a> {
         let (search, attributes) = (at_dn(&job.search), attributes(job, id_attribute));
         let read = |entry: &Entry<'_>| StoredEntry::of(entry, job, id_attribute);
         let mut found = session.read_entry(&search, &attributes, read)?;
-        if let Some(((_, stored), disabled)) = found.as_mut().zip(job.disabled.as_ref()) {
+        let Some((_, stored)) = &mut found else { return Ok(None) };
+        if let Some(disabled) = &job.disabled {
             // An entry that has just been renamed does not match either, so it has to be still there.
-            stored.is_disabled = session.finds(&at_dn(disabled))? || !session.finds(&search)?;
+            stored.matches[0] = Some(session.finds(&at_dn(disabled))? || !session.finds(&search)?);
         }
+        stored.matches[1] =
+            self.root.search_for_open(job)?.map(|it| session.finds(&at_dn(&it))).transpose()?;
         Ok(found)
     }
 
@@ -250,9 +291,11 @@ impl<'a> Mirror<'a> {
         self.changes_at = self.entries.values().filter_map(|stored| stored.changes_at).min();
     }
 
-    fn search_disabled(&self, session: &mut Session<'_>) -> Result<Disabled<Bytes>, Failure> {
-        let id = self.id_attribute;
-        Disabled::search(session, &self.job, &[id], |entry| entry.first(id).map(Bytes::from))
+    fn search_matches(&self, session: &mut Session<'_>) -> Result<[Matches<Bytes>; 2], Failure> {
+        let (id, open) = (self.id_attribute, self.root.search_for_open(&self.job)?);
+        let mut search =
+            |it| Matches::search(session, it, &[id], |entry| entry.first(id).map(Bytes::from));
+        Ok([search(self.job.disabled.as_ref())?, search(open.as_ref())?])
     }
 }
 

@@ -13,14 +13,16 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nsscache_common::Map;
 use nsscache_common::clock::now;
 use nsscache_net::Failure;
 
 use super::dn;
 use super::fetch::Fetched;
 use super::job;
-use super::server::{Replica, Server};
+use super::server::{PATIENCE, Replica, Server};
 use super::session::Session;
+use super::state::Root;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
 use crate::source::parallel;
@@ -41,6 +43,9 @@ const LISTING_PAUSE_FACTOR: u32 = 10;
 
 /// A server that can miss changes is listed this often. The default is the timer's five minutes.
 const HEARTBEATS_PER_LISTING: u32 = 30;
+
+/// After a notice, the trees that send none are read at once, and again after this long.
+const COMPUTING_TIME: Duration = Duration::from_secs(1);
 
 /// Marks a follower's failure that may soon pass, and says what it was doing.
 #[derive(Debug, thiserror::Error)]
@@ -63,11 +68,26 @@ pub struct FollowedServer<'a> {
     listing_time: Duration,
     /// The DNs that came or went last time. A server can take a moment to update their groups.
     last_moved: Dns,
+    computed: Computed,
+    /// Whether another server or directory could do something while this one is silent.
+    is_awaited: bool,
 }
 
-/// The inner error says why a server cannot be followed.
+/// The last reading of the trees that may send no notices.
+struct Computed {
+    at: Instant,
+    took: Duration,
+    /// Seconds since 1970.
+    read_at: u64,
+    /// How many more readings are due because of a notice. The server can take a moment.
+    due: u8,
+}
+
+/// The inner error says why a server cannot be followed. `is_awaited` says that other directories
+/// wait meanwhile.
 pub fn start<'a>(
     request: &Request<'a>,
+    is_awaited: bool,
     bounds: &'a Bounds,
     progress: &dyn Progress,
 ) -> Result<Result<Vec<FollowedServer<'a>>, String>> {
@@ -75,7 +95,7 @@ pub fn start<'a>(
     for jobs in job::by_server(request)? {
         let mut server = Server::read(&jobs[0].settings, progress)?;
         // Our caller tries again, and sooner.
-        server.retry.attempts = 1;
+        (server.retry.attempts, server.is_in_a_hurry) = (1, is_awaited);
         let open = |replica: &Replica<'_>| {
             let (mut session, read_at) = (server.connect(replica, bounds)?, now());
             // This comes first, so that nothing that changes during the reading is missed.
@@ -83,8 +103,16 @@ pub fn start<'a>(
                 Ok(subscription) => subscription,
                 Err(why) => return Ok(Err(format!("{}: {why}", replica.uri))),
             };
-            let read = |job| Mirror::read(&mut session, job, subscription.id_attribute());
-            let mirrors = jobs.iter().map(read).collect::<Result<_, _>>()?;
+            let (root, mut mirrors) = (Root::read(&mut session)?, Vec::new());
+            for job in &jobs {
+                match Mirror::read(&mut session, job, subscription.id_attribute(), &root) {
+                    // A full reading goes on without that map.
+                    Err(Failure::Permanent(error)) if job.schema(Map::Passwd).is_none() => {
+                        return Ok(Err(format!("{}: {error:#}", replica.uri)));
+                    }
+                    mirror => mirrors.push(mirror?),
+                }
+            }
             Ok(Ok((replica.uri.to_owned(), session, subscription, mirrors, read_at)))
         };
         let is_temporary = Cell::new(false);
@@ -109,6 +137,8 @@ pub fn start<'a>(
             last_listing: Instant::now(),
             listing_time: Duration::ZERO,
             last_moved: Dns::new(),
+            computed: Computed { at: Instant::now(), took: Duration::ZERO, read_at, due: 0 },
+            is_awaited: is_awaited || server.has_standby(),
         });
     }
     catch_up(&mut servers, Vec::new())?;
@@ -159,7 +189,27 @@ impl FollowedServer<'_> {
     }
 
     fn has_work(&self) -> bool {
-        self.is_listing_due() || self.mirrors.iter().any(Mirror::has_timed_change)
+        self.is_listing_due()
+            || self.is_computed_due()
+            || self.mirrors.iter().any(Mirror::has_timed_change)
+    }
+
+    /// The entries behind such a tree may be hidden from us, so it is also read at each heartbeat.
+    fn is_computed_due(&self) -> bool {
+        let Computed { at, took, due, .. } = self.computed;
+        let pause = [self.heartbeat, COMPUTING_TIME, Duration::ZERO][usize::from(due)];
+        self.mirrors.iter().any(Mirror::may_be_computed)
+            && at.elapsed() >= pause.min(self.heartbeat).max(took * LISTING_PAUSE_FACTOR)
+    }
+
+    fn read_computed(&mut self, moved: &mut Dns) -> Result<bool, Failure> {
+        let (start, read_at, mut has_changed) = (Instant::now(), now(), false);
+        for mirror in self.mirrors.iter_mut().filter(|it| it.may_be_computed()) {
+            has_changed |= mirror.refresh_all(&mut self.session, moved)?;
+        }
+        let due = self.computed.due.saturating_sub(1);
+        self.computed = Computed { at: Instant::now(), took: start.elapsed(), read_at, due };
+        Ok(has_changed)
     }
 
     fn is_listing_due(&self) -> bool {
@@ -184,8 +234,13 @@ impl FollowedServer<'_> {
 
     fn catch_up(&mut self, mut notices: Vec<Notice>) -> Result<bool, Failure> {
         let (asked_at, mut moved) = (now(), Dns::new());
-        notices.extend(self.subscription.flush(&mut self.session, self.heartbeat)?);
+        let patience = if self.is_awaited { self.heartbeat.min(PATIENCE) } else { self.heartbeat };
+        notices.extend(self.subscription.flush(&mut self.session, patience)?);
         let mut has_changed = self.apply_notices(&notices, &mut moved)?;
+        self.computed.due = if notices.is_empty() { self.computed.due } else { 2 };
+        if self.is_computed_due() {
+            has_changed |= self.read_computed(&mut moved)?;
+        }
         if self.is_listing_due() {
             let start = Instant::now();
             has_changed |= self.refresh(&mut moved, |it, session| it.differences(session))?;
@@ -199,7 +254,9 @@ impl FollowedServer<'_> {
                 self.refresh(&mut Dns::new(), |it, session| it.groups_of(session, &moved))?;
         }
         if !self.subscription.needs_listing {
-            self.read_at = asked_at;
+            let has_computed = self.mirrors.iter().any(Mirror::may_be_computed);
+            self.read_at =
+                if has_computed { self.computed.read_at.min(asked_at) } else { asked_at };
         }
         Ok(has_changed)
     }
@@ -222,7 +279,7 @@ impl FollowedServer<'_> {
                     depends_on_groups || !(was_known || self.has(&it.dn) || it.is_deleted)
                 }
             };
-            !is_traceable || affects_others
+            !is_traceable || affects_others || it.has_children
         });
         self.subscription.needs_listing |= needs_listing || self.needs_second_listing;
         self.needs_second_listing = notices.iter().any(|notice| notice.kind == Kind::Role);

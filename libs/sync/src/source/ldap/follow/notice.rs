@@ -11,6 +11,8 @@ use crate::source::ldap::reply::{Reply, malformed};
 const SYNC_STATE: &[u8] = b"1.3.6.1.4.1.4203.1.9.1.2";
 const ENTRY_CHANGE: &[u8] = b"2.16.840.1.113730.3.4.7";
 
+pub const HAS_CHILDREN: &str = "hasSubordinates";
+
 /// Each kind, and parts of the names of its object classes. The first that fits counts.
 const KINDS: [(Kind, &[&str]); 3] = [
     (Kind::Role, &["nsroledefinition", "cossuperdefinition", "costemplate"]),
@@ -27,6 +29,8 @@ pub struct Notice {
     pub id: Option<Bytes>,
     pub kind: Kind,
     pub is_deleted: bool,
+    /// Whether there are entries below it, which move with it and get no notice of their own.
+    pub has_children: bool,
 }
 
 /// The kind of an entry tells what else can change along with it.
@@ -47,7 +51,16 @@ impl Notice {
         let classes = classes.join(" ").to_lowercase();
         let kind = KINDS.into_iter().find(|(_, parts)| parts.iter().any(|it| classes.contains(it)));
         let (kind, id) = (kind.map_or(Kind::Other, |(kind, _)| kind), entry.first(id_attribute));
-        Self { dn: entry.dn.into(), old_dn: None, id: id.map(Bytes::from), kind, is_deleted: false }
+        let has_children =
+            entry.first(HAS_CHILDREN).is_some_and(|it| it.eq_ignore_ascii_case(b"true"));
+        Self {
+            dn: entry.dn.into(),
+            old_dn: None,
+            id: id.map(Bytes::from),
+            kind,
+            is_deleted: false,
+            has_children,
+        }
     }
 
     /// Reads an entry that a persistent request has brought, and its controls.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use nsscache_net::Failure;
 
-use super::notice::Notice;
+use super::notice::{HAS_CHILDREN, Notice};
 use crate::source::directory::{Bytes, integer};
 use crate::source::ldap::ber::{BOOLEAN, ENUMERATED, Elements, INTEGER, OCTETS, element, number};
 use crate::source::ldap::entry::Entry;
@@ -181,7 +181,7 @@ impl Subscription {
                 control(PERSISTENT_SEARCH, true, &[every_change, yes.clone(), yes])
             };
             let search = Search { base, scope: Scope::Sub, filter: filter::parse(EVERY_ENTRY)? };
-            let request = search.encode(&["objectClass", self.id_attribute()], 0);
+            let request = search.encode(&["objectClass", HAS_CHILDREN, self.id_attribute()], 0);
             session.send_persistent(&[request, control].concat())?;
         }
         // The server works on our requests side by side, so these get time to begin or to fail.
