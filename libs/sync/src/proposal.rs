@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
 use nsscache_common::Map;
-use nsscache_generation::guard::{Guard, Kind, Names, hold_values};
+use nsscache_generation::guard::{Facts, Guard, Kind, Names, hold_values};
 use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Generation, Texts, count_entries, named_lines};
 
@@ -125,7 +125,6 @@ fn check_without_old_lines(
     guard: &Guard,
     facts: &RunFacts,
 ) -> Result<Vec<String>> {
-    use nsscache_generation::guard::Facts;
     let (previous, mut failures) = (inputs.previous, Vec::new());
     for map in [Map::Passwd, Map::Group] {
         let has_lines = named_lines(map, previous.text(map)).next().is_some();

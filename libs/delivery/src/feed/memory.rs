@@ -21,6 +21,13 @@ pub struct Memory {
     pub own_policy: Option<Edition>,
 }
 
+/// The items that a publisher has been given.
+pub struct OwnPolicy {
+    pub bundle: Vec<u8>,
+    /// When its items were last edited, in milliseconds since 1970.
+    pub edited_at: u64,
+}
+
 /// A bundle's digest, and when its items were edited.
 pub type Edition = (String, u64);
 

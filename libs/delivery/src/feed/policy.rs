@@ -6,14 +6,9 @@ use nsscache_generation::feed::{Kind, Manifest, Pack, sha256};
 use nsscache_generation::policy::Policy;
 
 use super::download::Download;
+use super::memory::OwnPolicy;
 use super::publisher::{Feed, Head, MAX_ATTEMPTS};
 use super::rivals;
-
-pub struct OwnPolicy {
-    pub bundle: Vec<u8>,
-    /// When its items were last edited, in milliseconds since 1970.
-    pub edited_at: u64,
-}
 
 impl Feed<'_> {
     /// Publishes the bundle at once, whatever becomes of the maps, and gives the serial if that is news.

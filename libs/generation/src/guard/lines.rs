@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use nsscache_common::Map;
-use nsscache_common::record::{claimed_name, lines};
+use nsscache_common::record::{Netgroup, Record, claimed_name, lines};
 
 use super::Names;
 use crate::{entry_name, named_lines};
@@ -58,7 +58,6 @@ pub fn with_field(line: &[u8], at: isize, value: &[u8]) -> Vec<u8> {
 }
 
 pub fn members(map: Map, line: &[u8]) -> Vec<&[u8]> {
-    use nsscache_common::record::{Netgroup, Record};
     if map == Map::Netgroup {
         let mut members = Netgroup::parse(line).map(|it| it.members).ok();
         return std::iter::from_fn(|| members.as_mut()?.next_written()).collect();

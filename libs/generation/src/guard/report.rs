@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use nsscache_common::Escaped;
 
+use super::batch::{Batch, is_too_many};
 use super::holds::{Kind, Subject};
-use super::{Batch, is_too_many};
 
 const MAX_NAMES: usize = 5;
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use nsscache_common::Map;
+
 use super::*;
 use crate::{Contents, Texts};
 

@@ -7,74 +7,13 @@ use nsscache_common::record::{Record, Shadow};
 use super::accounts::hold_accounts;
 use super::members::{hold_members, with_kept};
 use super::values::hold_values;
-use super::{Guard, Kind, Names};
+use super::{Facts, Guard, Kind, Names};
 use crate::{Contents, Destination, Entry, Generation, Texts, Update, count_entries, named_lines};
 
 /// How often a run starts anew because another publisher has written first.
 const MAX_ATTEMPTS: usize = 4;
 
 const DAY: u64 = 86_400;
-
-/// What is known beyond the texts. The defaults are those of a publisher that knows nothing.
-pub trait Facts {
-    /// Whether the user is locked, so that her keys and memberships go with her.
-    fn is_shut_out(&self, user: &[u8]) -> bool;
-
-    /// The directories that answer for the map in this run.
-    fn directories(&self, _: Map) -> Vec<&str> {
-        vec![""]
-    }
-
-    fn directory_of(&self, _: Map, _name: &[u8]) -> &str {
-        ""
-    }
-
-    fn directory_of_member(&self, _: Map, _group: &[u8], _member: &[u8]) -> &str {
-        ""
-    }
-
-    fn is_written(&self, _: Map) -> bool {
-        true
-    }
-
-    /// Whether another guard has dealt with all that this destination would lose.
-    fn has_judged(&self, _: &Contents) -> bool {
-        false
-    }
-
-    /// Whether another guard has dealt with what becomes of this old entry.
-    fn is_judged(&self, _: Map, _old: &Entry<'_>) -> bool {
-        false
-    }
-
-    /// Whether this value of the user's is known to go on purpose.
-    fn is_meant(&self, _: Kind, _user: &[u8]) -> bool {
-        false
-    }
-
-    /// Whether the user's entry is known to be as the last run saw it.
-    fn is_unchanged(&self, _user: &[u8]) -> bool {
-        false
-    }
-
-    fn is_reconfigured(&self, _directory: &str, _: Map) -> bool {
-        false
-    }
-
-    /// Whether an empty sudoers map has roles behind it, which only grant nothing.
-    fn has_sudo_roles(&self) -> bool {
-        false
-    }
-
-    fn objection_to_lost_members(&self, _directory: &str) -> Option<String> {
-        None
-    }
-
-    /// The likely cause of an empty map.
-    fn hint(&self, _directory: &str, _: Map) -> Option<&str> {
-        None
-    }
-}
 
 /// The users whose shadow lines shut them out at this time.
 pub fn locked_in(texts: &Texts, now: u64) -> Names {

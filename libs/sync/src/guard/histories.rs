@@ -314,6 +314,7 @@ impl World {
         }
         let is_open = |number: &u32| {
             shown.users.get(number).is_some_and(|it| !it.is_locked)
+                && self.state.users.contains_key(number)
                 && self.faults.stray != Some(*number)
         };
         let is_held =

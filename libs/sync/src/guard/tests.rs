@@ -146,7 +146,7 @@ fn users_who_all_turn_faulty_are_held_and_can_still_be_locked() {
     site.staff.entries.users.iter_mut().for_each(|user| user.claim.id = None);
     site.assert_fails_unchanged("passwd would be empty");
     site.staff.user("uid=u0").disabled = Some(LOCKED);
-    site.staff.set_keys("uid=u1", &["another"]);
+    site.staff.set_keys("uid=u1", &[]);
     site.run(Flags::default()).fails("passwd would be empty");
     assert_eq!((user_count(&site), with_keys(&site)), (20, 18));
 }

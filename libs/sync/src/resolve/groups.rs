@@ -9,8 +9,9 @@ use nsscache_common::Map;
 use nsscache_generation::guard::{Guard, KeptMembers};
 use nsscache_generation::named_lines;
 
-use super::held::{LastMembers, hold_groups};
+use super::held::hold_groups;
 use super::inputs::Inputs;
+use super::last_members::LastMembers;
 use super::ledger::{AccountTable, Assignment, EntryChecks};
 use super::limits::{Limits, SYSTEM_GROUPS};
 use super::members::Resolver;

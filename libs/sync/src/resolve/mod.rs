@@ -3,6 +3,7 @@
 mod groups;
 mod held;
 mod inputs;
+mod last_members;
 pub mod ledger;
 mod limits;
 mod members;

@@ -1,6 +1,5 @@
 //! Reading one of several directories on a thread of its own, so that one which hangs delays no other.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +8,6 @@ use anyhow::{Result, anyhow};
 use nsscache_common::clock::now;
 
 use super::directory::Directory;
-use super::snapshot::Sources;
 use crate::progress::{DeferredWarnings, Progress};
 
 /// How long the directories that have been read wait for the others.
@@ -29,17 +27,12 @@ pub struct Background {
 }
 
 impl Background {
-    pub fn start(sources: Sources<'_>, rank: usize) -> Self {
-        let (config, maps) = (sources.config.clone(), sources.maps.to_vec());
-        let (downloads, (sender, outcome)) = (Arc::clone(sources.downloads), mpsc::channel());
+    pub fn start(read: impl FnOnce(&dyn Progress) -> Result<Directory> + Send + 'static) -> Self {
+        let (sender, outcome) = mpsc::channel();
         let background = Self { outcome, start: Instant::now(), read_at: now() };
         thread::spawn(move || {
-            let (sources, warnings) = (
-                Sources { config: &config, maps: &maps, downloads: &downloads },
-                DeferredWarnings::default(),
-            );
-            let Some(own) = config.directories().nth(rank) else { return };
-            let _ = sender.send((sources.fetch_one(own, &warnings), warnings));
+            let warnings = DeferredWarnings::default();
+            let _ = sender.send((read(&warnings), warnings));
         });
         background
     }

@@ -8,9 +8,14 @@ use nsscache_common::{Escaped, Map};
 use sha2::{Digest, Sha256};
 
 use crate::source::list::List;
-use crate::source::reasons::{Reason, ShownLocks};
 
 pub type Bytes = Box<[u8]>;
+
+/// Why a user is disabled.
+pub type Reason = &'static str;
+
+/// The attributes that can lock a user, and that her entry shows: a bit for each.
+pub type ShownLocks = u16;
 
 /// Where in the directory something comes from: a DN in normal form, or a SCIM id. An entry's
 /// records share it.

@@ -178,7 +178,7 @@ impl<'a> Follower<'a> {
             }
         }
         self.polls[rank] =
-            Some(Poll { running: Some(Background::start(self.sources, rank)), is_slow, ..poll });
+            Some(Poll { running: Some(self.sources.in_background(rank)), is_slow, ..poll });
         false
     }
 }

@@ -1,19 +1,14 @@
 //! Why a user is disabled. The ledger keeps the words, and a later run finds the reason by them.
 
-use super::ldap::locks::LOCKS;
-
-pub type Reason = &'static str;
+use super::directory::{Reason, ShownLocks};
+use super::locks::{LOCKS, SENSELESS};
 
 pub const BY_FILTER: Reason = "ldap_disabled_filter matches the entry";
 pub const INACTIVE: Reason = "active is not true";
-pub const SENSELESS: Reason = "a lock or expiry attribute has a value that makes no sense";
 pub const HIDDEN: Reason = "the bind account is not shown its lock";
 pub const AS_BEFORE: Reason = "it was when its directory was last read";
 
 pub const ALLOW_HIDDEN: &str = "ldap_allow_missing_account_control";
-
-/// The attributes that can lock a user, and that her entry shows: a bit for each of [`LOCKS`].
-pub type ShownLocks = u16;
 
 /// The bit of SCIM's `active`.
 pub const SHOWS_ACTIVE: ShownLocks = 1 << 15;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::clock::now;
@@ -53,8 +53,7 @@ impl Sources<'_> {
             });
         }
         let ranks = 0..self.config.directories().count();
-        let mut running =
-            Vec::from_iter(ranks.clone().map(|it| Some(Background::start(*self, it))));
+        let mut running = Vec::from_iter(ranks.clone().map(|it| Some(self.in_background(it))));
         let mut outcomes = Vec::from_iter(ranks.clone().map(|_| None::<Result<Directory>>));
         let (mut due, mut took) = (None::<Instant>, Duration::ZERO);
         while outcomes.iter().any(Option::is_none) {
@@ -77,14 +76,23 @@ impl Sources<'_> {
                 };
                 meanwhile(Snapshot { directories: outcomes.iter().map(copy).collect(), read_at });
                 for rank in ranks.clone().filter(|&it| matches!(outcomes[it], Some(Ok(_)))) {
-                    running[rank].get_or_insert_with(|| Background::start(*self, rank));
+                    running[rank].get_or_insert_with(|| self.in_background(rank));
                 }
             }
         }
         Ok(Snapshot { directories: outcomes.into_iter().flatten().collect(), read_at })
     }
 
-    pub(super) fn fetch_one(&self, config: &Config, progress: &dyn Progress) -> Result<Directory> {
+    pub(super) fn in_background(&self, rank: usize) -> Background {
+        let (config, maps, downloads) =
+            (self.config.clone(), self.maps.to_vec(), Arc::clone(self.downloads));
+        Background::start(move |progress| {
+            let own = config.directories().nth(rank).context("no such directory")?;
+            Sources { config: &config, maps: &maps, downloads: &downloads }.fetch_one(own, progress)
+        })
+    }
+
+    fn fetch_one(&self, config: &Config, progress: &dyn Progress) -> Result<Directory> {
         let plan = plan::for_directory(config, self.config, self.maps)?;
         let (bounds, downloads) = (&Bounds::read(config)?, &**self.downloads);
         let mut parts = plan.iter().map(|(source, request)| match *source {

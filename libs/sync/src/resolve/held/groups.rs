@@ -6,7 +6,7 @@ use nsscache_common::record::{self, Record};
 use nsscache_generation::guard::{Guard, Kind, Subject};
 use nsscache_generation::named_lines;
 
-use super::{Entries, absent_claim, has_moved, restore_claim};
+use super::entries::{Entries, absent_claim, has_moved, restore_claim};
 use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{AccountTable, Assignment, Holder};
 use crate::resolve::merge::Merged;

@@ -9,10 +9,10 @@ use nsscache_generation::named_lines;
 
 use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{AccountTable, RestrictionKind};
-use crate::source::directory::{Shadow, User};
+use crate::source::directory::{Reason, Shadow, User};
 use crate::source::list::List;
 use crate::source::map_files::lines::Reader;
-use crate::source::reasons::{self, Reason};
+use crate::source::reasons;
 
 type Lines<'a> = HashMap<&'a [u8], Vec<&'a [u8]>>;
 

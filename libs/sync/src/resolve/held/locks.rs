@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use nsscache_common::Map;
 use nsscache_generation::guard::{Batch, Guard, Kind, Subject};
 
-use super::users::{HeldUsers, expiry};
+use super::restore::{HeldUsers, expiry};
 use crate::progress::Summary;
 use crate::resolve::ledger::Holder;
 use crate::resolve::rules::DirectoryRules;

@@ -8,7 +8,6 @@ use nsscache_net::Failure;
 
 use super::entry::Entry;
 use super::job::{self, Job, Matches};
-use super::locks::{ACCOUNT_EXPIRES, ACCOUNT_LOCK};
 use super::server::Server;
 use super::session::Session;
 use super::state::Root;
@@ -16,6 +15,7 @@ use super::{dn, other_maps};
 use crate::progress::{Progress, Summary};
 use crate::source::bounds::Bounds;
 use crate::source::directory::{Directory, Reading, User};
+use crate::source::locks::{ACCOUNT_EXPIRES, ACCOUNT_LOCK};
 use crate::source::parallel;
 use crate::source::plan::Request;
 use crate::source::reasons::BY_FILTER;

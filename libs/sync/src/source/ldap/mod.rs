@@ -10,7 +10,6 @@ pub mod follow;
 #[cfg(feature = "gssapi")]
 mod gssapi;
 mod job;
-pub mod locks;
 mod other_maps;
 mod reply;
 mod schema;
@@ -20,6 +19,7 @@ mod session;
 mod state;
 #[cfg(test)]
 mod tests;
+mod times;
 mod tls;
 mod uri;
 

@@ -4,7 +4,7 @@ use nsscache_common::Map;
 
 use super::dn;
 use super::entry::Entry;
-use super::state::{CHANGED_AT, changed_at};
+use super::times::{CHANGED_AT, changed_at};
 use crate::source::directory::{Age, Bytes, Mount, Netgroup, Origin, Subids, SudoRole, integer};
 
 /// The filter of a map that, unlike nsscache's others, does not take the one in `[DEFAULT]`.

@@ -7,15 +7,17 @@ use nsscache_common::clock::now;
 use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
-use super::locks::{self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, LockState, windows_time};
 use super::other_maps;
-use super::state::{CHANGED_AT, changed_at};
+use super::times::{CHANGED_AT, changed_at};
 use crate::config::{Pattern, Settings};
 use crate::source::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
 use crate::source::list::List;
+use crate::source::locks::{
+    self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, LockState, windows_time,
+};
 use crate::source::reasons::ALLOW_HIDDEN;
 
 const SHADOW_NUMBERS: &str =

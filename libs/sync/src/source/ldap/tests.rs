@@ -6,11 +6,12 @@ use nsscache_common::Map;
 use super::ber::{OCTETS, element};
 use super::entry::Entry;
 use super::fetch::{Fetched, combine};
+use super::filter;
 use super::job::{self, Job};
 use super::server::Server;
-use super::{filter, locks};
 use crate::config::Config;
 use crate::source::directory::Directory;
+use crate::source::locks;
 use crate::source::plan;
 use crate::source::tests::{Warnings, error_of, member_list, text, user_line};
 

@@ -17,7 +17,8 @@ use crate::source::ldap::job::{Job, Matches};
 use crate::source::ldap::schema::Schema;
 use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
-use crate::source::ldap::state::{CHANGED_AT, Root, changed_at};
+use crate::source::ldap::state::Root;
+use crate::source::ldap::times::{CHANGED_AT, changed_at};
 
 /// For more entries than this, and than a tenth of all, one search is quicker than one for each.
 const MAX_SINGLE_READS: usize = 1000;

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_generation::named_lines;
 
-use super::UNKNOWN_ORIGIN;
-use crate::resolve::inputs::Inputs;
-use crate::resolve::members::{Listing, Resolver};
-use crate::resolve::users::Users;
+use super::held::UNKNOWN_ORIGIN;
+use super::inputs::Inputs;
+use super::members::{Listing, Resolver};
+use super::users::Users;
 use crate::source::directory::{Age, Group, User};
 
 pub struct LastMembers<'a> {

@@ -3,10 +3,11 @@
 use time::{Date, Month, Time, UtcOffset};
 
 use self::Meaning::{Locked, Open, OpenFrom, OpenUntil};
-use crate::source::directory::integer;
-use crate::source::reasons::{Reason, SENSELESS, ShownLocks};
+use super::directory::{Reason, ShownLocks, integer};
 
 pub const DAY: i64 = 86_400;
+
+pub const SENSELESS: Reason = "a lock or expiry attribute has a value that makes no sense";
 
 pub const ACCOUNT_LOCK: &str = "nsAccountLock";
 pub const ACCOUNT_CONTROL: &str = "userAccountControl";
