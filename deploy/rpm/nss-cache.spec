@@ -128,6 +128,7 @@ fi
 if [ "$1" = 0 ]; then
     # Each index holds a copy of its map. The maps themselves are the site's, and stay.
     rm -f /etc/*.cache.idx /etc/nsscache/*.cache.idx /var/cache/nsscache/*.cache.idx || :
+    rm -f /etc/.nsscache-reserve /etc/nsscache/.nsscache-reserve || :
     rmdir /var/cache/nsscache 2>/dev/null || :
     if selinuxenabled 2>/dev/null; then semodule -r nsscache || :; fi
 elif %{has_systemd}; then

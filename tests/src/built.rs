@@ -108,7 +108,7 @@ pub fn make_with_programs(goal: &str) -> Command {
 
 /// `name` in the rig's folder, which `fetch` has made at `$new`. A node has no network, so a test
 /// asks for it before it goes there.
-fn fetched(name: &str, fetch: impl FnOnce() -> Command) -> PathBuf {
+pub(crate) fn fetched(name: &str, fetch: impl FnOnce() -> Command) -> PathBuf {
     let [path, new] = [name, &format!("{name}.new")].map(|name| rig_folder().join(name));
     if !node::is_inside() {
         let _lock = lock(name);

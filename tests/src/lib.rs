@@ -24,6 +24,7 @@ pub mod scim;
 mod site;
 pub mod slapd;
 pub mod ssh;
+pub mod systemd;
 mod volume;
 
 pub use repl::Repl;

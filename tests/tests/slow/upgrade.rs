@@ -8,16 +8,7 @@ use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, built, released, sh};
 
 use crate::machine::{login_settings, reset_login_settings};
-
-fn user(number: u32, key: &KeyPair) -> String {
-    format!(
-        "dn: uid=u{number},ou=users,{SUFFIX}\nobjectClass: account\nobjectClass: posixAccount
-objectClass: ldapPublicKey\nuid: u{number}\ncn: u\nuidNumber: {}\ngidNumber: 10000\nhomeDirectory: /
-loginShell: /bin/sh\nsshPublicKey: {}\n\n",
-        20_000 + number,
-        key.line()
-    )
-}
+use crate::site::user;
 
 #[test]
 fn an_enabled_node_goes_on_admitting_its_users_and_loses_nothing() {

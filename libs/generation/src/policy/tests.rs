@@ -143,3 +143,57 @@ fn a_faulty_item_is_named_with_its_line_and_cause() {
         assert!(error.starts_with("bad.toml:") && error.contains(cause), "{cause}: {error}");
     }
 }
+
+const DENY_EVE: &str = "login = [{user = 'eve', allow = false}]";
+const DENY_BOB: &str = "login = [{user = 'bob', allow = false}]";
+
+fn salvaged(items: &[(&str, &str)], last: &Policy) -> (Policy, String) {
+    let texts = items.iter().map(|&(name, text)| (format!("{name}.toml"), Ok(text.into())));
+    let last = LastItems::of_bundle(&last.bundle).unwrap();
+    let (policy, faults) = Policy::salvaged("", texts.collect(), &last).unwrap();
+    let (policy, [conflicts, _]) = policy.without_conflicts("", &last).unwrap();
+    (policy, [faults, conflicts].concat().join("; "))
+}
+
+#[test]
+fn an_item_that_is_emptied_faulty_or_in_conflict_stays_as_it_was_and_holds_up_no_other() {
+    let last = policy(&[("eve", DENY_EVE), ("same", DENY_EVE)]).unwrap();
+    let expected = policy(&[("bob", DENY_BOB), ("eve", DENY_EVE), ("same", DENY_EVE)]).unwrap();
+    let allowing = DENY_EVE.replace("false", "true");
+    for (text, cause) in [
+        ("", "is empty"),
+        (" \r\n", "is empty"),
+        ("login = [", "eve.toml"),
+        (&allowing, "disagree"),
+    ] {
+        let (new, faults) =
+            salvaged(&[("bob", DENY_BOB), ("eve", text), ("same", DENY_EVE)], &last);
+        assert!(new.bundle == expected.bundle && faults.contains(cause), "{text}: {faults}");
+    }
+}
+
+#[test]
+fn an_item_ends_if_it_is_deleted_or_left_with_a_comment_or_is_the_only_one_and_empty() {
+    let last = policy(&[("eve", DENY_EVE)]).unwrap();
+    for items in [&[("other", "")][..], &[("eve", "# none"), ("other", "")], &[("eve", "")]] {
+        let (new, faults) = salvaged(items, &last);
+        assert_eq!((merged(&new, &[]).unwrap(), faults), Default::default());
+    }
+}
+
+#[test]
+fn a_node_without_labels_honours_only_the_denials_that_no_item_may_lift() {
+    let lift = "priority = 1\nselect = {role = 'lab'}\nlogin = [{user = 'eve', exist = false}]";
+    let more = "select = {role = 'admin'}\nlogin = [{user = 'ann', allow = false}, {user = 'joe', allow = true}]";
+    let policy =
+        policy(&[("bob", DENY_BOB), ("eve", DENY_EVE), ("lift", lift), ("more", more)]).unwrap();
+    for (role, expected) in [
+        (None, "bob.toml"),
+        (Some("lab"), "bob.toml"),
+        (Some("admin"), "more.toml bob.toml eve.toml"),
+    ] {
+        let labels = Labels::from_iter(role.map(|it| ("role".into(), it.into())));
+        let denials = policy.denials(&labels, role.is_some());
+        assert_eq!(Vec::from_iter(denials.winners.iter().map(ItemEntry::item)).join(" "), expected);
+    }
+}

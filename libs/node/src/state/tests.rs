@@ -74,3 +74,14 @@ fn a_policy_of_a_later_release_or_a_damaged_one_is_refused() {
         assert!(AppliedPolicy::read(folder.path()).is_err_and(|it| it.to_string().contains(cause)));
     }
 }
+
+#[test]
+fn a_time_in_the_future_counts_from_when_it_first_came() {
+    let folder = tempfile::tempdir().unwrap();
+    let (now, folder) = (nsscache_common::clock::now(), folder.path());
+    let ahead = Success { read_at: now + 86_400, due_within: Some(10), ..SUCCESS };
+    recorder(folder, &[Map::Passwd]).record(Ok(&ahead)).unwrap();
+    let outcome = outcome::read(folder).unwrap().remove("passwd").unwrap();
+    assert!((now..now + 600).contains(&outcome.last_success.unwrap()));
+    assert_eq!((outcome.stated_at, outcome.overdue_after), (Some(ahead.read_at), Some(90)));
+}

@@ -6,6 +6,7 @@ mod fleet;
 mod publishing;
 mod pulling;
 mod refusals;
+mod trouble;
 
 use std::fs;
 use std::process::Command;

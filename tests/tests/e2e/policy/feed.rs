@@ -212,3 +212,47 @@ fn a_policy_goes_out_while_the_directory_is_down_or_the_sync_is_refused() {
         wait_until("the policy has come", || node_denies("u7"));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_pull_that_applies_no_policy_still_honours_its_denials_and_grants_nothing() {
+    on_node(|| {
+        let host = start_with_feed();
+        let lifting =
+            "priority = 1\nselect = {role = 'lab'}\nlogin = [{user = 'cy', exist = false}]";
+        let base =
+            rule("user", "bob", false) + &rule("user", "cy", false) + "[[sudo]]\nuser = 'ann'\n";
+        assert_eq!(publish(&[("base", &base), ("lab", lifting)]).code, Some(0));
+        for (flags, expected) in
+            [("", "ann cy"), ("--label role=admin", "ann"), ("--label role=lab", "ann cy")]
+        {
+            sh(&format!("{PULL} {flags}")).ok();
+            host.assert_lets_in(expected);
+        }
+        assert_ne!(sh("sudo -l -U ann /bin/true").run().code, Some(0));
+
+        // A failed copy lifts nothing, and holds up no other item.
+        let ran = publish(&[("base", ""), ("lab", lifting), ("new", &rule("user", "ann", false))]);
+        assert!(ran.code == Some(1) && ran.stderr.contains("base.toml: it is empty"), "{ran:?}");
+        sh(PULL).ok();
+        host.assert_lets_in("cy");
+        assert_eq!(publish(&[("lab", lifting)]).code, Some(0));
+        sh(PULL).ok();
+        host.assert_lets_in("ann bob cy");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_lost_list_of_denied_users_lets_nobody_back_in_and_is_mended() {
+    on_node(|| {
+        let host = start_with_feed();
+        sh(&format!("{PULL}; nsscachectl deny bob; rm /etc/nsscache/.nsscache-denied-1")).ok();
+        host.assert_lets_in("ann cy");
+        assert_eq!(ctl(&["status"]).run().code, Some(1));
+        sh(&format!("{PULL}; nsscachectl status; grep -x bob /etc/nsscache/.nsscache-denied-1"))
+            .ok();
+        ctl(&["allow", "bob"]).ok();
+        host.assert_lets_in("ann bob cy");
+    });
+}

@@ -65,3 +65,43 @@ fn an_apply_that_fails_changes_nothing() {
         assert_eq!((everything(), &*with_keys()), (before, "ann"));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_fault_in_the_sites_own_sudoers_holds_up_no_denial_and_no_removal() {
+    on_old_and_new_nodes(|| {
+        let host = SshHost::start();
+        apply("[[sudo]]\nuser = 'ann'\n");
+        sh("echo 'this is no rule' >/etc/sudoers.d/site").ok();
+        let ran = try_to_apply(&(rule("user", "bob", false) + "[[sudo]]\nuser = 'cy'\n"), "");
+        assert_eq!(ran.code, Some(1), "{ran:?}");
+        host.assert_lets_in("ann cy");
+        sh("rm /etc/sudoers.d/site").ok();
+        assert_eq!(
+            [sudo("ann", &["whoami"]), sudo("cy", &["whoami"])],
+            [None, Some("root".into())]
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_directorys_rule_that_this_sudo_refuses_keeps_no_removed_rule_and_frees_no_grant() {
+    on_old_and_new_nodes(|| {
+        let _host = SshHost::start();
+        let rules = |lines: &[&str]| {
+            let each = |line: &&str| {
+                format!("{} # role r\n", line.replace(" = ", " ALL = (ALL) NOPASSWD: "))
+            };
+            fs::write("/etc/nsscache/sudoers.cache", String::from_iter(lines.iter().map(each)))
+                .unwrap();
+            ctl(&["watch", "--once"]).run().code
+        };
+        rules(&["ann = ALL", "bob = ALL"]);
+        ctl(&["enable"]).ok();
+        let has_sudo = || ["ann", "bob", "cy"].map(|user| sudo(user, &["whoami"]).is_some());
+        assert_eq!(has_sudo(), [true, true, false]);
+        assert_eq!(rules(&["bob = ALL", "cy = ALL", "bob = NOSUCHTAG: !/bin/sh"]), Some(1));
+        assert_eq!(has_sudo(), [false, false, true]);
+    });
+}

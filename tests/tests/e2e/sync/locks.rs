@@ -113,6 +113,19 @@ fn the_examples_for_389_ds_and_freeipa_let_users_in_until_they_are_locked() {
         assert_eq!(sync(), "");
         logins.assert_let_in("anna");
 
+        // The server tells that it hides her lock. dscreate's sample user still shows hers.
+        let hiding = |verb: &str| {
+            ds389::modify(&format!(
+                "dn: uid=anna,ou=people,{suffix}\nchangetype: modify\n{verb}: aci
+aci: (targetattr=\"nsAccountLock\")(version 3.0; acl \"hide\"; deny (read,search) userdn=\"ldap:///anyone\";)\n"
+            ));
+            sync()
+        };
+        assert!(hiding("add").contains("not shown its lock"));
+        logins.assert_shut_out("anna");
+        hiding("delete");
+        logins.assert_let_in("anna");
+
         // Debian has no FreeIPA. It is this server, with this tree and these attributes.
         let container = |dn: &str| {
             let cn = &dn.split(',').next().unwrap()[3..];

@@ -5,6 +5,7 @@ mod bounds;
 mod command_line;
 mod entries;
 mod follow;
+mod holds;
 mod ldap;
 mod ledger;
 mod local_accounts;

@@ -5,6 +5,7 @@ mod policy;
 mod publishing;
 mod pulling;
 mod refusals;
+mod trouble;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

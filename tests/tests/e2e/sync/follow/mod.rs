@@ -276,3 +276,58 @@ fn changes_of_which_slapd_sends_no_notice_are_found_too() {
         assert!(!text("passwd").contains("u1:"));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn users_go_when_the_account_above_them_is_moved_away() {
+    on_node(|| {
+        let away = format!("dn: ou=away,{SUFFIX}\nobjectClass: organizationalUnit\nou: away\n\n");
+        let below = user("uid=cy,uid=u0", "cy", 30_000, "");
+        let slapd = serve_and_tell(&(many_users(3) + &below + &away + &lab(&[])), "");
+        configure(&Slapd::config(&slapd.uri), "ldap_scope = sub");
+        let _follower = start("");
+        assert!(text("passwd").contains("cy:"));
+        slapd.modify(&format!(
+            "{}changetype: modrdn\nnewrdn: uid=u0\ndeleteoldrdn: 0\nnewsuperior: ou=away,{SUFFIX}\n",
+            dn("uid=u0")
+        ));
+        wait_until("both have gone", || text("passwd").lines().count() == 2);
+    });
+}
+
+/// A database without `syncprov` is as silent as the trees that FreeIPA computes.
+#[test]
+#[ignore = "needs root"]
+fn a_tree_that_sends_no_notices_is_read_again() {
+    on_node(|| {
+        let base = format!("cn=compat,{SUFFIX}");
+        let silent = format!(
+            "moduleload syncprov\ndatabase mdb\nsuffix {base}\nsubordinate\nrootdn {}\ndirectory /tmp/compat\n",
+            rig::slapd::ADMIN
+        );
+        node::install();
+        fs::create_dir("/tmp/compat").unwrap();
+        let slapd = Slapd::start(
+            &(TREE.to_owned() + &many_users(2) + &lab(&[])),
+            &(silent + "overlay syncprov"),
+        );
+        let netgroup = |members: &str| format!("nisNetgroupTriple: (-,u0,)\n{members}\n");
+        slapd.modify(&format!(
+            "dn: {base}\nobjectClass: applicationProcess\n\ndn: cn=staff,{base}\nobjectClass: nisNetgroup\n{}",
+            netgroup("nisNetgroupTriple: (-,u1,)\n")
+        ));
+        let section =
+            format!("[netgroup]\nldap_base = {base}\nldap_filter = (objectClass=nisNetgroup)\n");
+        configure(
+            &(section + &Slapd::config(&slapd.uri)),
+            "maps = passwd, group, netgroup\nfollow_heartbeat_seconds = 1",
+        );
+        let _follower = start("");
+        assert!(text("netgroup").contains("u1"));
+        slapd.modify(&format!(
+            "dn: cn=staff,{base}\nchangetype: modify\nreplace: nisNetgroupTriple\n{}",
+            netgroup("")
+        ));
+        wait_until("she has left it", || !text("netgroup").contains("u1"));
+    });
+}

@@ -220,3 +220,29 @@ fn the_first_directorys_rules_grant_a_guest_nothing_and_still_deny_her() {
         assert_eq!(names, "ann bob gus new lab visitors\n");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_roles_options_hold_for_its_users_alone() {
+    download();
+    on_node(|| {
+        let of = |user: &str, more: &str| {
+            role(
+                user,
+                &format!(
+                    "sudoUser: {user}\nsudoHost: ALL\nsudoCommand: ALL\nsudoOption: !authenticate\n{more}"
+                ),
+            )
+        };
+        let _slapd =
+            serve_maps("sudoers", &(of("ann", "sudoOption: umask=0077\n") + &of("bob", "")));
+        reset_login_settings();
+        sync();
+        ctl(&["enable"]).ok();
+        let umask = |user| {
+            sh(&format!("setpriv --reuid {user} --regid lab --clear-groups sudo -n sh -c umask"))
+                .ok()
+        };
+        assert_eq!(["ann", "bob"].map(umask), ["0077\n", "0022\n"]);
+    });
+}
