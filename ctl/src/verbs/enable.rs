@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Result<bool> {
     if pulls {
         let enforced = node().pull(false);
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
-        enforced.context("enabled, but without its policy")?;
+        enforced.context("enabled, but not all of the feed is in force")?;
     }
     if !changes.is_empty() {
         say!("enabled; `nsscachectl doctor USER` checks a login");

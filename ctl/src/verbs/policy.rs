@@ -96,7 +96,7 @@ pub fn run(args: &Args) -> Result<bool> {
             let applied =
                 salvage_items(&items.from, &mut || Ok(enforcer.last_items()), false, &Printer)
                     .and_then(|it| {
-                        enforcer.apply(&it.policy, &node_labels(&labels.label)?, it.faults)
+                        enforcer.apply(&it.policy, &node_labels(&labels.label)?, it.faults, false)
                     });
             if edits::report_applied("policy apply", *dry_run, applied)?.is_empty() {
                 say!("already in force; nothing to change");

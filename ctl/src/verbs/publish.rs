@@ -93,15 +93,19 @@ pub fn publish_policy(
     Ok(())
 }
 
+/// The maps, and the users whom their sync has disabled. Without a shadow map, only that tells a lock
+/// from keys that have vanished.
+type Read = (Generation, Names);
+
 /// Each of these adds to `changes`, for the audit trail.
 impl Args {
     fn to_secrets(&self, prefix: &str, changes: &mut Vec<String>) -> Result<()> {
         let (new, folder) = (self.read_generation()?, health::folder_of_maps(self.cache.cache()));
         let mut secrets =
-            self.cluster.secrets(prefix, new.texts.keys().copied().collect(), &warning);
+            self.cluster.secrets(prefix, new.0.texts.keys().copied().collect(), &warning);
         secrets.force = self.force_write;
         let files = PublisherFiles { folder, destination: self.cluster.name_of(prefix) };
-        let published = self.publish(&mut secrets, &new, &files, changes);
+        let published = self.publish(&mut secrets, new, &files, changes);
         say_stored(&secrets.stored, self.dry_run);
         published
     }
@@ -126,14 +130,14 @@ impl Args {
                 .for_each(|it| warning(&format!("the policy is not published: {it:#}")))
         };
         let mut new = self.read_generation().inspect_err(warn_of_policy)?;
-        new.renews_every = self.feed.renews_every.map(|it| it.as_secs());
+        new.0.renews_every = self.feed.renews_every.map(|it| it.as_secs());
         // The feed removes the hashes too, but the changes that we report are to be those that nodes see.
-        for (&map, text) in new.texts.iter_mut().filter(|_| !feed.with_hashes) {
+        for (&map, text) in new.0.texts.iter_mut().filter(|_| !feed.with_hashes) {
             *text = without_hashes(map, text).into_owned();
         }
         let problems = health::sync_problems(self.cache.cache(), &Map::ALL);
         problems.iter().filter(|it| !it.starts_with("held: ")).for_each(|it| warning(it));
-        let published = self.publish(&mut feed, &new, &files, changes);
+        let published = self.publish(&mut feed, new, &files, changes);
         say_published(&feed);
         if !self.dry_run {
             self.feed.keep_reserve();
@@ -143,7 +147,7 @@ impl Args {
     }
 
     /// nsscache rewrites only the maps that change, but notes each good run.
-    fn read_generation(&self) -> Result<Generation> {
+    fn read_generation(&self) -> Result<Read> {
         let (cache, config) =
             (self.cache.cache(), Config::read(&Common::default().config_path()).ok());
         let settings = config.as_ref().map(|it| it.settings(Map::Passwd));
@@ -152,16 +156,20 @@ impl Args {
         let folder = settings.filter(is_its).and_then(|it| it.get("timestamp_dir"));
         let synced =
             folder.and_then(|it| timestamps::read(Path::new(it), Map::Passwd, "update").ok()?);
-        health::read_generation(
-            cache,
-            synced.and_then(|it| Some(it.duration_since(UNIX_EPOCH).ok()?.as_secs())),
-        )
+        let synced = synced.and_then(|it| Some(it.duration_since(UNIX_EPOCH).ok()?.as_secs()));
+        let mut new = health::read_generation(cache, synced)?;
+        let ledger =
+            health::read_ledger(cache).ok().flatten().and_then(|it| Ledger::parse(&it).ok());
+        new.changed_at = ledger.as_ref().map_or(0, Ledger::last_change);
+        let restrictions = ledger.into_iter().flat_map(|it| it.users.restrictions);
+        let disabled = restrictions.filter(|it| it.kind == RestrictionKind::Disabled);
+        Ok((new, disabled.map(|it| it.name.into()).collect()))
     }
 
     fn publish(
         &self,
         destination: &mut dyn Destination,
-        new: &Generation,
+        (new, disabled): Read,
         files: &PublisherFiles,
         changes: &mut Vec<String>,
     ) -> Result<()> {
@@ -170,26 +178,15 @@ impl Args {
             .with_percent(self.max_removed_percent);
         let holds = files.holds().inspect_err(|error| warning(&format!("{error:#}")));
         let mut guard = Guard::new(limits, holds.unwrap_or_default());
-        *changes =
-            publish(destination, (new, self.disabled_users()), &mut guard, dry_run, |changes| {
-                changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
-                changes::for_audit(changes)
-            })?;
+        *changes = publish(destination, (&new, disabled), &mut guard, dry_run, |changes| {
+            changes.iter().filter(|_| dry_run).for_each(|change| changes::print(change, true));
+            changes::for_audit(changes)
+        })?;
         guard.held.iter().filter(|_| dry_run).for_each(changes::print_held);
         let held = Held::describe_all(&guard.held, &command_line());
         if !dry_run && let Err(error) = files.save_holds(&guard.holds, held.as_deref()) {
             warning(&format!("the next run will not know what is held: {error:#}"));
         }
         held.map_or(Ok(()), |held| Err(anyhow!(held)))
-    }
-
-    /// Without a shadow map, only the ledger tells a lock from keys that have vanished.
-    fn disabled_users(&self) -> Names {
-        let ledger = health::read_ledger(self.cache.cache()).ok().flatten();
-        let restrictions =
-            ledger.and_then(|it| Ledger::parse(&it).ok()).map(|it| it.users.restrictions);
-        let disabled =
-            restrictions.into_iter().flatten().filter(|it| it.kind == RestrictionKind::Disabled);
-        disabled.map(|it| it.name.into()).collect()
     }
 }

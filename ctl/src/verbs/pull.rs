@@ -121,7 +121,9 @@ impl<'a> Node<'a> {
     pub fn pull_without_policy(&mut self) -> Result<()> {
         let _lock = self.files.lock()?;
         let pulled = self.install_and_record(false)?;
-        self.files.derive().and(self.index(&pulled))
+        // The pull that follows fails for it, once the node is set up to get the fix.
+        let _ = self.files.derive();
+        self.index(&pulled)
     }
 
     fn install_and_record(&mut self, starts_over: bool) -> Result<Pulled> {

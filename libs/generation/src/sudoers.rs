@@ -26,7 +26,7 @@ pub fn without_refused(text: &[u8], visudo: Visudo<'_>, checked: &[u8]) -> (Vec<
         return (text.into(), Vec::new());
     }
     let is_checked = |part: &[u8]| lines(part).all(|it| lines(checked).any(|old| old == it));
-    let broken = visudo(b"").err();
+    let broken = why_broken(visudo);
     let check = |part: &[u8]| match &broken {
         None => visudo(part).map_err(|why| first_line(&why)),
         Some(why) => is_checked(part).then_some(()).ok_or_else(|| first_line(why)),
@@ -57,6 +57,11 @@ pub fn without_refused(text: &[u8], visudo: Visudo<'_>, checked: &[u8]) -> (Vec<
         }
         all = kept;
     }
+}
+
+/// Says why visudo passes nothing at all.
+pub fn why_broken(visudo: Visudo<'_>) -> Option<anyhow::Error> {
+    visudo(b"# A text with no rules\n").err()
 }
 
 /// Takes the grants of `earlier` from these users, in place of a denial that cannot be written.

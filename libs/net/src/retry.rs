@@ -24,6 +24,11 @@ pub struct Deadline {
 }
 
 impl Failure {
+    pub fn error(&self) -> &Error {
+        let (Self::Temporary(error, _) | Self::OfThisServer(error) | Self::Permanent(error)) = self;
+        error
+    }
+
     pub fn context(self, context: &str) -> Self {
         let add = |error: Error| error.context(context.to_owned());
         match self {

@@ -65,6 +65,9 @@ struct State {
     validators: BTreeMap<String, Validator>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
+    /// A later serial whose maps could not be had, and its policy, which no older one may replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ahead: Option<(u64, String)>,
 }
 
 /// One pass over the mirrors.
@@ -116,7 +119,12 @@ impl<'a> Puller<'a> {
             failures.extend(failure.map(|failure| format!("{}: {failure:#}", mirror.name)));
         }
         let is_current = poll.is_current();
-        self.stranded_policy = poll.stranded_policy.filter(|it| !is_current && it.0 == poll.newest);
+        self.stranded_policy =
+            poll.stranded_policy.take().filter(|it| !is_current && it.0 == poll.newest);
+        if let Some(stranded) = &self.stranded_policy {
+            // The disk may be what has failed.
+            let _ = poll.save_ahead(stranded);
+        }
         let pulled = poll.pulled.filter(|_| is_current).with_context(|| failures.join("; "))?;
         failures.iter().for_each(|failure| warn(failure));
         Ok(pulled)
@@ -143,6 +151,16 @@ impl Poll<'_> {
         self.pulled.as_ref().is_some_and(|pulled| pulled.serial >= self.newest)
     }
 
+    fn save_ahead(&mut self, stranded: &(u64, String)) -> Result<()> {
+        let Some((installed, state)) = &mut self.installed else { return Ok(()) };
+        let known = state.ahead.as_ref().map_or(installed.serial, |it| it.0);
+        if stranded.0 <= known {
+            return Ok(());
+        }
+        state.ahead = Some(stranded.clone());
+        self.node.receive(&serde_json::to_vec(state)?, &installed.digests(), Texts::new())
+    }
+
     fn pull_from(&mut self, mirror: &mut Mirror<'_>, patience: Duration) -> Result<()> {
         let (offered, mut state) = self.fetch_manifest(mirror, patience).context(MANIFEST)?;
         if let Some((installed, _)) = &self.installed {
@@ -152,8 +170,12 @@ impl Poll<'_> {
         let manifest = self.carry_over(&offered, &mut state, &mirror.name);
         let policy = self.fetch_policy(&offered, &mut *mirror.source);
         state.policy = policy.as_ref().ok().cloned().flatten();
+        let ahead = self.installed.as_ref().and_then(|(_, it)| it.ahead.clone());
+        state.ahead = ahead.filter(|it| it.0 > offered.serial);
+        let policy = state.ahead.as_ref().map_or(policy, |it| Ok(Some(it.1.clone())));
         if offered.serial == self.newest {
-            self.stranded_policy = state.policy.clone().map(|bundle| (offered.serial, bundle));
+            let bundle = policy.as_ref().ok().cloned().flatten();
+            self.stranded_policy = bundle.map(|bundle| (offered.serial, bundle));
         }
         let (mut changed, mut fetched_bytes) =
             self.install(&offered, &state, &mut *mirror.source)?;
@@ -189,7 +211,10 @@ impl Poll<'_> {
             _ => bail!("it is missing, so there is no feed here"),
         };
         let validators = BTreeMap::from_iter(validator.map(|it| (mirror.name.clone(), it)));
-        Ok((offered, State { version: STATE_VERSION, manifest, validators, policy: None }))
+        Ok((
+            offered,
+            State { version: STATE_VERSION, manifest, validators, policy: None, ahead: None },
+        ))
     }
 
     /// Where the node has this generation already, it keeps the other mirrors' validators. It also

@@ -42,8 +42,8 @@ pub trait Facts {
         false
     }
 
-    /// Whether the user's entry is known to be as the last run saw it.
-    fn is_unchanged(&self, _user: &[u8]) -> bool {
+    /// Whether the entry behind the user's line in this map is known to be as the last run saw it.
+    fn is_unchanged(&self, _: Map, _user: &[u8]) -> bool {
         false
     }
 

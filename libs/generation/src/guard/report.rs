@@ -42,7 +42,7 @@ impl Held {
             Kind::HiddenLock => format!("{map} has {share} users with a lock that cannot be read"),
             Kind::VanishedLock => without("lock"),
             Kind::ConfiguredLock => {
-                format!("{map} would have {share} users locked by new settings")
+                format!("{map} would have {share} users locked by its settings")
             }
             Kind::Older => format!("{map} would go back to older entries"),
         };

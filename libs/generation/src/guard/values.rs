@@ -105,7 +105,7 @@ impl<'a> Judge<'a> {
             };
             let is_hidden = *map == Map::Sshkey
                 && gone.len() > 1
-                && gone.iter().all(|name| facts.is_unchanged(name))
+                && gone.iter().all(|name| facts.is_unchanged(*map, name))
                 && gone.len() == before();
             let objection = match is_emptied {
                 true => Some("sudoers would be empty".into()),
@@ -141,11 +141,13 @@ impl<'a> Judge<'a> {
                 named_lines(map, self.old_text).filter(|it| is_set(it.1) && is_its(&it.0)).count()
             };
             let names = values.keys().copied().filter(is_its);
-            held.extend(guard.judge(Batch::new(
-                Subject::new(directory, map, kind),
-                names,
-                &before,
-            )));
+            let is_hidden =
+                kind == Kind::Expiry && names.clone().any(|it| facts.is_unchanged(map, it));
+            held.extend(guard.judge(Batch {
+                objection:
+                    is_hidden.then(|| "an expiry has left an entry that has not changed".into()),
+                ..Batch::new(Subject::new(directory, map, kind), names, &before)
+            }));
         }
         values.retain(|name, _| held.contains(*name));
         values

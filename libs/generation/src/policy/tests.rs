@@ -197,3 +197,50 @@ fn a_node_without_labels_honours_only_the_denials_that_no_item_may_lift() {
         assert_eq!(Vec::from_iter(denials.winners.iter().map(ItemEntry::item)).join(" "), expected);
     }
 }
+
+#[test]
+fn a_faulty_edit_still_takes_away_what_it_can_be_read_to_and_gives_nothing() {
+    let allow = |user| format!("{{user = '{user}', allow = true}}");
+    let item = |logins: &[&str], sudo| format!("login = [{}]\nsudo = [{sudo}]", logins.join(", "));
+    let [ann, bob, cy] = ["ann", "bob", "cy"].map(allow);
+    let (eve, typo) = ("{user = 'eve', allow = false}", "{user = 'bob', alow = true}");
+    let last = policy(&[("site", &item(&[&ann, &bob], "{user = 'ann'}, {user = 'bob'}"))]).unwrap();
+    let bad_sudo = "{user = 'bob'}, {user = 'cy', commands = ['id']}";
+    for (name, edited, expected) in [
+        ("site", item(&[&ann, &cy, eve], bad_sudo), "ann: allow, eve: deny, bob: sudo"),
+        ("site", item(&[&ann, typo, eve], ""), "ann: allow, bob: allow, eve: deny"),
+        ("site", item(&[&cy], bad_sudo), "-: allow, bob: sudo"),
+        (
+            "site",
+            format!("selct = {{a = 'b'}}\n{}", item(&[&ann, &bob], "")),
+            "ann: allow, bob: allow",
+        ),
+        (
+            "renamed",
+            item(&[&ann, typo, eve], "{user = 'ann'}"),
+            "ann: allow, bob: allow, eve: deny, ann: sudo",
+        ),
+        ("renamed", "login = [".into(), "ann: allow, bob: allow"),
+    ] {
+        let (first, faults) = salvaged(&[(name, &edited)], &last);
+        let (second, _) = salvaged(&[(name, &edited)], &first);
+        assert!(faults.contains(name) && first.bundle == second.bundle, "{edited}");
+        let brief = |line: &str| {
+            let rest = line.rsplit_once("user ").unwrap().1;
+            let user = rest.split(':').next().unwrap();
+            if line.contains(" sudo ") { format!("{user}: sudo") } else { rest.into() }
+        };
+        let all = merged(&first, &[]).unwrap();
+        assert_eq!(Vec::from_iter(all.lines().map(brief)).join(", "), expected, "{edited}");
+    }
+}
+
+#[test]
+fn a_new_denial_that_disagrees_with_another_item_goes_out_and_wins() {
+    let site = DENY_EVE.replace("false", "true");
+    let last = policy(&[("site", &site)]).unwrap();
+    let both = "login = [{user = 'eve', allow = false}, {user = 'bob', allow = false}]";
+    let (new, faults) = salvaged(&[("site", &site), ("new", both)], &last);
+    assert_eq!(new.denials(&Labels::new(), false).winners.len(), 2);
+    assert!(faults.contains("disagree"), "{faults}");
+}

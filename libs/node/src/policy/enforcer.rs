@@ -22,6 +22,8 @@ use crate::state::policy::{AppliedPolicy, Kubernetes};
 use crate::state::{APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, LOGIN_RULES, lock};
 use crate::system::{pam, sudoers};
 
+const LOST_RECORD: &str = "its record is damaged or lost; apply the policy again";
+
 /// It sorts before the drop-in of `enable`, and of two rules sudo takes the later.
 pub const SUDOERS: &str = "/etc/sudoers.d/10-nsscache-policy";
 
@@ -64,18 +66,19 @@ impl<'a> Enforcer<'a> {
         bundle.and_then(|it| LastItems::of_bundle(&it)).unwrap_or_else(|| LastItems::named(names()))
     }
 
-    /// `faults` are those of its items, for `status`.
-    pub fn apply(&self, policy: &Policy, labels: &Labels, faults: Vec<String>) -> Result<Applied> {
+    /// `faults` are those of its items, for `status`. The feed's denials stay, unless this is its policy.
+    pub fn apply(
+        &self,
+        policy: &Policy,
+        labels: &Labels,
+        faults: Vec<String>,
+        is_the_feeds: bool,
+    ) -> Result<Applied> {
         let (merged, conflict) = policy.merged_despite_conflicts(labels);
         let _lock = self.lock()?;
-        let (old, node) =
-            (AppliedPolicy::read(self.folder).ok().flatten(), Capabilities::of(self.folder));
-        let is_repair =
-            old.as_ref().is_some_and(|old| old.name == policy.name() && old.labels == *labels);
-        let (old, mut done) = (
-            old.unwrap_or_else(AppliedPolicy::none),
-            Applied { is_repair, faults, ..Applied::default() },
-        );
+        let (old, node) = (self.state(), Capabilities::of(self.folder));
+        let is_repair = old.name == policy.name() && old.labels == *labels;
+        let mut done = Applied { is_repair, faults, ..Applied::default() };
         // An issuer that two items disagree on must not vanish from the API server.
         let kubernetes = render::kubernetes(&merged, labels)?;
         let kubernetes = match conflict {
@@ -102,7 +105,7 @@ impl<'a> Enforcer<'a> {
             has_sudo: node.sudo.is_ok(),
             gaps,
             failure: done.failure(),
-            feed_denials: None,
+            feed_denials: old.feed_denials.clone().filter(|_| !is_the_feeds),
             denied: self.denied(&old, &mut done),
             ..AppliedPolicy::none()
         };
@@ -129,7 +132,7 @@ impl<'a> Enforcer<'a> {
     /// force, if there is a reason.
     pub fn keep_last(&self, failure: Option<String>) -> Result<Applied> {
         let (_lock, mut done) = (self.lock()?, Applied { is_repair: true, ..Applied::default() });
-        let last = match AppliedPolicy::read(self.folder)? {
+        let last = match self.recorded()? {
             None if failure.is_none() => return Ok(done),
             last => last.unwrap_or_else(AppliedPolicy::none),
         };
@@ -154,10 +157,7 @@ impl<'a> Enforcer<'a> {
             return Ok(done);
         }
         let _lock = self.lock()?;
-        // A state that is damaged must not hold a denial up, nor lose us the rules that are in force.
-        let mut state =
-            AppliedPolicy::read(self.folder).unwrap_or_else(|_| Some(self.state_from_files()));
-        let state = state.get_or_insert_with(AppliedPolicy::none);
+        let state = &mut self.state();
         let old = state.feed_denials.clone();
         if let Some((merged, labels)) = denials {
             let has_faults = !done.faults.is_empty();
@@ -191,10 +191,7 @@ impl<'a> Enforcer<'a> {
             "{shown} is a local account, which no rule of ours shuts out"
         );
         let (_lock, mut done) = (self.lock()?, Applied::default());
-        let (state, node) = (AppliedPolicy::read(self.folder), Capabilities::of(self.folder));
-        let mut state = state
-            .unwrap_or_else(|_| Some(self.state_from_files()))
-            .unwrap_or_else(AppliedPolicy::none);
+        let (mut state, node) = (self.state(), Capabilities::of(self.folder));
         let mut names: BTreeSet<_> = login::denied(self.folder, Some(&state))?;
         _ = if is_denied { names.insert(user.into()) } else { names.remove(user) };
         state.denied = names.into_iter().map(Bytes).collect();
@@ -209,18 +206,29 @@ impl<'a> Enforcer<'a> {
         Ok(done)
     }
 
-    /// For a node whose state is damaged. The login rules are all that is known of its policy.
-    fn state_from_files(&self) -> AppliedPolicy {
-        let login = LOGIN_RULES
-            .at(self.folder)
-            .read()
-            .ok()
-            .flatten()
-            .and_then(|it| String::from_utf8(it).ok());
-        let mut rules = login::parsed(login.as_deref());
-        rules.retain(|rule| rule.item != login::BY_HAND);
-        let failure = Some("its record was damaged; apply the policy again".into());
-        AppliedPolicy { login: login::to_text(&rules), failure, ..AppliedPolicy::none() }
+    /// Fails for a record that is damaged, or lost while its rules are in force.
+    fn recorded(&self) -> Result<Option<AppliedPolicy>> {
+        let state = AppliedPolicy::read(self.folder)?;
+        ensure!(state.is_some() || !LOGIN_RULES.at(self.folder).path.exists(), LOST_RECORD);
+        Ok(state)
+    }
+
+    /// A fault there must not hold a denial up, nor lose us the login rules that are in force.
+    fn state(&self) -> AppliedPolicy {
+        if let Ok(state) = self.recorded() {
+            return state.unwrap_or_else(AppliedPolicy::none);
+        }
+        let text = LOGIN_RULES.at(self.folder).read().ok().flatten();
+        let text = text.and_then(|it| String::from_utf8(it).ok());
+        let (by_hand, rules): (Vec<_>, Vec<_>) = login::parsed(text.as_deref())
+            .into_iter()
+            .partition(|rule| rule.item == login::BY_HAND);
+        AppliedPolicy {
+            login: login::to_text(&rules),
+            failure: (!rules.is_empty()).then(|| LOST_RECORD.into()),
+            denied: by_hand.iter().map(|rule| Bytes(rule.value.into())).collect(),
+            ..AppliedPolicy::none()
+        }
     }
 
     fn note_gaps(&self, state: &mut AppliedPolicy, node: &Capabilities) {
@@ -310,8 +318,10 @@ impl<'a> Enforcer<'a> {
 
     /// Even with no policy, this state is what tells that PAM's lines belong there.
     fn plan_state(&self, changes: &mut Changes, state: &AppliedPolicy) -> Result<()> {
-        let is_blank =
-            state.is_for_denials_alone() && state.denied.is_empty() && state.feed_denials.is_none();
+        let is_blank = state.is_for_denials_alone()
+            && state.login.is_none()
+            && state.denied.is_empty()
+            && state.feed_denials.is_none();
         let json = (!is_blank).then(|| serde_json::to_vec(state)).transpose()?;
         APPLIED_POLICY.at(self.folder).plan(changes, json)
     }

@@ -43,7 +43,7 @@ impl<'a> FeedPolicy<'a> {
             Some((serial, Ok(Some(bundle)))) => self.attempt(serial, || {
                 let (policy, faults) =
                     Policy::from_bundle_in_part(bundle.as_bytes(), &|| enforcer.last_items())?;
-                enforcer.apply(&policy, &labels()?, faults)
+                enforcer.apply(&policy, &labels()?, faults, true)
             }),
             Some((_, Err(error))) => Err(Some(format!("{error:#}"))),
             Some((_, Ok(None))) => {

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsscache_common::{Escaped, backslashed, has_control};
 use nsscache_generation::sudoers::{Refused, denies};
 
@@ -71,16 +73,16 @@ pub fn describe(refused: &[Refused]) -> Option<String> {
     })
 }
 
+/// The draft is in memory, so that a full disk does not pass for a refusal.
 fn check_with(visudos: &[&str], rules: &[u8]) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let draft = scratch.path().join("sudoers");
-    fs::write(&draft, rules)?;
+    const DRAFT: &str = "/proc/self/fd/0";
+    let mut draft = fs::File::from(memfd_create("sudoers", MFdFlags::MFD_CLOEXEC)?);
+    draft.write_all(rules)?;
     let mut visudos = visudos.iter().copied().filter_map(programs::find);
-    let checked =
-        visudos.try_for_each(|visudo| output_of(command(visudo).arg("-cf").arg(&draft)).map(drop));
-    checked.map_err(|error| {
-        anyhow!(format!("{error:#}").replace(&*draft.to_string_lossy(), "the draft"))
-    })
+    let checked = visudos.try_for_each(|visudo| {
+        output_of(command(visudo).args(["-cf", DRAFT]).stdin(draft.try_clone()?)).map(drop)
+    });
+    checked.map_err(|error| anyhow!(format!("{error:#}").replace(DRAFT, "the draft")))
 }
 
 /// Checks all of sudo's rules, and that those of `drop_in` are among them.

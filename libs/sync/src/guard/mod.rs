@@ -21,7 +21,7 @@ use crate::resolve::ledger::Ledger;
 use crate::resolve::{
     DirectoryRules, Inputs, Objections, PreviousState, Resolved, holders_with_ranks,
 };
-use crate::source::directory::{Age, Bytes};
+use crate::source::directory::{Age, Bytes, digest};
 
 pub fn percents(rules: &[DirectoryRules<'_>], limits: Limits) -> Result<Limits> {
     let mut percents = BTreeMap::new();
@@ -40,8 +40,8 @@ pub struct RunFacts<'a> {
     pub unlocked: Names,
     pub objections: Objections,
     pub has_sudo_roles: bool,
-    /// The enabled users without keys whose entries have not changed.
-    unchanged: HashSet<Bytes>,
+    /// The digests of the names of the users whose entries have not changed, nor the settings for them.
+    unchanged: HashSet<u64>,
     /// The ranks of the users and of the groups, where directories are merged.
     ranks: [HashMap<Bytes, u8>; 2],
     /// By rank.
@@ -60,16 +60,16 @@ impl<'a> RunFacts<'a> {
             let all = holders_with_ranks(inputs, table).take_while(|_| inputs.is_merged());
             all.map(|(name, rank)| (name.into(), rank)).collect()
         });
-        let has_keys = merged.entries.keys.iter().any(|it| !it.values.is_empty());
-        let all = users.accepted().iter().filter(|_| inputs.is_merged() || !has_keys);
-        let unchanged = all.filter(|user| user.claim.age == Age::Unchanged);
+        let unchanged = users.accepted().iter().map(|user| &user.claim).filter(|claim| {
+            claim.age == Age::Unchanged && !merged.is_reconfigured(claim.rank, Map::Passwd)
+        });
         Self {
             inputs,
             shut_out: users.shut_out(&ledger.users),
             unlocked: merged.unlocked.clone(),
             objections: Objections::new(),
             has_sudo_roles: !merged.entries.sudo_roles.is_empty(),
-            unchanged: unchanged.map(|user| user.claim.name.clone()).collect(),
+            unchanged: unchanged.map(|claim| digest(&claim.name)).collect(),
             ranks,
             is_fallback: merged.is_fallback.clone(),
             is_reconfigured: inputs
@@ -121,8 +121,9 @@ impl Facts for RunFacts<'_> {
         kind == Kind::Expiry && self.unlocked.contains(user)
     }
 
-    fn is_unchanged(&self, user: &[u8]) -> bool {
-        self.unchanged.contains(user)
+    fn is_unchanged(&self, map: Map, user: &[u8]) -> bool {
+        let source = |map| self.owner(Map::Passwd, user).config.settings(map).get("source");
+        self.unchanged.contains(&digest(user)) && source(map) == source(Map::Passwd)
     }
 
     fn is_reconfigured(&self, directory: &str, map: Map) -> bool {

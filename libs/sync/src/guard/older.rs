@@ -145,3 +145,39 @@ fn a_standby_that_tells_no_times_takes_access_away_and_gives_none_back() {
     site.run(Flags::default()).fails(OLDER);
     assert_eq!((&*site.members_of("lab"), &*site.members_of("all")), ("", "u3"));
 }
+
+#[test]
+fn a_replica_lifts_no_lock_that_a_group_has_brought() {
+    let (mut site, replica) = site_and_replica();
+    site.staff.user("uid=u0").disabled = Some(crate::source::reasons::BY_FILTER);
+    site.staff.group("cn=all").claim.changed_at = 20;
+    site.sync();
+    site.staff.entries = replica;
+    site.run(Flags::default()).fails(OLDER);
+    assert_eq!(site.keys_of("u0"), "");
+}
+
+#[test]
+fn roles_of_one_name_are_told_apart() {
+    let (mut site, _) = site_and_replica();
+    let roles = &mut site.staff.entries.sudo_roles;
+    (roles[1].name, roles[0].changed_at) = (roles[0].name.clone(), 20);
+    site.sync();
+    site.sync();
+    site.staff.entries.sudo_roles.remove(0);
+    site.sync();
+    let rules = str::from_utf8(&site.files.texts[&Map::Sudoers]).unwrap();
+    assert!(rules.contains("u2") && !rules.contains("u0"), "{rules}");
+}
+
+#[test]
+fn a_role_that_a_replica_lacks_keeps_its_place_before_a_denial() {
+    let (mut site, _) = site_and_replica();
+    site.staff.add_role("z", "u3", "!/bin/sh").changed_at = 10;
+    let replica = site.staff.entries.clone();
+    site.staff.add_role("c", "u3", "ALL").changed_at = 20;
+    site.staff.user("uid=u0").claim.changed_at = 20;
+    site.sync();
+    site.staff.entries = replica;
+    site.assert_fails_unchanged(OLDER);
+}

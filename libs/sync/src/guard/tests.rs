@@ -203,7 +203,37 @@ fn the_few_locks_and_keys_of_a_small_site_do_not_vanish_from_entries_that_have_n
     site.sync();
     site.staff.user("uid=u0").disabled = None;
     (0..3).for_each(|number| site.staff.set_keys(&format!("uid=u{number}"), &[]));
-    site.assert_fails_unchanged("no lock is left").fails("no key is left");
+    site.assert_fails_unchanged("a lock has left").fails("no key is left");
+}
+
+#[test]
+fn one_kind_of_lock_or_an_expiry_does_not_vanish_from_an_entry_that_has_not_changed() {
+    let mut site = Site::with_users(30);
+    site.staff.user("uid=u0").disabled = Some(LOCKED);
+    site.staff.user("uid=u1").disabled = Some("loginDisabled is true");
+    site.staff.add_shadow("uid=u2", "*", ",,,,,5,");
+    site.staff.date_all("a", 5);
+    site.sync();
+    site.staff.user("uid=u0").disabled = None;
+    site.staff.entries.shadows.clear();
+    site.assert_fails_unchanged("a lock has left").fails("an expiry has left");
+}
+
+#[test]
+fn a_negated_filter_locks_many_but_not_all_at_once() {
+    for (locked, keys) in [(29, 1), (30, 30)] {
+        let mut site = Site::with_users(30);
+        site.staff.settings = "ldap_disabled_filter = (!(memberOf=cn=active))".into();
+        site.staff.date_all("a", 5);
+        site.sync();
+        for user in &mut site.staff.entries.users[..locked] {
+            (user.disabled, user.is_lock_configured) = (Some(BY_FILTER), true);
+        }
+        assert_eq!(
+            (site.run(Flags::default()).error.is_some(), with_keys(&site)),
+            (locked == 30, keys)
+        );
+    }
 }
 
 #[test]
@@ -239,7 +269,7 @@ fn locks_that_only_new_settings_bring_are_held_and_the_same_locks_by_the_directo
         for _ in 0..2 {
             let error = site.run(Flags::default()).error.unwrap_or_default();
             assert_eq!(
-                (with_keys(&site), error.contains("locked by new settings")),
+                (with_keys(&site), error.contains("locked by its settings")),
                 (keys, keys > 0)
             );
         }

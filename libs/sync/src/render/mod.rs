@@ -94,7 +94,9 @@ fn unread_maps(inputs: &Inputs<'_>, merged: &Merged) -> Result<Vec<String>> {
             inputs.previous.has(Map::Passwd) || inputs.previous.has(*map) || own.rank > 0,
             "{why}"
         );
-        failures.push(format!("the {} map{of} stays as it was: {why}", map.name()));
+        let way_out =
+            if map.about().is_of_accounts { "" } else { "; to end it, take it out of `maps`" };
+        failures.push(format!("the {} map{of} stays as it was: {why}{way_out}", map.name()));
     }
     Ok(failures)
 }

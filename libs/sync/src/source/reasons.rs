@@ -10,6 +10,9 @@ pub const AS_BEFORE: Reason = "it was when its directory was last read";
 
 pub const ALLOW_HIDDEN: &str = "ldap_allow_missing_account_control";
 
+/// The bit of `nsAccountLock`, which is the first of the locks.
+pub const SHOWS_ACCOUNT_LOCK: ShownLocks = 1;
+
 /// The bit of SCIM's `active`.
 pub const SHOWS_ACTIVE: ShownLocks = 1 << 15;
 

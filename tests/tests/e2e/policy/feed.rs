@@ -256,3 +256,20 @@ fn a_lost_list_of_denied_users_lets_nobody_back_in_and_is_mended() {
         host.assert_lets_in("ann bob cy");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_local_policy_and_the_feeds_denials_outlast_each_other_and_the_loss_of_their_record() {
+    on_node(|| {
+        let host = start_with_feed();
+        assert_eq!(publish(&[("base", &rule("user", "cy", false))]).code, Some(0));
+        sh(PULL).ok();
+        apply(&rule("group", "admins", true));
+        host.assert_lets_in("ann");
+        for command in [PULL, "nsscachectl deny eve"] {
+            sh(&format!("rm /etc/nsscache/.nsscache-policy; {command}")).ok();
+            host.assert_lets_in("ann");
+            assert!(ctl(&["status"]).run().stderr.contains("apply the policy again"));
+        }
+    });
+}

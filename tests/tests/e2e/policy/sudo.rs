@@ -70,12 +70,12 @@ fn an_apply_that_fails_changes_nothing() {
 #[ignore = "needs root"]
 fn a_fault_in_the_sites_own_sudoers_holds_up_no_denial_and_no_removal() {
     on_old_and_new_nodes(|| {
-        let host = SshHost::start();
+        let _host = SshHost::start();
         apply("[[sudo]]\nuser = 'ann'\n");
         sh("echo 'this is no rule' >/etc/sudoers.d/site").ok();
         let ran = try_to_apply(&(rule("user", "bob", false) + "[[sudo]]\nuser = 'cy'\n"), "");
         assert_eq!(ran.code, Some(1), "{ran:?}");
-        host.assert_lets_in("ann cy");
+        assert_eq!(with_keys(), "ann cy");
         sh("rm /etc/sudoers.d/site").ok();
         assert_eq!(
             [sudo("ann", &["whoami"]), sudo("cy", &["whoami"])],
@@ -91,7 +91,7 @@ fn a_directorys_rule_that_this_sudo_refuses_keeps_no_removed_rule_and_frees_no_g
         let _host = SshHost::start();
         let rules = |lines: &[&str]| {
             let each = |line: &&str| {
-                format!("{} # role r\n", line.replace(" = ", " ALL = (ALL) NOPASSWD: "))
+                format!("{} # sudoRole r\n", line.replace(" = ", " ALL = (ALL) NOPASSWD: "))
             };
             fs::write("/etc/nsscache/sudoers.cache", String::from_iter(lines.iter().map(each)))
                 .unwrap();
@@ -101,6 +101,8 @@ fn a_directorys_rule_that_this_sudo_refuses_keeps_no_removed_rule_and_frees_no_g
         ctl(&["enable"]).ok();
         let has_sudo = || ["ann", "bob", "cy"].map(|user| sudo(user, &["whoami"]).is_some());
         assert_eq!(has_sudo(), [true, true, false]);
+        node::tmpfs("/tmp", "size=4k");
+        sh("head -c 4096 /dev/zero >/tmp/filler").ok();
         assert_eq!(rules(&["bob = ALL", "cy = ALL", "bob = NOSUCHTAG: !/bin/sh"]), Some(1));
         assert_eq!(has_sudo(), [false, false, true]);
     });

@@ -2,19 +2,18 @@
 
 use std::net::TcpListener;
 
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use rig::node::on_node;
 use rig::slapd::SUFFIX;
+use rig::ssh::KeyPair;
 
 use super::*;
 
 fn users_with_keys(count: u32) -> String {
+    let key = KeyPair::new("key").line();
     let one = |n| {
-        user(
-            &format!("uid=u{n}"),
-            &format!("u{n}"),
-            20_000 + n,
-            &format!("sshPublicKey: ssh-ed25519 AAAA{n:04}\n"),
-        )
+        user(&format!("uid=u{n}"), &format!("u{n}"), 20_000 + n, &format!("sshPublicKey: {key}\n"))
     };
     (0..count).map(one).collect()
 }
@@ -136,15 +135,55 @@ fn a_server_or_a_merged_directory_that_hangs_holds_up_no_lock() {
 
 #[test]
 #[ignore = "needs root"]
-fn no_user_can_open_a_lock_file_to_hold_the_sync_up() {
+fn a_lock_file_that_any_user_could_open_holds_nothing_up() {
     on_node(|| {
         let _slapd = serve(&(users_with_keys(3) + &lab(&[])));
-        // As the last release left it.
-        sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key; touch /run/nsscache; chmod 644 /run/nsscache
-            nsscachectl sync --feed /tmp/feed --sign-key /tmp/key; nsscachectl deny u1
-            nsscachectl pull /tmp/feed --trust /tmp/key.pub --dir /tmp/node")
+        sh("ssh-keygen -q -t ed25519 -N '' -f /tmp/key; mkdir -p /tmp/feed /etc/nsscache").ok();
+        let ours = [
+            "/tmp/feed/.lock",
+            "/etc/nsscache/.nsscache-pull-lock",
+            "/etc/nsscache/.nsscache-policy-lock",
+        ];
+        let [pid_file, ours @ ..] = ["/run/nsscache", ours[0], ours[1], ours[2]].map(|path| {
+            fs::write(path, "").unwrap();
+            fs::File::open(path).unwrap()
+        });
+        ours.iter().for_each(|file| file.lock().unwrap());
+        let (l_type, l_whence) = (libc::F_RDLCK as _, libc::SEEK_SET as _);
+        let whole = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+        fcntl(&pid_file, FcntlArg::F_SETLK(&whole)).unwrap();
+        sh("timeout 60 sh -ec 'nsscachectl sync --feed /tmp/feed --sign-key /tmp/key; nsscachectl deny u1
+            nsscachectl pull /tmp/feed --trust /tmp/key.pub'")
         .ok();
-        let modes = "stat -c %a /run/nsscache /tmp/feed/.lock /tmp/node/.*-lock /etc/nsscache/.*-lock | sort -u";
-        assert_eq!(sh(modes).ok(), "600\n");
+        assert_eq!(
+            sh("stat -c %a /run/nsscache /tmp/feed/.lock /etc/nsscache/.*-lock | sort -u").ok(),
+            "600\n"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_map_that_the_server_fails_holds_up_no_lock_in_a_run_or_a_follower() {
+    on_node(|| {
+        rig::node::install();
+        let busy = format!(
+            "moduleload retcode\n{}overlay retcode\nretcode-parent ou=busy,{SUFFIX}\nretcode-item cn=x 51\n",
+            rig::slapd::SYNCPROV
+        );
+        let slapd = Slapd::start(&(TREE.to_owned() + &users_with_keys(3) + &lab(&[])), &busy);
+        configure_with_locks(&slapd.uri, "");
+        sync();
+        let config = fs::read_to_string("/etc/nsscache.conf").unwrap();
+        configure(&config.replace("ou=groups", "cn=x,ou=busy"), "");
+        slapd.modify(&locking(0));
+        assert_fails("the group map stays as it was");
+        assert!(!has_keys(0));
+        let _follower =
+            sh("exec nsscachectl sync --follow --every 1h >/dev/null 2>&1").in_background();
+        for number in [1, 2] {
+            slapd.modify(&locking(number));
+            rig::wait_until("the lock is out", || !has_keys(number));
+        }
     });
 }

@@ -149,3 +149,17 @@ fn a_full_disk_gives_up_old_files_and_takes_the_change() {
     assert!(warnings().contains("the disk is full"));
     node.downloads(&feed, &users(91..120));
 }
+
+#[test]
+fn a_policy_that_came_without_its_maps_is_not_replaced_by_an_older_mirrors() {
+    let feed = Mirror::with(&users(0..30));
+    feed.publisher(KEY).set_policy(denying(&[]), 1).unwrap();
+    let (older, mut node) = (feed.copy(), Node::following(&feed));
+    feed.publisher(KEY).set_policy(denying(&["eve"]), 2).unwrap();
+    feed.publish(&users(1..30));
+    fs::remove_file(feed.file(Kind::Delta)).unwrap();
+    assert_fails(node.pull(&[&feed]).map(drop), "delta");
+    for _ in 0..2 {
+        assert_eq!(pulled_policy(&mut node, &older), denying(&["eve"]));
+    }
+}

@@ -9,7 +9,7 @@ use nsscache_common::record::{SudoRule, lines};
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::guard::Guard;
 use nsscache_generation::sudoers::{
-    Refused, Visudo, is_a_condition, role_of, withhold, without_refused,
+    Refused, Visudo, is_a_condition, role_of, why_broken, withhold, without_refused,
 };
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
@@ -42,28 +42,48 @@ pub fn render(
     let mut writer =
         Writer { inputs, users, barred, summary, lines: Vec::new(), failures: Vec::new() };
     let (old, mut older) = (inputs.previous.text(Map::Sudoers), Vec::new());
-    let last =
-        |name: Vec<u8>| lines(old).filter(move |line| role_of(line) == Some(&name)).map(Vec::from);
+    let older_marks =
+        HashSet::from_iter(fetched.iter().filter(|it| it.age == Age::Older).map(mark_of));
+    // Roles of one name share their last lines, which the first of them gets.
+    let mut restored = HashSet::default();
     for (role, has_order) in in_order(fetched) {
         let first = writer.lines.len();
         writer.add(role, has_order);
-        let (first, last) = (first.min(writer.lines.len()), || last(mark_of(role)));
-        if role.age == Age::Older && !writer.lines[first..].iter().cloned().eq(last()) {
+        let (first, mark) = (first.min(writer.lines.len()), mark_of(role));
+        if !older_marks.contains(&mark) {
+            continue;
+        }
+        let is_first = restored.insert(mark.clone());
+        let last = lines(old).filter(|line| is_first && role_of(line) == Some(&mark));
+        let last = Vec::from_iter(last.map(Vec::from));
+        let only_denies =
+            is_first && last.is_empty() && role.commands.iter().all(syntax::is_denial);
+        if writer.lines[first..] != last && !(only_denies && denies(role)) {
             older.push(role.name.to_vec());
-            writer.lines.splice(first.., last());
+            writer.lines.splice(first.., last);
         }
     }
-    // The server has yet to get these roles, and what they deny must stay denied.
-    for (mark, line) in lines(old).filter_map(|line| Some((role_of(line)?, line))) {
-        let name = Vec::from_iter(percent_decode(mark));
-        if review.lacks(Map::Sudoers, &name) {
-            writer.lines.push(line.into());
-            older.push(name);
-        }
-    }
+    older.extend(keep_lacking(&mut writer.lines, old, review));
     hold_older(guard, "", Map::Sudoers, older.iter().map(Vec::as_slice));
     writer.summary.report(inputs.progress);
     writer.checked_text(fetched, visudo)
+}
+
+/// Puts back the roles that the server has yet to get, each after the one that it followed, since of
+/// two lines the later wins. Gives their names.
+fn keep_lacking(new: &mut Vec<Vec<u8>>, old: &[u8], review: &Review) -> Vec<Vec<u8>> {
+    let old = Vec::from_iter(lines(old).filter_map(|line| Some((role_of(line)?, line))));
+    let mut names = Vec::new();
+    for (at, (mark, line)) in old.iter().enumerate() {
+        let name = Vec::from_iter(percent_decode(mark));
+        if review.lacks(Map::Sudoers, &name) {
+            let place_of = |mark| new.iter().rposition(|it| role_of(it) == Some(mark));
+            let after = old[..at].iter().rev().find_map(|(mark, _)| place_of(*mark));
+            new.insert(after.map_or(0, |it| it + 1), line.to_vec());
+            names.push(name);
+        }
+    }
+    names
 }
 
 fn is_defaults(role: &SudoRole) -> bool {
@@ -147,6 +167,9 @@ impl Writer<'_> {
         self.lines.sort_by_key(|line| is_a_condition(line));
         let old = self.inputs.previous.text(Map::Sudoers);
         let (text, refused) = without_refused(&self.lines.concat(), visudo, old);
+        if let Some(why) = (!refused.is_empty()).then(|| why_broken(visudo)).flatten() {
+            self.failures.push(format!("no new sudo rule can be checked: {why:#}"));
+        }
         for Refused { line, why } in refused {
             let role = fetched.iter().find(|role| role_of(&line) == Some(&mark_of(role)));
             role.into_iter().for_each(|role| self.skip(role, &why));

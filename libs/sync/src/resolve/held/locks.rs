@@ -79,6 +79,11 @@ fn hold_configured(
 ) -> Result<()> {
     let subject = Subject::new(own.key(), Map::Passwd, Kind::ConfiguredLock);
     let is_new = users.merged.is_reconfigured(own.rank, Map::Passwd);
+    let filter = own.config.settings(Map::Passwd).get("ldap_disabled_filter");
+    // Such a filter locks whoever lacks something, as all do once their group is renamed.
+    let locks_all = filter.is_some_and(|it| it.contains('!'))
+        && served.iter().all(|it| users.entries.all[it.1].disabled.is_some());
+    let is_new = is_new || locks_all;
     if !is_new && !guard.has_hold(&subject) {
         return Ok(());
     }
@@ -102,8 +107,10 @@ fn hold_configured(
             }
     };
     let locked = Vec::from_iter(served.iter().filter(is_configured));
-    let held =
-        guard.judge(Batch::new(subject, locked.iter().map(|it| &*it.0.name), &|| served.len()));
+    let objection =
+        (locks_all && locked.len() > 1).then(|| "ldap_disabled_filter would lock all".into());
+    let (names, before) = (locked.iter().map(|it| &*it.0.name), || served.len());
+    let held = guard.judge(Batch { objection, ..Batch::new(subject, names, &before) });
     for &(holder, at) in locked.into_iter().filter(|it| held.contains(&*it.0.name)) {
         let user = &mut users.entries.all[at];
         if user.disabled.take().is_none() {
@@ -131,15 +138,13 @@ fn hold_vanished(
     let open = Vec::from_iter(locked.iter().filter(|it| all[it.1].disabled.is_none()));
     let vanished =
         Vec::from_iter(open.iter().filter(|it| !reasons::is_ended_by(it.2, all[it.1].shown_locks)));
-    let is_hidden = vanished.iter().any(|it| reasons::is_an_attribute(it.2))
-        && vanished.len() == locked.iter().filter(|it| reasons::is_an_attribute(it.2)).count()
-        && vanished
-            .iter()
-            .all(|it| reasons::is_an_attribute(it.2) && all[it.1].claim.age == Age::Unchanged);
+    let is_hidden = vanished
+        .iter()
+        .any(|it| reasons::is_an_attribute(it.2) && all[it.1].claim.age == Age::Unchanged);
     let (subject, before) =
         (Subject::new(own.key(), Map::Passwd, Kind::VanishedLock), || locked.len());
     let held = guard.judge(Batch {
-        objection: is_hidden.then(|| "no lock is left, though no entry has changed".into()),
+        objection: is_hidden.then(|| "a lock has left an entry that has not changed".into()),
         ..Batch::new(subject, vanished.iter().map(|it| it.0), &before)
     });
     let (held, open): (Vec<_>, Vec<_>) = open.into_iter().partition(|it| held.contains(it.0));

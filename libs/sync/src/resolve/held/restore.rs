@@ -40,12 +40,17 @@ impl<'a> HeldUsers<'a, '_> {
     pub fn hold(&mut self, own: &DirectoryRules<'_>, guard: &mut Guard) {
         let mut older = self.entries.refuse_returned(own);
         self.is_changed |= !older.is_empty();
-        let is_suspect =
-            |at: &usize| matches!(self.entries.all[*at].claim.age, Age::Older | Age::Unproven);
-        let suspects = self
-            .entries
-            .of(own)
-            .filter_map(|(_, holder, at)| Some((holder, at.filter(is_suspect)?)));
+        // A lock by a group or a role leaves the time of her own entry as it was.
+        let is_behind = self.merged.reviews[usize::from(own.rank)].is_behind;
+        let is_suspect = |&(holder, at): &(&Holder, usize)| match self.entries.all[at].claim.age {
+            Age::Older | Age::Unproven => true,
+            Age::Unchanged | Age::Unknown => {
+                is_behind && self.last.why_disabled(&holder.name).is_some()
+            }
+            Age::Changed | Age::Absent => false,
+        };
+        let present = self.entries.of(own).filter_map(|(_, holder, at)| Some((holder, at?)));
+        let suspects = present.filter(is_suspect);
         for (holder, at) in Vec::from_iter(suspects) {
             let last = self.last.user(&holder.name);
             if self.gives_back(holder, at, &last) {

@@ -5,7 +5,7 @@ use nsscache_common::Map;
 use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{Found, Review, Versions};
 use crate::resolve::rules::DirectoryRules;
-use crate::source::directory::{Age, Claim, Directory, digest};
+use crate::source::directory::{Age, Bytes, Claim, Directory, Origin, digest};
 
 /// The starts of the settings that can lock users or empty groups. None of them holds a secret.
 const SETTINGS: &str = "ldap_ad ldap_attr_ ldap_base ldap_disabled_filter ldap_filter ldap_groupregex \
@@ -32,14 +32,15 @@ pub fn review(
         (Map::Group, groups.iter_mut().map(|it| of_claim(own, &mut it.claim)).collect()),
         (
             Map::Sudoers,
-            sudo_roles
-                .iter_mut()
-                .map(|it| (digest(&it.name), it.changed_at, &mut it.age))
-                .collect(),
+            by_name(
+                sudo_roles.iter_mut().map(|it| (&it.name, &it.origin, it.changed_at, &mut it.age)),
+            ),
         ),
         (
             Map::Netgroup,
-            netgroups.iter_mut().map(|it| (digest(&it.name), it.changed_at, &mut it.age)).collect(),
+            by_name(
+                netgroups.iter_mut().map(|it| (&it.name, &it.origin, it.changed_at, &mut it.age)),
+            ),
         ),
     ];
     let found = entries.into_iter().filter_map(|(map, entries)| {
@@ -51,6 +52,16 @@ pub fn review(
         })
     });
     versions.review(own.key(), found.collect(), inputs.read_at, inputs.is_forced)
+}
+
+/// Their lines show only their names, so they go by those, unless two share one.
+fn by_name<'a>(
+    entries: impl Iterator<Item = (&'a Bytes, &'a Origin, u64, &'a mut Age)>,
+) -> Vec<(u64, u64, &'a mut Age)> {
+    let (entries, mut counts) = (Vec::from_iter(entries), foldhash::HashMap::<_, usize>::default());
+    entries.iter().for_each(|it| *counts.entry(it.0).or_default() += 1);
+    let key = |name: &Bytes, origin: &Origin| digest(if counts[&name] > 1 { origin } else { name });
+    entries.into_iter().map(|(name, origin, time, age)| (key(name, origin), time, age)).collect()
 }
 
 /// An expiry in shadow locks a user too.

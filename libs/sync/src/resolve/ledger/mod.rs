@@ -48,6 +48,11 @@ impl Ledger {
 
     /// All that the destinations know. Where they disagree the first is right, and a ledger comes
     /// before any map. So the maps seed a ledger that is missing, behind, or torn.
+    /// The last change that any directory has shown, in microseconds since 1970, or 0.
+    pub fn last_change(&self) -> u64 {
+        self.versions.newest()
+    }
+
     /// Also gives the damage that it has gone past.
     pub(crate) fn gather(previous: &[&Contents]) -> Result<(Self, Vec<String>)> {
         let (mut ledger, mut damage) = (Self::empty(), Vec::new());

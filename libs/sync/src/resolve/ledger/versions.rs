@@ -7,6 +7,8 @@ use nsscache_common::Map;
 
 use crate::source::directory::{Age, Reading, digest};
 
+const SECOND: u64 = 1_000_000;
+
 /// An entry that has come back from older data stays out until it changes.
 const NO_SERVER: u64 = 0;
 
@@ -54,6 +56,8 @@ pub struct Review {
     /// The entries that are missing only because the server is behind.
     lacking: BTreeSet<(Map, u64)>,
     pub reconfigured: Vec<Map>,
+    /// Whether the server is known to lack a change that was seen before.
+    pub is_behind: bool,
 }
 
 impl Review {
@@ -78,6 +82,7 @@ impl Versions {
         }
         let is_behind =
             all.iter().any(|it| self.0.get(&name(it.map)).is_some_and(|own| own.is_ahead_of(it)));
+        review.is_behind = is_behind;
         let times = all.iter().flat_map(|it| {
             it.entries.iter().map(|it| it.1).chain(it.reading.marks.values().copied())
         });
@@ -87,7 +92,7 @@ impl Versions {
             review
                 .reconfigured
                 .extend((![0, found.settings].contains(&table.settings)).then_some(found.map));
-            let (map, at) = (found.map, Time { is_behind, newest, now: read_at * 1_000_000 });
+            let (map, at) = (found.map, Time { is_behind, newest, now: read_at * SECOND });
             review.lacking.extend(table.review(found, at).into_iter().map(|key| (map, key)));
         }
         review
@@ -178,7 +183,9 @@ impl Table {
                     it
                 }
                 Some(it) if changed_at == it.changed_at => {
-                    *age = Age::Unchanged;
+                    // A time of whole seconds does not show a second change within its own.
+                    let is_recent = changed_at % SECOND == 0 && at.now < changed_at + 3 * SECOND;
+                    *age = if is_recent { Age::Unknown } else { Age::Unchanged };
                     it
                 }
                 Some(Version { changed_at: 1.., .. }) => {

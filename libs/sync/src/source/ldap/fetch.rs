@@ -1,8 +1,9 @@
 //! A full reading, with each search on a connection of its own, and the directory that it makes.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use nsscache_common::{Escaped, Map};
 use nsscache_net::Failure;
 
@@ -18,7 +19,7 @@ use crate::source::directory::{Directory, Reading, User};
 use crate::source::locks::{ACCOUNT_EXPIRES, ACCOUNT_LOCK};
 use crate::source::parallel;
 use crate::source::plan::Request;
-use crate::source::reasons::BY_FILTER;
+use crate::source::reasons::{self, BY_FILTER};
 
 pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
     let mut parts = Vec::new();
@@ -30,6 +31,7 @@ pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) ->
             ..Fetched::default()
         };
         let server = Server::read(&jobs[0].settings, progress)?;
+        let in_part = RefCell::new(None);
         let fetched = server.with_replica(bounds, progress, |replica| {
             // One bind goes first, since several with an old password would lock the account.
             let mut first = server.connect(replica, bounds)?;
@@ -37,15 +39,25 @@ pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) ->
             let work = jobs.iter().map(|job| (job, first.take()));
             let results = parallel::map(work, |(job, session)| {
                 let session = session.map_or_else(|| server.connect(replica, bounds), Ok);
-                match session.and_then(|session| run(job, session, &root, progress)) {
-                    Err(Failure::Permanent(error)) if may_fail(job) => {
-                        Ok(failed(job, &error.context(replica.uri.to_owned())))
-                    }
-                    fetched => fetched,
-                }
+                session.and_then(|session| run(job, session, &root, progress))
             });
-            results.into_iter().collect::<Result<Vec<_>, _>>()
+            let (mut all, mut passing) = (Vec::new(), None);
+            for (job, result) in jobs.iter().zip(results) {
+                match result {
+                    Err(failure) if may_fail(job) => {
+                        all.push(failed(job, &anyhow!("{}: {:#}", replica.uri, failure.error())));
+                        passing = passing
+                            .or((!matches!(failure, Failure::Permanent(_))).then_some(failure));
+                    }
+                    fetched => all.push(fetched?),
+                }
+            }
+            // Another attempt may get the rest. If none does, this much counts.
+            let Some(failure) = passing else { return Ok(all) };
+            in_part.replace(Some(all));
+            Err(failure)
         });
+        let fetched = fetched.or_else(|error| in_part.take().ok_or(error));
         match fetched.with_context(|| job::describe(&jobs)) {
             Err(error) if jobs.iter().all(may_fail) => {
                 parts.extend(jobs.iter().map(|job| failed(job, &error)))
@@ -97,6 +109,9 @@ fn run(
 pub fn note_matches(user: &mut User, is_disabled: Option<bool>, is_open: Option<bool>) {
     if is_open == Some(false) && user.disabled.is_none() {
         user.hidden_lock = Some(ACCOUNT_LOCK);
+    }
+    if is_open == Some(true) {
+        user.shown_locks |= reasons::SHOWS_ACCOUNT_LOCK;
     }
     if is_disabled == Some(true) && user.disabled.is_none() {
         (user.disabled, user.is_lock_configured) = (Some(BY_FILTER), true);

@@ -248,10 +248,11 @@ impl<'a> Mirror<'a> {
             session.bounds.check_entries(self.entries.len())?;
             self.find_next_change();
         }
-        if has_changed {
-            self.reading = self.root.reading(session, &self.job)?;
-        }
         Ok(has_changed)
+    }
+
+    pub fn renew_reading(&mut self, session: &mut Session<'_>) -> Result<(), Failure> {
+        self.root.reading(session, &self.job).map(|reading| self.reading = reading)
     }
 
     pub fn refresh_all(

@@ -12,19 +12,20 @@ use std::cell::Cell;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use nsscache_common::Map;
 use nsscache_common::clock::now;
 use nsscache_net::Failure;
 
 use super::dn;
 use super::fetch::Fetched;
-use super::job;
+use super::job::{self, Job};
 use super::server::{PATIENCE, Replica, Server};
 use super::session::Session;
 use super::state::Root;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
+use crate::source::directory::Directory;
 use crate::source::parallel;
 use crate::source::plan::Request;
 use mirror::{Dns, Mirror};
@@ -61,6 +62,7 @@ pub struct FollowedServer<'a> {
     session: Session<'a>,
     subscription: Subscription,
     mirrors: Vec<Mirror<'a>>,
+    unread: Vec<Unread<'a>>,
     heartbeat: Duration,
     /// The server takes a moment to apply a role, so a change to one gets a second listing.
     needs_second_listing: bool,
@@ -71,6 +73,34 @@ pub struct FollowedServer<'a> {
     computed: Computed,
     /// Whether another server or directory could do something while this one is silent.
     is_awaited: bool,
+}
+
+/// A search that the server fails, and why. It is tried again with the computed trees.
+type Unread<'a> = (Job<'a>, String);
+
+#[derive(Default)]
+struct Mirrors<'a> {
+    mirrors: Vec<Mirror<'a>>,
+    unread: Vec<Unread<'a>>,
+}
+
+impl<'a> Mirrors<'a> {
+    /// A map that cannot be read must hold up no news of the users.
+    fn add(
+        &mut self,
+        session: &mut Session<'_>,
+        job: &Job<'a>,
+        id: &'static str,
+        root: &Root,
+    ) -> Result<(), Failure> {
+        match Mirror::read(session, job, id, root) {
+            Err(failure) if job.schema(Map::Passwd).is_none() && Root::read(session).is_ok() => {
+                self.unread.push((job.clone(), format!("{:#}", failure.error())));
+            }
+            mirror => self.mirrors.push(mirror?),
+        }
+        Ok(())
+    }
 }
 
 /// The last reading of the trees that may send no notices.
@@ -103,15 +133,9 @@ pub fn start<'a>(
                 Ok(subscription) => subscription,
                 Err(why) => return Ok(Err(format!("{}: {why}", replica.uri))),
             };
-            let (root, mut mirrors) = (Root::read(&mut session)?, Vec::new());
+            let (root, mut mirrors) = (Root::read(&mut session)?, Mirrors::default());
             for job in &jobs {
-                match Mirror::read(&mut session, job, subscription.id_attribute(), &root) {
-                    // A full reading goes on without that map.
-                    Err(Failure::Permanent(error)) if job.schema(Map::Passwd).is_none() => {
-                        return Ok(Err(format!("{}: {error:#}", replica.uri)));
-                    }
-                    mirror => mirrors.push(mirror?),
-                }
+                mirrors.add(&mut session, job, subscription.id_attribute(), &root)?;
             }
             Ok(Ok((replica.uri.to_owned(), session, subscription, mirrors, read_at)))
         };
@@ -119,7 +143,7 @@ pub fn start<'a>(
         let note = |it: &Failure| is_temporary.set(matches!(it, Failure::Temporary(..)));
         let opened = server.with_replica(bounds, progress, |it| open(it).inspect_err(note));
         let doing = job::describe(&jobs);
-        let (uri, session, subscription, mirrors, read_at) = match opened {
+        let (uri, session, subscription, Mirrors { mirrors, unread }, read_at) = match opened {
             Ok(Ok(opened)) => opened,
             Ok(Err(why)) => return Ok(Err(why)),
             Err(error) if is_temporary.get() => return Err(error.context(Unreachable(doing))),
@@ -132,6 +156,7 @@ pub fn start<'a>(
             session,
             subscription,
             mirrors,
+            unread,
             heartbeat: request.config.heartbeat()?,
             needs_second_listing: false,
             last_listing: Instant::now(),
@@ -175,7 +200,12 @@ fn catch_up(servers: &mut [FollowedServer<'_>], notices: Vec<Vec<Notice>>) -> Re
 
 impl FollowedServer<'_> {
     pub fn fetched(&self) -> Vec<Fetched> {
-        parallel::map(self.mirrors.iter(), Mirror::fetched)
+        let mut all = parallel::map(self.mirrors.iter(), Mirror::fetched);
+        all.extend(self.unread.iter().map(|(job, why)| Fetched {
+            directory: Directory::failed(job.maps(), &anyhow!("{}: {why}", self.uri)),
+            ..Fetched::default()
+        }));
+        all
     }
 
     /// Gives `work` the limits of a whole run, and names the server in its errors.
@@ -198,7 +228,7 @@ impl FollowedServer<'_> {
     fn is_computed_due(&self) -> bool {
         let Computed { at, took, due, .. } = self.computed;
         let pause = [self.heartbeat, COMPUTING_TIME, Duration::ZERO][usize::from(due)];
-        self.mirrors.iter().any(Mirror::may_be_computed)
+        (self.mirrors.iter().any(Mirror::may_be_computed) || !self.unread.is_empty())
             && at.elapsed() >= pause.min(self.heartbeat).max(took * LISTING_PAUSE_FACTOR)
     }
 
@@ -207,6 +237,14 @@ impl FollowedServer<'_> {
         for mirror in self.mirrors.iter_mut().filter(|it| it.may_be_computed()) {
             has_changed |= mirror.refresh_all(&mut self.session, moved)?;
         }
+        let mut again = Mirrors::default();
+        for (job, _) in mem::take(&mut self.unread) {
+            let root = Root::read(&mut self.session)?;
+            again.add(&mut self.session, &job, self.subscription.id_attribute(), &root)?;
+        }
+        has_changed |= !again.mirrors.is_empty();
+        self.mirrors.extend(again.mirrors);
+        self.unread = again.unread;
         let due = self.computed.due.saturating_sub(1);
         self.computed = Computed { at: Instant::now(), took: start.elapsed(), read_at, due };
         Ok(has_changed)
@@ -252,6 +290,10 @@ impl FollowedServer<'_> {
         if !moved.is_empty() {
             has_changed |=
                 self.refresh(&mut Dns::new(), |it, session| it.groups_of(session, &moved))?;
+        }
+        // Another run may have seen these changes, and a mirror that they left alone is not behind.
+        for mirror in self.mirrors.iter_mut().filter(|_| has_changed || !notices.is_empty()) {
+            mirror.renew_reading(&mut self.session)?;
         }
         if !self.subscription.needs_listing {
             let has_computed = self.mirrors.iter().any(Mirror::may_be_computed);

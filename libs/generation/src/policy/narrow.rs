@@ -1,0 +1,81 @@
+//! What counts of a faulty edit: all that can be read of it and takes access away.
+
+use toml::{Table, Value};
+
+use super::item::Item;
+
+const LOGIN: &str = "login";
+const SUDO: &str = "sudo";
+
+/// Gives `old` without the grants that `edited` has dropped, and with the denials that it has added.
+/// With `keeps_logins`, no rule that allows a login goes. Neither text has to be a sound item.
+pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
+    let (Ok(before), Ok(new)) = (old.parse::<Table>(), edited.parse::<Table>()) else {
+        return old.into();
+    };
+    let (mut sudo, mut login) = (rules(&before, SUDO), rules(&before, LOGIN));
+    let (new_sudo, new_login) = (rules(&new, SUDO), rules(&new, LOGIN));
+    sudo.retain(|rule| is_off(rule, "exist") || new_sudo.contains(rule));
+    if ["select", "priority"].iter().all(|key| before.get(*key) == new.get(*key)) {
+        replace(&mut sudo, new_sudo.iter().filter(|it| is_off(it, "exist") && is_sound(SUDO, it)));
+        let allowed = Vec::from_iter(login.iter().filter(|it| allows(it)).cloned());
+        let denials = new_login.iter().filter(|it| is_off(it, "allow") && !is_off(it, "exist"));
+        let denials = Vec::from_iter(denials.filter(|it| is_sound(LOGIN, it)));
+        // A rule that cannot be read may be the one that still allows her.
+        let is_whole = new.contains_key(LOGIN) && new_login.iter().all(|it| is_sound(LOGIN, it));
+        if is_whole && !keeps_logins {
+            login.retain(|rule| !allows(rule) || new_login.contains(rule));
+        }
+        replace(&mut login, denials.into_iter());
+        // Without its last rule that allows, a node would be open to all. Nobody has this name.
+        if !allowed.is_empty() && !login.iter().any(allows) {
+            login.push(toml::toml! { user = "-" allow = true }.into());
+        }
+    }
+    let mut after = before.clone();
+    for (kind, all) in [(LOGIN, login), (SUDO, sudo)] {
+        if all != rules(&before, kind) {
+            after.insert(kind.into(), all.into());
+        }
+    }
+    if after == before { old.into() } else { after.to_string() }
+}
+
+/// The denials of a new item that is faulty, if it is clear which nodes it selects.
+pub fn denials_of(text: &str) -> Option<String> {
+    let mut head = text.parse::<Table>().ok()?;
+    head.retain(|key, _| ![LOGIN, SUDO].contains(&key));
+    // An unknown key may be a mistyped `select`.
+    Item::parse("", "", &head.to_string()).ok()?;
+    head.retain(|key, _| ["select", "priority"].contains(&key));
+    let head = head.to_string();
+    Some(narrowed(&head, text, true)).filter(|it| *it != head)
+}
+
+fn rules(item: &Table, kind: &str) -> Vec<Value> {
+    item.get(kind).and_then(Value::as_array).cloned().unwrap_or_default()
+}
+
+fn is_off(rule: &Value, key: &str) -> bool {
+    rule.get(key).and_then(Value::as_bool) == Some(false)
+}
+
+fn allows(rule: &Value) -> bool {
+    !is_off(rule, "allow") && !is_off(rule, "exist")
+}
+
+fn is_sound(kind: &str, rule: &Value) -> bool {
+    let alone = Table::from_iter([(kind.into(), vec![rule.clone()].into())]);
+    Item::parse("", "", &alone.to_string()).is_ok()
+}
+
+/// Each of `new` takes the place of any rule for its subject.
+fn replace<'a>(all: &mut Vec<Value>, new: impl Iterator<Item = &'a Value>) {
+    let subject = |rule: &Value| ["user", "group", "netgroup"].map(|key| rule.get(key).cloned());
+    for rule in new {
+        match all.iter_mut().find(|it| subject(it) == subject(rule)) {
+            Some(old) => *old = rule.clone(),
+            None => all.push(rule.clone()),
+        }
+    }
+}
