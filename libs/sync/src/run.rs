@@ -92,7 +92,10 @@ impl Run<'_> {
         if written.is_ok() && !self.dry_run {
             *history = guard.history;
         }
-        self.finish(own, written, published)?;
+        self.finish(own, written, published).map_err(|error| match guard.held.first() {
+            Some(held) => error.context(format!("held: {}; besides", held.cause)),
+            None => error,
+        })?;
         Ok(Synced { read_at, is_current, skipped, held: guard.held, failures })
     }
 

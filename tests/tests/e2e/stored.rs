@@ -1,4 +1,4 @@
-//! What a node holds in the first format of each file, which every later release has to read.
+//! What a machine holds in each released format, which every later release has to read.
 
 use std::fs;
 
@@ -78,5 +78,68 @@ fn the_first_ledger_and_the_files_beside_it_are_read() {
         configure(&Slapd::config(&slapd.uri), "");
         ctl(&["sync"]).ok();
         assert_eq!(sh("id -nu 20001; getent group lab").ok(), "u1\nlab:*:10000:u1\n");
+    });
+}
+
+fn restore(sample: &str, folder: &str) {
+    sh(&format!("cp -rT --no-preserve=mode {}/tests/stored/{sample} {folder}", node::PROJECT)).ok();
+}
+
+/// It holds u0 to u11 of 40 users, and has seen u39 expired in 2020.
+#[test]
+#[ignore = "needs root"]
+fn the_second_ledger_keeps_its_hold_and_its_times() {
+    on_node(|| {
+        node::install();
+        restore("ledger-2", "/etc/nsscache");
+        let one = |n| {
+            let year = if n == 39 { 2019 } else { 2021 };
+            let time = format!("entryCSN: {year}0101000000.000001Z#000000#000#000000\n");
+            user(&format!("uid=u{n}"), &format!("u{n}"), 20_000 + n, &time)
+        };
+        let users = String::from_iter((2..40).map(one));
+        let slapd = Slapd::start(&format!("{TREE}{users}{}", group("lab", 10_000, "")), "");
+        configure(&Slapd::config(&slapd.uri), "");
+        let failure = ctl(&["sync"]).run().stderr;
+        assert!(failure.contains("kept: u0, u1;") && failure.contains("kept: u39;"), "{failure}");
+        assert_eq!(sh("getent shadow u39").ok(), "u39:*::::::5:\n");
+    });
+}
+
+/// It has published those maps to `/srv/feed`, with a policy that denies u20, and holds the same users.
+#[test]
+#[ignore = "needs root"]
+fn a_publishers_files_carry_its_feed_its_policy_and_its_hold_on() {
+    on_node(|| {
+        node::install();
+        node::tmpfs("/srv", "mode=755");
+        ["ledger-2", "publisher-1"].iter().for_each(|sample| restore(sample, "/srv/maps"));
+        let publish = "nsscachectl publish --dir /srv/maps --feed /srv/feed --sign-key /srv/key";
+        sh(&format!(
+            "ssh-keygen -q -t ed25519 -N '' -f /srv/key; cd /srv/maps; cp .nsscache-held-* /tmp
+            {publish}; cp /tmp/.nsscache-held-* .; sed -i /^u0:/d passwd.cache"
+        ))
+        .ok();
+        assert!(sh(publish).run().stderr.contains("kept: u0;"));
+        sh("grep 5adf0aa75b0e7ffbe663b599b8ef09cf /srv/feed/manifest
+            nsscachectl pull /srv/feed --trust /srv/key.pub; grep u20 /etc/nsscache/.nsscache-login")
+        .ok();
+    });
+}
+
+/// Its feed denies u20, its operator u21, and its own item `local.toml` u22.
+#[test]
+#[ignore = "needs root"]
+fn a_nodes_denials_and_last_items_are_read() {
+    on_node(|| {
+        node::install();
+        ["ledger-2", "denials-1"].iter().for_each(|sample| restore(sample, "/etc/nsscache"));
+        let apply = "mkdir /tmp/items; cd /tmp/items; touch local.toml other.toml
+            nsscachectl policy apply --from .";
+        assert!(sh(apply).run().stderr.contains("local.toml: it is empty"));
+        assert_eq!(
+            sh("grep -o 'u2.' /etc/nsscache/.nsscache-login | sort").ok(),
+            "u20\nu21\nu22\n"
+        );
     });
 }

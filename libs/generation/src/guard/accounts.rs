@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 
-use super::lines::{field, members, name_of, rewritten, with_field, with_members};
+use super::lines::{field, in_order_of, members, name_of, rewritten, with_field, with_members};
 use super::members::{KeptMembers, with_kept};
 use super::values::Old;
 use super::{Batch, Facts, Guard, Kind, Names, Subject};
@@ -116,7 +116,8 @@ impl<'a> Kept<'a> {
                 && !stated.contains(name)
                 && !(map == Map::Sshkey && facts.is_shut_out(name))
         };
-        rewritten(map, new, edit, named_lines(map, old).filter(|it| is_kept(it.0)).map(|it| it.1))
+        let kept = named_lines(map, old).filter(|it| is_kept(it.0)).map(|it| it.1);
+        in_order_of(old, map, rewritten(map, new, edit, kept))
     }
 
     /// `kept_groups` have their old lines, which may list users who have been shut out since.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::record::{Netgroup, Record, claimed_name, lines};
 
@@ -37,7 +38,26 @@ pub fn rewritten<'a>(
 /// `new` with the lines of `old` for these names.
 pub fn with_old_lines(map: Map, new: &[u8], old: &[u8], names: &Names) -> Vec<u8> {
     let kept = named_lines(map, old).filter(|(name, _)| names.contains(*name)).map(|it| it.1);
-    rewritten(map, new, |name, line| (!names.contains(name)).then(|| line.into()), kept)
+    let text = rewritten(map, new, |name, line| (!names.contains(name)).then(|| line.into()), kept);
+    in_order_of(old, map, text)
+}
+
+/// Another program's order can matter, since the first of two lines with one id wins.
+pub fn in_order_of(old: &[u8], map: Map, text: Vec<u8>) -> Vec<u8> {
+    if named_lines(map, old).is_sorted_by_key(|it| it.0) {
+        return text;
+    }
+    let mut places = HashMap::default();
+    for (place, (name, _)) in named_lines(map, old).enumerate() {
+        places.entry(name).or_insert(place);
+    }
+    let mut place = 0;
+    let mut all = Vec::from_iter(lines(&text).map(|line| {
+        place = places.get(name_of(map, line)).copied().unwrap_or(place);
+        (place, line)
+    }));
+    all.sort_by_key(|it| it.0);
+    all.into_iter().flat_map(|it| it.1).copied().collect()
 }
 
 /// A full name can hold a colon, so a field after it counts from the end, by a negative number.

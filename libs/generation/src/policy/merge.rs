@@ -22,6 +22,8 @@ pub struct ItemEntry<'a> {
 pub struct Merged<'a> {
     pub items: Vec<&'a str>,
     pub winners: Vec<ItemEntry<'a>>,
+    /// An item whose rule that allows has given way to a denial which disagrees with it.
+    pub overruled: Option<&'a str>,
 }
 
 impl<'a> ItemEntry<'a> {
@@ -84,7 +86,7 @@ impl<'a> Merged<'a> {
         items: impl Iterator<Item = &'a Item>,
     ) -> (Self, Option<Error>) {
         let items: Vec<_> = items.collect();
-        let (mut by_priority, mut conflict) = (BTreeMap::new(), None);
+        let (mut by_priority, mut conflict, mut allowing) = (BTreeMap::new(), None, Vec::new());
         for given in items.iter().copied().flat_map(ItemEntry::all_of) {
             let first = by_priority.entry((given.key, given.priority())).or_insert(given);
             if first.entry != given.entry {
@@ -93,13 +95,18 @@ impl<'a> Merged<'a> {
                 conflict.get_or_insert(anyhow!(
                     "{places} disagree on {key}, and both have the priority {priority}"
                 ));
+                let allows =
+                    |it: &ItemEntry<'_>| matches!(it.entry, Some(Entry::Login { allow: true, .. }));
+                allowing.extend([*first, given].into_iter().filter(allows));
                 *first = first.stricter(given);
             }
         }
         let highest: BTreeMap<_, _> =
             by_priority.into_iter().map(|((key, _), given)| (key, given)).collect();
         let items = items.iter().map(|item| &*item.name).collect();
-        (Self { items, winners: highest.into_values().collect() }, conflict)
+        let overruled = allowing.iter().find(|it| highest[it.key].priority() == it.priority());
+        let overruled = overruled.map(ItemEntry::item);
+        (Self { items, winners: highest.into_values().collect(), overruled }, conflict)
     }
 
     /// The entries that are in force, each with the name of its item.

@@ -20,6 +20,7 @@ use item::Item;
 pub use item::Labels;
 pub use kubernetes::{ApiServer, Issuer, certificates, check_prefix};
 pub use merge::{ItemEntry, Merged};
+pub use names::NOBODY;
 use narrow::{denials_of, narrowed};
 
 /// The limit for all the items together.
@@ -188,6 +189,7 @@ impl Policy {
                 .filter_map(|it| it.entries.get(denial.key))
                 .any(|(_, entry)| !is_a_denial(entry.as_ref()))
         };
+        merged.overruled = None;
         merged.winners.retain(|it| is_a_denial(it.entry) && (has_labels || !is_lifted(it)));
         merged
     }

@@ -4,6 +4,9 @@ use anyhow::{Result, ensure};
 
 use super::entry::Subject;
 
+/// No user has this name. Allowing it keeps a node shut that would else have no rule that allows.
+pub const NOBODY: &str = "-";
+
 pub fn check_name(name: &str) -> Result<()> {
     ensure!(
         !name.is_empty()

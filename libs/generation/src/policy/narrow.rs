@@ -3,6 +3,7 @@
 use toml::{Table, Value};
 
 use super::item::Item;
+use super::names::NOBODY;
 
 const LOGIN: &str = "login";
 const SUDO: &str = "sudo";
@@ -27,9 +28,8 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
             login.retain(|rule| !allows(rule) || new_login.contains(rule));
         }
         replace(&mut login, denials.into_iter());
-        // Without its last rule that allows, a node would be open to all. Nobody has this name.
         if !allowed.is_empty() && !login.iter().any(allows) {
-            login.push(toml::toml! { user = "-" allow = true }.into());
+            login.push(toml::toml! { user = NOBODY allow = true }.into());
         }
     }
     let mut after = before.clone();

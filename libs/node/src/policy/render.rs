@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use nsscache_common::access::rules::{self, Kind, Rule};
 use nsscache_common::{Places, access};
-use nsscache_generation::policy::{Entry, Key, Labels, Merged, Policy, Subject};
+use nsscache_generation::policy::{Entry, Key, Labels, Merged, NOBODY, Policy, Subject};
 
 use super::login;
 use crate::fs::exists_and_is_trusted;
@@ -35,6 +35,7 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             Entry::Sudo(..) | Entry::Issuer(_) | Entry::ApiServer(_) => {}
         }
     }
+    all.extend(merged.overruled.map(|item| (Kind::AllowUser, NOBODY.into(), item)));
     let all: Vec<_> =
         all.iter().map(|(kind, value, item)| Rule { kind: *kind, value, item }).collect();
     Ok((!all.is_empty()).then(|| String::from_utf8(rules::to_text(&all))).transpose()?)

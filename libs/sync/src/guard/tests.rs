@@ -248,7 +248,7 @@ fn one_hidden_lock_shuts_its_user_out_and_many_are_held() {
         .users
         .iter_mut()
         .for_each(|user| user.hidden_lock = Some("userAccountControl"));
-    site.run(Flags::default()).fails("shows no userAccountControl, nor does any other");
+    site.run(Flags::default()).fails("shows no userAccountControl, nor do most others");
     assert_eq!((with_keys(&site), &*site.keys_of("new")), (29, ""));
 }
 

@@ -112,9 +112,10 @@ fn sign(manifest: &Value, key: &str, namespace: &str) {
         .ok();
 }
 
-/// Every file of the node but the record of its last pull, with its inode and content.
+/// Every file of the node, with its inode and content, but the record of its last pull and what a
+/// full disk gives up.
 fn node_files() -> String {
-    sh("find /etc/nsscache -type f ! -name .nsscache-sync -printf '%i ' -exec cksum {} ';' | sort")
+    sh("find /etc/nsscache -type f ! -name .nsscache-sync ! -name '*-reserve' ! -name '*.idx' -printf '%i ' -exec cksum {} ';' | sort")
         .ok()
 }
 

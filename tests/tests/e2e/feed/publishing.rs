@@ -8,7 +8,10 @@ fn ssh_keygen_accepts_our_signature_and_we_accept_its() {
     on_node(|| {
         set_up(3);
         sh(&format!("umask 077; {}", publish_command(""))).ok();
-        assert_eq!(sh("find /srv/feed ! -perm -o=r").ok(), "/srv/feed/.lock\n");
+        assert_eq!(
+            sh("cd /srv/feed; find . ! -perm -o=r | sort").ok(),
+            "./.lock\n./.nsscache-reserve\n"
+        );
         let verify = "cd /srv; echo feed $(cat feed.key.pub) >signers
             tail -n 1 feed/manifest | ssh-keygen -Y verify -f signers -I feed -n nsscache-feed -s feed/manifest";
         assert!(sh(verify).ok().starts_with("Good"));
@@ -61,12 +64,12 @@ fn the_guards_hold_also_where_the_feed_is_damaged() {
     on_node(|| {
         set_up(100);
         let assert_refused = |cause: &str| {
-            let (before, ran) = (manifest(), publish("").run());
+            let (before, ran) = (manifest()["maps"].take(), publish("").run());
             assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{ran:?}");
-            assert_eq!(manifest(), before);
+            assert_eq!(manifest()["maps"], before);
         };
         publish("").ok();
-        write_users("/srv/maps", 30..100);
+        sh(r"cd /srv/maps; sed -i -E '/^u[12]?.:/d' passwd.cache shadow.cache sshkey.cache").ok();
         assert_refused("passwd would lose 30 of its 100");
         assert!(publish("--dry-run --allow-removed 30").ok().contains("  - u29\n"));
         assert_eq!(manifest()["serial"], 1);

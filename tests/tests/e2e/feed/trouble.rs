@@ -166,10 +166,14 @@ fn enable_keeps_the_recorded_options_drops_the_old_source_and_refuses_maps_that_
         };
         sh("cp /srv/maps/passwd.cache /etc; cp -a /srv/feed /srv/new").ok();
         assert!(enable("/srv/feed").stderr.contains("/etc/passwd.cache would hide"));
-        sh("rm /etc/passwd.cache; printf 'MINE=1\\n  SOURCES = \"/srv/old \\\\\\n/srv/older\"\\n' >/etc/default/nsscache-pull").ok();
+        sh("rm /etc/passwd.cache").ok();
         for flags in ["/srv/feed --label role=admin", "/srv/new"] {
             let ran = enable(flags);
             assert_eq!(ran.code, Some(0), "{ran:?}");
+            if flags != "/srv/new" {
+                let edit = r#"printf 'MINE=1\n  SOURCES="/srv/old \\\n/srv/older"\n'"#;
+                sh(&format!("{edit} >>/etc/default/nsscache-pull")).ok();
+            }
         }
         let settings = sh(". /etc/default/nsscache-pull; echo $MINE $SOURCES $OPTIONS").ok();
         assert!(

@@ -68,9 +68,7 @@ fn issuers_merge_by_priority_and_change_without_a_restart() {
 
         write("late", format!("priority = 2\n{removal}priorty"));
         wait_until("the fault shows", || webhook.metric("policy_current") == 0.0);
-        assert!(
-            webhook.log().contains("the last good policy stays in force: /run/policy/late.toml:5")
-        );
+        assert!(webhook.log().contains("where the latest is faulty: /run/policy/late.toml:5"));
         assert_eq!(name(&one), "one:ann");
         write("late", format!("priority = 2\n{removal}"));
         wait_until("the issuer is removed", || name(&one).is_null());

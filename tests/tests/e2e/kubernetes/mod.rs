@@ -93,6 +93,13 @@ fn assert_refused(command: &mut Command, causes: &[&str]) {
     assert_eq!(versions(), before);
 }
 
+#[track_caller]
+fn assert_held(cluster: &Cluster, command: &mut Command, causes: &[&str]) {
+    let (before, ran) = (in_pods(cluster), command.run());
+    assert!(ran.code == Some(1) && causes.iter().all(|it| ran.stderr.contains(it)), "{ran:?}");
+    assert!(in_pods(cluster) == before);
+}
+
 /// The token file of a new service account, with roles made of these `kubectl create role` flags.
 fn account(name: &str, roles: &[&str]) -> String {
     sh(&format!(

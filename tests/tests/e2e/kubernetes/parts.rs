@@ -40,7 +40,11 @@ fn maps_beyond_the_limit_go_in_as_many_parts_as_the_error_asks_for() {
         assert!(in_pods(&cluster) == before);
 
         fs::remove_file(site.text("sshkey")).unwrap();
-        assert_refused(&mut publish(&cluster, &site, "--parts 4"), &["sshkey would lose 5000"]);
+        assert_held(
+            &cluster,
+            &mut publish(&cluster, &site, "--parts 4"),
+            &["sshkey would lose 5000"],
+        );
     });
 }
 

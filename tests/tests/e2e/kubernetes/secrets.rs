@@ -29,7 +29,7 @@ fn each_map_becomes_a_secret_and_only_changes_are_written() {
         };
         assert_eq!(secrets, texts(&site).into_iter().map(own_secret).collect());
         assert_eq!(cluster.get("secret p-passwd")["metadata"]["labels"]["team"], "hpc");
-        assert!(!sh("kubectl get secrets -o json").ok().contains("annotations"));
+        assert!(!sh("kubectl get secrets -o json").ok().contains("last-applied"));
 
         // A write of the same data would not move a version, but this account cannot make one.
         let keys_only = account("keys", &["--verb get", "--verb patch --resource-name p-sshkey"]);
@@ -84,7 +84,7 @@ fn a_map_is_warned_of_from_80_percent_and_refused_beyond_the_limit() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_mass_removal_is_refused_by_what_is_published_in_either_layout() {
+fn a_mass_removal_is_held_by_what_is_published_in_either_layout() {
     on_cluster!(|cluster| {
         let [all, most, few] = [100, 80, 60].map(|users| directory('a', users, 40));
         let too_many = "passwd would lose 40 of its 100 entries";
@@ -92,10 +92,11 @@ fn a_mass_removal_is_refused_by_what_is_published_in_either_layout() {
             [("", ""), ("", "--parts 2"), ("--parts 3", "--parts 2"), ("--parts 2", "")]
         {
             sh("kubectl delete secrets --all").ok();
-            publish(&cluster, &all, published).ok();
-            assert_refused(&mut publish(&cluster, &few, next), &[too_many, "--force-write"]);
+            publish(&cluster, &all, &format!("{published} --force-write")).ok();
+            let held = [too_many, "--allow-removed 40"];
+            assert_held(&cluster, &mut publish(&cluster, &few, next), &held);
             let strict = format!("{next} --max-removed-percent 10");
-            assert_refused(&mut publish(&cluster, &most, &strict), &["would lose 20"]);
+            assert_held(&cluster, &mut publish(&cluster, &most, &strict), &["would lose 20"]);
             let ran = publish(&cluster, &most, next).run();
             let is_other_layout = published.is_empty() != next.is_empty();
             assert_eq!(
@@ -140,8 +141,8 @@ fn a_sync_into_an_empty_folder_knows_what_the_last_one_knew() {
             assert_eq!(in_pods(&cluster), texts(&Site::on_node("/etc/nsscache")));
 
             slapd.modify(&(20..40).map(delete).collect::<String>());
-            assert_refused(&mut job(""), &["passwd would lose 20 of its 39"]);
-            assert!(!fs::exists("/etc/nsscache/passwd.cache").unwrap());
+            assert_held(&cluster, &mut job(""), &["passwd would lose 20 of its 39"]);
+            assert_eq!(in_pods(&cluster), texts(&Site::on_node("/etc/nsscache")));
             job("--force-write").ok();
             assert_eq!(text("passwd").unwrap().lines().count(), 19);
         }

@@ -66,7 +66,7 @@ fn two_nodes_behind_one_feed_let_different_users_in() {
 
 #[test]
 #[ignore = "needs root"]
-fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
+fn drift_is_shown_and_repaired_and_a_faulty_policy_gives_nothing() {
     on_node(|| {
         let host = start_with_feed();
         let pull = || sh(&format!("{PULL} --apply-policy --label role=admin --label rack=1")).run();
@@ -94,25 +94,23 @@ fn drift_is_shown_and_repaired_and_a_faulty_policy_leaves_the_last_good_one() {
         }
 
         let manifest = || fs::read("/tmp/feed/manifest").unwrap();
-        let (before, ran) = (manifest(), publish(&[("bad", "\nlogn = 1")]));
+        let base = rule("group", "lab", true);
+        let items = [("admin", ADMIN_NODES), ("base", &base), ("bad", "\nlogn = 1")];
+        let (before, ran) = (manifest(), publish(&items));
         assert!(
             ran.code == Some(1)
                 && ran.stderr.contains("bad.toml:2: unknown field")
                 && manifest() == before
         );
 
-        // Only a node that has both labels can tell that these clash. Its maps still move on.
+        // Only a node that has both labels can tell that these clash. The denial wins, and opens no door.
         let clash =
             format!("priority = 10\nselect = {{rack = '1'}}\n{}", rule("group", "admins", false));
         sh("sed -i /^cy:/d /tmp/maps/sshkey.cache; rm /etc/nsscache/.nsscache-login").ok();
         assert_eq!(publish(&[("admin", ADMIN_NODES), ("rack", &clash)]).code, Some(0));
-        assert!(
-            pull()
-                .stderr
-                .contains("the last good policy stays: admin.toml:3 and rack.toml:3 disagree")
-        );
-        assert_eq!(with_keys(), "ann");
-        assert!(ctl(&["status"]).run().stderr.contains("the latest policy is not in force"));
+        assert!(pull().stderr.contains("admin.toml:3 and rack.toml:3 disagree"));
+        assert_eq!(with_keys(), "");
+        assert!(ctl(&["status"]).run().stderr.contains("the latest policy is not wholly in force"));
 
         sh("mv /tmp/feed /tmp/away; sed -i /pam_exec/d /etc/pam.d/sshd").ok();
         assert_eq!((pull().code, host.sshd.login("bob", &host.own, "true")), (Some(1), None));
@@ -180,7 +178,7 @@ fn a_policy_goes_out_while_the_directory_is_down_or_the_sync_is_refused() {
         delete(&slapd, 0..1);
         let ran = sh(&sync).run();
         assert_eq!(ran.code, Some(1));
-        assert!(ran.stderr.contains("the maps are synced, but the policy is not published"));
+        assert!(ran.stderr.contains("the maps are synced, but not all of the policy"));
         assert!(node_denies("u1") && sh("id u0").run().code == Some(1));
         assert!(ctl(&["status", "--dir", "/tmp/maps"]).run().stderr.contains("unknown field"));
 
@@ -189,7 +187,7 @@ fn a_policy_goes_out_while_the_directory_is_down_or_the_sync_is_refused() {
         assert!(sh(&sync).run().stderr.contains("would lose") && node_denies("u2"));
         slapd.stop();
         write_items(ITEMS, &[("site", "logn = 1")]);
-        assert!(sh(&sync).run().stderr.contains("the policy is not published: "));
+        assert!(sh(&sync).run().stderr.contains("not all of the policy is published: "));
         deny("u3");
         assert!(sh(&sync).run().code == Some(1) && node_denies("u3"));
         deny("u4");

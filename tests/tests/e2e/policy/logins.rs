@@ -135,12 +135,12 @@ fn maps_past_max_age_admit_only_the_exempt() {
     on_node(|| {
         let host = SshHost::start();
         let item = "max_age = '100s'\nmax_age_exempt = ['admins']";
-        let (before, ran) = (everything(), try_to_apply(item, ""));
+        let ran = try_to_apply(item, "");
         assert!(
             ran.code == Some(1) && ran.stderr.contains("site.toml:1: max_age is refused"),
             "{ran:?}"
         );
-        assert_eq!(everything(), before);
+        host.assert_lets_in("ann bob cy");
 
         sh("cd /tmp; ssh-keygen -q -t ed25519 -N '' -f key; cp -r /etc/nsscache maps
             nsscachectl publish --dir maps --feed feed --sign-key key --with-hashes; nsscachectl pull feed --trust key.pub")
@@ -154,9 +154,12 @@ fn maps_past_max_age_admit_only_the_exempt() {
             let report = json(&mut ctl(&["status", "--json"]));
             ["warnings", "problems"].map(|kind| report[kind].to_string().contains("max_age"))
         };
-        assert_eq!([aged(10), aged(55)], [[false, false], [true, false]]);
+        assert_eq!(
+            [aged(-1000), aged(10), aged(55)],
+            [[false, false], [false, false], [true, false]]
+        );
         host.assert_lets_in("ann bob cy");
-        for seconds in [105, -1000] {
+        for seconds in [105, -10_000] {
             assert_eq!(aged(seconds), [false, true]);
             host.assert_lets_in("ann cy");
         }

@@ -130,8 +130,8 @@ fn with_keys() -> String {
     Vec::from_iter(["ann", "bob", "cy"].into_iter().filter(has_keys)).join(" ")
 }
 
-/// The login settings, and all beside the maps but a lock.
+/// The login settings, and all beside the maps but the locks and the reserve.
 fn everything() -> String {
     login_settings()
-        + &sh("find /etc/nsscache -type f ! -name '*-lock' -exec cksum {} + | sort").ok()
+        + &sh("find /etc/nsscache -type f ! -name '*-lock' ! -name '*-reserve' -exec cksum {} + | sort").ok()
 }

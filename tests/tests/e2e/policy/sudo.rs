@@ -49,20 +49,14 @@ fn a_rule_allows_just_its_commands_and_target_and_text_stays_text() {
 
 #[test]
 #[ignore = "needs root"]
-fn an_apply_that_fails_changes_nothing() {
+fn login_rules_count_where_sudo_does_not_read_ours() {
     on_old_and_new_nodes(|| {
         let _host = SshHost::start();
         apply(&rule("user", "ann", true));
         fs::write("/etc/sudoers", "root ALL=(ALL) ALL\n").unwrap();
-        let (before, ran) = (
-            everything(),
-            try_to_apply(&(rule("user", "bob", true) + "[[sudo]]\nuser = 'bob'"), ""),
-        );
-        assert!(
-            ran.code == Some(1) && ran.stderr.contains("nothing was changed: sudo does not read"),
-            "{ran:?}"
-        );
-        assert_eq!((everything(), &*with_keys()), (before, "ann"));
+        let ran = try_to_apply(&(rule("user", "bob", true) + "[[sudo]]\nuser = 'bob'"), "");
+        assert!(ran.code == Some(1) && ran.stderr.contains("sudo does not read"), "{ran:?}");
+        assert_eq!((&*with_keys(), ctl(&["status"]).run().code), ("bob", Some(1)));
     });
 }
 

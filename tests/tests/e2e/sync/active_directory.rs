@@ -148,6 +148,9 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         let withholding = proxy::start(u64::MAX, |attribute| {
             in_slices_of_two(attribute).map(|_| "member;range=0-1".into())
         });
+        fs::remove_dir_all("/etc/nsscache").unwrap();
+        configure(&example, &site(&sliced));
+        sync();
         configure(&example, &site(&withholding));
         assert_fails_unchanged("withheld member");
 
@@ -171,7 +174,13 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
             "dn: CN=Pre-Windows 2000 Compatible Access,CN=Builtin,DC=example,DC=com\n\
              changetype: modify\nreplace: member\n",
         );
-        assert_fails_unchanged("has no userAccountControl");
+        let (before, ran) = (text("group"), ctl(&["sync"]).run());
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains("shows no userAccountControl"),
+            "{ran:?}"
+        );
+        assert_eq!(text("group"), before);
+        logins.assert_shut_out("bob");
         configure(&example, &(as_reader + "\nldap_allow_missing_account_control = true"));
         sync();
     });

@@ -64,7 +64,11 @@ fn ldap_mock(answer: Answer) -> String {
             let length = (&client).read(&mut request)?;
             let Ok((_, message)) = ldap3::asn1::parse_tag(&request[..length]) else { break };
             let id = message.expect_constructed().unwrap().remove(0).expect_primitive().unwrap();
-            answer(&mut Asker(&mut replies, &ber(2, &[&id])), number)?;
+            let mut asker = Asker(&mut replies, &ber(2, &[&id]));
+            match request[..length].windows(14).any(|it| it == b"namingContexts") {
+                true => asker.send(&ber(0x65, &[b"\x0a\x01\0\x04\0\x04\0"]))?,
+                false => answer(&mut asker, number)?,
+            }
             replies.flush()?;
         }
         Ok(())

@@ -81,7 +81,7 @@ fn of_two_names_the_one_in_the_dn_wins_unless_she_is_known_by_the_other() {
 #[ignore = "needs root"]
 fn what_cannot_be_read_stops_the_run() {
     on_node(|| {
-        let _slapd = serve(&(many_users(2) + &lab(&[])));
+        let slapd = serve(&(many_users(2) + &lab(&[])));
         sync();
         sh("cp -a /etc/nsscache /tmp/sound").ok();
         let ledger = ".nsscache-ledger";
@@ -90,11 +90,20 @@ fn what_cannot_be_read_stops_the_run() {
             ("group.cache", "rm $file; ln -s $file $file", "Too many levels"),
             (".nsscache-departed", "mkdir $file", "Is a directory"),
             (ledger, "rm $file; mkdir $file", "Is a directory"),
-            (ledger, ": >$file", "line 1: not the heading"),
         ] {
             sh(plant).env("file", file).current_dir("/etc/nsscache").ok();
             assert!(assert_fails_unchanged(cause).stderr.contains(file));
             sh("rm -r /etc/nsscache; cp -a /tmp/sound /etc/nsscache").ok();
         }
+
+        // A damaged ledger is kept for the operator, and holds up no removal.
+        sh("echo damaged >/etc/nsscache/.nsscache-ledger").ok();
+        delete(&slapd, 0..1);
+        let ran = ctl(&["sync"]).run();
+        assert!(ran.code == Some(1) && ran.stderr.contains("line 1: not the heading"), "{ran:?}");
+        assert_eq!(
+            sh("cd /etc/nsscache; cut -d: -f1 passwd.cache .nsscache-ledger").ok(),
+            "u1\ndamaged\n"
+        );
     });
 }

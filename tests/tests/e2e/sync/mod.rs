@@ -80,7 +80,7 @@ fn text(map: &str) -> String {
 
 /// Every map, index, draft and timestamp, with its inode and content.
 fn files() -> String {
-    sh("find /etc/nsscache /var/lib/nsscache -type f ! -name .nsscache-sync -printf '%i ' -exec cksum {} ';' | sort").run().stdout
+    sh("find /etc/nsscache /var/lib/nsscache -type f ! -name .nsscache-sync ! -name '*-reserve' -printf '%i ' -exec cksum {} ';' | sort").run().stdout
 }
 
 #[track_caller]
@@ -88,7 +88,13 @@ fn assert_fails_unchanged(cause: &str) -> Ran {
     let before = files();
     let ran = ctl(&["sync"]).run();
     assert!(ran.code == Some(1) && ran.stderr.contains(cause), "no {cause:?} in {ran:?}");
-    assert_eq!(files(), before, "{cause}");
+    // A run that holds something notes that, and goes on with the indexes and timestamps.
+    let is_held =
+        ["all else has gone out", "stays as it was"].iter().any(|it| ran.stderr.contains(it));
+    let counted = |all: String| {
+        Vec::from_iter(all.lines().filter(|it| !is_held || it.ends_with(".cache"))).join("\n")
+    };
+    assert_eq!(counted(files()), counted(before), "{cause}");
     ran
 }
 

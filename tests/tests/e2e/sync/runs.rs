@@ -19,7 +19,7 @@ fn directory(users: u32) -> Slapd {
 
 #[test]
 #[ignore = "needs root"]
-fn a_mass_removal_is_refused_and_status_says_so_at_once() {
+fn a_mass_removal_is_held_and_status_says_so_at_once() {
     on_node(|| {
         let slapd = directory(100);
         let status = || ctl(&["status", "--max-age", "1h"]).run();
@@ -33,14 +33,12 @@ fn a_mass_removal_is_refused_and_status_says_so_at_once() {
 
         delete(&slapd, 20..37);
         let refusal = assert_fails_unchanged("passwd would lose 17 of its 80 entries").stderr;
-        assert!(refusal.contains("--dry-run shows who would go, --allow-removed 17"), "{refusal}");
-        assert!(ctl(&["sync", "--dry-run"]).run().stdout.contains("\n  - u36\n"));
+        assert!(refusal.contains("--allow-removed 17 lifts it"), "{refusal}");
+        assert!(ctl(&["sync", "--dry-run"]).run().stdout.contains(" u36"));
         let trial = |allowed| ctl(&["sync", "--dry-run", "--allow-removed", allowed]).run().code;
         assert_eq!(["16", "17"].map(trial), [Some(1), Some(0)]);
         ctl(&["sync", "-m", "group", "--force-write"]).ok();
-        assert!(
-            status().code == Some(1) && status().stderr.contains("the last sync failed: refused")
-        );
+        assert!(status().code == Some(1) && status().stderr.contains("the last sync failed: held"));
         configure(&Slapd::config(&slapd.uri), "max_removed_percent = 25");
         sync();
         assert_eq!(status().code, Some(0));
@@ -106,7 +104,7 @@ fn a_run_keeps_nsscaches_lock_and_timestamps_and_rewrites_only_what_changed() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
+fn a_full_disk_damages_nothing_and_a_kill_leaves_each_file_whole() {
     on_node(|| {
         let slapd = directory(3_000);
         node::tmpfs("/etc/nsscache", "size=4m,mode=755");
@@ -127,13 +125,14 @@ fn a_full_disk_changes_nothing_and_a_kill_leaves_each_file_whole() {
                 .env("room", room)
                 .ok();
         };
+        // With nothing left to give up.
+        sh("cd /etc/nsscache; rm *.idx .nsscache-reserve").ok();
         leave_room("0");
         assert_fails_unchanged("No space left");
         let status = ctl(&["status"]).run();
         assert!(status.code == Some(1) && status.stderr.contains("No space left"), "{status:?}");
         // Room for the text, but not for its index.
-        sh("rm /etc/nsscache/passwd.cache.idx").ok();
-        leave_room("140K");
+        leave_room("500K");
         assert!(sync().contains("No space left"));
         assert!(sh("getent -s cache passwd").ok() == versions[0]);
         fs::remove_file("/etc/nsscache/filler").unwrap();

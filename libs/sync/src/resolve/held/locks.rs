@@ -37,12 +37,14 @@ fn hold_hidden(
     guard: &mut Guard,
 ) -> Result<()> {
     let (all, last) = (&mut users.entries.all, users.last);
-    let mut its = all.iter().filter(|it| it.claim.rank == own.rank && !it.claim.name.is_empty());
-    let first = its.clone().next().filter(|_| its.all(|it| it.hidden_lock.is_some()));
-    let objection = first.map(|user| {
+    let its = all.iter().filter(|it| it.claim.rank == own.rank && !it.claim.name.is_empty());
+    let (count, hiding) = (its.clone().count(), its.filter(|it| it.hidden_lock.is_some()));
+    // The bind account may still be shown its own.
+    let is_most = hiding.clone().count() > (count / 2).max(usize::from(count > 1));
+    let objection = hiding.clone().next().filter(|_| is_most).map(|user| {
         let (label, lock) = (user.claim.label("user"), user.hidden_lock.unwrap_or_default());
         format!(
-            "{label} shows no {lock}, nor does any other, so disabled users would be let in; \
+            "{label} shows no {lock}, nor do most others, so disabled users would be let in; \
                  let the bind account read that, or set {ALLOW_HIDDEN}"
         )
     });

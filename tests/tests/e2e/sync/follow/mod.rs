@@ -150,12 +150,12 @@ fn the_ledger_and_the_guards_hold_also_against_a_slow_mass_deletion() {
         assert_eq!(log().matches("skipped user").count(), 1);
         delete(&slapd, 20..30);
         wait_until("it refuses", || {
-            ctl(&["status"]).run().stderr.contains("would lose 30 of its 100")
+            ctl(&["status"]).run().stderr.contains("would lose 10 of its 80")
         });
         assert_eq!(text("passwd").lines().count(), 80);
 
         wait_until("the operator gets the lock", || {
-            ctl(&["sync", "--allow-removed", "30"]).run().code == Some(0)
+            ctl(&["sync", "--allow-removed", "10"]).run().code == Some(0)
         });
         delete(&slapd, 30..31);
         wait_until("it goes on", || is_well() && text("passwd").lines().count() == 69);

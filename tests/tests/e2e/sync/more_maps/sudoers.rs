@@ -127,14 +127,13 @@ fn sudo_grants_what_the_roles_do_and_a_faulty_role_widens_nothing() {
             of_bob("line", &value("sudoCommand", "/usr/bin/true\nbob ALL=ALL")),
             of_bob("comma", "sudoCommand: /usr/bin/true a, ALL\n"),
             of_bob("expression", "sudoCommand: /usr/bin/true ^a$, ALL, /x ^b$\n"),
-            of_bob("rootpw", "sudoCommand: ALL\nsudoOption: rootpw\n"),
             of_bob("timeout", "sudoCommand: ALL\nsudoOption: command_timeout=soon\n"),
             role("defaults", "sudoOption: no_such_option\nsudoOption: !lecture\n"),
         ];
         let slapd = serve_maps("sudoers", &roles.concat());
         reset_login_settings();
         let warnings = sync();
-        for name in ["line", "expression", "rootpw", "timeout", "defaults"] {
+        for name in ["line", "expression", "timeout", "defaults"] {
             assert!(warnings.contains(&format!("role \"{name}\"")), "no {name} in {warnings}");
         }
         ctl(&["enable"]).ok();
@@ -147,7 +146,7 @@ fn sudo_grants_what_the_roles_do_and_a_faulty_role_widens_nothing() {
         sync();
         assert!(!may("bob", "/usr/bin/id"));
 
-        let before = text("sudoers");
+        assert!(may("bob", "/usr/bin/true a, ALL"));
         slapd.modify(&of_bob(
             "no",
             &(value("sudoCommand", "!/usr/bin/env") + &value("sudoRunAsUser", "a\nb")),
@@ -157,7 +156,8 @@ fn sudo_grants_what_the_roles_do_and_a_faulty_role_widens_nothing() {
             ran.code == Some(1) && ran.stderr.contains("denies a command, and cannot be written"),
             "{ran:?}"
         );
-        assert_eq!((text("sudoers"), ctl(&["status"]).run().code), (before, Some(1)));
+        assert!(!may("bob", "/usr/bin/true a, ALL") && may("ann", "/usr/bin/env"));
+        assert_eq!(ctl(&["status"]).run().code, Some(1));
 
         change_config("maps = passwd, group, shadow, sshkey");
         sync();

@@ -40,7 +40,10 @@ fn members_and_activity_are_read_with_care() {
             _ => ("404 Not Found".into(), json!({})),
         });
         use_server(&unanswered, "");
-        assert_fails_unchanged("tells no group's members");
+        assert!(ctl(&["sync"]).run().stderr.contains("tells no group's members"));
+        assert_eq!(text("group"), "lab:x:6000:bob\n");
+        // Or the users who have gone could not come back from another server.
+        fs::remove_file("/etc/nsscache/.nsscache-ledger").unwrap();
         serve(Some(json!([])));
         sync();
         assert_eq!(text("group"), "lab:x:6000:\n");
