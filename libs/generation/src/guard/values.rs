@@ -91,9 +91,9 @@ impl<'a> Judge<'a> {
         }
         // A role that is deleted is a revocation. Only all of them at once look like a wrong base.
         let is_emptied = *map == Map::Sudoers && *after == 0 && !facts.has_sudo_roles();
-        let is_absence = |name: &[u8]| match map {
-            Map::Sudoers => is_emptied,
-            _ => (self.stays)(name) && !(*map == Map::Sshkey && facts.is_shut_out(name)),
+        let is_absence = |name: &[u8]| match *map == Map::Sudoers {
+            true => is_emptied,
+            false => (self.stays)(name) && !(*map == Map::Sshkey && facts.is_shut_out(name)),
         };
         for directory in facts.directories(*map) {
             let is_its = |name: &&[u8]| facts.directory_of(*map, name) == directory;
