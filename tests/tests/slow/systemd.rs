@@ -78,7 +78,7 @@ fn the_timer_syncs_until_the_follower_takes_over() {
             |number| format!("dn: uid=u{number},ou=users,{SUFFIX}\nchangetype: delete\n\n");
         slapd.modify(&String::from_iter((10..40).map(deletion)));
         let is_held =
-            |host: &Host| host.sh("nsscachectl status").run().stdout.contains("--allow-removed");
+            |host: &Host| host.sh("nsscachectl status").run().stderr.contains("--allow-removed");
         wait_until("the deletion is held", || is_held(&host));
         host.reboot();
         lock(&slapd, 3);
@@ -125,7 +125,7 @@ fn the_servers_answer_under_their_units() {
         host.install(packages, &format!("{PACKAGES},nsscache-kube,nsscache-krb"));
         host.write(
             "/etc/policy/site.toml",
-            "[[issuer]]\nurl = 'https://localhost:1'\naudiences = ['kubectl']\n",
+            "[[issuer]]\nurl = 'https://localhost:1'\naudiences = ['kubectl']\nclaim = 'sub'\nprefix = 'dir:'\n",
         );
         let webhook = "webhook --policy /etc/policy --listen 127.0.0.1:8443 --cert /etc/tls.crt --key /etc/tls.key";
         host.write("/etc/default/nsscache-kube", &format!("OPTIONS=\"{webhook}\"\n"));

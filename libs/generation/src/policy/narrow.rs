@@ -7,6 +7,7 @@ use super::names::NOBODY;
 
 const LOGIN: &str = "login";
 const SUDO: &str = "sudo";
+const SUBJECTS: [&str; 3] = ["user", "group", "netgroup"];
 
 /// Gives `old` without the grants that `edited` has dropped, and with the denials that it has added.
 /// With `keeps_logins`, no rule that allows a login goes. Neither text has to be a sound item.
@@ -16,7 +17,12 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
     };
     let (mut sudo, mut login) = (rules(&before, SUDO), rules(&before, LOGIN));
     let (new_sudo, new_login) = (rules(&new, SUDO), rules(&new, LOGIN));
-    sudo.retain(|rule| is_off(rule, "exist") || new_sudo.contains(rule));
+    // Merely leaving it out could uncover a wider rule of a lower priority.
+    for rule in sudo.iter_mut().filter(|it| !new_sudo.contains(it)).filter_map(Value::as_table_mut)
+    {
+        rule.retain(|key, _| SUBJECTS.contains(&key));
+        rule.insert("exist".into(), false.into());
+    }
     if ["select", "priority"].iter().all(|key| before.get(*key) == new.get(*key)) {
         replace(&mut sudo, new_sudo.iter().filter(|it| is_off(it, "exist") && is_sound(SUDO, it)));
         let allowed = Vec::from_iter(login.iter().filter(|it| allows(it)).cloned());
@@ -71,7 +77,7 @@ fn is_sound(kind: &str, rule: &Value) -> bool {
 
 /// Each of `new` takes the place of any rule for its subject.
 fn replace<'a>(all: &mut Vec<Value>, new: impl Iterator<Item = &'a Value>) {
-    let subject = |rule: &Value| ["user", "group", "netgroup"].map(|key| rule.get(key).cloned());
+    let subject = |rule: &Value| SUBJECTS.map(|key| rule.get(key).cloned());
     for rule in new {
         match all.iter_mut().find(|it| subject(it) == subject(rule)) {
             Some(old) => *old = rule.clone(),

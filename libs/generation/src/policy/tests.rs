@@ -231,7 +231,11 @@ fn a_faulty_edit_still_takes_away_what_it_can_be_read_to_and_gives_nothing() {
             if line.contains(" sudo ") { format!("{user}: sudo") } else { rest.into() }
         };
         let all = merged(&first, &[]).unwrap();
-        assert_eq!(Vec::from_iter(all.lines().map(brief)).join(", "), expected, "{edited}");
+        assert_eq!(
+            Vec::from_iter(all.lines().filter(|it| !it.ends_with("removed")).map(brief)).join(", "),
+            expected,
+            "{edited}"
+        );
     }
 }
 
@@ -243,4 +247,15 @@ fn a_new_denial_that_disagrees_with_another_item_goes_out_and_wins() {
     let (new, faults) = salvaged(&[("site", &site), ("new", both)], &last);
     assert_eq!(new.denials(&Labels::new(), false).winners.len(), 2);
     assert!(faults.contains("disagree"), "{faults}");
+}
+
+#[test]
+fn a_faulty_sudo_rule_uncovers_no_wider_one() {
+    let (wide, narrow) = (
+        "sudo = [{user = 'ann'}]",
+        "priority = 1\nsudo = [{user = 'ann', commands = ['/bin/id']}]",
+    );
+    let last = policy(&[("wide", wide), ("narrow", narrow)]).unwrap();
+    let (new, _) = salvaged(&[("wide", wide), ("narrow", &narrow.replace("/bin/", ""))], &last);
+    assert_eq!(merged(&new, &[]).unwrap(), "narrow.toml sudo user ann: removed\n");
 }
