@@ -1,7 +1,9 @@
 //! One full reading of every directory, from each of its sources.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use std::{panic, thread};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -11,11 +13,12 @@ use nsscache_common::clock::now;
 use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
 use super::directory::{Directory, Member, Origin, User};
+use super::ldap::Servers;
 use super::map_files::{self, Downloads};
-use super::plan::{self, Source};
+use super::plan::{self, Request, Source};
 use super::{ldap, scim};
 use crate::config::Config;
-use crate::progress::{Progress, Summary};
+use crate::progress::{DeferredWarnings, Progress, Summary};
 
 /// The directories as they were at one time.
 pub struct Snapshot {
@@ -47,10 +50,10 @@ impl Sources<'_> {
     ) -> Result<Snapshot> {
         let read_at = now();
         if self.config.merged.is_empty() {
-            return Ok(Snapshot {
-                directories: vec![Ok(self.fetch_one(self.config, progress)?)],
-                read_at,
-            });
+            let of = |directory| Snapshot { directories: vec![Ok(directory)], read_at };
+            return self
+                .fetch_one(self.config, progress, Some(&mut |it| meanwhile(of(it))))
+                .map(of);
         }
         let ranks = 0..self.config.directories().count();
         let mut running = Vec::from_iter(ranks.clone().map(|it| Some(self.in_background(it))));
@@ -88,22 +91,70 @@ impl Sources<'_> {
             (self.config.clone(), self.maps.to_vec(), Arc::clone(self.downloads));
         Background::start(move |progress| {
             let own = config.directories().nth(rank).context("no such directory")?;
-            Sources { config: &config, maps: &maps, downloads: &downloads }.fetch_one(own, progress)
+            Sources { config: &config, maps: &maps, downloads: &downloads }
+                .fetch_one(own, progress, None)
         })
     }
 
-    fn fetch_one(&self, config: &Config, progress: &dyn Progress) -> Result<Directory> {
-        let plan = plan::for_directory(config, self.config, self.maps)?;
-        let (bounds, downloads) = (&Bounds::read(config)?, &**self.downloads);
-        let mut parts = plan.iter().map(|(source, request)| match *source {
-            Source::Ldap => ldap::fetch(request, bounds, progress),
+    /// While a further server or source keeps the users' own waiting, that is read again and again,
+    /// and `meanwhile` gets each such reading.
+    fn fetch_one(
+        &self,
+        config: &Config,
+        progress: &dyn Progress,
+        mut meanwhile: Option<&mut dyn FnMut(Directory)>,
+    ) -> Result<Directory> {
+        let (plan, bounds) =
+            (plan::for_directory(config, self.config, self.maps)?, &Bounds::read(config)?);
+        let Some((first, others)) = plan.split_first() else { return Ok(Directory::default()) };
+        let downloads = &**self.downloads;
+        let read = |(source, request): &(Source, Request<'_>),
+                    servers,
+                    bounds: &Bounds,
+                    progress: &dyn Progress| match *source {
+            Source::Ldap => ldap::fetch(request, servers, bounds, progress),
             Source::Scim => scim::fetch(request, bounds, progress),
             Source::Files(service) => {
                 map_files::fetch(service, request, bounds, downloads, progress)
             }
+        };
+        let further =
+            if first.0 == Source::Ldap { ldap::further_maps(&first.1)? } else { Vec::new() };
+        let start = Instant::now();
+        let mut directory = read(first, Servers::First, bounds, progress)?;
+        let awaited =
+            Vec::from_iter(further.iter().chain(others.iter().flat_map(|it| &it.1.maps)).copied());
+        if awaited.is_empty() {
+            return Ok(directory);
+        }
+        let (pause, (done, ended)) = (GRACE.max(start.elapsed()), mpsc::channel::<()>());
+        let (of_further, of_others) = thread::scope(|scope| {
+            let rest = scope.spawn(|| {
+                let _done = done;
+                let of_further =
+                    (!further.is_empty()).then(|| read(first, Servers::Further, bounds, progress));
+                (
+                    of_further,
+                    Vec::from_iter(
+                        others.iter().map(|it| read(it, Servers::All, bounds, progress)),
+                    ),
+                )
+            });
+            while let Some(meanwhile) = meanwhile.as_mut()
+                && ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
+            {
+                let quiet = DeferredWarnings::default();
+                let again =
+                    Bounds::read(config).and_then(|it| read(first, Servers::First, &it, &quiet));
+                directory = again.unwrap_or(std::mem::take(&mut directory));
+                let mut early = directory.clone();
+                early.append(Directory::failed(awaited.iter().copied(), &StillReading.into()));
+                meanwhile(early);
+            }
+            rest.join().unwrap_or_else(|it| panic::resume_unwind(it))
         });
-        let mut directory = parts.next().transpose()?.unwrap_or_default();
-        for (part, (_, request)) in parts.zip(plan.iter().skip(1)) {
+        of_further.transpose()?.into_iter().for_each(|it| directory.append(it));
+        for (part, (_, request)) in of_others.into_iter().zip(others) {
             let failed = |error| Directory::failed(request.maps.iter().copied(), &error);
             join_by_name(&mut directory, part.unwrap_or_else(failed), progress);
         }

@@ -187,3 +187,34 @@ fn a_map_that_the_server_fails_holds_up_no_lock_in_a_run_or_a_follower() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_further_server_or_source_that_hangs_holds_up_no_lock_in_a_run_or_a_follower() {
+    on_node(|| {
+        rig::node::install();
+        let slapd = Slapd::start(
+            &(TREE.to_owned() + &users_with_keys(7) + &lab(&[])),
+            rig::slapd::SYNCPROV,
+        );
+        configure_with_locks(&slapd.uri, "");
+        sync();
+        let (config, _silent) = (
+            fs::read_to_string("/etc/nsscache.conf").unwrap(),
+            TcpListener::bind("127.0.0.1:391").unwrap(),
+        );
+        let of_ldap = "ldap_uri = ldap://127.0.0.1:391\nldap_timelimit = 3600";
+        let of_http = "source = http\nhttp_group_url = http://127.0.0.1:391/group";
+        for (first, groups, flags) in [(0, of_ldap, ""), (2, of_http, ""), (4, of_ldap, "--follow")]
+        {
+            configure(&config.replace("[group]", &format!("[group]\n{groups}")), "");
+            let _sync =
+                sh(&format!("exec nsscachectl sync {flags} >/dev/null 2>&1")).in_background();
+            for number in [first, first + 1] {
+                slapd.modify(&locking(number));
+                rig::wait_until("the lock is out", || !has_keys(number));
+            }
+        }
+        assert!(has_keys(6) && text("group").starts_with("lab:"));
+    });
+}

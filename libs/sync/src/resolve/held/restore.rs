@@ -200,14 +200,23 @@ impl<'a> HeldUsers<'a, '_> {
     fn restore_failed_maps(&mut self, own: &DirectoryRules<'_>) {
         let failed =
             [Map::Shadow, Map::Sshkey, Map::Host].map(|map| self.merged.has_failed(own.rank, map));
+        // Another source's own users can have locks too.
+        let source = |map| own.config.settings(map).get("source");
+        let lacks_locks = Map::ALL
+            .into_iter()
+            .any(|it| self.merged.has_failed(own.rank, it) && source(it) != source(Map::Passwd));
         let present = self.entries.of(own).filter_map(|(_, holder, at)| Some((holder, at?)));
-        for (holder, at) in Vec::from_iter(present.filter(|_| failed.contains(&true))) {
+        for (holder, at) in
+            Vec::from_iter(present.filter(|_| failed.contains(&true) || lacks_locks))
+        {
             let (last, claim) = (self.last.user(&holder.name), &self.entries.all[at].claim);
             let origin = claim.origin.clone();
             if claim.lasting_id != holder.lasting_id && claim.valid_id() != holder.id {
                 continue;
             }
             self.is_changed = true;
+            let disabled = &mut self.entries.all[at].disabled;
+            *disabled = disabled.or(last.user.disabled.filter(|_| lacks_locks));
             if failed[0] {
                 self.restore_shadow(origin.clone(), last.shadow);
             }

@@ -21,9 +21,29 @@ use crate::source::parallel;
 use crate::source::plan::Request;
 use crate::source::reasons::{self, BY_FILTER};
 
-pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
-    let mut parts = Vec::new();
-    for jobs in job::by_server(request)? {
+/// The first server of a request has the users, if there are any.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Servers {
+    All,
+    First,
+    Further,
+}
+
+/// The maps that come from other servers than the first.
+pub fn further_maps(request: &Request<'_>) -> Result<Vec<Map>> {
+    Ok(job::by_server(request)?.iter().skip(1).flatten().flat_map(Job::maps).collect())
+}
+
+pub fn fetch(
+    request: &Request<'_>,
+    servers: Servers,
+    bounds: &Bounds,
+    progress: &dyn Progress,
+) -> Result<Directory> {
+    let (mut parts, all) = (Vec::new(), job::by_server(request)?.into_iter().enumerate());
+    for (_, jobs) in
+        all.filter(|(at, _)| servers == Servers::All || (servers == Servers::First) == (*at == 0))
+    {
         // A map that cannot be read must hold up no news of the users.
         let may_fail = |job: &Job<'_>| request.users.is_some() && job.schema(Map::Passwd).is_none();
         let failed = |job: &Job<'_>, error: &Error| Fetched {

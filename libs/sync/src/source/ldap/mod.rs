@@ -23,4 +23,4 @@ mod times;
 mod tls;
 mod uri;
 
-pub use fetch::{combine, fetch};
+pub use fetch::{Servers, combine, fetch, further_maps};

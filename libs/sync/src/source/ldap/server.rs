@@ -36,7 +36,7 @@ pub struct Server<'a> {
     tls: Option<ClientConfig>,
     bind: Bind<'a>,
     /// How long to wait for each reply.
-    timelimit: Option<Duration>,
+    pub timelimit: Option<Duration>,
     has_short_timelimit: bool,
     /// Whether something else waits for it, so that no replica gets more than [`PATIENCE`].
     pub is_in_a_hurry: bool,

@@ -117,6 +117,11 @@ impl<'a> Session<'a> {
         Ok(mem::take(&mut self.queue))
     }
 
+    pub fn configure_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
+        self.set_timeout(None);
+    }
+
     /// `None` brings back the configured timeout.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.stream.get_mut().set_limits(timeout.or(self.timeout), self.bounds.deadline().at);

@@ -48,6 +48,9 @@ const HEARTBEATS_PER_LISTING: u32 = 30;
 /// After a notice, the trees that send none are read at once, and again after this long.
 const COMPUTING_TIME: Duration = Duration::from_secs(1);
 
+/// A further server that is down is tried again this often.
+const RESTART_AFTER: Duration = Duration::from_secs(60);
+
 /// Marks a follower's failure that may soon pass, and says what it was doing.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -63,6 +66,9 @@ pub struct FollowedServer<'a> {
     subscription: Subscription,
     mirrors: Vec<Mirror<'a>>,
     unread: Vec<Unread<'a>>,
+    /// The searches of a further server that is down. Only a new start tries it again.
+    absent: Vec<Unread<'a>>,
+    started: Instant,
     heartbeat: Duration,
     /// The server takes a moment to apply a role, so a change to one gets a second listing.
     needs_second_listing: bool,
@@ -95,7 +101,8 @@ impl<'a> Mirrors<'a> {
     ) -> Result<(), Failure> {
         match Mirror::read(session, job, id, root) {
             Err(failure) if job.schema(Map::Passwd).is_none() && Root::read(session).is_ok() => {
-                self.unread.push((job.clone(), format!("{:#}", failure.error())));
+                self.unread
+                    .push((job.clone(), format!("{}: {:#}", session.server, failure.error())));
             }
             mirror => self.mirrors.push(mirror?),
         }
@@ -121,11 +128,12 @@ pub fn start<'a>(
     bounds: &'a Bounds,
     progress: &dyn Progress,
 ) -> Result<Result<Vec<FollowedServer<'a>>, String>> {
-    let mut servers = Vec::new();
+    let mut servers = Vec::<FollowedServer<'_>>::new();
     for jobs in job::by_server(request)? {
+        let may_fail = request.users.is_some() && !servers.is_empty();
         let mut server = Server::read(&jobs[0].settings, progress)?;
         // Our caller tries again, and sooner.
-        (server.retry.attempts, server.is_in_a_hurry) = (1, is_awaited);
+        (server.retry.attempts, server.is_in_a_hurry) = (1, is_awaited || may_fail);
         let open = |replica: &Replica<'_>| {
             let (mut session, read_at) = (server.connect(replica, bounds)?, now());
             // This comes first, so that nothing that changes during the reading is missed.
@@ -133,6 +141,10 @@ pub fn start<'a>(
                 Ok(subscription) => subscription,
                 Err(why) => return Ok(Err(format!("{}: {why}", replica.uri))),
             };
+            // It answers, so it is at most slow.
+            if may_fail && !is_awaited {
+                session.configure_timeout(server.timelimit);
+            }
             let (root, mut mirrors) = (Root::read(&mut session)?, Mirrors::default());
             for job in &jobs {
                 mirrors.add(&mut session, job, subscription.id_attribute(), &root)?;
@@ -146,6 +158,12 @@ pub fn start<'a>(
         let (uri, session, subscription, Mirrors { mirrors, unread }, read_at) = match opened {
             Ok(Ok(opened)) => opened,
             Ok(Err(why)) => return Ok(Err(why)),
+            Err(error) if may_fail => {
+                servers[0]
+                    .absent
+                    .extend(jobs.iter().map(|job| (job.clone(), format!("{error:#}"))));
+                continue;
+            }
             Err(error) if is_temporary.get() => return Err(error.context(Unreachable(doing))),
             Err(error) => return Err(error.context(doing)),
         };
@@ -157,13 +175,15 @@ pub fn start<'a>(
             subscription,
             mirrors,
             unread,
+            absent: Vec::new(),
+            started: Instant::now(),
             heartbeat: request.config.heartbeat()?,
             needs_second_listing: false,
             last_listing: Instant::now(),
             listing_time: Duration::ZERO,
             last_moved: Dns::new(),
             computed: Computed { at: Instant::now(), took: Duration::ZERO, read_at, due: 0 },
-            is_awaited: is_awaited || server.has_standby(),
+            is_awaited: is_awaited || may_fail || server.has_standby(),
         });
     }
     catch_up(&mut servers, Vec::new())?;
@@ -201,8 +221,8 @@ fn catch_up(servers: &mut [FollowedServer<'_>], notices: Vec<Vec<Notice>>) -> Re
 impl FollowedServer<'_> {
     pub fn fetched(&self) -> Vec<Fetched> {
         let mut all = parallel::map(self.mirrors.iter(), Mirror::fetched);
-        all.extend(self.unread.iter().map(|(job, why)| Fetched {
-            directory: Directory::failed(job.maps(), &anyhow!("{}: {why}", self.uri)),
+        all.extend(self.unread.iter().chain(&self.absent).map(|(job, why)| Fetched {
+            directory: Directory::failed(job.maps(), &anyhow!("{why}")),
             ..Fetched::default()
         }));
         all
@@ -271,6 +291,11 @@ impl FollowedServer<'_> {
     }
 
     fn catch_up(&mut self, mut notices: Vec<Notice>) -> Result<bool, Failure> {
+        if let Some((_, why)) =
+            self.absent.first().filter(|_| self.started.elapsed() > RESTART_AFTER)
+        {
+            return Err(Failure::Temporary(anyhow!("starting anew, since {why}"), None));
+        }
         let (asked_at, mut moved) = (now(), Dns::new());
         let patience = if self.is_awaited { self.heartbeat.min(PATIENCE) } else { self.heartbeat };
         notices.extend(self.subscription.flush(&mut self.session, patience)?);
