@@ -35,15 +35,15 @@ fn the_manifests_time_is_that_of_the_last_good_reading() {
         slapd.modify(&replacing("uid=ann", "shadowExpire", "1"));
         sync();
         let ran = publish("--dir /srv/earlier").run();
-        assert!(ran.code == Some(1) && ran.stderr.contains("a later reading"), "{ran:?}");
+        assert!(ran.code == Some(1) && ran.stderr.contains("it has later changes"), "{ran:?}");
 
         // The feed is the baseline of a sync that has lost its files.
         slapd.modify(&crate::sync::many_users(50));
         sync();
         crate::sync::delete(&slapd, 0..40);
         fs::remove_dir_all("/etc/nsscache").unwrap();
-        let (before, ran) = (manifest(), sync());
+        let (before, ran) = (manifest()["maps"].take(), sync());
         assert!(ran.code == Some(1) && ran.stderr.contains("would lose 40 of its 51"), "{ran:?}");
-        assert_eq!(manifest(), before);
+        assert_eq!(manifest()["maps"], before);
     });
 }

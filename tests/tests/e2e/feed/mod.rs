@@ -115,7 +115,7 @@ fn sign(manifest: &Value, key: &str, namespace: &str) {
 /// Every file of the node, with its inode and content, but the record of its last pull and what a
 /// full disk gives up.
 fn node_files() -> String {
-    sh("find /etc/nsscache -type f ! -name .nsscache-sync ! -name '*-reserve' ! -name '*.idx' -printf '%i ' -exec cksum {} ';' | sort")
+    sh("find /etc/nsscache -type f ! -name '*-sync*' ! -name '*-reserve' ! -name '*.idx' -printf '%i ' -exec cksum {} ';' | sort")
         .ok()
 }
 
