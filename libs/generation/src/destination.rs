@@ -1,6 +1,7 @@
 //! The places that take a generation: a sync's destinations, and a node that pulls.
 
 use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::Result;
@@ -94,4 +95,10 @@ pub trait PublisherDisk {
 
     /// Gives up what can be spared on the volume of the feed's folder.
     fn make_room(&self, folder: &Path);
+}
+
+/// Whether a write has failed for lack of room.
+pub fn is_full(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }

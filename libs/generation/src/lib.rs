@@ -20,7 +20,9 @@ use nsscache_common::Map;
 use serde_json::Value;
 
 pub use change::{Change, Entry};
-pub use destination::{Contents, Destination, LEDGER, PublisherDisk, Receiver, Recheck, Update};
+pub use destination::{
+    Contents, Destination, LEDGER, PublisherDisk, Receiver, Recheck, Update, is_full,
+};
 pub use entries::{count_entries, entry_name, named_lines};
 pub use old_lists::OldLists;
 pub use steps::{WriteLock, steps, write_order};

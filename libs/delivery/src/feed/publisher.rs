@@ -4,13 +4,14 @@
 //! it meanwhile. So wherever a publisher stops, the feed is that of one whole generation.
 
 use std::borrow::Cow;
-use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::clock::is_later;
 use nsscache_common::is_world_readable;
 use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
-use nsscache_generation::{Contents, Destination, Generation, PublisherDisk, Texts, Update};
+use nsscache_generation::{
+    Contents, Destination, Generation, PublisherDisk, Texts, Update, is_full,
+};
 use nsscache_net::Warn;
 
 use super::address::Address;
@@ -355,13 +356,6 @@ impl<'a> Feed<'a> {
 fn set_times(manifest: &mut Manifest, new: &Generation) {
     (manifest.read_at, manifest.renews_every) = (new.read_at, new.renews_every);
     manifest.changed_at = Some(new.changed_at).filter(|&time| time > 0);
-}
-
-fn is_full(error: &anyhow::Error) -> bool {
-    matches!(
-        error.downcast_ref().map(io::Error::kind),
-        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-    )
 }
 
 impl Destination for Feed<'_> {

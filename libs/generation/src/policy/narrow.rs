@@ -25,16 +25,16 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
     }
     if ["select", "priority"].iter().all(|key| before.get(*key) == new.get(*key)) {
         replace(&mut sudo, new_sudo.iter().filter(|it| is_off(it, "exist") && is_sound(SUDO, it)));
-        let allowed = Vec::from_iter(login.iter().filter(|it| allows(it)).cloned());
+        let was_limited = login.iter().any(allows);
         let denials = new_login.iter().filter(|it| is_off(it, "allow") && !is_off(it, "exist"));
-        let denials = Vec::from_iter(denials.filter(|it| is_sound(LOGIN, it)));
+        let denials = denials.filter(|it| is_sound(LOGIN, it));
         // A rule that cannot be read may be the one that still allows her.
         let is_whole = new.contains_key(LOGIN) && new_login.iter().all(|it| is_sound(LOGIN, it));
         if is_whole && !keeps_logins {
             login.retain(|rule| !allows(rule) || new_login.contains(rule));
         }
-        replace(&mut login, denials.into_iter());
-        if !allowed.is_empty() && !login.iter().any(allows) {
+        replace(&mut login, denials);
+        if was_limited && !login.iter().any(allows) {
             login.push(toml::toml! { user = NOBODY allow = true }.into());
         }
     }

@@ -11,11 +11,12 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nsscache_common::shown;
+use nsscache_generation::is_full;
 use tempfile::NamedTempFile;
 
 use super::access::FileAccess;
 use super::paths::folder_of;
-use super::space::{Spare, is_full};
+use super::space::Spare;
 
 /// Unlike [`Draft::write`], this does not list the folder or make room, and its errors do not name the file.
 pub fn replace(path: &Path, content: &[u8], access: &FileAccess) -> Result<()> {

@@ -1,7 +1,6 @@
 //! A full disk gives up what can be spared, before it gives up a revocation.
 
 use std::fs::{self, File};
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -14,10 +13,6 @@ const RESERVE: &str = ".nsscache-reserve";
 
 /// Enough for a denial, or a feed's delta and manifest.
 const RESERVE_BYTES: u64 = 64 << 10;
-
-pub fn is_full(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref().map(io::Error::kind), Some(StorageFull | QuotaExceeded))
-}
 
 /// What can be spared, in the order in which it goes.
 #[derive(Clone, Copy)]

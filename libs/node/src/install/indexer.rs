@@ -13,9 +13,10 @@ use nsscache_common::{
     Error, Map, MapFile, Place, Places, SPARE_INDEX_FOLDER, Skipped, Stamp, Text, image, shown,
     skipped_lines,
 };
+use nsscache_generation::is_full;
 use serde::Serialize;
 
-use crate::fs::space::{is_full, reserved_bytes};
+use crate::fs::space::reserved_bytes;
 use crate::fs::{
     FileAccess, create_folder, folder_of, is_read_only, remove_if_present, remove_stale_drafts,
     replace,
