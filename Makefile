@@ -71,7 +71,7 @@ lint: build-packages
 	$(CARGO) fmt --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
-	shellcheck .ci/run scripts/* debian/*rm debian/*.bash
+	shellcheck .ci/run scripts/* debian/*rm debian/*inst debian/*.bash
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests/callers
 	scripts/lint-typescript
 

@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use nsscache_common::access::{Door, Files, Refusal, User, decide};
+use nsscache_common::access::{Door, Files, Refusal, User, decide, is_standard_folder};
 use nsscache_common::record::claimed_name;
 use nsscache_common::{
     DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
 };
 
-use crate::options::Options;
+use crate::options::{Options, Pam};
 
 pub struct Found {
     /// The lines to print.
@@ -50,19 +50,36 @@ fn key_refusal(options: &Options, places: Places<'_>) -> Result<Option<String>, 
     let other_passwd = cache_file.as_ref().map(|path| path.with_file_name("passwd.cache"));
     let mut files = Files::new(places);
     files.other_passwd = other_passwd.as_deref();
-    // Without its check for a clash, a key counts as any other login does.
-    let door = if allow_local.contains(user) { Door::Login } else { Door::Key };
-    match (refusal(user, door, &files)?, cache_file.as_deref().and_then(Path::parent)) {
-        (None, Some(folder)) => refusal(user, Door::Login, &Files::new(Places::Folder(folder))),
+    let user = User::named(user).shared_if(allow_local.contains(user));
+    let is_another = |it: &&Path| !matches!(places, Places::Standard) || !is_standard_folder(it);
+    let folder = cache_file.as_deref().and_then(Path::parent).filter(is_another);
+    match (refusal(user, Door::Key, &files)?, folder) {
+        (None, Some(folder)) => {
+            refusal(user.shared_if(true), Door::Key, &Files::new(Places::Folder(folder)))
+        }
         (refusal, _) => Ok(refusal),
     }
 }
 
-pub fn refusal(user: &[u8], door: Door, files: &Files<'_>) -> Result<Option<String>, String> {
-    match decide(User::named(user), door, SystemTime::now(), files) {
+/// With `targetpw`, and with su, PAM's user is not the one who asks.
+pub fn pam_refusal(Pam { user, caller, service }: &Pam) -> Option<String> {
+    let files = Files::new(Places::Standard);
+    let is_switching = Door::SWITCHING_SERVICES.iter().any(|it| it.as_bytes() == service);
+    let caller = caller.as_ref().filter(|_| is_switching);
+    if caller.is_some_and(|it| it == b"root") {
+        return None;
+    }
+    let ask = |name: &[u8]| {
+        refusal(User::named(name), Door::of_service(service), &files).unwrap_or_else(Some)
+    };
+    let of_caller = |name: &Vec<u8>| Some(format!("{} asks, and is {}", Escaped(name), ask(name)?));
+    ask(user).or_else(|| caller.filter(|it| *it != user).and_then(of_caller))
+}
+
+fn refusal(user: User<'_>, door: Door, files: &Files<'_>) -> Result<Option<String>, String> {
+    match decide(user, door, SystemTime::now(), files) {
         Ok(_) => Ok(None),
         Err(Refusal::ClashUnknown(error)) => Err(error),
-        Err(Refusal::Clash(clash)) => Ok(Some(clash.to_string())),
         Err(refusal) => Ok(Some(format!("refused: {refusal}"))),
     }
 }

@@ -15,12 +15,11 @@ use std::fmt::Arguments;
 use std::io::stdout;
 
 use deadline::{Deadline, Failure};
-use gather::{gather, refusal};
+use gather::{gather, pam_refusal};
 use log::Severity;
 use nix::errno::Errno;
-use nsscache_common::access::{Door, Files};
-use nsscache_common::{Escaped, Method, Places};
-use options::{Options, Request};
+use nsscache_common::{Escaped, Method};
+use options::{Options, Pam, Request};
 
 const EXIT_FAILURE: c_int = 1;
 const EXIT_USAGE: c_int = 2;
@@ -38,7 +37,7 @@ extern "C" fn main() -> c_int {
     });
     match request {
         Ok(Request::Keys(options)) => print_keys(&options, &deadline),
-        Ok(Request::Pam(user)) => check_account(&user, &deadline),
+        Ok(Request::Pam(pam)) => check_account(&pam, &deadline),
         Ok(Request::Show(text)) => match deadline.write_all(stdout(), text.as_bytes()) {
             Ok(()) => 0,
             Err(_) => EXIT_FAILURE,
@@ -78,11 +77,11 @@ fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
 }
 
 /// PAM's environment is partly the user's, so no variable leads to other files.
-fn check_account(user: &[u8], deadline: &Deadline) -> c_int {
-    let run = Run { user, deadline, via: "pam", printed: 0 };
+fn check_account(pam: &Pam, deadline: &Deadline) -> c_int {
+    let run = Run { user: &pam.user, deadline, via: "pam", printed: 0 };
     let give_up =
         |failure| run.end(Severity::Error, format_args!("refused: reading the rules: {failure}"));
-    let ask = || refusal(user, Door::Login, &Files::new(Places::Standard)).unwrap_or_else(Some);
+    let ask = || pam_refusal(pam);
     // SAFETY: as in `print_keys`.
     #[allow(unsafe_code)]
     let refusal = unsafe { worker::run(deadline, &ask, give_up) };

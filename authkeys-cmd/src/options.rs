@@ -24,10 +24,10 @@ Options:
       --username USER          The user, instead of the argument
       --cache-file FILE        Read FILE, not /etc/sshkey.cache or /etc/nsscache/sshkey.cache
       --timeout SECONDS        Give up after this long [default: 2]
-      --allow-local NAME       Print NAME's keys even if a local account has just one of
-                               that user's name and uid; may be repeated
-      --pam                    For pam_exec: print nothing, and exit 1 unless the login rules
-                               admit $PAM_USER
+      --allow-local NAME       Print NAME's keys even if a local account has that user's
+                               name or uid; may be repeated
+      --pam                    For pam_exec: print nothing, and exit 1 unless $PAM_USER may
+                               use $PAM_SERVICE
   -h, --help                   Print this help
   -V, --version                Print the version
 
@@ -62,8 +62,15 @@ const SCRIPT_FLAGS: [&str; 9] = [
 pub enum Request {
     Keys(Box<Options>),
     /// Whether this user may log in.
-    Pam(Vec<u8>),
+    Pam(Pam),
     Show(&'static str),
+}
+
+/// What pam_exec tells.
+pub struct Pam {
+    pub user: Vec<u8>,
+    pub caller: Option<Vec<u8>>,
+    pub service: Vec<u8>,
 }
 
 pub struct Options {
@@ -102,8 +109,11 @@ pub fn parse(mut parser: Parser) -> Result<Request, String> {
             "key-options-re" => filter.options = Some(regex(&flag, &value()?)?),
             "strict" => filter.strict = true,
             "pam" => {
-                let user = std::env::var_os("PAM_USER").ok_or("--pam needs PAM_USER")?;
-                return Ok(Request::Pam(user.into_vec()));
+                let [user, caller, service] = ["PAM_USER", "PAM_RUSER", "PAM_SERVICE"]
+                    .map(|it| std::env::var_os(it).map(OsString::into_vec));
+                let (user, service) =
+                    (user.ok_or("--pam needs PAM_USER")?, service.unwrap_or_default());
+                return Ok(Request::Pam(Pam { user, caller, service }));
             }
             "help" => return Ok(Request::Show(HELP)),
             "version" => return Ok(Request::Show(VERSION)),

@@ -21,3 +21,8 @@ pub fn is_later(theirs: u64, ours: u64) -> bool {
 pub(crate) fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
+
+/// The day of a time in seconds, counted as in shadow(5).
+pub fn day_of(seconds: u64) -> i32 {
+    (seconds / 86_400).try_into().unwrap_or(i32::MAX)
+}

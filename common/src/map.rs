@@ -1,8 +1,8 @@
 //! The maps, the one table that describes them, and which record each has.
 
 use crate::record::{
-    Automount, Group, Gshadow, Host, Key, Keys, Netgroup, Passwd, Record, Shadow, Skip, Sshkey,
-    Subid, SudoRule,
+    Automount, Group, Gshadow, Host, Key, Keys, Netgroup, Passwd, Record, Shadow, Shutout, Skip,
+    Sshkey, Subid, SudoRule,
 };
 
 /// Reports list the maps in this order, and nothing else depends on it.
@@ -21,6 +21,12 @@ pub enum Map {
     Subgid,
     /// Which of several directories each user comes from.
     Origin,
+    /// Who is shut out, and from when.
+    Shutout,
+    /// The further names by which a denial means a user.
+    Names,
+    /// Which account each address, principal name and lasting id stands for.
+    Identity,
 }
 
 /// The properties of a map, apart from the type of its record.
@@ -41,6 +47,8 @@ pub struct About {
     pub is_basic: bool,
     /// A directory can give it.
     pub is_synced: bool,
+    /// The sync makes it beside passwd, so `maps` does not list it.
+    pub is_implied: bool,
     /// Each line is part of one user or group, and so comes from that account's directory.
     pub is_of_accounts: bool,
     /// The mode of its file, where the machine has no `/etc/<map>` to follow.
@@ -50,7 +58,7 @@ pub struct About {
 }
 
 impl Map {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::Passwd,
         Self::Group,
         Self::Shadow,
@@ -63,6 +71,9 @@ impl Map {
         Self::Subuid,
         Self::Subgid,
         Self::Origin,
+        Self::Shutout,
+        Self::Names,
+        Self::Identity,
     ];
 
     #[inline]
@@ -77,21 +88,23 @@ impl Map {
             every_line_counts: false,
             is_basic: false,
             is_synced: true,
+            is_implied: false,
             is_of_accounts: false,
             mode: 0o644,
-            write_order: 6,
+            write_order: 7,
         };
         const OF_ACCOUNTS: About = About { is_of_accounts: true, ..DEFAULT };
         const BASIC: About = About { has_passwords: true, is_basic: true, ..OF_ACCOUNTS };
         const SHADOWED: About =
             About { has_passwords: true, is_secret: true, mode: 0o600, ..OF_ACCOUNTS };
         const MULTI_LINE: About = About { every_line_counts: true, ..DEFAULT };
+        const IMPLIED: About = About { is_implied: true, ..OF_ACCOUNTS };
         match self {
             Self::Passwd => About {
                 name: "passwd",
                 fields: &["name", "password", "uid", "gid", "gecos", "home", "shell"],
                 id: Some("uid"),
-                write_order: 0,
+                write_order: 1,
                 ..BASIC
             },
             Self::Group => About {
@@ -99,7 +112,7 @@ impl Map {
                 fields: &["name", "password", "gid", "members"],
                 id: Some("gid"),
                 lists_from: Some(3),
-                write_order: 1,
+                write_order: 2,
                 ..BASIC
             },
             Self::Shadow => About {
@@ -107,7 +120,7 @@ impl Map {
                 fields: &[
                     "name", "password", "lstchg", "min", "max", "warn", "inact", "expire", "flag",
                 ],
-                write_order: 2,
+                write_order: 3,
                 ..SHADOWED
             },
             Self::Gshadow => About {
@@ -115,30 +128,51 @@ impl Map {
                 fields: &["name", "password", "admins", "members"],
                 lists_from: Some(2),
                 is_synced: false,
-                write_order: 3,
+                write_order: 4,
                 ..SHADOWED
             },
             Self::Sshkey => About {
                 name: "sshkey",
                 every_line_counts: true,
                 mode: 0o444,
-                write_order: 5,
+                write_order: 6,
                 ..OF_ACCOUNTS
             },
             Self::Host => About {
                 name: "host",
                 fields: &["name", "hosts"],
                 lists_from: Some(1),
-                write_order: 4,
+                write_order: 5,
                 ..OF_ACCOUNTS
             },
             // Like groups, netgroups are written before the keys, as a login rule may deny one.
-            Self::Netgroup => About { name: "netgroup", write_order: 4, ..DEFAULT },
+            Self::Netgroup => About { name: "netgroup", write_order: 5, ..DEFAULT },
             Self::Automount => About { name: "automount", ..MULTI_LINE },
             Self::Sudoers => About { name: "sudoers", is_secret: true, mode: 0o440, ..MULTI_LINE },
             Self::Subuid => About { name: "subuid", ..MULTI_LINE },
             Self::Subgid => About { name: "subgid", ..MULTI_LINE },
-            Self::Origin => About { name: "origin", fields: &["name", "directory"], ..OF_ACCOUNTS },
+            Self::Origin => About { name: "origin", fields: &["name", "directory"], ..IMPLIED },
+            // These two only refuse, so they go first.
+            Self::Shutout => About {
+                name: "shutout",
+                fields: &["name", "uid", "day"],
+                write_order: 0,
+                ..IMPLIED
+            },
+            Self::Names => About {
+                name: "names",
+                fields: &["name", "names"],
+                lists_from: Some(1),
+                write_order: 0,
+                ..IMPLIED
+            },
+            Self::Identity => About {
+                name: "identity",
+                fields: &["value", "user"],
+                is_secret: true,
+                mode: 0o600,
+                ..IMPLIED
+            },
         }
     }
 
@@ -168,7 +202,10 @@ impl Map {
             Self::Shadow => Shadow::parse(line).map(|record| record.keys()),
             Self::Gshadow => Gshadow::parse(line).map(|record| record.keys()),
             Self::Sshkey => Sshkey::parse(line).map(|record| record.keys()),
-            Self::Host | Self::Origin => Host::parse(line).map(|record| record.keys()),
+            Self::Host | Self::Origin | Self::Names | Self::Identity => {
+                Host::parse(line).map(|record| record.keys())
+            }
+            Self::Shutout => Shutout::parse(line).map(|record| record.keys()),
             Self::Netgroup => Netgroup::parse(line).map(|record| record.keys()),
             Self::Automount => Automount::parse(line).map(|record| record.keys()),
             Self::Sudoers => SudoRule::parse(line).map(|record| record.keys()),

@@ -11,7 +11,6 @@ use nix::time::ClockId;
 use crate::activity::Activity;
 use crate::image::{self, Image, Unusable};
 use crate::index::{self, Index};
-use crate::record::claimed_name;
 use crate::stamp::now;
 use crate::versions::Versions;
 use crate::{Buffer, Key, Map, MapFile, Places, Result, Stamp, Text, scan};
@@ -187,10 +186,13 @@ impl Store {
         };
         let from_text = |text: &Text| {
             let (gids, mut names) = (scan::gids_of(text, user)?, Vec::new());
-            for &gid in gids.iter().chain(&primary) {
-                let line = scan::first(text, Key::Id(gid))?;
-                names.extend(line.map(|line| claimed_name(&line).into()));
-            }
+            let mut unnamed =
+                std::collections::BTreeSet::from_iter(gids.iter().copied().chain(primary));
+            text.each_line(|_, line, dropped| {
+                let group = Map::Group.keys(line).ok().filter(|_| dropped.is_none());
+                let first = group.filter(|it| it.id.is_some_and(|gid| unnamed.remove(&gid)));
+                names.extend(first.map(|it| it.name.into()));
+            })?;
             Ok((gids, names))
         };
         Ok(self.answer(places, &from_image, &from_text)?.0)

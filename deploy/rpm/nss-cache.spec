@@ -112,6 +112,9 @@ fi
 if [ "$1" = 1 ]; then
     systemctl --quiet enable nsscache-watch.service || :
     if %{has_systemd}; then systemctl start nsscache-watch.service || :; fi
+else
+    # If it fails, the next sync, pull or change of a map tries again.
+    nsscachectl after-upgrade || :
 fi
 
 %preun -n nsscachectl
@@ -129,6 +132,7 @@ if [ "$1" = 0 ]; then
     # Each index holds a copy of its map. The maps themselves are the site's, and stay.
     rm -f /etc/*.cache.idx /etc/nsscache/*.cache.idx /var/cache/nsscache/*.cache.idx || :
     rm -f /etc/.nsscache-reserve /etc/nsscache/.nsscache-reserve || :
+    rm -f /etc/.nsscache-shutout-1 /etc/nsscache/.nsscache-shutout-1 || :
     rmdir /var/cache/nsscache 2>/dev/null || :
     if selinuxenabled 2>/dev/null; then semodule -r nsscache || :; fi
 elif %{has_systemd}; then

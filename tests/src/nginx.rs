@@ -10,6 +10,8 @@ pub const HTTPS: &str = "https://feed.example.org/feed";
 pub const HTTP: &str = "http://feed.example.org/feed";
 pub const CA_FILE: &str = "/etc/nginx/feed.pem";
 
+pub const TOKEN_FILE: &str = "/etc/nginx/feed-token.conf";
+
 const LOG: &str = "/run/nginx-access.log";
 
 /// One process, that serves `/srv` as `feed.example.org`.
@@ -34,8 +36,19 @@ impl Nginx {
         })
     }
 
-    /// `edit` changes the example, which also gets a port without TLS.
+    /// It asks for no token.
     pub fn start_with(edit: impl FnOnce(String) -> String) -> Self {
+        let is_open = |line: &&str| !line.contains("feed_token") && !line.contains(TOKEN_FILE);
+        Self::start_edited(|example| edit(example.split_inclusive('\n').filter(is_open).collect()))
+    }
+
+    /// It asks for the token that this file sets, in place of the example's.
+    pub fn start_with_token_in(file: &str) -> Self {
+        Self::start_edited(|example| example.replace(TOKEN_FILE, file))
+    }
+
+    /// `edit` changes the example, which also gets a port without TLS.
+    fn start_edited(edit: impl FnOnce(String) -> String) -> Self {
         assert!(node::is_inside());
         let example = built::project().join("deploy/examples/nginx-feed.conf");
         let site = fs::read_to_string(example).unwrap().replace("443 ssl;", "443 ssl; listen 80;");

@@ -1,58 +1,149 @@
-//! Finding a local account that merely has a directory user's name, or her uid.
+//! What an entry of the directory has in common with this machine's own accounts.
 //!
-//! sshd asks by name, and `files` answers before `cache`. So whoever could name a directory user
-//! `root` or `backup` would log in as the local one. To the kernel, so would one with its uid.
+//! The kernel goes by ids, and sshd and sudo go by names, sudo in any capitals. So whoever could choose
+//! either would get what the node gives to the local account or group.
 
-use super::facts::{Account, Clash};
-use crate::record::{Passwd, Record, claimed_name};
-use crate::{Error, Key, Map, MapFile, Places, Store, scan};
+use std::fmt::{self, Display, Formatter};
+use std::path::Path;
 
-pub fn find<'a>(
-    user: &[u8],
-    local: &MapFile<'_>,
-    directories: impl Iterator<Item = Places<'a>>,
-) -> Result<Option<Clash>, String> {
-    let local_uid = uids_claimed(local, user)?.first().copied();
-    for directory in directories.map(|places| MapFile::new(Map::Passwd, places)) {
-        let clash =
-            |owner_of_uid| Clash { user: user.into(), passwd: directory.path(), owner_of_uid };
-        if let Some(local_uid) = local_uid {
-            if uids_claimed(&directory, user)?.iter().any(|&uid| uid.is_none() || uid != local_uid)
-            {
-                return Ok(Some(clash(None)));
-            }
-        } else if let Some(owner) = owner_of_her_uid(&directory, local, user)? {
-            return Ok(Some(clash(Some(owner))));
+use super::names::is_alike;
+use crate::record::{Group, Passwd, Record, lines};
+use crate::{Error, Escaped, Map, MapFile, Places};
+
+/// The gid of `users`, which directories and distributions share.
+const USERS_GID: u32 = 100;
+
+/// Distributions ship these empty and grant nothing by their names, and directories often have them.
+const STOCK_GROUPS: [&[u8]; 2] = [b"staff", b"users"];
+
+/// This machine's `/etc/passwd` and `/etc/group`.
+#[derive(Default)]
+pub struct Local {
+    users: Vec<(Vec<u8>, u32)>,
+    /// Each with its members.
+    groups: Vec<(Vec<u8>, u32, Vec<Vec<u8>>)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clash {
+    pub kind: ClashKind,
+    /// The name of the local account or group.
+    pub local: Vec<u8>,
+    /// What the directory has, as a line of the record of what is shared.
+    pub key: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClashKind {
+    /// She has both its name and its uid.
+    Mirror,
+    Name,
+    Uid,
+    GroupName,
+    Gid(u32),
+}
+
+impl Local {
+    /// A file that is missing has no accounts.
+    pub fn read() -> Result<Self, String> {
+        let read = |map, path| {
+            let file = MapFile::new(map, Places::File(Path::new(path))).even_untrusted();
+            let text = file.read(|text| {
+                let mut all = Vec::new();
+                text.each_line(|_, line, dropped| {
+                    all.extend(line.iter().filter(|_| dropped.is_none()))
+                })?;
+                Ok(all)
+            });
+            empty_if_missing(&file, text)
+        };
+        Ok(Self::parse(&read(Map::Passwd, "/etc/passwd")?, &read(Map::Group, "/etc/group")?))
+    }
+
+    pub fn parse(passwd: &[u8], group: &[u8]) -> Self {
+        let users = lines(passwd).filter_map(|line| Passwd::parse(line).ok());
+        let groups = lines(group).filter_map(|line| Group::parse(line).ok());
+        Self {
+            users: users.map(|it| (it.name.into(), it.uid)).collect(),
+            groups: groups
+                .map(|it| (it.name.into(), it.gid, it.members.map(Vec::from).collect()))
+                .collect(),
         }
     }
-    Ok(None)
-}
 
-fn owner_of_her_uid(
-    directory: &MapFile<'_>,
-    local: &MapFile<'_>,
-    user: &[u8],
-) -> Result<Option<Vec<u8>>, String> {
-    let account = Account::find(&Store::new(Map::Passwd), directory.places, user);
-    let Some(Account { uid, .. }) = empty_if_missing(directory, account)? else { return Ok(None) };
-    let line = empty_if_missing(local, local.read(|text| scan::first(text, Key::Id(uid))))?;
-    Ok(line.map(|line| claimed_name(&line).into()))
-}
+    pub fn has_user(&self, user: &[u8]) -> bool {
+        user == b"root" || self.users.iter().any(|(name, _)| name == user)
+    }
 
-/// The uid on each line with this name, or `None` where the line is faulty. Such a line resolves
-/// to nobody, but still shows that the directory has a user of that name.
-fn uids_claimed(file: &MapFile<'_>, user: &[u8]) -> Result<Vec<Option<u32>>, String> {
-    let uids = file.read_consistently(|text| {
-        let mut uids = Vec::new();
-        text.each_line(|_, line, dropped| {
-            if claimed_name(line) == user {
-                let record = Passwd::parse(line).ok().filter(|_| dropped.is_none());
-                uids.push(record.map(|record| record.uid));
-            }
+    /// The names of the groups that list her or have one of these gids.
+    pub fn groups_of(&self, user: &[u8], gids: &[u32]) -> impl Iterator<Item = Vec<u8>> {
+        let hers = self.groups.iter().filter(move |(_, gid, members)| {
+            gids.contains(gid) || members.iter().any(|it| it == user)
+        });
+        hers.map(|(name, ..)| name.clone())
+    }
+
+    /// `uid` is `None` if her line is faulty.
+    pub fn clash_of_user(&self, name: &[u8], uid: Option<u32>) -> Option<Clash> {
+        let find =
+            |is_it: &dyn Fn(&[u8], u32) -> bool| self.users.iter().find(|it| is_it(&it.0, it.1));
+        let (kind, (local, _)) = match find(&|it, _| it == name) {
+            Some(same) if Some(same.1) == uid => (ClashKind::Mirror, same),
+            Some(same) => (ClashKind::Name, same),
+            None => find(&|it, _| is_alike(it, name))
+                .map(|it| (ClashKind::Name, it))
+                .or_else(|| find(&|_, it| Some(it) == uid).map(|it| (ClashKind::Uid, it)))?,
+        };
+        let key = [b"user:", name, format!(":{}", uid.unwrap_or(u32::MAX)).as_bytes()].concat();
+        Some(Clash { kind, local: local.clone(), key })
+    }
+
+    pub fn clash_of_group(&self, name: &[u8]) -> Option<Clash> {
+        let (local, ..) = self.groups.iter().find(|(local, _, members)| {
+            is_alike(local, name) && !(members.is_empty() && STOCK_GROUPS.contains(&&local[..]))
         })?;
-        Ok(uids)
-    });
-    empty_if_missing(file, uids)
+        Some(Clash {
+            kind: ClashKind::GroupName,
+            local: local.clone(),
+            key: [b"group:", name].concat(),
+        })
+    }
+
+    pub fn clash_of_gid(&self, gid: u32) -> Option<Clash> {
+        let (local, ..) = self.groups.iter().find(|it| it.1 == gid && gid != USERS_GID)?;
+        Some(Clash {
+            kind: ClashKind::Gid(gid),
+            local: local.clone(),
+            key: format!("gid:{gid}").into(),
+        })
+    }
+}
+
+impl Clash {
+    pub fn is_of_a_group(&self) -> bool {
+        matches!(self.kind, ClashKind::GroupName | ClashKind::Gid(_))
+    }
+}
+
+impl Display for Clash {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let local = Escaped(&self.local);
+        match self.kind {
+            ClashKind::Mirror => {
+                write!(f, "her entry has the name and uid of the local account {local}")
+            }
+            ClashKind::Name => write!(
+                f,
+                "her entry has the name of the local account {local}, and is not that account"
+            ),
+            ClashKind::Uid => write!(f, "her entry has the uid of the local account {local}"),
+            ClashKind::GroupName => {
+                write!(f, "a group of hers has the name of the local group {local}")
+            }
+            ClashKind::Gid(gid) => write!(f, "she has the gid {gid} of the local group {local}"),
+        }?;
+        f.write_str("; if that is meant, name it in a [[share]] of the policy")
+    }
 }
 
 pub fn empty_if_missing<T: Default>(

@@ -4,54 +4,79 @@ use std::time::SystemTime;
 
 use super::checks::{self, Check};
 use super::facts::Facts;
-use super::request::Scope::{self, All, Cached, NonLocal, Off};
 use super::request::{Request, User};
 use super::verdict::{Admission, Permission, Refusal};
 
 /// A way in. The doors are the columns of the table, in this order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Door {
     /// An SSH login with a key from the directory.
     Key,
-    /// Any SSH login, as sshd's PAM stack checks it. su, sudo and cron ask nothing.
+    /// Any SSH login, as sshd's PAM stack checks it.
     Login,
+    /// su, sudo, cron, at and the console, as PAM checks them.
+    Command,
     /// The webhook and the proxy of `nsscache-kube`.
     Kubectl,
     /// The keeper of Kerberos tickets.
     Ticket,
 }
 
-/// The checks in the order in which they run, and whom each one refuses at each door. A check that
-/// cannot read a fact refuses the same users.
-///
-/// Two things differ in the facts instead. `nsscache-kube` gets only the rules that deny, and
-/// `max_age`. It and the keeper find the deny lists by [`super::folders_for_services`].
-#[rustfmt::skip]
-const CHECKS: [(Check, [Scope; 4]); 16] = [
-    //                            Key       Login     Kubectl Ticket
-    (checks::clash,              [All,      Off,      Off,    Off]),
-    (checks::local_name,         [Off,      Off,      All,    Off]),
-    (checks::not_in_cache,       [Off,      Off,      All,    All]),
-    (checks::guest_is_shut_out,  [Off,      Off,      All,    Off]),
-    (checks::uid_of_root,        [Off,      Off,      All,    Off]),
-    (checks::disabled,           [Off,      Off,      Cached, All]),
-    (checks::no_group_map,       [Off,      Off,      All,    Off]),
-    (checks::denied_by_hand,     [NonLocal, NonLocal, All,    All]),
-    (checks::unreadable_rules,   [NonLocal, NonLocal, All,    Off]),
-    (checks::denied_by_rule,     [NonLocal, NonLocal, All,    Off]),
-    (checks::denied_local_group, [Off,      Off,      All,    Off]),
-    (checks::unknown_netgroup,   [NonLocal, NonLocal, Off,    Off]),
-    (checks::denied_netgroup,    [NonLocal, NonLocal, All,    Off]),
-    (checks::past_max_age,       [Cached,   Cached,   All,    Off]),
-    (checks::host_attribute,     [Cached,   Cached,   Off,    Off]),
-    (checks::not_allowed,        [NonLocal, NonLocal, Off,    Off]),
-];
+impl Door {
+    pub const ALL: [Self; 5] = [Self::Key, Self::Login, Self::Command, Self::Kubectl, Self::Ticket];
 
-/// Whose groups in the cache, and whose in `/etc/group`, count for every rule that names a group.
+    /// The PAM services that keep a door, but for those that switch users. sshd's is the first.
+    pub const SERVICES: [&str; 11] = [
+        "sshd",
+        "login",
+        "cron",
+        "crond",
+        "atd",
+        "polkit-1",
+        "cockpit",
+        "gdm-password",
+        "lightdm",
+        "sddm",
+        "xrdp-sesman",
+    ];
+
+    /// With these, PAM's user can be another than the one who asks.
+    pub const SWITCHING_SERVICES: [&str; 4] = ["su", "su-l", "sudo", "sudo-i"];
+
+    /// A service that we do not know may be an sshd under another name.
+    pub fn of_service(service: &[u8]) -> Self {
+        let mut others = Self::SERVICES.iter().skip(1).chain(&Self::SWITCHING_SERVICES);
+        if others.any(|it| it.as_bytes() == service) { Self::Command } else { Self::Login }
+    }
+}
+
+const ON: bool = true;
+const __: bool = false;
+
+/// The checks in the order in which they run, and the doors at which each does. A check that cannot
+/// read a fact refuses.
 #[rustfmt::skip]
-const GROUPS: [[Scope; 4]; 2] = [
-    /* group.cache */            [All,      All,      Cached, Off],
-    /* /etc/group */             [All,      All,      Off,    Off],
+const CHECKS: [(Check, [bool; Door::ALL.len()]); 16] = [
+    //                            Key Login Command Kubectl Ticket
+    (checks::local_account,      [__, ON,   ON,     __,     __]),
+    (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON]),
+    (checks::shut_out,           [ON, ON,   ON,     ON,     ON]),
+    // The directory's keys open a local account only if the directory's entry passes so far.
+    (checks::local_account,      [ON, __,   __,     __,     __]),
+    // These two doors have no other name service to go by, and run as root.
+    (checks::not_in_maps,        [__, __,   __,     ON,     ON]),
+    // pam_unix refuses her by itself, unless the site has told it not to.
+    (checks::not_in_shadow,      [ON, __,   __,     ON,     ON]),
+    (checks::root,               [__, __,   __,     ON,     __]),
+    (checks::denied_by_hand,     [ON, ON,   ON,     ON,     ON]),
+    (checks::clash_of_group,     [ON, ON,   ON,     ON,     ON]),
+    (checks::granted_to_another, [ON, ON,   ON,     ON,     ON]),
+    (checks::no_rules,           [ON, ON,   ON,     ON,     ON]),
+    (checks::denied,             [ON, ON,   ON,     ON,     ON]),
+    (checks::pending_policy,     [ON, ON,   ON,     ON,     ON]),
+    (checks::past_max_age,       [ON, ON,   ON,     ON,     ON]),
+    (checks::host_attribute,     [ON, ON,   __,     __,     __]),
+    (checks::not_allowed,        [ON, ON,   __,     __,     __]),
 ];
 
 pub fn decide<'a>(
@@ -60,23 +85,11 @@ pub fn decide<'a>(
     now: SystemTime,
     facts: &'a dyn Facts,
 ) -> Result<Admission<'a>, Refusal<'a>> {
-    let at_door = |row: [Scope; 4]| match (door, row) {
-        (Door::Key, [scope, ..])
-        | (Door::Login, [_, scope, ..])
-        | (Door::Kubectl, [.., scope, _])
-        | (Door::Ticket, [.., scope]) => scope,
-    };
-    let request = Request::new(user, now, facts, GROUPS.map(at_door));
-    for (check, row) in CHECKS {
-        let scope = at_door(row);
-        let run = || if request.is_in(scope)? { check(&request) } else { Ok(None) };
-        match run() {
-            Ok(None) => {}
-            Ok(Some(permission)) => return Ok(request.admit(permission)),
-            Err(_) if scope != All && facts.is_local(request.user.name) => {
-                return Ok(request.admit(Permission::LocalAccount));
-            }
-            Err(refusal) => return Err(refusal),
+    // Tickets are given out for the whole cluster, so no denial for some nodes counts.
+    let request = Request::new(user, now, facts, door == Door::Ticket);
+    for (check, _) in CHECKS.iter().filter(|(_, doors)| doors.get(door as usize) == Some(&ON)) {
+        if let Some(permission) = check(&request)? {
+            return Ok(request.admit(permission));
         }
     }
     Ok(request.admit(Permission::NotLimited))

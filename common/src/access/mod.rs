@@ -6,20 +6,25 @@ mod clash;
 mod decision;
 mod facts;
 mod files;
+pub mod names;
+pub mod netgroups;
 mod outcomes;
 mod request;
 pub mod rules;
+mod shadow;
 mod state;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
+pub use clash::{Clash, ClashKind, Local};
 pub use decision::{Door, decide};
-pub use facts::{Account, Clash, Fact, Facts, Groups, age_of_maps};
-pub use files::{Files, each_local_line, is_local, name_if_member};
+pub use facts::{Account, Fact, Facts, Groups, Unreadable, age_of_maps, check_maps};
+pub use files::Files;
 pub use request::User;
+pub use shadow::{End, Ends, public_ends_path};
 pub use state::{
-    DENIED, FOLDER, OUTCOMES, RULES, denied_names, folder_for, folder_of_rules,
+    DENIED, FOLDER, GRANTED, OUTCOMES, RULES, SHARED, denied_names, folder_for, folder_of_rules,
     folders_for_services, is_standard_folder, read_at, read_denied, read_file,
 };
 pub use verdict::{Admission, Permission, Refusal, Staleness};

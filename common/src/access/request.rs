@@ -1,78 +1,72 @@
 //! One user's request at one door. It reads a fact when a check first needs it, and only once.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
 use std::time::SystemTime;
 
 use super::facts::{Account, Fact, Facts, Groups, Unreadable, or_empty};
+use super::names::{self, folded};
 use super::rules::{Kind, Rule};
 use super::verdict::{Admission, Permission};
+use crate::Map;
+use crate::record::{Host, Record};
 
+#[derive(Clone, Copy)]
 pub struct User<'a> {
     pub(super) name: &'a [u8],
     /// The groups that her token brings. They count beside those of the maps.
-    token_groups: &'a [String],
-    /// Her name in lower case, if her token's issuer admits users whom the cache lacks.
-    pub(super) guest_name: Option<String>,
+    pub(super) token_groups: &'a [String],
+    /// Whether her token's issuer admits users whom the cache lacks.
+    pub(super) may_be_guest: bool,
+    /// Whether the site has said that her entry may share a local account's name or uid.
+    pub(super) is_shared: bool,
 }
 
 impl<'a> User<'a> {
     pub fn named(name: &'a [u8]) -> Self {
-        Self { name, token_groups: &[], guest_name: None }
+        Self { name, token_groups: &[], may_be_guest: false, is_shared: false }
     }
 
-    /// The case is folded here and not in a check, so that the key command links no Unicode tables.
     pub fn with_token(name: &'a str, token_groups: &'a [String], may_be_guest: bool) -> Self {
-        let guest_name = may_be_guest.then(|| name.to_lowercase());
-        Self { name: name.as_bytes(), token_groups, guest_name }
+        Self { token_groups, may_be_guest, ..Self::named(name.as_bytes()) }
     }
-}
 
-/// The users to whom a row of the table applies.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
-    Off,
-    All,
-    /// A local account that the check would refuse is admitted instead.
-    NonLocal,
-    /// As `NonLocal`, and the check passes over those whom `passwd.cache` lacks.
-    Cached,
+    pub fn shared_if(self, is_shared: bool) -> Self {
+        Self { is_shared, ..self }
+    }
 }
 
 pub struct Request<'a, 'u> {
     pub user: User<'u>,
     pub now: SystemTime,
     pub facts: &'a dyn Facts,
-    /// Whose groups count: those in the cache, and those in `/etc/group`.
-    group_scopes: [Scope; 2],
+    is_for_cluster: bool,
     account: OnceCell<Fact<Option<Account>>>,
     groups: OnceCell<Fact<Groups>>,
+    words: OnceCell<Fact<Vec<Vec<u8>>>>,
     rules: OnceCell<Fact<Option<Vec<Rule<'a>>>>>,
-    node_names: OnceCell<Fact<Vec<&'a str>>>,
-    known_netgroups: RefCell<BTreeSet<Vec<u8>>>,
 }
 
 impl<'a, 'u> Request<'a, 'u> {
-    pub fn new(user: User<'u>, now: SystemTime, facts: &'a dyn Facts, scopes: [Scope; 2]) -> Self {
-        let (account, groups, rules, node_names, known_netgroups) = Default::default();
-        let group_scopes = scopes;
-        Self { user, now, facts, group_scopes, account, groups, rules, node_names, known_netgroups }
-    }
-
-    /// The same request by somebody who has no account and no groups.
-    pub fn for_guest<'g>(&self, name: &'g [u8]) -> Request<'a, 'g> {
-        let request = Request::new(User::named(name), self.now, self.facts, [Scope::Off; 2]);
-        Request { account: Ok(None).into(), ..request }
+    pub fn new(
+        user: User<'u>,
+        now: SystemTime,
+        facts: &'a dyn Facts,
+        is_for_cluster: bool,
+    ) -> Self {
+        let (account, groups, words, rules) = Default::default();
+        Self { user, now, facts, is_for_cluster, account, groups, words, rules }
     }
 
     pub fn admit(self, permission: Permission<'a>) -> Admission<'a> {
         let account = self.account.into_inner().and_then(Result::ok).flatten();
-        let groups = self.groups.into_inner().and_then(Result::ok).unwrap_or_default().names;
+        let groups = self.groups.into_inner().and_then(Result::ok).filter(|_| account.is_some());
+        let of_token = self.user.token_groups.iter().map(|it| it.clone().into_bytes());
+        let groups = groups.unwrap_or_default().names.into_iter().chain(of_token).collect();
         Admission { permission, account, groups }
     }
 
-    pub fn is_in(&self, scope: Scope) -> Fact<bool> {
-        Ok(scope != Scope::Off && (scope != Scope::Cached || self.account()?.is_some()))
+    pub fn is_local(&self) -> bool {
+        self.user.name == b"root" || self.facts.local().is_ok_and(|it| it.has_user(self.user.name))
     }
 
     pub fn account_in_required_map(&self) -> Fact<Option<Account>> {
@@ -83,55 +77,96 @@ impl<'a, 'u> Request<'a, 'u> {
         or_empty(self.account_in_required_map())
     }
 
-    /// Where a rule could deny one of her groups, a missing map never passes for an empty one.
-    pub fn groups(&self, needs_map: bool) -> Fact<&Groups> {
+    /// The names under which the maps may have her. An issuer or another name service may ignore case.
+    pub fn spellings(&self) -> Fact<Vec<Vec<u8>>> {
+        let (name, is_known) = (self.user.name, self.account()?.is_some());
+        let lower = (!is_known).then(|| folded(name)).filter(|lower| lower != name);
+        Ok([name.into()].into_iter().chain(lower).collect())
+    }
+
+    /// Her groups in the cache. The gids include her primary one.
+    pub fn groups(&self) -> Fact<&Groups> {
         once(&self.groups, || {
-            let ([of_cache, of_etc], name) = (self.group_scopes, self.user.name);
-            let (primary, mut groups) = (self.account()?.map(|it| it.gid), Groups::default());
-            if self.is_in(of_cache)? {
-                let found = self.facts.groups(name, primary);
-                let needs_map = needs_map
-                    || (primary.is_some() && self.rules(Kind::DenyGroup)?.next().is_some());
-                groups = if needs_map { found } else { or_empty(found) }?;
-            }
+            let primary = self.account()?.map(|it| it.gid);
+            let mut groups = self.facts.groups(self.user.name, primary)?;
             groups.gids.extend(primary);
-            if self.is_in(of_etc)? {
-                groups.names.extend(self.facts.local_groups(name, &groups.gids)?);
-            }
-            groups.names.extend(self.user.token_groups.iter().map(|it| it.clone().into_bytes()));
             Ok(groups)
         })
     }
 
+    pub fn gids(&self) -> Fact<Vec<u32>> {
+        match self.groups() {
+            Err(error) if error.is_missing => Ok(Vec::from_iter(self.account()?.map(|it| it.gid))),
+            groups => Ok(groups?.gids.clone()),
+        }
+    }
+
+    /// Those in the cache, those in `/etc/group`, and those of her token.
+    pub fn group_names(&self) -> Fact<Vec<Vec<u8>>> {
+        let mut names = or_empty(self.groups().map(|it| it.names.clone()))?;
+        names.extend(self.facts.local()?.groups_of(self.user.name, &self.gids()?));
+        names.extend(self.user.token_groups.iter().map(|it| it.clone().into_bytes()));
+        Ok(names)
+    }
+
+    /// The list on one line of a map.
+    pub fn list(&self, map: Map, name: &[u8]) -> Fact<Vec<Vec<u8>>> {
+        let line = self.facts.line(map, name)?;
+        Ok(Host::parse(&line).into_iter().flat_map(|it| it.hosts).map(Vec::from).collect())
+    }
+
+    /// What the names map says of her.
+    pub fn words(&self) -> Fact<&Vec<Vec<u8>>> {
+        once(&self.words, || {
+            let lists =
+                self.spellings()?.into_iter().map(|it| or_empty(self.list(Map::Names, &it)));
+            Ok(lists.collect::<Fact<Vec<_>>>()?.concat())
+        })
+    }
+
+    pub fn has_mark(&self, mark: &[u8]) -> Fact<bool> {
+        Ok(self.words()?.iter().any(|word| word == mark))
+    }
+
+    pub fn group_has_mark(&self, group: &[u8], mark: &[u8]) -> Fact<bool> {
+        Ok(or_empty(self.list(Map::Names, &[names::GROUP, group].concat()))?
+            .iter()
+            .any(|it| it == mark))
+    }
+
+    /// Her name, and her second and former ones.
+    pub fn user_names(&self) -> Fact<Vec<Vec<u8>>> {
+        let others = self
+            .words()?
+            .iter()
+            .filter(|it| !it.starts_with(names::ENTRY) && !it.starts_with(b"+"));
+        Ok([self.user.name.into()].into_iter().chain(others.cloned()).collect())
+    }
+
     pub fn all_rules(&self) -> Fact<Option<&[Rule<'a>]>> {
-        once(&self.rules, || self.facts.rules(self.user.name)).map(Option::as_deref)
+        once(&self.rules, || self.facts.rules()).map(Option::as_deref)
     }
 
     pub fn rules(&self, kind: Kind) -> Fact<impl Iterator<Item = Rule<'a>>> {
-        Ok(self.all_rules()?.into_iter().flatten().copied().filter(move |rule| rule.kind == kind))
+        let is_limited = self.is_for_cluster && kind.denies();
+        let counts =
+            move |rule: &Rule<'_>| rule.kind == kind && (rule.is_everywhere || !is_limited);
+        Ok(self.all_rules()?.into_iter().flatten().copied().filter(counts))
     }
 
-    pub fn rule_for_user(&self, kind: Kind) -> Fact<Option<Rule<'a>>> {
-        Ok(self.rules(kind)?.find(|rule| rule.value.as_bytes() == self.user.name))
+    pub fn has_rule(&self, kind: Kind) -> Fact<bool> {
+        Ok(self.rules(kind)?.next().is_some())
     }
 
+    /// A rule that has the exact name of one of her groups.
     pub fn rule_for_group(&self, kind: Kind) -> Fact<Option<Rule<'a>>> {
-        let Some(_) = self.rules(kind)?.next() else { return Ok(None) };
-        self.rule_naming(kind, &self.groups(false)?.names)
-    }
-
-    pub fn rule_naming(&self, kind: Kind, names: &[Vec<u8>]) -> Fact<Option<Rule<'a>>> {
+        let names = if self.has_rule(kind)? { self.group_names()? } else { Vec::new() };
         Ok(self.rules(kind)?.find(|rule| names.iter().any(|name| name == rule.value.as_bytes())))
     }
 
-    pub fn node_names(&self) -> Fact<&Vec<&'a str>> {
-        once(&self.node_names, || Ok(self.rules(Kind::Node)?.map(|rule| rule.value).collect()))
-    }
-
-    pub fn can_know(&self, netgroup: &str) -> bool {
-        let mut known = self.known_netgroups.borrow_mut();
-        known.contains(netgroup.as_bytes())
-            || (self.facts.can_know_netgroup(netgroup) && known.insert(netgroup.into()))
+    /// `kind` is that of the rules which have this node's names.
+    pub fn node_names(&self, kind: Kind) -> Fact<Vec<&'a str>> {
+        Ok(self.rules(kind)?.map(|rule| rule.value).collect())
     }
 }
 

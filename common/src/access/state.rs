@@ -18,6 +18,12 @@ pub const RULES: &str = ".nsscache-login";
 /// The users whom `nsscachectl deny` has shut out, one name a line.
 pub const DENIED: &str = ".nsscache-denied-1";
 
+/// What the directory shared with this machine's own accounts when this release first ran here.
+pub const SHARED: &str = ".nsscache-shared-1";
+
+/// The names to which this node grants something, and whether each was a merged directory's by then.
+pub const GRANTED: &str = ".nsscache-granted-1";
+
 /// How the last sync or pull of each map went. It is beside the maps.
 pub const OUTCOMES: &str = ".nsscache-sync";
 
@@ -61,10 +67,10 @@ pub struct LoginFiles {
 }
 
 /// The deny lists of both folders count for a login, and the rules of the first that has any.
-pub fn read_login_files(places: Places<'_>) -> Result<LoginFiles, String> {
+pub fn read_login_files(places: Places<'_>, first: &Path) -> Result<LoginFiles, String> {
     let link = places.texts(Map::Passwd).map(Place::to_path_buf).find(|text| text.is_symlink());
     let (linked, mut lists, mut rules) = (link.and_then(folder_of_target), Vec::new(), None);
-    for folder in [folder_for(places)].into_iter().chain(linked.as_deref()) {
+    for folder in [first].into_iter().chain(linked.as_deref()) {
         lists.extend(read_file(folder, DENIED)?);
         rules = rules.or(read_file(folder, RULES)?);
     }

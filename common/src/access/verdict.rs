@@ -2,9 +2,17 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::facts::{Account, Clash, Unreadable};
-use super::rules::{Kind, Rule};
+use super::clash::Clash;
+use super::facts::{Account, Unreadable};
+use super::rules::Rule;
 use crate::Escaped;
+
+/// A refusal or a permission ends the decision. `None` leaves it to the checks that follow.
+pub type Outcome<'a> = Result<Option<Permission<'a>>, Refusal<'a>>;
+
+pub fn refuse(refusal: Option<Refusal<'_>>) -> Outcome<'_> {
+    refusal.map_or(Ok(None), Err)
+}
 
 #[derive(Debug)]
 pub struct Admission<'a> {
@@ -29,14 +37,17 @@ pub enum Refusal<'a> {
     /// The same, for a passwd file in which a clash is looked for.
     ClashUnknown(String),
     Clash(Clash),
+    /// It has the kind and the name, as in `user:oncall`.
+    GrantedToAnother(Vec<u8>),
     LocalAccount,
     NotInCache,
     NotInShadow,
-    Disabled,
+    /// She is locked, has expired or has left. The maps do not tell which.
+    ShutOut,
     DeniedByHand,
     Denied(Rule<'a>),
-    DeniedLocalGroup(Rule<'a>),
     NoNetgroupMap,
+    PendingPolicy,
     Stale(Staleness<'a>),
     OtherHost(Rule<'a>),
     NotAllowed,
@@ -73,9 +84,14 @@ impl Display for Refusal<'_> {
             Self::LocalAccount => "this is a local account",
             Self::NotInCache => "this user is not in the cache",
             Self::NotInShadow => "this user has no sound line in shadow, so may be disabled",
-            Self::Disabled => "this user is disabled, or her account has expired",
+            Self::GrantedToAnother(name) => {
+                let name = Escaped(name).to_string().replacen(':', " ", 1);
+                return write!(f, "a merged directory has made the {name} after this node granted rights to that name");
+            }
+            Self::ShutOut => "this user is disabled, has expired or has left",
+            Self::PendingPolicy => "the feed's policy has not come into force here yet",
             Self::DeniedByHand => "`nsscachectl deny` has shut this user out",
-            Self::Denied(rule) | Self::DeniedLocalGroup(rule) => return rule.fmt(f),
+            Self::Denied(rule) => return rule.fmt(f),
             Self::NoNetgroupMap => "a rule denies a netgroup, and there is no netgroup map",
             Self::Stale(stale) => return write!(f, "max_age, in {}: {stale}", stale.rule.item),
             Self::OtherHost(Rule { item, value, .. }) => {
@@ -89,27 +105,19 @@ impl Display for Refusal<'_> {
 impl Refusal<'_> {
     /// The words for a service, whose lines do not otherwise name the user.
     pub fn about(&self, name: impl Display) -> String {
-        let denies = |whom: &str| format!("{name} is shut out: the policy denies {whom}");
-        match self {
-            Self::LocalAccount => format!("{name} is a local account"),
-            Self::NotInCache => format!("{name} is not in the cache"),
-            Self::NotInShadow => format!("{name} has no sound line in shadow, so may be disabled"),
-            Self::Disabled => format!("{name} is disabled, or her account has expired"),
-            Self::DeniedByHand => format!("`nsscachectl deny` has shut {name} out"),
-            Self::Denied(Rule { kind: Kind::DenyUser, .. }) => denies("her"),
-            Self::Denied(Rule { kind: Kind::DenyGroup, value, .. }) => {
-                denies(&format!("her group {value}"))
-            }
-            Self::Denied(rule) => denies(&format!("her netgroup {}", rule.value)),
-            Self::DeniedLocalGroup(_) => denies("a group of hers in /etc/group"),
-            Self::NoNetgroupMap => denies("a netgroup, and there is no netgroup map"),
-            Self::Stale(why) => format!("the policy's max_age shuts {name} out: {why}"),
+        format!("{name} is refused: {self}")
+    }
+
+    /// Whether it says nothing of her, so that what she has already is to stay.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self,
             Self::Unreadable(_)
-            | Self::ClashUnknown(_)
-            | Self::Clash(_)
-            | Self::OtherHost(_)
-            | Self::NotAllowed => self.to_string(),
-        }
+                | Self::ClashUnknown(_)
+                | Self::NoNetgroupMap
+                | Self::PendingPolicy
+                | Self::Stale(_)
+        )
     }
 }
 
@@ -123,19 +131,5 @@ impl Display for Staleness<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Some(age) = self.age else { return f.write_str("the age of the maps is unknown") };
         write!(f, "the directory was last read {age} s ago, and the limit is {} s", self.rule.value)
-    }
-}
-
-impl Display for Clash {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (user, map) = (Escaped(&self.user), Escaped::path(&self.passwd));
-        let what = match &self.owner_of_uid {
-            Some(owner) => format!("the uid of the local account {} in {map}", Escaped(owner)),
-            None => format!("another uid in {map} than in /etc/passwd"),
-        };
-        write!(
-            f,
-            "{user} has {what}, so its keys are withheld; --allow-local {user} would print them"
-        )
     }
 }

@@ -1,7 +1,7 @@
 use super::fields::{Fields, Names};
 use super::{Keys, Record, Skip};
 
-/// The values of a user's `host` attribute.
+/// A name and a list, such as the values of a user's `host` attribute.
 #[derive(Clone, Debug)]
 pub struct Host<'a> {
     pub name: &'a [u8],

@@ -43,6 +43,19 @@ impl<'a> Record<'a> for Shadow<'a> {
     }
 }
 
+impl Shadow<'_> {
+    /// The first day on which pam_unix refuses the account: it has expired, or its password has been
+    /// too old for too long.
+    pub fn end(&self) -> Option<i32> {
+        let set = |days: Option<i32>| days.filter(|&days| days >= 0);
+        let inactive_from = || {
+            let changed = self.last_change.filter(|&day| day > 0)?;
+            changed.checked_add(set(self.max)?)?.checked_add(set(self.inactive)?)?.checked_add(1)
+        };
+        set(self.expire).into_iter().chain(inactive_from()).min()
+    }
+}
+
 /// What a field of blanks alone means. glibc lets one pass in the warning period only.
 enum Blanks {
     Refused,

@@ -43,7 +43,7 @@ pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
         && !args.dry_run
         && let Err(refusal) = decide(User::named(name), Door::Login, SystemTime::now(), &files)
     {
-        warning(&format!("the policy still refuses {user}: {refusal}"));
+        warning(&format!("this node still refuses {user}: {refusal}"));
     }
     Ok(true)
 }

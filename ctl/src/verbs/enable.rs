@@ -13,6 +13,7 @@ use nsscache_generation::WriteLock;
 use nsscache_node::settings::pull_service::{self, Pull};
 use nsscache_node::settings::{self, Options};
 use nsscache_node::system::sudoers;
+use nsscache_node::upkeep::Upkeep;
 
 use super::pull::{self, Node};
 use crate::flags::{FeedAccess, address_parser};
@@ -23,8 +24,8 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 /// Make this machine use the cache for users, groups, SSH keys and sudo
 ///
-/// Adds `cache` to nsswitch.conf, and a drop-in each for sshd and sudo. All is checked first, and
-/// taken back on failure. Run it again to repair drift; it remembers its options.
+/// Adds `cache` to nsswitch.conf, a drop-in each for sshd and sudo, and a check to PAM. All is checked
+/// first, and taken back on failure. Run it again to repair drift; it remembers its options.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nsscachectl enable --sudo-group slurm-admins\n  \
                         nsscachectl enable --pull https://feed.example.org/feed --trust feed.key.pub")]
@@ -79,6 +80,7 @@ pub fn run(args: &Args) -> Result<bool> {
         return Ok(true);
     }
     let is_well = settings::announce(&changes, &Printer);
+    let kept_up = Upkeep::new(Path::new(FOLDER)).after(&Printer);
     if pulls {
         let enforced = node().pull(false);
         pull_service::start(&Printer).context("enabled, but no change will reach this node")?;
@@ -87,7 +89,7 @@ pub fn run(args: &Args) -> Result<bool> {
     if !changes.is_empty() {
         say!("enabled; `nsscachectl doctor USER` checks a login");
     }
-    Ok(is_well)
+    kept_up.map(|()| is_well)
 }
 
 /// The options with which the service pulls now, if it does.

@@ -2,10 +2,12 @@ use anyhow::Result;
 use nsscache_common::{Map, shown};
 use nsscache_node::install::indexer::Indexed;
 use nsscache_node::install::watcher::WatchNotes;
+use nsscache_node::upkeep::Upkeep;
+use nsscache_node::{Warnings, health};
 use serde_json::{Value, json};
 
 use crate::flags::{CacheDir, IndexFlags};
-use crate::report::output::{Printer, problem, report_json};
+use crate::report::output::{Printer, problem, report_json, warning};
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -36,6 +38,12 @@ pub fn run(args: &Args) -> Result<bool> {
             Ok(indexed) => Printer.indexed(&file, &indexed),
             Err(error) => problem(error),
         }
+    }
+    if !indexer.dry_run {
+        let (folder, notes) = (health::folder_of_maps(cache), Warnings(&warning));
+        let mut upkeep = Upkeep::new(&folder);
+        upkeep.before(&notes);
+        is_well &= upkeep.after(&notes).map_err(problem).is_ok();
     }
     if args.json {
         report_json(&json!({"ok": is_well, "maps": maps}))?;

@@ -1,5 +1,6 @@
 //! One module for each verb. Each `run` says whether all is well.
 
+mod after_upgrade;
 mod check;
 mod deny;
 mod disable;
@@ -12,6 +13,8 @@ mod manuals;
 mod policy;
 mod publish;
 mod pull;
+mod refused;
+mod release;
 mod serve_nscd;
 mod status;
 mod sync;
@@ -49,6 +52,8 @@ enum Verb {
     /// Undo `deny`
     #[command(after_help = "Example:\n  nsscachectl allow jdoe")]
     Allow(deny::Args),
+    Release(release::Args),
+    Refused(refused::Args),
     Doctor(doctor::Args),
     Check(check::Args),
     Status(status::Args),
@@ -59,6 +64,8 @@ enum Verb {
     Export(export::Args),
     #[command(hide = true)]
     Manuals(manuals::Args),
+    #[command(hide = true)]
+    AfterUpgrade,
 }
 
 impl Cli {
@@ -73,6 +80,9 @@ impl Cli {
             Verb::Policy(args) => policy::run(args),
             Verb::Deny(args) => deny::run(args, true),
             Verb::Allow(args) => deny::run(args, false),
+            Verb::Release(args) => release::run(args, &self.before_verb),
+            Verb::Refused(args) => refused::run(args),
+            Verb::AfterUpgrade => after_upgrade::run(),
             Verb::Doctor(args) => doctor::run(args),
             Verb::Check(args) => check::run(args),
             Verb::Status(args) => status::run(args, &self.before_verb),

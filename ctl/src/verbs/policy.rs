@@ -4,9 +4,11 @@ use anyhow::Result;
 use nsscache_common::count;
 use nsscache_generation::policy::ItemEntry;
 use nsscache_node::policy::{
-    Enforcer, node_labels, parse_label, read_checked_items, read_items, salvage_items,
-    warn_of_unknown_names,
+    Enforcer, check_meaning, node_labels, parse_label, read_checked_items, read_items,
+    salvage_items,
 };
+
+use nsscache_node::upkeep::Upkeep;
 
 use crate::flags::{CacheDir, PolicyFolder, folder_or_default};
 use crate::report::edits;
@@ -77,7 +79,7 @@ pub fn run(args: &Args) -> Result<bool> {
     match &args.action {
         Action::Check { items, cache } => {
             let policy = read_checked_items(&items.from, &Printer)?;
-            warn_of_unknown_names(policy.entries(), cache.cache().0, &Printer);
+            check_meaning(&policy, cache.cache().0, &Printer)?;
             say!("policy {}: {}, no fault", policy.name(), count(policy.item_count(), "item"));
         }
         Action::Show { items, labels } => {
@@ -93,14 +95,24 @@ pub fn run(args: &Args) -> Result<bool> {
         Action::Apply { items, labels, folder, dry_run } => {
             let folder = folder_or_default(&folder.dir);
             let enforcer = Enforcer::new(&folder, *dry_run, &Printer);
+            if !dry_run {
+                Upkeep::new(&folder).before(&Printer);
+            }
             let applied =
                 salvage_items(&items.from, &mut || Ok(enforcer.last_items()), false, &Printer)
                     .and_then(|it| {
-                        enforcer.apply(&it.policy, &node_labels(&labels.label)?, it.faults, false)
+                        enforcer.apply(
+                            &it.policy,
+                            &enforcer.labels(&labels.label)?,
+                            it.faults,
+                            false,
+                        )
                     });
+            let kept_up = if *dry_run { Ok(()) } else { Upkeep::new(&folder).after(&Printer) };
             if edits::report_applied("policy apply", *dry_run, applied)?.is_empty() {
                 say!("already in force; nothing to change");
             }
+            kept_up?;
         }
     }
     Ok(true)

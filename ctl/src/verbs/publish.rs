@@ -7,9 +7,9 @@ use nsscache_delivery::feed::Feed;
 use nsscache_delivery::publication::publish;
 use nsscache_generation::feed::without_hashes;
 use nsscache_generation::guard::{Guard, Held, Limits, MAX_REMOVED_PERCENT, Names};
-use nsscache_generation::policy::LastItems;
+use nsscache_generation::policy::{LastItems, Policy};
 use nsscache_generation::{Destination, Generation};
-use nsscache_node::policy::salvage_items;
+use nsscache_node::policy::{check_meaning, salvage_items};
 use nsscache_node::state::publisher::PublisherFiles;
 use nsscache_node::state::timestamps;
 use nsscache_node::{Warnings, health};
@@ -74,18 +74,20 @@ pub fn run(args: &Args) -> Result<bool> {
 }
 
 /// A faulty item stays as the feed has it, and fails this once the others are out. A dry run only
-/// checks the items.
+/// checks the items. `published` gets what is left of them.
 pub fn publish_policy(
     feed: &mut Feed<'_>,
     folder: &Path,
     dry_run: bool,
     warn: &dyn Fn(&str),
+    published: &mut Option<Policy>,
 ) -> Result<()> {
     let mut last =
         || Ok(feed.current_policy()?.and_then(|it| LastItems::of_bundle(&it)).unwrap_or_default());
     let items = salvage_items(folder, &mut last, true, &Warnings(warn))?;
-    let name = items.policy.name();
-    if !dry_run && let Some(serial) = feed.set_policy(items.policy.bundle, items.edited_at)? {
+    let policy = published.insert(items.policy);
+    let name = policy.name();
+    if !dry_run && let Some(serial) = feed.set_policy(policy.bundle.clone(), items.edited_at)? {
         let news = format!("feed {}: serial {serial}, policy {name}", feed.address);
         audit::announce("publish --policy", news);
     }
@@ -116,11 +118,15 @@ impl Args {
             self.feed.open()?.zip(self.feed.files(&folder)).context("no feed is named")?;
         (feed.force, feed.disk) =
             (self.force_write, self.feed.files(&folder).map(|it| Box::new(it) as _));
-        let policy = self
-            .feed
-            .policy
+        let mut items = None;
+        let policy =
+            self.feed.policy.iter().try_for_each(|it| {
+                publish_policy(&mut feed, it, self.dry_run, &warning, &mut items)
+            });
+        let meaning = items
             .iter()
-            .try_for_each(|it| publish_policy(&mut feed, it, self.dry_run, &warning));
+            .try_for_each(|it| check_meaning(it, self.cache.cache().0, &Warnings(&warning)));
+        let policy = policy.and(meaning);
         // The run returns only one error.
         let warn_of_policy = |_: &Error| {
             policy

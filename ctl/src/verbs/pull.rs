@@ -5,8 +5,10 @@ use anyhow::Result;
 use nsscache_common::shown;
 use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
 use nsscache_generation::WriteLock;
+use nsscache_node::Warnings;
 use nsscache_node::install::pull::PullFolder;
-use nsscache_node::policy::{Applied, FeedPolicy, node_labels};
+use nsscache_node::policy::{Applied, FeedPolicy};
+use nsscache_node::upkeep::Upkeep;
 
 use crate::flags::{FeedAccess, address_parser, folder_or_default, parse_period};
 use crate::report::output::{say, warn_unless_root};
@@ -72,6 +74,7 @@ pub struct Node<'a> {
     warn: &'a (dyn Fn(&str) + Sync),
     files: PullFolder<'a>,
     policy: FeedPolicy<'a>,
+    upkeep: Upkeep<'a>,
     /// It is kept while all goes well, so that its connections are used again.
     puller: Option<Puller<'a>>,
     /// The policy of a generation whose maps could not be installed.
@@ -97,6 +100,7 @@ impl<'a> Node<'a> {
             warn,
             files,
             policy,
+            upkeep: Upkeep::new(folder),
             puller: None,
             stranded_policy: None,
             period: ASSUMED_PERIOD,
@@ -109,7 +113,7 @@ impl<'a> Node<'a> {
         let _lock = self.files.lock()?;
         let pulled = self.install_and_record(starts_over);
         let enforced = self.enforce_policy(pulled.as_ref().ok());
-        let derived = self.files.derive();
+        let derived = self.files.derive().and(self.upkeep.after(&Warnings(self.warn)));
         let pulled = pulled.and_then(|pulled| self.index(&pulled).map(|()| pulled))?;
         // An applied policy has its own record of faults.
         if let (Err(error), false) = (&enforced, self.access.apply_policy) {
@@ -122,11 +126,12 @@ impl<'a> Node<'a> {
         let _lock = self.files.lock()?;
         let pulled = self.install_and_record(false)?;
         // The pull that follows fails for it, once the node is set up to get the fix.
-        let _ = self.files.derive();
+        let _ = self.files.derive().and(self.upkeep.after(&Warnings(self.warn)));
         self.index(&pulled)
     }
 
     fn install_and_record(&mut self, starts_over: bool) -> Result<Pulled> {
+        self.upkeep.before(&Warnings(self.warn));
         let pulled = self.install(starts_over).and_then(|pulled| {
             let due_within = pulled.renews_every.map(|it| it.saturating_add(self.period.as_secs()));
             self.files.finish(&pulled.maps, pulled.read_at, due_within).map(|()| pulled)
@@ -162,7 +167,7 @@ impl<'a> Node<'a> {
         let bundle =
             pulled.map(|it| (it.serial, &it.policy)).or(stranded.as_ref().map(|it| (it.0, &it.1)));
         match self.access.apply_policy {
-            true => self.policy.enforce(bundle, &|| node_labels(&self.access.label), report),
+            true => self.policy.enforce(bundle, &self.access.label, report),
             false => self.policy.honour_denials(bundle, &self.access.label, report),
         }
     }

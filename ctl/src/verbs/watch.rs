@@ -2,11 +2,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use nsscache_common::Map;
 use nsscache_node::install::parts::Parts;
 use nsscache_node::install::watcher::Watcher;
+use nsscache_node::upkeep::Upkeep;
 
 use crate::flags::{CacheDir, IndexFlags};
 use crate::report::output::{Printer, warn_unless_root};
+use crate::report::repeats::RepeatFilter;
 use crate::service::{self, Pause, Shutdown};
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
@@ -37,15 +40,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<bool> {
+    let folder = args.cache.cache().file(Map::Passwd).path().with_file_name("");
+    let (mut upkeep, repeats) =
+        ((!args.indexes.dry_run).then(|| Upkeep::new(&folder)), RepeatFilter::default());
+    upkeep.iter().for_each(|it| it.before(&Printer));
+    let mut poll = |watcher: &mut Watcher<'_>| {
+        let is_well = watcher.poll(&Printer);
+        let kept_up = upkeep.iter_mut().try_for_each(|it| it.after(&Printer));
+        kept_up.iter().for_each(|()| repeats.next_round());
+        kept_up.inspect_err(|error| repeats.warn(&format!("{error:#}"))).is_ok() && is_well
+    };
     if args.once || args.indexes.dry_run {
         service::block_stop_signals()?;
-        return Ok(args.watcher().poll(&Printer));
+        return Ok(poll(&mut args.watcher()));
     }
     let shutdown = Shutdown::on_signal()?;
     let mut watcher = args.watcher();
     service::run(|| {
         let _writing = shutdown.write_lock.hold();
-        watcher.poll(&Printer);
+        poll(&mut watcher);
         Ok(Pause::Exactly(POLL_PAUSE))
     })
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
-use nsscache_common::access::{self, Door, Facts, Files, Refusal};
+use nsscache_common::access::{self, Door, Files, Refusal};
 use nsscache_common::{DIR_VARIABLE, Escaped, Map, Places};
 use nsscache_node::health::sync_problems;
 use nsscache_node::maps::folders::Cache;
@@ -27,7 +27,7 @@ pub struct User {
     pub uid: u32,
 }
 
-/// A map that cannot be read is no reason to destroy a ticket, and none to hand one out.
+/// A map that is unreadable or too old is no reason to destroy a ticket, and none to hand one out.
 pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User> {
     let Some(name) = kerberos.local_name(principal) else {
         return refuse(format!("auth_to_local in krb5.conf maps {principal} to no user"));
@@ -38,7 +38,7 @@ pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User> {
         let verdict = access::decide(user, Door::Ticket, SystemTime::now(), &files);
         match verdict.map(|admission| admission.account) {
             Ok(Some(account)) => Ok(User { name: name.clone(), uid: account.uid }),
-            Err(Refusal::Unreadable(cause) | Refusal::ClashUnknown(cause)) => Err(anyhow!(cause)),
+            Err(refusal) if refusal.is_passing() => Err(anyhow!(refusal.to_string())),
             Ok(None) | Err(Refusal::NotInCache) => {
                 refuse(format!("{shown} is no user of the cache"))
             }
@@ -51,8 +51,7 @@ pub fn enabled(kerberos: &Kerberos, principal: &Principal) -> Result<User> {
 pub fn check_maps() -> Result<()> {
     with_places(|places| {
         let files = Files::for_service(places);
-        let read = files.account(b"root").and_then(|_| files.expiry(b"root"));
-        read.map_err(|error| anyhow!(error.message))?;
+        access::check_maps(&files).map_err(|error| anyhow!(error.message))?;
         let problems = sync_problems(Cache(places), &[Map::Passwd, Map::Shadow]);
         ensure!(problems.is_empty(), "a revocation may not arrive: {}", problems.join("; "));
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use nsscache_common::{Places, access, shown};
 use nsscache_node::Warnings;
-use nsscache_node::policy::{LastItems, Rules, node_labels, parse_label, salvage_items};
+use nsscache_node::policy::{Bindings, LastItems, Rules, node_labels, parse_label, salvage_items};
 
 use crate::output::warning;
 
@@ -28,9 +28,9 @@ pub struct Sources {
     #[arg(skip = env::var_os("NSSCACHE_DIR").filter(|it| !it.is_empty()).map(PathBuf::from))]
     variable_dir: Option<PathBuf>,
 
-    /// The items that were last read, which stand in for any that become faulty.
+    /// The items that were last read, which stand in for any that become faulty, and their denials' ids.
     #[arg(skip)]
-    last_bundle: Arc<Mutex<Vec<u8>>>,
+    last: Arc<Mutex<(Vec<u8>, Bindings)>>,
 }
 
 impl Sources {
@@ -48,10 +48,10 @@ impl Sources {
 
     pub fn rules_if_any(&self, warn: &dyn Fn(&str)) -> Result<Option<Rules>> {
         let Some(folder) = &self.policy else { return Rules::applied(self.places()) };
-        let mut bundle = self.last_bundle.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut last = || Ok(LastItems::of_bundle(&bundle).unwrap_or_default());
+        let (bundle, bindings) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = || Ok(LastItems::of_bundle(bundle).unwrap_or_default());
         let items = salvage_items(folder, &mut last, false, &Warnings(warn))?;
-        let rules = Rules::of(&items.policy, &node_labels(&self.label)?)?;
+        let rules = Rules::of(&items.policy, &node_labels(&self.label)?, self.places(), bindings)?;
         *bundle = items.policy.bundle;
         Ok(Some(Rules { failure: items.faults.into_iter().next(), ..rules }))
     }

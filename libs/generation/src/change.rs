@@ -118,7 +118,15 @@ impl Entry<'_> {
                 let list = |line| key_list::parse(Sshkey::parse(line).ok()?.value).ok();
                 lines(&self.lines).filter_map(list).flatten().collect()
             }
-            Map::Passwd | Map::Group | Map::Shadow | Map::Gshadow | Map::Host | Map::Origin => {
+            Map::Passwd
+            | Map::Group
+            | Map::Shadow
+            | Map::Gshadow
+            | Map::Host
+            | Map::Origin
+            | Map::Shutout
+            | Map::Names
+            | Map::Identity => {
                 let lists = self.fields(map).skip(map.about().lists_from.unwrap_or(usize::MAX));
                 lists.flat_map(nsscache_common::record::Names::new).map(Vec::from).collect()
             }

@@ -6,6 +6,8 @@ mod destination;
 mod entries;
 pub mod feed;
 pub mod guard;
+pub mod identity;
+mod identity_kind;
 pub mod keys;
 mod old_lists;
 pub mod parts;

@@ -27,7 +27,7 @@ const MAX_TEXT_BYTES: u64 = 512 << 20;
 const FORMAT: u64 = 1;
 
 /// What a part leaves for its header.
-const HEADER_BYTES: usize = 1024;
+const HEADER_BYTES: usize = 2048;
 
 /// The key of a part in its Secret, and so the name of its file.
 pub fn key(part: usize) -> String {

@@ -10,10 +10,12 @@ pub mod install;
 pub mod maps;
 pub mod nscd_server;
 pub mod policy;
+pub mod refusals;
 pub mod settings;
 pub mod state;
 pub mod status;
 pub mod system;
+pub mod upkeep;
 
 /// Passes complaints on as warnings, and keeps the news to itself.
 pub struct Warnings<'a>(pub &'a dyn Fn(&str));

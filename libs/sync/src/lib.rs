@@ -16,6 +16,7 @@ mod source;
 mod testing;
 
 pub use progress::Progress;
+pub use render::has_name;
 pub use resolve::ledger;
 pub use run::{Run, Synced};
 pub use source::{Bounds, Downloads, Follower, Snapshot, Sources, Unreachable};

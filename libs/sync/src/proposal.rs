@@ -9,7 +9,7 @@ use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Generation, Texts, count_entries, named_lines};
 
 use crate::guard::RunFacts;
-use crate::render::{Rendered, render};
+use crate::render::{Rendered, add_shadow_ends, render};
 use crate::resolve::ledger::{AccountTable, Ledger};
 use crate::resolve::{Inputs, resolve};
 use crate::source::StillReading;
@@ -62,6 +62,7 @@ impl Proposal {
         let Rendered { mut texts, mut failures, keeps_a_map } =
             render(inputs, resolved, &mut ledger, (guard, &mut facts), visudo)?;
         hold_values(guard, &|map| previous.text(map), &mut texts, &facts);
+        add_shadow_ends(inputs, &mut texts);
         failures.extend(check_without_old_lines(
             inputs,
             &mut texts,

@@ -1,10 +1,11 @@
 //! One run of the sync, step by step: read, resolve and guard, write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow};
 use nsscache_common::Map;
 use nsscache_generation::guard::{Guard, Held, Holds, Limits, LossHistory, deliver};
+use nsscache_generation::policy::Subject;
 use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Change, Destination, Generation, Texts, Update, WriteLock};
 
@@ -24,6 +25,10 @@ pub struct Run<'a> {
     /// So many may go from each map, whatever share of it they are.
     pub allow_removed: usize,
     pub dry_run: bool,
+    /// The names that this run releases.
+    pub released: &'a [Vec<u8>],
+    /// The users and groups to whom a policy or `--sudo-group` grants something.
+    pub grantees: &'a BTreeSet<Subject>,
     /// Within how many seconds the next run will have read the directory, if that is known.
     pub renews_every: Option<u64>,
     pub visudo: Visudo<'a>,
@@ -67,6 +72,8 @@ impl Run<'_> {
             progress,
             read_at,
             is_forced,
+            released: self.released,
+            grantees: self.grantees,
         };
         let limits = guard::percents(
             &rules,

@@ -259,6 +259,9 @@ pub struct Site {
     pub history: Option<LossHistory>,
     /// The time at which the directories are read.
     pub clock: u64,
+    /// The next run releases these.
+    pub released: Vec<Vec<u8>>,
+    pub grantees: std::collections::BTreeSet<nsscache_generation::policy::Subject>,
 }
 
 impl Site {
@@ -300,6 +303,8 @@ impl Site {
             force_write,
             allow_removed,
             dry_run,
+            released: &std::mem::take(&mut self.released),
+            grantees: &self.grantees,
             renews_every: None,
             visudo: &visudo,
             progress: &progress,
@@ -329,6 +334,18 @@ impl Site {
         self.run(Flags::default()).ok()
     }
 
+    /// Syncs with these names released.
+    #[track_caller]
+    pub fn release(&mut self, names: &[&str]) -> String {
+        self.released = names.iter().map(|&name| name.into()).collect();
+        self.sync()
+    }
+
+    /// All but the names map, by which only denials go.
+    pub fn granting_texts(&self) -> Texts {
+        self.files.texts.clone().into_iter().filter(|it| it.0 != Map::Names).collect()
+    }
+
     #[track_caller]
     pub fn sync_only(&mut self, map: &str) -> String {
         self.run(Flags { maps: &[map], ..Flags::default() }).ok()
@@ -340,7 +357,9 @@ impl Site {
         let texts =
             |site: &Self| (site.files.texts.clone(), site.published.clone().map(|it| it.texts));
         let (before, outcome) = (texts(self), self.run(Flags::default()).fails(cause));
-        assert!(texts(self) == before, "{cause}");
+        let changed =
+            Map::ALL.into_iter().find(|map| self.files.texts.get(map) != before.0.get(map));
+        assert!(texts(self) == before, "{cause}: {:?}", changed.map(|map| (map, self.text(map))));
         outcome
     }
 

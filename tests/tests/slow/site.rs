@@ -53,24 +53,27 @@ impl Fleet {
     /// The folders have the packages of the publisher and of the node.
     pub fn set_up(of_publisher: &Path, of_node: &Path) -> Self {
         node::tmpfs("/srv", "mode=755");
-        let (key, nginx) = (KeyPair::new("key"), Nginx::start());
+        let key = KeyPair::new("key");
         let slapd = start_directory(&key);
         let (publisher, node) = (Host::boot("publisher", false), Host::boot("n1", true));
         publisher.install(of_publisher, PACKAGES);
         node.install(of_node, PACKAGES);
         let config = Slapd::config(&slapd.uri) + "follow_heartbeat_seconds = 1\n";
         publisher.write("/etc/nsscache.conf", &config);
-        node.write("/etc/feed-ca.pem", &fs::read_to_string(nginx::CA_FILE).unwrap());
         let mut guide = Guide::open("fleet")
             // The rig's nginx serves that example from outside, with a certificate of its own.
             .replace("examples/nginx-feed.conf /etc/nginx/conf.d", "examples/nginx-feed.conf .")
             .omit("sudoedit /etc/nginx/conf.d/nginx-feed.conf")
             .omit("sudo systemctl reload nginx")
+            .replace(nginx::TOKEN_FILE, "/srv/feed-token.conf")
             .replace("scp feed.example.org:/etc", "cp /srv")
+            .replace("ssh feed.example.org sudo cat /etc", "cat /srv")
             .replace("--apply-policy", "--ca-file /etc/feed-ca.pem --apply-policy");
 
         publisher.sh(&(guide.script("Publish") + &guide.script("Serve"))).ok();
-        publisher.sh("cp /etc/nsscache-sign.key.pub /srv").ok();
+        publisher.sh("cp /etc/nsscache-sign.key.pub /etc/nsscache-feed.token /srv").ok();
+        let nginx = Nginx::start_with_token_in("/srv/feed-token.conf");
+        node.write("/etc/feed-ca.pem", &fs::read_to_string(nginx::CA_FILE).unwrap());
         wait_until("there is a feed", || fs::exists("/srv/feed/manifest").unwrap());
         node.sh(&(guide.script("Enable each node") + &guide.script("Monitor"))).ok();
         let fleet = Self { publisher, node, slapd, key, _nginx: nginx };

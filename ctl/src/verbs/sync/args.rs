@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::time::Duration;
 
 use crate::flags::{Cluster, Common, FeedTarget, parse_duration, parse_name, parse_period};
@@ -27,6 +28,10 @@ pub struct Args {
 
     #[command(flatten)]
     pub overrides: Overrides,
+
+    /// Do as `release NAME` does, in this one run; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["every", "follow", "map"])]
+    pub release: Vec<OsString>,
 
     /// Show who would be added, changed and removed, and who is held, and write nothing
     #[arg(long)]

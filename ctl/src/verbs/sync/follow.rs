@@ -114,7 +114,7 @@ impl Service<'_> {
         };
         let failure = is_current
             .and_then(|_| self.syncer.held())
-            .and_then(|()| self.syncer.record_policy(setup, policy))
+            .and_then(|()| self.syncer.record_policy(setup, policy, &warning))
             .err();
         self.failures.report_round(failure.as_ref(), "directory");
         outcome

@@ -11,10 +11,11 @@ use std::thread;
 use anyhow::Result;
 
 use crate::flags::Common;
-use crate::report::console::Detail;
+use crate::report::console::{Console, Detail};
 use crate::report::output::{problem, say};
 use crate::service::{self, Pause, Shutdown};
 pub use args::Args;
+use setup::Setup;
 use syncer::Syncer;
 
 pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
@@ -39,6 +40,14 @@ pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
 pub fn try_quietly(common: &Common, maps: &[String]) -> Result<()> {
     let args = Args { map: maps.into(), dry_run: true, ..Args::default() };
     Syncer::new(&args, common.config_path(), Detail::Nothing, &Shutdown::default()).run()
+}
+
+pub fn setup_of(common: &Common) -> Result<Setup> {
+    let (args, console) = (
+        Args { dry_run: true, ..Args::default() },
+        Console::new(Detail::Nothing, Default::default()),
+    );
+    Setup::read(&common.config_path(), &args, &console)
 }
 
 fn say_if_dry_run(args: &Args) {

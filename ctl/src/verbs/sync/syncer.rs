@@ -4,15 +4,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use nsscache_common::Stamp;
 use nsscache_common::clock::now;
+use nsscache_common::{Map, Places, Stamp};
 use nsscache_delivery::feed::Feed;
 use nsscache_generation::Destination;
 use nsscache_generation::guard::{Held, LossHistory};
+use nsscache_generation::policy::Policy;
+use nsscache_node::Warnings;
 use nsscache_node::install::sync::remove_dropped;
 use nsscache_node::install::sync_files::local_accounts;
+use nsscache_node::maps::folders::Cache;
+use nsscache_node::policy::check_meaning;
 use nsscache_node::state::outcome::Success;
 use nsscache_node::system::sudoers;
+use nsscache_node::upkeep::{self, Upkeep};
 use nsscache_sync::config::Config;
 use nsscache_sync::{Progress, Run, Snapshot, Synced};
 
@@ -46,6 +51,10 @@ pub struct Syncer<'a> {
     pub is_holding: bool,
     /// The time between two runs or renewals.
     pub period: Option<Duration>,
+    /// The policy that was last published.
+    policy: Option<Policy>,
+    /// The name of the one that was last compared with the maps, and the fault that this showed.
+    compared: Option<(String, Option<String>)>,
 }
 
 impl<'a> Syncer<'a> {
@@ -65,6 +74,8 @@ impl<'a> Syncer<'a> {
             last,
             is_holding,
             period,
+            policy: None,
+            compared: None,
         }
     }
 
@@ -74,7 +85,7 @@ impl<'a> Syncer<'a> {
         let policy = self.publish_policy(&|warning| console.warn(warning));
         let outcome = Setup::read(&self.config, self.args, &console).and_then(|setup| {
             self.write(&setup, &console, &|meanwhile| setup.sources().fetch(&console, meanwhile))?;
-            self.record_policy(&setup, policy)
+            self.record_policy(&setup, policy, &|warning| console.warn(warning))
         });
         self.finish(console, outcome)
     }
@@ -89,16 +100,33 @@ impl<'a> Syncer<'a> {
             return Ok(());
         };
         let maps = Config::read(&self.config).ok();
-        let Some(feed) = self.open_feed(maps.as_ref())? else { return Ok(()) };
+        self.open_feed(maps.as_ref())?;
+        let Some(feed) = &mut self.feed else { return Ok(()) };
         // The run returns only one error, and that may be the sync's own.
-        publish_policy(feed, folder, *dry_run, warn)
+        publish_policy(feed, folder, *dry_run, warn, &mut self.policy)
             .inspect_err(|error| warn(&format!("not all of the policy is published: {error:#}")))
     }
 
     /// A faulty item delays no revocation, but fails the run once the maps are written.
-    pub fn record_policy(&self, setup: &Setup, published: Result<()>) -> Result<()> {
-        let published =
-            published.context("the maps are synced, but not all of the policy is published");
+    pub fn record_policy(
+        &mut self,
+        setup: &Setup,
+        published: Result<()>,
+        warn: &dyn Fn(&str),
+    ) -> Result<()> {
+        let places = Places::Folder(setup.config.ledger_folder()?);
+        let is_new =
+            |it: &&Policy| self.compared.as_ref().is_none_or(|(name, _)| *name != it.name());
+        if let Some(policy) =
+            self.policy.as_ref().filter(is_new).filter(|_| Cache(places).has(Map::Passwd))
+        {
+            let fault = check_meaning(policy, places, &Warnings(warn)).err();
+            self.compared = Some((policy.name(), fault.map(|it| format!("{it:#}"))));
+        }
+        let fault = self.compared.as_ref().and_then(|it| it.1.clone());
+        let published = published
+            .and(fault.map_or(Ok(()), |it| Err(Error::msg(it))))
+            .context("the maps are synced, but not all of the policy is published");
         if let (Err(error), false) = (&published, self.args.dry_run) {
             setup.files.record_failure(error);
         }
@@ -198,7 +226,12 @@ impl<'a> Syncer<'a> {
         let (Setup { config, maps, .. }, dry_run) = (setup, self.args.dry_run);
         let warn = |warning: &str| console.warn(warning);
         self.accept_other_runs(setup);
-        let mut files = setup.destination(&warn)?;
+        let (mut files, folder) = (setup.destination(&warn)?, config.ledger_folder()?);
+        let mut upkeep = (!dry_run).then(|| Upkeep::new(folder));
+        upkeep.iter().for_each(|it| it.before(&Warnings(&warn)));
+        let grantees = upkeep::grantees(folder)
+            .into_iter()
+            .chain(self.policy.iter().flat_map(Policy::grantees));
         let run = Run {
             config,
             maps,
@@ -206,6 +239,10 @@ impl<'a> Syncer<'a> {
             force_write: self.overrides.force_write,
             allow_removed: self.overrides.allow_removed,
             dry_run,
+            released: &Vec::from_iter(
+                self.args.release.iter().map(|it| it.as_encoded_bytes().into()),
+            ),
+            grantees: &grantees.collect(),
             renews_every: self.renews_every(snapshot.read_at),
             visudo: &sudoers::check_for_this_sudo,
             progress: console,
@@ -228,10 +265,11 @@ impl<'a> Syncer<'a> {
         self.feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
         self.stamps = setup.files.stamps();
-        let synced = synced.and_then(|it| opened.map(|()| it))?;
+        let kept_up = upkeep.iter_mut().try_for_each(|it| it.after(&Warnings(&warn)));
+        let synced = synced.and_then(|it| opened.and(kept_up).map(|()| it))?;
         if self.args.map.is_empty() && !dry_run {
             self.args.feed.keep_reserve();
-            remove_dropped(config.ledger_folder()?, &self.config, maps, &warn)?;
+            remove_dropped(folder, &self.config, maps, &warn)?;
         }
         let Synced { read_at, skipped, held, mut failures, is_current } = synced;
         self.is_holding = is_current && failures.is_empty() && !held.is_empty();

@@ -7,6 +7,9 @@
 {{- if not (or $kube.feedUrl (and $feed.enabled $feed.policy)) }}
 {{- fail "kube.mode needs kube.feedUrl, or feed.enabled and feed.policy" }}
 {{- end }}
+{{- if and $isProxy (include "nsscache.writesSecrets" .) }}
+{{- fail "this release publishes Secrets to the pods' namespace, where whoever may make a pod could use the proxy's account; install the proxy in a namespace of its own, with kind: None" }}
+{{- end }}
 {{- if and $isProxy $kube.clientCaConfigMap }}{{ fail "kube.clientCaConfigMap is for the webhook" }}{{ end }}
 {{- $url := $kube.feedUrl | default (printf "http://%s/feed" (include "nsscache.service" (list .Values.prefix "feed"))) }}
 {{- /* Below the volume, since a pull has to own its folder. */}}

@@ -1,7 +1,7 @@
 //! Following the chain from a user of the directory to the API server's verdict.
 
 use anyhow::{Context, Error, Result, ensure};
-use nsscache_common::access::{Refusal, User};
+use nsscache_common::access::{Facts, Refusal, User};
 use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
 use serde_json::{Value, json};
@@ -16,11 +16,11 @@ use crate::output::say;
 
 /// Say whether a user may do something, and if not, which link is broken and how to mend it
 ///
-/// Run it as root, or as the owner of the maps: only shadow tells who is disabled.
+/// Run it as root, or as the owner of the maps, since others may not read them all.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nsscache-kube why jdoe list pods -n team-a")]
 pub struct Args {
-    /// Her name in the directory
+    /// Her name in the directory, or the address in her token
     user: String,
 
     /// Such as get, list or create
@@ -61,9 +61,21 @@ pub fn run(args: &Args) -> Result<bool> {
     step("ok", "issuer", &format!("{}, with the prefix {}", issuer.url, issuer.prefix));
     let name = args.user.strip_prefix(&issuer.prefix).unwrap_or(&args.user);
     let cache = Cache::new(args.sources.places());
-    let snapshot = Snapshot::read(cache.places, &rules.kubernetes).map_err(Error::msg)?;
+    let identities = cache.identities().unwrap_or_default();
+    let is_account = |name: &str| cache.files.account(name.as_bytes()).is_ok_and(|it| it.is_some());
+    let name = match identities.account_of(issuer, name, &is_account) {
+        _ if !name.contains('@') => name,
+        Ok(account) => account,
+        Err(why) => return fail("token", &why, "give the address to her entry alone"),
+    };
+    if is_account(name) && !identities.unreachable(issuer, [name.as_bytes()].into_iter()).is_empty()
+    {
+        let fix = "give her entry one in the directory, or set the issuer's `match`";
+        return fail("token", "she has no address of her own in the issuer's `domains`", fix);
+    }
+    let snapshot = Snapshot::read(cache.places, &rules).map_err(Error::msg)?;
     let user = User::with_token(name, &[], issuer.admit_unknown);
-    let facts = WarmFacts { cache: &cache, snapshot: &snapshot };
+    let facts = WarmFacts::new(&cache, &snapshot);
     let member = match facts.decide(user) {
         Ok(member) => member,
         Err(refusal) => {
@@ -99,20 +111,22 @@ fn remedy(refusal: &Refusal<'_>) -> (usize, &'static str) {
         Refusal::Unreadable(_) | Refusal::ClashUnknown(_) => {
             (0, "run this as root; `nsscachectl doctor` checks the maps")
         }
-        Refusal::LocalAccount | Refusal::Clash(_) => {
-            (0, "use an account that only the directory has")
+        Refusal::LocalAccount => (0, "use an account that only the directory has"),
+        Refusal::Clash(_) | Refusal::GrantedToAnother(_) => {
+            (0, "give the entry another name or id in the directory")
         }
         Refusal::NotInCache => {
             (0, "check the spelling; `nsscachectl doctor USER` tells whether the sync skipped her")
         }
-        Refusal::NotInShadow | Refusal::Disabled => (1, "enable her account in the directory"),
+        Refusal::NotInShadow | Refusal::ShutOut => (1, "enable her account in the directory"),
         Refusal::DeniedByHand => (2, "run `nsscachectl allow USER`"),
         Refusal::Denied(_)
-        | Refusal::DeniedLocalGroup(_)
         | Refusal::NoNetgroupMap
         | Refusal::OtherHost(_)
         | Refusal::NotAllowed => (2, "change that [[login]] rule, or her groups"),
-        Refusal::Stale(_) => (2, "mend the sync or the pull; `nsscachectl status` says what fails"),
+        Refusal::Stale(_) | Refusal::PendingPolicy => {
+            (2, "mend the sync or the pull; `nsscachectl status` says what fails")
+        }
     }
 }
 

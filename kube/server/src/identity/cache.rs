@@ -1,69 +1,56 @@
 //! What the cache says of a user at this moment. NSS is never asked, since it knows root.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use foldhash::HashMap;
-use nsscache_common::access::{DENIED, Files, denied_names, read_denied};
-use nsscache_common::record::{Record, Shadow};
-use nsscache_common::{Error, Map, MapFile, Places, Stamp, Store, Text};
-
-/// The day on which each account ends, if it does.
-type Expiries = HashMap<Box<[u8]>, Option<i32>>;
+use nsscache_common::access::{DENIED, Ends, Fact, Files, Unreadable, read_denied};
+use nsscache_common::{Error, Map, MapFile, Places, Stamp, Store};
+use nsscache_generation::identity::Identities;
 
 pub struct Cache<'a> {
     pub places: Places<'a>,
     pub files: Files<'a>,
-    /// A store keeps nothing of shadow, and opening it would cost as much as a signature check.
-    expiries: Remembered<Expiries>,
-    denied: Remembered<BTreeSet<Vec<u8>>>,
+    /// A store keeps nothing of these two, and opening one would cost as much as a signature check.
+    ends: Remembered<Ends>,
+    identities: Remembered<Identities>,
+    denied: Remembered<Vec<u8>>,
 }
 
 impl<'a> Cache<'a> {
     pub fn new(places: Places<'a>) -> Self {
-        Self {
-            places,
-            files: Files::for_service(places),
-            expiries: Remembered(Mutex::new(None)),
-            denied: Remembered(Mutex::new(None)),
-        }
+        let (ends, identities, denied) = (Remembered::new(), Remembered::new(), Remembered::new());
+        Self { places, files: Files::for_service(places), ends, identities, denied }
     }
 
-    pub fn expiries(&self) -> Result<Arc<Expiries>, String> {
-        let file = self.file(Map::Shadow);
-        let read = |text: &Text| {
-            let mut all = Expiries::default();
-            text.each_line(|_, line, dropped| {
-                if let (Ok(entry), None) = (Shadow::parse(line), dropped) {
-                    all.entry(entry.name.into()).or_insert(entry.expire);
-                }
-            })?;
-            Ok(all)
+    pub fn ends(&self) -> Fact<Arc<Ends>> {
+        let file = MapFile::new(Map::Shadow, self.places);
+        self.ends.get(
+            || vec![file.stamp()],
+            || Ends::read(self.places).map_err(|it| Unreadable::of(file, it)),
+        )
+    }
+
+    pub fn identities(&self) -> Fact<Arc<Identities>> {
+        let file = MapFile::new(Map::Identity, self.places);
+        let read = || {
+            file.read_consistently(|text| {
+                let mut all = Vec::new();
+                text.each_line(|_, line, _| all.extend_from_slice(line)).map(|()| all)
+            })
         };
-        let stamps = || vec![file.stamp()];
-        self.expiries.get(stamps, || {
-            let cause = |error| format!("{}; only it tells who is disabled", file.describe(error));
-            file.read_consistently(read).map_err(cause)
-        })
+        self.identities.get(
+            || vec![file.stamp()],
+            || match read() {
+                Err(Error::Missing) => Ok(Identities::default()),
+                text => Ok(Identities::parse(&text.map_err(|it| Unreadable::of(file, it))?)),
+            },
+        )
     }
 
-    pub fn denied(&self, folders: &[PathBuf]) -> Result<Arc<BTreeSet<Vec<u8>>>, String> {
+    pub fn denied(&self, folders: &[PathBuf]) -> Fact<Arc<Vec<u8>>> {
         let stamps = || folders.iter().map(|path| Stamp::of_path(&path.join(DENIED))).collect();
-        self.denied
-            .get(stamps, || Ok(denied_names(&read_denied(folders)?).map(Vec::from).collect()))
-    }
-
-    /// Why the maps cannot be read, if that is so.
-    pub fn fault(&self) -> Option<String> {
-        let mut files = [Map::Passwd, Map::Group].into_iter().map(|map| self.file(map));
-        let unreadable = files.find_map(|file| Some(file.describe(file.open().err()?)));
-        unreadable.or_else(|| self.expiries().err())
-    }
-
-    fn file(&self, map: Map) -> MapFile<'a> {
-        MapFile::new(map, self.places)
+        self.denied.get(stamps, || Ok(read_denied(folders)?))
     }
 }
 
@@ -80,11 +67,11 @@ struct Seen<T> {
 }
 
 impl<T> Remembered<T> {
-    fn get(
-        &self,
-        stamps: impl FnOnce() -> Stamps,
-        read: impl FnOnce() -> Result<T, String>,
-    ) -> Result<Arc<T>, String> {
+    fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    fn get(&self, stamps: impl FnOnce() -> Stamps, read: impl FnOnce() -> Fact<T>) -> Fact<Arc<T>> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let checked_at = Instant::now();
         if let Some(seen) =

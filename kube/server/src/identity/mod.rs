@@ -9,7 +9,8 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use nsscache_common::{access, count};
+use nsscache_common::access::{self, Facts};
+use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
 use nsscache_node::policy::Rules;
 
@@ -99,7 +100,13 @@ impl Authenticator {
 
     /// Why everybody is refused, if so.
     pub fn fault(&self) -> Option<String> {
-        self.view().snapshot().err().or_else(|| self.cache.fault())
+        let view = self.view();
+        let check = |it| {
+            access::check_maps(&WarmFacts::new(&self.cache, it))
+                .and(self.cache.identities())
+                .map_err(|it| it.message)
+        };
+        view.snapshot().and_then(check).err()
     }
 
     /// By the rules of this moment, since a wait for keys may have outlasted others.
@@ -107,7 +114,7 @@ impl Authenticator {
         let view = self.view();
         let issuer = &view.verifier(url)?.issuer;
         let refusal = |why: String| Refusal { issuer: Some(url.into()), ..why.into() };
-        let name = claims::name(issuer, claims).map_err(refusal)?;
+        let name = &*self.account_of(issuer, claims).map_err(refusal)?;
         let prefixed = |name: &str| [&issuer.prefix, name].concat();
         let member = self.admit(&view, issuer, name, claims);
         let member =
@@ -116,6 +123,16 @@ impl Authenticator {
         groups.retain(|group| claims::is_a_name(group));
         groups.iter_mut().for_each(|group| group.insert_str(0, &issuer.prefix));
         Ok(User { name: prefixed(name), uid: member.uid, groups })
+    }
+
+    fn account_of(&self, issuer: &Issuer, claims: &Claims) -> Result<String, String> {
+        let (value, identities) =
+            (claims::subject(issuer, claims)?, self.cache.identities().map_err(|it| it.message)?);
+        // A map that cannot be read refuses her in the next step.
+        let is_account =
+            |name: &str| self.cache.files.account(name.as_bytes()).is_ok_and(|it| it.is_some());
+        let name = identities.account_of(issuer, value, &is_account)?;
+        claims::is_a_name(name).then(|| name.into()).ok_or_else(|| format!("{name:?} is no name"))
     }
 
     fn admit(
@@ -128,7 +145,12 @@ impl Authenticator {
         if !claims::has_audience(issuer, claims) {
             return Err("the token is for none of the `audiences`".into());
         }
-        let facts = WarmFacts { cache: &self.cache, snapshot: view.snapshot()? };
+        if claims::lacks_groups(issuer, claims) && !view.rules.kubernetes.denied_groups.is_empty() {
+            return Err(
+                "the token has too many groups to list them, and the policy denies some".into()
+            );
+        }
+        let facts = WarmFacts::new(&self.cache, view.snapshot()?);
         let token_groups = &claims::groups(issuer, claims)?;
         let user = access::User::with_token(name, token_groups, issuer.admit_unknown);
         facts.decide(user).map_err(|refusal| refusal.about(name))
@@ -174,7 +196,7 @@ impl View {
                 issuers.iter().map(|issuer| Verifier::new(issuer.clone(), earlier)).collect()
             }
         };
-        let snapshot = Snapshot::read(sources.places(), &rules.kubernetes);
+        let snapshot = Snapshot::read(sources.places(), &rules);
         Self { rules, verifiers, snapshot, made: Instant::now() }
     }
 

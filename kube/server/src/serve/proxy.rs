@@ -23,11 +23,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{Listening, Peer, Reply, Session, TIMEOUT, audit, headers, metrics, renewed, reply};
 use crate::flags::Sources;
-use crate::identity::{Authenticator, Grant};
+use crate::identity::{Authenticator, Grant, Refusal};
 use crate::output::log;
 
 /// Every other path is the API server's.
 const OWN_PATHS: &str = "/nsscache";
+
+const NO_IMPERSONATION: &str = "the proxy does not pass on impersonation, such as --as; `nsscache-kube why` checks a user's rights";
 
 /// How often each open request is checked again.
 const RECHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -147,10 +149,24 @@ impl Session for Proxy {
             Some(token) => self.authenticator.authenticate(token).await,
             None => Err("the request has no bearer token".to_owned().into()),
         };
+        // It must never run as the caller instead.
+        let impersonates = outcome.is_ok()
+            && request.headers().keys().any(|it| it.as_str().starts_with("impersonate-"));
+        let outcome = outcome.and_then(|grant| match impersonates {
+            true => Err(Refusal {
+                why: NO_IMPERSONATION.into(),
+                issuer: Some(grant.issuer),
+                user: Some(grant.user.name),
+            }),
+            false => Ok(grant),
+        });
         audit::decision(self.peer.address, Some(&line), &outcome);
         crate::counters::REVIEWS.record(start);
         let open = match outcome {
             Ok(grant) => Arc::new(Open { grant, request: line }),
+            Err(refusal) if impersonates => {
+                return failure(StatusCode::FORBIDDEN, "Forbidden", &refusal.why);
+            }
             Err(refusal) => return failure(StatusCode::UNAUTHORIZED, "Unauthorized", &refusal.why),
         };
         *lock(&self.open) = Arc::downgrade(&open);

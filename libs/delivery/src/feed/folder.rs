@@ -2,14 +2,15 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{limited, lock_file, shown};
+use nsscache_common::record::lines;
+use nsscache_common::{Map, limited, lock_file, shown};
 use nsscache_generation::feed::sha256;
 
 use super::store::{
@@ -19,6 +20,8 @@ use super::store::{
 /// Starts the name of a file that is being written. All are among the snapshots and deltas, and
 /// are pruned with them.
 pub const DRAFT: &str = ".draft-";
+
+const WEB_SERVERS: [&[u8]; 3] = [b"www-data", b"nginx", b"apache"];
 
 const LOCK: &str = ".lock";
 const LOCK_WAIT: Duration = Duration::from_secs(30);
@@ -114,6 +117,33 @@ impl Store for Folder {
 }
 
 impl Folder {
+    /// Leaves the snapshots and deltas to their owner and the web server. A group that the site has given
+    /// them stays.
+    pub fn close(&self, warn: &dyn Fn(&str)) -> Result<()> {
+        self.create()?;
+        let files = self.0.join(FILES);
+        let found = fs::metadata(&files)?;
+        if found.mode() & 0o007 == 0 {
+            return Ok(());
+        }
+        fs::set_permissions(&files, Permissions::from_mode(found.mode() & 0o7750))?;
+        let groups = fs::read("/etc/group").unwrap_or_default();
+        let server = lines(&groups)
+            .filter_map(|it| Map::Group.keys(it).ok())
+            .find(|it| WEB_SERVERS.contains(&it.name));
+        let gid = [fs::metadata(&self.0)?.gid(), found.gid()]
+            .into_iter()
+            .find(|&it| it != 0)
+            .or(server.and_then(|it| it.id));
+        if gid.is_none() || chown(&files, None, gid).is_err() {
+            warn(&format!(
+                "{} is closed to others, for its hashes; give it to the web server's group",
+                shown(&files)
+            ));
+        }
+        Ok(())
+    }
+
     /// New folders are open to all whatever the umask, because the web server is another user.
     fn create(&self) -> Result<()> {
         let files = self.0.join(FILES);

@@ -16,6 +16,7 @@ use nsscache_net::Warn;
 
 use super::address::Address;
 use super::download::{Damaged, Download, get_manifest};
+use super::folder::Folder;
 use super::keys::{Signed, SigningKey};
 use super::memory::{Memory, OwnPolicy};
 use super::pruning;
@@ -368,13 +369,25 @@ impl Destination for Feed<'_> {
         if update.dry_run {
             return Ok(());
         }
+        // A feed that has had hashes stays as the site has set it, since its web server relies on that.
+        let has_hashes = |texts: &Texts| {
+            texts.iter().any(|(&map, it)| matches!(without_hashes(map, it), Cow::Owned(_)))
+        };
+        if let Address::Folder(folder) = &self.address
+            && self.with_hashes
+            && !has_hashes(&update.current.texts)
+            && has_hashes(&update.new.texts)
+        {
+            Folder(folder.clone()).close(self.warn).with_context(|| self.address.to_string())?;
+        }
         self.publish(update).with_context(|| self.address.to_string())?;
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
-            && is_world_readable(&folder.join(MANIFEST))
+            && is_world_readable(&folder.join(FILES))
+            && has_hashes(&update.new.texts)
         {
             (self.warn)(&format!(
-                "{0} has password hashes, and every user can read it; chmod o-rx {0}",
+                "{0} has password hashes, and every user can read it; give {0}/{FILES} to the web server's group, and chmod it o-rx",
                 self.address
             ));
         }

@@ -25,8 +25,15 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Pods and roles that name only passwd's Secret get the shutout map too.
     pub(super) fn of_map(&self, map: Map) -> KeyRef {
-        self.key_ref(map.name(), format!("{}.cache", map.name()))
+        let secret = if map == Map::Shutout { Map::Passwd } else { map };
+        self.key_ref(secret.name(), format!("{}.cache", map.name()))
+    }
+
+    /// Only rules and `kubectl` need the two that are left out, and those take a feed.
+    pub(super) fn holds(&self, map: Map) -> bool {
+        self.parts.is_some() || !matches!(map, Map::Names | Map::Identity)
     }
 
     pub(super) fn of_part(&self, part: usize) -> KeyRef {

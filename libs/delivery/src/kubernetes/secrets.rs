@@ -1,5 +1,6 @@
 //! A cluster's Secrets as a destination, with warnings of what is wrong with them or soon will be.
 
+use std::borrow::Cow;
 use std::mem;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -41,7 +42,8 @@ pub struct Secrets<'a> {
 
 impl<'a> Secrets<'a> {
     /// Nothing is asked of the cluster yet.
-    pub fn new(connection: Connection, layout: Layout, maps: Vec<Map>, warn: Warn<'a>) -> Self {
+    pub fn new(connection: Connection, layout: Layout, mut maps: Vec<Map>, warn: Warn<'a>) -> Self {
+        maps.retain(|&map| layout.holds(map));
         let (last_read, stored) = (None, Vec::new());
         Self {
             connection,
@@ -76,7 +78,12 @@ impl Destination for Secrets<'_> {
         let (mut api, published) =
             self.last_read.take().context("the Secrets have not been read")?;
         api.read_at = Some(new.read_at);
-        let (texts, warn) = (&new.texts, self.warn);
+        let held = new.texts.iter().filter(|(map, _)| self.layout.holds(**map));
+        let texts = match self.layout.parts {
+            Some(_) => Cow::Borrowed(&new.texts),
+            None => Cow::Owned(held.map(|(&map, text)| (map, text.clone())).collect()),
+        };
+        let (texts, warn) = (&*texts, self.warn);
         let publisher = Publisher { api: &api, texts };
         let (values, snapshot) = (publisher.values(current, &published)?, published.snapshot);
         check_sizes(&api, &values, texts, &snapshot)?;
@@ -106,6 +113,11 @@ impl Destination for Secrets<'_> {
             secret: at.secret,
         };
         self.stored = values.into_iter().map(stored).collect();
+        self.stored.sort_by_key(|it| it.secret != self.layout.of_map(Map::Passwd).secret);
+        self.stored.dedup_by(|next, first| {
+            first.bytes += if next.secret == first.secret { next.bytes } else { 0 };
+            next.secret == first.secret
+        });
         saved.context("the maps are published, but not the ledger")
     }
 }
@@ -116,7 +128,11 @@ fn check_sizes(api: &Api, values: &[KeyValue], texts: &Texts, snapshot: &Snapsho
     let Api { layout, warn, .. } = api;
     // Parts are all of one size, so checking one will do.
     for (key_ref, content) in values.iter().take(layout.parts.map_or(usize::MAX, |_| 1)) {
-        let others = snapshot.beside(key_ref).map(|(_, value)| value.len());
+        let ours =
+            values.iter().filter(|(at, _)| at.secret == key_ref.secret && at.key != key_ref.key);
+        let theirs =
+            snapshot.beside(key_ref).filter(|(key, _)| ours.clone().all(|(at, _)| at.key != **key));
+        let others = ours.clone().map(|it| it.1.len()).chain(theirs.map(|it| it.1.len()));
         let (name, bytes) = (&key_ref.secret, content.len() + others.sum::<usize>());
         if bytes > SECRET_BYTES && layout.parts.is_none() {
             let fewest = Packed::new(texts)?.fewest_parts();
@@ -149,7 +165,9 @@ fn warn_of_old_indexes(key_ref: &KeyRef, snapshot: &Snapshot, warn: Warn<'_>) {
 
 /// Names the Secrets of the other layout, or of a map that is no longer made.
 fn warn_of_leftovers(api: &Api<'_>, ours: &Texts) {
-    let maps = Map::ALL.into_iter().filter(|map| map.about().is_synced);
+    let maps = Map::ALL
+        .into_iter()
+        .filter(|map| map.about().is_synced && (!map.about().is_implied || *map == Map::Origin));
     let maps = maps.filter(|map| api.layout.parts.is_some() || !ours.contains_key(map));
     let first_part = api.layout.parts.is_none().then(|| api.layout.of_part(0));
     let names =

@@ -12,8 +12,16 @@ use super::values::Old;
 use super::{Batch, Facts, Guard, Kind, Names, Subject};
 use crate::{Change, Texts, named_lines};
 
-const OF_USERS: [Map; 7] =
-    [Map::Passwd, Map::Shadow, Map::Sshkey, Map::Host, Map::Subuid, Map::Subgid, Map::Origin];
+const OF_USERS: [Map; 8] = [
+    Map::Passwd,
+    Map::Shadow,
+    Map::Sshkey,
+    Map::Host,
+    Map::Subuid,
+    Map::Subgid,
+    Map::Origin,
+    Map::Names,
+];
 
 /// What is held of the users, or of the groups.
 #[derive(Default)]

@@ -103,7 +103,8 @@ impl Guard {
         );
         anyhow::ensure!(
             limits.is_lifted
-                || matches!(map, Map::Origin | Map::Sudoers)
+                || map.about().is_implied
+                || map == Map::Sudoers
                 || lost <= limits.allow_removed
                 || !is_too_many(lost, before, limits.percent(&subject)),
             "refused: {name} would lose {lost} of its {before} entries, whose lines cannot be read \

@@ -24,5 +24,5 @@ pub use holds::{Holds, Kind, Subject};
 pub use judge::{Guard, Limits, MAX_REMOVED_PERCENT, Names};
 pub use members::{KeptMembers, hold_members};
 pub use report::Held;
-pub use texts::{deliver, hold_all, locked_in};
+pub use texts::{deliver, hold_all, locked_in, shut_out_in};
 pub use values::hold_values;

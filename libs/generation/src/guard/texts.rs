@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use nsscache_common::Map;
-use nsscache_common::record::{Record, Shadow};
+use nsscache_common::clock::day_of;
+use nsscache_common::record::{Record, Shadow, Shutout};
 
 use super::accounts::hold_accounts;
 use super::members::{hold_members, with_kept};
@@ -13,27 +14,29 @@ use crate::{Contents, Destination, Entry, Generation, Texts, Update, count_entri
 /// How often a run starts anew because another publisher has written first.
 const MAX_ATTEMPTS: usize = 4;
 
-const DAY: u64 = 86_400;
-
 /// The users whose shadow lines shut them out at this time.
 pub fn locked_in(texts: &Texts, now: u64) -> Names {
-    let lines = named_lines(Map::Shadow, texts.get(&Map::Shadow).map_or(&[], Vec::as_slice));
+    let lines = |map| named_lines(map, texts.get(&map).map_or(&[], Vec::as_slice));
     let is_locked = |it: &Shadow<'_>| {
         it.password.starts_with(b"!") && it.password.len() > 2
-            || it.expire.is_some_and(|day| u64::try_from(day).is_ok_and(|day| day <= now / DAY))
+            || it.end().is_some_and(|day| day <= day_of(now))
     };
-    lines
-        .filter_map(|it| Shadow::parse(it.1).ok())
-        .filter(is_locked)
-        .map(|it| it.name.into())
-        .collect()
+    let in_shadow = lines(Map::Shadow).filter_map(|it| Shadow::parse(it.1).ok()).filter(is_locked);
+    in_shadow.map(|it| it.name.into()).collect()
+}
+
+/// The users of a shutout map whose day has come.
+pub fn shut_out_in(text: &[u8]) -> impl Iterator<Item = Shutout<'_>> {
+    named_lines(Map::Shutout, text)
+        .filter_map(|it| Shutout::parse(it.1).ok())
+        .filter(|it| it.day == 0)
 }
 
 /// The facts of one destination, on top of the caller's.
 struct OfDestination<'a> {
     known: &'a dyn Facts,
     current: &'a Contents,
-    /// The users who have left passwd, now that the held ones are back in it.
+    /// Those who were shut out before, and those who have left passwd and are not held.
     gone: Names,
 }
 
@@ -71,11 +74,12 @@ pub fn hold_all(
     let lacking = Vec::from_iter(lacking.copied().filter(|&map| map != Map::Sudoers));
     texts.extend(lacking.iter().map(|&map| (map, Vec::new())));
 
-    let mut facts = OfDestination { known, current, gone: Names::default() };
+    let gone = shut_out_in(old(Map::Shutout)).map(|it| it.name.into()).collect();
+    let mut facts = OfDestination { known, current, gone };
     hold_accounts(guard, old, &mut texts, &facts);
     if let Some(passwd) = texts.get(&Map::Passwd) {
         let removed = crate::Change::if_any(Map::Passwd, old(Map::Passwd), passwd).removed;
-        facts.gone = removed.iter().map(|user| user.name.into()).collect();
+        facts.gone.extend(removed.iter().map(|user| user.name.into()));
     }
     if let Some(groups) = texts.get_mut(&Map::Group) {
         let kept = hold_members(guard, Map::Group, [old(Map::Group), groups], &facts);

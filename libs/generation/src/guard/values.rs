@@ -24,7 +24,9 @@ pub type Old<'a> = &'a dyn Fn(Map) -> &'a [u8];
 /// Which users and groups there are has to be settled already.
 pub fn hold_values(guard: &mut Guard, old: Old<'_>, new: &mut Texts, facts: &dyn Facts) {
     let mut withheld = Names::default();
-    for map in Vec::from_iter(new.keys().copied().filter(|&map| facts.is_written(map))) {
+    for map in Vec::from_iter(
+        new.keys().copied().filter(|&map| facts.is_written(map) && !map.about().is_implied),
+    ) {
         let (old_text, new_text) = (old(map), &new[&map][..]);
         let is_same = old_text == new_text || old_text.is_empty();
         let texts = if is_same { [&[][..]; 2] } else { [old_text, new_text] };
@@ -86,7 +88,7 @@ impl<'a> Judge<'a> {
     fn entries(&self, guard: &mut Guard) -> Names {
         let (Change { map, removed, added, after, .. }, facts) = (self.change, self.facts);
         let mut held = Names::default();
-        if matches!(map, Map::Passwd | Map::Group | Map::Origin) {
+        if matches!(map, Map::Passwd | Map::Group) {
             return held;
         }
         // A role that is deleted is a revocation. Only all of them at once look like a wrong base.

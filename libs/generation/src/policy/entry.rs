@@ -13,6 +13,7 @@ pub enum Key {
     HostAttribute,
     Login(Subject),
     Sudo(Subject),
+    Share(Subject),
     Issuer(String),
     ApiServer,
 }
@@ -29,8 +30,13 @@ pub enum Entry {
     MaxAge(Duration),
     MaxAgeExempt(BTreeSet<String>),
     HostAttribute,
-    Login { subject: Subject, allow: bool },
+    Login {
+        subject: Subject,
+        allow: bool,
+    },
     Sudo(Subject, Sudo),
+    /// A local account or group whose name or id the directory may have.
+    Share(Subject),
     Issuer(Issuer),
     ApiServer(ApiServer),
 }
@@ -68,6 +74,7 @@ impl fmt::Display for Key {
             Self::HostAttribute => f.write_str("host_attribute"),
             Self::Login(subject) => write!(f, "login {subject}"),
             Self::Sudo(subject) => write!(f, "sudo {subject}"),
+            Self::Share(subject) => write!(f, "share {subject}"),
             Self::Issuer(url) => write!(f, "issuer {url}"),
             Self::ApiServer => f.write_str("api_server"),
         }

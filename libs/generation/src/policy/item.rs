@@ -18,7 +18,7 @@ pub struct Item {
     /// The name after its folder, for messages.
     pub file: String,
     pub priority: i64,
-    select: BTreeMap<String, Pattern>,
+    pub select: BTreeMap<String, Pattern>,
     /// Each comes with the number of its line. An entry of `None` removes those of lower priority.
     pub entries: BTreeMap<Key, (usize, Option<Entry>)>,
 }
@@ -34,6 +34,7 @@ struct RawItem {
     host_attribute: Option<Spanned<bool>>,
     login: Vec<Spanned<RawLogin>>,
     sudo: Vec<Spanned<RawSudo>>,
+    share: Vec<Spanned<RawShare>>,
     issuer: Vec<Spanned<Issuer>>,
     api_server: Option<Spanned<ApiServer>>,
 }
@@ -59,6 +60,14 @@ struct RawSudo {
     exist: Option<bool>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawShare {
+    user: Option<String>,
+    group: Option<String>,
+    exist: Option<bool>,
+}
+
 type Parsed = Result<(Key, Option<Entry>)>;
 
 impl RawItem {
@@ -81,6 +90,7 @@ impl RawItem {
             each(self.host_attribute.take(), host_attribute),
             each(self.login.drain(..), login),
             each(self.sudo.drain(..), sudo),
+            each(self.share.drain(..), share),
             each(self.issuer.drain(..), issuer),
             each(self.api_server.take(), api_server),
         ];
@@ -114,10 +124,16 @@ impl Item {
         }
         let pattern = |(label, glob): (String, Spanned<String>)| {
             let place = || format!("{file}:{}: select.{label}", line_at(glob.span().start));
-            Pattern::new(glob.get_ref()).with_context(place).map(|pattern| (label, pattern))
+            Pattern::new(&as_compared(&label, glob.get_ref()))
+                .with_context(place)
+                .map(|pattern| (label, pattern))
         };
         let select = raw.select.into_iter().map(pattern).collect::<Result<_>>()?;
         Ok(Self { name: name.into(), file, priority: raw.priority, select, entries })
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.select.is_empty()
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {
@@ -128,7 +144,9 @@ impl Item {
     /// first part of that.
     pub fn may_select(&self, labels: &Labels) -> bool {
         self.select.iter().all(|(label, pattern)| {
-            let Some(value) = labels.get(label) else { return true };
+            let Some(value) = labels.get(label).map(|it| as_compared(label, it)) else {
+                return true;
+            };
             let short = value.split('.').next().filter(|_| label == "host");
             [value.as_str()].into_iter().chain(short).any(|value| pattern.matches(value))
         })
@@ -153,7 +171,12 @@ impl Item {
     }
 }
 
-fn literal(pattern: &Pattern) -> Option<&str> {
+/// A host's name has no case.
+fn as_compared(label: &str, value: &str) -> String {
+    if label == "host" { value.to_ascii_lowercase() } else { value.into() }
+}
+
+pub fn literal(pattern: &Pattern) -> Option<&str> {
     Some(pattern.as_str()).filter(|text| !text.contains(['*', '?', '[']))
 }
 
@@ -193,6 +216,11 @@ fn login(rule: RawLogin) -> Parsed {
     }
     let allow = rule.allow.context("a login rule needs `allow = true` or `allow = false`")?;
     Ok((key, Some(Entry::Login { subject, allow })))
+}
+
+fn share(rule: RawShare) -> Parsed {
+    let subject = subject(rule.user, rule.group, None)?;
+    Ok((Key::Share(subject.clone()), (rule.exist != Some(false)).then_some(Entry::Share(subject))))
 }
 
 fn sudo(rule: RawSudo) -> Parsed {

@@ -10,6 +10,8 @@ use rustls_pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::identity_kind::Match;
+
 /// What the names of Kubernetes's own users and groups start with.
 const RESERVED: &str = "system:";
 
@@ -34,6 +36,10 @@ pub struct Issuer {
     pub required_claims: BTreeMap<String, String>,
     #[serde(default)]
     pub builtin: bool,
+    #[serde(rename = "match", default, skip_serializing_if = "Option::is_none")]
+    pub match_by: Option<Match>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub assume_email_verified: bool,
     #[serde(skip_serializing)]
     exist: Option<bool>,
 }
@@ -52,6 +58,37 @@ pub struct ApiServer {
 }
 
 impl Issuer {
+    /// Gives `None` for a value that is in none of its domains, if it has any.
+    pub fn without_domain<'a>(&self, value: &'a str) -> Option<&'a str> {
+        let is_listed =
+            |(_, domain): &(&str, &str)| self.domains.contains(&domain.to_ascii_lowercase());
+        if self.domains.is_empty() {
+            Some(value)
+        } else {
+            Some(value.split_once('@').filter(is_listed)?.0)
+        }
+    }
+
+    /// What its claim is compared with, in this order.
+    pub(crate) fn kinds(&self, is_an_address: bool) -> &[Match] {
+        match (&self.match_by, &*self.claim) {
+            (Some(kind), _) => std::slice::from_ref(kind),
+            (None, "email") => &[Match::Mail],
+            (None, "upn") => &[Match::Upn],
+            _ if is_an_address => &[Match::Upn, Match::Mail],
+            (None, "preferred_username") => &[Match::Name],
+            _ => &[Match::Id],
+        }
+    }
+
+    /// The keys that lead to the groups, if they may be inside an object. A claim that is named by a
+    /// URL has dots of its own.
+    pub fn groups_path(&self) -> Option<Vec<&str>> {
+        let claim =
+            self.groups_claim.as_ref().filter(|it| it.contains('.') && !it.contains([':', '/']))?;
+        Some(claim.split('.').collect())
+    }
+
     /// Gives `None` if the entry says `exist = false`.
     pub(super) fn checked(mut self) -> Result<Option<Self>> {
         ensure!(

@@ -1,6 +1,6 @@
 //! What the items that select a node come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Error, Result, anyhow};
@@ -14,7 +14,7 @@ pub struct ItemEntry<'a> {
     pub key: &'a Key,
     /// `None` if the item removes it.
     pub entry: Option<&'a Entry>,
-    item: &'a Item,
+    pub(super) item: &'a Item,
     line: usize,
 }
 
@@ -24,6 +24,8 @@ pub struct Merged<'a> {
     pub winners: Vec<ItemEntry<'a>>,
     /// An item whose rule that allows has given way to a denial which disagrees with it.
     pub overruled: Option<&'a str>,
+    /// What the items without `select` deny, by themselves.
+    pub denied_everywhere: BTreeSet<&'a Key>,
 }
 
 impl<'a> ItemEntry<'a> {
@@ -49,8 +51,18 @@ impl<'a> ItemEntry<'a> {
             .unwrap_or(Self { entry: None, ..self })
     }
 
+    pub fn is_a_denial(&self) -> bool {
+        matches!(self.entry, Some(Entry::Login { allow: false, .. }))
+    }
+
     pub fn item(&self) -> &'a str {
         &self.item.name
+    }
+
+    pub(super) fn disagreement(&self, other: &Self) -> Error {
+        let (places, key, priority) =
+            ([self.place(), other.place()].join(" and "), self.key, self.priority());
+        anyhow!("{places} disagree on {key}, and both have the priority {priority}")
     }
 
     pub fn priority(&self) -> i64 {
@@ -69,7 +81,11 @@ impl<'a> ItemEntry<'a> {
                 groups.iter().cloned().map(Subject::Group).collect()
             }
             Some(
-                Entry::MaxAge(_) | Entry::HostAttribute | Entry::Issuer(_) | Entry::ApiServer(_),
+                Entry::MaxAge(_)
+                | Entry::HostAttribute
+                | Entry::Share(_)
+                | Entry::Issuer(_)
+                | Entry::ApiServer(_),
             )
             | None => Vec::new(),
         }
@@ -90,23 +106,32 @@ impl<'a> Merged<'a> {
         for given in items.iter().copied().flat_map(ItemEntry::all_of) {
             let first = by_priority.entry((given.key, given.priority())).or_insert(given);
             if first.entry != given.entry {
-                let (places, key, priority) =
-                    ([first.place(), given.place()].join(" and "), given.key, given.priority());
-                conflict.get_or_insert(anyhow!(
-                    "{places} disagree on {key}, and both have the priority {priority}"
-                ));
+                conflict.get_or_insert_with(|| first.disagreement(&given));
                 let allows =
                     |it: &ItemEntry<'_>| matches!(it.entry, Some(Entry::Login { allow: true, .. }));
                 allowing.extend([*first, given].into_iter().filter(allows));
                 *first = first.stricter(given);
             }
         }
+        let mut general = BTreeMap::new();
+        for given in items.iter().filter(|it| it.selects_all()).flat_map(|it| ItemEntry::all_of(it))
+        {
+            let (rank, highest) = (
+                (given.priority(), given.is_a_denial()),
+                general.entry(given.key).or_insert((i64::MIN, false)),
+            );
+            *highest = rank.max(*highest);
+        }
+        let denied_everywhere = general.into_iter().filter(|(_, it)| it.1).map(|it| it.0).collect();
         let highest: BTreeMap<_, _> =
             by_priority.into_iter().map(|((key, _), given)| (key, given)).collect();
         let items = items.iter().map(|item| &*item.name).collect();
         let overruled = allowing.iter().find(|it| highest[it.key].priority() == it.priority());
         let overruled = overruled.map(ItemEntry::item);
-        (Self { items, winners: highest.into_values().collect(), overruled }, conflict)
+        (
+            Self { items, winners: highest.into_values().collect(), overruled, denied_everywhere },
+            conflict,
+        )
     }
 
     /// The entries that are in force, each with the name of its item.
@@ -121,7 +146,7 @@ impl fmt::Display for ItemEntry<'_> {
             None => "removed".into(),
             Some(Entry::MaxAge(age)) => humantime::format_duration(*age).to_string(),
             Some(Entry::MaxAgeExempt(groups)) => Vec::from_iter(groups.iter().cloned()).join(", "),
-            Some(Entry::HostAttribute) => "on".into(),
+            Some(Entry::HostAttribute | Entry::Share(_)) => "on".into(),
             Some(Entry::Login { allow, .. }) => if *allow { "allow" } else { "deny" }.into(),
             Some(Entry::Sudo(_, Sudo { commands, run_as, needs_password })) => {
                 let commands =

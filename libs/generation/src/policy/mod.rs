@@ -2,6 +2,7 @@
 //! `docs/reference/policy.md` has the format.
 
 mod bundle;
+mod conflicts;
 mod entry;
 mod item;
 mod kubernetes;
@@ -67,29 +68,35 @@ impl Policy {
         Merged::despite_conflicts(self.items.iter().filter(|item| item.selects(labels)))
     }
 
-    /// The rules that deny a login on a node which takes nothing else from the policy. If it has been
-    /// given no labels, any item may be meant for it, and so may lift one.
+    /// The denials, and what may be shared, for a node which takes nothing else from the policy. If it has
+    /// been given no labels, any item may be meant for it, and so may lift a denial.
     pub fn denials(&self, labels: &Labels, has_labels: bool) -> Merged<'_> {
         let (mut merged, _) = self.merged_despite_conflicts(labels);
-        let is_lifted = |denial: &ItemEntry<'_>| {
-            let others = self
-                .items
-                .iter()
-                .filter(|it| it.priority > denial.priority() && it.may_select(labels));
-            others
-                .filter_map(|it| it.entries.get(denial.key))
-                .any(|(_, entry)| !is_a_denial(entry.as_ref()))
-        };
+        let mut lifted_up_to = BTreeMap::new();
+        let others = self.items.iter().filter(|it| !has_labels && it.may_select(labels));
+        for other in others.flat_map(ItemEntry::all_of).filter(|it| !it.is_a_denial()) {
+            let highest = lifted_up_to.entry(other.key).or_insert(i64::MIN);
+            *highest = other.priority().max(*highest);
+        }
+        let is_lifted =
+            |it: &ItemEntry<'_>| lifted_up_to.get(it.key).is_some_and(|&to| to > it.priority());
         merged.overruled = None;
-        merged.winners.retain(|it| is_a_denial(it.entry) && (has_labels || !is_lifted(it)));
+        merged.winners.retain(|it| {
+            matches!(it.entry, Some(Entry::Share(_))) || (it.is_a_denial() && !is_lifted(it))
+        });
         merged
+    }
+
+    /// The users and groups to whom some item grants something.
+    pub fn grantees(&self) -> BTreeSet<Subject> {
+        self.entries().filter(|it| !it.is_a_denial()).flat_map(|it| it.subjects()).collect()
     }
 
     /// Whether `other` denies a login that this does not.
     pub fn lifts_a_denial_of(&self, other: &Self) -> bool {
         let denials = |it: &Self| {
             BTreeSet::from_iter(
-                it.entries().filter(|it| is_a_denial(it.entry)).map(|it| it.key.clone()),
+                it.entries().filter(ItemEntry::is_a_denial).map(|it| it.key.clone()),
             )
         };
         !denials(other).is_subset(&denials(self))
@@ -106,24 +113,7 @@ impl Policy {
         self.conflicts().map_err(|(_, fault)| fault)
     }
 
-    fn conflicts(&self) -> Result<Vec<String>, ([String; 2], anyhow::Error)> {
-        let mut warnings = Vec::new();
-        for (at, a) in self.items.iter().enumerate() {
-            let may_conflict = |b: &&Item| a.priority == b.priority && a.may_overlap(b);
-            for b in self.items[at + 1..].iter().filter(may_conflict) {
-                match Merged::of([a, b].into_iter()) {
-                    Ok(_) => {}
-                    Err(error) if a.covers(b) || b.covers(a) => {
-                        return Err(([a.name.clone(), b.name.clone()], error));
-                    }
-                    Err(error) => warnings.push(format!("on a node that both select, {error}")),
-                }
-            }
-        }
-        Ok(warnings)
+    fn conflicts(&self) -> Result<Vec<String>, conflicts::Conflict> {
+        conflicts::find(&self.items)
     }
-}
-
-fn is_a_denial(entry: Option<&Entry>) -> bool {
-    matches!(entry, Some(Entry::Login { allow: false, .. }))
 }

@@ -1,5 +1,7 @@
 //! What counts of a faulty edit: all that can be read of it and takes access away.
 
+use std::collections::{HashMap, HashSet};
+
 use toml::{Table, Value};
 
 use super::item::Item;
@@ -17,8 +19,13 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
     };
     let (mut sudo, mut login) = (rules(&before, SUDO), rules(&before, LOGIN));
     let (new_sudo, new_login) = (rules(&new, SUDO), rules(&new, LOGIN));
+    let [kept_sudo, kept_login] = [&new_sudo, &new_login]
+        .map(|all| HashSet::<_>::from_iter(all.iter().map(Value::to_string)));
     // Merely leaving it out could uncover a wider rule of a lower priority.
-    for rule in sudo.iter_mut().filter(|it| !new_sudo.contains(it)).filter_map(Value::as_table_mut)
+    for rule in sudo
+        .iter_mut()
+        .filter(|it| !kept_sudo.contains(&it.to_string()))
+        .filter_map(Value::as_table_mut)
     {
         rule.retain(|key, _| SUBJECTS.contains(&key));
         rule.insert("exist".into(), false.into());
@@ -31,7 +38,7 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
         // A rule that cannot be read may be the one that still allows her.
         let is_whole = new.contains_key(LOGIN) && new_login.iter().all(|it| is_sound(LOGIN, it));
         if is_whole && !keeps_logins {
-            login.retain(|rule| !allows(rule) || new_login.contains(rule));
+            login.retain(|rule| !allows(rule) || kept_login.contains(&rule.to_string()));
         }
         replace(&mut login, denials);
         if was_limited && !login.iter().any(allows) {
@@ -77,11 +84,10 @@ fn is_sound(kind: &str, rule: &Value) -> bool {
 
 /// Each of `new` takes the place of any rule for its subject.
 fn replace<'a>(all: &mut Vec<Value>, new: impl Iterator<Item = &'a Value>) {
-    let subject = |rule: &Value| SUBJECTS.map(|key| rule.get(key).cloned());
+    let subject = |rule: &Value| SUBJECTS.map(|key| rule.get(key).map(Value::to_string));
+    let mut places = HashMap::<_, _>::from_iter(all.iter().map(subject).zip(0..));
     for rule in new {
-        match all.iter_mut().find(|it| subject(it) == subject(rule)) {
-            Some(old) => *old = rule.clone(),
-            None => all.push(rule.clone()),
-        }
+        let at = *places.entry(subject(rule)).or_insert(all.len());
+        if at < all.len() { all[at] = rule.clone() } else { all.push(rule.clone()) }
     }
 }

@@ -5,13 +5,12 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
-use nsscache_common::access::{Door, Files, Refusal, User, decide};
 use nsscache_common::clock::now;
 use nsscache_common::record::{Group, Passwd, Record, Shadow, claimed_name};
-use nsscache_common::{Escaped, Map, Places, shown};
+use nsscache_common::{Escaped, Map, shown};
 
 use super::maps;
 use super::steps::{AS_ROOT, Steps};
@@ -63,15 +62,7 @@ fn identify<'a>(
     let shown_name = Escaped(name);
     let local_user = local.named::<Passwd<'_>>(name);
     match (directory.named::<Passwd<'_>>(name), &local_user) {
-        (Some(user), None) => {
-            let files = Files::new(Places::Standard);
-            if let Err(Refusal::Clash(clash)) =
-                decide(User::named(name), Door::Key, SystemTime::now(), &files)
-            {
-                steps.fail("user", clash.to_string(), "give one of the two another uid");
-            }
-            return Some(user);
-        }
+        (Some(user), None) => return Some(user),
         (Some(user), Some(local_user)) => {
             let detail = format!(
                 "a local account in /etc/passwd (uid {}) shadows the directory's {shown_name} (uid {})",

@@ -1,4 +1,4 @@
-//! The policy in force, and what it says of one user.
+//! The policy in force, and what the decision says of one user.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,10 +7,14 @@ use std::time::SystemTime;
 use nsscache_common::Places;
 use nsscache_common::access::{Door, Files, User, decide};
 
-use super::steps::Steps;
+use super::steps::{ENABLE, Steps};
 use crate::policy::PolicyStatus;
+use crate::refusals::{self, Refused};
+use crate::state::StateFile;
+use crate::system::pam;
 
 const STEP: &str = "policy";
+const ACCESS: &str = "access";
 const APPLY: &str = "run `nsscachectl policy apply`, or see why the pull does not";
 
 pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
@@ -24,13 +28,26 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
             .iter()
             .for_each(|warning| steps.warn(STEP, warning, "see docs/reference/policy.md"));
     }
-    let files = Files::new(Places::Standard);
-    let Some(user) = user else { return };
-    let fix =
-        "if that is wrong, change the item or the user's groups; `nsscachectl allow` undoes `deny`";
-    match decide(User::named(user.as_bytes()), Door::Login, SystemTime::now(), &files) {
-        Err(refusal) => steps.fail(STEP, format!("refuses the user: {refusal}"), fix),
-        Ok(it) if state.is_some() => steps.ok(STEP, format!("admits the user: {}", it.permission)),
-        Ok(_) => {}
+    if StateFile::enabled().path.exists() {
+        for path in pam::unhooked() {
+            steps.fail(
+                ACCESS,
+                format!("{path} lacks our check, so it admits users who are shut out"),
+                ENABLE,
+            );
+        }
+    }
+    let (files, Some(user)) = (Files::new(Places::Standard), user.map(OsStr::as_bytes)) else {
+        return;
+    };
+    let fix = "if that is wrong, change her entry, her groups or the item; `nsscachectl allow` undoes `deny`";
+    let refusals = refusals::of_user(user, &[Door::Key, Door::Login, Door::Command], &files);
+    for Refused { doors, reason, .. } in &refusals {
+        steps.fail(ACCESS, format!("refuses the user for {}: {reason}", doors.join(", ")), fix);
+    }
+    if let (Ok(it), []) =
+        (decide(User::named(user), Door::Login, SystemTime::now(), &files), &refusals[..])
+    {
+        steps.ok(ACCESS, format!("admits the user: {}", it.permission));
     }
 }

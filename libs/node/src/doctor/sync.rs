@@ -1,11 +1,12 @@
 //! What the sync on this machine has to say: of its last run, and of one user.
 
 use anyhow::Result;
+use nix::unistd::geteuid;
 use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, shown};
 
 use super::maps;
-use super::steps::Steps;
+use super::steps::{AS_ROOT, Steps};
 use crate::fs::{folder_of, read_if_present};
 use crate::health;
 use crate::maps::folders::Cache;
@@ -46,6 +47,7 @@ pub fn check_user(name: &[u8], parse_ledger: LedgerParser, steps: &mut Steps) {
     let path = LEDGER.at(folder_of(&passwd.canonicalize().unwrap_or(passwd))).path;
     let read = || read_if_present(&path)?.map(|text| parse_ledger(&text, name)).transpose();
     match read() {
+        Err(_) if !geteuid().is_root() => steps.warn(STEP, "the ledger is not checked", AS_ROOT),
         Ok(Some(facts)) => report_ledger(&facts, steps),
         Ok(None) => {}
         Err(error) => {

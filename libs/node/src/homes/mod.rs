@@ -124,7 +124,9 @@ impl<'a> Owners<'a> {
     fn share(&self, user: &Passwd<'_>, base: &Path) -> bool {
         let home = home_of(user);
         let above = home.ancestors().take_while(|&folder| folder != base);
-        let around = above.filter_map(|folder| self.0.get(folder));
+        // Another entry that names her folder must not keep it from her.
+        let is_named_after_her = home.file_name().is_some_and(|it| it.as_bytes() == user.name);
+        let around = above.skip(is_named_after_her.into()).filter_map(|folder| self.0.get(folder));
         let after = self.0.range::<&Path, _>((Bound::Excluded(home), Bound::Unbounded));
         let inside = after.take_while(|(other, _)| other.starts_with(home)).map(|(_, uids)| uids);
         around.chain(inside).flatten().any(|&uid| uid != user.uid)

@@ -3,9 +3,12 @@
 
 use std::cmp::Reverse;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nix::unistd::geteuid;
+use nsscache_common::access::is_standard_folder;
 use nsscache_common::{Map, Place};
 use nsscache_generation::{Texts, steps};
 
@@ -19,9 +22,11 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    /// No group may read shadow here: in a pod, its gid can mean another group in each container.
     pub fn in_folder(folder: &Path, map: Map) -> Self {
-        let access = FileAccess::of_caller(if map.is_secret() { 0o600 } else { 0o644 });
+        let mut access = FileAccess::of_caller(if map.is_secret() { 0o600 } else { 0o644 });
+        if let Some(gid) = (map == Map::Shadow).then(|| readers_of_shadow(folder)).flatten() {
+            (access.gid, access.mode) = (gid, 0o640);
+        }
         Self { map, path: Place::text(folder, map).to_path_buf(), access }
     }
 
@@ -38,6 +43,16 @@ impl TextFile {
             let _ = fs::remove_file([self.path.as_os_str(), suffix.as_ref()].join("".as_ref()));
         }
     }
+}
+
+/// The group through which pam_unix's helper reads `/etc/shadow` for a screen locker. A pod's volume
+/// gets none, since its gid can mean another group in each container.
+fn readers_of_shadow(folder: &Path) -> Option<u32> {
+    let (shadow, [own, etc]) =
+        (fs::metadata("/etc/shadow").ok()?, [folder, Path::new("/etc")].map(fs::metadata));
+    let is_the_machines =
+        geteuid().is_root() && is_standard_folder(folder) && own.ok()?.dev() == etc.ok()?.dev();
+    (is_the_machines && shadow.mode() & 0o040 != 0 && shadow.gid() != 0).then(|| shadow.gid())
 }
 
 /// A generation that is ready to be put in place. Dropping it changes nothing.

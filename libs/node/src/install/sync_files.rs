@@ -3,19 +3,24 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
-use nsscache_common::{Map, MapFile, Places, Stamp};
+use anyhow::{Context, Error, Result};
+use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::Texts;
 
 use super::sync::Target;
-use crate::fs::folder_of;
 use crate::fs::space::keep_reserve;
+use crate::fs::{FileAccess, folder_of, read_if_present, replace};
 use crate::health::HiddenMap;
+use crate::state::LEDGER;
 use crate::state::lock::{self, Locked};
 use crate::state::outcome::{self, Recorder, Success};
 use crate::state::running::Running;
+
+const LOCK_ATTEMPTS: usize = 600;
+const LOCK_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct SyncFiles {
     pub config: PathBuf,
@@ -57,6 +62,26 @@ impl SyncFiles {
         lock::take_pid_file(self.lock_file.as_deref(), by_force)
     }
 
+    /// `edit` gets the ledger in `folder`, and the names map. A sync that is under way is waited for.
+    pub fn edit_ledger(
+        &self,
+        folder: &Path,
+        edit: impl FnOnce(&[u8], &[u8]) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let mut attempts =
+            (0..LOCK_ATTEMPTS).map(|_| self.lock(false).inspect_err(|_| sleep(LOCK_PAUSE)));
+        let _lock = attempts
+            .find(|it| !it.as_ref().is_err_and(Error::is::<Locked>))
+            .unwrap_or_else(|| self.lock(false))?;
+        let path = LEDGER.at(folder).path;
+        let text = read_if_present(&path)?.with_context(|| {
+            format!("there is no {}; `sync --release` needs none", shown(&path))
+        })?;
+        let names =
+            read_if_present(&Place::text(folder, Map::Names).to_path_buf())?.unwrap_or_default();
+        replace(&path, &edit(&text, &names)?, &FileAccess::at(&path)?).with_context(|| shown(&path))
+    }
+
     pub fn recorder(&self) -> Recorder<'_> {
         let maps = self.synced().map(|target| (target.map, folder_of(&target.path))).collect();
         Recorder { config: &self.config, maps, is_of_all_maps: self.is_of_all_maps }
@@ -67,9 +92,19 @@ impl SyncFiles {
         let _ = self.recorder().record(Err(error));
     }
 
-    /// The result stays the same for as long as nobody touches the texts.
+    /// The result stays the same for as long as nobody touches the texts or the ledger.
     pub fn stamps(&self) -> Vec<Option<Stamp>> {
-        self.targets.iter().map(|target| Stamp::of_path(&target.path).ok()).collect()
+        let ledger = self
+            .targets
+            .first()
+            .map(|it| LEDGER.at(folder_of(&it.path)).path)
+            .filter(|it| it.exists());
+        self.targets
+            .iter()
+            .map(|it| &it.path)
+            .chain(&ledger)
+            .map(|it| Stamp::of_path(it).ok())
+            .collect()
     }
 
     fn synced(&self) -> impl Iterator<Item = &Target> {

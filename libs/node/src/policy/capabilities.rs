@@ -10,7 +10,10 @@ use nsscache_common::shown;
 use super::control_plane;
 use crate::fs::changes::Changes;
 use crate::fs::is_replaceable;
+use crate::state::StateFile;
 use crate::system::{pam, programs, sshd, sshd_config, sudoers};
+
+const NO_PAM: &str = "there is no sshd with PAM here";
 
 /// Each field that is an error says why those settings cannot be written.
 pub struct Capabilities {
@@ -26,10 +29,12 @@ impl Capabilities {
         let elsewhere = format!("{} is not where this machine's logins look", shown(folder));
         let machine = needs(is_standard_folder(folder), &elsewhere)
             .and(needs(geteuid().is_root(), "this is not root"));
-        let has_pam = sshd::is_installed() && Path::new(pam::SSHD).exists();
         let pam = (machine.clone())
-            .and(needs(has_pam, "there is no sshd with PAM here"))
-            .and(needs(is_replaceable(Path::new(pam::SSHD)), "PAM's settings are read-only here"))
+            .and(needs(Path::new(pam::FOLDER).is_dir(), NO_PAM))
+            .and(needs(
+                is_replaceable(&Path::new(pam::FOLDER).join("any")),
+                "PAM's settings are read-only here",
+            ))
             .and_then(|()| programs::plain_key_command().map_err(|error| format!("{error:#}")));
         let can_write = is_replaceable(Path::new("/etc/sudoers"));
         let sudo = (machine.clone())
@@ -42,8 +47,15 @@ impl Capabilities {
         Self { pam, sudo, control_plane }
     }
 
+    /// An enabled node has the check with or without rules.
     pub fn plan_pam(&self, changes: &mut Changes, has_rules: bool) -> Result<()> {
-        self.pam.iter().try_for_each(|command| pam::plan(changes, has_rules.then_some(command)))
+        let is_wanted = has_rules || StateFile::enabled().path.exists();
+        self.pam.iter().try_for_each(|command| pam::plan(changes, is_wanted.then_some(command)))
+    }
+
+    pub fn plan_live_groups(&self, changes: &mut Changes, has_rules: bool) -> Result<()> {
+        let is_wanted = has_rules || StateFile::enabled().path.exists();
+        self.sudo.iter().try_for_each(|()| sudoers::plan_live_groups(changes, is_wanted))
     }
 
     /// Says which of these rules would not hold for every way to log in.
@@ -61,7 +73,10 @@ impl Capabilities {
     }
 }
 
-fn why_sshd_skips_pam() -> Option<String> {
+pub fn why_sshd_skips_pam() -> Option<String> {
+    if !sshd::is_installed() || !pam::is_installed("sshd") {
+        return Some(NO_PAM.into());
+    }
     let settings = match sshd_config::settings(&[]) {
         Ok(settings) => settings,
         Err(error) => return Some(format!("{error:#}")),

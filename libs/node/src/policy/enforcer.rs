@@ -5,22 +5,26 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use nsscache_common::access::{self, FOLDER, is_local};
-use nsscache_common::{Escaped, Places, has_control};
+use nsscache_common::access::names::is_alike;
+use nsscache_common::access::rules::{BY_HAND, Kind};
+use nsscache_common::access::{self, FOLDER, Facts, Files, Local};
+use nsscache_common::record::{Host, Record};
+use nsscache_common::{Escaped, Map, Places, has_control};
 use nsscache_generation::policy::{Labels, LastItems, Merged, Policy};
 use nsscache_generation::sudoers::without_refused;
 
 use super::capabilities::Capabilities;
-use super::items::warn_of_unknown_names;
-use super::{control_plane, login, render};
+use super::items::node_labels;
+use super::meaning::{identities_for, warn_of_unknown_names};
+use super::{bindings, control_plane, login, render};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::space::keep_reserve;
 use crate::fs::{FileAccess, is_replaceable, read_trusted};
 use crate::state::enabled::Bytes;
 use crate::state::policy::{AppliedPolicy, Kubernetes};
-use crate::state::{APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, LOGIN_RULES, lock};
-use crate::system::{pam, sudoers};
+use crate::state::{APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, GRANTED, LOGIN_RULES, lock};
+use crate::system::{host_name, pam, sudoers};
 
 const LOST_RECORD: &str = "its record is damaged or lost; apply the policy again";
 
@@ -80,7 +84,8 @@ impl<'a> Enforcer<'a> {
         let is_repair = old.name == policy.name() && old.labels == *labels;
         let mut done = Applied { is_repair, faults, ..Applied::default() };
         // An issuer that two items disagree on must not vanish from the API server.
-        let kubernetes = render::kubernetes(&merged, labels)?;
+        let mut kubernetes = render::kubernetes(&merged);
+        self.refuse_as_builtin(&mut kubernetes, &mut done);
         let kubernetes = match conflict {
             Some(_) => Kubernetes {
                 issuers: old.kubernetes.issuers.clone(),
@@ -90,7 +95,12 @@ impl<'a> Enforcer<'a> {
             None => kubernetes,
         };
         done.faults.extend(conflict.map(|conflict| format!("{conflict:#}")));
-        let login = self.feasible_login(&merged, labels, old.login.as_deref(), &mut done)?;
+        let before = if is_the_feeds && old.name.is_empty() {
+            old.login.clone().or_else(login::pending)
+        } else {
+            old.login.clone()
+        };
+        let login = self.feasible_login(&merged, labels, before.as_deref(), &mut done)?;
         let sudo = writable_sudo(render::sudo(&merged)?, &node, &mut done);
         let mut gaps = node.gaps(login.is_some(), sudo.is_some());
         gaps.extend(control_plane::gap(&kubernetes, &node.control_plane));
@@ -107,13 +117,18 @@ impl<'a> Enforcer<'a> {
             failure: done.failure(),
             feed_denials: old.feed_denials.clone().filter(|_| !is_the_feeds),
             denied: self.denied(&old, &mut done),
+            bindings: old.bindings.clone(),
+            grantees: render::grantees(&merged),
             ..AppliedPolicy::none()
         };
-        self.enforce_logins(&new, &node, &mut done);
+        self.enforce_logins(&mut new, &node, &mut done);
         self.enforce_others(&new, &node, old.failure.is_some(), &mut done);
-        self.put(&mut done, |it| {
-            APPLIED_ITEMS.at(self.folder).plan(it, Some(policy.bundle.clone()))
-        });
+        // A dry run need not be root's.
+        if !self.dry_run {
+            self.put(&mut done, |it| {
+                APPLIED_ITEMS.at(self.folder).plan(it, Some(policy.bundle.clone()))
+            });
+        }
         if new.failure != done.failure() && !self.dry_run {
             new.failure = done.failure();
             self.put(&mut done, |changes| self.plan_state(changes, &new));
@@ -129,16 +144,22 @@ impl<'a> Enforcer<'a> {
     }
 
     /// Puts the last policy back where it has drifted, and notes for `status` why no later one is in
-    /// force, if there is a reason.
-    pub fn keep_last(&self, failure: Option<String>) -> Result<Applied> {
+    /// force, if there is a reason. Where that was the first, nobody comes in until the feed has a
+    /// sound one, or `has_none`.
+    pub fn keep_last(&self, failure: Option<String>, has_none: bool) -> Result<Applied> {
         let (_lock, mut done) = (self.lock()?, Applied { is_repair: true, ..Applied::default() });
         let last = match self.recorded()? {
             None if failure.is_none() => return Ok(done),
             last => last.unwrap_or_else(AppliedPolicy::none),
         };
         let (denied, node) = (self.denied(&last, &mut done), Capabilities::of(self.folder));
-        let last = AppliedPolicy { failure, denied, ..last };
-        self.enforce_logins(&last, &node, &mut done);
+        let mut last = AppliedPolicy { failure, denied, ..last };
+        if last.name.is_empty() && last.failure.is_some() {
+            last.login = last.login.or_else(login::pending);
+        } else if last.login == login::pending() && has_none {
+            last.login = None;
+        }
+        self.enforce_logins(&mut last, &node, &mut done);
         self.enforce_others(&last, &node, false, &mut done);
         Ok(done)
     }
@@ -160,6 +181,9 @@ impl<'a> Enforcer<'a> {
         let state = &mut self.state();
         let old = state.feed_denials.clone();
         if let Some((merged, labels)) = denials {
+            if state.name.is_empty() {
+                state.labels = labels.clone();
+            }
             let has_faults = !done.faults.is_empty();
             let new = self.feasible_login(merged, labels, old.as_deref(), &mut done)?;
             let both = || {
@@ -187,16 +211,22 @@ impl<'a> Enforcer<'a> {
             "\"{shown}\" is no user's name"
         );
         ensure!(
-            !is_denied || !is_local(user),
+            !is_denied || !Local::read().unwrap_or_default().has_user(user),
             "{shown} is a local account, which no rule of ours shuts out"
         );
         let (_lock, mut done) = (self.lock()?, Applied::default());
         let (mut state, node) = (self.state(), Capabilities::of(self.folder));
         let mut names: BTreeSet<_> = login::denied(self.folder, Some(&state))?;
-        _ = if is_denied { names.insert(user.into()) } else { names.remove(user) };
+        match is_denied {
+            true => drop(names.insert(user.into())),
+            false => {
+                let hers = self.denials_of(user, &state);
+                names.retain(|name| !hers.iter().any(|it| is_alike(it, name)));
+            }
+        }
         state.denied = names.into_iter().map(Bytes).collect();
         self.note_gaps(&mut state, &node);
-        self.enforce_logins(&state, &node, &mut done);
+        self.enforce_logins(&mut state, &node, &mut done);
         if node.control_plane.is_ok() {
             let list = login::deny_list(&state.denied);
             self.put(&mut done, |it| {
@@ -204,6 +234,53 @@ impl<'a> Enforcer<'a> {
             });
         }
         Ok(done)
+    }
+
+    /// Binds the denials to what the maps have now.
+    pub fn rebind(&self) -> Result<()> {
+        let is_due = |it: &AppliedPolicy| {
+            bindings::renewed(&login::rules_of(it), self.places()) != it.bindings
+        };
+        if !AppliedPolicy::read(self.folder).ok().flatten().is_some_and(|it| is_due(&it)) {
+            return Ok(());
+        }
+        let (_lock, mut done) = (self.lock()?, Applied::default());
+        self.enforce_logins(&mut self.state(), &Capabilities::of(self.folder), &mut done);
+        done.result()
+    }
+
+    /// A resolver that is down must not change what selects this node.
+    pub fn labels(&self, given: &[(String, String)]) -> Result<Labels> {
+        let (mut labels, mut last) = (node_labels(given)?, self.state().labels);
+        let is_fuller = |it: &String| {
+            host_name::is_full_form_of(it, &labels["host"]) && given.iter().all(|it| it.0 != "host")
+        };
+        let full = last.remove("host").filter(is_fuller);
+        labels.extend(full.map(|it| ("host".into(), it)));
+        Ok(labels)
+    }
+
+    /// Each name under which `deny` may have shut her out.
+    fn denials_of(&self, user: &[u8], state: &AppliedPolicy) -> Vec<Vec<u8>> {
+        let files = Files::new(self.places());
+        let uid = files.account(user).ok().flatten().map(|it| it.uid);
+        let line = files.line(Map::Names, user).unwrap_or_default();
+        let by_uid = login::rules_of(state)
+            .into_iter()
+            .filter(|it| it.kind == Kind::DenyUser && it.ids().any(|id| Some(id) == uid));
+        let others = Host::parse(&line).into_iter().flat_map(|it| it.hosts);
+        others.chain(by_uid.map(|it| it.value.as_bytes())).chain([user]).map(Vec::from).collect()
+    }
+
+    /// Such an issuer is left to the webhook or the proxy.
+    fn refuse_as_builtin(&self, kubernetes: &mut Kubernetes, done: &mut Applied) {
+        let asks_the_map =
+            kubernetes.issuers.iter().filter(|it| it.builtin && it.match_by.is_none());
+        let identities = identities_for(asks_the_map, self.places());
+        for issuer in &mut kubernetes.issuers {
+            done.faults
+                .extend(identities.fault_as_builtin(issuer).inspect(|_| issuer.builtin = false));
+        }
     }
 
     /// Fails for a record that is damaged, or lost while its rules are in force.
@@ -220,13 +297,13 @@ impl<'a> Enforcer<'a> {
         }
         let text = LOGIN_RULES.at(self.folder).read().ok().flatten();
         let text = text.and_then(|it| String::from_utf8(it).ok());
-        let (by_hand, rules): (Vec<_>, Vec<_>) = login::parsed(text.as_deref())
-            .into_iter()
-            .partition(|rule| rule.item == login::BY_HAND);
+        let (by_hand, rules): (Vec<_>, Vec<_>) =
+            login::parsed(text.as_deref()).into_iter().partition(|rule| rule.item == BY_HAND);
         AppliedPolicy {
             login: login::to_text(&rules),
             failure: (!rules.is_empty()).then(|| LOST_RECORD.into()),
             denied: by_hand.iter().map(|rule| Bytes(rule.value.into())).collect(),
+            bindings: bindings::renewed(&by_hand, self.places()),
             ..AppliedPolicy::none()
         }
     }
@@ -272,7 +349,8 @@ impl<'a> Enforcer<'a> {
     }
 
     /// The state comes first, since a repair would otherwise undo what a crash has left.
-    fn enforce_logins(&self, state: &AppliedPolicy, node: &Capabilities, done: &mut Applied) {
+    fn enforce_logins(&self, state: &mut AppliedPolicy, node: &Capabilities, done: &mut Applied) {
+        state.bindings = bindings::renewed(&login::rules_of(state), self.places());
         let (list, rules) = (login::deny_list(&state.denied), login::file_of(state, self.places()));
         let has_rules = list.is_some() || rules.is_some();
         self.put(done, |changes| self.plan_state(changes, state));
@@ -304,6 +382,7 @@ impl<'a> Enforcer<'a> {
                 Ok(())
             }
         });
+        self.put(done, |changes| node.plan_live_groups(changes, policy.sudo.is_some()));
         let is_unchecked = has_failed || done.changes.touches(SUDOERS);
         if is_unchecked && policy.sudo.is_some() && node.sudo.is_ok() && !self.dry_run {
             done.faults
@@ -357,10 +436,11 @@ fn writable_sudo(
 /// Plans `disable`. The sudo rules go first, so that a failure leaves no more access than there was.
 pub fn plan_removing(changes: &mut Changes) -> Result<()> {
     changes.remove(SUDOERS)?;
+    sudoers::plan_live_groups(changes, false)?;
     pam::plan(changes, None)?;
     changes.extend(control_plane::plan(&Kubernetes::default())?);
     let folder = Path::new(FOLDER);
-    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY, APPLIED_ITEMS]
+    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY, APPLIED_ITEMS, GRANTED]
         .map(|it| it.at(folder).path)
         .into_iter();
     for path in paths.chain([folder.join(lock::POLICY)]) {

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nsscache_generation::policy::{Labels, LastItems, Policy};
+use nsscache_generation::policy::{LastItems, Policy};
 
 use super::enforcer::{Applied, Enforcer};
-use super::items::node_labels;
 use crate::Warnings;
 use crate::state::is_state_file;
 
@@ -34,7 +33,7 @@ impl<'a> FeedPolicy<'a> {
     pub fn enforce(
         &mut self,
         pulled: Pulled<'_>,
-        labels: &dyn Fn() -> Result<Labels>,
+        given: &[(String, String)],
         report: impl FnOnce(Applied),
     ) -> Result<()> {
         let notes = Warnings(self.warn);
@@ -43,7 +42,7 @@ impl<'a> FeedPolicy<'a> {
             Some((serial, Ok(Some(bundle)))) => self.attempt(serial, || {
                 let (policy, faults) =
                     Policy::from_bundle_in_part(bundle.as_bytes(), &|| enforcer.last_items())?;
-                enforcer.apply(&policy, &labels()?, faults, true)
+                enforcer.apply(&policy, &enforcer.labels(given)?, faults, true)
             }),
             Some((_, Err(error))) => Err(Some(format!("{error:#}"))),
             Some((_, Ok(None))) => {
@@ -53,7 +52,8 @@ impl<'a> FeedPolicy<'a> {
             None => Err(self.refused.as_ref().map(|it| it.2.clone())),
         };
         let done = applied.or_else(|failure| {
-            let done = enforcer.keep_last(failure.clone())?;
+            let done =
+                enforcer.keep_last(failure.clone(), matches!(pulled, Some((_, Ok(None)))))?;
             anyhow::Ok(Applied { faults: failure.into_iter().chain(done.faults).collect(), ..done })
         });
         done.and_then(|done| finish(done, report))
@@ -80,7 +80,7 @@ impl<'a> FeedPolicy<'a> {
         let done = match read {
             Ok(Some((policy, faults))) => {
                 let (labels, has_labels) =
-                    (node_labels(given)?, given.iter().any(|(key, _)| key != "host"));
+                    (enforcer.labels(given)?, given.iter().any(|(key, _)| key != "host"));
                 enforcer
                     .honour_denials(Some((&policy.denials(&labels, has_labels), &labels)), faults)
             }

@@ -1,16 +1,16 @@
-//! Reading a folder of items, and finding the names in them that mean nobody.
+//! Reading a folder of items, and a node's labels.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::{Map, Places, limited, shown};
-use nsscache_generation::policy::{ItemEntry, Labels, LastItems, MAX_BYTES, Policy, Subject};
+use nsscache_common::{limited, shown};
+use nsscache_generation::policy::{Labels, LastItems, MAX_BYTES, Policy};
 
 use crate::Notes;
-use crate::system::accounts;
+use crate::system::host_name;
 
 /// A folder's items, as far as they can be used.
 pub struct Items {
@@ -96,43 +96,20 @@ pub fn parse_label(text: &str) -> Result<(String, String)> {
     Ok((key.trim().into(), value.trim().into()))
 }
 
-/// The labels by which items select this node. `host` is its name, unless that is given.
+/// The labels by which items select this node. `host` is its full name, unless that is given.
 pub fn node_labels(given: &[(String, String)]) -> Result<Labels> {
     let mut labels = Labels::new();
     for (key, value) in given {
         let earlier = labels.insert(key.clone(), value.clone());
         ensure!(earlier.is_none_or(|it| it == *value), "--label gives {key} two values");
     }
-    let host = nix::unistd::gethostname()?.to_string_lossy().replace(char::is_control, "?");
-    labels.entry("host".into()).or_insert(host);
+    if !labels.contains_key("host") {
+        labels.insert("host".into(), host_name::full()?);
+    }
     Ok(labels)
 }
 
 fn read(path: &Path) -> Result<String> {
     ensure!(fs::metadata(path)?.is_file(), "not a regular file");
     Ok(limited::read_text(path)?)
-}
-
-/// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.
-pub fn warn_of_unknown_names<'a>(
-    entries: impl Iterator<Item = ItemEntry<'a>>,
-    places: Places<'_>,
-    notes: &dyn Notes,
-) {
-    let mut seen = BTreeSet::new();
-    for given in entries {
-        for subject in given.subjects().into_iter().filter(|subject| seen.insert(subject.clone())) {
-            let (map, name) = match &subject {
-                Subject::User(name) => (Map::Passwd, name),
-                Subject::Group(name) => (Map::Group, name),
-                Subject::Netgroup(name) => (Map::Netgroup, name),
-            };
-            if !accounts::exists(map, name.as_bytes(), places) {
-                let place = given.place();
-                notes.warn(&format!(
-                    "{place}: there is no {subject}, in the cache or on this machine"
-                ));
-            }
-        }
-    }
 }

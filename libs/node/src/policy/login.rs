@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use nsscache_common::access::rules::{self, Kind, Rule};
+use nsscache_common::access::rules::{self, BY_HAND, Kind, Rule};
 use nsscache_common::access::{self, Facts, Files, denied_names};
 use nsscache_common::{Map, Places, has_control};
 
+use super::bindings;
 use crate::maps::folders::Cache;
 use crate::state::DENY_LIST;
 use crate::state::enabled::Bytes;
 use crate::state::policy::AppliedPolicy;
-
-/// What a rule of `deny` has in place of an item's name.
-pub const BY_HAND: &str = "nsscachectl deny";
 
 pub fn parsed(text: Option<&str>) -> Vec<Rule<'_>> {
     text.and_then(|text| rules::parse(text.as_bytes())).unwrap_or_default()
@@ -24,16 +22,27 @@ pub fn to_text(all: &[Rule<'_>]) -> Option<String> {
     (!all.is_empty()).then(|| String::from_utf8_lossy(&rules::to_text(all)).into())
 }
 
-/// Those whom `deny` has shut out are in it too, and so stay out if their list is lost.
+/// Those whom `deny` has shut out are among them, and so stay out if their list is lost.
+pub fn rules_of(policy: &AppliedPolicy) -> Vec<Rule<'_>> {
+    let names = policy.denied.iter().filter_map(|Bytes(name)| str::from_utf8(name).ok());
+    let by_hand =
+        names.map(|name| Rule { is_everywhere: true, ..Rule::new(Kind::DenyUser, name, BY_HAND) });
+    let all =
+        [&policy.login, &policy.feed_denials].into_iter().flat_map(|it| parsed(it.as_deref()));
+    all.chain(by_hand).map(|rule| bindings::bound(rule, &policy.bindings)).collect()
+}
+
 pub fn file_of(policy: &AppliedPolicy, places: Places<'_>) -> Option<Vec<u8>> {
-    let mut all =
-        [parsed(policy.login.as_deref()), parsed(policy.feed_denials.as_deref())].concat();
+    let all = rules_of(policy);
     // Any rules here would hide those of a folder to which the maps are linked.
-    if !all.is_empty() || access::folders_for_services(places).len() == 1 {
-        let names = policy.denied.iter().filter_map(|Bytes(name)| str::from_utf8(name).ok());
-        all.extend(names.map(|value| Rule { kind: Kind::DenyUser, value, item: BY_HAND }));
-    }
-    to_text(&all).map(Vec::from)
+    let is_wanted =
+        all.iter().any(|it| it.item != BY_HAND) || access::folders_for_services(places).len() == 1;
+    to_text(&all).filter(|_| is_wanted).map(Vec::from)
+}
+
+/// The rules of a node that is to follow the feed's policy, and has none yet.
+pub fn pending() -> Option<String> {
+    to_text(&[Rule::new(Kind::Pending, "policy", "nsscachectl")])
 }
 
 /// Those in the list, and those whom it has lost.
@@ -72,6 +81,9 @@ fn lack(rule: &Rule<'_>, places: Places<'_>) -> Option<&'static str> {
         | Kind::AllowNetgroup
         | Kind::DenyUser
         | Kind::Node
+        | Kind::ShareUser
+        | Kind::ShareGroup
+        | Kind::Pending
         | Kind::Exempt => return None,
     };
     (!is_met).then_some(why)
@@ -95,21 +107,23 @@ pub fn feasible<'a>(
 
 /// The limits of both, and only what both allow.
 pub fn narrowed<'a>(new: Vec<Rule<'a>>, old: &[Rule<'a>]) -> Vec<Rule<'a>> {
-    let allows = |rule: &Rule<'_>| {
-        matches!(rule.kind, Kind::AllowUser | Kind::AllowGroup | Kind::AllowNetgroup)
-    };
-    let is_in = |rules: &[Rule<'_>], it: &Rule<'_>| {
-        rules.iter().any(|rule| (rule.kind, rule.value) == (it.kind, it.value))
-    };
+    let (allows, key) =
+        (|rule: &Rule<'_>| rule.kind.allows(), |it: &Rule<'a>| (it.kind.name(), it.value));
+    let [in_old, in_new] = [old, &new].map(|all| BTreeSet::from_iter(all.iter().map(key)));
     let (was_open, is_open) = (!old.iter().any(allows), !new.iter().any(allows));
-    let grants = |rule: &Rule<'_>| allows(rule) || rule.kind == Kind::Exempt;
-    let of_new = new.iter().filter(|it| !grants(it) || is_in(old, it) || (was_open && allows(it)));
-    let of_old =
-        old.iter().filter(|it| !is_in(&new, it) && (!grants(it) || (is_open && allows(it))));
+    let grants = |rule: &Rule<'_>| {
+        allows(rule) || matches!(rule.kind, Kind::Exempt | Kind::ShareUser | Kind::ShareGroup)
+    };
+    let of_new = new
+        .iter()
+        .filter(|it| !grants(it) || in_old.contains(&key(it)) || (was_open && allows(it)));
+    let of_old = old
+        .iter()
+        .filter(|it| !in_new.contains(&key(it)) && (!grants(it) || (is_open && allows(it))));
     let mut all = Vec::from_iter(of_new.chain(of_old).copied());
     // With no rule that allows, everybody could log in.
     if !was_open && !all.iter().any(allows) {
-        all.push(Rule { kind: Kind::AllowUser, value: "root", item: "nsscachectl" });
+        all.push(Rule::new(Kind::AllowUser, "root", "nsscachectl"));
     }
     all
 }
@@ -122,7 +136,7 @@ mod tests {
         fn rules(text: &str) -> Vec<Rule<'_>> {
             let kind =
                 |word: &str| if word.starts_with('+') { Kind::AllowUser } else { Kind::DenyUser };
-            text.split_whitespace().map(|it| Rule { kind: kind(it), value: it, item: "" }).collect()
+            text.split_whitespace().map(|it| Rule::new(kind(it), it, "")).collect()
         }
         Vec::from_iter(narrowed(rules(new), &rules(old)).iter().map(|rule| rule.value)).join(" ")
     }

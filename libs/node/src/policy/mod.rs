@@ -1,21 +1,24 @@
 //! Putting a policy in force on this node, keeping it so, and shutting single users out.
 
+mod bindings;
 mod capabilities;
 mod control_plane;
 mod enforcer;
+mod for_kubectl;
 mod from_feed;
 mod items;
 mod login;
+mod meaning;
 mod render;
 mod status;
 
-pub use crate::state::policy::Kubernetes;
+pub use crate::state::policy::{Bindings, Kubernetes};
 pub use crate::status::PolicyStatus;
+pub(crate) use capabilities::{Capabilities, why_sshd_skips_pam};
 pub(crate) use enforcer::plan_removing;
 pub use enforcer::{Applied, Enforcer};
+pub use for_kubectl::Rules;
 pub use from_feed::FeedPolicy;
-pub use items::{
-    node_labels, parse_label, read_checked_items, read_items, salvage_items, warn_of_unknown_names,
-};
+pub use items::{node_labels, parse_label, read_checked_items, read_items, salvage_items};
+pub use meaning::check_meaning;
 pub use nsscache_generation::policy::LastItems;
-pub use render::Rules;

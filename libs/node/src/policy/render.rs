@@ -1,21 +1,22 @@
 //! A merged policy, as the key command, sudo and `nsscache-kube` read it. A text without rules is `None`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use nsscache_common::access::rules::{self, Kind, Rule};
-use nsscache_common::{Places, access};
-use nsscache_generation::policy::{Entry, Key, Labels, Merged, NOBODY, Policy, Subject};
+use nsscache_generation::policy::{Entry, Key, Labels, Merged, NOBODY, Subject};
 
-use super::login;
-use crate::fs::exists_and_is_trusted;
-use crate::state::APPLIED_POLICY;
-use crate::state::policy::{AppliedPolicy, Kubernetes};
+use crate::state::policy::Kubernetes;
 use crate::system::sudoers;
 
 pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
     let node_names = node_names(labels)?;
     let (mut all, mut has_netgroups) = (Vec::new(), false);
-    for (entry, item) in merged.entries() {
-        let mut add = |kind, value: &str| all.push((kind, value.to_owned(), item));
+    for (given, entry) in merged.winners.iter().filter_map(|it| Some((it, it.entry?))) {
+        let is_everywhere = merged.denied_everywhere.contains(given.key);
+        let mut add = |kind: Kind, value: &str| {
+            all.push((kind, value.to_owned(), given.item(), is_everywhere && kind.denies()))
+        };
         match entry {
             Entry::MaxAge(age) => add(Kind::MaxAge, &age.as_secs().to_string()),
             Entry::MaxAgeExempt(groups) => groups.iter().for_each(|group| add(Kind::Exempt, group)),
@@ -32,12 +33,19 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             Entry::Login { subject: Subject::Group(name), allow } => {
                 add(if *allow { Kind::AllowGroup } else { Kind::DenyGroup }, name)
             }
+            Entry::Share(Subject::User(name)) => add(Kind::ShareUser, name),
+            Entry::Share(subject) => add(Kind::ShareGroup, subject.name()),
             Entry::Sudo(..) | Entry::Issuer(_) | Entry::ApiServer(_) => {}
         }
     }
-    all.extend(merged.overruled.map(|item| (Kind::AllowUser, NOBODY.into(), item)));
-    let all: Vec<_> =
-        all.iter().map(|(kind, value, item)| Rule { kind: *kind, value, item }).collect();
+    all.extend(merged.overruled.map(|item| (Kind::AllowUser, NOBODY.into(), item, false)));
+    let all: Vec<_> = all
+        .iter()
+        .map(|&(kind, ref value, item, is_everywhere)| Rule {
+            is_everywhere,
+            ..Rule::new(kind, value, item)
+        })
+        .collect();
     Ok((!all.is_empty()).then(|| String::from_utf8(rules::to_text(&all))).transpose()?)
 }
 
@@ -47,7 +55,7 @@ pub fn place_of(merged: &Merged<'_>, rule: &Rule<'_>) -> String {
         Key::MaxAge => rule.kind == Kind::MaxAge,
         Key::HostAttribute => rule.kind == Kind::Host,
         Key::Login(subject) => subject.name() == rule.value,
-        Key::MaxAgeExempt | Key::Sudo(_) | Key::Issuer(_) | Key::ApiServer => false,
+        Key::MaxAgeExempt | Key::Sudo(_) | Key::Share(_) | Key::Issuer(_) | Key::ApiServer => false,
     };
     let entry = merged.winners.iter().find(|it| it.item() == rule.item && gives_it(it.key));
     entry.map_or(rule.item.into(), |it| it.place())
@@ -85,60 +93,34 @@ pub fn sudo(merged: &Merged<'_>) -> Result<Option<String>> {
         .then(|| [heading].into_iter().chain(lines.iter().map(|(_, line)| &**line)).collect()))
 }
 
-pub fn kubernetes(merged: &Merged<'_>, labels: &Labels) -> Result<Kubernetes> {
-    let node_names = node_names(labels)?.map(String::from).collect();
-    let mut all = Kubernetes { node_names, ..Kubernetes::default() };
+pub fn kubernetes(merged: &Merged<'_>) -> Kubernetes {
+    let mut all = Kubernetes::default();
     for (entry, _) in merged.entries() {
         match entry {
             Entry::Issuer(issuer) => all.issuers.push(issuer.clone()),
             Entry::ApiServer(server) => all.api_server = Some(server.clone()),
-            Entry::MaxAge(age) => all.max_age_seconds = Some(age.as_secs()),
-            Entry::MaxAgeExempt(groups) => all.max_age_exempt.clone_from(groups),
-            Entry::Login { subject, allow: false } => {
-                _ = match subject {
-                    Subject::User(name) => all.denied_users.insert(name.clone()),
-                    Subject::Group(name) => all.denied_groups.insert(name.clone()),
-                    Subject::Netgroup(name) => all.denied_netgroups.insert(name.clone()),
-                }
+            Entry::Login { subject: Subject::User(name), allow: false } => {
+                all.denied_users.insert(name.clone());
             }
-            // These say who has a shell on one node. In a cluster, its bindings say that.
-            Entry::Login { allow: true, .. } | Entry::HostAttribute | Entry::Sudo(..) => {}
+            Entry::Login { subject: Subject::Group(name), allow: false } => {
+                all.denied_groups.insert(name.clone());
+            }
+            Entry::Login { .. }
+            | Entry::MaxAge(_)
+            | Entry::MaxAgeExempt(_)
+            | Entry::HostAttribute
+            | Entry::Sudo(..)
+            | Entry::Share(_) => {}
         }
     }
-    Ok(all)
+    all
 }
 
-/// The rules that `nsscache-kube` goes by.
-#[derive(Clone, Default, PartialEq)]
-pub struct Rules {
-    /// The name of the policy that they come from.
-    pub name: String,
-    pub kubernetes: Kubernetes,
-    /// Why a later policy is not in force.
-    pub failure: Option<String>,
-}
-
-impl Rules {
-    pub fn of(policy: &Policy, labels: &Labels) -> Result<Self> {
-        let kubernetes = kubernetes(&policy.merged(labels)?, labels)?;
-        Ok(Self { name: policy.name(), kubernetes, failure: None })
-    }
-
-    /// The rules that `policy apply` or `pull --apply-policy` has put in force for these maps.
-    pub fn applied(places: Places<'_>) -> Result<Option<Self>> {
-        let folder = access::folder_of_rules(places);
-        // Whoever could write the file could name any issuer.
-        exists_and_is_trusted(&APPLIED_POLICY.at(folder).path)?;
-        let applied = AppliedPolicy::read(folder)?.filter(|it| !it.is_for_denials_alone());
-        let Some(AppliedPolicy { name, mut kubernetes, failure, feed_denials, .. }) = applied
-        else {
-            return Ok(None);
-        };
-        for Rule { kind, value, .. } in login::parsed(feed_denials.as_deref()) {
-            kubernetes.denied_users.extend((kind == Kind::DenyUser).then(|| value.into()));
-            kubernetes.denied_groups.extend((kind == Kind::DenyGroup).then(|| value.into()));
-            kubernetes.denied_netgroups.extend((kind == Kind::DenyNetgroup).then(|| value.into()));
-        }
-        Ok(Some(Self { name, kubernetes, failure }))
-    }
+pub fn grantees(merged: &Merged<'_>) -> BTreeSet<String> {
+    let subjects =
+        merged.winners.iter().filter(|it| !it.is_a_denial()).flat_map(|it| it.subjects());
+    subjects
+        .filter(|it| !matches!(it, Subject::Netgroup(_)))
+        .map(|it| it.to_string().replacen(' ', ":", 1))
+        .collect()
 }

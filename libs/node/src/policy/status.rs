@@ -58,7 +58,7 @@ fn drifted_files(applied: &AppliedPolicy, folder: &Path, has_denied: bool) -> Ve
     files.extend(
         (access::read_file(folder, RULES) != Ok(login)).then(|| shown(&folder.join(RULES))),
     );
-    files.extend((needs_pam && !pam::is_hooked()).then(|| pam::SSHD.into()));
+    files.extend(needs_pam.then(pam::unhooked).unwrap_or_default());
     files.extend((applied.has_sudo && sudo_differs).then(|| SUDOERS.into()));
     // Only root can tell what a repair would change on the control plane.
     if !applied.kubernetes.is_empty() && Capabilities::of(folder).control_plane.is_ok() {

@@ -12,10 +12,12 @@ use crate::fs::changes::{Changes, missing_folders_above};
 use crate::fs::read_if_present;
 use crate::install::derived::{subids, sudo};
 use crate::maps::folders::Cache;
+use crate::policy::why_sshd_skips_pam;
 use crate::state::enabled::{Bytes, Enabled, HEADING};
 use crate::state::{StateFile, lock};
 use crate::system::nsswitch::{self, Line};
-use crate::system::{accounts, authselect, sshd, sudoers};
+use crate::system::{accounts, authselect, pam, programs, sshd, sudoers};
+use crate::upkeep::shared;
 use crate::{Notes, Warnings};
 
 const CACHE: Cache<'static> = Cache(Places::Standard);
@@ -70,6 +72,7 @@ fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Ch
     } else {
         notes.tell("sshd is not installed; run this again if it is later");
     }
+    plan_doors(&mut changes, notes)?;
     plan_sudo(&mut changes, &enabled.sudo_groups, notes)?;
     for map in subids::MAPS {
         subids::plan(map, &mut changes)?.inspect(|warning| notes.warn(warning));
@@ -95,6 +98,20 @@ fn plan_nsswitch(changes: &mut Changes, enabled: &mut Enabled, notes: &dyn Notes
         changes.edit(nsswitch::PATH, Some(wanted))?;
     }
     Ok(())
+}
+
+fn plan_doors(changes: &mut Changes, notes: &dyn Notes) -> Result<()> {
+    shared::plan_keeping(changes, notes)?;
+    if Path::new(pam::FOLDER).is_dir() {
+        match programs::plain_key_command() {
+            Ok(command) => pam::plan(changes, Some(&command))?,
+            Err(error) => notes.warn(&format!("su, sudo and cron will refuse nobody: {error:#}")),
+        }
+    }
+    if let Some(why) = why_sshd_skips_pam().filter(|_| sshd::is_installed()) {
+        notes.warn(&format!("no denial will hold for a user's own key or her password: {why}"));
+    }
+    sudoers::plan_live_groups(changes, true)
 }
 
 fn plan_sudo(changes: &mut Changes, groups: &[Bytes], notes: &dyn Notes) -> Result<()> {

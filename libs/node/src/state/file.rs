@@ -17,26 +17,32 @@ pub(super) const VERSION: u32 = 1;
 const ENABLED: &str = "/var/lib/nsscache/enabled.json";
 const MANIFEST_BACKUP: &str = "/etc/kubernetes/nsscache/.nsscache-manifest";
 
-/// Which entry of the directory holds each name and id.
-pub const LEDGER: FileName = FileName(".nsscache-ledger");
-/// The feed's manifest that was last accepted, so that no older one is.
-pub const LAST_PULL: FileName = FileName(".nsscache-pull");
-/// Which of autofs's files we have written.
-pub const AUTOMOUNT_FILES: FileName = FileName(".nsscache-automount-1");
-pub const OUTCOMES: FileName = FileName(access::OUTCOMES);
-pub const RUN_MARKER: FileName = FileName(".nsscache-running-1");
-pub const APPLIED_POLICY: FileName = FileName(".nsscache-policy");
-/// The items of that policy, which stand in for any that become faulty.
-pub const APPLIED_ITEMS: FileName = FileName(".nsscache-items-1");
-pub const LOGIN_RULES: FileName = FileName(access::RULES);
-pub const DENY_LIST: FileName = FileName(access::DENIED);
+/// The key command, and `status` as a probe, do not run as root.
+const PUBLIC: u32 = 0o644;
+const PRIVATE: u32 = 0o600;
 
-/// The name of a state file that lies beside the maps, and that all may read.
-pub struct FileName(&'static str);
+/// Which entry of the directory holds each name and id.
+pub const LEDGER: FileName = FileName(".nsscache-ledger", PRIVATE);
+/// The feed's manifest that was last accepted, so that no older one is.
+pub const LAST_PULL: FileName = FileName(".nsscache-pull", PRIVATE);
+/// Which of autofs's files we have written.
+pub const AUTOMOUNT_FILES: FileName = FileName(".nsscache-automount-1", PUBLIC);
+pub const OUTCOMES: FileName = FileName(access::OUTCOMES, PUBLIC);
+pub const RUN_MARKER: FileName = FileName(".nsscache-running-1", PUBLIC);
+pub const APPLIED_POLICY: FileName = FileName(".nsscache-policy", PUBLIC);
+/// The items of that policy, which stand in for any that become faulty.
+pub const APPLIED_ITEMS: FileName = FileName(".nsscache-items-1", PRIVATE);
+pub const LOGIN_RULES: FileName = FileName(access::RULES, PUBLIC);
+pub const DENY_LIST: FileName = FileName(access::DENIED, PUBLIC);
+pub const SHARED: FileName = FileName(access::SHARED, PUBLIC);
+pub const GRANTED: FileName = FileName(access::GRANTED, PUBLIC);
+
+/// The name and the mode of a state file that lies beside the maps.
+pub struct FileName(&'static str, u32);
 
 impl FileName {
     pub fn at(&self, folder: &Path) -> StateFile {
-        StateFile::public(folder, self.0)
+        StateFile { path: folder.join(self.0), access: FileAccess::of_caller(self.1) }
     }
 }
 
@@ -60,10 +66,9 @@ impl StateFile {
 
     /// What a publisher keeps of one destination. `kind` is `published` or `held`.
     pub(super) fn of_publisher(folder: &Path, kind: &str, destination: &str) -> Self {
-        Self::public(
-            folder,
-            &format!(".nsscache-{kind}-1-{}", &sha256(destination.as_bytes())[..16]),
-        )
+        let path =
+            folder.join(format!(".nsscache-{kind}-1-{}", &sha256(destination.as_bytes())[..16]));
+        Self { path, access: FileAccess::of_caller(if kind == "held" { PUBLIC } else { PRIVATE }) }
     }
 
     pub(super) fn timestamp(folder: &Path, map: Map, kind: &str) -> Self {
@@ -114,7 +119,7 @@ impl StateFile {
     }
 
     fn public(folder: &Path, name: &str) -> Self {
-        Self { path: folder.join(name), access: FileAccess::of_caller(0o644) }
+        Self { path: folder.join(name), access: FileAccess::of_caller(PUBLIC) }
     }
 
     fn of_root(path: &str, mode: u32) -> Self {
@@ -127,5 +132,6 @@ pub fn is_state_file(path: &str) -> bool {
     [ENABLED, MANIFEST_BACKUP].contains(&path)
         || Path::new(path).ends_with(APPLIED_POLICY.0)
         || Path::new(path).ends_with(APPLIED_ITEMS.0)
+        || Path::new(path).ends_with(SHARED.0)
         || path.starts_with("/etc/.nsscache-sub")
 }

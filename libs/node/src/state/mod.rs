@@ -10,7 +10,8 @@ pub mod running;
 pub mod timestamps;
 
 pub(crate) use file::{
-    APPLIED_ITEMS, APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, LAST_PULL, LEDGER, LOGIN_RULES,
+    APPLIED_ITEMS, APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, GRANTED, LAST_PULL, LEDGER,
+    LOGIN_RULES, SHARED,
 };
 pub use file::{StateFile, is_state_file};
 

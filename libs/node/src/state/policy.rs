@@ -1,6 +1,6 @@
 //! The policy that is in force on this node, and the API server's manifest as it was without it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -36,20 +36,30 @@ pub(crate) struct AppliedPolicy {
     /// The login rules that a pull without `--apply-policy` has taken from the feed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feed_denials: Option<String>,
+    #[serde(default, skip_serializing_if = "Bindings::is_empty")]
+    pub bindings: Bindings,
+    /// Those to whom it grants something, each as `user:NAME` or `group:NAME`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub grantees: BTreeSet<String>,
 }
 
-/// What a policy means for `kubectl`: its issuers, and whom it shuts out.
+/// By each denial's kind and name.
+pub type Bindings = BTreeMap<String, Binding>;
+
+/// As a login rule has them.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub ids: String,
+    pub members: String,
+}
+
+/// What a policy means for `kubectl`: its issuers, and whom the API server is to refuse by itself.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
     pub issuers: Vec<Issuer>,
     pub api_server: Option<ApiServer>,
     pub denied_users: BTreeSet<String>,
     pub denied_groups: BTreeSet<String>,
-    pub denied_netgroups: BTreeSet<String>,
-    /// The names by which a netgroup can list this host.
-    pub node_names: Vec<String>,
-    pub max_age_seconds: Option<u64>,
-    pub max_age_exempt: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

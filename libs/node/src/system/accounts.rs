@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use nsscache_common::access::names::folded;
+use nsscache_common::access::{Facts, Files};
 use nsscache_common::record::{claimed_name, lines};
 use nsscache_common::{Escaped, Map, MapFile, Places, Store, shown};
 
@@ -15,6 +17,34 @@ use crate::maps::entries::Entries;
 /// In the cache, even before glibc asks that, or in any other service.
 pub fn exists(map: Map, name: &[u8], places: Places<'_>) -> bool {
     matches!(Store::new(map).line_named(places, name), Ok(Some(_))) || getent_finds(map, name)
+}
+
+/// `getent` can ask about only one netgroup at a time.
+const MAX_NETGROUPS_ASKED: usize = 20;
+const NAMES_A_CALL: usize = 500;
+
+/// Those of `names` that neither the cache nor any other service has.
+pub fn unknown<'a>(map: Map, mut names: Vec<&'a str>, places: Places<'_>) -> Vec<&'a str> {
+    let files = Files::for_service(places);
+    let line = |name: &str| {
+        if map == Map::Netgroup {
+            files.netgroup(name.as_bytes())
+        } else {
+            files.line(map, name.as_bytes())
+        }
+    };
+    names.retain(|name| line(name).unwrap_or_default().is_empty());
+    if map == Map::Netgroup {
+        let mut asked = 0..MAX_NETGROUPS_ASKED;
+        names.retain(|name| asked.next().is_none() || !getent_finds(map, name.as_bytes()));
+        return names;
+    }
+    let ask = |names: &[&str]| command("getent").args([map.name(), "--"]).args(names).output();
+    let found =
+        bstr::concat(names.chunks(NAMES_A_CALL).filter_map(|names| Some(ask(names).ok()?.stdout)));
+    let found = HashSet::<_>::from_iter(lines(&found).map(|line| folded(claimed_name(line))));
+    names.retain(|name| !found.contains(&folded(name.as_bytes())));
+    names
 }
 
 pub fn check_is_served(map: Map, text: &Path) -> Result<()> {

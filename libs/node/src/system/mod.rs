@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod authselect;
 pub mod env_file;
+pub mod host_name;
 pub mod name_service;
 pub mod nscd;
 pub mod nsswitch;

@@ -13,9 +13,29 @@ use nsscache_common::{Escaped, backslashed, has_control};
 use nsscache_generation::sudoers::{Refused, denies};
 
 use super::programs::{self, command, output_of};
-use crate::fs::folder_of;
+use crate::fs::changes::Changes;
+use crate::fs::{folder_of, read_if_present};
 
 pub const DROP_IN: &str = "/etc/sudoers.d/nsscache";
+
+pub const CONF: &str = "/etc/sudo.conf";
+
+/// sudo would otherwise go by the groups with which a shell started, however long ago.
+const LIVE_GROUPS: &[u8] = b"Set group_source dynamic # nsscachectl\n";
+
+/// Of two such lines, sudo takes the later.
+pub fn plan_live_groups(changes: &mut Changes, is_wanted: bool) -> Result<()> {
+    let old = read_if_present(Path::new(CONF))?;
+    let mut text = old
+        .as_ref()
+        .map(|it| bstr::concat(it.lines_with_terminator().filter(|line| *line != LIVE_GROUPS)));
+    if is_wanted && is_installed() {
+        let text = text.get_or_insert_default();
+        text.extend(text.last().filter(|&&it| it != b'\n').map(|_| b'\n'));
+        text.extend(LIVE_GROUPS);
+    }
+    changes.edit(CONF, text.filter(|it| !it.is_empty() || old.as_ref() == Some(it)))
+}
 
 pub fn is_installed() -> bool {
     programs::find("visudo").is_some() && Path::new("/etc/sudoers").exists()

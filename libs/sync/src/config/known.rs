@@ -11,7 +11,8 @@ const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_
     files_local_automount_master min_id allow_privileged max_removed_percent max_key_bytes \
     max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_heartbeat_seconds \
     follow_reread_seconds shadow_ageing shadow_expire_zero_is_never subid_start subid_count subid_group \
-    merge id_range name_suffix may_join_groups may_name_users_of may_take_ids_of";
+    merge id_range name_suffix may_join_groups may_name_users_of may_take_ids_of keep_leavers \
+    shared_homes";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \
@@ -24,7 +25,8 @@ const ATTRIBUTES: &str = "uid cn entryuuid uidnumber gidnumber objectsid sambasi
     homedirectory loginshell memberuid member uniquemember sshpublickey userpassword pwdlastset \
     shadowlastchange shadowmin shadowmax shadowwarning shadowinactive shadowexpire shadowflag \
     nsaccountlock logindisabled krbprincipalexpiration loginexpirationtime pwdendtime pwdstarttime \
-    pwdaccountlockedtime useraccountcontrol accountexpires host";
+    pwdaccountlockedtime useraccountcontrol accountexpires host accountstatus ak-active logonhours \
+    mail userprincipalname";
 
 const SCIM: &str = "base_url auth_token auth_token_file users_endpoint groups_endpoint users_parameters \
     groups_parameters max_cursor_pages timeout verify_ssl retry_max retry_delay path_username path_uid \
@@ -52,7 +54,7 @@ pub const SECRETS: [&str; 3] = ["ldap_bind_password", "scim_auth_token", "consul
 
 /// The maps that the key `maps` may name.
 pub fn maps() -> impl Iterator<Item = Map> {
-    Map::ALL.into_iter().filter(|&map| map.about().is_synced && map != Map::Origin)
+    Map::ALL.into_iter().filter(|&map| map.about().is_synced && !map.about().is_implied)
 }
 
 pub fn sections() -> impl Iterator<Item = String> {

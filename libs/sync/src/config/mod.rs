@@ -90,8 +90,9 @@ impl Config {
     }
 
     pub fn has_map(&self, map: Map) -> bool {
-        match map == Map::Origin {
-            true => !self.merged.is_empty(),
+        match map.about().is_implied {
+            true if map == Map::Origin => !self.merged.is_empty(),
+            true => self.has_map(Map::Passwd),
             false => self.settings(map).list("maps").contains(&map.name()),
         }
     }
@@ -110,9 +111,15 @@ impl Config {
             ensure!(listed.contains(name), "{place}: the map {name} is not among them");
         }
         let mut maps = Vec::from_iter(known::maps().filter(|map| names.contains(&map.name())));
-        if self.has_map(Map::Origin) && maps.contains(&Map::Passwd) {
-            maps.push(Map::Origin);
-        }
+        let further = [(Map::Names, Map::Group), (Map::Shutout, Map::Shadow)];
+        let is_due = |map| {
+            maps.contains(&Map::Passwd)
+                || further.iter().any(|it| it.0 == map && maps.contains(&it.1))
+        };
+        let implied = Map::ALL
+            .into_iter()
+            .filter(|&it| it.about().is_implied && self.has_map(it) && is_due(it));
+        maps.extend(Vec::from_iter(implied));
         Ok(maps)
     }
 
@@ -133,6 +140,16 @@ impl Config {
     /// How often a follower reads the whole directory anew.
     pub fn reread_period(&self) -> Result<Duration> {
         self.duration("follow_reread_seconds", 3600)
+    }
+
+    /// How many seconds a deleted user goes on resolving.
+    pub(crate) fn keep_leavers(&self) -> Result<u64> {
+        let (settings, key) = (self.user_settings(), "keep_leavers");
+        let Some(text) = settings.get(key).filter(|it| *it != "0") else { return Ok(0) };
+        let duration = humantime::parse_duration(text).ok();
+        Ok(duration
+            .with_context(|| format!("{}: {text:?} is no time such as 90d", settings.place(key)))?
+            .as_secs())
     }
 
     /// The settings of the first of `maps` that the site has, or else passwd's.
@@ -217,8 +234,9 @@ impl Config {
 /// The map's own section on top of those that it inherits from, with each `%(key)s` replaced.
 fn section_of(map: Map, written: &Sections, file: &str) -> Result<Section> {
     // Each of these maps comes from the same entries as the one that it inherits from.
-    let pairs = [(Map::Host, Map::Passwd), (Map::Origin, Map::Passwd), (Map::Subgid, Map::Subuid)];
-    let inherited = pairs.into_iter().find(|pair| pair.0 == map).map_or(map, |pair| pair.1);
+    let inherited = if map == Map::Subgid { Map::Subuid } else { map };
+    let inherited =
+        if map == Map::Host || map.about().is_implied { Map::Passwd } else { inherited };
     let mut values = BTreeMap::new();
     for name in [DEFAULT, inherited.name(), map.name()] {
         for (key, value) in written.get(name).into_iter().flatten() {

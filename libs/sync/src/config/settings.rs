@@ -102,10 +102,8 @@ impl<'a> Settings<'a> {
     /// Where the map's text goes.
     pub fn path(&self) -> Result<PathBuf> {
         // nsscache writes no such file, so its suffix does not apply.
-        let has_one_name = matches!(
-            self.map,
-            Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid | Map::Origin
-        );
+        let has_one_name = self.map.about().is_implied
+            || matches!(self.map, Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid);
         let name = match if has_one_name { "cache" } else { self.suffix() } {
             "" => self.map.name().into(),
             suffix => format!("{}.{suffix}", self.map.name()),

@@ -25,7 +25,10 @@ fn values_are_read_as_python_reads_them_but_stay_text() {
         )
         .unwrap();
     let (passwd, group) = (config.settings(Map::Passwd), config.settings(Map::Group));
-    assert_eq!(config.maps(&[]).unwrap(), [Map::Passwd, Map::Group]);
+    assert_eq!(
+        config.maps(&[]).unwrap(),
+        [Map::Passwd, Map::Group, Map::Shutout, Map::Names, Map::Identity]
+    );
     assert_eq!(passwd.secret("ldap_bind_password", "UNSET").unwrap().as_deref(), Some("007"));
     assert_eq!(passwd.get("ldap_override_home_dir"), Some("/h/%u/%u"));
     assert_eq!(group.get("ldap_filter"), Some("(dc=a # b)"));
@@ -98,7 +101,7 @@ fn a_trailing_comment_and_an_unknown_key_get_a_warning() {
         ("ldap_rfc2307_bis = 1", "did you mean ldap_rfc2307bis?\n"),
         ("ldap-bind-dn = x", "did you mean ldap_bind_dn?\n"),
         ("ldap_port = 389", "ldap_port is ignored\n"),
-        ("ldap_attr_mail = x", "ldap_attr_mail is ignored\n"),
+        ("ldap_attr_title = x", "ldap_attr_title is ignored\n"),
         ("ldap_tls_ciphers = x", "ldap_tls_ciphers is ignored\n"),
         ("nssdb_dir = x", "nssdb_dir is ignored\n"),
     ] {

@@ -183,7 +183,9 @@ impl World {
             );
         }
         let members = String::from_iter(shown.team.0.iter().map(|number| format!("u{number} ")));
-        source.add_group("team", 10_001, &members).claim.changed_at = shown.team.1;
+        let team = &mut source.add_group("team", 10_001, &members).claim;
+        (team.changed_at, team.lasting_id) = (shown.team.1, Some(1));
+        source.group("cn=lab").claim.lasting_id = Some(0);
         for (role, (user, changed_at)) in &shown.roles {
             source.add_role(&format!("r{role}"), &format!("u{user}"), "ALL").changed_at =
                 *changed_at;
@@ -256,7 +258,9 @@ impl World {
             Access {
                 keys: keys.iter().map(number).collect(),
                 is_in_team: files.groups(name, None).is_ok_and(|it| it.gids.contains(&10_001)),
-                is_expired: files.expiry(name).is_ok_and(|it| it.is_none_or(|day| day.is_some())),
+                is_expired: files
+                    .shadow_end(name)
+                    .is_ok_and(|it| it.is_none_or(|day| day.is_some())),
             }
         };
         (0..USERS).map(|number| (number, of(format!("u{number}").as_bytes()))).collect()

@@ -15,15 +15,18 @@ use crate::resolve::{
 };
 use crate::source::directory::{Group, User};
 
-pub fn passwd(users: &Users<'_>) -> Vec<u8> {
+pub fn passwd(inputs: &Inputs<'_>, users: &Users<'_>) -> Vec<u8> {
+    let (has_shadow, today) = (inputs.config.has_map(Map::Shadow), inputs.today());
     let mut text = Vec::with_capacity(users.accepted.len() * 128);
     for user in users.accepted {
         text.extend_from_slice(&user.claim.name);
         text.push(b':');
         // Only `x` sends pam_unix to the shadow line that locks her, and with no password at all
-        // it would ask for none.
+        // it would ask for none. With no shadow and no PAM, only a `!` keeps sshd from her own keys.
+        let is_shut_out = user.disabled.is_some() || user.expires.is_some_and(|day| day <= today);
         text.extend_from_slice(
             match user.password.as_deref().filter(|_| user.disabled.is_none()) {
+                _ if is_shut_out && !has_shadow => b"!",
                 Some(password) if password.is_empty() || breaks_a_line(password) => b"*",
                 password => password.unwrap_or(b"x"),
             },

@@ -21,6 +21,10 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, fetched: &[(Origin, List)]
             summary.add(cause, || user.claim.label("user"));
             hosts.clear();
         }
+        if hosts.iter().any(|it| it.contains(&b'[')) {
+            let cause = "has a host with a range in brackets, which admits to no node, and after a ! rules out all that start so";
+            summary.add(cause, || user.claim.label("user"));
+        }
         text.extend([&user.claim.name, &b":"[..], &hosts.join(&b','), b"\n"].concat());
     }
     summary.report(inputs.progress);

@@ -30,7 +30,7 @@ pub fn warn_of_clashes(inputs: &Inputs<'_>, map: Map, new: &[u8]) {
                 || format!("\"{shown}\" has the {id_word} {id} of \"{}\"", Escaped(local_name)),
             ),
             (Some(_), _) if map == Map::Passwd && !known.contains(&(name, id)) => summary.add(
-                "new, and has the name and uid of a local account on this machine, which its keys now open",
+                "new, and has the name and uid of a local account on this machine, which its keys open only under a [[share]]",
                 || format!("\"{shown}\""),
             ),
             _ => {}

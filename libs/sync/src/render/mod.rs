@@ -3,9 +3,14 @@
 mod accounts;
 mod automount;
 mod hosts;
+mod identity;
+#[cfg(test)]
+mod implied;
 mod local;
+mod names;
 mod netgroups;
 mod shadow;
+mod shutout;
 mod sshkey;
 mod subids;
 mod sudoers;
@@ -25,6 +30,8 @@ use crate::guard::RunFacts;
 use crate::resolve::ledger::{Assignment, Ledger};
 use crate::resolve::{Inputs, Merged, Resolved, Users};
 use crate::source::directory::Group;
+pub use names::has_name;
+pub use shutout::add_shadow_ends;
 use subids::is_allotted;
 
 #[derive(Default)]
@@ -63,7 +70,10 @@ pub fn render(
     let users = &users.index();
     let mut renderer =
         Renderer { inputs, users, groups, merged, ledger, guard, facts, visudo, rendered };
-    for &map in inputs.maps {
+    let mut maps = inputs.maps.to_vec();
+    // Its denials go by the names map.
+    maps.sort_by_key(|&map| map == Map::Sudoers);
+    for map in maps {
         let old = || inputs.previous.has(map).then(|| trim::old_text(inputs, users, map));
         let Some(text) = renderer.new_text(map)?.or_else(old) else { continue };
         local::warn_of_clashes(inputs, map, &text);
@@ -122,10 +132,25 @@ impl Renderer<'_, '_> {
         };
         let (entries, review) = (&mut merged.entries, &merged.reviews[0]);
         Ok(Some(match map {
-            Map::Passwd => accounts::passwd(users),
+            Map::Passwd => accounts::passwd(inputs, users),
             Map::Group => {
-                accounts::group(inputs, (users, &take(groups), merged), ledger, (guard, facts))?
+                let groups = &take(groups);
+                let text =
+                    accounts::group(inputs, (users, groups, merged), ledger, (guard, facts))?;
+                if inputs.writes(Map::Names) {
+                    rendered.texts.insert(
+                        Map::Names,
+                        names::render(inputs, users, Some(groups), merged, ledger)?,
+                    );
+                }
+                text
             }
+            Map::Names => match rendered.texts.remove(&map) {
+                Some(text) => text,
+                None => names::render(inputs, users, None, merged, ledger)?,
+            },
+            Map::Shutout => shutout::render(inputs, users, merged, &ledger.users),
+            Map::Identity => identity::render(inputs, users, merged, &ledger.users),
             Map::Origin => accounts::origin(inputs, users),
             Map::Shadow => shadow::render(inputs, users, &take(&mut entries.shadows))?,
             Map::Sshkey => sshkey::render(inputs, users, &take(&mut entries.keys))?,
@@ -137,9 +162,18 @@ impl Renderer<'_, '_> {
                 return unless_failed(automount::render(inputs, &entries.mounts), rendered);
             }
             Map::Sudoers => {
-                let roles = (&entries.sudo_roles[..], &ledger.groups);
-                let (text, failures) =
-                    sudoers::render(inputs, users, roles, (review, guard), *visudo);
+                let roles = sudoers::in_their_place(inputs, take(&mut entries.sudo_roles), ledger);
+                let names = rendered
+                    .texts
+                    .get(&Map::Names)
+                    .map_or(inputs.previous.text(Map::Names), Vec::as_slice);
+                let (text, failures) = sudoers::render(
+                    inputs,
+                    users,
+                    (&roles, &ledger.groups, names),
+                    (review, guard),
+                    *visudo,
+                );
                 rendered.failures.extend(failures);
                 text
             }

@@ -37,7 +37,7 @@ fn no_order_of_runs_of_single_maps_leaves_keys_without_a_passwd_line() {
             site.staff.remove("uid=ann");
             is_there = !is_there;
             if is_there {
-                site.staff.add_user("ann", 30_000);
+                site.staff.add_user("ann", 30_000).claim.lasting_id = Some(1);
             }
         }
         let map = rng.choice(["passwd", "sshkey", "sshkey", "shadow", "group"]).unwrap();

@@ -40,7 +40,10 @@ pub fn maps_left_alone(inputs: &Inputs, users: &Users, shadows: &[Shadow]) -> Re
             | Map::Netgroup
             | Map::Automount
             | Map::Sudoers
-            | Map::Origin => continue,
+            | Map::Origin
+            | Map::Shutout
+            | Map::Names
+            | Map::Identity => continue,
         };
         texts.extend((trimmed != *text).then_some((map, trimmed)));
     }

@@ -16,6 +16,7 @@ use super::ledger::{AccountTable, Assignment, EntryChecks};
 use super::limits::{Limits, SYSTEM_GROUPS};
 use super::members::Resolver;
 use super::merge::Merged;
+use super::replaced::limit_replacements;
 use super::users::{UserList, Users};
 use crate::progress::{DeferredWarnings, Progress, Summary};
 use crate::source::directory::{Age, Bytes, Group, WithheldMembers};
@@ -25,15 +26,16 @@ pub type Objections = BTreeMap<u8, String>;
 
 pub fn assign(
     inputs: &Inputs<'_>,
-    (groups, users): (Vec<Group>, &UserList),
+    (mut groups, users): (Vec<Group>, &UserList),
     merged: &mut Merged,
     table: &mut AccountTable,
     guard: &mut Guard,
 ) -> Result<Assignment<Group>> {
+    let replacing = limit_replacements(inputs, &mut groups, table);
     let assign = |groups, progress: &dyn Progress| {
         let (limits, tolerated) = (inputs.by_rank(Map::Group, Limits::read)?, Summary::of("group"));
         let mut checks = GroupChecks { inputs, limits, users, index: OnceCell::new(), tolerated };
-        let assigned = table.assign(groups, &mut checks, progress);
+        let assigned = table.assign(groups, &mut checks, (inputs.rules, inputs.read_at), progress);
         checks.tolerated.report(progress);
         anyhow::Ok(assigned)
     };
@@ -44,6 +46,7 @@ pub fn assign(
         None => warnings.report(inputs.progress),
     }
     *table = next;
+    table.restrictions.extend(replacing);
     Ok(assignment)
 }
 
@@ -63,7 +66,7 @@ pub fn list_members(
     mut each: impl FnMut(&Group, &[&[u8]]),
 ) -> Result<Listed> {
     let mut resolver =
-        Resolver::new(inputs, users, groups, (&merged.contributions, kept), user_table)?;
+        Resolver::new(inputs, users, groups, (&merged.contributions, kept), user_table, false)?;
     let (last, mut older) = (LastMembers::new(inputs, users), Vec::new());
     for (at, group) in groups.accepted.iter().enumerate() {
         let (members, is_older) = last.members_of(&mut resolver, at);

@@ -1,11 +1,13 @@
 //! What every step of a run works from, besides the directories' entries.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_common::record::{Passwd, Record};
+use nsscache_generation::policy::Subject;
 use nsscache_generation::{Contents, Destination, Texts, named_lines};
 
 use super::ledger;
@@ -28,6 +30,10 @@ pub struct Inputs<'a> {
     pub read_at: u64,
     /// Whether they are to be believed whatever earlier runs have seen.
     pub is_forced: bool,
+    /// The names that this run releases.
+    pub released: &'a [Vec<u8>],
+    /// The users and groups to whom a policy or `--sudo-group` grants something.
+    pub grantees: &'a BTreeSet<Subject>,
 }
 
 impl<'a> Inputs<'a> {
@@ -49,6 +55,10 @@ impl<'a> Inputs<'a> {
         let has_passwd =
             self.config.has_map(Map::Passwd) || !self.previous.text(Map::Passwd).is_empty();
         has_passwd && !self.writes(Map::Passwd)
+    }
+
+    pub fn today(&self) -> i32 {
+        nsscache_common::clock::day_of(self.read_at)
     }
 
     pub fn local_text(&self, map: Map) -> &'a [u8] {

@@ -29,11 +29,12 @@ impl<'a> LastMembers<'a> {
     pub fn members_of(&self, resolver: &mut Resolver<'a>, at: usize) -> (Vec<&'a [u8]>, bool) {
         let (mut listing, name) = (resolver.list(at, &|_| None), &resolver.groups[at].claim.name);
         let mut is_older = false;
-        if listing.has_suspects {
+        if listing.has_suspects || listing.has_replaced {
             // An older entry says nothing. One of unknown age may still take a member out.
             let instead = |group: &Group| match group.claim.age {
                 Age::Older => Some(self.of(&group.claim.name).unwrap_or_default()),
                 Age::Unproven => self.of(&group.claim.name).map(|_| Vec::new()),
+                Age::Replaced => Some(Vec::new()),
                 Age::Unknown | Age::Changed | Age::Unchanged | Age::Absent => None,
             };
             let mut believed = resolver.list(at, &instead).names;
@@ -41,7 +42,7 @@ impl<'a> LastMembers<'a> {
             believed.extend(last.into_iter().filter(|it| listing.names.binary_search(it).is_ok()));
             believed.sort_unstable();
             believed.dedup();
-            is_older = believed != listing.names;
+            is_older = listing.has_suspects && believed != listing.names;
             listing.names = believed;
         }
         (

@@ -62,6 +62,11 @@ impl<'a> Limits<'a> {
         is_among(name, POWERFUL_GROUPS) && !self.allows(name)
     }
 
+    /// Whether `allow_privileged` has the name or the id.
+    pub fn lists(&self, name: &[u8], id: Option<u32>) -> bool {
+        !self.allowed.is_empty() && id.is_some_and(|id| self.allows_id(id, name))
+    }
+
     /// Id 0 has to be asked for outright, and a name of digits must not pass for an id.
     fn allows_id(&self, id: u32, name: &[u8]) -> bool {
         let may_go_by_name = (id != 0 || name == b"root") && !name.iter().all(u8::is_ascii_digit);

@@ -41,6 +41,9 @@ pub struct Listing<'a> {
     pub names: Vec<&'a [u8]>,
     /// Whether the server may have an older version of one of the groups.
     pub has_suspects: bool,
+    pub has_replaced: bool,
+    /// Whether one of them has a fault, and so passes no members on but for denials.
+    pub has_faulty: bool,
     pub has_unknown_entries: bool,
     /// Whether some are members by their own entries, and so without being listed.
     pub is_primary: bool,
@@ -52,6 +55,7 @@ pub struct Resolver<'a> {
     /// The accepted groups come first. The others get no line, and only pass their members on.
     pub groups: Vec<&'a Group>,
     accepted: &'a [Group],
+    pub faulty: std::ops::Range<usize>,
     by_origin: HashMap<&'a [u8], usize>,
     skipped_groups: HashSet<&'a [u8]>,
     /// The users whose primary group has this SID.
@@ -70,15 +74,22 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
+    /// With `is_for_denials`, every skipped group has its members and passes them on.
     pub fn new(
         inputs: &'a Inputs<'a>,
         users: &'a Users<'a>,
         assignment @ Assignment { accepted, skipped, .. }: &'a Assignment<Group>,
         (contributions, kept): (&'a [Group], &'a KeptMembers),
         user_table: &'a AccountTable,
+        is_for_denials: bool,
     ) -> Result<Self> {
         let plain = lacking_only_a_gid(inputs, skipped)?;
-        let groups = Vec::from_iter(accepted.iter().chain(plain).chain(contributions));
+        let sound = HashSet::from_iter(plain.iter().map(|it| &*it.claim.origin));
+        let faulty =
+            skipped.iter().filter(|it| is_for_denials && !sound.contains(&*it.claim.origin));
+        let first_faulty = accepted.len() + plain.len();
+        let groups =
+            Vec::from_iter(accepted.iter().chain(plain).chain(faulty).chain(contributions));
         let first_contribution = groups.len() - contributions.len();
         let local_users = named_lines(Map::Passwd, inputs.local_text(Map::Passwd));
         let leavers: HashSet<_> = user_table.listed_leavers().collect();
@@ -95,9 +106,15 @@ impl<'a> Resolver<'a> {
             nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
             contributions: join(inputs, assignment, contributions, first_contribution),
             listed_leavers: listed.map(|member| value(member).into()).collect(),
-            by_origin: groups.iter().map(|group| &*group.claim.origin).zip(0..).collect(),
+            by_origin: groups
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(at, it)| (&*it.claim.origin, at))
+                .collect(),
             skipped_groups: skipped.iter().map(|group| &*group.claim.origin).collect(),
             local_users: local_users.map(|(name, _)| name).collect(),
+            faulty: first_faulty..first_contribution,
             reported: HashSet::default(),
             dropped: Summary::of("member"),
             inputs,
@@ -121,6 +138,8 @@ impl<'a> Resolver<'a> {
         while let Some(at) = to_visit.pop() {
             let (group, is_first_visit) = (self.groups[at], self.reported.insert(at));
             listing.has_suspects |= matches!(group.claim.age, Age::Older | Age::Unproven);
+            listing.has_replaced |= group.claim.age == Age::Replaced;
+            listing.has_faulty |= self.faulty.contains(&at);
             let primary = group.sid.as_deref().and_then(|sid| self.by_primary_group.get(sid));
             listing.is_primary |= primary.is_some();
             let added = self.contributions.get(&at).into_iter().flatten();

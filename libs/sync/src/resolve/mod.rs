@@ -2,12 +2,14 @@
 
 mod groups;
 mod held;
+mod homes;
 mod inputs;
 mod last_members;
 pub mod ledger;
 mod limits;
 mod members;
 mod merge;
+mod replaced;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -24,9 +26,9 @@ use crate::source::directory::{Directory, Group};
 pub use groups::{Listed, Objections, list_members};
 pub use held::hold_older;
 pub use inputs::{Inputs, PreviousState, ids_in};
-use ledger::{Assignment, Ledger};
-pub use limits::breaks_a_line;
-#[cfg(test)]
+use ledger::{Assignment, Ledger, detect_reload};
+pub use limits::{Limits, breaks_a_line, listed_as, name_fault};
+pub use members::Resolver;
 pub use merge::names_in;
 pub use merge::{Merged, holders_with_ranks};
 pub use rules::{DirectoryRules, directory_of, rank_of_origin};
@@ -54,8 +56,15 @@ pub fn resolve(
     let reviews = Vec::from_iter(
         inputs.rules.iter().zip(&mut directories).map(review).map(Option::unwrap_or_default),
     );
+    ledger.act_on_releases(inputs.released, inputs.read_at);
     let mut merged = Merged { reviews, ..merge::merge(inputs, directories, ledger)? };
     let (users, groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
+    let (of_users, of_groups) =
+        (users.iter().map(|it| &it.claim).collect(), groups.iter().map(|it| &it.claim).collect());
+    ledger.is_reloading = detect_reload(
+        [(&mut ledger.users, of_users), (&mut ledger.groups, of_groups)],
+        inputs.read_at,
+    );
     let users = UserList::assign(inputs, users, &mut merged, &mut ledger.users, guard)?;
     if inputs.writes(Map::Passwd) {
         ledger.ranges.follow(&users.renumberings());

@@ -105,9 +105,21 @@ impl<'a> DirectoryRules<'a> {
 
     /// `directory` is as [`directory_of`] gives it.
     pub fn may_take_ids_of(&self, rules: &[Self], directory: &[u8]) -> bool {
-        let name = name_of(rules, directory);
         self.rank <= rank_of(rules, directory).unwrap_or(0)
-            || self.takes_ids_of.iter().any(|it| it.as_bytes() == name)
+            || self.is_told_to_take_ids_of(rules, directory)
+    }
+
+    pub fn is_told_to_take_ids_of(&self, rules: &[Self], directory: &[u8]) -> bool {
+        self.takes_ids_of.iter().any(|it| it.as_bytes() == name_of(rules, directory))
+    }
+
+    /// Whether its people could choose a name that a rule means for one of the first directory's.
+    pub fn can_take_names(&self, rules: &[Self]) -> bool {
+        !rules[0].may_name(self.rank) && self.suffix.is_empty()
+    }
+
+    pub fn has_suffix_of(&self, name: &str) -> bool {
+        !self.suffix.is_empty() && name.ends_with(self.suffix)
     }
 
     /// `group` is a name, or a gid in digits.

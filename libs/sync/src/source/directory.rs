@@ -66,6 +66,8 @@ pub enum Age {
     Unproven,
     /// The directory has not given it, and it is as the maps have it.
     Absent,
+    /// Another group has taken its name, and stands in for it.
+    Replaced,
 }
 
 /// How a server has left out the members of every group.
@@ -121,6 +123,8 @@ pub struct User {
     pub expires: Option<i32>,
     /// The SID of a group that does not list her as a member, though she is one.
     pub primary_group: Option<Bytes>,
+    /// Her addresses, principal names and lasting ids, as the identity map has them.
+    pub identities: List,
 }
 
 #[derive(Clone, Default)]
@@ -254,6 +258,11 @@ impl Directory {
 }
 
 impl Claim {
+    /// What tells its entry from every other, for as long as the directory allows that.
+    pub fn entry_id(&self) -> u64 {
+        self.lasting_id.unwrap_or_else(|| digest(&self.origin))
+    }
+
     pub fn valid_id(&self) -> Option<u32> {
         valid_id(self.id)
     }

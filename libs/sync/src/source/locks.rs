@@ -2,7 +2,7 @@
 
 use time::{Date, Month, Time, UtcOffset};
 
-use self::Meaning::{Locked, Open, OpenFrom, OpenUntil};
+use self::Meaning::{Hours, Locked, Open, OpenFrom, OpenUntil};
 use super::directory::{Reason, ShownLocks, integer};
 
 pub const DAY: i64 = 86_400;
@@ -13,6 +13,11 @@ pub const ACCOUNT_LOCK: &str = "nsAccountLock";
 pub const ACCOUNT_CONTROL: &str = "userAccountControl";
 pub const ACCOUNT_EXPIRES: &str = "accountExpires";
 
+const LOGON_HOURS: &str = "logonHours";
+
+const HOUR: i64 = 3600;
+const HOURS_A_WEEK: i64 = 168;
+
 /// What a value says.
 enum Meaning {
     Open,
@@ -20,6 +25,8 @@ enum Meaning {
     /// Times are in seconds since 1970.
     OpenUntil(i64),
     OpenFrom(i64),
+    /// A bit for each hour of the week in UTC, from Sunday on and from each byte's lowest.
+    Hours([u8; 21]),
 }
 
 pub struct Lock {
@@ -30,7 +37,7 @@ pub struct Lock {
     read: fn(&[u8]) -> Option<Meaning>,
 }
 
-pub const LOCKS: [Lock; 9] = [
+pub const LOCKS: [Lock; 12] = [
     Lock { attribute: ACCOUNT_LOCK, why: "nsAccountLock is true", read: switch },
     Lock { attribute: "loginDisabled", why: "loginDisabled is true", read: switch },
     Lock { attribute: "krbPrincipalExpiration", why: "krbPrincipalExpiration is past", read: end },
@@ -57,6 +64,17 @@ pub const LOCKS: [Lock; 9] = [
         why: "accountExpires is past",
         read: |value| Some(windows_time(integer(value)?).map_or(Open, OpenUntil)),
     },
+    Lock {
+        attribute: LOGON_HOURS,
+        why: "logonHours lacks this hour",
+        read: |value| value.try_into().ok().map(Hours),
+    },
+    Lock { attribute: "accountStatus", why: "accountStatus says inactive", read: status },
+    Lock {
+        attribute: "ak-active",
+        why: "ak-active is false",
+        read: |value| Some(if matches!(switch(value)?, Locked) { Open } else { Locked }),
+    },
 ];
 
 #[derive(Debug, Default, PartialEq)]
@@ -72,10 +90,11 @@ pub struct LockState {
 /// `values` gives those of the lock at a position in [`LOCKS`], and `now` is in seconds since 1970.
 pub fn state<'a, V: Iterator<Item = &'a [u8]>>(values: impl Fn(usize) -> V, now: i64) -> LockState {
     let mut state = LockState::default();
-    for (at, Lock { why, read, .. }) in LOCKS.iter().enumerate() {
+    for (at, Lock { attribute, why, read }) in LOCKS.iter().enumerate() {
         for value in values(at) {
             state.shown |= 1 << at;
-            let why = match read(value.trim_ascii()) {
+            let why = match read(if *attribute == LOGON_HOURS { value } else { value.trim_ascii() })
+            {
                 None => SENSELESS,
                 Some(Locked) => why,
                 Some(OpenFrom(start)) if now < start => {
@@ -89,6 +108,17 @@ pub fn state<'a, V: Iterator<Item = &'a [u8]>>(values: impl Fn(usize) -> V, now:
                     state.expires = state.expires.into_iter().chain(day).min();
                     state.changes_at = state.changes_at.into_iter().chain([end]).min();
                     continue;
+                }
+                Some(Hours(bits)) => {
+                    let (hour, is_open) = (now / HOUR, has_hour(&bits, now / HOUR));
+                    let next =
+                        (hour..hour + HOURS_A_WEEK).find(|&it| has_hour(&bits, it) != is_open);
+                    state.changes_at =
+                        state.changes_at.into_iter().chain(next.map(|it| it * HOUR)).min();
+                    if is_open {
+                        continue;
+                    }
+                    why
                 }
                 Some(Open | OpenFrom(_)) => continue,
             };
@@ -109,6 +139,22 @@ fn switch(value: &[u8]) -> Option<Meaning> {
         b"false" | b"no" | b"0" => Some(Open),
         _ => None,
     }
+}
+
+/// GLAuth's and qmail's words. Other schemas give the attribute values that are about mail alone.
+fn status(value: &[u8]) -> Option<Meaning> {
+    let words = ["inactive", "disabled", "locked", "suspended", "deleted"];
+    Some(if words.iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes())) {
+        Locked
+    } else {
+        Open
+    })
+}
+
+/// `hour` counts from 1970, which began on a Thursday.
+fn has_hour(bits: &[u8; 21], hour: i64) -> bool {
+    let at = (hour + 4 * 24).rem_euclid(HOURS_A_WEEK) as usize;
+    bits[at / 8] >> (at % 8) & 1 == 1
 }
 
 fn end(value: &[u8]) -> Option<Meaning> {
@@ -163,6 +209,12 @@ mod tests {
             ("pwdAccountLockedTime", "19700102115959Z", false, None),
             ("userAccountControl", "514", true, None),
             ("userAccountControl", "528", false, None),
+            ("accountStatus", "Inactive", true, None),
+            ("accountStatus", "active", false, None),
+            ("accountStatus", "noaccess", false, None),
+            ("ak-active", "FALSE", true, None),
+            ("ak-active", "TRUE", false, None),
+            ("logonHours", "too short", true, None),
             ("accountExpires", "0", false, None),
             ("accountExpires", "116444736000000001", true, None),
         ] {
@@ -176,5 +228,21 @@ mod tests {
                 "{value}"
             );
         }
+    }
+
+    #[test]
+    fn logon_hours_open_the_account_in_their_hours_alone() {
+        let with = |bits: [u8; 21]| {
+            let LockState { disabled, changes_at, .. } = state(
+                |at| (LOCKS[at].attribute == LOGON_HOURS).then_some(&bits[..]).into_iter(),
+                NOW,
+            );
+            (disabled.is_some(), changes_at)
+        };
+        assert_eq!([with([0xff; 21]), with([0; 21])], [(false, None), (true, None)]);
+        // Friday's hours from 12 to 14, and from 13 to 14.
+        let of_friday = |byte| std::array::from_fn(|at| if at == 16 { byte } else { 0 });
+        assert_eq!(with(of_friday(0b11_0000)), (false, Some(NOW + 2 * HOUR)));
+        assert_eq!(with(of_friday(0b10_0000)), (true, Some(NOW + HOUR)));
     }
 }

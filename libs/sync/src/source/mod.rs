@@ -6,7 +6,7 @@ pub(crate) mod directory;
 mod follower;
 pub(crate) mod ldap;
 pub(crate) mod list;
-mod locks;
+pub mod locks;
 pub(crate) mod map_files;
 mod parallel;
 mod plan;

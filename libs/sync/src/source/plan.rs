@@ -76,7 +76,7 @@ fn maps_to_fetch(config: &Config, main: &Config, to_write: &[Map]) -> Vec<Map> {
         |map| main.has_map(map) && (map == Shadow || (map == Group && !main.merged.is_empty()));
     let is_fetched = |&map: &Map| {
         config.has_map(map)
-            && map != Map::Origin
+            && !map.about().is_implied
             && (to_write.contains(&map) || affects_users(map))
             && (map.about().is_of_accounts || std::ptr::eq(config, main))
             && (!matches!(map, Map::Subuid | Map::Subgid)
@@ -107,6 +107,7 @@ fn users_of_other_source(config: &Config, map: Map, source: Source) -> Option<Se
         Shadow | Sshkey | Map::Host => Some(settings),
         Group => lists_entries.then(|| config.user_settings()),
         Map::Subuid | Map::Subgid => Some(config.user_settings()),
-        Passwd | Map::Gshadow | Netgroup | Automount | Map::Sudoers | Map::Origin => None,
+        Passwd | Map::Gshadow | Netgroup | Automount | Map::Sudoers => None,
+        Map::Origin | Map::Shutout | Map::Names | Map::Identity => None,
     }
 }

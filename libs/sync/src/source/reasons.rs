@@ -8,6 +8,8 @@ pub const INACTIVE: Reason = "active is not true";
 pub const HIDDEN: Reason = "the bind account is not shown its lock";
 pub const AS_BEFORE: Reason = "it was when its directory was last read";
 
+pub const HAS_LEFT: Reason = "the entry has gone";
+
 pub const ALLOW_HIDDEN: &str = "ldap_allow_missing_account_control";
 
 /// The bit of `nsAccountLock`, which is the first of the locks.

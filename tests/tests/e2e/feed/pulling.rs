@@ -99,7 +99,8 @@ fn it_shows_a_token_or_a_certificate_to_a_server_that_it_trusts() {
         .ok();
         let secure = format!("{} --ca-file {}", nginx::HTTPS, nginx::CA_FILE);
 
-        let nginx = Nginx::start_with(|example| example.replace("#if", "if"));
+        fs::write(nginx::TOKEN_FILE, "set $feed_token TOKEN;").unwrap();
+        let nginx = Nginx::start_with_token_in(nginx::TOKEN_FILE);
         assert_pull_is_refused(nginx::HTTPS, "certificate, in --ca-file");
         assert_pull_is_refused(&secure, "401 Unauthorized: check --token-file");
         assert_pull_is_refused(&format!("{secure} --token-file /srv/wrong"), "401");

@@ -42,6 +42,7 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
             .omit("sudoedit /etc/nginx/conf.d/nginx-feed.conf")
             .omit("sudo systemctl reload nginx")
             .replace("scp feed.example.org:/etc", "cp /tmp/etc")
+            .replace("ssh feed.example.org sudo cat /etc", "cat /run")
             .replace("--apply-policy", &format!("{own_flags} --apply-policy"));
 
         on_publisher(&guide.script("Publish")).ok();
@@ -50,7 +51,9 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
         fs::write("/srv/policy/site.toml", item).unwrap();
         slapd.modify(&replacing("uid=jdoe", "gecos", "Jane"));
         guide.step("Serve").ok();
-        let _nginx = Nginx::start();
+        sh("mv /etc/nsscache-feed.token /run").ok();
+        let _nginx = Nginx::start_with_token_in(nginx::TOKEN_FILE);
+        assert!(sh(&format!("curl -si {}/manifest", nginx::HTTP)).ok().starts_with("HTTP/1.1 401"));
 
         let (sshd, before) = (Sshd::start(), login_settings());
         let enable_with = |source: &str| {

@@ -59,8 +59,11 @@ fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<St
         Vec::from_iter(required.map(|(claim, it)| json!({"claim": claim, "requiredValue": it})));
     let claim = match &*issuer.claim {
         "email" => {
-            let verified = "claims.?email_verified.orValue(false) == true";
-            of_claims.push(rule(verified.into(), "the email address is not verified"));
+            let verified = format!(
+                "claims.?email_verified.orValue(claims.?xms_edov.orValue({})) == true && claims.?xms_edov.orValue(true) == true",
+                issuer.assume_email_verified
+            );
+            of_claims.push(rule(verified, "the email address is not verified"));
             "claims.email".into()
         }
         other => format!("claims[{}]", json!(other)),
@@ -77,14 +80,15 @@ fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<St
         json!({"expression": format!("{} + {parts}[0]", json!(issuer.prefix))})
     };
     let prefixed = |names: &BTreeSet<String>| {
-        Value::from_iter(names.iter().map(|name| format!("{}{name}", issuer.prefix)))
+        Value::from_iter(
+            names.iter().map(|name| format!("{}{name}", issuer.prefix).to_ascii_lowercase()),
+        )
     };
     let of_user = [
-        (users, format!("!(user.username in {})", prefixed(users))),
-        (groups, format!("!user.groups.exists(group, group in {})", prefixed(groups))),
+        (users, format!("!(user.username.lowerAscii() in {})", prefixed(users))),
+        (groups, format!("!user.groups.exists(group, group.lowerAscii() in {})", prefixed(groups))),
     ];
     let of_user = of_user.into_iter().filter(|(names, _)| !names.is_empty());
-    let groups = issuer.groups_claim.as_ref();
     json!({
         "issuer": without_nulls(json!({
             "url": issuer.url,
@@ -96,10 +100,22 @@ fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<St
         "claimValidationRules": of_claims,
         "claimMappings": without_nulls(json!({
             "username": username,
-            "groups": groups.map(|claim| json!({"claim": claim, "prefix": issuer.prefix})),
+            "groups": groups_mapping(issuer),
         })),
         "userValidationRules": Vec::from_iter(of_user.map(|(_, it)| rule(it, "the user is denied"))),
     })
+}
+
+fn groups_mapping(issuer: &Issuer) -> Option<Value> {
+    let (claim, prefix) = (json!(issuer.groups_claim.as_ref()?), json!(issuer.prefix));
+    let Some(path) = issuer.groups_path() else {
+        return Some(json!({"claim": claim, "prefix": prefix}));
+    };
+    let nested = String::from_iter(path.iter().map(|key| format!("[?{}]", json!(key))));
+    let found = format!("dyn(claims[?{claim}].or(claims{nested}).orValue([]))");
+    Some(
+        json!({"expression": format!("(type({found}) == string ? dyn([{found}]) : {found}).map(group, {prefix} + string(group))")}),
+    )
 }
 
 fn without_nulls(mut object: Value) -> Value {

@@ -1,30 +1,41 @@
 //! The sudoers map: one line for each role, which means what the role means to sudo in LDAP.
 
 mod options;
+mod place;
 mod syntax;
 
+use std::cell::OnceCell;
+
 use anyhow::{Context, Result, anyhow};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use nsscache_common::access::names::folded;
 use nsscache_common::record::{SudoRule, lines};
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::guard::Guard;
 use nsscache_generation::sudoers::{
     Refused, Visudo, is_a_condition, role_of, why_broken, withhold, without_refused,
 };
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+use percent_encoding::percent_decode;
 
+use super::names::meanings;
 use crate::progress::Summary;
-use crate::resolve::ledger::{AccountTable, Review};
+use crate::resolve::ledger::{AccountTable, RestrictionKind, Review};
 use crate::resolve::{Inputs, Users, hold_older, rank_of_origin};
 use crate::source::directory::{Age, SudoRole, User, label};
 use crate::source::list::List;
-use syntax::negation;
+use crate::source::locks::generalized_time;
+pub use place::in_their_place;
+use syntax::{mark_of, negation};
 
 struct Writer<'a> {
     inputs: &'a Inputs<'a>,
     users: &'a Users<'a>,
     /// The users, and the groups after `%`, whom no role may name. sudo ignores their case.
     barred: HashSet<Vec<u8>>,
+    /// The names map, and whom each name in it means.
+    names: (&'a [u8], OnceCell<HashMap<Vec<u8>, Vec<&'a [u8]>>>),
+    /// The groups that get no line, after `%`.
+    skipped_groups: HashSet<Vec<u8>>,
     summary: Summary,
     lines: Vec<Vec<u8>>,
     failures: Vec<String>,
@@ -34,13 +45,29 @@ struct Writer<'a> {
 pub fn render(
     inputs: &Inputs<'_>,
     users: &Users<'_>,
-    (fetched, groups): (&[SudoRole], &AccountTable),
+    (fetched, groups, names): (&[SudoRole], &AccountTable, &[u8]),
     (review, guard): (&Review, &mut Guard),
     visudo: Visudo<'_>,
 ) -> (Vec<u8>, Vec<String>) {
     let (barred, summary) = (barred(inputs, users, groups), Summary::of("value"));
-    let mut writer =
-        Writer { inputs, users, barred, summary, lines: Vec::new(), failures: Vec::new() };
+    let faulty = groups.skipped_origins();
+    let served = HashSet::from_iter(
+        groups.holders.iter().filter(|it| !faulty.contains(&*it.origin)).map(|it| &*it.name),
+    );
+    let skipped =
+        groups.restricted(RestrictionKind::Skipped).filter(|it| !served.contains(&*it.name));
+    let skipped_groups = skipped.map(|it| [b"%", &*it.name].concat()).collect();
+    let names = (names, OnceCell::new());
+    let mut writer = Writer {
+        inputs,
+        users,
+        barred,
+        names,
+        skipped_groups,
+        summary,
+        lines: Vec::new(),
+        failures: Vec::new(),
+    };
     let (old, mut older) = (inputs.previous.text(Map::Sudoers), Vec::new());
     let older_marks =
         HashSet::from_iter(fetched.iter().filter(|it| it.age == Age::Older).map(mark_of));
@@ -92,13 +119,6 @@ fn is_defaults(role: &SudoRole) -> bool {
 
 fn denies(role: &SudoRole) -> bool {
     role.commands.iter().any(syntax::is_denial)
-}
-
-/// The role's name, as it ends each of its lines.
-fn mark_of(role: &SudoRole) -> Vec<u8> {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ').add(b'\\');
-    let name: &[u8] = if role.name.is_empty() { &role.origin } else { &role.name };
-    percent_encode(name, ESCAPED).to_string().into()
 }
 
 /// Of two lines sudo takes the later. Where LDAP leaves the order open, a denial wins, and so a role
@@ -215,16 +235,31 @@ impl Writer<'_> {
             self.inputs.progress.warn(&format!("skipped {role}: it has no {attribute}"));
             return Ok(Vec::new());
         }
-        let users: List = role.users.iter().filter(|user| self.may_name(user, role)).collect();
-        let commands: List = role.commands.iter().filter(|it| syntax::can_match(it)).collect();
+        let [excepted, also_denied] =
+            [true, false].map(|is_negated| self.also_meant(role, is_negated));
+        let named = Vec::from_iter(role.users.iter().filter(|user| self.may_name(user, role)));
+        let users: List = named.iter().copied().chain(excepted.iter()).collect();
+        // Some releases of sudo go by the end alone, where a rule has a start too.
+        let start = role
+            .not_before
+            .iter()
+            .min()
+            .and_then(generalized_time)
+            .filter(|_| !role.not_after.is_empty());
+        let has_begun = start.is_none_or(|it| it <= self.inputs.read_at.cast_signed());
+        let commands = role.commands.iter().filter(|it| syntax::can_match(it));
+        let commands: List = commands.filter(|it| has_begun || syntax::is_denial(it)).collect();
         for command in role.commands.iter().filter(|it| !syntax::can_match(it)) {
             let cause = "dropped from roles, since a command needs its full path";
             self.drop_value(cause, command, role);
         }
         let denials: List = commands.iter().filter(|it| syntax::is_denial(it)).collect();
         // Another role may grant through a group to those whom this one may not name.
-        let for_all =
-            (users.iter().count() < role.users.iter().count()).then_some((&role.users, &denials));
+        let all: List = role.users.iter().chain(also_denied.iter()).collect();
+        let for_all = (named.len() < role.users.iter().count()
+            || !also_denied.is_empty()
+            || !excepted.is_empty())
+        .then_some((&all, &denials));
         let mut rules = Vec::from_iter([(&users, &commands)].into_iter().chain(for_all));
         rules.retain(|(users, commands)| !users.is_empty() && !commands.is_empty());
         if rules.is_empty() {
@@ -239,6 +274,24 @@ impl Writer<'_> {
             Ok([&users[..], b" ", &hosts, b" = ", &run_as(role)?, &settings, &commands].concat())
         };
         rules.into_iter().map(rule).chain(defaults.into_iter().map(Ok)).collect()
+    }
+
+    /// The uids of those whom the role's negated users, or its others, mean by names that sudo cannot see.
+    fn also_meant(&self, role: &SudoRole, is_negated: bool) -> List {
+        let wanted = role
+            .users
+            .iter()
+            .map(negation)
+            .filter(|it| it.0 == is_negated && (is_negated || denies(role)));
+        let meant = wanted.filter_map(|(_, name)| {
+            self.names.1.get_or_init(|| meanings(self.names.0)).get(&folded(name))
+        });
+        let uids = meant.flatten().filter_map(|name| self.users.named(name)?.claim.valid_id());
+        let sign = if is_negated { "!" } else { "" };
+        std::collections::BTreeSet::from_iter(uids)
+            .iter()
+            .map(|uid| format!("{sign}#{uid}"))
+            .collect()
     }
 
     /// sudoers can tie these options to users, but then to no host and no time. So a role that has
@@ -275,6 +328,12 @@ impl Writer<'_> {
             let cause = "dropped from roles, since another directory has it; may_name_users_of can allow that";
             self.drop_value(cause, name, role);
             return false;
+        }
+        if !is_negated
+            && self.skipped_groups.contains(name)
+            && !role.commands.iter().all(syntax::is_denial)
+        {
+            self.drop_value("granted nothing, since that group is skipped", name, role);
         }
         let is_active = users.named(name).map(|user| user.disabled.is_none());
         is_negated || is_active.unwrap_or(!users.skipped_names.contains(name))

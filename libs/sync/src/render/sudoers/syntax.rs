@@ -4,6 +4,9 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::{backslashed, has_control};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::source::directory::SudoRole;
 
 const DIGESTS: [&[u8]; 4] = [b"sha224:", b"sha256:", b"sha384:", b"sha512:"];
 
@@ -25,6 +28,13 @@ pub fn can_match(value: &[u8]) -> bool {
     let path = Command::read(value).path;
     matches!(path, b"ALL" | b"sudoedit" | b"list")
         || !path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte))
+}
+
+/// The role's name, as it ends each of its lines.
+pub fn mark_of(role: &SudoRole) -> Vec<u8> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ').add(b'\\');
+    let name: &[u8] = if role.name.is_empty() { &role.origin } else { &role.name };
+    percent_encode(name, ESCAPED).to_string().into()
 }
 
 fn signed(is_negated: bool, text: &[u8]) -> Vec<u8> {

@@ -77,11 +77,12 @@ impl<'a> LastUsers<'a> {
             lines.get(name).into_iter().flatten().for_each(|line| add(*map, line));
         }
         let mut found = reader.directory;
+        let mut user =
+            User { disabled: self.why_disabled(name), ..found.users.pop().unwrap_or_default() };
+        // That is how a sync without shadow marks a user who is shut out.
+        user.password.take_if(|it| **it == *b"!");
         LastUser {
-            user: User {
-                disabled: self.why_disabled(name),
-                ..found.users.pop().unwrap_or_default()
-            },
+            user,
             shadow: found.shadows.pop(),
             keys: found.keys.pop().map(|it| it.values).unwrap_or_default(),
             hosts: found.hosts.into_iter().next().map(|it| it.1),

@@ -9,7 +9,7 @@ mod restore;
 mod review;
 mod users;
 
-pub use entries::{UNKNOWN_ORIGIN, hold_older};
+pub use entries::{UNKNOWN_ORIGIN, hold_older, restore_claim};
 pub use groups::hold_groups;
 pub use review::review;
 pub use users::hold_users;

@@ -47,7 +47,7 @@ impl<'a> HeldUsers<'a, '_> {
             Age::Unchanged | Age::Unknown => {
                 is_behind && self.last.why_disabled(&holder.name).is_some()
             }
-            Age::Changed | Age::Absent => false,
+            Age::Changed | Age::Absent | Age::Replaced => false,
         };
         let present = self.entries.of(own).filter_map(|(_, holder, at)| Some((holder, at?)));
         let suspects = present.filter(is_suspect);
@@ -185,6 +185,12 @@ impl<'a> HeldUsers<'a, '_> {
 
     /// `numbers` are positions among the holders.
     fn restore_absent(&mut self, own: &DirectoryRules<'_>, numbers: Vec<usize>) {
+        // An entry that waits for her name may be hers, loaded anew, and its lock must not wait.
+        let waiting =
+            self.entries.all[self.entries.accepted..].iter().filter(|it| it.claim.rank == own.rank);
+        let locks = HashMap::from_iter(
+            waiting.filter_map(|it| Some((it.claim.name.clone(), it.disabled?))),
+        );
         for number in numbers {
             let holder = self.entries.holders[number].0;
             let LastUser { user, shadow, keys, hosts } = self.last.user(&holder.name);
@@ -192,7 +198,8 @@ impl<'a> HeldUsers<'a, '_> {
             self.restore_shadow(claim.origin.clone(), shadow);
             self.kept.keys.push(Keys { origin: claim.origin.clone(), values: keys });
             self.kept.hosts.extend(hosts.map(|hosts| (claim.origin.clone(), hosts)));
-            self.kept.users.push(User { claim, ..user });
+            let disabled = user.disabled.or(locks.get(&holder.name).copied());
+            self.kept.users.push(User { claim, disabled, ..user });
         }
     }
 

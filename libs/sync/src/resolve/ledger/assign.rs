@@ -7,10 +7,11 @@ use nsscache_common::Escaped;
 
 use super::grant::{Account, Refusal, Request, grant};
 use super::recognise::recognise;
-use super::table::{AccountTable, Holder, Leaver, Restriction, RestrictionKind};
+use super::reservations::{Reserved, though_it_has_gone};
+use super::table::{AccountTable, Holder, Leaver, Reservation, Restriction, RestrictionKind};
 use crate::progress::{Progress, Summary};
-use crate::resolve::rules::directory_of;
-use crate::source::directory::{Bytes, Claim, label};
+use crate::resolve::rules::{DirectoryRules, directory_of};
+use crate::source::directory::{Age, Bytes, Claim, label};
 
 /// What differs between users and groups.
 pub trait EntryChecks<T> {
@@ -33,6 +34,8 @@ pub struct Assignment<T> {
     pub reserved: Vec<Bytes>,
     /// The name and the old id of each accepted entry that has changed only its id.
     pub renumbered: HashSet<(Bytes, Option<u32>)>,
+    /// For the name of each accepted entry that has changed it, the old one.
+    pub renamed: HashMap<Bytes, Bytes>,
 }
 
 impl<T: AsRef<Claim>> Assignment<T> {
@@ -56,6 +59,19 @@ impl<'a> Decision<'a> {
         Request { current: self.holder.map(Holder::account), asked }
     }
 
+    /// What the entry had, if it is to get another name or id.
+    fn given_up(&self, since: u64) -> Option<Reservation> {
+        let old = self
+            .holder
+            .filter(|it| self.fault.is_none() && it.account() != Account::of(self.claim))?;
+        let holder = Holder {
+            lasting_id: self.claim.lasting_id,
+            origin: self.claim.origin.clone(),
+            ..old.clone()
+        };
+        Some(Reservation { holder, since, has_left: false })
+    }
+
     /// A new entry at her DN with another id is somebody else, though it has her name.
     fn keeps_its_name(&self) -> bool {
         self.holder.is_some_and(|Holder { name, id, lasting_id, .. }| {
@@ -71,13 +87,19 @@ impl AccountTable {
         &self,
         mut entries: Vec<T>,
         checks: &mut dyn EntryChecks<T>,
+        (rules, now): (&[DirectoryRules<'_>], u64),
         progress: &dyn Progress,
     ) -> (Assignment<T>, Self) {
         self.sort_by_precedence(&mut entries);
         let holders = self.find_holders(&mut entries, checks);
         let mut decisions = check(&entries, holders, checks);
+        let left = self.unclaimed(&decisions, now);
+        self.refuse_reserved(&mut decisions, &left, rules, now);
         self.refuse_duplicates(&mut decisions);
         let mut next = self.after(&decisions);
+        next.reservations = self.reservations_after(&decisions, left, now);
+        next.tidy_reservations();
+        next.tidy_reloading(now);
         self.warn(&decisions, &next, progress);
 
         let mut assignment = Assignment::default();
@@ -86,6 +108,8 @@ impl AccountTable {
                 assignment.reserved.push(holder.name.clone());
             } else if decision.keeps_its_name() && holder.id != decision.claim.valid_id() {
                 assignment.renumbered.insert((holder.name.clone(), holder.id));
+            } else if holder.name != decision.claim.name {
+                assignment.renamed.insert(decision.claim.name.clone(), holder.name.clone());
             }
         }
         let mut is_skipped =
@@ -106,7 +130,8 @@ impl AccountTable {
         entries
             .sort_unstable_by(|a, b| order(a.as_ref(), &waiting).cmp(&order(b.as_ref(), &waiting)));
         // Paging can repeat an entry.
-        entries.dedup_by(|a, b| a.as_ref().origin == b.as_ref().origin);
+        let is_held = |it: &T| it.as_ref().age == Age::Absent;
+        entries.dedup_by(|a, b| a.as_ref().origin == b.as_ref().origin && is_held(a) == is_held(b));
     }
 
     /// An entry that has several names gets the one that it holds.
@@ -124,7 +149,7 @@ impl AccountTable {
             (Reverse(entries[at].as_ref().rank), is_alike, shared)
         };
         let claims: Vec<_> = entries.iter().map(T::as_ref).collect();
-        let positions = recognise(&self.holders, &claims, likeness);
+        let positions = recognise(self, &claims, likeness);
         let holders: Vec<_> = positions.iter().map(|&at| Some(&self.holders[at?])).collect();
         for ((claim, holder), at) in entries.iter_mut().map(T::as_mut).zip(&holders).zip(positions)
         {
@@ -138,6 +163,60 @@ impl AccountTable {
         holders
     }
 
+    /// The holders whom no entry is.
+    fn unclaimed(&self, decisions: &[Decision<'_>], since: u64) -> Vec<Reservation> {
+        let mut is_claimed = vec![false; self.holders.len()];
+        decisions
+            .iter()
+            .filter_map(|it| it.claim.holder)
+            .for_each(|at| is_claimed[at as usize] = true);
+        let left = self.holders.iter().zip(is_claimed).filter(|(_, is_claimed)| !is_claimed);
+        left.map(|(holder, _)| Reservation { holder: holder.clone(), since, has_left: true })
+            .collect()
+    }
+
+    fn refuse_reserved(
+        &self,
+        decisions: &mut [Decision<'_>],
+        left: &[Reservation],
+        rules: &[DirectoryRules<'_>],
+        now: u64,
+    ) {
+        let vacated = Vec::from_iter(decisions.iter().filter_map(|it| it.given_up(now)));
+        let reserved = Reserved::new(self.reservations.iter().chain(left), &vacated);
+        for Decision { claim, holder, fault } in
+            decisions.iter_mut().filter(|it| it.fault.is_none())
+        {
+            let may_take = |directory: &[u8]| {
+                rules[usize::from(claim.rank)].is_told_to_take_ids_of(rules, directory)
+            };
+            *fault = reserved.fault(self, claim, *holder, &may_take);
+        }
+    }
+
+    /// A leaver who is back under another name keeps her old one, but is shut out no longer.
+    fn reservations_after(
+        &self,
+        decisions: &[Decision<'_>],
+        left: Vec<Reservation>,
+        now: u64,
+    ) -> Vec<Reservation> {
+        let served =
+            decisions.iter().filter(|it| it.fault.is_none() && !self.reservations.is_empty());
+        let present = HashSet::from_iter(served.filter_map(|it| it.claim.lasting_id));
+        // A reload gives a holder a new lasting id, and what she had before stays hers.
+        let reloaded =
+            decisions.iter().filter_map(|it| it.holder?.lasting_id.zip(it.claim.lasting_id));
+        let reloaded = HashMap::from_iter(reloaded.filter(|(old, new)| old != new));
+        let kept = self.reservations.iter().cloned().map(|mut it| {
+            let lasting_id = it.holder.lasting_id.map(|id| *reloaded.get(&id).unwrap_or(&id));
+            it.has_left &= lasting_id.is_none_or(|id| !present.contains(&id));
+            it.holder.lasting_id = lasting_id;
+            it
+        });
+        kept.chain(left).chain(decisions.iter().filter_map(|it| it.given_up(now))).collect()
+    }
+
     fn refuse_duplicates(&self, decisions: &mut [Decision<'_>]) {
         let refusals = grant(&Vec::from_iter(decisions.iter().map(Decision::request)));
         for (at, refusal) in refusals.iter().enumerate() {
@@ -146,20 +225,22 @@ impl AccountTable {
             let is_served = fault.is_none() && refusals[winner].is_none();
             let name = holder.filter(|_| !is_served).map_or(&claim.name, |it| &it.name);
             let shared = if is_for_name { "name" } else { self.id_word() };
+            let advice = (claim.age == Age::Absent).then(|| though_it_has_gone(name));
             let winner = label(self.kind, name, &claim.origin);
-            decisions[at].fault = Some(format!("duplicate {shared}; {winner} wins"));
+            decisions[at].fault =
+                Some(format!("duplicate {shared}; {winner} wins{}", advice.unwrap_or_default()));
         }
     }
 
     /// The table as it is once the claims without a fault are granted.
     fn after(&self, decisions: &[Decision<'_>]) -> Self {
         let (mut holders, mut restrictions) = (Vec::with_capacity(decisions.len()), Vec::new());
-        for decision @ Decision { claim, fault, .. } in decisions {
+        for decision @ Decision { claim, holder, fault } in decisions {
             let Request { current, asked } = decision.request();
             holders.extend(asked.or(current).map(|Account { name, id }| Holder {
                 name: name.into(),
                 id,
-                lasting_id: claim.lasting_id,
+                lasting_id: claim.lasting_id.or(holder.and_then(|it| it.lasting_id)),
                 origin: claim.origin.clone(),
             }));
             let skipped = |why: &String| Restriction::new(RestrictionKind::Skipped, claim, why);
@@ -177,7 +258,16 @@ impl AccountTable {
             ..Leaver::only_listed(&old.name)
         });
         let leavers = self.leavers.iter().cloned().chain(left).collect();
-        Self { kind: self.kind, holders, leavers, restrictions }
+        let (reloading, homes) = (self.reloading.clone(), self.homes.clone());
+        Self {
+            kind: self.kind,
+            holders,
+            leavers,
+            restrictions,
+            reloading,
+            homes,
+            reservations: Vec::new(),
+        }
     }
 
     fn warn(&self, decisions: &[Decision<'_>], next: &Self, progress: &dyn Progress) {
@@ -200,8 +290,11 @@ impl AccountTable {
             decisions.iter().filter(|it| it.fault.is_none())
         {
             let (Account { name, id }, label) = (Account::of(claim), || claim.label(self.kind));
-            let keeps_its_id =
-                holder.is_some_and(|it| it.lasting_id == claim.lasting_id && it.id == id);
+            let keeps_its_id = holder.is_some_and(|it| {
+                it.lasting_id == claim.lasting_id
+                    && it.id == id
+                    && (it.lasting_id.is_some() || it.origin == claim.origin)
+            });
             if let Some((id, &leaver)) = id.and_then(|id| by_id.get_key_value(&id))
                 && !keeps_its_id
                 && leaver != name

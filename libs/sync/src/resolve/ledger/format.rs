@@ -1,6 +1,6 @@
 //! The ledger as text: a heading, and lines of fields between tabs. Each line stands by itself.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nsscache_common::Map;
@@ -8,8 +8,9 @@ use nsscache_common::record::lines;
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, percent_decode, percent_encode};
 
 use super::Ledger;
-use super::table::RestrictionKind::{Disabled, Skipped};
-use super::table::{AccountTable, Holder, Leaver, Restriction};
+use super::table::{
+    AccountTable, FormerHome, Holder, Leaver, Release, Reservation, Restriction, RestrictionKind,
+};
 use super::versions::{Table, Version};
 use crate::source::directory::Bytes;
 
@@ -31,6 +32,20 @@ fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
     percent_encode(bytes, ESCAPED)
 }
 
+fn shown(id: Option<u32>) -> String {
+    id.map(|id| id.to_string()).unwrap_or_default()
+}
+
+struct HolderFields<'a>(&'a Holder);
+
+impl fmt::Display for HolderFields<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Holder { name, id, lasting_id, origin } = self.0;
+        let lasting_id = lasting_id.map(|id| format!("{id:016x}")).unwrap_or_default();
+        write!(f, "{}\t{}\t{lasting_id}\t{}", escaped(name), shown(*id), escaped(origin))
+    }
+}
+
 impl Ledger {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let (ledger, damage) = Self::salvage(text)?;
@@ -50,6 +65,17 @@ impl Ledger {
             let fault = ledger.parse_line(line).with_context(|| format!("line {number}")).err();
             damage = damage.or(fault);
         }
+        // Version 1 has no reservations, only the leavers whose ids are free.
+        for table in [&mut ledger.users, &mut ledger.groups]
+            .into_iter()
+            .filter(|_| version.is_some_and(|it| it.trim_ascii() == b"1"))
+        {
+            for Leaver { name, id, .. } in
+                table.leavers.clone().into_iter().filter(|it| it.id.is_some())
+            {
+                table.reserve(&name, id);
+            }
+        }
         Ok((ledger, damage))
     }
 
@@ -67,7 +93,6 @@ impl Ledger {
     /// Where only its start can be kept, the maps can stand in for the holders.
     pub(crate) fn to_text(&self) -> Vec<u8> {
         let mut text = format!("{HEADING}{VERSION}\n{WRITTEN}{:0TIME_DIGITS$}\n", self.written_at);
-        let shown = |id: Option<u32>| id.map(|id| id.to_string()).unwrap_or_default();
         // Writing to memory cannot fail.
         for AccountTable { kind, leavers, restrictions, .. } in [&self.users, &self.groups] {
             for Leaver { name, id, is_listed, directory } in leavers {
@@ -77,24 +102,53 @@ impl Ledger {
                 let _ = writeln!(text, "{kind}\tleft\t{name}\t{id}\t{listed}{tab}{from}");
             }
             for Restriction { kind: restriction, name, origin, why } in restrictions {
-                let verb = if *restriction == Skipped { "skipped" } else { "disabled" };
+                let verb = restriction.word();
                 let [name, origin, why] = [name, &**origin, why.as_bytes()].map(escaped);
                 let _ = writeln!(text, "{kind}\t{verb}\t{name}\t{origin}\t{why}");
             }
         }
+        self.write_reservations(&mut text);
         text.extend(self.holds.lines().map(|line| format!("held\t{line}\n")));
         for (uid, ids) in self.ranges.iter() {
             let _ = writeln!(text, "user\trange\t{uid}\t{}\t{}", ids.start, ids.len());
         }
         for AccountTable { kind, holders, .. } in [&self.groups, &self.users] {
-            for Holder { name, id, lasting_id, origin } in holders {
-                let lasting_id = lasting_id.map(|id| format!("{id:016x}")).unwrap_or_default();
-                let (name, id, origin) = (escaped(name), shown(*id), escaped(origin));
-                let _ = writeln!(text, "{kind}\tholds\t{name}\t{id}\t{lasting_id}\t{origin}");
+            for holder in holders {
+                let _ = writeln!(text, "{kind}\tholds\t{}", HolderFields(holder));
             }
         }
         self.write_versions(&mut text);
         text.into()
+    }
+
+    fn write_reservations(&self, text: &mut String) {
+        for Release { name, at, is_new } in &self.releases {
+            let _ = writeln!(
+                text,
+                "released\t{}\t{at}\t{}",
+                escaped(name),
+                if *is_new { "new" } else { "done" }
+            );
+        }
+        for AccountTable { kind, reservations, homes, reloading, .. } in [&self.users, &self.groups]
+        {
+            for Reservation { holder, since, has_left } in reservations {
+                let verb = if *has_left { "gone" } else { "had" };
+                let _ = writeln!(text, "{kind}\t{verb}\t{}\t{since}", HolderFields(holder));
+            }
+            for FormerHome { path, name, uid, since } in homes {
+                let _ = writeln!(
+                    text,
+                    "{kind}\thome\t{}\t{uid}\t{}\t{since}",
+                    escaped(name),
+                    escaped(path)
+                );
+            }
+            for id in &reloading.ids {
+                let _ = writeln!(text, "{kind}\treloading\t{id:016x}\t{}", reloading.until);
+            }
+        }
+        text.extend(self.roles.iter().map(|role| format!("role\t{role:016x}\n")));
     }
 
     fn write_versions(&self, text: &mut String) {
@@ -152,7 +206,22 @@ impl Ledger {
         let line = str::from_utf8(line).ok().and_then(|line| line.strip_suffix('\n'));
         let line = line.context("it is cut short, or not text")?;
         let fields: Vec<_> = line.trim_end_matches('\r').split('\t').collect();
+        let bytes = |field: &str| percent_decode(field.as_bytes()).collect::<Bytes>();
+        // A time that is too large would overflow.
+        let seconds = |field: &str| field.parse::<u32>().map(u64::from);
         let (table, fields) = match &fields[..] {
+            ["released", name, at, state @ ("new" | "done")] => {
+                self.releases.push(Release {
+                    name: bytes(name),
+                    at: seconds(at)?,
+                    is_new: *state == "new",
+                });
+                return Ok(());
+            }
+            ["role", digest] => {
+                self.roles.insert(u64::from_str_radix(digest, 16)?);
+                return Ok(());
+            }
             ["user", "range", uid, start, count] => {
                 let start: u32 = start.parse()?;
                 let end = start.checked_add(count.parse()?).context("its range has no end")?;
@@ -160,7 +229,7 @@ impl Ledger {
                 return Ok(());
             }
             ["written", time] => {
-                self.written_at = time.parse::<u32>()?.into();
+                self.written_at = seconds(time)?;
                 return Ok(());
             }
             ["held", fields @ ..] => return self.holds.add_line(&fields.join("\t")),
@@ -171,21 +240,43 @@ impl Ledger {
             ["group", fields @ ..] => (&mut self.groups, fields),
             _ => bail!("it is about neither a user nor a group"),
         };
-        let bytes = |field: &str| percent_decode(field.as_bytes()).collect::<Bytes>();
         let number = |field: &str| (!field.is_empty()).then(|| field.parse()).transpose();
+        let holder = |[name, id, hex, origin]: [&str; 4]| {
+            let lasting_id = (!hex.is_empty()).then(|| u64::from_str_radix(hex, 16)).transpose()?;
+            anyhow::Ok(Holder {
+                name: bytes(name),
+                id: number(id)?,
+                lasting_id,
+                origin: bytes(origin).into(),
+            })
+        };
         match *fields {
             ["holds", name, id, hex, origin] => {
-                let (name, id, origin) = (bytes(name), number(id)?, bytes(origin).into());
-                let lasting_id =
-                    (!hex.is_empty()).then(|| u64::from_str_radix(hex, 16)).transpose()?;
-                table.holders.push(Holder { name, id, lasting_id, origin });
+                table.holders.push(holder([name, id, hex, origin])?)
+            }
+            [verb @ ("gone" | "had"), name, id, hex, origin, since] => {
+                let (holder, since) = (holder([name, id, hex, origin])?, seconds(since)?);
+                table.reservations.push(Reservation { holder, since, has_left: verb == "gone" });
+            }
+            ["home", name, uid, path, since] => {
+                table.homes.push(FormerHome {
+                    name: bytes(name),
+                    uid: uid.parse()?,
+                    path: bytes(path),
+                    since: seconds(since)?,
+                });
+            }
+            ["reloading", id, until] => {
+                table.reloading.ids.insert(u64::from_str_radix(id, 16)?);
+                table.reloading.until = seconds(until)?;
             }
             ["left", name, id, listed @ ("listed" | ""), ref from @ ..] if from.len() <= 1 => {
                 let (name, id, directory) = (bytes(name), number(id)?, bytes(&from.concat()));
                 table.leavers.push(Leaver { name, id, is_listed: !listed.is_empty(), directory });
             }
-            [verb @ ("skipped" | "disabled"), name, origin, why] => {
-                let kind = if verb == "skipped" { Skipped } else { Disabled };
+            [verb, name, origin, why] => {
+                let kind = RestrictionKind::ALL.into_iter().find(|it| it.word() == verb);
+                let kind = kind.context("its fields are not those of a ledger")?;
                 let (name, origin) = (bytes(name), bytes(origin).into());
                 let why = String::from_utf8_lossy(&bytes(why)).into();
                 table.restrictions.push(Restriction { kind, name, origin, why });

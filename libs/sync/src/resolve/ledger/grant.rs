@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::source::directory::Claim;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Account<'a> {
     pub name: &'a [u8],
     pub id: Option<u32>,

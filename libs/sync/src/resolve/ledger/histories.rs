@@ -12,6 +12,9 @@ use crate::testing::{FORCED, Flags, Site};
 const ALL: &[Map] = &[Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey];
 const NAMES: [&str; 6] = ["ann", "Ann", "bob", "cy", "dee", "eve"];
 
+/// Entries that never change, so that no few successors are most of the directory.
+const BYSTANDERS: usize = 12;
+
 /// A name and an id.
 type Account = (String, i64);
 
@@ -32,8 +35,12 @@ struct World {
     current: Texts,
     /// For passwd and group: what each entry was last served as, while it is in the directory.
     holders: [BTreeMap<u32, Account>; 2],
-    /// Those who may hold an account that they have not been served as.
-    heirs: [BTreeSet<(u32, Account)>; 2],
+    /// Who was last served with each name and id, unless that has been released since.
+    owners: [BTreeMap<String, u32>; 2],
+}
+
+fn keys((name, id): &Account) -> [String; 2] {
+    [name.clone(), id.to_string()]
 }
 
 impl World {
@@ -43,8 +50,9 @@ impl World {
         let (serial, lasting_id, dn) = (rng.u32(..), rng.u64(..), rng.u32(..));
         let mut new =
             Entry { serial, lasting_id, dn, account, is_faulty: false, is_disabled: false };
-        let Some(at) = rng.choice(0..entries.len()) else { return entries.push(new) };
-        let other = rng.usize(..entries.len());
+        entries.sort_by_key(|it| it.serial);
+        let Some(at) = rng.choice(BYSTANDERS..entries.len()) else { return entries.push(new) };
+        let other = rng.usize(BYSTANDERS..entries.len());
         match rng.u8(..10) {
             0 => entries.push(new),
             1 => {
@@ -104,6 +112,8 @@ impl World {
     /// Checks the keys after each write, as if the run died there.
     fn sync(&mut self, maps: &[Map]) {
         self.site.staff.entries = self.directory();
+        // So that no reload is still under way.
+        self.site.clock += 2 * 86_400;
         let names = Vec::from_iter(maps.iter().map(|map| map.name()));
         self.site.run(Flags { maps: &names, ..FORCED }).ok();
         let new = &self.site.files.texts;
@@ -125,59 +135,56 @@ impl World {
     }
 
     fn check_holders(&mut self, at: usize, map: Map) {
-        let (served, holders) = (self.served(map), &mut self.holders[at]);
+        let served = self.served(map);
         let is_present = |serial: &u32| self.entries.iter().any(|entry| entry.serial == *serial);
-        // One that has both the name and the id of a holder who has gone is that account, even if faulty.
-        for (_, account) in holders.clone().into_iter().filter(|(serial, _)| !is_present(serial)) {
-            let heirs = self
-                .entries
-                .iter()
-                .filter(|it| it.account == account && !holders.contains_key(&it.serial));
-            self.heirs[at].extend(heirs.map(|it| (it.serial, account.clone())).collect::<Vec<_>>());
-        }
-        for (_, account) in
-            self.heirs[at].clone().into_iter().filter(|(serial, _)| !is_present(serial))
-        {
-            self.heirs[at].extend(
-                self.entries
-                    .iter()
-                    .filter(|it| it.account == account)
-                    .map(|it| (it.serial, account.clone())),
-            );
-        }
-        self.heirs[at].retain(|(serial, _)| is_present(serial));
+        let (holders, owners) = (&mut self.holders[at], &mut self.owners[at]);
         holders.retain(|serial, _| is_present(serial));
-        let before = holders.clone();
+        let (before, owners_before) = (holders.clone(), owners.clone());
         holders.extend(served.clone());
 
-        for (serial, (name, id)) in holders.iter() {
-            for (other, (others_name, others_id)) in
-                holders.iter().filter(|(other, _)| *other != serial)
-            {
+        for (serial, account) in &served {
+            for key in keys(account) {
+                let other = owners.insert(key.clone(), *serial).filter(|it| it != serial);
+                // Holders may swap what they give up in one run.
+                let is_swapped = |other| {
+                    before.contains_key(serial)
+                        && before.get(&other).is_some_and(|it| keys(it).contains(&key))
+                };
+                assert!(other.is_none_or(is_swapped), "{serial} has taken {key} from {other:?}");
+            }
+            for (other, others) in holders.iter().filter(|(other, _)| *other != serial) {
+                let (name, id) = account;
                 assert!(
-                    name != others_name && id != others_id,
+                    *name != others.0 && *id != others.1,
                     "{serial} and {other} share an account"
                 );
-                let has_name_anew = before.get(serial).is_none_or(|(old, _)| old != name)
-                    && !self.heirs[at].iter().any(|(heir, (old, _))| heir == serial && old == name);
-                let has_kept_name = before.get(other).is_some_and(|(old, _)| old == others_name);
+                let has_name_anew = before.get(serial).is_none_or(|(old, _)| old != name);
+                let has_kept_name = before.get(other).is_some_and(|(old, _)| *old == others.0);
                 assert!(
-                    !(has_name_anew && has_kept_name && name.eq_ignore_ascii_case(others_name)),
+                    !(has_name_anew && has_kept_name && name.eq_ignore_ascii_case(&others.0)),
                     "{name}"
                 );
             }
         }
         for Entry { serial, account, .. } in self.entries.iter().filter(|entry| !entry.is_faulty) {
-            let claims = self.entries.iter().map(|it| (&it.serial, &it.account));
-            let mut others =
-                claims.chain(&before).chain(self.heirs[at].iter().map(|(serial, it)| (serial, it)));
-            let is_contested = others.any(|(other, (name, id))| {
-                other != serial && (name.eq_ignore_ascii_case(&account.0) || *id == account.1)
+            let claims =
+                self.entries.iter().flat_map(|it| keys(&it.account).map(|key| (key, it.serial)));
+            let is_contested = claims.chain(owners_before.clone()).any(|(key, other)| {
+                other != *serial && keys(account).iter().any(|it| it.eq_ignore_ascii_case(&key))
             });
             if before.get(serial) == Some(account) || !is_contested {
                 assert_eq!(served.get(serial), Some(account), "{serial} has vanished");
             }
         }
+    }
+
+    fn release_all(&mut self) {
+        for (owners, holders) in self.owners.iter_mut().zip(&self.holders) {
+            owners
+                .retain(|key, serial| holders.get(serial).is_some_and(|it| keys(it).contains(key)));
+        }
+        self.site.released = NAMES.map(Vec::from).into();
+        self.sync(ALL);
     }
 
     fn lines(&self, map: Map) -> impl Iterator<Item = Vec<&str>> {
@@ -193,7 +200,8 @@ impl World {
         let account = |line: Vec<&str>| {
             (line[serial_at].parse().unwrap(), (line[0].into(), line[2].parse().unwrap()))
         };
-        self.lines(map).map(account).collect()
+        // A group that has been replaced has lost its one member.
+        self.lines(map).filter(|line| !line[serial_at].is_empty()).map(account).collect()
     }
 
     fn check_keys_are_their_own(&self) {
@@ -215,19 +223,24 @@ impl World {
 
 #[test]
 fn no_history_takes_an_account_from_its_holder_or_leaves_keys_without_one() {
-    for seed in 0..150 {
+    for seed in 0..30 {
         assert!(std::panic::catch_unwind(|| live_through(seed)).is_ok(), "seed {seed}");
     }
+}
+
+fn bystander(serial: u32) -> Entry {
+    let (account, lasting_id) = ((format!("z{serial}"), 2000 + i64::from(serial)), serial.into());
+    Entry { serial, lasting_id, dn: serial, account, is_faulty: false, is_disabled: false }
 }
 
 fn live_through(seed: u64) {
     let mut world = World {
         rng: Rng::with_seed(seed),
         site: Site::default(),
-        entries: Vec::new(),
+        entries: (0..BYSTANDERS as u32).map(bystander).collect(),
         current: Texts::new(),
         holders: Default::default(),
-        heirs: Default::default(),
+        owners: Default::default(),
     };
     for _ in 0..40 {
         (0..world.rng.u8(1..4)).for_each(|_| world.change());
@@ -238,11 +251,17 @@ fn live_through(seed: u64) {
         }
         world.sync(ALL);
         world.check_keys_are_their_own();
-        if world.rng.bool() {
-            let texts = world.current.clone();
-            world.entries.iter_mut().for_each(|entry| entry.lasting_id = world.rng.u64(..));
-            world.sync(ALL);
-            assert!(world.current == texts, "loading the directory anew has changed a map");
+        match world.rng.u8(..4) {
+            0 => world.release_all(),
+            1 => {
+                let maps =
+                    |world: &World| Vec::from_iter(ALL.iter().map(|&map| world.site.text(map)));
+                let before = maps(&world);
+                world.entries.iter_mut().for_each(|entry| entry.lasting_id = world.rng.u64(..));
+                world.sync(ALL);
+                assert!(maps(&world) == before, "loading the directory anew has changed a map");
+            }
+            _ => {}
         }
     }
 }

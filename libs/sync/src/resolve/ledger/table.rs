@@ -1,5 +1,7 @@
 //! The users, or the groups, of the ledger.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
@@ -13,6 +15,10 @@ pub struct AccountTable {
     pub(crate) kind: &'static str,
     pub(crate) holders: Vec<Holder>,
     pub(crate) leavers: Vec<Leaver>,
+    pub(crate) reservations: Vec<Reservation>,
+    pub(crate) reloading: Reloading,
+    /// Only users have these.
+    pub(crate) homes: Vec<FormerHome>,
     pub restrictions: Vec<Restriction>,
 }
 
@@ -41,6 +47,8 @@ pub(crate) struct Leaver {
 pub enum RestrictionKind {
     Skipped,
     Disabled,
+    /// It gets only the line of the group that it has replaced.
+    Replacing,
 }
 
 /// Why an entry does not get all that it asks for.
@@ -58,6 +66,18 @@ impl Holder {
     }
 }
 
+impl RestrictionKind {
+    pub(super) const ALL: [Self; 3] = [Self::Skipped, Self::Disabled, Self::Replacing];
+
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Disabled => "disabled",
+            Self::Replacing => "limited",
+        }
+    }
+}
+
 impl Restriction {
     pub(crate) fn new(kind: RestrictionKind, claim: &Claim, why: &str) -> Self {
         Self { kind, name: claim.name.clone(), origin: claim.origin.clone(), why: why.into() }
@@ -70,10 +90,65 @@ impl Leaver {
     }
 }
 
+#[derive(Clone)]
+pub(crate) struct Reservation {
+    /// What the entry had.
+    pub holder: Holder,
+    /// In seconds since 1970, or 0 if that is not known.
+    pub since: u64,
+    /// Otherwise the entry goes on under another name or id.
+    pub has_left: bool,
+}
+
+/// A folder that a user has had as her home, and so may have filled.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FormerHome {
+    pub path: Bytes,
+    pub name: Bytes,
+    pub uid: u32,
+    pub since: u64,
+}
+
+/// The entries that a reload has yet to bring back.
+#[derive(Clone, Default)]
+pub(crate) struct Reloading {
+    pub until: u64,
+    pub ids: BTreeSet<u64>,
+}
+
+pub(crate) struct Release {
+    pub name: Bytes,
+    pub at: u64,
+    /// Whether no sync has acted on it yet.
+    pub is_new: bool,
+}
+
 impl AccountTable {
+    pub(crate) fn reserved_leavers(&self) -> impl Iterator<Item = &Reservation> {
+        self.reservations.iter().filter(|it| it.has_left)
+    }
+
+    /// A reservation is needless while its name and id both have holders.
+    pub(super) fn tidy_reservations(&mut self) {
+        if self.reservations.is_empty() {
+            return;
+        }
+        let names = HashSet::from_iter(self.holders.iter().map(|it| &it.name));
+        let ids = HashSet::from_iter(self.holders.iter().map(|it| it.id));
+        self.reservations.retain_mut(|Reservation { holder, has_left, .. }| {
+            *has_left &= !names.contains(&holder.name);
+            !names.contains(&holder.name) || (holder.id.is_some() && !ids.contains(&holder.id))
+        });
+        let key = |it: &Reservation| (it.holder.name.clone(), it.holder.id, it.holder.lasting_id);
+        self.reservations.sort_by_cached_key(|it| (key(it), std::cmp::Reverse(it.since)));
+        self.reservations.dedup_by_key(|it| key(it));
+    }
+
     /// The names that a group may list though they mean no user here, and no local one either.
     pub(crate) fn listed_leavers(&self) -> impl Iterator<Item = &[u8]> {
-        self.leavers.iter().filter(|leaver| leaver.is_listed).map(|leaver| &*leaver.name)
+        let listed =
+            self.leavers.iter().filter(|leaver| leaver.is_listed).map(|leaver| &*leaver.name);
+        listed.chain(self.reserved_leavers().map(|it| &*it.holder.name))
     }
 
     pub(crate) fn keep_listed_only(&mut self, still_listed: &HashSet<Bytes>) {
@@ -100,7 +175,7 @@ impl AccountTable {
     pub fn restrictions_on(&self, name: &[u8]) -> Vec<(String, bool)> {
         let holder = self.holders.iter().find(|it| *it.name == *name).map(|it| &it.origin);
         let describe = |Restriction { kind, name, origin, why }: &Restriction| {
-            let verb = if *kind == RestrictionKind::Skipped { "skipped" } else { "disabled" };
+            let verb = kind.word();
             let why = why.replace(char::is_control, " ");
             let text = format!("the sync {verb} {} ({}): {why}", Escaped(name), Escaped(origin));
             (text, holder.is_some_and(|holder| holder != origin))
@@ -128,21 +203,34 @@ impl AccountTable {
 
     pub(super) fn append(&mut self, other: Self) {
         if self.holders.is_empty() {
-            self.restrictions = other.restrictions;
+            (self.restrictions, self.reloading) = (other.restrictions, other.reloading);
         }
+        self.reservations.extend(other.reservations);
+        self.homes.extend(other.homes);
         self.holders.extend(other.holders);
         self.leavers.extend(other.leavers);
     }
 
-    /// Adds the accounts of a map's text whose names have no holder.
-    pub(super) fn seed(&mut self, map: Map, text: &[u8]) {
-        let known: HashSet<_> = self.holders.iter().map(|holder| &*holder.name).collect();
+    /// Adds the accounts of a map's text whose names have no holder, but for those of `leavers`.
+    pub(super) fn seed(&mut self, map: Map, text: &[u8], leavers: &[&[u8]]) {
+        let known: HashSet<_> = self
+            .holders
+            .iter()
+            .map(|holder| &*holder.name)
+            .chain(leavers.iter().copied())
+            .collect();
         let unknown = named_lines(map, text).filter(|(name, _)| !known.contains(name));
         let seeds = Vec::from_iter(unknown.map(|(name, line)| {
             let id = map.keys(line).ok().and_then(|keys| keys.id);
             Holder { name: name.into(), id, lasting_id: None, origin: Origin::default() }
         }));
         self.holders.extend(seeds);
+    }
+
+    /// For a leaver of whom no more than this is known.
+    pub(super) fn reserve(&mut self, name: &[u8], id: Option<u32>) {
+        let holder = Holder { name: name.into(), id, lasting_id: None, origin: Origin::default() };
+        self.reservations.push(Reservation { holder, since: 0, has_left: true });
     }
 
     /// Leaves each name, id and entry to its first holder. The name of a later one has been in a
@@ -167,6 +255,7 @@ impl AccountTable {
         }
         let mut is_first = is_first.into_iter();
         self.holders.retain(|_| is_first.next().unwrap_or(true));
+        self.tidy_reservations();
     }
 
     /// A leaver is kept only while her id is free, or a group may list her name.

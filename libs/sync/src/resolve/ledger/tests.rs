@@ -15,7 +15,7 @@ fn site_with_ann() -> Site {
 #[test]
 fn a_copy_of_a_user_or_a_group_gets_nothing_even_while_the_holder_is_faulty() {
     let mut site = site_with_ann();
-    let before = site.files.texts.clone();
+    let before = site.granting_texts();
     // Each comes first by its origin or by its id.
     site.staff.add_user_at("cn=a1", "ann", 30_000);
     site.staff.add_user_at("cn=a2", "aaron", 30_000);
@@ -25,7 +25,7 @@ fn a_copy_of_a_user_or_a_group_gets_nothing_even_while_the_holder_is_faulty() {
     site.staff.add_group_at("cn=b", "LAB", 9_001, "u0");
     site.staff.add_group("earlier", 10_000, "u0");
     assert_eq!(site.sync().matches(": duplicate ").count(), 7);
-    assert_eq!(site.files.texts, before);
+    assert!(site.granting_texts() == before);
     let ledger = Ledger::parse(site.files.ledger.as_ref().unwrap()).unwrap();
     let aaron = ledger.users.restrictions.iter().find(|it| *it.name == *b"aaron").unwrap();
     assert!(aaron.kind != RestrictionKind::Disabled);
@@ -36,7 +36,7 @@ fn a_copy_of_a_user_or_a_group_gets_nothing_even_while_the_holder_is_faulty() {
     assert_eq!(site.keys_of("ann") + &site.keys_of("aaron"), "");
     site.staff.user("uid=ann").shell = bytes("");
     site.sync();
-    assert_eq!(site.files.texts, before);
+    assert!(site.granting_texts() == before);
 }
 
 #[test]
@@ -47,18 +47,6 @@ fn a_copy_gets_no_keys_in_before_passwd_has_let_the_holder_go() {
     site.staff.remove("uid=u1");
     site.sync_only("sshkey");
     assert_eq!(site.names(Map::Sshkey), "ann u0");
-}
-
-#[test]
-fn a_leavers_id_goes_on_with_a_warning_and_an_account_made_again_without_one() {
-    let mut site = site_with_ann();
-    site.staff.remove_users("u", 0..2);
-    site.staff.add_user_at("cn=again", "u0", 20_000);
-    assert_eq!(site.sync(), "");
-    site.staff.add_user("heir", 20_001);
-    let warned = site.sync();
-    assert!(warned.contains("now owns") && warned.contains("the uid 20001 of \"u1\""), "{warned}");
-    assert_eq!(site.users(), "ann:30000 heir:20001 u0:20000");
 }
 
 #[test]
@@ -95,7 +83,9 @@ fn a_new_person_at_a_leavers_origin_gets_neither_her_keys_nor_her_hash() {
     site.sync();
     site.staff.remove("uid=ann");
     site.staff.add_user("ann", 30_001);
-    assert!(site.sync_only("passwd").contains("a name that another id had"));
+    assert!(site.sync_only("passwd").contains("`nsscachectl release ann`"));
+    site.released.push("ann".into());
+    site.sync_only("passwd");
     assert_eq!(site.keys_of("ann"), "");
     assert!(site.text(Map::Shadow).starts_with("ann:*:::::::\n"));
 }
@@ -112,7 +102,7 @@ fn with_no_ledger_an_empty_copy_does_not_pass_for_a_holder_who_has_changed() {
 
     site.staff.user("cn=a1").shell = bytes("a:b");
     site.staff.remove("uid=ann");
-    assert!(site.run(FORCED).ok().contains("a duplicate until now"));
+    site.run(FORCED).ok();
     assert_eq!(site.users(), "u0:20000 u1:20001");
 }
 

@@ -29,7 +29,7 @@ struct Conflicts<'a> {
 }
 
 pub fn refuse(inputs: &Inputs<'_>, all: &mut Directory, ledger: &Ledger) {
-    let [of_users, of_groups] = granted::keys(inputs.previous);
+    let [of_users, of_groups] = granted::keys(inputs);
     let users = Conflicts { inputs, table: &ledger.users, granted: of_users };
     let groups = Conflicts { inputs, table: &ledger.groups, granted: of_groups };
     users.refuse_taken(&mut all.users);
@@ -103,7 +103,7 @@ impl<'a> Conflicts<'a> {
             return None;
         }
         let first = rules[0].name;
-        Some(format!("a sudo role or netgroup of the directory {first} has its {what}; may_name_users_of there can allow that").into())
+        Some(format!("a sudo role, a netgroup or a rule of the policy grants rights to its {what}; may_name_users_of in the directory {first} can allow that").into())
     }
 
     fn ids_of_leavers(&self) -> FormerOwners<'a> {

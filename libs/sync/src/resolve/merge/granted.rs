@@ -1,16 +1,18 @@
-//! The users and the groups that the sudoers and netgroup maps name. A run may have to leave those
-//! maps as they are, and they would then grant their rights to whoever takes such a name or id.
+//! The users and the groups that the policy and the sudoers and netgroup maps name. A run may have to
+//! leave those as they are, and they would then grant their rights to whoever takes such a name or id.
 
 use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::record::{Netgroup, NetgroupMember, Record, lines};
 
-use crate::resolve::inputs::PreviousState;
+use nsscache_generation::policy::Subject;
+
+use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::Key;
 use crate::source::directory::{integer, valid_id};
 
 /// Gives those of users, and those of groups.
-pub fn keys(previous: &PreviousState) -> [HashSet<Key<'static>>; 2] {
+pub fn keys(Inputs { previous, grantees, rules, .. }: &Inputs<'_>) -> [HashSet<Key<'static>>; 2] {
     let [mut users, mut groups] = [HashSet::default(), HashSet::default()];
     let by_name = |name: &[u8]| Key::Name(name.to_ascii_lowercase().into());
     for name in lines(previous.text(Map::Sudoers)).flat_map(names_in) {
@@ -23,6 +25,15 @@ pub fn keys(previous: &PreviousState) -> [HashSet<Key<'static>>; 2] {
     for member in netgroups.flat_map(|it| it.members) {
         if let NetgroupMember::Triple([_, Some(user), _]) = member {
             users.insert(by_name(user));
+        }
+    }
+    for subject in
+        grantees.iter().filter(|it| !rules.iter().any(|own| own.has_suffix_of(it.name())))
+    {
+        match subject {
+            Subject::User(name) => drop(users.insert(by_name(name.as_bytes()))),
+            Subject::Group(name) => drop(groups.insert(by_name(name.as_bytes()))),
+            Subject::Netgroup(_) => {}
         }
     }
     [users, groups]

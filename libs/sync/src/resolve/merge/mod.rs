@@ -4,7 +4,6 @@ mod conflicts;
 mod fallback;
 mod granted;
 mod holders;
-mod homes;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +18,7 @@ use nsscache_generation::guard::Names;
 use super::inputs::Inputs;
 use super::ledger::{Ledger, Review};
 use super::rules::DirectoryRules;
-use crate::source::directory::{Bytes, Claim, Directory, Group, Member, Origin, lasting_id};
-#[cfg(test)]
+use crate::source::directory::{Age, Bytes, Claim, Directory, Group, Member, Origin, lasting_id};
 pub use granted::names_in;
 pub use holders::{holders_with_directories, holders_with_ranks};
 
@@ -48,6 +46,11 @@ impl Merged {
     /// The likely cause of an empty map.
     pub fn hint(&self, rank: u8, map: Map) -> Option<&str> {
         self.hints[usize::from(rank)].get(&map).map(String::as_str)
+    }
+
+    /// Whether the maps' last lines count in place of what the directory says of this entry.
+    pub fn is_as_before(&self, claim: &Claim) -> bool {
+        matches!(claim.age, Age::Absent | Age::Older) || self.is_fallback[usize::from(claim.rank)]
     }
 
     pub fn has_failed(&self, rank: u8, map: Map) -> bool {
@@ -86,7 +89,6 @@ pub fn merge(
     if inputs.is_merged() {
         holders::check_order(inputs.rules, ledger)?;
         conflicts::refuse(inputs, &mut all.entries, ledger);
-        homes::refuse_shared(inputs, &mut all.entries.users);
     } else {
         conflicts::refuse_gids_out_of_range(&inputs.rules[0], &mut all.entries.users);
     }

@@ -52,6 +52,8 @@ fn the_higher_wins_what_both_bring_and_a_holder_keeps_what_she_has() {
     site.guests().settings = "name_suffix = -g\nid_range = 30000-30001".into();
     site.guests().add_group("club", 30_001, "gus");
     assert!(site.sync().contains("its uid 30002 is outside id_range"));
+    assert_eq!(site.users(), "gus-g:30001 zoe:20001");
+    site.release(&["gus", "visitors"]);
     assert_eq!(site.users(), "gus:20002 gus-g:30001 zoe:20001");
     assert!(site.text(Map::Passwd).contains("gus-g:x:30001:30000::/home/gus-g:\n"));
     assert_eq!(

@@ -177,7 +177,7 @@ impl Fetched {
                 Map::Subuid | Map::Subgid => {
                     directory.subids.extend(other_maps::subids(*map, entry, origin));
                 }
-                Map::Gshadow | Map::Origin => {}
+                Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => {}
             }
         }
     }

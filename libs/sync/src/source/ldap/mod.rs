@@ -9,6 +9,7 @@ pub mod filter;
 pub mod follow;
 #[cfg(feature = "gssapi")]
 mod gssapi;
+mod identities;
 mod job;
 mod other_maps;
 mod reply;

@@ -7,6 +7,7 @@ use nsscache_common::clock::now;
 use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
+use super::identities::IdentityAttributes;
 use super::other_maps;
 use super::times::{CHANGED_AT, changed_at};
 use crate::config::{Pattern, Settings};
@@ -76,6 +77,9 @@ pub struct Schema<'a> {
     password_set: Attribute<'a>,
     keys: Attribute<'a>,
     hosts: Attribute<'a>,
+    identities: IdentityAttributes<'a>,
+    /// It is read with the user where there is no shadow map to have it.
+    own_expiry: Attribute<'a>,
 }
 
 impl<'a> Schema<'a> {
@@ -131,6 +135,12 @@ impl<'a> Schema<'a> {
             password_set: one("pwdLastSet")?,
             keys: among("sshPublicKey", &KEYS)?,
             hosts: one("host")?,
+            identities: IdentityAttributes::read(settings)?,
+            own_expiry: if settings.list("maps").contains(&"shadow") {
+                Attribute(Vec::new())
+            } else {
+                one("shadowExpire")?
+            },
         })
     }
 
@@ -140,7 +150,8 @@ impl<'a> Schema<'a> {
         let attributes: Vec<_> = match map {
             Map::Passwd => {
                 let own = [&self.uid, &self.primary_group, &self.gecos, &self.home, &self.shell];
-                of_claim.into_iter().chain(own).chain(&self.locks).collect()
+                let further = self.identities.all().into_iter().chain([&self.own_expiry]);
+                of_claim.into_iter().chain(own).chain(&self.locks).chain(further).collect()
             }
             Map::Group => of_claim.into_iter().chain(&self.members).collect(),
             Map::Shadow => {
@@ -151,7 +162,7 @@ impl<'a> Schema<'a> {
             Map::Netgroup | Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {
                 return other_maps::attributes(map);
             }
-            Map::Gshadow | Map::Origin => Vec::new(),
+            Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => Vec::new(),
         };
         let times = CHANGED_AT.iter().filter(|_| matches!(map, Map::Passwd | Map::Group));
         attributes.into_iter().flat_map(|attribute| &attribute.0).chain(times).copied().collect()
@@ -213,8 +224,17 @@ impl<'a> Schema<'a> {
                 && locks::state(plain, now().cast_signed()).disabled.is_none(),
             shown_locks: shown,
             hidden_lock: self.hidden_lock(entry).filter(|lock| *lock == ACCOUNT_CONTROL),
-            expires,
+            // Sites without shadow have never had to say what they mean by 0.
+            expires: self
+                .own_expiry
+                .integer(entry)
+                .and_then(|it| it.try_into().ok())
+                .filter(|&day| day > 0)
+                .into_iter()
+                .chain(expires)
+                .min(),
             primary_group: self.primary_group(entry),
+            identities: self.identities.of(entry, &self.lasting_id, self.sid.first(entry)),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,6 +16,8 @@ use super::uri::{self, Address};
 use crate::config::Settings;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
+
+const USE_TLS: &str = "use ldaps://, or set ldap_tls_starttls";
 
 const DEFAULT_TIMELIMIT: Duration = Duration::from_secs(120);
 
@@ -41,6 +44,8 @@ pub struct Server<'a> {
     /// Whether something else waits for it, so that no replica gets more than [`PATIENCE`].
     pub is_in_a_hurry: bool,
     pub retry: Retry,
+    /// The warning for a server that has refused StartTLS.
+    cleartext: OnceLock<String>,
 }
 
 #[derive(Clone)]
@@ -48,6 +53,8 @@ pub struct Replica<'a> {
     pub uri: &'a str,
     address: Address,
     has_tls: bool,
+    /// Whether it gets StartTLS if it offers that, since a password is to travel there.
+    tries_tls: bool,
     is_standby: bool,
     /// Whether it gets only [`PATIENCE`].
     is_on_trial: bool,
@@ -67,13 +74,20 @@ enum Bind<'a> {
 
 impl<'a> Server<'a> {
     pub fn read(settings: &Settings<'a>, progress: &dyn Progress) -> Result<Self> {
-        let (replicas, bind) = (Replica::read_all(settings)?, Bind::read(settings)?);
-        let (place, advice) =
-            (settings.place("ldap_uri"), "use ldaps://, or set ldap_tls_starttls");
-        for Replica { uri, address, .. } in replicas.iter().filter(|replica| !replica.has_tls) {
-            match (&bind, address) {
-                (Bind::Simple { .. }, Address::Tcp { host, .. }) if !is_local(host) => progress
-                    .warn(&format!("{place}: the password travels to {uri} without TLS; {advice}")),
+        let (mut replicas, bind) = (Replica::read_all(settings)?, Bind::read(settings)?);
+        let (place, advice) = (settings.place("ldap_uri"), USE_TLS);
+        for Replica { uri, address, tries_tls, .. } in
+            replicas.iter_mut().filter(|replica| !replica.has_tls)
+        {
+            match (&bind, &*address) {
+                (Bind::Simple { .. }, Address::Tcp { host, .. }) if !is_local(host) => {
+                    *tries_tls = settings.get("ldap_tls_starttls").is_none();
+                    if !*tries_tls {
+                        progress.warn(&format!(
+                            "{place}: the password travels to {uri} without TLS; {advice}"
+                        ));
+                    }
+                }
                 (Bind::Anonymous | Bind::Simple { .. }, _)
                 | (Bind::External(_), Address::Socket(_)) => {}
                 _ => bail!("{place}: a SASL bind to {uri} needs TLS; {advice}"),
@@ -81,7 +95,7 @@ impl<'a> Server<'a> {
         }
         let own_timelimit = settings.seconds("ldap_timelimit")?;
         let timelimit = own_timelimit.unwrap_or(DEFAULT_TIMELIMIT);
-        let needs_tls = replicas.iter().any(|replica| replica.has_tls);
+        let needs_tls = replicas.iter().any(|replica| replica.has_tls || replica.tries_tls);
         Ok(Self {
             tls: needs_tls.then(|| tls::config(settings)).transpose()?,
             replicas,
@@ -91,6 +105,7 @@ impl<'a> Server<'a> {
                 .is_some_and(|limit| limit <= PATIENCE && !limit.is_zero()),
             is_in_a_hurry: false,
             retry: settings.retry("ldap")?,
+            cleartext: OnceLock::new(),
         })
     }
 
@@ -106,42 +121,48 @@ impl<'a> Server<'a> {
         work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
     ) -> Result<T> {
         let mut candidates = self.replicas.clone();
-        self.retry.run(Some(&bounds.deadline()), &|warning| progress.warn(warning), || {
-            let mut replicas = VecDeque::from(mem::take(&mut candidates));
-            let (mut temporary, mut untried) = (None, replicas.len());
-            loop {
-                let mut replica = replicas.pop_front().context("no server")?;
-                untried = untried.saturating_sub(1);
-                let is_awaited = untried > 0 || self.is_in_a_hurry;
-                replica.is_on_trial = is_awaited && !self.has_short_timelimit;
-                let start = Instant::now();
-                let error = match work(&replica).map_err(|failure| failure.context(replica.uri)) {
-                    Err(Failure::Temporary(error, _)) => {
-                        if replica.is_on_trial && !self.is_in_a_hurry && start.elapsed() >= PATIENCE
-                        {
-                            replicas.push_back(replica);
-                        } else {
-                            candidates.push(replica);
+        let outcome =
+            self.retry.run(Some(&bounds.deadline()), &|warning| progress.warn(warning), || {
+                let mut replicas = VecDeque::from(mem::take(&mut candidates));
+                let (mut temporary, mut untried) = (None, replicas.len());
+                loop {
+                    let mut replica = replicas.pop_front().context("no server")?;
+                    untried = untried.saturating_sub(1);
+                    let is_awaited = untried > 0 || self.is_in_a_hurry;
+                    replica.is_on_trial = is_awaited && !self.has_short_timelimit;
+                    let start = Instant::now();
+                    let error = match work(&replica).map_err(|failure| failure.context(replica.uri))
+                    {
+                        Err(Failure::Temporary(error, _)) => {
+                            if replica.is_on_trial
+                                && !self.is_in_a_hurry
+                                && start.elapsed() >= PATIENCE
+                            {
+                                replicas.push_back(replica);
+                            } else {
+                                candidates.push(replica);
+                            }
+                            if replicas.is_empty() {
+                                return Err(Failure::Temporary(error, None));
+                            }
+                            format!("{:#}", temporary.insert(error))
                         }
-                        if replicas.is_empty() {
-                            return Err(Failure::Temporary(error, None));
+                        // Another replica may have a better certificate, though trying again cannot mend one.
+                        Err(Failure::OfThisServer(error)) if !replicas.is_empty() => {
+                            format!("{error:#}")
                         }
-                        format!("{:#}", temporary.insert(error))
-                    }
-                    // Another replica may have a better certificate, though trying again cannot mend one.
-                    Err(Failure::OfThisServer(error)) if !replicas.is_empty() => {
-                        format!("{error:#}")
-                    }
-                    Err(Failure::OfThisServer(error)) => {
-                        let Some(temporary) = temporary else { return Err(error.into()) };
-                        progress.warn(&format!("{error:#}"));
-                        return Err(Failure::Temporary(temporary, None));
-                    }
-                    outcome => return outcome,
-                };
-                progress.warn(&format!("{error}; trying the next server"));
-            }
-        })
+                        Err(Failure::OfThisServer(error)) => {
+                            let Some(temporary) = temporary else { return Err(error.into()) };
+                            progress.warn(&format!("{error:#}"));
+                            return Err(Failure::Temporary(temporary, None));
+                        }
+                        outcome => return outcome,
+                    };
+                    progress.warn(&format!("{error}; trying the next server"));
+                }
+            });
+        self.cleartext.get().into_iter().for_each(|warning| progress.warn(warning));
+        outcome
     }
 
     pub fn connect<'b>(
@@ -149,9 +170,16 @@ impl<'a> Server<'a> {
         replica: &Replica<'_>,
         bounds: &'b Bounds,
     ) -> Result<Session<'b>, Failure> {
-        let tls = self.tls.as_ref().filter(|_| replica.has_tls);
+        let tls = self.tls.as_ref().filter(|_| replica.has_tls || replica.tries_tls);
         let timeout = if replica.is_on_trial { Some(PATIENCE) } else { self.timelimit };
-        let mut session = Session::open(&replica.address, tls, timeout, bounds)?;
+        let mut session =
+            Session::open(&replica.address, (tls, replica.tries_tls), timeout, bounds)?;
+        if replica.tries_tls && !session.is_secured {
+            let _ = self.cleartext.set(format!(
+                "the password travels to {} without TLS, which it does not offer",
+                replica.uri
+            ));
+        }
         (session.server, session.is_standby) = (replica.uri.into(), replica.is_standby);
         match &self.bind {
             Bind::Anonymous => {}
@@ -186,6 +214,7 @@ impl<'a> Replica<'a> {
                 uri,
                 address,
                 has_tls,
+                tries_tls: false,
                 is_standby: !replicas.is_empty(),
                 is_on_trial: false,
             });

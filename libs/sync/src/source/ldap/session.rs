@@ -32,6 +32,7 @@ pub struct Session<'a> {
     /// The URI, and whether it is not the first of those that the site names.
     pub server: String,
     pub is_standby: bool,
+    pub is_secured: bool,
     last_id: u32,
     reply: Vec<u8>,
     /// What to say if the server hangs up.
@@ -44,10 +45,10 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// With `tls`, a plain TCP address gets StartTLS.
+    /// With `tls`, a plain TCP address gets StartTLS. If that `is_optional`, a server may refuse it.
     pub fn open(
         address: &Address,
-        tls: Option<&ClientConfig>,
+        (tls, is_optional): (Option<&ClientConfig>, bool),
         timeout: Option<Duration>,
         bounds: &'a Bounds,
     ) -> Result<Self, Failure> {
@@ -66,17 +67,18 @@ impl<'a> Session<'a> {
             last_id,
             reply,
             lost: LOST,
+            is_secured: false,
             timeout,
             persistent_ids,
             queue,
         };
         if let (Address::Tcp { host, is_ldaps, .. }, Some(tls)) = (address, tls) {
-            if !is_ldaps {
-                session.request_tls()?;
+            if !is_ldaps && !session.request_tls(is_optional)? {
+                return Ok(session);
             }
             // What the server sent in the clear after its reply is dropped with the old buffer.
             session.stream = buffered(session.stream.into_inner().secured(host, tls), LOST_AT_TLS)?;
-            session.lost = LOST_AT_TLS;
+            (session.lost, session.is_secured) = (LOST_AT_TLS, true);
         }
         Ok(session)
     }
@@ -147,13 +149,16 @@ impl<'a> Session<'a> {
         let _ = self.send(&element(0x42, &[]));
     }
 
-    fn request_tls(&mut self) -> Result<(), Failure> {
+    /// Says whether the server agrees.
+    fn request_tls(&mut self, is_optional: bool) -> Result<bool, Failure> {
         let result = self.call(&nest(0x77, &[element(0x80, START_TLS)]), 0x78)?;
-        if result.code == PROTOCOL_ERROR {
+        if is_optional && result.code != 0 {
+            return Ok(false);
+        } else if result.code == PROTOCOL_ERROR {
             let meaning = "the server does not offer it; check ldap_tls_starttls and ldap_uri";
             return Err(Failure::OfThisServer(result.error("starting TLS", meaning)));
         }
-        result.check("starting TLS")
+        result.check("starting TLS").map(|()| true)
     }
 
     fn call(&mut self, request: &[u8], reply_tag: u8) -> Result<LdapResult, Failure> {

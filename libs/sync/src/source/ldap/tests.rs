@@ -158,6 +158,7 @@ fn any_attribute_can_be_read_under_another_name() {
 #[test]
 fn every_lock_is_asked_for_and_named_as_the_cause() {
     let (past, future) = ("20200101000000Z", "21000101000000Z");
+    let no_hours = "\0".repeat(21);
     let cases = [
         ("nsAccountLock", "false", "true"),
         ("loginDisabled", "FALSE", "TRUE"),
@@ -168,12 +169,16 @@ fn every_lock_is_asked_for_and_named_as_the_cause() {
         ("pwdAccountLockedTime", past, "000001010000Z"),
         ("userAccountControl", "512", "514"),
         ("accountExpires", "9223372036854775807", "130000000000000000"),
+        ("logonHours", "", &no_hours),
+        ("accountStatus", "active", "inactive"),
+        ("ak-active", "TRUE", "FALSE"),
     ];
     assert_eq!(cases.map(|it| it.0), locks::LOCKS.map(|lock| lock.attribute));
     for (attribute, open, locked) in cases {
         let cause =
             |value| directory("", &[&format!("{ANN}{attribute}: {value}")]).users[0].disabled;
-        assert_eq!(cause(open), None, "{attribute}");
+        // No text has every hour's bit set; the tests of `locks` show those.
+        assert!(open.is_empty() || cause(open).is_none(), "{attribute}");
         assert!(cause(locked).is_some_and(|it| it.starts_with(attribute)), "{attribute}");
     }
 }

@@ -108,7 +108,7 @@ impl Reader {
                 });
             }
             Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {}
-            Map::Gshadow | Map::Origin => {}
+            Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => {}
         }
         Ok(())
     }

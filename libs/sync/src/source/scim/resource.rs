@@ -1,13 +1,15 @@
 //! Which part of a SCIM resource means what. The fallbacks are those of CoreWeave's fork.
 
 use anyhow::{Context, Result};
+use nsscache_generation::identity::Match;
 use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::config::Settings;
 use crate::source::directory::{Bytes, Claim, Group, Keys, Origin, User};
-use crate::source::directory::{SHADOW_FIELDS, integer, shadow_numbers};
+use crate::source::directory::{SHADOW_FIELDS, integer, lasting_id, shadow_numbers};
+use crate::source::list::List;
 use crate::source::reasons::{INACTIVE, SHOWS_ACTIVE};
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
@@ -44,6 +46,7 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
     User {
         claim: claim(resource, name, id),
         shown_locks,
+        identities: identities(resource),
         is_home_a_pattern: home.is_none(),
         home: home.unwrap_or_else(|| pattern.unwrap_or("/home/%u").as_bytes().into()),
         gid: settings.get("scim_path_gid").and_then(number_at).or(id),
@@ -54,12 +57,23 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
     }
 }
 
+fn identities(user: &Value) -> List {
+    let addresses =
+        field(user, "emails").map(items).unwrap_or_default().iter().filter_map(value_of);
+    let upn = text_at(user, "userName").filter(|name| name.contains(&b'@'));
+    let ids = ["id", "externalId"].into_iter().filter_map(|path| text_at(user, path));
+    let addresses =
+        addresses.map(|it| Match::Mail.key(&it)).chain(upn.map(|it| Match::Upn.key(&it)));
+    addresses.chain(ids.map(|it| Match::Id.key(&it))).collect()
+}
+
 fn claim(resource: &Value, name: Bytes, id: Option<i64>) -> Claim {
     let time = at(resource, "meta/lastModified").and_then(Value::as_str);
     let time = time.and_then(|time| OffsetDateTime::parse(time, &Rfc3339).ok());
     let changed_at = time.and_then(|it| u64::try_from(it.unix_timestamp_nanos() / 1000).ok());
     Claim {
         origin: origin(resource),
+        lasting_id: text_at(resource, "id").and_then(|id| lasting_id("id", &id)),
         name,
         id,
         changed_at: changed_at.unwrap_or(0),

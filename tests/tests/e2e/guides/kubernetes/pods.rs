@@ -33,6 +33,9 @@ fn users_log_in_through_the_feed_which_outlasts_its_sync() {
             .replace("dc=example,dc=org", SUFFIX)
             // By then this node is that container.
             .replace("kubectl -n slurm exec slurm-login-0 -c sshd -- ", "")
+            // The rig runs pods in one namespace, so only this Service goes to the other.
+            .replace("-n nsscache", &format!("-n {}", cluster::NAMESPACE))
+            .replace("-n slurm create service", "-n nsscache create service")
             .replace("-n slurm", &format!("-n {}", cluster::NAMESPACE));
 
         guide.step("Build the images").ok();

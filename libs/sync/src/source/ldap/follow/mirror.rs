@@ -19,6 +19,7 @@ use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
 use crate::source::ldap::state::Root;
 use crate::source::ldap::times::{CHANGED_AT, changed_at};
+use crate::source::locks::generalized_time;
 
 /// For more entries than this, and than a tenth of all, one search is quicker than one for each.
 const MAX_SINGLE_READS: usize = 1000;
@@ -67,7 +68,12 @@ impl PartialEq for StoredEntry {
 
 impl StoredEntry {
     fn of(entry: &Entry<'_>, job: &Job<'_>, id_attribute: &str) -> (Origin, Self) {
-        let changes_at = job.schema(Map::Passwd).and_then(|it| it.lock_state(entry).changes_at);
+        let starts = entry
+            .all("sudoNotBefore")
+            .filter_map(generalized_time)
+            .filter(|&it| !has_passed(Some(it)));
+        let changes_at =
+            job.schema(Map::Passwd).and_then(|it| it.lock_state(entry).changes_at).or(starts.min());
         let id = entry.first(id_attribute).map(Bytes::from);
         let is_a_time =
             |name: &[u8]| CHANGED_AT.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
@@ -137,7 +143,7 @@ impl<'a> Mirror<'a> {
             || self.base.split(|&byte| byte == b',').any(|part| part == b"cn=compat")
     }
 
-    /// Whether an account has started or expired since it was read.
+    /// Whether an account or a sudo role has started or expired since it was read.
     pub fn has_timed_change(&self) -> bool {
         has_passed(self.changes_at)
     }

@@ -1,0 +1,174 @@
+//! The identity map, and which account the claim of a token stands for.
+
+use foldhash::HashMap;
+use nsscache_common::Map;
+use percent_encoding::percent_decode;
+
+pub use crate::identity_kind::Match;
+use crate::named_lines;
+use crate::policy::Issuer;
+
+/// For each value, its account. That is empty if it stands for nobody.
+#[derive(Default, PartialEq)]
+pub struct Identities(HashMap<Box<[u8]>, Box<[u8]>>);
+
+/// Each value of the map with its account.
+pub fn owners(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    named_lines(Map::Identity, text)
+        .map(|(key, line)| (key, line.trim_ascii().get(key.len() + 1..).unwrap_or_default()))
+}
+
+impl Identities {
+    pub fn parse(text: &[u8]) -> Self {
+        Self(owners(text).map(|(key, account)| (key.into(), account.into())).collect())
+    }
+
+    /// `value` is that of the issuer's claim.
+    pub fn account_of<'a>(
+        &'a self,
+        issuer: &Issuer,
+        value: &'a str,
+        is_account: &dyn Fn(&str) -> bool,
+    ) -> Result<&'a str, String> {
+        let cut = issuer
+            .without_domain(value)
+            .ok_or_else(|| format!("{value:?} is in none of the `domains`"))?;
+        let by_name = if is_account(value) { value } else { cut };
+        let kinds = issuer.kinds(value.contains('@'));
+        if kinds == [Match::Name] {
+            return Ok(by_name);
+        }
+        let is_guessed_id = kinds == [Match::Id] && issuer.match_by.is_none();
+        if let Some(owner) = kinds.iter().find_map(|&kind| self.owner(kind, value)) {
+            let is_ambiguous =
+                owner.is_empty() || (is_guessed_id && owner != value && is_account(value));
+            return if is_ambiguous {
+                Err(format!("{value:?} stands for nobody, since two entries have it"))
+            } else {
+                Ok(owner)
+            };
+        }
+        let is_anothers = [Match::Mail, Match::Upn]
+            .iter()
+            .any(|&it| self.owner(it, value).is_some_and(|it| it != by_name));
+        let has_values = !is_guessed_id && kinds.iter().any(|&kind| self.owner(kind, "").is_some());
+        let is_whole_name = value.contains('@') && is_account(value);
+        let is_guest = issuer.admit_unknown && !is_account(cut);
+        if is_anothers || (has_values && !is_whole_name && !is_guest) {
+            let word = kinds[0].word();
+            return Err(format!(
+                "no account has {value:?} as its {word}; the issuer's `match` says what is compared"
+            ));
+        }
+        Ok(by_name)
+    }
+
+    /// Why an API server, which only cuts the domain off, would name the wrong person.
+    pub fn fault_as_builtin(&self, issuer: &Issuer) -> Option<String> {
+        let why = if !issuer.builtin {
+            return None;
+        } else if issuer.match_by.is_some_and(|it| it != Match::Name) {
+            "it can `match` only names".into()
+        } else if issuer.domains.len() > 1 {
+            "it would take the same name in two of its `domains` for one person".into()
+        } else {
+            let (value, owner) =
+                self.misnamed(issuer).min().filter(|_| issuer.match_by.is_none())?;
+            format!(
+                "it would not take {value} for {owner:?}, whose it is; if names are right all the same, set match = \"name\""
+            )
+        };
+        Some(format!("the issuer {} cannot be builtin, since {why}", issuer.url))
+    }
+
+    /// The accounts for which no token of the issuer stands, though one could by their names alone.
+    pub fn unreachable<'a>(
+        &self,
+        issuer: &Issuer,
+        accounts: impl Iterator<Item = &'a [u8]>,
+    ) -> Vec<&'a [u8]> {
+        let kinds = issuer.kinds(true);
+        if issuer.domains.is_empty() || kinds.iter().all(|&kind| self.owner(kind, "").is_none()) {
+            return Vec::new();
+        }
+        let reached =
+            foldhash::HashSet::from_iter(self.in_domains(issuer).map(|it| it.1.as_bytes()));
+        accounts.filter(|name| !reached.contains(name) && !name.contains(&b'@')).collect()
+    }
+
+    fn owner(&self, kind: Match, value: &str) -> Option<&str> {
+        Some(str::from_utf8(self.0.get(&*kind.key(value.as_bytes()))?).unwrap_or_default())
+    }
+
+    /// The values that the issuer's tokens can have, each with its account.
+    fn in_domains<'a>(&'a self, issuer: &'a Issuer) -> impl Iterator<Item = (String, &'a str)> {
+        let starts = Vec::from_iter(issuer.kinds(true).iter().map(|kind| kind.key(b"")));
+        self.0.iter().filter_map(move |(key, owner)| {
+            let value = starts.iter().find_map(|start| key.strip_prefix(&start[..]))?;
+            let value = percent_decode(value).decode_utf8().ok()?.into_owned();
+            let is_ours = !issuer.domains.is_empty() && issuer.without_domain(&value).is_some();
+            is_ours.then_some((value, str::from_utf8(owner).ok()?))
+        })
+    }
+
+    fn misnamed<'a>(&'a self, issuer: &'a Issuer) -> impl Iterator<Item = (String, &'a str)> {
+        self.in_domains(issuer).filter(|(value, owner)| {
+            issuer.without_domain(value).is_some_and(|cut| !cut.eq_ignore_ascii_case(owner))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAP: &str =
+        "id=:\nid=0f:klee\nmail=:\nmail=both@example.org:\nmail=kim@example.org:klee\n";
+
+    fn issuer(lines: &str) -> Issuer {
+        toml::from_str(&format!("url = 'https://sso'\naudiences = ['a']\nprefix = 'd:'\n{lines}"))
+            .unwrap()
+    }
+
+    const BY_EMAIL: &str = "claim = 'email'\ndomains = ['example.org']\n";
+
+    #[test]
+    fn a_token_stands_for_the_account_that_owns_its_value() {
+        let by_name = format!("{BY_EMAIL}match = 'name'");
+        for (map, lines, value, expected) in [
+            (MAP, BY_EMAIL, "kim@example.org", "klee"),
+            (MAP, BY_EMAIL, "KIM@Example.org", "klee"),
+            (MAP, BY_EMAIL, "klee@example.org", ""),
+            (MAP, BY_EMAIL, "both@example.org", ""),
+            (MAP, BY_EMAIL, "kim@other.org", ""),
+            (MAP, BY_EMAIL, "whole@example.org", "whole@example.org"),
+            (MAP, "claim = 'upn'\ndomains = ['example.org']", "kim@example.org", ""),
+            (MAP, "claim = 'sub'", "0F", "klee"),
+            (MAP, "claim = 'sub'\nmatch = 'id'", "kim", ""),
+            (MAP, "claim = 'preferred_username'", "kim", "kim"),
+            (MAP, &by_name, "kim@example.org", "kim"),
+            ("", BY_EMAIL, "kim@example.org", "kim"),
+        ] {
+            let (map, is_account) = (Identities::parse(map.as_bytes()), |name: &str| {
+                ["kim", "klee", "both", "whole@example.org"].contains(&name)
+            });
+            let account = map.account_of(&issuer(lines), value, &is_account);
+            assert_eq!(account.unwrap_or_default(), expected, "{lines} {value}");
+        }
+    }
+
+    #[test]
+    fn an_issuer_cannot_be_builtin_where_it_would_name_the_wrong_person() {
+        for (map, lines, is_refused) in [
+            (MAP, BY_EMAIL, true),
+            ("mail=:\nmail=kim@example.org:kim\nmail=k@other.org:klee\n", BY_EMAIL, false),
+            (MAP, &format!("{BY_EMAIL}match = 'name'"), false),
+            ("", &format!("{BY_EMAIL}match = 'mail'"), true),
+            ("", "claim = 'email'\ndomains = ['a.org', 'b.org']", true),
+        ] {
+            let issuer = issuer(&format!("builtin = true\n{lines}"));
+            let fault = Identities::parse(map.as_bytes()).fault_as_builtin(&issuer);
+            assert_eq!(fault.is_some(), is_refused, "{map} {lines}");
+        }
+    }
+}

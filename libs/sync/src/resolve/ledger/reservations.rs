@@ -1,0 +1,94 @@
+//! The names and ids that stay with an entry after it has left or given them up, until they are released.
+
+use foldhash::HashMap;
+use nsscache_common::Escaped;
+
+use super::grant::{Account, Key};
+use super::table::{AccountTable, Holder, Reservation};
+use crate::resolve::rules::directory_of;
+use crate::source::directory::Claim;
+
+/// The reservations by their names and ids, each with whether it stops holders too.
+pub(super) struct Reserved<'a>(HashMap<Key<'a>, Vec<(&'a Reservation, bool)>>);
+
+pub(crate) fn release_advice(name: &[u8]) -> String {
+    format!("`nsscachectl release {}` allows that", Escaped(name))
+}
+
+/// Ends the refusal of an entry that asks for the name or id of a holder whom a guard holds.
+pub(super) fn though_it_has_gone(name: &[u8]) -> String {
+    format!(", though it has gone; {}", release_advice(name))
+}
+
+impl<'a> Reserved<'a> {
+    /// Holders may swap what they give up in one run, so `vacated` stop only newcomers.
+    pub fn new(all: impl Iterator<Item = &'a Reservation>, vacated: &'a [Reservation]) -> Self {
+        let mut by_key = HashMap::<_, Vec<_>>::default();
+        for found in all.map(|it| (it, true)).chain(vacated.iter().map(|it| (it, false))) {
+            found
+                .0
+                .holder
+                .account()
+                .keys()
+                .for_each(|key| by_key.entry(key).or_default().push(found));
+        }
+        Self(by_key)
+    }
+
+    /// Why the entry cannot have a name or id that is new to it.
+    pub fn fault(
+        &self,
+        table: &AccountTable,
+        claim: &Claim,
+        holder: Option<&Holder>,
+        may_take: &dyn Fn(&[u8]) -> bool,
+    ) -> Option<String> {
+        let asked = Some(Account::of(claim))
+            .filter(|&it| !self.0.is_empty() && holder.map(Holder::account) != Some(it))?;
+        let is_new =
+            |key: &Key<'_>| holder.is_none_or(|it| it.account().keys().all(|own| own != *key));
+        asked.keys().filter(is_new).find_map(|key| {
+            let stops = |&&(it, stops_holders): &&(&Reservation, bool)| {
+                (stops_holders || holder.is_none())
+                    && !table.is_hers(it, claim, holder)
+                    && !may_take(directory_of(&it.holder.origin))
+            };
+            let (Reservation { holder: Holder { name, .. }, has_left, .. }, _) =
+                self.0.get(&key)?.iter().find(stops)?;
+            let (word, state) =
+                (table.word_for(&key), if *has_left { "has left" } else { "has given it up" });
+            Some(format!(
+                "its {word} is that of another entry, \"{}\", which {state}; {}",
+                Escaped(name),
+                release_advice(name)
+            ))
+        })
+    }
+}
+
+impl AccountTable {
+    /// `holder` is what the entry has now, if anything.
+    pub(super) fn is_hers(
+        &self,
+        reservation: &Reservation,
+        claim: &Claim,
+        holder: Option<&Holder>,
+    ) -> bool {
+        let Reservation { holder: old, has_left, .. } = reservation;
+        let (is_same, is_at_its_place) =
+            (old.account() == Account::of(claim), old.origin == claim.origin);
+        match old.lasting_id.zip(claim.lasting_id) {
+            Some((old, new)) => {
+                old == new || (self.reloading.ids.contains(&old) && (is_same || is_at_its_place))
+            }
+            None if *has_left => {
+                is_same
+                    && (old.origin.is_empty()
+                        || directory_of(&old.origin) == directory_of(&claim.origin))
+            }
+            None => {
+                holder.is_some_and(|it| is_at_its_place || it.name == old.name || it.id == old.id)
+            }
+        }
+    }
+}
