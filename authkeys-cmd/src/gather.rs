@@ -1,15 +1,15 @@
 //! Finding the keys to print.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
+use std::{env, fs};
 
-use nsscache_common::access::{Door, Files, Refusal, User, decide, is_standard_folder};
-use nsscache_common::record::claimed_name;
+use nsscache_common::access::{Door, Facts, Files, Refusal, User, decide, is_standard_folder};
+use nsscache_common::record::{Record, Shutout, claimed_name, lines};
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
+    DIR_VARIABLE, Error, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
 };
 
 use crate::options::{Options, Pam};
@@ -62,10 +62,13 @@ fn key_refusal(options: &Options, places: Places<'_>) -> Result<Option<String>, 
 }
 
 /// With `targetpw`, and with su, PAM's user is not the one who asks.
-pub fn pam_refusal(Pam { user, caller, service }: &Pam) -> Option<String> {
+pub fn pam_refusal(Pam { user, caller, service, host }: &Pam) -> Option<String> {
     let files = Files::new(Places::Standard);
     let is_switching = Door::SWITCHING_SERVICES.iter().any(|it| it.as_bytes() == service);
     let caller = caller.as_ref().filter(|_| is_switching);
+    if let Some(refusal) = is_switching.then(|| refusal_by_uid(*host, caller, &files)).flatten() {
+        return Some(refusal);
+    }
     if caller.is_some_and(|it| it == b"root") {
         return None;
     }
@@ -74,6 +77,30 @@ pub fn pam_refusal(Pam { user, caller, service }: &Pam) -> Option<String> {
     };
     let of_caller = |name: &Vec<u8>| Some(format!("{} asks, and is {}", Escaped(name), ask(name)?));
     ask(user).or_else(|| caller.filter(|it| *it != user).and_then(of_caller))
+}
+
+/// su and sudo name their caller by her uid. A leaver's has no name, and an entry may have taken a local one.
+fn refusal_by_uid(host: u32, caller: Option<&Vec<u8>>, files: &Files<'_>) -> Option<String> {
+    let status = fs::read(format!("/proc/{host}/status")).ok()?;
+    let uids = lines(&status).find_map(|line| line.strip_prefix(b"Uid:"))?;
+    let uid = str::from_utf8(uids).ok()?.split_whitespace().next()?.parse().ok()?;
+    let local = files.local().ok().filter(|it| !it.has_uid(uid))?;
+    let why = match caller.filter(|it| !it.is_empty()) {
+        Some(name) => local.has_user(name).then_some("has the name of a local account"),
+        None => is_shut_out(uid).then_some("has left"),
+    };
+    Some(format!("refused: uid {uid} asks, and {}", why?))
+}
+
+fn is_shut_out(uid: u32) -> bool {
+    let found = MapFile::new(Map::Shutout, Places::Standard).read(|text| {
+        let mut is_listed = false;
+        text.each_line(|_, line, _| {
+            is_listed |= Shutout::parse(line).is_ok_and(|it| it.uid == Some(uid))
+        })?;
+        Ok(is_listed)
+    });
+    found.unwrap_or_else(|error| error != Error::Missing)
 }
 
 fn refusal(user: User<'_>, door: Door, files: &Files<'_>) -> Result<Option<String>, String> {

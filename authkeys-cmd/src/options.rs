@@ -71,6 +71,8 @@ pub struct Pam {
     pub user: Vec<u8>,
     pub caller: Option<Vec<u8>>,
     pub service: Vec<u8>,
+    /// The process that runs PAM.
+    pub host: u32,
 }
 
 pub struct Options {
@@ -113,7 +115,12 @@ pub fn parse(mut parser: Parser) -> Result<Request, String> {
                     .map(|it| std::env::var_os(it).map(OsString::into_vec));
                 let (user, service) =
                     (user.ok_or("--pam needs PAM_USER")?, service.unwrap_or_default());
-                return Ok(Request::Pam(Pam { user, caller, service }));
+                return Ok(Request::Pam(Pam {
+                    user,
+                    caller,
+                    service,
+                    host: std::os::unix::process::parent_id(),
+                }));
             }
             "help" => return Ok(Request::Show(HELP)),
             "version" => return Ok(Request::Show(VERSION)),

@@ -13,8 +13,8 @@ use crate::{Error, Escaped, Map, MapFile, Places};
 /// The gid of `users`, which directories and distributions share.
 const USERS_GID: u32 = 100;
 
-/// Distributions ship these empty and grant nothing by their names, and directories often have them.
-const STOCK_GROUPS: [&[u8]; 2] = [b"staff", b"users"];
+/// Distributions ship it empty and grant nothing by its name, and directories often have one.
+const STAFF: &[u8] = b"staff";
 
 /// This machine's `/etc/passwd` and `/etc/group`.
 #[derive(Default)]
@@ -75,6 +75,10 @@ impl Local {
         user == b"root" || self.users.iter().any(|(name, _)| name == user)
     }
 
+    pub fn has_uid(&self, uid: u32) -> bool {
+        uid == 0 || self.users.iter().any(|it| it.1 == uid)
+    }
+
     /// The names of the groups that list her or have one of these gids.
     pub fn groups_of(&self, user: &[u8], gids: &[u32]) -> impl Iterator<Item = Vec<u8>> {
         let hers = self.groups.iter().filter(move |(_, gid, members)| {
@@ -99,9 +103,18 @@ impl Local {
     }
 
     pub fn clash_of_group(&self, name: &[u8]) -> Option<Clash> {
-        let (local, ..) = self.groups.iter().find(|(local, _, members)| {
-            is_alike(local, name) && !(members.is_empty() && STOCK_GROUPS.contains(&&local[..]))
-        })?;
+        let is_unused = |it: &Clash| {
+            it.local == STAFF && self.groups.iter().any(|it| it.0 == STAFF && it.2.is_empty())
+        };
+        self.namesake_of_group(name).filter(|it| !is_unused(it))
+    }
+
+    /// The same, or what will be one once the local group has members.
+    pub fn namesake_of_group(&self, name: &[u8]) -> Option<Clash> {
+        let (local, ..) = self
+            .groups
+            .iter()
+            .find(|(local, gid, _)| is_alike(local, name) && *gid != USERS_GID)?;
         Some(Clash {
             kind: ClashKind::GroupName,
             local: local.clone(),
@@ -120,6 +133,11 @@ impl Local {
 }
 
 impl Clash {
+    /// Whether sites have it on purpose, so that it stays where a node had it before it was refused.
+    pub fn is_usual(&self) -> bool {
+        self.is_of_a_group() || self.kind == ClashKind::Mirror
+    }
+
     pub fn is_of_a_group(&self) -> bool {
         matches!(self.kind, ClashKind::GroupName | ClashKind::Gid(_))
     }

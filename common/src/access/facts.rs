@@ -27,8 +27,8 @@ pub trait Facts {
     fn can_know_netgroup(&self, name: &str) -> bool;
     /// The list of `nsscachectl deny`.
     fn denied(&self) -> Fact<&[u8]>;
-    /// A state file of this node's, which is empty if it is missing.
-    fn record(&self, name: &str) -> Fact<Vec<u8>>;
+    /// A state file of this node's.
+    fn record(&self, name: &str) -> Fact<Option<Vec<u8>>>;
     /// The login rules, if there are any.
     fn rules(&self) -> Fact<Option<Vec<Rule<'_>>>>;
     /// When the directory was last known to be as the maps have it, in seconds since 1970.

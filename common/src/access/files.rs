@@ -18,7 +18,7 @@ pub struct Files<'a> {
     /// All of shadow, if it has been read ahead.
     pub ends: Option<Ends>,
     /// Lines that count as if the record of what is shared had them.
-    pub also_shared: Vec<u8>,
+    pub also_shared: Option<Vec<u8>>,
     is_for_service: bool,
     login_files: OnceLock<Fact<LoginFiles>>,
     local: OnceLock<Result<Local, String>>,
@@ -135,10 +135,12 @@ impl Facts for Files<'_> {
         Ok(&self.login_files()?.denied)
     }
 
-    fn record(&self, name: &str) -> Fact<Vec<u8>> {
-        let mut all = if name == state::SHARED { self.also_shared.clone() } else { Vec::new() };
+    fn record(&self, name: &str) -> Fact<Option<Vec<u8>>> {
+        let mut all = self.also_shared.clone().filter(|_| name == state::SHARED);
         for folder in state::folders_for_services(self.places) {
-            all.extend(state::read_file(&folder, name)?.unwrap_or_default());
+            state::read_file(&folder, name)?
+                .into_iter()
+                .for_each(|text| all.get_or_insert_default().extend(text));
         }
         Ok(all)
     }

@@ -46,7 +46,7 @@ fn node() -> Node {
 
 fn local(more_users: &str) -> &'static Local {
     let users = format!("root:x:0:0:::\nadmin:x:1000:1000:::\n{more_users}\n");
-    let groups = b"wheel:x:10:ann\nstaff:x:50:\nusers:x:100:\ndocker:x:2000:\n";
+    let groups = b"wheel:x:10:ann\nstaff:x:50:\nusers:x:100:admin\ndocker:x:2000:\n";
     Box::leak(Box::new(Local::parse(users.as_bytes(), groups)))
 }
 
@@ -134,8 +134,10 @@ impl Facts for Node {
         self.denied.clone().map(str::as_bytes)
     }
 
-    fn record(&self, name: &str) -> Fact<Vec<u8>> {
-        Ok(if name == SHARED { self.shared } else { self.granted }.into())
+    fn record(&self, name: &str) -> Fact<Option<Vec<u8>>> {
+        Ok(Some(if name == SHARED { self.shared } else { self.granted })
+            .filter(|it| !it.is_empty())
+            .map(Vec::from))
     }
 
     fn rules(&self) -> Fact<Option<Vec<Rule<'_>>>> {
@@ -389,9 +391,17 @@ fn an_entry_with_a_local_name_or_id_is_refused_unless_it_is_shared() {
 }
 
 #[test]
+fn where_nothing_of_ours_keeps_a_record_only_what_sites_do_on_purpose_passes() {
+    let node = || node().or(Map::Names, missing());
+    assert_answers(node().with(Map::Group, "docker:x:2000:ann"), "-");
+    assert_answers(Node { shared: "\n", ..node() }.with(Map::Group, "docker:x:2000:ann"), "Clash");
+    assert_answers(node().with(Map::Passwd, "ann:x:1000:10000:::"), "Clash");
+}
+
+#[test]
 fn gid_100_and_what_allow_privileged_lists_are_no_clash() {
     assert_answers(node().with(Map::Passwd, "ann:x:20001:100:::"), "-");
-    assert_answers(node().with(Map::Group, "staff:x:10001:ann"), "-");
+    assert_answers(node().with(Map::Group, "staff:x:10001:ann\nusers:x:100:ann"), "-");
     let docker = node().with(Map::Group, "docker:x:2000:ann");
     assert_answers(docker.clone().with(Map::Names, "/group/docker:+privileged"), "-");
     assert_answers(docker.with(Map::Names, "ann:+privileged"), "Clash");

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use nsscache_common::Map;
 use percent_encoding::percent_decode;
 
-pub use crate::identity_kind::Match;
+pub use crate::identity_kind::{Match, marker_of};
 use crate::named_lines;
 use crate::policy::Issuer;
 
@@ -40,8 +40,9 @@ impl Identities {
         }
         let is_guessed_id = kinds == [Match::Id] && issuer.match_by.is_none();
         if let Some(owner) = kinds.iter().find_map(|&kind| self.owner(kind, value)) {
+            let may_be_a_name = is_guessed_id || value.contains('@');
             let is_ambiguous =
-                owner.is_empty() || (is_guessed_id && owner != value && is_account(value));
+                owner.is_empty() || (may_be_a_name && owner != value && is_account(value));
             return if is_ambiguous {
                 Err(format!("{value:?} stands for nobody, since two entries have it"))
             } else {
@@ -51,7 +52,10 @@ impl Identities {
         let is_anothers = [Match::Mail, Match::Upn]
             .iter()
             .any(|&it| self.owner(it, value).is_some_and(|it| it != by_name));
-        let has_values = !is_guessed_id && kinds.iter().any(|&kind| self.owner(kind, "").is_some());
+        let has_own_marker =
+            |kind: &Match| self.0.contains_key(&*marker_of(&kind.key(value.as_bytes())));
+        let has_values =
+            !is_guessed_id && (self.has_values_for(issuer) || kinds.iter().any(has_own_marker));
         let is_whole_name = value.contains('@') && is_account(value);
         let is_guest = issuer.admit_unknown && !is_account(cut);
         if is_anothers || (has_values && !is_whole_name && !is_guest) {
@@ -64,7 +68,11 @@ impl Identities {
     }
 
     /// Why an API server, which only cuts the domain off, would name the wrong person.
-    pub fn fault_as_builtin(&self, issuer: &Issuer) -> Option<String> {
+    pub fn fault_as_builtin(
+        &self,
+        issuer: &Issuer,
+        is_account: &dyn Fn(&str) -> bool,
+    ) -> Option<String> {
         let why = if !issuer.builtin {
             return None;
         } else if issuer.match_by.is_some_and(|it| it != Match::Name) {
@@ -72,8 +80,16 @@ impl Identities {
         } else if issuer.domains.len() > 1 {
             "it would take the same name in two of its `domains` for one person".into()
         } else {
-            let (value, owner) =
-                self.misnamed(issuer).min().filter(|_| issuer.match_by.is_none())?;
+            let is_misnamed = |(value, owner): &(String, &str)| {
+                issuer
+                    .without_domain(value)
+                    .is_some_and(|cut| !cut.eq_ignore_ascii_case(owner) && is_account(cut))
+            };
+            let (value, owner) = self
+                .in_domains(issuer)
+                .filter(is_misnamed)
+                .min()
+                .filter(|_| issuer.match_by.is_none())?;
             format!(
                 "it would not take {value} for {owner:?}, whose it is; if names are right all the same, set match = \"name\""
             )
@@ -87,13 +103,20 @@ impl Identities {
         issuer: &Issuer,
         accounts: impl Iterator<Item = &'a [u8]>,
     ) -> Vec<&'a [u8]> {
-        let kinds = issuer.kinds(true);
-        if issuer.domains.is_empty() || kinds.iter().all(|&kind| self.owner(kind, "").is_none()) {
+        if !self.has_values_for(issuer) {
             return Vec::new();
         }
         let reached =
             foldhash::HashSet::from_iter(self.in_domains(issuer).map(|it| it.1.as_bytes()));
         accounts.filter(|name| !reached.contains(name) && !name.contains(&b'@')).collect()
+    }
+
+    /// Whether the directory has, or has had, addresses in the issuer's domains.
+    fn has_values_for(&self, issuer: &Issuer) -> bool {
+        let mut markers = issuer.domains.iter().map(|domain| format!("@{domain}"));
+        markers.any(|marker| {
+            issuer.kinds(true).iter().any(|&kind| self.owner(kind, &marker).is_some())
+        })
     }
 
     fn owner(&self, kind: Match, value: &str) -> Option<&str> {
@@ -110,12 +133,6 @@ impl Identities {
             is_ours.then_some((value, str::from_utf8(owner).ok()?))
         })
     }
-
-    fn misnamed<'a>(&'a self, issuer: &'a Issuer) -> impl Iterator<Item = (String, &'a str)> {
-        self.in_domains(issuer).filter(|(value, owner)| {
-            issuer.without_domain(value).is_some_and(|cut| !cut.eq_ignore_ascii_case(owner))
-        })
-    }
 }
 
 #[cfg(test)]
@@ -123,7 +140,7 @@ mod tests {
     use super::*;
 
     const MAP: &str =
-        "id=:\nid=0f:klee\nmail=:\nmail=both@example.org:\nmail=kim@example.org:klee\n";
+        "id=:\nid=0f:klee\nmail=@example.org:\nmail=both@example.org:\nmail=kim@example.org:klee\n";
 
     fn issuer(lines: &str) -> Issuer {
         toml::from_str(&format!("url = 'https://sso'\naudiences = ['a']\nprefix = 'd:'\n{lines}"))
@@ -148,6 +165,9 @@ mod tests {
             (MAP, "claim = 'preferred_username'", "kim", "kim"),
             (MAP, &by_name, "kim@example.org", "kim"),
             ("", BY_EMAIL, "kim@example.org", "kim"),
+            ("mail=@other.org:\nmail=k@other.org:klee\n", BY_EMAIL, "kim@example.org", "kim"),
+            ("mail=whole@example.org:klee\n", BY_EMAIL, "whole@example.org", ""),
+            (MAP, "claim = 'preferred_username'", "kim@example.org", ""),
         ] {
             let (map, is_account) = (Identities::parse(map.as_bytes()), |name: &str| {
                 ["kim", "klee", "both", "whole@example.org"].contains(&name)
@@ -161,13 +181,18 @@ mod tests {
     fn an_issuer_cannot_be_builtin_where_it_would_name_the_wrong_person() {
         for (map, lines, is_refused) in [
             (MAP, BY_EMAIL, true),
-            ("mail=:\nmail=kim@example.org:kim\nmail=k@other.org:klee\n", BY_EMAIL, false),
+            (
+                "mail=kim@example.org:kim\nmail=k.lee@example.org:klee\nmail=k@other.org:klee\n",
+                BY_EMAIL,
+                false,
+            ),
             (MAP, &format!("{BY_EMAIL}match = 'name'"), false),
             ("", &format!("{BY_EMAIL}match = 'mail'"), true),
             ("", "claim = 'email'\ndomains = ['a.org', 'b.org']", true),
         ] {
             let issuer = issuer(&format!("builtin = true\n{lines}"));
-            let fault = Identities::parse(map.as_bytes()).fault_as_builtin(&issuer);
+            let fault = Identities::parse(map.as_bytes())
+                .fault_as_builtin(&issuer, &|name| ["kim", "klee"].contains(&name));
             assert_eq!(fault.is_some(), is_refused, "{map} {lines}");
         }
     }

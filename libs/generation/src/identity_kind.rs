@@ -15,7 +15,7 @@ pub enum Match {
 }
 
 impl Match {
-    /// The name of the value's line. That of the empty value says that the directory has such values.
+    /// The name of the value's line.
     pub fn key(self, value: &[u8]) -> Vec<u8> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b':').add(b',').add(b' ');
         let mut key = [self.word().as_bytes(), b"="].concat();
@@ -31,4 +31,13 @@ impl Match {
             Self::Name => "name",
         }
     }
+}
+
+/// The name of the line which says that the directory has values like the one with this key: of its kind,
+/// and in its domain.
+pub fn marker_of(key: &[u8]) -> Vec<u8> {
+    let value = key.iter().position(|&byte| byte == b'=').map_or(0, |at| at + 1);
+    let is_address = !key.starts_with(b"id=");
+    let domain = key.iter().rposition(|&byte| byte == b'@').filter(|_| is_address);
+    [&key[..value], domain.map_or(&[], |at| &key[at..])].concat()
 }

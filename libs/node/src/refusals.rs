@@ -65,7 +65,8 @@ pub fn of_all(places: Places<'_>) -> Result<Refusals> {
     } else {
         Vec::new()
     };
-    (files.ends, files.also_shared) = (Ends::read(places).ok(), shared::to_text(&kept));
+    (files.ends, files.also_shared) =
+        (Ends::read(places).ok(), (!kept.is_empty()).then(|| shared::to_text(&kept)));
     let refused =
         users.records().flat_map(|it: Passwd<'_>| of_user(it.name, &Door::ALL, &files)).collect();
     let kept = std::collections::BTreeSet::from_iter(kept.iter().map(shared::describe));

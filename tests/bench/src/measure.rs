@@ -208,6 +208,7 @@ impl Worker {
                 let mut rng = self.rng.fork();
                 return policy::ratio(|| self.time_process(work, rng.u32(..self.directory.users)));
             }
+            Work::MoreRules | Work::MoreItems | Work::MoreNetgroups => return policy::growth(work),
             Work::IndexTime => return build_indexes(),
             Work::Sync if is_floor => {
                 return timed(|| syncing::ldapsearch(&syncing::uri(directory.users))).0;

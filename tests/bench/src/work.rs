@@ -17,6 +17,9 @@ pub enum Work {
     Getent,
     Authkeys,
     Policy,
+    MoreRules,
+    MoreItems,
+    MoreNetgroups,
     PrivateMemory,
     IndexTime,
     IndexMemory,
@@ -62,7 +65,7 @@ pub enum Work {
 
 use Work::*;
 
-const WORKS: [Work; 22] = [
+const WORKS: [Work; 25] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -76,6 +79,9 @@ const WORKS: [Work; 22] = [
     Getent,
     Authkeys,
     Policy,
+    MoreRules,
+    MoreItems,
+    MoreNetgroups,
     PrivateMemory,
     IndexTime,
     IndexMemory,
@@ -159,6 +165,11 @@ impl Work {
             Getent => "Whole `getent passwd USER`",
             Authkeys => "Whole `nsscache-authkeys USER`",
             Policy => "The same with 100 login rules, over none",
+            MoreRules => "`policy apply` with 10,000 rules for unknown names, over 1,000",
+            MoreItems => "`policy apply` with 10,000 items, over 1,000",
+            MoreNetgroups => {
+                "The key command with 10,000 netgroups under 1,000 rules, over a tenth of both"
+            }
             PrivateMemory => "Private memory added by a lookup",
             Sync => "`nsscachectl sync` from slapd",
             SyncMemory => "Peak memory of `nsscachectl sync` from slapd",
@@ -204,13 +215,15 @@ impl Work {
     }
 
     pub fn is_for(self, contestant: Contestant) -> bool {
-        let contestant = contestant.role();
+        let (is_released, contestant) = (contestant != contestant.role(), contestant.role());
         match self {
             Getpwnam | Getpwuid | Miss | Getgrgid | Getgrouplist | BehindFiles => true,
             // Neither daemon caches an enumeration.
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Innetgr => matches!(contestant, Ours | Files),
             Policy => contestant == Ours,
+            // The last release takes minutes.
+            MoreRules | MoreItems | MoreNetgroups => contestant == Ours && !is_released,
             Srun | Review | Kubectl => matches!(contestant, Ours | Floor),
             SrunAdded | ArrayDeposits => contestant == Ours,
             ProxyAdded | WebhookMemory | ProxyMemory | ProxyRemoval | WatchCut | WebhookRemoval => {
@@ -264,7 +277,9 @@ impl Work {
             format!("{value:.decimals$} {unit}")
         };
         match self {
-            TwoThreads | IndexMemory | Policy => format!("{value:.2}×"),
+            TwoThreads | IndexMemory | Policy | MoreRules | MoreItems | MoreNetgroups => {
+                format!("{value:.2}×")
+            }
             PrivateMemory => format!("{value:.0} KiB"),
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
             | FirstPullMemory | FollowMemory | WebhookMemory | ProxyMemory => {

@@ -143,3 +143,23 @@ fn a_nodes_denials_and_last_items_are_read() {
         );
     });
 }
+
+/// Its sync has seen a lock (u2), a leaver (u3), a rename (u4 to u4b) and a deleted group (old, with u5).
+/// Its policy denies u4 and old. The node shares gid 7001, which u6 has, and u1's address is kim's.
+#[test]
+#[ignore = "needs root"]
+fn the_first_shutout_names_and_identity_maps_and_what_a_node_keeps_are_read() {
+    on_node(|| {
+        node::install();
+        restore("access-1", "/etc/nsscache");
+        sh("groupadd -g 7001 scanner").ok();
+        let refused = sh("nsscachectl refused | cut -d: -f1,3 | cut -c-20").ok();
+        assert_eq!(refused, "u2: this user is dis\nu4b: deny user u4, i\nu5: deny group old, \n");
+        assert_eq!(sh("PAM_USER=u3 nsscache-authkeys --pam").run().code, Some(1));
+        assert!(sh("nsscache-kube why kim@example.org get pods").run().stdout.contains("dir:u1"));
+
+        let slapd = Slapd::start(&format!("{TREE}{}", user("uid=u3", "u3", 7777, "")), "");
+        configure(&Slapd::config(&slapd.uri), "");
+        assert!(ctl(&["sync", "--dry-run"]).run().stderr.contains("`nsscachectl release u3`"));
+    });
+}

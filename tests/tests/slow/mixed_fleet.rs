@@ -61,3 +61,51 @@ fn an_upgraded_node_pulls_from_a_publisher_of_the_last_release() {
         assert_all_is_well(&fleet.node);
     });
 }
+
+/// The site follows the last release's manual, and has each thing that this one is stricter about.
+#[test]
+fn an_upgrade_takes_access_only_from_those_who_should_not_have_had_it() {
+    let (new, old, _) = (&*built::PACKAGES, released::packages(), systemd::base());
+    on_node(|| {
+        let fleet = Fleet::set_up(&old, &old);
+        let (Fleet { publisher, node, slapd, .. }, groups) =
+            (&fleet, format!("ou=groups,{SUFFIX}"));
+        let change = |number, lines: &str| {
+            slapd.modify(&format!("dn: uid=u{number},ou=users,{SUFFIX}\nchangetype: {lines}\n"))
+        };
+        node.sh("useradd -o -u 20002 -g 100 -d / -p '*' u2; groupadd -g 10005 scanner; nsscachectl deny u4").ok();
+        slapd.modify(&format!("dn: cn=scanner,{groups}\nchangetype: add\nobjectClass: posixGroup\ncn: scanner\ngidNumber: 10005\nmemberUid: u3\n"));
+        [6, 7]
+            .into_iter()
+            .for_each(|it| change(it, "modify\nreplace: homeDirectory\nhomeDirectory: /home/u6"));
+        change(8, "delete");
+        let item = "sudo = [{user = 'u1'}, {user = 'u4'}]\nlogin = [{user = 'u5', allow = false}]";
+        publisher.write("/srv/policy/site.toml", item);
+        let has_sudo = |user: &str| {
+            node.sh(&format!("setpriv --reuid {user} sudo -n true")).run().code == Some(0)
+        };
+        wait_until("all that has come", || has_sudo("u4") && !fleet.admits(8));
+        let admitted = || Vec::from_iter((0..10).filter(|&it| fleet.admits(it)));
+        assert_eq!(admitted(), [0, 1, 2, 3, 6, 7, 9]);
+
+        let foreseen = node.sh("/mnt/release/nsscachectl refused").run();
+        let refused = Vec::from_iter(
+            foreseen.stdout.lines().filter(|it| it.contains("sudo")).map(|it| &it[..2]),
+        );
+        assert!(
+            refused == ["u4", "u5"] && foreseen.stderr.contains("local group scanner"),
+            "{foreseen:?}"
+        );
+        upgrade(node, new, "nsscache-pull");
+        assert!(admitted() == [0, 1, 2, 3, 6, 7, 9] && has_sudo("u1") && !has_sudo("u4"));
+        upgrade(publisher, new, "nsscache-follow");
+        fleet.assert_a_lock_arrives(10);
+        assert!(admitted() == [0, 1, 2, 3, 6, 7, 9] && has_sudo("u1") && !has_sudo("u4"));
+
+        // The old ledger's leaver keeps her uid.
+        change(9, "modify\nreplace: uidNumber\nuidNumber: 20008");
+        fleet.assert_a_lock_arrives(11);
+        assert_eq!(node.sh("getent passwd 20008").run().stdout, "");
+        [publisher, node].into_iter().for_each(assert_all_is_well);
+    });
+}

@@ -58,7 +58,9 @@ pub fn granted_to_another<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
         return Ok(None);
     }
     let groups = or_empty(request.groups().map(|it| &it.names[..]))?;
-    for line in lines(&request.facts.record(GRANTED)?).map(<[u8]>::trim_ascii_end) {
+    for line in
+        lines(&request.facts.record(GRANTED)?.unwrap_or_default()).map(<[u8]>::trim_ascii_end)
+    {
         let mut is_taken = line
             .strip_prefix(b"user:")
             .is_some_and(|it| is_merged && is_alike(it, request.user.name));
@@ -79,6 +81,13 @@ fn gid_of(request: &Request<'_, '_>, group: &[u8]) -> Fact<Option<u32>> {
 
 fn is_shared(request: &Request<'_, '_>, clash: &Clash) -> Fact<bool> {
     let kind = if clash.is_of_a_group() { Kind::ShareGroup } else { Kind::ShareUser };
-    Ok(lines(&request.facts.record(SHARED)?).any(|line| line.trim_ascii_end() == clash.key)
-        || request.rules(kind)?.any(|rule| rule.value.as_bytes() == clash.local))
+    let is_kept = match request.facts.record(SHARED)? {
+        Some(record) => lines(&record).any(|line| line.trim_ascii_end() == clash.key),
+        // Nothing of ours writes here, so what the node has had cannot be told from what is new.
+        None => {
+            clash.is_usual()
+                && request.facts.line(Map::Names, b"root").is_err_and(|it| it.is_missing)
+        }
+    };
+    Ok(is_kept || request.rules(kind)?.any(|rule| rule.value.as_bytes() == clash.local))
 }

@@ -18,7 +18,7 @@ pub struct Snapshot {
     /// The login rules, but for those that only allow a shell.
     rules: Vec<u8>,
     local: Local,
-    records: [(&'static str, Fact<Vec<u8>>); 2],
+    records: [(&'static str, Fact<Option<Vec<u8>>>); 2],
     denied_folders: Vec<PathBuf>,
     pub read_at: Option<u64>,
 }
@@ -108,12 +108,8 @@ impl Facts for WarmFacts<'_> {
         Ok(self.denied.as_ref().map_err(Clone::clone)?)
     }
 
-    fn record(&self, name: &str) -> Fact<Vec<u8>> {
-        self.snapshot
-            .records
-            .iter()
-            .find(|it| it.0 == name)
-            .map_or(Ok(Vec::new()), |it| it.1.clone())
+    fn record(&self, name: &str) -> Fact<Option<Vec<u8>>> {
+        self.snapshot.records.iter().find(|it| it.0 == name).map_or(Ok(None), |it| it.1.clone())
     }
 
     fn rules(&self) -> Fact<Option<Vec<Rule<'_>>>> {

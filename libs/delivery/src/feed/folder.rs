@@ -140,6 +140,11 @@ impl Folder {
                 "{} is closed to others, for its hashes; give it to the web server's group",
                 shown(&files)
             ));
+        } else if let Some(gid) = gid {
+            warn(&format!(
+                "{} is closed to all but its owner and gid {gid}, which the web server needs",
+                shown(&files)
+            ));
         }
         Ok(())
     }

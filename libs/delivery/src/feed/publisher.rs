@@ -369,14 +369,13 @@ impl Destination for Feed<'_> {
         if update.dry_run {
             return Ok(());
         }
-        // A feed that has had hashes stays as the site has set it, since its web server relies on that.
+        // A feed that is served already stays as the site has set it, since its web server relies on that.
         let has_hashes = |texts: &Texts| {
             texts.iter().any(|(&map, it)| matches!(without_hashes(map, it), Cow::Owned(_)))
         };
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
-            && !has_hashes(&update.current.texts)
-            && has_hashes(&update.new.texts)
+            && !folder.join(FILES).exists()
         {
             Folder(folder.clone()).close(self.warn).with_context(|| self.address.to_string())?;
         }

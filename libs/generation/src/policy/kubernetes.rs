@@ -75,7 +75,7 @@ impl Issuer {
             (Some(kind), _) => std::slice::from_ref(kind),
             (None, "email") => &[Match::Mail],
             (None, "upn") => &[Match::Upn],
-            _ if is_an_address => &[Match::Upn, Match::Mail],
+            _ if is_an_address => &[Match::Upn],
             (None, "preferred_username") => &[Match::Name],
             _ => &[Match::Id],
         }

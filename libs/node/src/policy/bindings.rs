@@ -1,7 +1,7 @@
 //! What each denial's name has stood for on this node, so that a rename or a deletion does not end it.
 //! A names map says most of that by itself, and also when it is to end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use nsscache_common::access::names::folded;
 use nsscache_common::access::netgroups::{nested_in, users_here};
@@ -10,6 +10,7 @@ use nsscache_common::access::{Facts, Files};
 use nsscache_common::record::{Netgroup, Passwd, Record};
 use nsscache_common::{Map, Places};
 
+use super::meaning::deniable_names;
 use crate::maps::entries::Entries;
 use crate::maps::folders::Cache;
 use crate::state::policy::{Binding, Bindings};
@@ -20,6 +21,7 @@ struct Binder<'a> {
     node: Vec<&'a str>,
     /// Each map's names by their lower case, once a denial's own spelling is missing from it.
     spellings: BTreeMap<Map, BTreeMap<Vec<u8>, Vec<u8>>>,
+    deniable: BTreeMap<Map, HashSet<Vec<u8>>>,
 }
 
 fn key_of(rule: &Rule<'_>) -> String {
@@ -38,8 +40,10 @@ pub fn bound<'a>(rule: Rule<'a>, bindings: &'a Bindings) -> Rule<'a> {
 pub fn renewed(rules: &[Rule<'_>], places: Places<'_>) -> Bindings {
     let node = rules.iter().filter(|it| it.kind == Kind::Node).map(|it| it.value).collect();
     let (cache, files) = (Cache(places), Files::for_service(places));
-    let (has_names, mut binder) =
-        (cache.has(Map::Names), Binder { cache, files, node, spellings: BTreeMap::new() });
+    let (has_names, mut binder) = (
+        cache.has(Map::Names),
+        Binder { cache, files, node, spellings: BTreeMap::new(), deniable: BTreeMap::new() },
+    );
     let all = rules
         .iter()
         .filter(|it| it.kind.denies())
@@ -49,6 +53,16 @@ pub fn renewed(rules: &[Rule<'_>], places: Places<'_>) -> Bindings {
 
 impl Binder<'_> {
     fn binding(&mut self, rule: &Rule<'_>, has_names: bool) -> Binding {
+        // A publisher that has come later than this binding may never have seen the name.
+        let map = if rule.kind == Kind::DenyUser { Map::Passwd } else { Map::Group };
+        let (is_bound, places) =
+            (!rule.ids.is_empty() && rule.kind != Kind::DenyNetgroup, self.cache.0);
+        if has_names && is_bound && self.line(map, rule.value, true).is_empty() {
+            let known = self.deniable.entry(map).or_insert_with(|| deniable_names(map, places));
+            if !known.contains(&folded(rule.value.as_bytes())) {
+                return Binding { ids: rule.ids.into(), members: rule.members.into() };
+            }
+        }
         let mut ids = BTreeSet::from_iter(rule.ids().filter(|_| !has_names));
         let mut members = BTreeSet::from_iter(rule.members.split_terminator(',').map(Vec::from));
         if rule.kind == Kind::DenyUser {

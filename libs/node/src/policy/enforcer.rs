@@ -15,7 +15,7 @@ use nsscache_generation::sudoers::without_refused;
 
 use super::capabilities::Capabilities;
 use super::items::node_labels;
-use super::meaning::{identities_for, warn_of_unknown_names};
+use super::meaning::{identities_for, is_in_passwd, warn_of_unknown_names};
 use super::{bindings, control_plane, login, render};
 use crate::Notes;
 use crate::fs::changes::Changes;
@@ -180,6 +180,10 @@ impl<'a> Enforcer<'a> {
         let _lock = self.lock()?;
         let state = &mut self.state();
         let old = state.feed_denials.clone();
+        // This node no longer waits for the whole policy.
+        if denials.is_some() && done.faults.is_empty() && state.login == login::pending() {
+            (state.login, state.failure) = (None, None);
+        }
         if let Some((merged, labels)) = denials {
             if state.name.is_empty() {
                 state.labels = labels.clone();
@@ -245,7 +249,9 @@ impl<'a> Enforcer<'a> {
             return Ok(());
         }
         let (_lock, mut done) = (self.lock()?, Applied::default());
-        self.enforce_logins(&mut self.state(), &Capabilities::of(self.folder), &mut done);
+        let mut state = self.state();
+        state.denied = self.denied(&state, &mut done);
+        self.enforce_logins(&mut state, &Capabilities::of(self.folder), &mut done);
         done.result()
     }
 
@@ -278,8 +284,11 @@ impl<'a> Enforcer<'a> {
             kubernetes.issuers.iter().filter(|it| it.builtin && it.match_by.is_none());
         let identities = identities_for(asks_the_map, self.places());
         for issuer in &mut kubernetes.issuers {
-            done.faults
-                .extend(identities.fault_as_builtin(issuer).inspect(|_| issuer.builtin = false));
+            done.faults.extend(
+                identities
+                    .fault_as_builtin(issuer, &is_in_passwd(self.places()))
+                    .inspect(|_| issuer.builtin = false),
+            );
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 use nsscache_common::access::names::folded;
+use nsscache_common::access::{Facts, Files};
 use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, count};
 use nsscache_generation::identity::Identities;
@@ -27,7 +28,11 @@ pub fn check_meaning(policy: &Policy, places: Places<'_>, notes: &dyn Notes) -> 
     let (issuers, mut faults) = (Vec::from_iter(issuers), Vec::new());
     let identities = identities_for(issuers.iter().map(|it| it.1), places);
     for (place, issuer) in issuers {
-        faults.extend(identities.fault_as_builtin(issuer).map(|fault| format!("{place}: {fault}")));
+        faults.extend(
+            identities
+                .fault_as_builtin(issuer, &is_in_passwd(places))
+                .map(|fault| format!("{place}: {fault}")),
+        );
         let passwd = Entries::read(&Cache(places).file(Map::Passwd)).unwrap_or_default();
         let names =
             passwd.lines().filter_map(|(_, line)| Some(Map::Passwd.keys(line.ok()?).ok()?.name));
@@ -52,6 +57,11 @@ pub fn identities_for<'a>(
     let is_needed = issuers.any(|it| !it.domains.is_empty());
     let read = || read_trusted(&Cache(places).file(Map::Identity).path()).ok()?;
     Identities::parse(&is_needed.then(read).flatten().unwrap_or_default())
+}
+
+pub fn is_in_passwd(places: Places<'_>) -> impl Fn(&str) -> bool {
+    let files = Files::for_service(places);
+    move |name| files.account(name.as_bytes()).is_ok_and(|it| it.is_some())
 }
 
 /// A typo in a rule that allows shuts everyone out, and in one that denies, nobody.
@@ -92,7 +102,7 @@ pub fn warn_of_unknown_names<'a>(
 }
 
 /// All that a denial can mean somebody by, in lower case.
-fn deniable_names(map: Map, places: Places<'_>) -> HashSet<Vec<u8>> {
+pub fn deniable_names(map: Map, places: Places<'_>) -> HashSet<Vec<u8>> {
     let read = |map| Entries::read(&Cache(places).file(map)).unwrap_or_default();
     let [own, names, shut_out] = [map, Map::Names, Map::Shutout].map(read);
     let own = own.lines().filter_map(|(_, line)| Some(map.keys(line.ok()?).ok()?.name));

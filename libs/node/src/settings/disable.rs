@@ -3,15 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
-use nsscache_common::access::FOLDER;
 
 use super::{pull_service, sshd_hook};
 use crate::Notes;
 use crate::fs::changes::{Changes, remove_if_empty};
-use crate::fs::is_replaceable;
 use crate::install::derived::{subids, sudo};
+use crate::state::StateFile;
 use crate::state::enabled::Enabled;
-use crate::state::{SHARED, StateFile};
 use crate::system::nsswitch::{Line, PATH, SERVICE};
 use crate::system::{authselect, sudoers};
 
@@ -33,11 +31,6 @@ pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
     sshd_hook::plan_removing(&mut changes, &enabled)?;
     enabled.plan_removing(&mut changes, &[pull_service::SETTINGS, pull_service::KEYS])?;
     plan_nsswitch(&mut changes, &enabled, notes)?;
-    let shared = SHARED.at(Path::new(FOLDER));
-    // What it keeps could not be told again.
-    if shared.read()?.is_some_and(|it| it.is_empty()) && is_replaceable(&shared.path) {
-        changes.remove(shared.path)?;
-    }
     changes.remove(StateFile::enabled().path)?;
     if !dry_run {
         // A fault elsewhere in the settings must not keep ours in place, so nothing can veto this.

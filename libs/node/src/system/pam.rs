@@ -29,9 +29,17 @@ const EXEC: &str = "account [success=ignore default=die] pam_exec.so quiet seteu
 /// A local account skips the next line, so that no fault of ours can shut it out.
 const FOR_LOCAL_ACCOUNTS: &str = "account [success=1 default=ignore] pam_localuser.so";
 
-/// The same where the caller counts too, whom no module of PAM's looks up in `/etc/passwd`.
-const UNLESS_BOTH_ARE_LOCAL: &str = "is_local() { while IFS=: read -r name _; do test \"$name\" = \"$1\" && return; done </etc/passwd; \
-    false; }; test \"$PAM_RUSER\" = root || { is_local \"$PAM_USER\" && is_local \"${PAM_RUSER:-root}\"; } || exec";
+/// The same where the caller counts too, whom no module of PAM's looks up in `/etc/passwd`. She goes by her
+/// uid as well, which is the real one of su or sudo, since her entry may have taken a local name.
+const UNLESS_BOTH_ARE_LOCAL: &str = "is_local() { while IFS=: read -r name _ uid _; do \
+    case $1 in uid=0|\"uid=$uid\"|\"name=$name\") return 0;; esac; done </etc/passwd; false; }; \
+    while read -r key caller _ && test \"$key\" != Uid:; do :; done </proc/$PPID/status; \
+    is_local \"uid=${caller:-0}\" && { test \"$PAM_RUSER\" = root || \
+    { is_local \"name=$PAM_USER\" && is_local \"name=${PAM_RUSER:-root}\"; }; } || exec";
+
+/// Starts each line by which a file of ours takes in the distribution's.
+const INCLUDES: [&str; 4] =
+    ["auth include ", "account include ", "password include ", "session include "];
 
 const MAX_INCLUDE_DEPTH: usize = 8;
 
@@ -95,21 +103,22 @@ fn vendor_file(service: &str) -> Option<String> {
 fn plan_file(changes: &mut Changes, service: &str, ours: &[String]) -> Result<()> {
     let (path, mut ours) = (path_of(service), ours.to_vec());
     let old = read_if_present(Path::new(&path))?;
-    let mut lines = Vec::from_iter(
-        old.iter().flat_map(|it| it.lines_with_terminator()).filter(|line| !is_ours(line)),
-    );
-    if lines.is_empty() && old.as_ref().is_none_or(|it| !it.is_empty()) {
+    let all = || old.iter().flat_map(|it| it.lines_with_terminator());
+    let is_include = |line: &[u8]| INCLUDES.iter().any(|it| line.starts_with_str(it));
+    // Once the site has added to such a file, the lines that take in the distribution's are the site's too.
+    let unmarked = |line: &[u8]| if is_ours(line) { line.replace(MARK, "") } else { line.into() };
+    let mut lines =
+        Vec::from_iter(all().filter(|line| !is_ours(line) || is_include(line)).map(unmarked));
+    if all().all(is_ours) && old.as_ref().is_none_or(|it| !it.is_empty()) {
         let Some(vendor) = vendor_file(service).filter(|_| !ours.is_empty()) else {
             return changes.edit(&path, None);
         };
-        ours.extend(
-            ["auth", "account", "password", "session"]
-                .map(|kind| format!("{kind} include {vendor}")),
-        );
+        lines.clear();
+        ours.extend(INCLUDES.map(|start| format!("{start}{vendor}")));
     }
     let ours = String::from_iter(ours.iter().map(|line| format!("{line}{MARK}\n")));
     let top = usize::from(lines.len() > 1 && lines[0].starts_with(b"#%PAM"));
-    lines.insert(top, ours.as_bytes());
+    lines.insert(top, ours.into());
     changes.edit(&path, Some(lines.concat()))
 }
 

@@ -52,7 +52,7 @@ impl<'a> Upkeep<'a> {
             outcomes.extend([enforcer.rebind(), granted::record(self.folder, places)]);
         }
         if self.is_standard() {
-            outcomes.extend([shared::keep_none(), hook_doors(notes)]);
+            outcomes.extend([shared::keep_none(), shared::keep_allowed(), hook_doors(notes)]);
         }
         outcomes.into_iter().collect::<Result<()>>().context("the maps are in place")?;
         self.seen = Some(stamps);

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Error, Result};
+use bstr::ByteSlice;
 use nix::unistd::geteuid;
-use nsscache_common::access::{Clash, ClashKind, FOLDER, Local};
+use nsscache_common::access::{Clash, FOLDER, Facts, Files, Local};
 use nsscache_common::record::{Group, Passwd};
 use nsscache_common::{Escaped, Map, Places};
 
@@ -32,28 +33,48 @@ pub fn present() -> Result<Vec<Clash>> {
     let local = Local::read().map_err(Error::msg)?;
     let [passwd, group] =
         [Map::Passwd, Map::Group].map(|map| Entries::read(&CACHE.file(map)).unwrap_or_default());
-    let commands = sshd_config::settings(&[])
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|it| it.keyword == KEY_COMMAND);
-    let words = Vec::from_iter(commands.flat_map(|it| it.words));
-    let is_allowed = |name: &[u8]| {
-        words.windows(2).any(|it| it[0] == "--allow-local" && it[1] == name)
-            || words.iter().any(|it| it.strip_prefix(b"--allow-local=") == Some(name))
-    };
+    let allowed = allowed_by_sshd();
     let mut all = Vec::new();
     for Passwd { name, uid, gid, .. } in passwd.records() {
         all.extend(
             local
                 .clash_of_user(name, Some(uid))
-                .filter(|it| it.kind == ClashKind::Mirror || is_allowed(name)),
+                .filter(|it| it.is_usual() || allowed.iter().any(|it| it == name)),
         );
         all.extend(local.clash_of_gid(gid));
     }
     for Group { name, gid, .. } in group.records() {
-        all.extend(local.clash_of_group(name).into_iter().chain(local.clash_of_gid(gid)));
+        all.extend(local.namesake_of_group(name).into_iter().chain(local.clash_of_gid(gid)));
     }
     Ok(BTreeMap::from_iter(all.into_iter().map(|it| (it.key.clone(), it))).into_values().collect())
+}
+
+/// The names after the key command's `--allow-local`.
+fn allowed_by_sshd() -> Vec<Vec<u8>> {
+    let settings = sshd_config::settings(&[]).unwrap_or_default();
+    let words = Vec::from_iter(
+        settings.into_iter().filter(|it| it.keyword == KEY_COMMAND).flat_map(|it| it.words),
+    );
+    let apart = words.windows(2).filter(|it| it[0] == "--allow-local").map(|it| &it[1][..]);
+    apart
+        .chain(words.iter().filter_map(|it| it.strip_prefix(b"--allow-local=")))
+        .map(Vec::from)
+        .collect()
+}
+
+/// The other doors cannot see that flag, and have to give the same answer.
+pub fn keep_allowed() -> Result<()> {
+    let (file, files) = (SHARED.at(Path::new(FOLDER)), Files::new(Places::Standard));
+    let clash = |name: Vec<u8>| {
+        files.local().ok()?.clash_of_user(&name, Some(files.account(&name).ok()??.uid))
+    };
+    let mut new = Vec::from_iter(allowed_by_sshd().into_iter().filter_map(clash));
+    if new.is_empty() || !is_writable(&file.path) {
+        return Ok(());
+    }
+    let old = file.read()?.unwrap_or_default();
+    new.retain(|it| old.lines().all(|line| line != it.key));
+    if new.is_empty() { Ok(()) } else { file.write(&[to_text(&new), old].concat()) }
 }
 
 pub fn to_text(clashes: &[Clash]) -> Vec<u8> {

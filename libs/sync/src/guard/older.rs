@@ -140,7 +140,9 @@ fn a_standby_that_tells_no_times_takes_access_away_and_gives_none_back() {
     site.staff.set_members("cn=lab", "u2");
     site.sync();
     site.staff.entries = standby;
-    site.assert_fails_unchanged(OLDER);
+    let before = site.granting_texts();
+    site.run(Flags::default()).fails(OLDER);
+    assert!(site.granting_texts() == before);
     site.staff.set_members("cn=lab", "u1");
     site.run(Flags::default()).fails(OLDER);
     assert_eq!((&*site.members_of("lab"), &*site.members_of("all")), ("", "u3"));

@@ -2,11 +2,11 @@
 //! stands for neither.
 
 use foldhash::{HashMap, HashSet};
-use nsscache_common::Map;
-use nsscache_generation::identity::{Match, owners};
+use nsscache_common::{Escaped, Map};
+use nsscache_generation::identity::{marker_of, owners};
 
 use crate::progress::Summary;
-use crate::resolve::ledger::AccountTable;
+use crate::resolve::ledger::{AccountTable, release_advice};
 use crate::resolve::{Inputs, Merged, Users};
 use crate::source::reasons::HAS_LEFT;
 
@@ -21,13 +21,11 @@ pub fn render(
     merged: &Merged,
     table: &AccountTable,
 ) -> Vec<u8> {
-    let markers = [Match::Id, Match::Mail, Match::Upn].map(|kind| kind.key(b""));
+    let is_marker = |key: &[u8]| marker_of(key) == key;
     let mut claims = Vec::<(&[u8], &[u8])>::new();
     for user in users.accepted.iter().filter(|it| !merged.is_as_before(&it.claim)) {
-        let sound = user
-            .identities
-            .iter()
-            .filter(|it| it.len() <= MAX_VALUE_BYTES && !markers.iter().any(|marker| marker == it));
+        let sound =
+            user.identities.iter().filter(|it| it.len() <= MAX_VALUE_BYTES && !is_marker(it));
         claims.extend(sound.take(MAX_VALUES).map(|key| (key, &*user.claim.name)));
     }
     // Those who are skipped or have left keep theirs.
@@ -44,13 +42,15 @@ pub fn render(
         Some(user) => merged.is_as_before(&user.claim) || user.disabled == Some(HAS_LEFT),
         None => reserved.contains(name),
     };
-    // Were the values to vanish, a token would else go by its name again.
-    let is_marker = |key: &[u8]| !inputs.is_forced && markers.iter().any(|it| it == key);
-    claims.extend(old().filter(|&(key, name)| is_marker(key) || keeps_hers(name)));
-    let used = Vec::from_iter(
-        markers.iter().filter(|it| claims.iter().any(|(key, _)| key.starts_with(it))),
-    );
-    claims.extend(used.into_iter().map(|it| (&it[..], &b""[..])));
+    claims.extend(old().filter(|&(key, name)| !is_marker(key) && keeps_hers(name)));
+    // Were the values to vanish, a token would else go by its name again. A single stray one leaves no mark.
+    let mut counts = HashMap::<_, usize>::default();
+    old()
+        .filter(|_| !inputs.is_forced)
+        .for_each(|(key, _)| *counts.entry(marker_of(key)).or_default() += 1);
+    let lasting = counts.into_iter().filter(|&(_, lines)| lines != 2).map(|it| it.0);
+    let markers = HashSet::from_iter(lasting.chain(claims.iter().map(|it| marker_of(it.0))));
+    claims.extend(markers.iter().map(|it| (&it[..], &b""[..])));
     claims.sort_unstable();
     claims.dedup();
 
@@ -69,6 +69,19 @@ pub fn render(
             summary.add("stands for no account in a token, since several entries have it", || {
                 String::from_utf8_lossy(key).into()
             });
+        } else if let Some(owner) = owner.filter(|_| rivals.len() > 1) {
+            summary.add(
+                "stays with the entry that had it first, though another has it too",
+                || {
+                    let advice = keeps_hers(owner).then(|| format!("; {}", release_advice(owner)));
+                    format!(
+                        "{} of \"{}\"{}",
+                        Escaped(key),
+                        Escaped(owner),
+                        advice.unwrap_or_default()
+                    )
+                },
+            );
         }
         [key, b":", owner.unwrap_or_default(), b"\n"]
             .iter()

@@ -75,6 +75,19 @@ fn a_group_keeps_its_members_when_it_is_renamed_skipped_or_deleted() {
 }
 
 #[test]
+fn a_member_who_is_locked_when_her_group_goes_is_among_its_last_members() {
+    let mut site = Site::with_users(3);
+    site.staff.add_group("banned", 10_001, "u0 u1");
+    site.staff.user("uid=u0").disabled = Some("locked");
+    site.sync();
+    site.staff.remove("cn=banned");
+    site.run(FORCED).ok();
+    site.staff.user("uid=u0").disabled = None;
+    site.sync();
+    assert_eq!(also_meant_by(&site, "%banned"), "u0 u1");
+}
+
+#[test]
 fn a_skipped_group_inside_another_still_brings_its_members_to_a_denial() {
     let mut site = Site::with_users(2);
     site.staff.settings = "ldap_nested_groups = 1".into();
@@ -91,8 +104,9 @@ fn an_address_stays_with_its_first_holder_and_one_that_two_bring_is_nobodys() {
     site.sync();
     set_addresses(&mut site, "u0", &["kim@example.org"]);
     ["u2", "u3"].iter().for_each(|user| set_addresses(&mut site, user, &["both@example.org"]));
-    let expected =
-        |owner| format!("mail=:\nmail=both@example.org:\nmail=kim@example.org:{owner}\n");
+    let expected = |owner| {
+        format!("mail=@example.org:\nmail=both@example.org:\nmail=kim@example.org:{owner}\n")
+    };
     assert!(site.sync().contains("stands for no account in a token"));
     assert_eq!(site.text(Map::Identity), expected("u1"));
 
@@ -100,7 +114,7 @@ fn an_address_stays_with_its_first_holder_and_one_that_two_bring_is_nobodys() {
     site.sync();
     assert_eq!(site.text(Map::Identity), expected("klee"));
     site.staff.remove("uid=u1");
-    site.sync();
+    assert!(site.sync().contains("`nsscachectl release klee`"));
     assert_eq!(site.text(Map::Identity), expected("klee"));
     site.release(&["klee"]);
     assert_eq!(site.text(Map::Identity), expected("u0"));
@@ -109,9 +123,11 @@ fn an_address_stays_with_its_first_holder_and_one_that_two_bring_is_nobodys() {
 #[test]
 fn addresses_that_vanish_do_not_make_tokens_go_by_names_again() {
     let mut site = Site::with_users(1);
-    set_addresses(&mut site, "u0", &["kim@example.org"]);
+    set_addresses(&mut site, "u0", &["a@example.org", "b@example.org", "stray@other.org"]);
     site.sync();
     set_addresses(&mut site, "u0", &[]);
-    site.sync();
-    assert_eq!(site.text(Map::Identity), "mail=:\n");
+    for _ in 0..2 {
+        site.sync();
+        assert_eq!(site.text(Map::Identity), "mail=@example.org:\n");
+    }
 }

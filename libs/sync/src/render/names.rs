@@ -107,6 +107,7 @@ impl<'a> Writer<'a> {
         let nests = inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?;
         let holders = HashMap::from_iter(ledger.groups.holders.iter().map(|it| (&*it.origin, it)));
         let by_gid = std::cell::LazyCell::new(|| by_primary_gid(users));
+        let has_disabled = users.accepted.iter().any(|it| it.disabled.is_some());
         for at in 0..resolver.faulty.end {
             let (claim, is_served) = (&resolver.groups[at].claim, at < groups.accepted.len());
             let (own, holder) =
@@ -142,20 +143,27 @@ impl<'a> Writer<'a> {
             if names.is_empty()
                 && !may_lack_members
                 && !may_hold_faulty
+                && !has_disabled
                 && !(is_merged && own.names_others())
             {
                 continue;
             }
             let listing = resolver.list(at, &|_| None);
-            let members =
-                Vec::from_iter(listing.names.iter().filter_map(|it| users.position_of(it)));
-            self.in_merged.extend(members.iter().filter(|_| is_merged));
+            let members = || listing.names.iter().filter_map(|it| users.position_of(it));
+            self.in_merged.extend(is_merged.then(members).into_iter().flatten());
             names.extend(
                 (may_lack_members || listing.has_faulty || listing.has_replaced)
                     .then_some(&*claim.name),
             );
-            let primary = holder.and_then(|it| by_gid.get(&it.id?)).into_iter().flatten().copied();
-            self.add_entry(claim.entry_id(), names, members.into_iter().chain(primary));
+            let disabled = listing.disabled.iter().copied();
+            if !names.is_empty() {
+                let primary =
+                    holder.and_then(|it| by_gid.get(&it.id?)).into_iter().flatten().copied();
+                self.add_entry(claim.entry_id(), names, members().chain(primary).chain(disabled));
+            } else if !listing.disabled.is_empty() {
+                // Its line lacks them, so they would be forgotten if it went.
+                self.add_entry(claim.entry_id(), [&*claim.name], disabled);
+            }
         }
         Ok(present)
     }

@@ -35,7 +35,12 @@ pub fn assign(
     let assign = |groups, progress: &dyn Progress| {
         let (limits, tolerated) = (inputs.by_rank(Map::Group, Limits::read)?, Summary::of("group"));
         let mut checks = GroupChecks { inputs, limits, users, index: OnceCell::new(), tolerated };
-        let assigned = table.assign(groups, &mut checks, (inputs.rules, inputs.read_at), progress);
+        let assigned = table.assign(
+            groups,
+            &mut checks,
+            (inputs.rules, inputs.read_at, inputs.is_forced),
+            progress,
+        );
         checks.tolerated.report(progress);
         anyhow::Ok(assigned)
     };

@@ -7,7 +7,7 @@ use nsscache_common::{Escaped, Map};
 use nsscache_generation::named_lines;
 
 use super::inputs::Inputs;
-use super::ledger::{AccountTable, FormerHome, release_advice};
+use super::ledger::{Account, AccountTable, FormerHome, release_advice};
 use crate::progress::Summary;
 use crate::source::directory::{Claim, User};
 
@@ -133,8 +133,20 @@ impl<'a> Homes<'a> {
             });
         }
         if table.homes.len() > before || staying.len() < users.len() {
-            let in_use = HashSet::from_iter(users.iter().map(|it| normal(&it.home())));
-            table.homes.retain(|it| !in_use.contains(&*it.path) && !self.is_nobodys(&it.path));
+            let former = HashSet::from_iter(table.homes.iter().map(|it| it.path.to_vec()));
+            let mut in_use = HashMap::<_, HashSet<_>>::default();
+            for (home, claim) in users
+                .iter()
+                .map(|it| (normal(&it.home()), &it.claim))
+                .filter(|it| former.contains(&it.0))
+            {
+                in_use.entry(home).or_default().extend(Account::of(claim).keys());
+            }
+            table.homes.retain(|FormerHome { path, name, uid, .. }| {
+                let mut keys = Account { name, id: Some(*uid) }.keys();
+                !in_use.get(&**path).is_some_and(|it| keys.any(|key| it.contains(&key)))
+                    && !self.is_nobodys(path)
+            });
         }
         table.homes.sort_unstable();
         table.homes.dedup_by(|a, b| (&a.path, &a.name) == (&b.path, &b.name));
@@ -183,16 +195,21 @@ impl<'a> Homes<'a> {
         home: &[u8],
         is_other: &dyn Fn(&&Owner) -> bool,
     ) -> Option<(&'o Owner, &'static str)> {
+        // What is new in this run may yet be skipped, so it excuses nobody.
+        let is_old = |it: &&Owner| it.new_in.is_none();
         let owner_of = |folder: &[u8]| {
-            let all =
-                owners.of_home.get(folder).filter(|all| all.iter().all(|it| is_other(&it)))?;
-            all.iter()
-                .find(|it| is_named_after(folder, &it.name))
-                .or(all.first().filter(|_| all.len() == 1))
+            let all = owners.of_home.get(folder)?;
+            let (old, mut others) = (all.iter().take_while(is_old), all.iter().filter(is_other));
+            let first = others.clone().next().filter(|_| old.clone().count() < 2);
+            old.clone()
+                .all(|it| is_other(&it))
+                .then(|| others.find(|it| is_named_after(folder, &it.name)).or(first))?
         };
+        let has_old =
+            |all: Option<&Vec<Owner>>| all.and_then(|it| it.first()).is_some_and(|it| is_old(&it));
         let mut outer =
-            ancestors(home).filter(|it| !self.is_nobodys(it) && !owners.below.contains_key(*it));
-        let inner = owners.below.get(home).filter(|_| !owners.of_home.contains_key(home));
+            ancestors(home).filter(|it| !self.is_nobodys(it) && !has_old(owners.below.get(*it)));
+        let inner = owners.below.get(home).filter(|_| !has_old(owners.of_home.get(home)));
         (owner_of(home).map(|it| (it, "")))
             .or_else(|| Some((outer.find_map(owner_of)?, "inside ")))
             .or_else(|| Some((inner?.iter().find(is_other)?, "around ")))

@@ -39,6 +39,8 @@ enum Found<'a> {
 pub struct Listing<'a> {
     /// They are sorted.
     pub names: Vec<&'a [u8]>,
+    /// The positions of those who are left out for being disabled.
+    pub disabled: Vec<usize>,
     /// Whether the server may have an older version of one of the groups.
     pub has_suspects: bool,
     pub has_replaced: bool,
@@ -190,7 +192,8 @@ impl<'a> Resolver<'a> {
             names.sort_unstable();
             names.dedup();
         }
-        Listing { names, ..listing }
+        users.retain(|&at| self.users.active_names[at].is_none());
+        Listing { names, disabled: users, ..listing }
     }
 
     /// The users whom a directory's groups list only in attributes that we were not told to read.

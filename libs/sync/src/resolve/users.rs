@@ -59,8 +59,12 @@ impl UserList {
         homes.iter().for_each(|homes| homes.refuse_taken(&mut users, table));
         let assign = |users, entries: &Directory, progress: &dyn Progress| {
             let mut checks = UserChecks::new(inputs, entries)?;
-            let assigned =
-                table.assign(users, &mut checks, (inputs.rules, inputs.read_at), progress);
+            let assigned = table.assign(
+                users,
+                &mut checks,
+                (inputs.rules, inputs.read_at, inputs.is_forced),
+                progress,
+            );
             checks.tolerated.report(progress);
             anyhow::Ok(assigned)
         };

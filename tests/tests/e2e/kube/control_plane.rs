@@ -73,7 +73,7 @@ fn the_api_server_starts_from_the_result_and_takes_two_issuers_and_the_webhook()
             client_cert = '{client}.crt'\nclient_key = '{client}.key'\n{}{}{}",
             fs::read_to_string(CA_FILE).unwrap(),
             one.entry("builtin = true\nprefix = 'o\"ne:'\naudiences = ['kubectl', 'other']"),
-            two.entry("builtin = true\nclaim = 'sub'\ndomains = []\ngroups_claim = 'groups'\nrequired_claims = {hd = 'x'}"),
+            two.entry("builtin = true\nclaim = 'sub'\ndomains = []\ngroups_claim = 'realm.roles'\nrequired_claims = {hd = 'x'}"),
             three.entry(""),
         );
         let before = pod();
@@ -111,12 +111,13 @@ fn the_api_server_starts_from_the_result_and_takes_two_issuers_and_the_webhook()
             whoami(6443, CLUSTER_CA, &issuer.token(user, claims))
         };
         // The cache lacks zed, so the webhook cannot be what lets him in.
-        let of_two = || json!({"hd": "x", "groups": ["g"]});
+        let of_two = || json!({"hd": "x", "realm": {"roles": ["g"]}});
         wait_until("it has the keys of both", || {
             std::thread::sleep(std::time::Duration::from_millis(200));
             seen(&one, "zed", json!({}))["username"] == "o\"ne:zed"
                 && seen(&two, "zed", of_two())["groups"][0] == "dir:g"
         });
+        assert_eq!(seen(&two, "zed", json!({"hd": "x"}))["username"], "dir:zed");
         assert_eq!(seen(&three, "ann", json!({}))["groups"][1], "dir:team-a");
         for (issuer, user, claims) in [
             (&one, "zed", json!({"email_verified": null})),
@@ -124,7 +125,7 @@ fn the_api_server_starts_from_the_result_and_takes_two_issuers_and_the_webhook()
             (&one, "cy", json!({})),
             (&one, "bob", json!({})),
             (&two, "zed", json!({})),
-            (&two, "zed", json!({"hd": "x", "groups": ["barred"]})),
+            (&two, "zed", json!({"hd": "x", "realm": {"roles": ["barred"]}})),
         ] {
             assert_eq!(seen(issuer, user, claims.clone())["code"], 401, "{user} {claims}");
         }

@@ -158,3 +158,18 @@ fn the_first_record_of_an_applied_issuer_is_read() {
         assert_fails(&why("cy"), "the policy denies her");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_token_stands_for_the_account_whose_address_it_has() {
+    on_kube_node!({
+        let (site, issuer) = (write_maps(), Provider::start(9001, &["ec"]));
+        write_policy(&issuer.entry(""));
+        let webhook = Server::webhook(FROM_FOLDER);
+        let review = |user: &str| webhook.review(&issuer.token(user, json!({})));
+        assert_eq!(review("ann")["user"]["username"], "dir:ann");
+        site.write("identity", "mail=@example.org:\nmail=ann@example.org:bob\n");
+        wait_until("it is bob's", || review("ann")["user"]["username"] == "dir:bob");
+        assert_refused(&review("bob"), "no account has");
+    });
+}

@@ -1,5 +1,6 @@
 //! Node policy, through real sshd, PAM and sudo.
 
+mod doors;
 mod feed;
 mod items;
 mod logins;

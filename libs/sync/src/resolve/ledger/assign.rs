@@ -87,14 +87,14 @@ impl AccountTable {
         &self,
         mut entries: Vec<T>,
         checks: &mut dyn EntryChecks<T>,
-        (rules, now): (&[DirectoryRules<'_>], u64),
+        (rules, now, is_forced): (&[DirectoryRules<'_>], u64, bool),
         progress: &dyn Progress,
     ) -> (Assignment<T>, Self) {
         self.sort_by_precedence(&mut entries);
         let holders = self.find_holders(&mut entries, checks);
         let mut decisions = check(&entries, holders, checks);
         let left = self.unclaimed(&decisions, now);
-        self.refuse_reserved(&mut decisions, &left, rules, now);
+        self.refuse_reserved(&mut decisions, &left, (rules, now, is_forced));
         self.refuse_duplicates(&mut decisions);
         let mut next = self.after(&decisions);
         next.reservations = self.reservations_after(&decisions, left, now);
@@ -179,18 +179,28 @@ impl AccountTable {
         &self,
         decisions: &mut [Decision<'_>],
         left: &[Reservation],
-        rules: &[DirectoryRules<'_>],
-        now: u64,
+        (rules, now, is_forced): (&[DirectoryRules<'_>], u64, bool),
     ) {
         let vacated = Vec::from_iter(decisions.iter().filter_map(|it| it.given_up(now)));
         let reserved = Reserved::new(self.reservations.iter().chain(left), &vacated);
+        let movers = decisions.iter().filter(|it| it.given_up(now).is_some()).map(|it| it.claim);
+        let asked_by = HashMap::from_iter(movers.map(|it| (&*it.origin, Account::of(it))));
+        let waiting = self.skipped_origins();
         for Decision { claim, holder, fault } in
             decisions.iter_mut().filter(|it| it.fault.is_none())
         {
             let may_take = |directory: &[u8]| {
                 rules[usize::from(claim.rank)].is_told_to_take_ids_of(rules, directory)
             };
-            *fault = reserved.fault(self, claim, *holder, &may_take);
+            // Two holders may swap, and a forced run may move many along. One that lies in wait gets nothing.
+            let may_follow = |giver: &Holder| {
+                let is_swap = |(own, asked): (&Holder, &Account<'_>)| {
+                    *own.name == *asked.name || own.id == asked.id
+                };
+                holder.zip(asked_by.get(&*giver.origin)).is_some_and(is_swap)
+                    || (holder.is_some() && is_forced && !waiting.contains(&*claim.origin))
+            };
+            *fault = reserved.fault(self, claim, *holder, &may_take, &may_follow);
         }
     }
 

@@ -3,7 +3,7 @@
 use nsscache_common::Map;
 
 use super::Ledger;
-use crate::testing::{FORCED, Site, bytes};
+use crate::testing::{FORCED, Flags, Site, bytes};
 
 const DAY: u64 = 86_400;
 
@@ -197,4 +197,50 @@ fn nobody_gets_a_home_that_is_or_was_anothers() {
     }
     site.sync();
     assert!(["a:31001", "b:31002", "c:31003"].iter().all(|it| has_user(&site, it)));
+}
+
+#[test]
+fn a_holder_gets_what_another_gives_up_in_the_same_run_only_by_a_swap_or_by_force() {
+    for (is_waiting, is_forced, new_name, gets_it) in [
+        (false, false, "anna", false),
+        (true, true, "anna", false),
+        (false, true, "anna", true),
+        (false, false, "u1", true),
+    ] {
+        let mut site = site_with_ann();
+        site.staff.user("uid=u1").claim.name = bytes("ann");
+        if is_waiting {
+            site.sync();
+        }
+        site.staff.user("uid=ann").claim.name = bytes(new_name);
+        site.run(Flags { force_write: is_forced, ..Flags::default() }).ok();
+        assert_eq!(has_user(&site, "ann:20001"), gets_it, "{is_waiting} {is_forced} {new_name}");
+    }
+}
+
+#[test]
+fn a_decoy_opens_no_home_and_one_who_has_shared_a_home_may_return_to_it() {
+    let mut site = site_with_ann();
+    for (origin, name, uid, home) in [
+        ("cn=a", "a", 30_000, "/home/ann/x"),
+        ("cn=b", "eve", 31_000, "/home/ann/.ssh"),
+        ("cn=c", "mal", 20_000, "/home/u0"),
+        ("cn=d", "mal", 31_001, "/home/u0"),
+    ] {
+        site.staff.add_user_at(origin, name, uid).home = bytes(home);
+    }
+    let before = site.users();
+    site.sync();
+    assert_eq!(site.users(), before);
+
+    site.staff.settings = "shared_homes = /home/u1".into();
+    site.staff.user("uid=u2").home = bytes("/home/u1");
+    site.sync();
+    let (whole, before) = (site.staff.entries.clone(), site.users());
+    site.staff.settings.clear();
+    site.staff.remove("uid=u2");
+    site.sync();
+    site.staff.entries = whole;
+    site.sync();
+    assert_eq!(site.users(), before);
 }

@@ -8,7 +8,7 @@ use super::table::{AccountTable, Holder, Reservation};
 use crate::resolve::rules::directory_of;
 use crate::source::directory::Claim;
 
-/// The reservations by their names and ids, each with whether it stops holders too.
+/// The reservations by their names and ids, each with whether it is given up only in this run.
 pub(super) struct Reserved<'a>(HashMap<Key<'a>, Vec<(&'a Reservation, bool)>>);
 
 pub(crate) fn release_advice(name: &[u8]) -> String {
@@ -21,10 +21,9 @@ pub(super) fn though_it_has_gone(name: &[u8]) -> String {
 }
 
 impl<'a> Reserved<'a> {
-    /// Holders may swap what they give up in one run, so `vacated` stop only newcomers.
     pub fn new(all: impl Iterator<Item = &'a Reservation>, vacated: &'a [Reservation]) -> Self {
         let mut by_key = HashMap::<_, Vec<_>>::default();
-        for found in all.map(|it| (it, true)).chain(vacated.iter().map(|it| (it, false))) {
+        for found in all.map(|it| (it, false)).chain(vacated.iter().map(|it| (it, true))) {
             found
                 .0
                 .holder
@@ -35,21 +34,23 @@ impl<'a> Reserved<'a> {
         Self(by_key)
     }
 
-    /// Why the entry cannot have a name or id that is new to it.
+    /// Why the entry cannot have a name or id that is new to it. `may_follow` says whether it may have
+    /// what this holder is just giving up.
     pub fn fault(
         &self,
         table: &AccountTable,
         claim: &Claim,
         holder: Option<&Holder>,
         may_take: &dyn Fn(&[u8]) -> bool,
+        may_follow: &dyn Fn(&Holder) -> bool,
     ) -> Option<String> {
         let asked = Some(Account::of(claim))
             .filter(|&it| !self.0.is_empty() && holder.map(Holder::account) != Some(it))?;
         let is_new =
             |key: &Key<'_>| holder.is_none_or(|it| it.account().keys().all(|own| own != *key));
         asked.keys().filter(is_new).find_map(|key| {
-            let stops = |&&(it, stops_holders): &&(&Reservation, bool)| {
-                (stops_holders || holder.is_none())
+            let stops = |&&(it, is_vacated): &&(&Reservation, bool)| {
+                !(is_vacated && may_follow(&it.holder))
                     && !table.is_hers(it, claim, holder)
                     && !may_take(directory_of(&it.holder.origin))
             };
@@ -78,6 +79,9 @@ impl AccountTable {
         let (is_same, is_at_its_place) =
             (old.account() == Account::of(claim), old.origin == claim.origin);
         match old.lasting_id.zip(claim.lasting_id) {
+            Some((old, new)) if !has_left => {
+                old == new || holder.is_some_and(|it| it.lasting_id == Some(old))
+            }
             Some((old, new)) => {
                 old == new || (self.reloading.ids.contains(&old) && (is_same || is_at_its_place))
             }
