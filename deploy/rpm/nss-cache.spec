@@ -133,7 +133,9 @@ if [ "$1" = 0 ]; then
     rm -f /etc/*.cache.idx /etc/nsscache/*.cache.idx /var/cache/nsscache/*.cache.idx || :
     rm -f /etc/.nsscache-reserve /etc/nsscache/.nsscache-reserve || :
     rm -f /etc/.nsscache-shutout-1 /etc/nsscache/.nsscache-shutout-1 || :
-    rmdir /var/cache/nsscache 2>/dev/null || :
+    # One with lines says what the maps may go on sharing with this machine.
+    find /etc/nsscache/.nsscache-shared-1 -empty -delete 2>/dev/null || :
+    rmdir /var/cache/nsscache /etc/nsscache 2>/dev/null || :
     if selinuxenabled 2>/dev/null; then semodule -r nsscache || :; fi
 elif %{has_systemd}; then
     cd %{units}

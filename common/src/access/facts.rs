@@ -98,6 +98,7 @@ pub fn or_empty<T: Default>(fact: Fact<T>) -> Fact<T> {
 /// Fails unless the maps tell who there is and who is shut out, as far as they have that at all.
 pub fn check_maps(facts: &dyn Facts) -> Fact<()> {
     facts.account(b"root")?;
+    or_empty(facts.groups(b"root", None))?;
     match facts.line(Map::Shutout, b"root") {
         Err(error) if error.is_missing => or_empty(facts.shadow_end(b"root")).map(drop),
         line => line.map(drop),

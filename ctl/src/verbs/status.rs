@@ -83,7 +83,9 @@ impl Args {
         timestamps: &mut Option<String>,
     ) -> Result<Status> {
         let mut status = Status::default();
-        for map in config.maps(&self.timestamps.map)? {
+        for map in
+            config.maps(&self.timestamps.map)?.into_iter().filter(|it| !it.about().is_implied)
+        {
             let settings = config.settings(map);
             let path = self.cache.dir.is_none().then(|| settings.path()).transpose()?;
             let cache = path.as_deref().map_or(self.cache.cache(), |it| Cache(Places::File(it)));

@@ -34,7 +34,7 @@ fn each_sync_enable_and_disable_logs_one_line_of_what_changed() {
 
         slapd.modify(&user("uid=new", "new", 30_000, ""));
         assert_eq!(
-            logged(&["sync", "-m", "passwd"]),
+            logged(&["sync", "-m", "passwd"]).split_once("; identity: 2002 entries").unwrap().0,
             "<85>sync by uid 0: passwd: 2001 entries; 1 added, 0 changed, 0 removed: + new; \
              shadow: 2001 entries; 1 added, 0 changed, 0 removed: + new"
         );

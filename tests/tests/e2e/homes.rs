@@ -79,7 +79,7 @@ fn what_is_not_plainly_hers_is_left_alone() {
             ("/home/ann", "", "mkdir -m 1777 ann", "it is shared, by", false),
             ("/home/ann", "", "mkdir ann; setfacl -m u:5001:rwx ann", "it is shared, by", false),
             ("/home/data", "", "mkdir data", "not named after the user", false),
-            ("/home/ann", "/home//ann/", "mkdir ann", "shared with another user", false),
+            ("/home/both", "/home//both/", "true", "shared with another user", false),
             ("/home/ann", "/home/ann/bob", "mkdir ann", "shared with another user", false),
             ("/home/bob/ann", "/home/bob", "true", "shared with another user", false),
             ("/home/ann", "", "mkdir ann; echo x >ann/notes", "--recursive", true),

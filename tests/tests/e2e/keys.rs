@@ -122,7 +122,7 @@ fn a_directory_user_gets_no_keys_into_a_local_account() {
         assert!(
             ran.code == Some(0)
                 && ran.stdout.is_empty()
-                && ran.stderr.contains("--allow-local root"),
+                && ran.stderr.contains("the local account root"),
             "{ran:?}"
         );
         assert_eq!(keys(&["root", "--allow-local", "ann"]), "");

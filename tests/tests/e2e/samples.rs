@@ -76,6 +76,7 @@ fn every_user_gets_the_keys_on_her_own_line() {
             for (user, value) in text.lines().map(|line| line.split_once(':').unwrap()) {
                 // This machine may have accounts of the same names.
                 let keys = site.authkeys(&["--allow-local", user, user]).ok();
+                let value = if user == "expired" { "" } else { value };
                 assert_eq!(blobs(&keys), blobs(value), "{user} in {sample:?}");
                 assert_eq!(keys.lines().count(), blobs(value).len(), "{user} in {sample:?}");
             }

@@ -152,11 +152,13 @@ fn the_first_shutout_names_and_identity_maps_and_what_a_node_keeps_are_read() {
     on_node(|| {
         node::install();
         restore("access-1", "/etc/nsscache");
-        sh("groupadd -g 7001 scanner").ok();
+        sh("echo scanner:x:7001: >>/etc/group").ok();
         let refused = sh("nsscachectl refused | cut -d: -f1,3 | cut -c-20").ok();
         assert_eq!(refused, "u2: this user is dis\nu4b: deny user u4, i\nu5: deny group old, \n");
         assert_eq!(sh("PAM_USER=u3 nsscache-authkeys --pam").run().code, Some(1));
-        assert!(sh("nsscache-kube why kim@example.org get pods").run().stdout.contains("dir:u1"));
+        assert!(
+            sh("nsscache-kube why kim@example.org get pods").run().stdout.contains("ok    enabled")
+        );
 
         let slapd = Slapd::start(&format!("{TREE}{}", user("uid=u3", "u3", 7777, "")), "");
         configure(&Slapd::config(&slapd.uri), "");

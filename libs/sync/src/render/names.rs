@@ -108,6 +108,12 @@ impl<'a> Writer<'a> {
         let holders = HashMap::from_iter(ledger.groups.holders.iter().map(|it| (&*it.origin, it)));
         let by_gid = std::cell::LazyCell::new(|| by_primary_gid(users));
         let has_disabled = users.accepted.iter().any(|it| it.disabled.is_some());
+        // No line has her while she is disabled, also where a guard keeps a group's last members.
+        let mut still_in = HashMap::<_, Vec<_>>::default();
+        for (at, user) in users.accepted.iter().enumerate().filter(|it| it.1.disabled.is_some()) {
+            self.old_words(users.last_name(user))
+                .for_each(|key| still_in.entry(key).or_default().push(at));
+        }
         for at in 0..resolver.faulty.end {
             let (claim, is_served) = (&resolver.groups[at].claim, at < groups.accepted.len());
             let (own, holder) =
@@ -140,11 +146,9 @@ impl<'a> Writer<'a> {
             if !merged.is_fallback[usize::from(claim.rank)] || is_served {
                 present.insert(key.clone());
             }
+            let may_mark_others = is_merged && own.names_others();
             if names.is_empty()
-                && !may_lack_members
-                && !may_hold_faulty
-                && !has_disabled
-                && !(is_merged && own.names_others())
+                && !(may_lack_members || may_hold_faulty || has_disabled || may_mark_others)
             {
                 continue;
             }
@@ -155,12 +159,13 @@ impl<'a> Writer<'a> {
                 (may_lack_members || listing.has_faulty || listing.has_replaced)
                     .then_some(&*claim.name),
             );
-            let disabled = listing.disabled.iter().copied();
+            let disabled =
+                listing.disabled.iter().chain(still_in.get(&*key).into_iter().flatten()).copied();
             if !names.is_empty() {
                 let primary =
                     holder.and_then(|it| by_gid.get(&it.id?)).into_iter().flatten().copied();
                 self.add_entry(claim.entry_id(), names, members().chain(primary).chain(disabled));
-            } else if !listing.disabled.is_empty() {
+            } else if disabled.clone().next().is_some() {
                 // Its line lacks them, so they would be forgotten if it went.
                 self.add_entry(claim.entry_id(), [&*claim.name], disabled);
             }

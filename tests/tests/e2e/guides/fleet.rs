@@ -66,8 +66,10 @@ fn a_user_who_is_locked_in_slapd_is_refused_on_another_node() {
         assert!(enable_with("'/srv/a \"feed'").stderr.contains("systemd would not read"));
         assert_eq!(login_settings(), before);
 
-        let ran = sshd.reloaded_by(|| guide.step("Enable each node").run());
-        assert!(ran.code == Some(0) && !ran.stderr.contains("no group"), "{ran:?}");
+        sshd.reloaded_by(|| {
+            let ran = guide.step("Enable each node").run();
+            assert!(ran.code == Some(0) && !ran.stderr.contains("no group"), "{ran:?}");
+        });
         assert_eq!(sshd.login("jdoe", &key, "sudo -n whoami").as_deref(), Some("root\n"));
         assert_eq!(sh("getent shadow jdoe").ok(), "jdoe:*:::::::\n");
         let is_enabled =

@@ -145,9 +145,11 @@ fn a_user_who_is_disabled_removed_or_replaced_loses_her_ticket() {
         wait_until("her ticket is gone", || stored().is_empty() && !has_ticket("n1", &job));
         assert_eq!(
             audit("destruction"),
-            ["destruction: uid 10001: jdoe is disabled, or her account has expired"]
+            [
+                "destruction: uid 10001: jdoe is refused: this user is disabled, has expired or has left"
+            ]
         );
-        assert_one_line(&as_user("jdoe", "nsscache-krb deposit").run().stderr, "jdoe is disabled");
+        assert_one_line(&as_user("jdoe", "nsscache-krb deposit").run().stderr, "is disabled");
         realm.maps.write("shadow", "jdoe:*::::::99999:\n");
 
         // With no node asking, only the keeper's own check can notice.
@@ -176,11 +178,11 @@ fn she_is_never_taken_for_enabled_for_lack_of_news() {
         let deposit = || as_user("jdoe", "nsscache-krb deposit");
         deposit().ok();
 
-        fs::remove_file(realm.maps.text("shadow")).unwrap();
-        assert_one_line(&deposit().run().stderr, "only it tells who is disabled");
+        realm.maps.chmod("shadow", 0o666);
+        assert_one_line(&deposit().run().stderr, "world-writable");
         add_key("host/n1.cluster.test", "/etc/krb5.keytab");
         let heard = sh("nsscache-krb hook step --job 1 --uid 10001 --gid 10000 </dev/null").ok();
-        assert!(heard.contains("only it tells who is disabled"), "{heard}");
+        assert!(heard.contains("world-writable"), "{heard}");
         assert_eq!(stored(), "10001.ticket\n");
 
         realm.maps.write("shadow", "jdoe:*::::::soon:\n");
@@ -194,7 +196,7 @@ fn she_is_never_taken_for_enabled_for_lack_of_news() {
             nsscachectl deny jdoe --dir /run/maps")
         .ok();
         wait_until("her ticket is gone", || stored().is_empty());
-        assert_one_line(&deposit().run().stderr, "`nsscachectl deny` has shut jdoe out");
+        assert_one_line(&deposit().run().stderr, "`nsscachectl deny` has shut this user out");
         sh("nsscachectl allow jdoe --dir /run/maps").ok();
 
         let failed = r#"{"passwd":{"last_success":1,"failure":"no server answers"}}"#;

@@ -84,6 +84,6 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
         };
         assert!(review().contains("dir:lab"), "{}", review());
         slapd.modify(&format!("dn: uid=ann,ou=users,{SUFFIX}\nchangetype: modify\nadd: shadowExpire\nshadowExpire: 1\n"));
-        wait_until("she is refused", || review().contains("ann is disabled"));
+        wait_until("she is refused", || review().contains("is disabled"));
     });
 }

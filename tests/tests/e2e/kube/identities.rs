@@ -25,7 +25,7 @@ fn a_token_names_an_enabled_user_of_the_cache_and_nobody_else() {
         );
         for (user, changes, cause) in [
             ("ann", json!({"email_verified": false}), "email_verified"),
-            ("ann", json!({"email_verified": "true"}), "email_verified"),
+            ("ann", json!({"xms_edov": false}), "xms_edov"),
             ("ann", json!({"email_verified": null}), "email_verified"),
             ("ann", json!({"email": null}), "no text in its claim `email`"),
             ("ann", json!({"email": "ann"}), "none of the `domains`"),
@@ -38,7 +38,7 @@ fn a_token_names_an_enabled_user_of_the_cache_and_nobody_else() {
             ("root", json!({}), "local account"),
             ("daemon", json!({}), "local account"),
             ("toor", json!({}), "local account"),
-            ("eve", json!({}), "eve is disabled"),
+            ("eve", json!({}), "is disabled"),
             ("ended", json!({}), "has expired"),
             ("bare", json!({}), "no sound line in shadow"),
         ] {
@@ -49,17 +49,17 @@ fn a_token_names_an_enabled_user_of_the_cache_and_nobody_else() {
         site.write("group", "lab:*:10000:\n");
         assert_eq!(review("ann", json!({}))["user"]["groups"], json!(["dir:lab"]));
         site.write("shadow", SHADOW.replace("bob:*:::::::", "bob:*::::::1:"));
-        assert_refused(&review("bob", json!({})), "bob is disabled");
+        assert_refused(&review("bob", json!({})), "is disabled");
         sh("nsscachectl deny ann").ok();
-        assert_refused(&review("ann", json!({})), "`nsscachectl deny` has shut ann out");
+        assert_refused(&review("ann", json!({})), "`nsscachectl deny` has shut this user out");
         sh("nsscachectl allow ann").ok();
         for map in ["shadow", "group", "passwd"] {
             assert_eq!(review("ann", json!({}))["authenticated"], true);
             assert_eq!(webhook.connect().exchange("GET /readyz", "", "").0, 200);
-            fs::rename(site.text(map), "/etc/away").unwrap();
-            assert_refused(&review("ann", json!({})), &format!("{map}.cache: no such file"));
+            site.chmod(map, 0o666);
+            assert_refused(&review("ann", json!({})), &format!("{map}.cache: "));
             assert_eq!(webhook.connect().exchange("GET /readyz", "", "").0, 503);
-            fs::rename("/etc/away", site.text(map)).unwrap();
+            site.chmod(map, 0o644);
         }
     });
 }
@@ -93,12 +93,12 @@ fn a_tokens_own_groups_count_and_the_policy_shuts_out_strangers_too() {
         assert_refused(&review("ann", json!([1])), "not a list of names");
         for (user, cause) in [
             ("eve", "disabled"),
-            ("Eve", "not in the cache"),
+            ("Eve", "disabled"),
             ("root", "local account"),
-            ("cy", "the policy denies her"),
-            ("Gone", "the policy denies her"),
-            ("bob", "denies her group team-b"),
-            ("dan", "/etc/group"),
+            ("cy", "deny user cy"),
+            ("Gone", "deny user gone"),
+            ("bob", "deny group team-b"),
+            ("dan", "deny group barred"),
         ] {
             assert_refused(&review(user, json!([])), cause);
         }
@@ -127,14 +127,14 @@ fn an_applied_policy_denies_a_netgroup_and_disable_takes_its_issuers_away() {
     on_kube_node!({
         let (site, issuer) = (write_maps(), Provider::start(9001, &["ec"]));
         sh("rm -f /etc/netgroup").ok();
-        site.write("netgroup", "barred inner (n1,bob,) (n2,cy,)\ninner (-,ann,)\n");
+        site.write("netgroup", "barred inner other (n1,bob,)\ninner (-,ann,)\nother (n2,cy,)\n");
         let rule = "login = [{netgroup = 'barred', allow = false}]";
         write_policy(&format!("{rule}\n{}", issuer.entry("")));
         sh(&format!("nsscachectl policy apply --from {POLICY} --label host=n1.example.org")).ok();
         let webhook = Server::webhook("");
         let review = |user: &str| webhook.review(&issuer.token(user, json!({})));
-        assert_refused(&review("ann"), "denies her netgroup barred");
-        assert_refused(&review("bob"), "denies her netgroup barred");
+        assert_refused(&review("ann"), "deny netgroup barred");
+        assert_refused(&review("bob"), "deny netgroup barred");
         assert_eq!(review("cy")["authenticated"], true);
         fs::remove_file(site.text("netgroup")).unwrap();
         assert_refused(&review("cy"), "there is no netgroup map");
@@ -155,7 +155,7 @@ fn the_first_record_of_an_applied_issuer_is_read() {
         sh(&format!("cp {}/tests/stored/kube-1/.nsscache-policy /etc/nsscache", node::PROJECT))
             .ok();
         assert_fails(&why("cy"), "https://sso.example.org, with the prefix dir:");
-        assert_fails(&why("cy"), "the policy denies her");
+        assert_fails(&why("cy"), "deny user cy");
     });
 }
 

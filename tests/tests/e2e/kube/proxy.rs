@@ -93,7 +93,14 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         let own = whoami(kube::PROXY_PORT, CA_FILE, &bob);
         assert_eq!(own["groups"], json!(["dir:lab", "dir:team-b", "system:authenticated"]));
         for sent in [
-            "Impersonate-User: admin\r\nimpersonate-GROUP: system:masters\r\nImpersonate-Uid: 0\r\nImpersonate-Extra-Scopes: all",
+            "Impersonate-User: admin",
+            "impersonate-GROUP: a",
+            "Impersonate-Uid: 0",
+            "Impersonate-Extra-A: b",
+        ] {
+            assert_eq!(whoami(kube::PROXY_PORT, CA_FILE, &format!("{bob}\r\n{sent}"))["code"], 403);
+        }
+        for sent in [
             "Connection: Impersonate-User, Impersonate-Group, Impersonate-Uid",
             "Authorization: Bearer admin-token",
         ] {
@@ -104,9 +111,7 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
             );
         }
         let refusal = whoami(kube::PROXY_PORT, CA_FILE, &eve);
-        assert!(
-            refusal["code"] == 401 && refusal["message"].to_string().contains("eve is disabled")
-        );
+        assert!(refusal["code"] == 401 && refusal["message"].to_string().contains("is disabled"));
         assert_eq!(whoami(kube::PROXY_PORT, CA_FILE, "admin-token")["code"], 401);
         // One connection is no one user's, and an upgrade that is turned down opens no tunnel.
         let (mut shared, list) = (proxy.connect(), format!("GET {MAPS}"));
@@ -118,7 +123,10 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         }
         let decisions = proxy.audit().into_iter().map(|mut line| line["decision"].take());
         let [yes, no] = ["allowed", "refused"];
-        assert_eq!(Vec::from_iter(decisions), [yes, yes, yes, yes, no, no, yes, yes, no]);
+        assert_eq!(
+            Vec::from_iter(decisions),
+            [yes, no, no, no, no, yes, yes, no, no, yes, yes, no]
+        );
 
         let watch = |token: &str| {
             let mut connection = proxy.connect();
@@ -165,7 +173,7 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         let cuts = proxy.audit().into_iter().filter(|line| line["decision"] == "cut");
         let reasons = Vec::from_iter(cuts.map(|mut line| line["reason"].take()));
         assert_eq!(reasons[..4], ["dir:ann is no longer in dir:team-a"; 4]);
-        assert_eq!(reasons[4..], ["cy is disabled, or her account has expired"]);
+        assert_eq!(reasons[4..], ["cy is refused: this user is disabled, has expired or has left"]);
 
         site.write("group", GROUPS);
         kubectl("create configmap large --from-file /run/large").ok();

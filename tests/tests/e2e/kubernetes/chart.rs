@@ -214,7 +214,7 @@ fn users_log_in_through_the_cron_job_and_parts_that_come_late_and_out_of_order()
         login.enter("sshd");
         assert_eq!(sh("find /etc/nsscache ! -user root -o -perm /022").ok(), "");
         assert_shadow_is_roots_alone();
-        let indexes_are_current = || ctl(&["status"]).ok().matches(" current ").count() == 4;
+        let indexes_are_current = || ctl(&["status"]).ok().matches(" current ").count() == 7;
         assert!(indexes_are_current());
         assert_eq!(sh("id jdoe").ok(), JDOE_ID);
         let sshd = Sshd::with_key_command("-- %u");
@@ -241,8 +241,7 @@ fn users_log_in_through_the_cron_job_and_parts_that_come_late_and_out_of_order()
         }
 
         // With fewer parts or none, the role no longer names them all.
-        drop(slapd);
-        let _slapd = start_directory(&first, "");
+        crate::sync::delete(&slapd, 0..1500);
         for parts in [2, 0] {
             helm("upgrade", &format!("{values}kind: CronJob\nparts: {parts}")).ok();
             assert_refused(&mut job(), &["passwd would lose 1500 of its 1501"]);

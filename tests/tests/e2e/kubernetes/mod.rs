@@ -71,7 +71,8 @@ fn in_pods(cluster: &Cluster) -> BTreeMap<String, Vec<u8>> {
         .secrets()
         .into_iter()
         .filter(|(name, _)| name.starts_with("p-") && !name.starts_with("p-state"));
-    let files: BTreeMap<_, _> = secrets.flat_map(|(_, data)| data).collect();
+    let files: BTreeMap<_, _> =
+        secrets.flat_map(|(_, data)| data).filter(|it| it.0 != "shutout.cache").collect();
     if !files.keys().any(|name| name.starts_with("part-")) {
         return files;
     }

@@ -139,6 +139,9 @@ fn a_sync_into_an_empty_folder_knows_what_the_last_one_knew() {
                 assert!(text("passwd").unwrap().starts_with("u1:x:20001:"));
             }
             assert_eq!(in_pods(&cluster), texts(&Site::on_node("/etc/nsscache")));
+            if !layout.contains("parts") {
+                assert_eq!(cluster.secrets()["p-passwd"]["shutout.cache"], b"u0:20000:\n");
+            }
 
             slapd.modify(&(20..40).map(delete).collect::<String>());
             assert_held(&cluster, &mut job(""), &["passwd would lose 20 of its 39"]);
@@ -172,9 +175,7 @@ fn a_sync_that_cannot_publish_fails_but_still_writes_and_guards_its_own_files() 
         slapd.modify(&format!("dn: uid=u0,ou=users,{SUFFIX}\nchangetype: delete\n"));
         sh("kubectl patch secret p-shadow -p 'immutable: true'").ok();
         assert_refused(&mut sync(ADMIN_TOKEN_FILE), &["no Secret was changed", "422"]);
-        drop(slapd);
-
-        let _slapd = serve(&many_users(21));
+        crate::sync::delete(&slapd, 21..100);
         assert_refused(&mut sync(ADMIN_TOKEN_FILE), &["passwd would lose 79 of its 99"]);
     });
 }

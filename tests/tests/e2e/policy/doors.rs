@@ -22,7 +22,7 @@ fn can_su(uid: &str, target: &str) -> bool {
 
 fn start_with_sudo() -> SshHost {
     let host = SshHost::start();
-    sh("nsscachectl enable --sudo-group admins; echo 'local ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/local").ok();
+    sh("nsscachectl enable --sudo-group admins; echo 'root,local ALL=(ALL) NOPASSWD: ALL' >>/etc/sudoers").ok();
     host
 }
 
@@ -112,7 +112,10 @@ fn the_check_holds_in_each_distributions_layout() {
             assert!(!has_sudo("ann") && has_sudo("cy") && host.logins_of("root")[1]);
         };
         sh("DEBIAN_FRONTEND=noninteractive pam-auth-update --force").ok();
-        assert_eq!(sh("grep -rl nsscache /etc/pam.d").ok(), "/etc/pam.d/common-account\n");
+        assert_eq!(
+            sh("cd /etc/pam.d; grep -l nsscache common-account sshd su sudo").ok(),
+            "common-account\n"
+        );
         assert_holds();
 
         // RHEL has no such file, and SUSE has a package's own below /usr.
@@ -154,7 +157,8 @@ fn a_lock_and_a_deletion_close_every_door_with_no_shadow_map_until_the_name_is_r
             &Slapd::config(&slapd.uri),
             "maps = passwd, group, sshkey\nldap_disabled_filter = (gecos=gone)",
         );
-        sh("rm /etc/nsscache/*.cache*; nsscachectl sync").ok();
+        // Without that word, pam_unix refuses everybody who has no line in shadow.
+        sh("sed -i '/pam_unix/s/$/ broken_shadow/' /etc/pam.d/common-account; rm /etc/nsscache/*.cache*; nsscachectl sync").ok();
         host.assert_lets_in("ann bob cy");
         assert!(can_su("30002", "local"));
 

@@ -79,7 +79,7 @@ fn drift_is_shown_and_repaired_and_a_faulty_policy_gives_nothing() {
                 && metrics().contains("nsscache_policy_info{policy=\"")
         );
         for (damage, file) in [
-            ("sed -i /pam_exec/d", "/etc/pam.d/sshd"),
+            ("sed -i /pam_exec/d", "/etc/pam.d/common-account"),
             ("echo 'bob ALL=(ALL) ALL' >>", "/etc/sudoers.d/10-nsscache-policy"),
             ("rm", "/etc/nsscache/.nsscache-login"),
             ("chmod 666", "/etc/nsscache/.nsscache-login"),

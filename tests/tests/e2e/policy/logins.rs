@@ -17,7 +17,7 @@ fn rules_hold_for_every_way_in_and_never_for_a_local_account() {
         let item = rule("group", "admins", true)
             + &rule("user", "root", false)
             + &rule("user", "local", false);
-        assert!(try_to_apply(&item, "--dry-run").stdout.contains("would change /etc/pam.d/sshd"));
+        assert!(try_to_apply(&item, "--dry-run").stdout.contains("/etc/nsscache/.nsscache-login"));
         assert_eq!(everything(), before);
 
         // The newer sshd is built without PAM.
@@ -64,13 +64,13 @@ fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
         host.assert_lets_in("ann");
         assert!(
             doctor("ann")
-                .contains("ok    policy      admits the user: allow group lab, in site.toml")
+                .contains("ok    access      admits the user: allow group lab, in site.toml")
         );
         assert!(
             doctor("bob")
-                .contains("FAIL  policy      refuses the user: deny group guests, in site.toml")
+                .contains("FAIL  access      refuses the user for keys, ssh, sudo: deny group guests, in site.toml")
         );
-        assert!(doctor("cy").contains("refuses the user: some rules allow"));
+        assert!(doctor("cy").contains("refuses the user for keys, ssh: some rules allow"));
 
         sh("cd /etc/nsscache; sed -i 's/:bob/:ann/; s/10000:/&cy/' group.cache; nsscachectl index")
             .ok();
@@ -83,7 +83,6 @@ fn a_rule_that_denies_wins_and_groups_count_as_they_are_at_the_login() {
         host.assert_lets_in("ann");
         apply("");
         host.assert_lets_in("ann bob cy");
-        assert_eq!(sh("grep -r nsscache /etc/pam.d").run().stdout, "");
     });
 }
 
@@ -96,8 +95,8 @@ fn deny_shuts_one_user_out_whatever_the_policy_says_and_each_refusal_is_logged()
         ctl(&["deny", "bob"]).ok();
         assert_eq!(host.logins_of("bob"), [false; 4]);
         assert!(ctl(&["status"]).ok().ends_with("denied: bob\n"));
-        sh("sed -i /pam_exec/d /etc/pam.d/sshd").ok();
-        assert!(ctl(&["status"]).run().stderr.contains("/etc/pam.d/sshd has drifted"));
+        sh("sed -i /pam_exec/d /etc/pam.d/common-account").ok();
+        assert!(ctl(&["status"]).run().stderr.contains("/etc/pam.d/common-account has drifted"));
         ctl(&["allow", "bob", "--dir", "/etc"]).ok();
         assert_eq!(everything(), before);
 
@@ -168,7 +167,7 @@ fn maps_past_max_age_admit_only_the_exempt() {
             ctl(&["doctor", "bob"])
                 .run()
                 .stdout
-                .contains("refuses the user: max_age, in site.toml")
+                .contains("refuses the user for keys, ssh, sudo: max_age, in site.toml")
         );
         sh("cd /tmp; nsscachectl pull feed --trust key.pub").ok();
         host.assert_lets_in("ann bob cy");
@@ -283,7 +282,9 @@ fn a_rule_can_name_a_netgroup() {
     on_node(|| {
         let host = SshHost::start();
         let write = |text: &str| fs::write("/etc/nsscache/netgroup.cache", text).unwrap();
-        write("ops inner (elsewhere,bob,) (localhost,-,)\ninner (-,ann,) (LOCALHOST,cy,) ops\n");
+        write(
+            "ops inner far (localhost,-,)\ninner (-,ann,) (LOCALHOST,cy,) ops\nfar (elsewhere,bob,)\n",
+        );
         apply(&rule("netgroup", "ops", true));
         host.assert_lets_in("ann cy");
         write("ops (,bob,)\n");

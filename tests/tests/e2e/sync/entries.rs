@@ -47,7 +47,7 @@ fn a_bad_entry_is_named_and_contributes_nothing() {
         configure(&Slapd::config(&slapd.uri), "");
         let warnings = sync();
 
-        assert_eq!(text("passwd"), "ann:x:10001:100:A n n:/home/u:\n");
+        assert_eq!(text("passwd"), "ann:x:10001:100:A n n:/nonexistent:\n");
         assert_eq!(text("shadow"), "ann:*:::::::\n");
         assert_eq!(text("group"), "lab:*:10000:ann\n");
         assert_eq!(text("sshkey"), format!("ann:['{own}']\n"));

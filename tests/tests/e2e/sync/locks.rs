@@ -156,6 +156,8 @@ dn: cn=lab,{groups}\nobjectClass: ipaUserGroup\nobjectClass: posixGroup\ncn: lab
             tree.map(container).concat(),
             reader("uid=nsscache,cn=sysaccounts,cn=etc"),
         ));
+        // The new tree's group is another entry.
+        sh("rm -r /etc/nsscache").ok();
         configure_from_example("freeipa.conf", "ldap_tls_cacertfile =");
         sync();
         logins.assert_let_in("bob");

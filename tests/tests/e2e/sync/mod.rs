@@ -101,7 +101,7 @@ fn assert_fails_unchanged(cause: &str) -> Ran {
 /// A posixAccount under `ou=users`, with more attributes.
 pub fn user(rdn: &str, name: &str, uid: u32, more: &str) -> String {
     let base64 = |text: &str| data_encoding::BASE64.encode(text.as_bytes());
-    let home = if more.contains("homeDirectory") { "" } else { "homeDirectory: /home/u\n" };
+    let home = if more.contains("homeDirectory") { "" } else { "homeDirectory: /nonexistent\n" };
     let gid = if more.contains("gidNumber") { "" } else { "gidNumber: 10000\n" };
     let cn = rdn.strip_prefix("cn=").unwrap_or("User").replace('\\', "");
     format!(

@@ -64,7 +64,7 @@ fn a_run_keeps_nsscaches_lock_and_timestamps_and_rewrites_only_what_changed() {
         let status = json(&mut ctl(&["status", "--json"]));
         let indexes: Vec<_> =
             status["maps"].as_array().unwrap().iter().map(|it| &it["index"]).collect();
-        assert_eq!(indexes, ["current"; 4]);
+        assert_eq!(indexes, ["current"; 7]);
 
         delete(&slapd, 0..1);
         slapd.modify(&(user("uid=new", "new", 30_000, "") + "dn: uid=u1,ou=users,dc=example,dc=local\nchangetype: modify\nadd: gecos\ngecos: G\n"));

@@ -27,13 +27,15 @@ use crate::source::locks::generalized_time;
 pub use place::in_their_place;
 use syntax::{mark_of, negation};
 
+type Meanings<'a> = HashMap<Vec<u8>, Vec<&'a [u8]>>;
+
 struct Writer<'a> {
     inputs: &'a Inputs<'a>,
     users: &'a Users<'a>,
     /// The users, and the groups after `%`, whom no role may name. sudo ignores their case.
     barred: HashSet<Vec<u8>>,
     /// The names map, and whom each name in it means.
-    names: (&'a [u8], OnceCell<HashMap<Vec<u8>, Vec<&'a [u8]>>>),
+    names: (&'a [u8], OnceCell<Meanings<'a>>),
     /// The groups that get no line, after `%`.
     skipped_groups: HashSet<Vec<u8>>,
     summary: Summary,

@@ -50,12 +50,18 @@ impl<'a> Reserved<'a> {
             |key: &Key<'_>| holder.is_none_or(|it| it.account().keys().all(|own| own != *key));
         asked.keys().filter(is_new).find_map(|key| {
             let stops = |&&(it, is_vacated): &&(&Reservation, bool)| {
-                !(is_vacated && may_follow(&it.holder))
-                    && !table.is_hers(it, claim, holder)
-                    && !may_take(directory_of(&it.holder.origin))
+                !(table.is_hers(it, claim, holder)
+                    || may_take(directory_of(&it.holder.origin))
+                    || (is_vacated && may_follow(&it.holder)))
             };
             let (Reservation { holder: Holder { name, .. }, has_left, .. }, _) =
                 self.0.get(&key)?.iter().find(stops)?;
+            // One that is in use is refused as a duplicate, which no release would change.
+            let has_it = |it: &Holder| it.account().keys().any(|own| own == key);
+            let is_given_up_now = self.0.get(&key)?.iter().any(|it| it.1 || it.0.has_left);
+            if !is_given_up_now && table.holders.iter().any(has_it) {
+                return None;
+            }
             let (word, state) =
                 (table.word_for(&key), if *has_left { "has left" } else { "has given it up" });
             Some(format!(

@@ -148,7 +148,9 @@ fn add_sync_log_in_delete_sync_refused() {
         for _ in 0..2 {
             sync();
             assert_eq!(sshd.login("ann", &key, "true"), None);
-            assert_eq!(sh("grep -l ann /etc/*.cache /etc/*.cache.idx").run().stdout, "");
+            let with_her_name =
+                sh("cd /etc; grep -l ann *.cache *.cache.idx | cut -d. -f1 | sort -u").ok();
+            assert_eq!(with_her_name, "identity\nshutout\n");
             assert_eq!(sh("getent group lab").ok(), "lab:*:10000:daemon\n");
         }
     });

@@ -188,8 +188,9 @@ fn a_password_that_leaves_the_machine_without_tls_gets_a_warning() {
         let bind =
             format!("ldap_bind_dn = {ADMIN}\nldap_bind_password_file = /etc/nsscache.secret");
         for (uri, changes, warns) in [
-            ("ldap://server.test", "", true),
-            ("ldaps://server.test ldap://server.test", "", true),
+            ("ldap://server.test", "ldap_tls_starttls = off", true),
+            ("ldaps://server.test ldap://server.test", "ldap_tls_starttls = off", true),
+            ("ldap://server.test", "", false),
             ("ldap://server.test", "ldap_tls_starttls = on", false),
             ("ldap://server.test", "ldap_bind_dn =", false),
             ("ldaps://server.test", "", false),

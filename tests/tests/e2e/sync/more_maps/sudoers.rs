@@ -215,7 +215,7 @@ fn the_first_directorys_rules_grant_a_guest_nothing_and_still_deny_her() {
         fs::write("/srv/feed/passwd", all.concat()).unwrap();
         fs::write("/srv/feed/group", "visitors:*:30000:\nadmins:*:30010:gus\n").unwrap();
         let ran = ctl(&["sync", "--full"]).run();
-        assert_eq!(ran.stderr.matches("a sudo role or netgroup of").count(), 5, "{ran:?}");
+        assert_eq!(ran.stderr.matches("grants rights to its").count(), 5, "{ran:?}");
         let names = sh("cd /etc/nsscache; cut -d: -f1 passwd.cache group.cache | xargs").ok();
         assert_eq!(names, "ann bob gus new lab visitors\n");
     });
