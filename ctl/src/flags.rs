@@ -163,6 +163,10 @@ pub struct FeedTarget {
 }
 
 impl FeedTarget {
+    pub fn at(feed: Option<Address>, sign_key: Option<PathBuf>) -> Self {
+        Self { feed, sign_key, ..Self::default() }
+    }
+
     pub fn open(&self) -> Result<Option<Feed<'static>>> {
         let Some((address, key)) = self.feed.clone().zip(self.sign_key.as_ref()) else {
             return Ok(None);
@@ -170,6 +174,10 @@ impl FeedTarget {
         let mut feed = Feed::new(address, SigningKey::read(key, &warning)?, &warning)?;
         feed.with_hashes = self.with_hashes;
         Ok(Some(feed))
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.feed.is_some()
     }
 
     /// What the publisher keeps of this feed, in the folder of its maps.

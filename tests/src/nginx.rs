@@ -24,16 +24,18 @@ pub struct Served {
     pub bytes: u64,
 }
 
+fn with_log(example: String) -> String {
+    example.replace("root /srv;", &format!("root /srv; access_log {LOG} short;"))
+}
+
 impl Nginx {
     pub fn start() -> Self {
-        Self::start_with(|example| example.replace("access_log off;", ""))
+        Self::start_with(with_log)
     }
 
     /// Serves every file below `/srv`, and not only a feed's.
     pub fn start_for_any_file() -> Self {
-        Self::start_with(|example| {
-            example.replace("access_log off;", "").replace("return 404;", "")
-        })
+        Self::start_with(|example| with_log(example).replace("return 404;", ""))
     }
 
     /// It asks for no token.
@@ -54,7 +56,7 @@ impl Nginx {
         let site = fs::read_to_string(example).unwrap().replace("443 ssl;", "443 ssl; listen 80;");
         let main = format!(
             "daemon off; master_process off; pid /run/nginx.pid; events {{ worker_connections 900; }}
-             http {{ log_format short '$uri $status $bytes_sent'; access_log {LOG} short; {} }}",
+             http {{ log_format short '$uri $status $bytes_sent'; access_log off; {} }}",
             edit(site)
         );
         fs::write("/etc/nginx/nginx.conf", main).unwrap();

@@ -25,7 +25,7 @@ pub trait Facts {
     fn netgroup(&self, name: &[u8]) -> Fact<Vec<u8>>;
     /// Whether anything could tell who is in this netgroup.
     fn can_know_netgroup(&self, name: &str) -> bool;
-    /// The list of `nsscachectl deny`.
+    /// The list of `nsscachectl deny`, and the feed's.
     fn denied(&self) -> Fact<&[u8]>;
     /// A state file of this node's.
     fn record(&self, name: &str) -> Fact<Option<Vec<u8>>>;

@@ -58,6 +58,14 @@ impl<'a> Files<'a> {
         Self { is_for_service: true, ..Self::new(places) }
     }
 
+    /// With these login rules in place of the node's, and no list of `deny`.
+    pub fn with_rules(self, rules: Vec<u8>) -> Self {
+        Self {
+            login_files: Ok(LoginFiles { denied: Vec::new(), rules: Some(rules) }).into(),
+            ..self
+        }
+    }
+
     fn ask<T>(&self, map: Map, ask: impl FnOnce(&Store) -> crate::Result<T>) -> Fact<T> {
         // One decision can read thousands of netgroups.
         let is_kept = self.is_for_service || map == Map::Netgroup;

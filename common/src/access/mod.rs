@@ -24,7 +24,8 @@ pub use files::Files;
 pub use request::User;
 pub use shadow::{End, Ends, public_ends_path};
 pub use state::{
-    DENIED, FOLDER, GRANTED, OUTCOMES, RULES, SHARED, denied_names, folder_for, folder_of_rules,
-    folders_for_services, is_standard_folder, read_at, read_denied, read_file,
+    DENIED, FEED_DENIED, FEED_SHUT_OUT, FOLDER, GRANTED, OUTCOMES, REVOKED, RULES, SHARED,
+    denied_names, folder_for, folder_of_rules, folders_for_services, is_standard_folder,
+    listed_after, read_at, read_file, read_lists,
 };
 pub use verdict::{Admission, Permission, Refusal, Staleness};

@@ -18,6 +18,11 @@ pub const RULES: &str = ".nsscache-login";
 /// The users whom `nsscachectl deny` has shut out, one name a line.
 pub const DENIED: &str = ".nsscache-denied-1";
 
+/// What the feed's manifest says ahead of its maps. Each line starts with one of the next two.
+pub const REVOKED: &str = ".nsscache-revoked-1";
+pub const FEED_SHUT_OUT: &[u8] = b"shutout:";
+pub const FEED_DENIED: &[u8] = b"denied:";
+
 /// What the directory shared with this machine's own accounts when this release first ran here.
 pub const SHARED: &str = ".nsscache-shared-1";
 
@@ -71,19 +76,23 @@ pub fn read_login_files(places: Places<'_>, first: &Path) -> Result<LoginFiles, 
     let link = places.texts(Map::Passwd).map(Place::to_path_buf).find(|text| text.is_symlink());
     let (linked, mut lists, mut rules) = (link.and_then(folder_of_target), Vec::new(), None);
     for folder in [first].into_iter().chain(linked.as_deref()) {
-        lists.extend(read_file(folder, DENIED)?);
+        lists.extend(read_file(folder, DENIED)?.into_iter().chain(read_file(folder, REVOKED)?));
         rules = rules.or(read_file(folder, RULES)?);
     }
     Ok(LoginFiles { denied: lists.join(&b'\n'), rules })
 }
 
-/// The deny lists of these folders, as one.
-pub fn read_denied(folders: &[PathBuf]) -> Result<Vec<u8>, String> {
+/// The lists with these names in these folders, as one.
+pub fn read_lists(folders: &[PathBuf], names: &[&str]) -> Result<Vec<u8>, String> {
     let mut lists = Vec::new();
-    for folder in folders {
-        lists.extend(read_file(folder, DENIED)?);
+    for (folder, name) in folders.iter().flat_map(|it| names.iter().map(move |name| (it, name))) {
+        lists.extend(read_file(folder, name)?);
     }
     Ok(lists.join(&b'\n'))
+}
+
+pub fn listed_after<'a>(list: &'a [u8], start: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+    denied_names(list).filter_map(move |line| line.strip_prefix(start))
 }
 
 pub fn denied_names(list: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -249,6 +249,17 @@ fn a_denial_wins_over_every_rule_that_allows() {
 }
 
 #[test]
+fn the_feeds_list_counts_at_every_door_ahead_of_the_maps() {
+    for (list, expected) in [
+        ("shutout:ann\n", "ShutOut"),
+        ("denied:ann\n", "DeniedByHand"),
+        ("shutout:Ann\nserial:ann\n", "-"),
+    ] {
+        assert_answers(Node { denied: Ok(list), ..node() }, expected);
+    }
+}
+
+#[test]
 fn a_denial_for_some_nodes_does_not_count_for_tickets() {
     let here = Rule { is_everywhere: false, ..rule(Kind::DenyUser, "ann") };
     assert_answers(node().and(here), "Denied Denied Denied Denied -");

@@ -31,3 +31,15 @@ pub fn announce(verb: &str, change: String) {
     say!("{change}");
     record(verb, &[change], None);
 }
+
+/// Names every one of them, on as many lines as that takes.
+pub fn record_taken_off(verb: &str, users: &[Vec<u8>]) {
+    let mut names = users.iter().map(|it| nsscache_common::Escaped(it).to_string()).peekable();
+    while let Some(first) = names.next() {
+        let mut line = format!("taken off: {first}");
+        while let Some(name) = names.next_if(|it| line.len() + it.len() < MAX_BYTES / 2) {
+            line += &format!(", {name}");
+        }
+        record(verb, &[line], None);
+    }
+}

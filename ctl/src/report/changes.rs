@@ -10,6 +10,9 @@ use super::output::say;
 const MAX_AUDITED_BYTES: usize = 6_800;
 const MAX_AUDITED_ENTRY_CHARS: usize = 300;
 
+/// Ends the part of a map that has more changes than fit.
+pub const MORE: &str = " and more";
+
 pub fn print(change: &Change<'_>, with_entries: bool) {
     say!("{}", heading(change));
     if with_entries {
@@ -42,7 +45,7 @@ pub fn for_audit(changes: &[Change<'_>]) -> Vec<String> {
         while let Some(entry) = entries.next_if(|it| part.len() + it.len() < share) {
             part += &format!(", {entry}");
         }
-        Some(if entries.peek().is_some() { part + " and more" } else { part })
+        Some(if entries.peek().is_some() { part + MORE } else { part })
     };
     changes.iter().filter_map(part).collect()
 }

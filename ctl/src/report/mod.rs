@@ -4,6 +4,7 @@ pub mod audit;
 pub mod changes;
 pub mod console;
 pub mod edits;
+pub mod fleet;
 pub mod output;
 pub mod repeats;
 pub mod status;

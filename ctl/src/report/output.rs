@@ -80,7 +80,7 @@ pub fn say_stored(stored: &[Stored], dry_run: bool) {
 }
 
 pub fn say_published(feed: &Feed<'_>) {
-    if let Some(Published { serial, bytes }) = &feed.published {
+    if let Some(Published { serial, bytes, .. }) = &feed.published {
         let action = bytes.map_or("unchanged".into(), |bytes| format!("{bytes} bytes written"));
         say!("feed {}: serial {serial}, {action}", feed.address);
     }

@@ -6,9 +6,9 @@ use nsscache_node::maps::index_state::IndexState;
 use nsscache_node::status::{MapStatus, PolicyStatus, Status, rough_duration};
 use serde_json::json;
 
-pub fn json(Status { maps, policy, problems, warnings }: &Status) -> Result<String> {
+pub fn json(Status { maps, policy, serial, problems, warnings }: &Status) -> Result<String> {
     let ok = problems.is_empty();
-    let report = json!({"ok": ok, "maps": maps, "policy": policy, "problems": problems, "warnings": warnings});
+    let report = json!({"ok": ok, "serial": serial, "maps": maps, "policy": policy, "problems": problems, "warnings": warnings});
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 
@@ -59,6 +59,7 @@ pub fn metrics(status: &Status) -> String {
     let is_well = status.problems.is_empty();
     let mut text = gauge("ok", "Whether every map is usable and young enough.", is_well.into());
     text += &gauge("status_timestamp_seconds", "When this report was made.", now());
+    text.extend(status.serial.map(|it| gauge("serial", "The feed's generation that is here.", it)));
     for (name, help, figure) in GAUGES {
         text += &head(&format!("map_{name}"), help);
         for (map, figure) in status.maps.iter().filter_map(|it| Some((it.map, figure(it)?))) {
@@ -78,10 +79,10 @@ pub fn metrics(status: &Status) -> String {
     text + &gauge("denied_users", "Users whom `deny` has shut out.", policy.denied.len() as u64)
 }
 
-fn head(name: &str, help: &str) -> String {
+pub fn head(name: &str, help: &str) -> String {
     format!("# HELP nsscache_{name} {help}\n# TYPE nsscache_{name} gauge\n")
 }
 
-fn gauge(name: &str, help: &str, value: u64) -> String {
+pub fn gauge(name: &str, help: &str, value: u64) -> String {
     format!("{}nsscache_{name} {value}\n", head(name, help))
 }

@@ -1,16 +1,19 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use nsscache_common::access::{Door, Files, User, decide};
 use nsscache_common::{Escaped, Map};
+use nsscache_delivery::feed::Address;
 use nsscache_node::policy::Enforcer;
 use nsscache_node::system::accounts;
+use nsscache_sync::config::Config;
 
-use crate::flags::{PolicyFolder, folder_or_default};
-use crate::report::edits;
+use crate::flags::{Common, FeedTarget, PolicyFolder, address_parser, folder_or_default};
 use crate::report::output::{Printer, say, warning};
+use crate::report::{audit, edits};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,17 +22,39 @@ pub struct Args {
     #[command(flatten)]
     folder: PolicyFolder,
 
+    /// Publish it to this feed, a folder or s3://BUCKET/PREFIX, for every node that pulls
+    #[arg(long, value_name = "PLACE", requires = "sign_key", conflicts_with_all = ["dir", "dry_run"], value_parser = address_parser())]
+    feed: Option<Address>,
+
+    /// The feed's private key
+    #[arg(long, value_name = "FILE", requires = "feed")]
+    sign_key: Option<PathBuf>,
+
+    /// Say why, in the audit trail
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<OsString>,
+
+    #[command(flatten)]
+    common: Common,
+
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
+pub fn run(args: &Args, is_denied: bool, before_verb: &Common) -> Result<bool> {
     let (name, verb) = (args.user.as_bytes(), if is_denied { "deny" } else { "allow" });
+    let target = FeedTarget::at(args.feed.clone(), args.sign_key.clone());
+    let reason = args.reason.as_ref().map(|it| format!(" --reason \"{}\"", Escaped(it.as_bytes())));
+    let verb = format!("{verb} {}{}{}", Escaped(name), target.flag(), reason.unwrap_or_default());
+    if target.is_named() {
+        let outcome = for_fleet(name, is_denied, (&target, &verb), &args.common.or(before_verb));
+        return outcome.inspect_err(|error| audit::record(&verb, &[], Some(error))).map(|()| true);
+    }
     let folder = folder_or_default(&args.folder.dir);
     let enforcer = Enforcer::new(&folder, args.dry_run, &Printer);
     let (user, changed) = (Escaped(name), enforcer.set_denied(name, is_denied));
-    if edits::report_applied(&format!("{verb} {user}"), args.dry_run, changed)?.is_empty() {
+    if edits::report_applied(&verb, args.dry_run, changed)?.is_empty() {
         say!(
             "{user} is {}; nothing to change",
             if is_denied { "shut out already" } else { "not shut out by `deny`" }
@@ -46,4 +71,43 @@ pub fn run(args: &Args, is_denied: bool) -> Result<bool> {
         warning(&format!("this node still refuses {user}: {refusal}"));
     }
     Ok(true)
+}
+
+/// It needs neither the directory nor the configuration.
+fn for_fleet(
+    name: &[u8],
+    is_denied: bool,
+    (target, verb): (&FeedTarget, &str),
+    common: &Common,
+) -> Result<()> {
+    let user = Escaped(name);
+    let is_a_name = !name.is_empty()
+        && name.trim_ascii() == name
+        && !name.iter().any(|it| it.is_ascii_control() || *it == b':');
+    ensure!(is_a_name, "\"{user}\" is no user's name");
+    let (mut feed, config) =
+        (target.open()?.context("no feed is named")?, Config::read(&common.config_path()).ok());
+    let files = config.and_then(|it| target.files(it.ledger_folder().ok()?));
+    feed.disk = files.map(|it| Box::new(it) as _);
+    let state = if is_denied {
+        "shut out"
+    } else {
+        "no longer shut out; her keys return with the next sync"
+    };
+    match feed.set_denied(name, is_denied)? {
+        Some(serial) => audit::announce(
+            verb,
+            format!("feed {}: serial {serial}: {user} is {state}", feed.address),
+        ),
+        None if is_denied => say!("{user} is shut out already; nothing to change"),
+        None => say!("{user} is not shut out by `deny` in this feed; nothing to change"),
+    }
+    if is_denied
+        && !feed
+            .withhold_keys(name)
+            .context("she is denied, but older nodes still have her keys")?
+    {
+        warning(&format!("the feed has no user {user}; check the spelling"));
+    }
+    Ok(())
 }

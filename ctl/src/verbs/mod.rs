@@ -7,6 +7,8 @@ mod disable;
 mod doctor;
 mod enable;
 mod export;
+mod fleet;
+mod history;
 mod homes;
 mod index;
 mod manuals;
@@ -15,6 +17,7 @@ mod publish;
 mod pull;
 mod refused;
 mod release;
+mod rollback;
 mod serve_nscd;
 mod status;
 mod sync;
@@ -46,7 +49,7 @@ enum Verb {
     Enable(enable::Args),
     Disable(disable::Args),
     Policy(policy::Args),
-    /// Shut one user out of this node at once, whatever the sync or the policy says
+    /// Shut one user out of this node, or with --feed of all nodes, at once, whatever the sync or the policy says
     #[command(after_help = "Example:\n  nsscachectl deny jdoe")]
     Deny(deny::Args),
     /// Undo `deny`
@@ -54,6 +57,12 @@ enum Verb {
     Allow(deny::Args),
     Release(release::Args),
     Refused(refused::Args),
+    Fleet(fleet::Args),
+    History(history::Args),
+    Rollback(rollback::Args),
+    /// End a `rollback`
+    #[command(after_help = "Example:\n  nsscachectl resume --feed /srv/feed --sign-key feed.key")]
+    Resume(rollback::Publisher),
     Doctor(doctor::Args),
     Check(check::Args),
     Status(status::Args),
@@ -78,10 +87,14 @@ impl Cli {
             Verb::Enable(args) => enable::run(args),
             Verb::Disable(args) => disable::run(args),
             Verb::Policy(args) => policy::run(args),
-            Verb::Deny(args) => deny::run(args, true),
-            Verb::Allow(args) => deny::run(args, false),
+            Verb::Deny(args) => deny::run(args, true, &self.before_verb),
+            Verb::Allow(args) => deny::run(args, false, &self.before_verb),
             Verb::Release(args) => release::run(args, &self.before_verb),
             Verb::Refused(args) => refused::run(args),
+            Verb::Fleet(args) => fleet::run(args),
+            Verb::History(args) => history::run(args, &self.before_verb),
+            Verb::Rollback(args) => rollback::run(args, &self.before_verb),
+            Verb::Resume(args) => rollback::resume(args, &self.before_verb),
             Verb::AfterUpgrade => after_upgrade::run(),
             Verb::Doctor(args) => doctor::run(args),
             Verb::Check(args) => check::run(args),

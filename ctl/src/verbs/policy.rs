@@ -1,10 +1,12 @@
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nsscache_common::count;
-use nsscache_generation::policy::ItemEntry;
+use nsscache_common::{Places, count};
+use nsscache_delivery::feed::{Address, present_policy};
+use nsscache_generation::policy::{ItemEntry, Labels, Policy};
 use nsscache_node::policy::{
-    Enforcer, check_meaning, node_labels, parse_label, read_checked_items, read_items,
+    Enforcer, check_meaning, compare, node_labels, parse_label, read_checked_items, read_items,
     salvage_items,
 };
 
@@ -33,6 +35,14 @@ enum Action {
 
         #[command(flatten)]
         cache: CacheDir,
+
+        /// Say who would gain or lose a login or sudo, against the items in this folder or its feed's
+        #[arg(long, value_name = "DIR")]
+        against: Option<PathBuf>,
+
+        /// Compare on a node with this label; may be repeated [default: a node for each `select`]
+        #[arg(long, value_name = "KEY=VALUE", requires = "against", value_parser = parse_label)]
+        label: Vec<(String, String)>,
     },
 
     /// Show what the items come to on a node, and which gives each entry
@@ -77,9 +87,12 @@ struct LabelFlags {
 
 pub fn run(args: &Args) -> Result<bool> {
     match &args.action {
-        Action::Check { items, cache } => {
+        Action::Check { items, cache, against, label } => {
             let policy = read_checked_items(&items.from, &Printer)?;
             check_meaning(&policy, cache.cache().0, &Printer)?;
+            if let Some(folder) = against {
+                say_differences([&policy_in(folder)?, &policy], label, cache.cache().0)?;
+            }
             say!("policy {}: {}, no fault", policy.name(), count(policy.item_count(), "item"));
         }
         Action::Show { items, labels } => {
@@ -116,4 +129,35 @@ pub fn run(args: &Args) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+fn policy_in(folder: &Path) -> Result<Policy> {
+    if !folder.join("manifest").exists() {
+        return read_items(folder, &Printer);
+    }
+    match present_policy(&Address::Folder(folder.into()), &warning)? {
+        Some(bundle) => Policy::from_bundle(&bundle),
+        None => Policy::new("", [("none.toml".into(), String::new())].into()),
+    }
+}
+
+fn say_differences(
+    policies: [&Policy; 2],
+    given: &[(String, String)],
+    places: Places<'_>,
+) -> Result<()> {
+    let mut kinds = BTreeMap::from([(String::new(), Labels::from_iter(given.iter().cloned()))]);
+    kinds.extend(policies.iter().filter(|_| given.is_empty()).flat_map(|it| it.kinds_of_node()));
+    let (mut text, mut everywhere) = (String::new(), BTreeSet::new());
+    // The first has no label, so what differs there is said only once.
+    for (select, mut labels) in kinds {
+        labels.entry("host".into()).or_insert("unnamed.invalid".into());
+        let lines = compare(policies, &labels, places)?;
+        let place = if select.is_empty() { select.clone() } else { format!(" where {select}") };
+        text.extend(
+            lines.iter().filter(|it| !everywhere.contains(*it)).map(|it| format!("{it}{place}\n")),
+        );
+        everywhere.extend(lines.into_iter().filter(|_| select.is_empty()));
+    }
+    report(if text.is_empty() { "nobody gains or loses a login or sudo\n" } else { &text })
 }

@@ -145,6 +145,11 @@ impl Args {
         problems.iter().filter(|it| !it.starts_with("held: ")).for_each(|it| warning(it));
         let published = self.publish(&mut feed, new, &files, changes);
         say_published(&feed);
+        // The run's own line may have no room for them.
+        let is_cut_short = changes.iter().any(|it| it.ends_with(crate::report::changes::MORE));
+        for published in feed.published.iter().filter(|_| is_cut_short) {
+            audit::record_taken_off(&format!("publish{}", self.feed.flag()), &published.taken_off);
+        }
         if !self.dry_run {
             self.feed.keep_reserve();
         }

@@ -3,11 +3,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nsscache_common::shown;
-use nsscache_delivery::feed::{Address, Pulled, Puller, Trusted};
+use nsscache_delivery::feed::{Address, Pulled, Puller, Reporter, Trusted};
 use nsscache_generation::WriteLock;
 use nsscache_node::Warnings;
 use nsscache_node::install::pull::PullFolder;
+use nsscache_node::policy::node_labels;
 use nsscache_node::policy::{Applied, FeedPolicy};
+use nsscache_node::state::serial::Serial;
 use nsscache_node::upkeep::Upkeep;
 
 use crate::flags::{FeedAccess, address_parser, folder_or_default, parse_period};
@@ -79,6 +81,7 @@ pub struct Node<'a> {
     puller: Option<Puller<'a>>,
     /// The policy of a generation whose maps could not be installed.
     stranded_policy: Option<(u64, String)>,
+    reporter: Option<Reporter>,
     /// The time until the next pull.
     period: Duration,
 }
@@ -103,6 +106,7 @@ impl<'a> Node<'a> {
             upkeep: Upkeep::new(folder),
             puller: None,
             stranded_policy: None,
+            reporter: None,
             period: ASSUMED_PERIOD,
         }
     }
@@ -149,12 +153,35 @@ impl<'a> Node<'a> {
         let trusted = Trusted::read(&self.access.trust)?;
         let new = || Puller::new(self.sources, &self.access.credentials(), self.warn);
         let mut puller = self.puller.take().map_or_else(new, Ok)?;
+        puller.reporter = Some(self.reporter());
         let pulled = puller.pull(&trusted, &mut self.files, starts_over);
+        self.reporter = puller.reporter.take();
+        let mut lost = std::mem::take(&mut self.files.taken_off);
+        lost.sort_unstable();
+        lost.dedup();
+        audit::record_taken_off("pull", &lost);
         self.stranded_policy = puller.stranded_policy.take();
         let pulled = pulled?;
         self.puller = Some(puller);
         report_installed(self.folder, &pulled);
+        // Only reports go by it, and a full disk must fail no pull for that.
+        let _ = Serial { serial: pulled.serial, rolled_back_to: pulled.rolled_back_to }
+            .record(self.folder);
         Ok(pulled)
+    }
+
+    fn reporter(&mut self) -> Reporter {
+        let mut reporter = self.reporter.take().unwrap_or_default();
+        if reporter.name.is_empty() {
+            reporter.name = node_labels(&self.access.label)
+                .ok()
+                .and_then(|mut it| it.remove("host"))
+                .unwrap_or("unknown".into());
+        }
+        let (is_failing, policy) = self.files.health();
+        (reporter.is_failing, reporter.policy) =
+            (is_failing, policy.filter(|_| self.access.apply_policy));
+        reporter
     }
 
     fn enforce_policy(&mut self, pulled: Option<&Pulled>) -> Result<()> {

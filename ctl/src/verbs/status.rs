@@ -74,6 +74,11 @@ impl Args {
             };
         let places = self.cache.cache().0;
         status.add_policy(PolicyStatus::of(places), places);
+        let folder = status
+            .maps
+            .first()
+            .and_then(|it| Some(Path::new(&it.file).canonicalize().ok()?.parent()?.to_owned()));
+        folder.into_iter().for_each(|folder| status.add_serial(&folder));
         Ok((status, timestamps))
     }
 

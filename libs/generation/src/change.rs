@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
-use nsscache_common::record::{Automount, Netgroup, Record, Sshkey, Subid, SudoRule, lines};
+use foldhash::{HashMap, HashSet};
+use nsscache_common::record::{
+    Automount, Netgroup, Record, Shutout, Sshkey, Subid, SudoRule, claimed_name, lines,
+};
 use nsscache_common::{Escaped, Map, key_list};
 
 use crate::entries::named_lines;
@@ -57,6 +59,25 @@ impl<'a> Change<'a> {
         let is_same = old_text == new_text;
         if is_same { Self::between(map, b"", b"") } else { Self::between(map, old_text, new_text) }
     }
+}
+
+pub(crate) fn shut_out_now(text: &[u8]) -> HashSet<&[u8]> {
+    let all = lines(text).filter_map(|line| Shutout::parse(line).ok());
+    all.filter(|it| it.day == 0).map(|it| it.name).collect()
+}
+
+/// The users who go from passwd, or are newly shut out. `new` lacks the maps that stay as they are.
+pub fn taken_off(old: &crate::Texts, new: &crate::Texts) -> Vec<Vec<u8>> {
+    let changed = |map| old.get(&map).zip(new.get(&map)).filter(|(old, new)| old != new);
+    let mut all = BTreeSet::new();
+    if let Some((old, new)) = changed(Map::Passwd) {
+        let staying = HashSet::from_iter(lines(new).map(claimed_name));
+        all.extend(lines(old).map(claimed_name).filter(|it| !staying.contains(it)));
+    }
+    if let Some((old, new)) = changed(Map::Shutout) {
+        all.extend(shut_out_now(new).difference(&shut_out_now(old)));
+    }
+    all.into_iter().map(Vec::from).collect()
 }
 
 fn by_name(map: Map, text: &[u8]) -> HashMap<&[u8], Cow<'_, [u8]>> {

@@ -82,6 +82,11 @@ pub trait Receiver {
     /// A text that cannot be read counts as empty.
     fn text(&self, map: Map) -> Vec<u8>;
 
+    /// The list of those whom the feed shuts out ahead of its maps. It is empty if there is none.
+    fn revoked(&self) -> Vec<u8>;
+
+    fn set_revoked(&mut self, list: &[u8]) -> Result<()>;
+
     /// Installs the generation whose maps have these digests. `due` has the texts that it lacks.
     fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;
 }
@@ -92,6 +97,9 @@ pub trait PublisherDisk {
     fn recall(&self) -> Option<Vec<u8>>;
 
     fn remember(&self, state: &[u8]) -> Result<()>;
+
+    /// Tells `status` where the feed is.
+    fn note_serial(&self, _serial: u64, _rolled_back_to: Option<u64>) {}
 
     /// Gives up what can be spared on the volume of the feed's folder.
     fn make_room(&self, folder: &Path);

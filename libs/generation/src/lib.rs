@@ -6,6 +6,7 @@ mod destination;
 mod entries;
 pub mod feed;
 pub mod guard;
+pub mod history;
 pub mod identity;
 mod identity_kind;
 pub mod keys;
@@ -21,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use serde_json::Value;
 
-pub use change::{Change, Entry};
+pub use change::{Change, Entry, taken_off};
 pub use destination::{
     Contents, Destination, LEDGER, PublisherDisk, Receiver, Recheck, Update, is_full,
 };

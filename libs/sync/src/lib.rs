@@ -19,4 +19,4 @@ pub use progress::Progress;
 pub use render::has_name;
 pub use resolve::ledger;
 pub use run::{Run, Synced};
-pub use source::{Bounds, Downloads, Follower, Snapshot, Sources, Unreachable};
+pub use source::{Bounds, Downloads, Follower, Revoked, Snapshot, Sources, Unreachable};

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
-use nsscache_common::Map;
+use nsscache_common::{Escaped, Map};
 use nsscache_generation::guard::{Facts, Guard, Kind, Names, hold_values};
 use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Generation, Texts, count_entries, named_lines};
 
 use crate::guard::RunFacts;
 use crate::render::{Rendered, add_shadow_ends, render};
-use crate::resolve::ledger::{AccountTable, Ledger};
+use crate::resolve::ledger::{AccountTable, Ledger, RestrictionKind};
 use crate::resolve::{Inputs, resolve};
 use crate::source::StillReading;
 use crate::source::directory::Directory;
@@ -66,7 +66,7 @@ impl Proposal {
         failures.extend(check_without_old_lines(
             inputs,
             &mut texts,
-            &served_before,
+            (&served_before, &ledger),
             guard,
             &facts,
         )?);
@@ -122,7 +122,7 @@ fn usable(
 fn check_without_old_lines(
     inputs: &Inputs,
     texts: &mut Texts,
-    served_before: &BTreeMap<Map, usize>,
+    (served_before, ledger): (&BTreeMap<Map, usize>, &Ledger),
     guard: &Guard,
     facts: &RunFacts,
 ) -> Result<Vec<String>> {
@@ -136,7 +136,13 @@ fn check_without_old_lines(
         let before = if previous.has(map) { served_before[&map] } else { 1 };
         let after = if before == 0 { 0 } else { count_entries(map, text) };
         let Err(refusal) = guard.check_counts(map, before, after) else { continue };
-        let hint = facts.hint("", map).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let of_skipped = || {
+            let table = if map == Map::Passwd { &ledger.users } else { &ledger.groups };
+            let first = table.restrictions.iter().find(|it| it.kind == RestrictionKind::Skipped)?;
+            Some(format!("entries are skipped, such as {}: {}", Escaped(&first.name), first.why))
+        };
+        let hint = facts.hint("", map).map(String::from).or_else(of_skipped);
+        let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
         ensure!(map == Map::Group && previous.has(Map::Passwd), "{refusal}{hint}");
         failures.push(format!("{refusal}{hint}"));
         texts.remove(&map);

@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread::sleep;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -19,7 +21,8 @@ use crate::sampling::{afresh_usage, peak_megabytes, timed};
 use crate::work::Work::{self, *};
 use crate::{peers, syncing};
 
-/// `Work::label` repeats these three.
+/// `Work::label` repeats these four.
+const CHURN_ROUNDS: u32 = 10;
 const FLEET: usize = 50;
 const FLEET_USERS: u32 = 1_000;
 const SSSD_WAIT: Duration = Duration::from_secs(60);
@@ -53,11 +56,20 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         .in_background();
         wait_until("there is a feed", || fs::exists("/srv/feed/manifest").unwrap());
 
+        wait_until("its first run is over", || {
+            !fs::exists(format!("{FOLDER}/maps/.nsscache-running-1")).unwrap()
+        });
+        let of_start = processor_ticks(&follower);
         let mut site = Site { slapd, next_user: 0, rng: Rng::with_seed(1) };
         let nginx = Nginx::start();
         let mut samples = site.one_node(&nginx);
         samples.extend(site.cost_of_a_change(&nginx));
         samples.push((FollowMemory, Ours, peak_megabytes(&follower)));
+        let (node, before) = ([Node::start()], processor_ticks(&follower));
+        site.delay(&node);
+        samples.push((FollowTime, Ours, (processor_ticks(&follower) - before) / of_start));
+        samples.push((ChurnDelay, Ours, site.delay_under_churn(&node[0])));
+        drop(node);
         if users == FLEET_USERS {
             let fleet: Vec<_> = (0..FLEET).map(|_| Node::start()).collect();
             samples.extend((0..ROUNDS).map(|_| (FleetDelay, Ours, site.delay(&fleet))));
@@ -68,6 +80,12 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         print_rows(users, samples);
         sh(&format!("rm -r {FOLDER}; umount -l /srv")).ok();
     }
+}
+
+/// The user and system time of all its threads.
+fn processor_ticks(process: &Background) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.0.id())).unwrap();
+    stat.split(' ').skip(13).take(2).map(|it| it.parse::<f64>().unwrap()).sum()
 }
 
 struct Site {
@@ -82,6 +100,7 @@ impl Site {
         for _ in 0..ROUNDS {
             samples.push((Delay, Ours, self.delay(&node)));
         }
+        samples.extend((0..3).map(|_| (MemberDelay, Ours, self.member_delay(&node[0]))));
         for _ in 0..3 {
             samples.push((Delay, Floor, timed(|| syncing::ldapsearch(&self.slapd.uri)).0 + 1e9));
         }
@@ -103,11 +122,58 @@ impl Site {
         let before: Vec<_> = nodes.iter().map(Node::version_of_keys).collect();
         let start = Instant::now();
         self.lock(&name);
-        for (node, before) in nodes.iter().zip(before) {
-            wait_until("the node has new keys", || node.version_of_keys() != before);
+        for (node, before) in nodes.iter().zip(&before) {
+            wait_until("the node has the news", || {
+                node.lists(&name) || node.version_of_keys() != *before
+            });
         }
         let nanos = start.elapsed().as_nanos() as f64;
         assert!(nodes.iter().all(|node| node.keys(&name).is_empty()));
+        for (node, before) in nodes.iter().zip(before) {
+            wait_until("the node has new keys", || node.version_of_keys() != before);
+        }
+        nanos
+    }
+
+    /// The slowest of the locks that come a second apart, while ten full names change each second.
+    fn delay_under_churn(&mut self, node: &Node) -> f64 {
+        let victims = Vec::from_iter((0..CHURN_ROUNDS).map(|_| self.victim()));
+        let (site, is_over) = (&*self, AtomicBool::new(false));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for number in (0..).take_while(|_| !is_over.load(Relaxed)) {
+                    let (start, name) = (Instant::now(), Directory::name(number % 90 * 10 + 1));
+                    site.slapd.modify(&format!("dn: uid={name},ou=users,{SUFFIX}\nchangetype: modify\nreplace: gecos\ngecos: {number}\n"));
+                    sleep(Duration::from_millis(100).saturating_sub(start.elapsed()));
+                }
+            });
+            let mut rng = Rng::with_seed(2);
+            let delay = |name: &String| {
+                sleep(Duration::from_secs_f64(0.5 + rng.f64()));
+                let start = Instant::now();
+                site.lock(name);
+                wait_until("the node withholds her keys", || {
+                    sleep(Duration::from_millis(20));
+                    node.keys(name).is_empty()
+                });
+                start.elapsed().as_nanos() as f64
+            };
+            let slowest = victims.iter().map(delay).fold(0.0, f64::max);
+            is_over.store(true, Relaxed);
+            slowest
+        })
+    }
+
+    /// Until the node's group has lost a member.
+    fn member_delay(&mut self, node: &Node) -> f64 {
+        sleep(Duration::from_secs_f64(1.5 + self.rng.f64()));
+        let (name, version) =
+            (self.victim(), || fs::metadata(node.file("group.cache")).unwrap().ino());
+        let (before, start) = (version(), Instant::now());
+        self.slapd.modify(&format!("dn: cn=tenth,ou=groups,{SUFFIX}\nchangetype: modify\ndelete: memberUid\nmemberUid: {name}\n"));
+        wait_until("the node has new groups", || version() != before);
+        let nanos = start.elapsed().as_nanos() as f64;
+        assert!(!node.run("id").arg(&name).ok().contains("(tenth)"));
         nanos
     }
 
@@ -196,6 +262,11 @@ impl Node {
 
     fn file(&self, name: &str) -> String {
         format!("/proc/{}/root/etc/nsscache/{name}", self.0.0.id())
+    }
+
+    fn lists(&self, name: &str) -> bool {
+        fs::read_to_string(self.file(".nsscache-revoked-1"))
+            .is_ok_and(|it| it.contains(&format!(":{name}\n")))
     }
 
     fn version_of_keys(&self) -> u64 {

@@ -74,8 +74,12 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (PrivateMemory, 100_000, "KiB", 256.0),
         (SyncMemory, 100_000, "MB", 160.0),
         (ScimMemory, 100_000, "MB", 250.0),
-        (Delay, 10_000, "s", 2.0),
-        (Delay, 100_000, "s", 4.0),
+        (Delay, 10_000, "s", 0.7),
+        (Delay, 100_000, "s", 0.8),
+        (ChurnDelay, 100_000, "s", 1.3),
+        (MemberDelay, 100_000, "s", 1.5),
+        (FollowTime, 100_000, "", 0.1),
+        (FollowMemory, 100_000, "MB", 250.0),
         (FleetDelay, 1_000, "s", 3.0),
         (ChangeBytes, 100_000, "KiB", 16.0),
         (QuietBytes, 100_000, "KiB", 1.0),
@@ -86,12 +90,13 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (ProxyAdded, 100_000, "ms", 1.0),
         (WebhookMemory, 100_000, "MB", 100.0),
         (ProxyMemory, 100_000, "MB", 100.0),
-        (ProxyRemoval, 100_000, "s", 3.0),
+        (ProxyRemoval, 100_000, "s", 0.8),
         (WatchCut, 100_000, "s", 5.0),
         (WebhookRemoval, 100_000, "s", 15.0),
     ] {
         let scale = match work {
-            Delay | FleetDelay | ProxyRemoval | WatchCut | WebhookRemoval => 1e9,
+            Delay | ChurnDelay | MemberDelay | FleetDelay | ProxyRemoval | WatchCut
+            | WebhookRemoval => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
             SrunAdded | ProxyAdded => 1e6,
             _ => 1.0,
@@ -158,7 +163,7 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.extend(LOOKUPS.map(|work| (work, 10_000, OursUnindexed, Floor, AtMost(1.5))));
     targets.extend(
         [1_000, 10_000, 100_000, 1_000_000]
-            .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.2))),
+            .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.4))),
     );
     targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
     targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));

@@ -39,6 +39,9 @@ pub enum Work {
     NodeBytes,
     ServerTime,
     Delay,
+    ChurnDelay,
+    MemberDelay,
+    FollowTime,
     FleetDelay,
     StaleMembership,
     ChangeBytes,
@@ -107,8 +110,11 @@ pub const OF_KUBERNETES: [Work; 9] = [
 ];
 
 /// So are these.
-pub const OF_FEED: [Work; 12] = [
+pub const OF_FEED: [Work; 15] = [
     Delay,
+    ChurnDelay,
+    MemberDelay,
+    FollowTime,
     FleetDelay,
     StaleMembership,
     ChangeBytes,
@@ -189,6 +195,11 @@ impl Work {
             NodeBytes => "Sent to each node for a change",
             ServerTime => "API server's processor time for a change",
             Delay => "`ldapmodify` until a node withholds the keys",
+            ChurnDelay => {
+                "The same, the slowest of ten, while ten other entries change each second"
+            }
+            MemberDelay => "`ldapmodify` until a node's group has lost a member",
+            FollowTime => "The follower's processor time for one lock, over that of its start",
             FleetDelay => "`ldapmodify` until the last of 50 nodes withholds them",
             StaleMembership => "`id` still shows a removed membership; the wait ends at 60 s",
             ChangeBytes => "Sent to a node for one user's removal",
@@ -232,8 +243,10 @@ impl Work {
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
             StaleMembership => matches!(contestant, Ours | Sssd),
-            FleetDelay | ChangeBytes | QuietBytes | PullMemory | FirstPullMemory | FollowMemory
-            | QuietPolls | FullPolls | NewPolls => contestant == Ours,
+            ChurnDelay | MemberDelay | FollowTime | FleetDelay | ChangeBytes | QuietBytes
+            | PullMemory | FirstPullMemory | FollowMemory | QuietPolls | FullPolls | NewPolls => {
+                contestant == Ours
+            }
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
             Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
             PrivateMemory | IndexTime | IndexMemory | SyncMemory | ScimMemory | Homes
@@ -277,7 +290,8 @@ impl Work {
             format!("{value:.decimals$} {unit}")
         };
         match self {
-            TwoThreads | IndexMemory | Policy | MoreRules | MoreItems | MoreNetgroups => {
+            TwoThreads | IndexMemory | FollowTime | Policy | MoreRules | MoreItems
+            | MoreNetgroups => {
                 format!("{value:.2}×")
             }
             PrivateMemory => format!("{value:.0} KiB"),

@@ -73,7 +73,7 @@ fn an_upgrade_takes_access_only_from_those_who_should_not_have_had_it() {
         let change = |number, lines: &str| {
             slapd.modify(&format!("dn: uid=u{number},ou=users,{SUFFIX}\nchangetype: {lines}\n"))
         };
-        node.sh("useradd -o -u 20002 -g 100 -d / -p '*' u2; groupadd -g 10005 scanner; nsscachectl deny u4").ok();
+        node.sh("echo u2:*:20002:10000::/:/bin/sh >>/etc/passwd; groupadd -g 10005 scanner; nsscachectl deny u4").ok();
         slapd.modify(&format!("dn: cn=scanner,{groups}\nchangetype: add\nobjectClass: posixGroup\ncn: scanner\ngidNumber: 10005\nmemberUid: u3\n"));
         [6, 7]
             .into_iter()

@@ -34,8 +34,15 @@ fn an_enabled_node_goes_on_admitting_its_users_and_loses_nothing() {
         run("nsscachectl sync; nsscachectl enable --sudo-group lab");
         let sshd = Sshd::start();
         let logs_in = || sshd.login("u1", &key, "id -nu").as_deref() == Some("u1\n");
-        let stored =
-            || login_settings() + &run("find /etc/nsscache* -type f -exec cksum {} + | sort");
+        let stored = || {
+            let all =
+                login_settings() + &run("find /etc/nsscache* -type f -exec cksum {} + | sort");
+            // The upgrade adds these.
+            let is_old = |line: &&str| {
+                !["common-account", "polkit-1", "-shared-1"].iter().any(|it| line.contains(it))
+            };
+            String::from_iter(all.split_inclusive('\n').filter(is_old))
+        };
         let before = stored();
         assert!(logs_in());
 
@@ -49,6 +56,7 @@ fn an_enabled_node_goes_on_admitting_its_users_and_loses_nothing() {
         run("cd $packages/../release; cmp nsscachectl /usr/bin/nsscachectl
              cmp libnss_cache.so /usr/lib/*-linux-gnu/libnss_cache.so.2");
         assert_eq!(stored(), before);
+        run("grep nsscache-authkeys /etc/pam.d/common-account");
         assert!(logs_in());
 
         // Only what the release stored tells that u0 has left.

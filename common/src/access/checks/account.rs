@@ -3,6 +3,7 @@
 use crate::Map;
 use crate::access::facts::or_empty;
 use crate::access::request::Request;
+use crate::access::state::{FEED_SHUT_OUT, listed_after};
 use crate::access::verdict::{Outcome, Permission, Refusal, refuse};
 use crate::clock::{day_of, seconds};
 use crate::record::{Record, Shutout};
@@ -16,7 +17,12 @@ pub fn shut_out<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     if request.is_local() && request.account()?.is_none() {
         return Ok(None);
     }
+    // A later check refuses her if it cannot be read.
+    let ahead = request.facts.denied().unwrap_or_default();
     for name in request.spellings()? {
+        refuse(
+            listed_after(ahead, FEED_SHUT_OUT).any(|it| it == name).then_some(Refusal::ShutOut),
+        )?;
         let line = request.facts.line(Map::Shutout, &name);
         let has_map = line.is_ok();
         let listed = Shutout::parse(&or_empty(line)?).ok().map(|it| it.day);

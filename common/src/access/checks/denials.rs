@@ -6,11 +6,14 @@ use crate::access::names::{ENTRY, is_alike};
 use crate::access::netgroups::Search;
 use crate::access::request::Request;
 use crate::access::rules::{BY_HAND, Kind, Rule};
-use crate::access::state::denied_names;
+use crate::access::state::{FEED_DENIED, denied_names};
 use crate::access::verdict::{Outcome, Refusal, refuse};
 
 pub fn denied_by_hand<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
-    for denied in denied_names(request.facts.denied()?) {
+    // No user's name has a colon, so the feed's other lines mean nobody here.
+    for denied in
+        denied_names(request.facts.denied()?).map(|it| it.strip_prefix(FEED_DENIED).unwrap_or(it))
+    {
         let is_hers = is_alike(denied, request.user.name)
             || request.words()?.iter().any(|it| is_alike(it, denied));
         refuse(is_hers.then_some(Refusal::DeniedByHand))?;

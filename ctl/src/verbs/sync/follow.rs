@@ -1,12 +1,16 @@
 //! `sync --follow` writes a generation for each burst of changes.
 
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nsscache_node::state::lock::Locked;
-use nsscache_sync::schedule::{ConfigStamps, Outcome, Schedule, Step};
+use nsscache_sync::schedule::{ConfigStamps, Gathering, Outcome, Schedule, Step};
 use nsscache_sync::{Bounds, Follower, Unreachable};
 
+use super::ahead::Ahead;
 use super::setup::Setup;
 use super::syncer::Syncer;
 use crate::report::console::Console;
@@ -24,6 +28,14 @@ struct Service<'a> {
     poll_until: Option<Instant>,
     policy_warnings: RepeatFilter,
     failures: RepeatFilter,
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 pub fn run(syncer: Syncer<'_>) -> Result<bool> {
@@ -70,7 +82,11 @@ impl Service<'_> {
         let (bounds, heartbeat) = (Bounds::read(config)?, config.heartbeat()?);
         let (length, stamps) = (jittered(config.reread_period()?), stamps.with_merged(config));
         self.syncer.accept_other_runs(setup);
-        let started = Follower::start(setup.sources(), &bounds, self.period, &console)?;
+        let ahead =
+            Ahead::new(&self.syncer.args.feed, config).filter(|_| !self.syncer.args.dry_run);
+        let send = |revoked| ahead.iter().zip([revoked]).for_each(|(it, revoked)| it.send(revoked));
+        let send = ahead.as_ref().map(|_| &send as _);
+        let started = Follower::start(setup.sources(), &bounds, self.period, send, &console)?;
         drop(console);
         let end = Instant::now() + length;
         let mut follower = match started {
@@ -82,13 +98,31 @@ impl Service<'_> {
         let has_secrets = self.syncer.args.publish.is_some();
         let (mut schedule, mut step) =
             (Schedule::new(stamps, heartbeat, end, has_secrets), Some(Step::Write));
+        let mut gathering = Gathering::new(heartbeat, Instant::now());
         while let Some(due) = step {
-            let outcome = self.take_step(due, setup, &follower);
+            let outcome = self.take_step(due, setup, &mut follower)?;
+            ahead.iter().for_each(|it| it.set_holding(self.syncer.is_holding));
             let has_changed =
                 follower.wait(schedule.wait_limit(outcome), &self.syncer.console())?;
+            if has_changed && outcome == Outcome::Current {
+                self.gather(&mut gathering, &mut follower)?;
+            }
             step = schedule.next_step(outcome, has_changed, self.syncer.is_overtaken(setup));
         }
         Ok(Pause::Exactly(Duration::ZERO))
+    }
+
+    /// Returns when the changes so far are due.
+    fn gather(&self, gathering: &mut Gathering, follower: &mut Follower<'_>) -> Result<()> {
+        while !follower.may_revoke() {
+            let delay = gathering.delay(Instant::now());
+            if delay.is_zero() {
+                gathering.note_generation(Instant::now());
+                break;
+            }
+            follower.wait(delay, &self.syncer.console())?;
+        }
+        Ok(())
     }
 
     fn start_polling(&mut self, why: &str, end: Instant) -> Pause {
@@ -99,16 +133,23 @@ impl Service<'_> {
         self.poll()
     }
 
-    fn take_step(&mut self, step: Step, setup: &Setup, follower: &Follower<'_>) -> Outcome {
+    /// It fails only if the directory is lost meanwhile.
+    fn take_step(
+        &mut self,
+        step: Step,
+        setup: &Setup,
+        follower: &mut Follower<'_>,
+    ) -> Result<Outcome> {
         let policy = self.publish_policy();
+        let mut listened = Ok(());
         let is_current = match step {
-            Step::Write => self.write(setup, follower).map(|()| true),
+            Step::Write => self.write(setup, follower, &mut listened).map(|()| true),
             Step::Renew => self.syncer.renew(setup, follower.read_at()),
         };
         let outcome = match &is_current {
             Ok(true) => Outcome::Current,
             Ok(false) => Outcome::Outdated,
-            Err(error) if error.is::<Locked>() => return Outcome::Locked,
+            Err(error) if error.is::<Locked>() => return Ok(Outcome::Locked),
             Err(_) if step == Step::Write && self.syncer.is_holding => Outcome::Current,
             Err(_) => Outcome::Failed,
         };
@@ -117,12 +158,29 @@ impl Service<'_> {
             .and_then(|()| self.syncer.record_policy(setup, policy, &warning))
             .err();
         self.failures.report_round(failure.as_ref(), "directory");
-        outcome
+        listened.map(|()| outcome)
     }
 
-    fn write(&mut self, setup: &Setup, follower: &Follower<'_>) -> Result<()> {
-        let console = self.syncer.console();
-        let outcome = self.syncer.write(setup, &console, &|_| follower.snapshot(&console));
+    /// Once it has the snapshot, another thread listens, so that no revocation waits for this generation.
+    fn write(
+        &mut self,
+        setup: &Setup,
+        follower: &mut Follower<'_>,
+        listened: &mut Result<()>,
+    ) -> Result<()> {
+        let (console, is_over) = (self.syncer.console(), AtomicBool::new(false));
+        let outcome = thread::scope(|scope| {
+            let (idle, is_over) = (Cell::new(Some((follower, listened))), &is_over);
+            // A panic here must end the listener too.
+            let _end = SetOnDrop(is_over);
+            self.syncer.write(setup, &console, &|_| {
+                let (follower, listened) = idle.take().context("the directory is read twice")?;
+                let snapshot = follower.snapshot(&console);
+                follower.note_generation();
+                scope.spawn(move || *listened = follower.listen_until(is_over));
+                snapshot
+            })
+        });
         self.syncer.finish(console, outcome)
     }
 

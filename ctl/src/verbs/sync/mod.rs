@@ -1,6 +1,7 @@
 //! `sync` connects the directory, this machine's files and the other destinations, whose libraries
 //! may not use each other.
 
+mod ahead;
 mod args;
 mod follow;
 mod setup;
@@ -15,7 +16,7 @@ use crate::report::console::{Console, Detail};
 use crate::report::output::{problem, say};
 use crate::service::{self, Pause, Shutdown};
 pub use args::Args;
-use setup::Setup;
+pub use setup::Setup;
 use syncer::Syncer;
 
 pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {

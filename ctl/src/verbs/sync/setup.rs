@@ -9,6 +9,7 @@ use nsscache_node::install::derived::automount::Layout;
 use nsscache_node::install::sync::{LocalFiles, Target};
 use nsscache_node::install::sync_files::{SyncFiles, record_unread_config};
 use nsscache_node::state::StateFile;
+use nsscache_node::state::history::History;
 use nsscache_sync::config::{Config, ConfigError};
 use nsscache_sync::{Downloads, Progress, Sources};
 
@@ -45,6 +46,13 @@ impl Setup {
 
     pub fn sources(&self) -> Sources<'_> {
         Sources { config: &self.config, maps: &self.maps, downloads: &self.downloads }
+    }
+
+    pub fn history(&self) -> Result<History> {
+        let settings = self.config.settings(Map::Passwd);
+        let days = settings.number("history_days")?.unwrap_or(90);
+        let max_bytes = settings.number("history_max_bytes")?.unwrap_or(256 << 20);
+        Ok(History::new(Path::new(settings.required("timestamp_dir")?), days, max_bytes))
     }
 
     pub fn destination<'s>(&'s self, warn: &'s dyn Fn(&str)) -> Result<LocalFiles<'s>> {

@@ -25,7 +25,7 @@ use super::args::{Args, Overrides};
 use super::setup::Setup;
 use crate::flags::{FeedTarget, command_line};
 use crate::report::audit;
-use crate::report::console::{Console, Detail};
+use crate::report::console::{Console, Detail, Written};
 use crate::report::output::{say_published, say_stored, warning};
 use crate::report::repeats::RepeatFilter;
 use crate::service::Shutdown;
@@ -210,6 +210,26 @@ impl<'a> Syncer<'a> {
         }
     }
 
+    /// Also names in the audit trail each user who has gone, where the run's own line does not.
+    fn note_history(
+        &self,
+        setup: &Setup,
+        Written { edits, taken_off, is_cut_short }: Written,
+    ) -> Result<()> {
+        let published = self.feed.as_ref().and_then(|it| it.published.as_ref());
+        let of_feed = published
+            .iter()
+            .flat_map(|it| &it.taken_off)
+            .filter(|it| taken_off.binary_search(it).is_err());
+        let unnamed = taken_off.iter().filter(|_| is_cut_short).chain(of_feed);
+        audit::record_taken_off(
+            &format!("sync{}", self.args.feed.flag()),
+            &Vec::from_iter(unnamed.cloned()),
+        );
+        let serial = published.map(|it| it.serial).or_else(|| self.feed.as_ref()?.next_serial());
+        edits.map_or(Ok(()), |edits| setup.history()?.add(now(), serial, edits))
+    }
+
     /// The feed's state lies beside the maps of `config`.
     fn open_feed(&mut self, config: Option<&Config>) -> Result<Option<&mut Feed<'static>>> {
         if self.feed.is_none() {
@@ -264,6 +284,9 @@ impl<'a> Syncer<'a> {
         let synced = run.sync(snapshot, &mut self.losses, &mut files, &mut others);
         self.feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
+        if !dry_run && let Err(error) = self.note_history(setup, console.take_written()) {
+            warn(&format!("the history lacks this run: {error:#}"));
+        }
         self.stamps = setup.files.stamps();
         let kept_up = upkeep.iter_mut().try_for_each(|it| it.after(&Warnings(&warn)));
         let synced = synced.and_then(|it| opened.and(kept_up).map(|()| it))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use nsscache_common::access::{DENIED, Ends, Fact, Files, Unreadable, read_denied};
+use nsscache_common::access::{DENIED, Ends, Fact, Files, REVOKED, Unreadable, read_lists};
 use nsscache_common::{Error, Map, MapFile, Places, Stamp, Store};
 use nsscache_generation::identity::Identities;
 
@@ -49,8 +49,13 @@ impl<'a> Cache<'a> {
     }
 
     pub fn denied(&self, folders: &[PathBuf]) -> Fact<Arc<Vec<u8>>> {
-        let stamps = || folders.iter().map(|path| Stamp::of_path(&path.join(DENIED))).collect();
-        self.denied.get(stamps, || Ok(read_denied(folders)?))
+        let stamps = || {
+            folders
+                .iter()
+                .flat_map(|it| [DENIED, REVOKED].map(|name| Stamp::of_path(&it.join(name))))
+                .collect()
+        };
+        self.denied.get(stamps, || Ok(read_lists(folders, &[DENIED, REVOKED])?))
     }
 }
 

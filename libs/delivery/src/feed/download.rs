@@ -21,9 +21,11 @@ pub fn get_manifest(
     source: &mut dyn Source,
     unless: Option<&Validator>,
     patience: Duration,
+    headers: &[(&str, &str)],
 ) -> Result<Fetched> {
     let request = FileRequest {
         unless,
+        headers,
         deadline: Instant::now() + patience,
         ..FileRequest::new(MANIFEST, MAX_MANIFEST_BYTES)
     };

@@ -1,5 +1,7 @@
 //! What a publisher remembers of its feed, so that it can go on after the folder is lost or restored.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use nsscache_generation::PublisherDisk;
 use nsscache_generation::feed::{Manifest, sha256};
@@ -19,6 +21,9 @@ pub struct Memory {
     pub policy: Option<String>,
     /// Our own items as they were when they were last the feed's.
     pub own_policy: Option<Edition>,
+    /// Digests of the grants that a forced rollback has given back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forgiven: BTreeSet<String>,
 }
 
 /// The items that a publisher has been given.
@@ -33,7 +38,7 @@ pub type Edition = (String, u64);
 
 impl Memory {
     pub fn new(manifest: Manifest, policy: Option<String>, own_policy: Option<Edition>) -> Self {
-        Self { version: VERSION, manifest, policy, own_policy }
+        Self { version: VERSION, manifest, policy, own_policy, forgiven: BTreeSet::new() }
     }
 
     pub fn recall(disk: &dyn PublisherDisk) -> Option<Self> {
@@ -41,6 +46,7 @@ impl Memory {
     }
 
     pub fn save(&self, disk: &dyn PublisherDisk) -> Result<()> {
+        disk.note_serial(self.manifest.serial, self.manifest.rolled_back_to);
         disk.remember(&serde_json::to_vec(self)?)
     }
 

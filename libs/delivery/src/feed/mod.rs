@@ -10,7 +10,9 @@ mod policy;
 mod pruning;
 mod publisher;
 mod puller;
+mod reports;
 mod rivals;
+mod steering;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -19,5 +21,6 @@ mod web;
 pub use address::Address;
 pub use keys::{SigningKey, Trusted};
 pub use publisher::{Feed, Published};
-pub use puller::{Pulled, Puller};
+pub use puller::{Pulled, Puller, present_manifest, present_policy};
+pub use reports::{Fleet, NodeState, Problem, Reporter};
 pub use web::Credentials;

@@ -46,7 +46,7 @@ impl Feed<'_> {
             next.policy_edited_at = Some(edited_at);
             next.delta = Some(self.put_delta(&head.manifest, &no_texts, &no_texts)?);
             if self.swap(Some(&head), &next)? {
-                self.remember(&next, false);
+                self.remember(&next, false, None);
                 return Ok(Some(next.serial));
             }
         }

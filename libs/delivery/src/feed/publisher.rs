@@ -4,13 +4,17 @@
 //! it meanwhile. So wherever a publisher stops, the feed is that of one whole generation.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::clock::is_later;
 use nsscache_common::is_world_readable;
-use nsscache_generation::feed::{Kind, Link, Listed, Manifest, Pack, sha256, without_hashes};
+use nsscache_generation::feed::{
+    Kind, Link, Listed, Manifest, Pack, Revocations, sha256, without_hashes,
+};
+use nsscache_generation::history::limit;
 use nsscache_generation::{
-    Contents, Destination, Generation, PublisherDisk, Texts, Update, is_full,
+    Contents, Destination, Generation, PublisherDisk, Texts, Update, is_full, taken_off,
 };
 use nsscache_net::Warn;
 
@@ -24,6 +28,9 @@ use super::rivals;
 use super::store::{FILES, Fetched, IDLE_TIMEOUT, MANIFEST, Store, Validator};
 
 pub(super) const MAX_ATTEMPTS: usize = 8;
+
+/// Revocations that go ahead of a generation are no rivals of its, and can be many.
+const MAX_AMENDMENTS: usize = 64;
 
 pub struct Feed<'a> {
     pub address: Address,
@@ -41,14 +48,37 @@ pub struct Feed<'a> {
     /// The manifest that the last reading found, which the next writing is to replace.
     head: Option<Head>,
     /// Keeping this spares a publisher that runs on from unpacking the feed each time.
-    last_written: Option<(Manifest, Texts)>,
+    pub(super) last_written: Option<(Manifest, Texts)>,
+    /// The texts of a feed that is rolled back, as the last reading found them.
+    pub(super) pinned: Option<Texts>,
+    /// The rollback that the next writing starts.
+    pub(super) rollback: Option<Rollback>,
+    /// Whether the next writing has the feed's own texts, which a rollback has limited already.
+    pub(super) is_from_itself: bool,
     pub published: Option<Published>,
+}
+
+pub(super) struct Rollback {
+    pub serial: u64,
+    pub then: Texts,
+    /// Whether it gives back what was revoked since.
+    pub forgives: bool,
+}
+
+/// A generation as the feed is to have it.
+struct Steered {
+    texts: Texts,
+    revocations: Revocations,
+    rolled_back_to: Option<u64>,
+    forgiven: BTreeSet<String>,
 }
 
 pub struct Published {
     pub serial: u64,
     /// The size of the delta, or else the snapshot. It is `None` if the feed had these texts already.
     pub bytes: Option<u64>,
+    /// The users whom it has lost.
+    pub taken_off: Vec<Vec<u8>>,
 }
 
 /// The manifest that a feed has now.
@@ -79,6 +109,9 @@ impl<'a> Feed<'a> {
             memory: None,
             head: None,
             last_written: None,
+            pinned: None,
+            rollback: None,
+            is_from_itself: false,
             published: None,
         })
     }
@@ -89,7 +122,12 @@ impl<'a> Feed<'a> {
         let renew = |feed: &mut Self| {
             let Some(head) = feed.read_head()?.filter(|it| it.is_intact) else { return Ok(false) };
             let mut next = head.manifest.clone();
-            if feed.last_written.as_ref().is_none_or(|(ours, _)| ours.maps != next.maps) {
+            let is_ours = |(ours, _): &(Manifest, _)| {
+                ours.maps == next.maps && ours.rolled_back_to == next.rolled_back_to
+            };
+            if !feed.last_written.as_ref().is_some_and(is_ours)
+                || next.revocations.is_generation_due()
+            {
                 return Ok(false);
             }
             if !is_later(next.read_at, read_at) && next.read_at != read_at {
@@ -97,9 +135,59 @@ impl<'a> Feed<'a> {
                 // If this fails because a rival has just renewed it, that does as well.
                 feed.swap(Some(&head), &next)?;
             }
+            if feed.memory.as_ref().is_some_and(|it| it.manifest.serial < next.serial) {
+                feed.remember(&next, true, None);
+            }
+            // What has gone ahead, and is not in maps that are later, was taken back or is held.
+            let settle = |it: &mut Manifest| it.revocations.settle(&Texts::new(), read_at);
+            settle(&mut next);
+            if next.revocations != head.manifest.revocations {
+                feed.amend(&|it| {
+                    settle(it);
+                    Ok(())
+                })?;
+            }
             Ok(true)
         };
         self.with_room(renew).with_context(|| self.address.to_string())
+    }
+
+    /// Publishes the manifest as `edit` leaves it, with the same maps. Gives the serial if that is news.
+    pub(super) fn amend(
+        &mut self,
+        edit: &dyn Fn(&mut Manifest) -> Result<()>,
+    ) -> Result<Option<u64>> {
+        let amend = |feed: &mut Self| {
+            for _ in 0..MAX_ATTEMPTS {
+                let head = feed
+                    .read_head()?
+                    .filter(|it| it.is_intact)
+                    .context("there is no feed with our signature here")?;
+                let mut next = head.manifest.clone();
+                edit(&mut next)?;
+                if next == head.manifest {
+                    return Ok(None);
+                }
+                next.serial += 1;
+                next.delta = Some(feed.put_delta(&head.manifest, &Texts::new(), &Texts::new())?);
+                if feed.swap(Some(&head), &next)? {
+                    feed.remember(&next, false, None);
+                    return Ok(Some(next.serial));
+                }
+            }
+            bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
+        };
+        self.with_room(amend).with_context(|| self.address.to_string())
+    }
+
+    /// The manifest that the last reading found, if its files give its texts.
+    pub(super) fn intact_manifest(&self) -> Option<Manifest> {
+        self.head.as_ref().filter(|it| it.is_intact).map(|it| it.manifest.clone())
+    }
+
+    /// The serial under which a change that could not be published will go out, at the earliest.
+    pub fn next_serial(&self) -> Option<u64> {
+        self.memory.as_ref().map(|it| it.manifest.serial + 1)
     }
 
     /// On a full disk it gives up all that the feed can do without, and calls `write` again.
@@ -146,7 +234,7 @@ impl<'a> Feed<'a> {
     }
 
     fn read_manifest(&mut self) -> Result<Option<Head>> {
-        let fetched = get_manifest(&mut *self.store, None, IDLE_TIMEOUT).context(MANIFEST)?;
+        let fetched = get_manifest(&mut *self.store, None, IDLE_TIMEOUT, &[]).context(MANIFEST)?;
         let Fetched::File(file, validator) = fetched else { return Ok(None) };
         let head = Signed::split(&file).and_then(|signed| {
             let (manifest, is_ours) = (signed.verify()?, self.key.has_signed(&signed));
@@ -157,7 +245,12 @@ impl<'a> Feed<'a> {
     }
 
     /// `has_our_maps` says whether the maps of `manifest` are what we would publish.
-    pub(super) fn remember(&mut self, manifest: &Manifest, has_our_maps: bool) {
+    pub(super) fn remember(
+        &mut self,
+        manifest: &Manifest,
+        has_our_maps: bool,
+        forgiven: Option<BTreeSet<String>>,
+    ) {
         let Some(mut kept) = self.disk.as_ref().map(|_| manifest.clone()) else { return };
         let policy = self.bundle_of(manifest).and_then(|it| String::from_utf8(it).ok());
         let own = self.policy.as_ref().map(|it| (sha256(&it.bundle), it.edited_at));
@@ -166,7 +259,8 @@ impl<'a> Feed<'a> {
         if !has_our_maps {
             kept.maps = last.map(|it| it.manifest.maps.clone()).unwrap_or_default();
         }
-        let memory = Memory::new(kept, policy, own.or_else(|| last?.own_policy.clone()));
+        let mut memory = Memory::new(kept, policy, own.or_else(|| last?.own_policy.clone()));
+        memory.forgiven = forgiven.or_else(|| Some(last?.forgiven.clone())).unwrap_or_default();
         if let Some(Err(error)) = self.disk.as_deref().map(|disk| memory.save(disk)) {
             (self.warn)(&format!(
                 "if the feed's folder is lost, each node will have to start over: {error:#}"
@@ -217,29 +311,54 @@ impl<'a> Feed<'a> {
         download.by_snapshot(manifest.known_maps().into_keys())
     }
 
-    fn publish(&mut self, Update { current, new, recheck, .. }: Update<'_>) -> Result<()> {
-        let texts = self.texts_to_publish(&new.texts);
-        let (mut of_rival, mut was_full) = (None, false);
-        for _ in 0..MAX_ATTEMPTS {
-            let (head, old) = (self.head.take(), &of_rival.as_ref().unwrap_or(current).texts);
-            match self.try_to_publish(head.as_ref(), [old, &texts], new) {
+    pub(super) fn publish(
+        &mut self,
+        Update { current, new, recheck, .. }: Update<'_>,
+    ) -> Result<()> {
+        let mut of_rival =
+            self.pinned.take().map(|texts| Contents { texts, ..Contents::default() });
+        let (mut rivals, mut was_full) = (0, false);
+        for _ in 0..MAX_AMENDMENTS {
+            let (head, old) = (self.head.take(), of_rival.as_ref().unwrap_or(current));
+            let steered = self.steer(head.as_ref(), &old.texts, new);
+            match self.try_to_publish(head.as_ref(), (old, &steered), new) {
                 Ok(Some(next)) => {
-                    if let Err(error) = self.renew_snapshot(&next, &texts).and(self.prune()) {
+                    if let Err(error) = self.renew_snapshot(&next, &steered.texts).and(self.prune())
+                    {
                         (self.warn)(&format!(
                             "{}: published, but not tidied: {error:#}",
                             self.address
                         ));
                     }
-                    self.last_written = Some((next, texts));
+                    self.last_written = Some((next, steered.texts));
                     return Ok(());
                 }
-                Ok(None) => {}
+                Ok(None) => {
+                    let is_amended = |now: &Head| {
+                        let has_same_maps =
+                            |it: &Head| it.is_intact && it.manifest.maps == now.manifest.maps;
+                        now.is_intact
+                            && head.as_ref().is_some_and(|it| {
+                                has_same_maps(it)
+                                    && it.manifest.revocations != now.manifest.revocations
+                            })
+                    };
+                    self.head = self.read_head()?.filter(is_amended);
+                    if self.head.is_some() {
+                        continue;
+                    }
+                }
                 Err(error) if is_full(&error) && !std::mem::replace(&mut was_full, true) => {
                     self.make_room().context(error)?;
                 }
                 Err(error) => return Err(error),
             }
-            recheck(of_rival.insert(self.read_contents()?))?;
+            rivals += 1;
+            if rivals == MAX_ATTEMPTS {
+                break;
+            }
+            let found = of_rival.insert(self.read_contents()?);
+            recheck(if self.is_rolled_back() { current } else { found })?;
         }
         bail!("a rival publisher has come first {MAX_ATTEMPTS} times in a row")
     }
@@ -248,27 +367,57 @@ impl<'a> Feed<'a> {
     fn try_to_publish(
         &mut self,
         head: Option<&Head>,
-        texts: [&Texts; 2],
+        (old, steered): (&Contents, &Steered),
         new: &Generation,
     ) -> Result<Option<Manifest>> {
         let (next, bytes) = match head {
-            None => self.start_feed(texts[1], new)?,
-            Some(head) => self.continue_feed(head, texts, new)?,
+            None => self.start_feed(&steered.texts, new)?,
+            Some(head) => self.continue_feed(head, (&old.texts, steered), new)?,
         };
         let is_there = head.is_some_and(|it| it.is_intact && it.manifest == next);
         if !is_there && !self.swap(head, &next)? {
             return Ok(None);
         }
-        self.published = Some(Published { serial: next.serial, bytes });
-        self.remember(&next, true);
+        let taken_off = taken_off(&old.texts, &steered.texts);
+        self.published = Some(Published { serial: next.serial, bytes, taken_off });
+        self.remember(&next, true, Some(steered.forgiven.clone()));
         Ok(Some(next))
     }
 
-    fn texts_to_publish(&self, texts: &Texts) -> Texts {
-        if self.with_hashes {
-            return texts.clone();
+    fn is_rolled_back(&self) -> bool {
+        self.head.as_ref().is_some_and(|it| it.is_intact && it.manifest.rolled_back_to.is_some())
+    }
+
+    /// Applies what an operator has told the feed: a rollback, and the denials.
+    fn steer(&self, head: Option<&Head>, old: &Texts, new: &Generation) -> Steered {
+        let masked = |(&map, text): (_, &Vec<u8>)| (map, without_hashes(map, text).into());
+        let mut texts = if self.with_hashes {
+            new.texts.clone()
+        } else {
+            new.texts.iter().map(masked).collect()
+        };
+        let held = head.and_then(|it| Some((it.manifest.rolled_back_to?, it.is_intact)));
+        let started = self.rollback.as_ref().map(|it| (it.serial, &it.then));
+        let pinned = started.or(held.filter(|it| it.1).map(|it| (it.0, old)));
+        if held.is_some() && pinned.is_none() {
+            (self.warn)(&format!("{}: its rollback ends, since its maps are lost", self.address));
         }
-        texts.iter().map(|(&map, text)| (map, without_hashes(map, text).into())).collect()
+        let mut forgiven = BTreeSet::new();
+        if self.is_from_itself {
+            forgiven.extend(self.memory.iter().flat_map(|it| it.forgiven.clone()));
+        } else if let Some((_, then)) = pinned {
+            texts = limit(then, &texts, &mut |grant| {
+                let digest = sha256(&grant.join(&b'\n'))[..20].to_owned();
+                let was = || self.memory.as_ref().is_some_and(|it| it.forgiven.contains(&digest));
+                let is_forgiven = self.rollback.as_ref().map_or_else(was, |it| it.forgives);
+                forgiven.extend(is_forgiven.then_some(digest));
+                is_forgiven
+            });
+        }
+        let mut revocations = head.map(|it| it.manifest.revocations.clone()).unwrap_or_default();
+        revocations.settle(&texts, new.read_at);
+        revocations.withhold_keys(&mut texts);
+        Steered { texts, revocations, rolled_back_to: pinned.map(|it| it.0), forgiven }
     }
 
     /// Writes the files of a new feed, and gives its manifest and the size of its snapshot.
@@ -285,14 +434,17 @@ impl<'a> Feed<'a> {
     fn continue_feed(
         &mut self,
         head: &Head,
-        [old, new]: [&Texts; 2],
+        (old, steered): (&Texts, &Steered),
         times: &Generation,
     ) -> Result<(Manifest, Option<u64>)> {
-        let (last, mut next) = (&head.manifest, head.manifest.clone());
+        let (last, mut next, new) = (&head.manifest, head.manifest.clone(), &steered.texts);
+        (next.revocations, next.rolled_back_to) =
+            (steered.revocations.clone(), steered.rolled_back_to);
         next.maps = Listed::all(new, &last.maps);
         set_times(&mut next, times);
         if next.maps != last.maps && !self.force {
-            rivals::check_maps([last, &next], [old, new], !self.has_published(&next.maps))?;
+            let has_news = !self.has_published(&next.maps) || last.revocations.is_generation_due();
+            rivals::check_maps([last, &next], [old, new], has_news)?;
         } else if !self.force {
             next.changed_at = next.changed_at.max(last.changed_at);
             if is_later(last.read_at, next.read_at) {
@@ -300,7 +452,7 @@ impl<'a> Feed<'a> {
             }
         }
         self.add_policy(Some(head), &mut next, last.serial + 1)?;
-        let is_changed = !next.has_same_contents(last);
+        let is_changed = next.differs_from(last);
         next.serial += u64::from(is_changed);
         // A delta would leave the hashes in the snapshot, for every new node to fetch.
         let has_hashes =
@@ -362,7 +514,10 @@ fn set_times(manifest: &mut Manifest, new: &Generation) {
 impl Destination for Feed<'_> {
     fn read(&mut self) -> Result<Contents> {
         self.published = None;
-        self.read_contents().with_context(|| self.address.to_string())
+        let mut contents = self.read_contents().with_context(|| self.address.to_string())?;
+        // It differs from the directory on purpose, so it is nothing for a guard or a ledger to go by.
+        self.pinned = self.is_rolled_back().then(|| std::mem::take(&mut contents.texts));
+        Ok(contents)
     }
 
     fn write(&mut self, update: Update<'_>) -> Result<()> {

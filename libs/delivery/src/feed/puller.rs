@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::address::Address;
 use super::download::{Download, get_manifest};
 use super::keys::{Signed, Trusted};
+use super::reports::{NEWS_HEADER, REPORT_HEADER, Reporter};
 use super::store::{Fetched, IDLE_TIMEOUT, MANIFEST, Source, Validator};
 use super::web::Credentials;
 
@@ -32,6 +33,7 @@ pub struct Puller<'a> {
     pub(super) mirrors: Vec<Mirror<'a>>,
     /// A serial whose maps could not be installed, and its policy, which need not wait for them.
     pub stranded_policy: Option<(u64, String)>,
+    pub reporter: Option<Reporter>,
     warn: Warn<'a>,
 }
 
@@ -46,6 +48,7 @@ pub struct Pulled {
     pub serial: u64,
     pub read_at: u64,
     pub renews_every: Option<u64>,
+    pub rolled_back_to: Option<u64>,
     pub maps: Vec<Map>,
     /// The maps that have been written.
     pub changed: Vec<Map>,
@@ -75,6 +78,7 @@ struct Poll<'a> {
     trusted: &'a Trusted,
     stranded_policy: Option<(u64, String)>,
     node: &'a mut dyn Receiver,
+    reporter: Option<&'a mut Reporter>,
     warn: Warn<'a>,
     installed: Option<(Manifest, State)>,
     /// The highest serial that any mirror has offered, whether or not it could be had.
@@ -89,7 +93,7 @@ impl<'a> Puller<'a> {
             Ok(Mirror { name: address.to_string(), source, skip_until: None })
         };
         let mirrors = addresses.iter().map(mirror).collect::<Result<_>>()?;
-        Ok(Self { mirrors, stranded_policy: None, warn })
+        Ok(Self { mirrors, stranded_policy: None, reporter: None, warn })
     }
 
     /// Every mirror is asked, since one that is frozen answers as one that is quiet does.
@@ -102,7 +106,9 @@ impl<'a> Puller<'a> {
     ) -> Result<Pulled> {
         let installed = if starts_over { None } else { read_state(node, trusted)? };
         let (warn, (stranded_policy, newest, pulled)) = (self.warn, Default::default());
-        let mut poll = Poll { trusted, stranded_policy, node, warn, installed, newest, pulled };
+        let reporter = self.reporter.as_mut();
+        let mut poll =
+            Poll { trusted, stranded_policy, node, reporter, warn, installed, newest, pulled };
         let is_backing_off = |mirror: &Mirror<'_>| mirror.skip_until > Some(Instant::now());
         let mut failures = Vec::new();
         self.mirrors.sort_by_cached_key(is_backing_off);
@@ -129,6 +135,26 @@ impl<'a> Puller<'a> {
         failures.iter().for_each(|failure| warn(failure));
         Ok(pulled)
     }
+}
+
+/// For a report. Any key may have signed it.
+pub fn present_manifest(address: &Address, warn: Warn<'_>) -> Result<Manifest> {
+    let read = || match get_manifest(
+        &mut *address.source(&Credentials::default(), warn)?,
+        None,
+        IDLE_TIMEOUT,
+        &[],
+    )? {
+        Fetched::File(file, _) => Signed::split(&file)?.verify(),
+        Fetched::Unchanged | Fetched::Missing | Fetched::TooLarge => bail!("there is no feed here"),
+    };
+    read().with_context(|| address.to_string())
+}
+
+/// The bundle of that manifest's policy, if it has one.
+pub fn present_policy(address: &Address, warn: Warn<'_>) -> Result<Option<Vec<u8>>> {
+    let mut source = address.source(&Credentials::default(), warn)?;
+    Download::new(&present_manifest(address, warn)?, &mut *source).policy()
 }
 
 fn read_state(node: &dyn Receiver, trusted: &Trusted) -> Result<Option<(Manifest, State)>> {
@@ -167,6 +193,7 @@ impl Poll<'_> {
             check_succession(installed, &offered)?;
         }
         self.newest = self.newest.max(offered.serial);
+        self.revoke(&offered, false);
         let manifest = self.carry_over(&offered, &mut state, &mirror.name);
         let policy = self.fetch_policy(&offered, &mut *mirror.source);
         state.policy = policy.as_ref().ok().cloned().flatten();
@@ -179,28 +206,62 @@ impl Poll<'_> {
         }
         let (mut changed, mut fetched_bytes) =
             self.install(&offered, &state, &mut *mirror.source)?;
+        self.revoke(&offered, true);
         if let Some(earlier) = self.pulled.take() {
             changed.extend(earlier.changed);
             changed.sort_unstable();
             changed.dedup();
             fetched_bytes += earlier.fetched_bytes;
         }
-        let Manifest { serial, read_at, renews_every, .. } = manifest;
+        let Manifest { serial, read_at, renews_every, rolled_back_to, .. } = manifest;
         let maps = manifest.known_maps().into_keys().collect();
-        self.pulled =
-            Some(Pulled { serial, read_at, renews_every, maps, changed, fetched_bytes, policy });
+        self.pulled = Some(Pulled {
+            serial,
+            read_at,
+            renews_every,
+            rolled_back_to,
+            maps,
+            changed,
+            fetched_bytes,
+            policy,
+        });
         self.installed = Some((manifest, state));
         Ok(())
     }
 
+    /// A failure here must not hold up the maps, which will say the same.
+    fn revoke(&mut self, offered: &Manifest, has_its_maps: bool) {
+        let old = self.node.revoked();
+        // A node that starts over has no serial to keep to.
+        let known = if self.installed.is_none() && has_its_maps && offered.serial == self.newest {
+            &[][..]
+        } else {
+            &old
+        };
+        let new = offered.revocations.on_node(offered.serial, known, has_its_maps);
+        if new != old
+            && let Err(error) = self.node.set_revoked(&new)
+        {
+            (self.warn)(&format!("the feed's revocations are not in force: {error:#}"));
+        }
+    }
+
     /// Gives the mirror's verified manifest, and the state of a node that knows nothing else.
     fn fetch_manifest(
-        &self,
+        &mut self,
         mirror: &mut Mirror<'_>,
         patience: Duration,
     ) -> Result<(Manifest, State)> {
         let known = self.installed.as_ref().and_then(|(_, it)| it.validators.get(&mirror.name));
-        let fetched = get_manifest(&mut *mirror.source, known, patience)?;
+        let installed = self.installed.as_ref().map(|it| &it.0);
+        let report = self.reporter.as_ref().map(|it| it.report(installed, &mirror.name));
+        let headers = report.iter().flat_map(|(text, is_news)| {
+            [(REPORT_HEADER, &**text)].into_iter().chain(is_news.then_some((NEWS_HEADER, "1")))
+        });
+        let fetched = get_manifest(&mut *mirror.source, known, patience, &Vec::from_iter(headers))?;
+        if let (Some(reporter), Some((text, true))) = (&mut self.reporter, report) {
+            reporter.note_logged(&mirror.name, text);
+        }
         let (offered, manifest, validator) = match (fetched, &self.installed) {
             (Fetched::File(file, validator), _) => {
                 (self.trusted.verify(&file)?, String::from_utf8(file)?, validator)

@@ -34,6 +34,8 @@ pub struct FileRequest<'a> {
     pub deadline: Instant,
     /// Whether a cache may answer, since the file never changes.
     pub may_be_cached: bool,
+    /// What a web server is told besides.
+    pub headers: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> FileRequest<'a> {
@@ -44,6 +46,7 @@ impl<'a> FileRequest<'a> {
             unless: None,
             deadline: Instant::now() + TIME_LIMIT,
             may_be_cached: false,
+            headers: &[],
         }
     }
 }

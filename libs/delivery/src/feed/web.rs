@@ -77,7 +77,9 @@ impl<'a> Http<'a> {
         let accepted: &[_] = if condition.is_some() { &[304, 404] } else { &[404] };
         let limits = (file.max_bytes, file.deadline);
         let of_caches = file.may_be_cached.then_some((CACHE_CONTROL, "max-age=31536000"));
-        let headers = Vec::from_iter(condition.into_iter().chain(of_caches));
+        let headers = Vec::from_iter(
+            condition.into_iter().chain(of_caches).chain(file.headers.iter().copied()),
+        );
         let reply = self.send((Method::GET, url), &headers, None, limits, accepted)?;
         let value = |name| header(&reply, name).filter(|it| it.len() <= MAX_VALIDATOR_BYTES);
         let etag = value("ETag").map(|etag| Validator::Etag(etag.into()));

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::Map;
 use serde::{Deserialize, Serialize};
 
+use super::revocations::Revocations;
 use super::{FORMAT, MAX_TEXT_BYTES, sha256};
 use crate::{Texts, count_entries};
 
@@ -38,6 +39,11 @@ pub struct Manifest {
     /// Within how many seconds the publisher will give a later `read_at`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renews_every: Option<u64>,
+    #[serde(default, skip_serializing_if = "Revocations::is_empty")]
+    pub revocations: Revocations,
+    /// The serial whose accounts the maps have, until `resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back_to: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -92,6 +98,8 @@ impl Manifest {
             policy_edited_at,
             changed_at,
             renews_every,
+            revocations: Revocations::default(),
+            rolled_back_to: None,
         }
     }
 
@@ -118,6 +126,13 @@ impl Manifest {
     /// Whether both have the same maps and the same policy.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         self.maps == other.maps && self.policy_digest() == other.policy_digest()
+    }
+
+    /// Whether a node has to learn of `other` under a serial of its own.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        !self.has_same_contents(other)
+            || (&self.revocations, self.rolled_back_to)
+                != (&other.revocations, other.rolled_back_to)
     }
 
     pub fn policy_digest(&self) -> Option<&str> {

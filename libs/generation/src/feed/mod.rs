@@ -4,6 +4,7 @@ mod manifest;
 mod pack;
 mod passwords;
 mod patch;
+mod revocations;
 
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 pub use manifest::{Kind, Link, Listed, Manifest};
 pub use pack::Pack;
 pub use passwords::without_hashes;
+pub use revocations::Revocations;
 
 const FORMAT: u64 = 1;
 

@@ -51,6 +51,6 @@ impl<'a> Batch<'a> {
     }
 }
 
-pub(super) fn is_too_many(lost: usize, before: usize, percent: f64) -> bool {
+pub fn is_too_many(lost: usize, before: usize, percent: f64) -> bool {
     lost > FREE_REMOVALS && lost as f64 * 100.0 > percent * before as f64
 }

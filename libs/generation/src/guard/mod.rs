@@ -17,7 +17,7 @@ mod tests;
 mod texts;
 mod values;
 
-pub use batch::Batch;
+pub use batch::{Batch, is_too_many};
 pub use facts::Facts;
 pub use history::LossHistory;
 pub use holds::{Holds, Kind, Subject};

@@ -241,3 +241,18 @@ fn sudo(rule: RawSudo) -> Parsed {
     let key = Key::Sudo(subject.clone());
     Ok((key, (rule.exist != Some(false)).then_some(Entry::Sudo(subject, sudo))))
 }
+
+/// A value that the pattern matches.
+pub fn example(pattern: &Pattern) -> String {
+    let (mut rest, mut value) = (pattern.as_str(), String::new());
+    while let Some((before, set)) = rest.split_once('[') {
+        let end = set.char_indices().skip(1).find(|it| it.1 == ']').map_or(set.len(), |it| it.0);
+        let fits = |it: &char| {
+            Pattern::new(&format!("[{}]", &set[..end]))
+                .is_ok_and(|set| set.matches(&it.to_string()))
+        };
+        value.extend(before.chars().chain(('0'..='z').chain(set.chars()).find(fits)));
+        rest = set.get(end + 1..).unwrap_or_default();
+    }
+    (value + rest).replace(['*', '?'], "x")
+}

@@ -54,6 +54,20 @@ impl Policy {
         crate::feed::sha256(&self.bundle)[..12].into()
     }
 
+    /// For each `select`, its patterns, and the labels of a node that it selects.
+    pub fn kinds_of_node(&self) -> BTreeMap<String, Labels> {
+        let kind = |item: &item::Item| {
+            let patterns = Vec::from_iter(
+                item.select.iter().map(|(key, it)| format!("{key}={}", it.as_str())),
+            );
+            (
+                patterns.join(" "),
+                item.select.iter().map(|(key, it)| (key.clone(), item::example(it))).collect(),
+            )
+        };
+        self.items.iter().map(kind).collect()
+    }
+
     pub fn item_count(&self) -> usize {
         self.items.len()
     }

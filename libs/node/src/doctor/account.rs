@@ -140,7 +140,9 @@ pub fn check_expiry(entry: &Shadow<'_>, is_shadowed: bool, uses_pam: bool, steps
     let expire = entry.expire.filter(|&day| day >= 0);
     let ageing = entry.last_change.zip(entry.max.filter(|&days| days >= 0));
     let is_too_old = ageing.is_some_and(|(day, days)| i64::from(day) + i64::from(days) < today);
-    let fault = if let Some(day) = expire.filter(|&day| i64::from(day) <= today) {
+    let fault = if expire.is_some_and(|day| day <= 1) {
+        "the account is disabled"
+    } else if let Some(day) = expire.filter(|&day| i64::from(day) <= today) {
         &format!("the account expired on {}", date(day))
     } else if entry.last_change == Some(0) || is_too_old {
         "the password has expired, and cannot be changed from here"

@@ -3,9 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use bstr::BString;
+use nsscache_common::access::{Door, Files, Refusal, User, decide};
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::lines;
 use nsscache_common::{Escaped, Places, UserKeys, shown};
@@ -53,6 +55,12 @@ pub fn check_listing(
     for cause in faults {
         let detail = format!("one of the user's lines gives no keys: {cause}");
         steps.fail("keys", detail, "see `nsscachectl check`");
+    }
+    let files = Files::new(Places::Standard);
+    let refusal = decide(User::named(user.as_bytes()), Door::Key, SystemTime::now(), &files).err();
+    // The maps leave out the keys of such a user, and an earlier step has failed for her.
+    if keys.is_empty() && matches!(refusal, Some(Refusal::ShutOut | Refusal::DeniedByHand)) {
+        return None;
     }
     if keys.iter().all(|line| fingerprint(line).is_err()) {
         steps.fail("keys", "the user has no keys in sshkey.cache that sshd can use", ADD_KEY);

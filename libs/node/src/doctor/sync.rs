@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use nix::unistd::geteuid;
+use nsscache_common::clock::now;
 use nsscache_common::record::Host;
 use nsscache_common::{Escaped, Map, Places, shown};
 
@@ -10,9 +11,13 @@ use super::steps::{AS_ROOT, Steps};
 use crate::fs::{folder_of, read_if_present};
 use crate::health;
 use crate::maps::folders::Cache;
-use crate::state::LEDGER;
+use crate::state::{LAST_PULL, LEDGER};
+use crate::status::rough_duration;
 
 const STEP: &str = "sync";
+
+/// For a publisher that does not say how often it runs.
+const OLD_FEED_SECONDS: u64 = 3600;
 
 /// Finds what the text of a ledger says of a user. Only the sync's crate knows that format.
 pub type LedgerParser = fn(ledger: &[u8], user: &[u8]) -> Result<LedgerFacts>;
@@ -25,15 +30,30 @@ pub struct LedgerFacts {
 
 pub fn check(steps: &mut Steps) {
     let problems = health::sync_problems(Cache(Places::Standard), &Map::ALL);
-    if problems.is_empty()
-        && health::outcome_of(&maps::file(Map::Passwd).path(), Map::Passwd).is_some()
-    {
+    let passwd = maps::file(Map::Passwd).path();
+    let outcome = health::outcome_of(&passwd, Map::Passwd);
+    let is_pulled = LAST_PULL.at(folder_of(&passwd.canonicalize().unwrap_or(passwd))).path.exists();
+    if problems.is_empty() && outcome.is_some() {
         steps.ok(STEP, "the last run was good");
     }
-    let fix =
-        "run `nsscachectl sync` or `pull`, and mend what it names; until then nobody is revoked";
+    let age = outcome
+        .filter(|it| it.overdue_after.is_none())
+        .and_then(|it| now().checked_sub(it.last_success?));
+    if let Some(age) = age.filter(|&it| is_pulled && it > OLD_FEED_SECONDS) {
+        let detail =
+            format!("the feed's publisher last read the directory {} ago", rough_duration(age));
+        steps.warn(
+            STEP,
+            detail,
+            "see `nsscachectl status` on the publisher; no later change is here",
+        );
+    }
+    let fix = match is_pulled {
+        true => "see the log of nsscache-pull, and `nsscachectl status` on the publisher",
+        false => "run `nsscachectl sync`, and mend what it names",
+    };
     for problem in problems {
-        steps.fail(STEP, problem, fix);
+        steps.fail(STEP, problem, format!("{fix}; until then nobody is revoked"));
     }
 }
 

@@ -108,6 +108,8 @@ impl Indexer {
         let update = |in_own_thread: bool| -> Vec<_> {
             let files =
                 files.iter().filter(|file| (all_fit && file.map == Map::Group) == in_own_thread);
+            // A map that could not be made has failed the run for its own cause.
+            let files = files.filter(|file| file.stamp() != Err(nsscache_common::Error::Missing));
             files.map(|file| self.update_if_space(file)).collect()
         };
         files.iter().for_each(|file| self.remove_drafts(file.places));

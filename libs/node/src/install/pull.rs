@@ -6,19 +6,22 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail};
+use nsscache_common::access::{FEED_DENIED, FEED_SHUT_OUT, denied_names};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
-use nsscache_generation::{Receiver, Texts, WriteLock};
+use nsscache_generation::{Receiver, Texts, WriteLock, taken_off};
 
 use super::derived::{self, Derived};
 use super::indexer::Indexer;
 use super::installer::{Installer, TextFile};
 use crate::Warnings;
 use crate::fs::space::keep_reserve;
-use crate::fs::{create_folder, read_trusted, secure_folder};
+use crate::fs::{create_folder, read_trusted, remove_if_present, secure_folder};
+use crate::health;
 use crate::state::outcome::{self, Recorder, Success};
+use crate::state::policy::AppliedPolicy;
 use crate::state::running::{self, Running};
-use crate::state::{LAST_PULL, lock};
+use crate::state::{LAST_PULL, REVOKED, lock};
 use crate::system::nscd;
 
 /// Writing and indexing a generation should be over long before.
@@ -35,6 +38,8 @@ pub struct PullFolder<'a> {
     /// The stamps of what the last good update of the derived files read.
     derived_from: BTreeMap<Map, [Option<Stamp>; 3]>,
     faults: BTreeMap<Map, Fault>,
+    /// The users whom this node has lost, until the caller takes them.
+    pub taken_off: Vec<Vec<u8>>,
 }
 
 /// The last failed update of one map's derived files.
@@ -46,8 +51,8 @@ struct Fault {
 
 impl<'a> PullFolder<'a> {
     pub fn new(folder: &'a Path, write_lock: &'a WriteLock, warn: &'a dyn Fn(&str)) -> Self {
-        let (digests, derived_from, faults) = Default::default();
-        Self { folder, write_lock, warn, digests, derived_from, faults }
+        let (digests, derived_from, faults, taken_off) = Default::default();
+        Self { folder, write_lock, warn, digests, derived_from, faults, taken_off }
     }
 
     /// Waits until no other pull is at work here.
@@ -104,6 +109,14 @@ impl<'a> PullFolder<'a> {
             Ok(())
         });
         outcomes.into_iter().collect::<Result<()>>().context("the maps are installed")
+    }
+
+    /// What a node tells the web server: whether its last pull or policy has failed, and the policy's name.
+    pub fn health(&self) -> (bool, Option<String>) {
+        let passwd = TextFile::in_folder(self.folder, Map::Passwd).path;
+        let failure = health::outcome_of(&passwd, Map::Passwd).and_then(|it| it.failure);
+        let policy = AppliedPolicy::read(self.folder).ok().flatten().unwrap_or_default();
+        (failure.or(policy.failure).is_some(), Some(policy.name).filter(|it| !it.is_empty()))
     }
 
     pub fn record_failure(&self, error: &Error) -> Result<()> {
@@ -163,6 +176,22 @@ impl Receiver for PullFolder<'_> {
         read_trusted(&TextFile::in_folder(self.folder, map).path).ok().flatten().unwrap_or_default()
     }
 
+    /// One that cannot be trusted counts as a list of nobody, and so is replaced.
+    fn revoked(&self) -> Vec<u8> {
+        read_trusted(&REVOKED.at(self.folder).path).map_or(b"\n".into(), Option::unwrap_or_default)
+    }
+
+    fn set_revoked(&mut self, list: &[u8]) -> Result<()> {
+        let (file, old) = (REVOKED.at(self.folder), self.revoked());
+        if list.is_empty() { remove_if_present(&file.path).map(drop) } else { file.write(list) }?;
+        let is_new = |line: &&[u8]| !denied_names(&old).any(|it| it == *line);
+        let name = |line: &[u8]| {
+            line.strip_prefix(FEED_SHUT_OUT).or(line.strip_prefix(FEED_DENIED)).map(Vec::from)
+        };
+        self.taken_off.extend(denied_names(list).filter(is_new).filter_map(name));
+        Ok(())
+    }
+
     fn receive(
         &mut self,
         manifest: &[u8],
@@ -173,7 +202,12 @@ impl Receiver for PullFolder<'_> {
         let gone: Vec<_> = Map::ALL.into_iter().filter(is_gone).collect();
         let is_saved = self.saved_state().is_ok_and(|old| old.as_deref() == Some(manifest));
         let written = Vec::from_iter(due.keys().copied());
+        let of_users = [Map::Passwd, Map::Shutout]
+            .into_iter()
+            .filter(|map| due.contains_key(map) && self.stamp(*map).is_some());
+        let lost = taken_off(&of_users.map(|map| (map, self.text(map))).collect(), &due);
         self.install((!is_saved).then_some(manifest), &gone, due)?;
+        self.taken_off.extend(lost);
         for map in written {
             self.digests.extend(self.stamp(map).map(|stamp| (map, (stamp, digests[&map].clone()))));
         }

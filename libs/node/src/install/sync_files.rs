@@ -62,17 +62,22 @@ impl SyncFiles {
         lock::take_pid_file(self.lock_file.as_deref(), by_force)
     }
 
-    /// `edit` gets the ledger in `folder`, and the names map. A sync that is under way is waited for.
+    /// Waits for a sync that is under way.
+    pub fn wait_for_lock(&self) -> Result<File> {
+        let mut attempts =
+            (0..LOCK_ATTEMPTS).map(|_| self.lock(false).inspect_err(|_| sleep(LOCK_PAUSE)));
+        attempts
+            .find(|it| !it.as_ref().is_err_and(Error::is::<Locked>))
+            .unwrap_or_else(|| self.lock(false))
+    }
+
+    /// `edit` gets the ledger in `folder`, and the names map.
     pub fn edit_ledger(
         &self,
         folder: &Path,
         edit: impl FnOnce(&[u8], &[u8]) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        let mut attempts =
-            (0..LOCK_ATTEMPTS).map(|_| self.lock(false).inspect_err(|_| sleep(LOCK_PAUSE)));
-        let _lock = attempts
-            .find(|it| !it.as_ref().is_err_and(Error::is::<Locked>))
-            .unwrap_or_else(|| self.lock(false))?;
+        let _lock = self.wait_for_lock()?;
         let path = LEDGER.at(folder).path;
         let text = read_if_present(&path)?.with_context(|| {
             format!("there is no {}; `sync --release` needs none", shown(&path))
@@ -155,4 +160,9 @@ pub fn record_unread_config(
 pub fn local_accounts() -> Texts {
     let read = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?));
     [Map::Passwd, Map::Group].into_iter().filter_map(read).collect()
+}
+
+/// It is empty if there is none.
+pub fn ledger_in(folder: &Path) -> Result<Vec<u8>> {
+    Ok(LEDGER.at(folder).read()?.unwrap_or_default())
 }

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod capabilities;
+mod comparison;
 mod control_plane;
 mod enforcer;
 mod for_kubectl;
@@ -15,6 +16,7 @@ mod status;
 pub use crate::state::policy::{Bindings, Kubernetes};
 pub use crate::status::PolicyStatus;
 pub(crate) use capabilities::{Capabilities, why_sshd_skips_pam};
+pub use comparison::compare;
 pub(crate) use enforcer::plan_removing;
 pub use enforcer::{Applied, Enforcer};
 pub use for_kubectl::Rules;

@@ -34,6 +34,8 @@ pub const APPLIED_POLICY: FileName = FileName(".nsscache-policy", PUBLIC);
 pub const APPLIED_ITEMS: FileName = FileName(".nsscache-items-1", PRIVATE);
 pub const LOGIN_RULES: FileName = FileName(access::RULES, PUBLIC);
 pub const DENY_LIST: FileName = FileName(access::DENIED, PUBLIC);
+pub const REVOKED: FileName = FileName(access::REVOKED, PUBLIC);
+pub const FEED_SERIAL: FileName = FileName(".nsscache-serial-1", PUBLIC);
 pub const SHARED: FileName = FileName(access::SHARED, PUBLIC);
 pub const GRANTED: FileName = FileName(access::GRANTED, PUBLIC);
 

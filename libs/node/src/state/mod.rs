@@ -2,16 +2,18 @@
 
 pub mod enabled;
 mod file;
+pub mod history;
 pub mod lock;
 pub mod outcome;
 pub mod policy;
 pub mod publisher;
 pub mod running;
+pub mod serial;
 pub mod timestamps;
 
 pub(crate) use file::{
     APPLIED_ITEMS, APPLIED_POLICY, AUTOMOUNT_FILES, DENY_LIST, GRANTED, LAST_PULL, LEDGER,
-    LOGIN_RULES, SHARED,
+    LOGIN_RULES, REVOKED, SHARED,
 };
 pub use file::{StateFile, is_state_file};
 

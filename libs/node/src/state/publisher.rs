@@ -10,6 +10,7 @@ use nsscache_generation::PublisherDisk;
 use nsscache_generation::guard::Holds;
 
 use super::StateFile;
+use super::serial::Serial;
 use crate::fs::space::Spare;
 use crate::fs::{is_replaceable, read_trusted, remove_if_present};
 
@@ -74,6 +75,11 @@ impl PublisherDisk for PublisherFiles {
         let is_needless = self.folder.exists() && !is_replaceable(&file.path)
             || self.recall().as_deref() == Some(state);
         if is_needless { Ok(()) } else { file.write(state) }
+    }
+
+    /// A failure shows when the state itself is written.
+    fn note_serial(&self, serial: u64, rolled_back_to: Option<u64>) {
+        let _ = Serial { serial, rolled_back_to }.record(&self.folder);
     }
 
     fn make_room(&self, folder: &Path) {

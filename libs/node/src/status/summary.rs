@@ -1,6 +1,7 @@
 //! Each map's figures, and whether it is usable and young enough.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,11 +16,14 @@ use crate::health::{self, HiddenMap, NO_USERS};
 use crate::install::derived::Derived;
 use crate::maps::folders::Cache;
 use crate::maps::index_state::IndexState;
+use crate::state::serial::Serial;
 
 #[derive(Default)]
 pub struct Status {
     pub maps: Vec<MapStatus>,
     pub policy: Option<PolicyStatus>,
+    /// That of the feed which this machine pulls or publishes.
+    pub serial: Option<u64>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -63,6 +67,14 @@ impl Status {
             }
             Err(error) => self.problems.push(format!("{error:#}")),
         }
+    }
+
+    pub fn add_serial(&mut self, folder: &Path) {
+        let Some(Serial { serial, rolled_back_to }) = Serial::read(folder) else { return };
+        self.serial = Some(serial);
+        self.warnings.extend(rolled_back_to.map(|it| {
+            format!("the feed is rolled back to serial {it}, so only revocations pass until `nsscachectl resume`")
+        }));
     }
 
     /// Adds a map that has to be there.

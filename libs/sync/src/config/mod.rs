@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nsscache_common::limited::{MAX_TEXT_BYTES, read_file, read_text, without_bom};
 use nsscache_common::{Map, shown};
+use nsscache_generation::guard::{MAX_REMOVED_PERCENT, is_too_many};
 
 use ini::{Ini, Section, Sections, Value};
 use known::DEFAULT;
@@ -140,6 +141,14 @@ impl Config {
     /// How often a follower reads the whole directory anew.
     pub fn reread_period(&self) -> Result<Duration> {
         self.duration("follow_reread_seconds", 3600)
+    }
+
+    /// Whether no guard would hold so many deletions of so many users. It leaves room for other losses.
+    pub fn surely_removes(&self, deleted: usize, users: usize) -> bool {
+        let percent =
+            self.settings(Map::Passwd).number::<f64>("max_removed_percent").ok().flatten();
+        deleted < users
+            && !is_too_many(deleted, users, percent.unwrap_or(MAX_REMOVED_PERCENT) / 2.0)
     }
 
     /// How many seconds a deleted user goes on resolving.

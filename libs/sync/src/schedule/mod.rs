@@ -1,5 +1,6 @@
 //! When a sync that follows writes, when it only renews the maps' time, and when it starts anew.
 
+mod gathering;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use nsscache_common::Stamp;
 
 use crate::config::Config;
+pub use gathering::Gathering;
 
 /// The pause after another sync has had the lock.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);

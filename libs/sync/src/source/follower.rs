@@ -1,5 +1,6 @@
 //! A copy of the directories that their servers keep up to date.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -9,7 +10,7 @@ use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
 use super::directory::Directory;
 use super::ldap;
-use super::ldap::follow::{self, FollowedServer, Unreachable};
+use super::ldap::follow::{self, FollowedServer, SendAhead, Unreachable};
 use super::plan::{self, Source};
 use super::snapshot::{Snapshot, Sources};
 use crate::config::Config;
@@ -33,6 +34,9 @@ pub struct Follower<'a> {
     servers: Vec<FollowedServer<'a>>,
     /// There is one for each directory, which is `None` if the directory is followed.
     polls: Vec<Option<Poll>>,
+    send_ahead: Option<SendAhead<'a>>,
+    /// Whether a directory has been read whole since the last generation.
+    has_polled: bool,
 }
 
 struct Poll {
@@ -51,10 +55,12 @@ impl<'a> Follower<'a> {
         sources @ Sources { config, .. }: Sources<'a>,
         bounds: &'a Bounds,
         period: Duration,
+        send_ahead: Option<SendAhead<'a>>,
         progress: &dyn Progress,
     ) -> Result<Result<Self, String>> {
         let (servers, polls) = Default::default();
-        let mut follower = Self { sources, bounds, period, servers, polls };
+        let mut follower =
+            Self { sources, bounds, period, servers, polls, send_ahead, has_polled: false };
         if config.merged.is_empty() {
             follower.polls.push(None);
             return Ok(follower.follow(config, progress)?.map(|()| follower));
@@ -84,6 +90,7 @@ impl<'a> Follower<'a> {
                     has_changed |= self.follow_or_poll(rank, own, progress);
                 }
             }
+            self.has_polled |= has_changed;
             let next =
                 |it: &Poll| if it.running.is_some() { Instant::now() + TICK } else { it.next_at };
             let until = self.polls.iter().flatten().map(next).fold(end, Instant::min);
@@ -93,6 +100,28 @@ impl<'a> Follower<'a> {
                 return Ok(false);
             }
         }
+    }
+
+    /// Goes on sending revocations ahead while another thread writes a generation.
+    pub fn listen_until(&mut self, is_over: &AtomicBool) -> Result<()> {
+        while self.send_ahead.is_some()
+            && !self.servers.is_empty()
+            && !is_over.load(Ordering::Relaxed)
+        {
+            let listened = self.servers.iter_mut().try_for_each(FollowedServer::listen);
+            listened.map_err(|error| self.lost(error))?;
+        }
+        Ok(())
+    }
+
+    /// Whether some change since the last generation may take access away.
+    pub fn may_revoke(&self) -> bool {
+        self.has_polled || self.servers.iter().any(FollowedServer::may_revoke)
+    }
+
+    pub fn note_generation(&mut self) {
+        self.has_polled = false;
+        self.servers.iter_mut().for_each(FollowedServer::note_generation);
     }
 
     pub fn read_at(&self) -> u64 {
@@ -120,13 +149,15 @@ impl<'a> Follower<'a> {
             std::thread::sleep(limit);
             return Ok(false);
         }
-        // The next start finds out which directory is lost, and goes on without that one.
-        follow::wait(&mut self.servers, limit).map_err(|error| {
-            match &self.sources.config.merged[..] {
-                [] => error,
-                _ => error.context(Unreachable("one of the directories is lost".into())),
-            }
-        })
+        follow::wait(&mut self.servers, limit).map_err(|error| self.lost(error))
+    }
+
+    /// The next start finds out which directory is lost, and goes on without that one.
+    fn lost(&self, error: anyhow::Error) -> anyhow::Error {
+        match &self.sources.config.merged[..] {
+            [] => error,
+            _ => error.context(Unreachable("one of the directories is lost".into())),
+        }
     }
 
     /// The inner error says why the directory cannot be followed.
@@ -142,7 +173,17 @@ impl<'a> Follower<'a> {
             [(Source::Scim, _)] => Err("SCIM has no way to tell of changes".into()),
             _ => Err("only LDAP tells of changes, and not every map comes from there".into()),
         };
-        Ok(servers.map(|servers| self.servers.extend(servers)))
+        let tag = if own.name() == self.sources.config.name() {
+            String::new()
+        } else {
+            format!("[{}] ", own.name())
+        };
+        Ok(servers.map(|mut servers| {
+            servers
+                .iter_mut()
+                .for_each(|it| it.ahead = self.send_ahead.map(|send| (send, tag.clone())));
+            self.servers.extend(servers)
+        }))
     }
 
     /// Says whether there is news of it at once. The others wait for an attempt to follow it, so a directory

@@ -19,6 +19,6 @@ mod tests;
 pub(crate) use background::StillReading;
 pub use bounds::Bounds;
 pub use follower::Follower;
-pub use ldap::follow::Unreachable;
+pub use ldap::follow::{Revoked, Unreachable};
 pub use map_files::Downloads;
 pub use snapshot::{Snapshot, Sources};

@@ -1,6 +1,7 @@
 //! Publishing a signed feed and pulling it, through real nginx and MinIO. The protocol's own rules
 //! are tested in `libs/delivery/src/feed/tests`.
 
+mod ahead;
 mod bucket;
 mod fleet;
 mod publishing;

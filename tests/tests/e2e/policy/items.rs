@@ -62,3 +62,28 @@ fn an_item_works_as_people_save_it_and_unknown_names_get_a_warning() {
     assert!(ran.code == Some(0) && ran.stderr.lines().count() == 1, "{ran:?}");
     assert!(ran.stderr.contains("a.toml:4: there is no group admnis"), "{ran:?}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn check_says_who_would_gain_or_lose_against_other_items_or_a_feed() {
+    on_node(|| {
+        node::install();
+        write_maps("/etc/nsscache", &KeyPair::new(""));
+        write_items("/tmp/old", &[("site", "sudo = [{user = 'bob'}]")]);
+        let on_some =
+            format!("select = {{host = 'login[1-4]*'}}\n{}", rule("group", "admins", true));
+        write_items(ITEMS, &[("site", "sudo = [{group = 'admins'}]"), ("login", &on_some)]);
+        sh("cd /tmp; ssh-keygen -q -t ed25519 -N '' -f key; nsscachectl publish --feed feed --sign-key key --policy old").ok();
+        let against = |more: &str| {
+            sh(&format!("nsscachectl policy check --from {ITEMS} --against {more} | sed '$d; s/\\(sudo [a-z]* [a-z]*\\).*/\\1/'")).ok()
+        };
+        let of_sudo =
+            "ann gains sudo group admins\nbob loses sudo user bob\ncy gains sudo group admins\n";
+        assert_eq!(against("/tmp/old --label host=n1"), of_sudo);
+        assert_eq!(
+            against("/tmp/feed"),
+            format!("{of_sudo}bob loses login where host=login[1-4]*\n")
+        );
+        assert_eq!(against(ITEMS), "nobody gains or loses a login or sudo\n");
+    });
+}

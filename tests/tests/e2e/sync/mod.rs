@@ -179,3 +179,11 @@ fn assert_matches_sample(name: &str, fixed: &[(&str, &str, &str)]) {
         );
     }
 }
+
+/// Takes nsscache's lock, as another run would.
+pub fn try_to_lock(file: &fs::File) -> bool {
+    use nix::{fcntl, libc};
+    let whole =
+        libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    fcntl::fcntl(file, fcntl::FcntlArg::F_SETLK(&whole)).is_ok()
+}

@@ -5,6 +5,7 @@ mod policy;
 mod publishing;
 mod pulling;
 mod refusals;
+mod steering;
 mod trouble;
 
 use std::cell::RefCell;
@@ -188,12 +189,13 @@ impl Source for Server {
 struct Node {
     texts: Texts,
     state: Option<Vec<u8>>,
+    revoked: Vec<u8>,
     trusted_keys: Vec<u8>,
 }
 
 impl Node {
     fn new() -> Self {
-        Self { texts: Texts::new(), state: None, trusted_keys: vec![KEY] }
+        Self { texts: Texts::new(), state: None, revoked: Vec::new(), trusted_keys: vec![KEY] }
     }
 
     #[track_caller]
@@ -250,6 +252,15 @@ impl Receiver for Node {
 
     fn text(&self, map: Map) -> Vec<u8> {
         self.texts.get(&map).cloned().unwrap_or_default()
+    }
+
+    fn revoked(&self) -> Vec<u8> {
+        self.revoked.clone()
+    }
+
+    fn set_revoked(&mut self, list: &[u8]) -> Result<()> {
+        self.revoked = list.into();
+        Ok(())
     }
 
     fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()> {

@@ -32,6 +32,16 @@ fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
     percent_encode(bytes, ESCAPED)
 }
 
+/// The name that the user's entry at this origin holds. It is quicker than parsing all of the text.
+pub fn user_at(text: &[u8], origin: &[u8]) -> Option<Vec<u8>> {
+    memchr::memmem::find_iter(text, &format!("\t{}\n", escaped(origin))).find_map(|end| {
+        let start = memchr::memrchr(b'\n', &text[..end])? + 1;
+        let name =
+            text[start..end].strip_prefix(b"user\tholds\t")?.split(|&byte| byte == b'\t').next()?;
+        Some(percent_decode(name).collect())
+    })
+}
+
 fn shown(id: Option<u32>) -> String {
     id.map(|id| id.to_string()).unwrap_or_default()
 }

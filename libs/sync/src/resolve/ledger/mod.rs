@@ -29,6 +29,7 @@ use nsscache_generation::guard::{Holds, shut_out_in};
 use crate::source::directory::Bytes;
 
 pub(crate) use assign::{Assignment, EntryChecks};
+pub use format::user_at;
 pub(crate) use format::written_at;
 pub(crate) use grant::{Account, Key};
 pub(crate) use ranges::Ranges;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use nsscache_common::Map;
-use nsscache_common::clock::now;
+use nsscache_common::clock::{day_of, now};
 use nsscache_net::Failure;
 
-use super::notice::Notice;
-use crate::source::directory::{Bytes, Origin, Reading};
+use super::notice::{Notice, Revoked};
+use crate::source::directory::{Bytes, Origin, Reading, integer};
 use crate::source::ldap::ber::{OCTETS, element, nest};
 use crate::source::ldap::dn;
 use crate::source::ldap::entry::Entry;
@@ -30,6 +30,9 @@ const MAX_DNS_IN_A_FILTER: usize = 200;
 /// A group with this has the members that a search finds, so any change can change it.
 const MEMBER_URL: &str = "memberURL";
 
+/// No access depends on these.
+const FULL_NAMES: [&str; 4] = ["gecos", "cn", "displayName", "fullName"];
+
 /// DNs as the server spells them.
 pub type Dns = BTreeSet<Bytes>;
 
@@ -45,6 +48,8 @@ pub struct Mirror<'a> {
     why_empty: Option<String>,
     /// The earliest `changes_at` of the entries.
     changes_at: Option<i64>,
+    /// Whether some change since the last generation may take access away.
+    pub may_revoke: bool,
 }
 
 struct StoredEntry {
@@ -91,6 +96,21 @@ impl StoredEntry {
         Entry::decode(&self.encoded).unwrap_or(Entry { dn: b"", attributes: Vec::new() })
     }
 
+    /// Whether it differs from `old` only by its full name and by further keys.
+    fn only_adds_to(&self, old: &Self) -> bool {
+        let (new_entry, old_entry) = (self.entry(), old.entry());
+        let is_harmless = |name: &str| {
+            let [new, old] = [&new_entry, &old_entry].map(|it| Vec::from_iter(it.all(name)));
+            new == old
+                || FULL_NAMES.iter().any(|it| it.eq_ignore_ascii_case(name))
+                || (name.to_ascii_lowercase().contains("ssh")
+                    && old.iter().all(|it| new.contains(it)))
+        };
+        let mut names = new_entry.attributes.iter().chain(&old_entry.attributes);
+        (self.matches, self.changes_at) == (old.matches, old.changes_at)
+            && names.all(|it| str::from_utf8(it.0).is_ok_and(is_harmless))
+    }
+
     fn dn(&self) -> Bytes {
         self.entry().dn.into()
     }
@@ -119,6 +139,7 @@ impl<'a> Mirror<'a> {
             entries: found.items,
             references: found.references,
             changes_at: None,
+            may_revoke: true,
         };
         let matches = mirror.search_matches(session)?;
         for (origin, stored) in &mut mirror.entries {
@@ -185,6 +206,34 @@ impl<'a> Mirror<'a> {
         affected
     }
 
+    /// Looks at the entry that a notice names, and changes nothing here.
+    pub fn revoked_by(
+        &self,
+        session: &mut Session<'_>,
+        notice: &Notice,
+    ) -> Result<Option<Revoked>, Failure> {
+        let (origin, users) = (dn::normal(&notice.dn), self.job.schema(Map::Passwd));
+        let is_locked = |it: &StoredEntry| {
+            let (entry, today) = (it.entry(), i64::from(day_of(now())));
+            it.matches[0] == Some(true)
+                || users.is_some_and(|schema| schema.lock_state(&entry).disabled.is_some())
+                || entry
+                    .first("shadowExpire")
+                    .and_then(integer)
+                    .is_some_and(|day| (1..=today).contains(&day))
+        };
+        let can_tell = users.or(self.job.schema(Map::Shadow)).is_some();
+        if !can_tell || self.entries.get(&origin).is_none_or(is_locked) {
+            return Ok(None);
+        }
+        let deleted_among = match self.read_one(session, &notice.dn)? {
+            Some((_, new)) if is_locked(&new) => None,
+            None if notice.is_deleted && users.is_some() => Some(self.entries.len()),
+            Some(_) | None => return Ok(None),
+        };
+        Ok(Some(Revoked { origin: origin.to_vec(), deleted_among }))
+    }
+
     /// The DNs at which it differs from a listing of all names and locks.
     pub fn differences(&self, session: &mut Session<'_>) -> Result<Dns, Failure> {
         let users = self.job.schema(Map::Passwd);
@@ -246,7 +295,15 @@ impl<'a> Mirror<'a> {
         for dn in &dns {
             let new = self.read_one(session, dn)?;
             let old = self.entries.remove(&dn::normal(dn));
-            has_changed |= old.as_ref() != new.as_ref().map(|(_, stored)| stored);
+            let is_changed = old.as_ref() != new.as_ref().map(|(_, stored)| stored);
+            let is_of_users = self
+                .job
+                .maps()
+                .all(|it| matches!(it, Map::Passwd | Map::Shadow | Map::Sshkey | Map::Host));
+            let only_adds =
+                |(_, it): &(_, StoredEntry)| old.as_ref().is_none_or(|old| it.only_adds_to(old));
+            self.may_revoke |= is_changed && !(is_of_users && new.as_ref().is_some_and(only_adds));
+            has_changed |= is_changed;
             moved.extend((old.is_some() != new.is_some()).then(|| dn.clone()));
             self.entries.extend(new);
         }
@@ -267,7 +324,8 @@ impl<'a> Mirror<'a> {
         moved: &mut Dns,
     ) -> Result<bool, Failure> {
         let new = Self::read(session, &self.job, self.id_attribute, &self.root)?;
-        let old = std::mem::replace(self, new).entries;
+        let Self { entries: old, may_revoke, .. } = std::mem::replace(self, new);
+        self.may_revoke = may_revoke || old != self.entries;
         for (these, others) in [(&old, &self.entries), (&self.entries, &old)] {
             let alone = these.iter().filter(|(origin, _)| !others.contains_key(*origin));
             moved.extend(alone.map(|(_, stored)| stored.dn()));

@@ -29,6 +29,7 @@ use crate::source::directory::Directory;
 use crate::source::parallel;
 use crate::source::plan::Request;
 use mirror::{Dns, Mirror};
+pub use notice::Revoked;
 use notice::{Kind, Notice};
 use subscription::Subscription;
 
@@ -36,8 +37,17 @@ use subscription::Subscription;
 const QUIET_TIME: Duration = Duration::from_millis(200);
 const LONGEST_BURST: Duration = Duration::from_secs(2);
 
+/// Of more notices at once, the rest wait for the generation, since each costs a request.
+const MAX_LOOKS_AHEAD: usize = 200;
+
+/// Is told of revocations as soon as they are noticed.
+pub type SendAhead<'a> = &'a (dyn Fn(Vec<Revoked>) + Sync);
+
 /// With several servers, each is listened to for this long before the next.
 const LISTENING_TIME: Duration = Duration::from_millis(250);
+
+/// The end of a generation is noticed within this.
+const BRIEFLY: Duration = Duration::from_millis(50);
 
 /// To spare the server, the pause after a listing of all names lasts this many times as long.
 const LISTING_PAUSE_FACTOR: u32 = 10;
@@ -79,6 +89,10 @@ pub struct FollowedServer<'a> {
     computed: Computed,
     /// Whether another server or directory could do something while this one is silent.
     is_awaited: bool,
+    /// What has come while a generation was being written.
+    waiting: Vec<Notice>,
+    /// It comes with what starts this directory's origins in the ledger.
+    pub ahead: Option<(SendAhead<'a>, String)>,
 }
 
 /// A search that the server fails, and why. It is tried again with the computed trees.
@@ -184,6 +198,8 @@ pub fn start<'a>(
             last_moved: Dns::new(),
             computed: Computed { at: Instant::now(), took: Duration::ZERO, read_at, due: 0 },
             is_awaited: is_awaited || may_fail || server.has_standby(),
+            waiting: Vec::new(),
+            ahead: None,
         });
     }
     catch_up(&mut servers, Vec::new())?;
@@ -238,6 +254,44 @@ impl FollowedServer<'_> {
         })
     }
 
+    /// Sends revocations ahead for a moment, and leaves all else to the next [`wait`].
+    pub fn listen(&mut self) -> Result<()> {
+        let notices = self.run(|server| server.next_notices(BRIEFLY))?;
+        self.waiting.extend(notices);
+        Ok(())
+    }
+
+    pub fn may_revoke(&self) -> bool {
+        self.mirrors.iter().any(|it| it.may_revoke)
+    }
+
+    pub fn note_generation(&mut self) {
+        self.mirrors.iter_mut().for_each(|it| it.may_revoke = false);
+    }
+
+    fn next_notices(&mut self, limit: Duration) -> Result<Vec<Notice>, Failure> {
+        let notices = self.subscription.next(&mut self.session, limit)?;
+        self.look_ahead(&notices).map(|()| notices)
+    }
+
+    fn look_ahead(&mut self, notices: &[Notice]) -> Result<(), Failure> {
+        let Some((send, tag)) = self.ahead.as_ref().filter(|_| !notices.is_empty()) else {
+            return Ok(());
+        };
+        self.session.set_timeout(None);
+        let mut all = Vec::new();
+        for notice in notices.iter().take(MAX_LOOKS_AHEAD) {
+            for mirror in &self.mirrors {
+                all.extend(mirror.revoked_by(&mut self.session, notice)?);
+            }
+        }
+        all.iter_mut().for_each(|it| it.origin = [tag.as_bytes(), &it.origin].concat());
+        if !all.is_empty() {
+            send(all);
+        }
+        Ok(())
+    }
+
     fn has_work(&self) -> bool {
         self.is_listing_due()
             || self.is_computed_due()
@@ -278,10 +332,13 @@ impl FollowedServer<'_> {
     }
 
     fn collect_burst(&mut self) -> Result<Vec<Notice>, Failure> {
-        let mut all = self.subscription.next(&mut self.session, LISTENING_TIME)?;
+        let mut all = mem::take(&mut self.waiting);
+        if all.is_empty() {
+            all = self.next_notices(LISTENING_TIME)?;
+        }
         let (start, mut last) = (Instant::now(), Instant::now());
         while !all.is_empty() && last.elapsed() < QUIET_TIME && start.elapsed() < LONGEST_BURST {
-            let more = self.subscription.next(&mut self.session, QUIET_TIME)?;
+            let more = self.next_notices(QUIET_TIME)?;
             if !more.is_empty() {
                 last = Instant::now();
             }
@@ -298,7 +355,9 @@ impl FollowedServer<'_> {
         }
         let (asked_at, mut moved) = (now(), Dns::new());
         let patience = if self.is_awaited { self.heartbeat.min(PATIENCE) } else { self.heartbeat };
-        notices.extend(self.subscription.flush(&mut self.session, patience)?);
+        let last = self.subscription.flush(&mut self.session, patience)?;
+        self.look_ahead(&last)?;
+        notices.extend(mem::take(&mut self.waiting).into_iter().chain(last));
         let mut has_changed = self.apply_notices(&notices, &mut moved)?;
         self.computed.due = if notices.is_empty() { self.computed.due } else { 2 };
         if self.is_computed_due() {

@@ -1,0 +1,89 @@
+//! `rollback` and `resume`.
+
+use anyhow::{Context, Result};
+use nsscache_delivery::feed::Feed;
+use nsscache_generation::Destination;
+use nsscache_generation::history::undo;
+use nsscache_node::state::history::runs_after;
+
+use super::sync::{self, Setup};
+use crate::flags::{Common, FeedTarget};
+use crate::report::audit;
+use crate::report::output::{say, warning};
+
+/// Publish an earlier generation's accounts again, until `resume`
+///
+/// Revocations still pass meanwhile, and nobody gets back what was revoked since. Give it the sync's
+/// options for the feed.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nsscachectl rollback 41 --feed /srv/feed --sign-key feed.key")]
+pub struct Args {
+    /// As `history` shows it
+    serial: u64,
+
+    /// Also give back the logins, keys and memberships that were revoked since
+    #[arg(long)]
+    force_write: bool,
+
+    #[command(flatten)]
+    publisher: Publisher,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("feed", |it| it.required(true)))]
+pub struct Publisher {
+    #[command(flatten)]
+    feed: FeedTarget,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Publisher {
+    fn open(&self, before_verb: &Common) -> Result<(Setup, Feed<'static>)> {
+        let setup = sync::setup_of(&self.common.or(before_verb))?;
+        let mut feed = self.feed.open()?.context("no feed is named")?;
+        feed.disk = self.feed.files(setup.config.ledger_folder()?).map(|it| Box::new(it) as _);
+        Ok((setup, feed))
+    }
+}
+
+pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
+    let verb = format!("rollback {}{}", args.serial, args.publisher.feed.flag());
+    roll_back(args, &verb, before_verb).inspect_err(|error| audit::record(&verb, &[], Some(error)))
+}
+
+fn roll_back(args: &Args, verb: &str, before_verb: &Common) -> Result<bool> {
+    let (setup, mut feed) = args.publisher.open(before_verb)?;
+    let _lock = setup.files.wait_for_lock()?;
+    let (runs, mut present) =
+        (setup.history()?.runs()?, setup.destination(&warning)?.read()?.texts);
+    present.retain(|map, _| setup.maps.contains(map));
+    let then = undo(&present, &Vec::from_iter(runs_after(&runs, args.serial)?))?;
+    feed.force = args.force_write;
+    feed.roll_back(args.serial, then, present)?;
+    let published = feed.published.as_ref().context("nothing was published")?;
+    let revoked = if args.force_write { "with" } else { "less" };
+    let how = format!("the accounts of serial {}, {revoked} what was revoked since", args.serial);
+    audit::announce(
+        verb,
+        format!(
+            "feed {}: serial {} has {how}, until `nsscachectl resume`",
+            feed.address, published.serial
+        ),
+    );
+    audit::record_taken_off(verb, &published.taken_off);
+    Ok(true)
+}
+
+pub fn resume(args: &Publisher, before_verb: &Common) -> Result<bool> {
+    let (_, mut feed) = args.open(before_verb)?;
+    match feed.resume()? {
+        Some(_) => audit::announce(
+            "resume",
+            format!("feed {}: it follows the directory again, from the next sync on", feed.address),
+        ),
+        None => say!("feed {} is not rolled back; nothing to change", feed.address),
+    }
+    Ok(true)
+}
