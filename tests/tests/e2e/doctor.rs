@@ -103,7 +103,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "a local account in /etc/passwd (uid 900) shadows",
     ),
     ("sed -i /^ann/d shadow.cache", "fail", "expiry", "no shadow entry"),
-    ("sed -i 's/^ann.*/ann:*::::::1:/' shadow.cache", "fail", "expiry", "expired on 1970-01-02"),
+    ("sed -i 's/^ann.*/ann:*::::::1:/' shadow.cache", "fail", "expiry", "is disabled"),
     (
         "sed -i 's/^ann:./ann:!/' shadow.cache; sed -i 's/UsePAM yes/UsePAM no/' ssh/sshd_config",
         "fail",

@@ -49,9 +49,9 @@ fn a_shadow_entry_fails_only_where_a_login_reads_it() {
     for (line, is_shadowed, uses_pam, expected) in [
         ("a:*:::::::", true, true, None),
         ("a:*::::::999999:", true, true, None),
-        ("a:*::::::1:", true, true, Some((Fail, "expired on 1970-01-02"))),
-        ("a:*::::::1:", false, true, Some((Warn, "expired on 1970-01-02"))),
-        ("a:*::::::1:", false, false, Some((Fail, "expired on 1970-01-02"))),
+        ("a:*::::::1:", true, true, Some((Fail, "is disabled"))),
+        ("a:*::::::1:", false, true, Some((Warn, "is disabled"))),
+        ("a:*::::::1:", false, false, Some((Fail, "is disabled"))),
         ("a:*:0::::::", true, true, Some((Fail, "password has expired"))),
         ("a:*:1::1::::", true, true, Some((Fail, "password has expired"))),
         ("a:!:::::::", true, true, None),
