@@ -89,6 +89,11 @@ fn for_fleet(
         (target.open()?.context("no feed is named")?, Config::read(&common.config_path()).ok());
     let files = config.and_then(|it| target.files(it.ledger_folder().ok()?));
     feed.disk = files.map(|it| Box::new(it) as _);
+    if feed.disk.is_none() {
+        warning(
+            "without the sync's -c, this is forgotten if the feed's folder is lost before the next sync",
+        );
+    }
     let state = if is_denied {
         "shut out"
     } else {

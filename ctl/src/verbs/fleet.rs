@@ -72,9 +72,12 @@ pub fn run(args: &Args) -> Result<bool> {
                 read_on(path, &mut offsets, &mut nodes).with_context(|| shown(path))?;
             }
         }
-        let states = nodes.states(&present, now().saturating_sub(args.silent_after.as_secs()));
-        let lacks_news =
-            |it: &NodeState<'_>| it.report.is_none() || it.problems.contains(&Problem::Behind);
+        let latest = present_manifest(&args.feed, &warning)?.serial;
+        let states =
+            nodes.states(&present, latest, now().saturating_sub(args.silent_after.as_secs()));
+        let lacks_news = |it: &NodeState<'_>| {
+            it.report.is_none() || it.problems.iter().any(|&it| it != Problem::Silent)
+        };
         let has_arrived = !states.is_empty() && !states.iter().any(lacks_news);
         if !has_arrived && args.wait.is_some_and(|limit| start.elapsed() < limit) {
             sleep(PAUSE);

@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use nsscache_generation::history::{Edit, Run, net_edits};
+use nsscache_generation::history::{Edit, Run, RunKind, net_edits};
 use nsscache_node::state::history::runs_after;
 
 use super::sync;
@@ -51,10 +51,17 @@ fn dated(run: &Run, what: &str) -> String {
     format!("{} serial {}: {what}", humantime::format_rfc3339(time), run.serial)
 }
 
-fn summary(Run { edits, .. }: &Run) -> String {
+fn summary(Run { edits, kind, .. }: &Run) -> String {
     let shown = edits.iter().take(SHOWN_EDITS).map(|it| it.describe().chars().take(80).collect());
     let more =
         (edits.len() > SHOWN_EDITS).then(|| format!("and {} more", edits.len() - SHOWN_EDITS));
-    let start = edits.is_empty().then(|| "the history starts".into());
+    let start = edits.is_empty().then(|| {
+        if matches!(kind, RunKind::Rollback | RunKind::Resume) {
+            kind.name()
+        } else {
+            "the history starts"
+        }
+        .into()
+    });
     Vec::from_iter(shown.chain(more).chain(start)).join("; ")
 }

@@ -1,10 +1,12 @@
 //! `rollback` and `resume`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nsscache_common::clock::now;
 use nsscache_delivery::feed::Feed;
-use nsscache_generation::Destination;
-use nsscache_generation::history::undo;
-use nsscache_node::state::history::runs_after;
+use nsscache_generation::history::{RunKind, undo};
+use nsscache_generation::{Destination, Generation};
+use nsscache_node::state::history::{runs_after, was_rolled_back};
+use nsscache_sync::ledger::Ledger;
 
 use super::sync::{self, Setup};
 use crate::flags::{Common, FeedTarget};
@@ -56,12 +58,28 @@ pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
 fn roll_back(args: &Args, verb: &str, before_verb: &Common) -> Result<bool> {
     let (setup, mut feed) = args.publisher.open(before_verb)?;
     let _lock = setup.files.wait_for_lock()?;
-    let (runs, mut present) =
-        (setup.history()?.runs()?, setup.destination(&warning)?.read()?.texts);
-    present.retain(|map, _| setup.maps.contains(map));
-    let then = undo(&present, &Vec::from_iter(runs_after(&runs, args.serial)?))?;
+    let (history, own) = (setup.history()?, setup.destination(&warning)?.read()?);
+    let (runs, mut texts, serial) = (history.runs()?, own.texts, args.serial);
+    texts.retain(|map, _| setup.maps.contains(map));
+    ensure!(texts.len() == setup.maps.len(), "this machine lacks some of its maps; sync first");
+    ensure!(
+        !was_rolled_back(&runs, serial),
+        "serial {serial} is from during a rollback; give the serial to which that went"
+    );
+    let then = undo(&texts, &Vec::from_iter(runs_after(&runs, serial)?))?;
+    let changed_at =
+        own.ledger.and_then(|it| Ledger::parse(&it).ok()).map_or(0, |it| it.last_change());
     feed.force = args.force_write;
-    feed.roll_back(args.serial, then, present)?;
+    feed.roll_back(
+        serial,
+        then,
+        Generation {
+            texts,
+            changed_at,
+            read_at: own.read_at.unwrap_or(0),
+            ..Generation::default()
+        },
+    )?;
     let published = feed.published.as_ref().context("nothing was published")?;
     let revoked = if args.force_write { "with" } else { "less" };
     let how = format!("the accounts of serial {}, {revoked} what was revoked since", args.serial);
@@ -73,17 +91,23 @@ fn roll_back(args: &Args, verb: &str, before_verb: &Common) -> Result<bool> {
         ),
     );
     audit::record_taken_off(verb, &published.taken_off);
-    Ok(true)
+    history.mark(now(), published.serial, RunKind::Rollback).map(|()| true)
 }
 
 pub fn resume(args: &Publisher, before_verb: &Common) -> Result<bool> {
-    let (_, mut feed) = args.open(before_verb)?;
-    match feed.resume()? {
+    let (setup, mut feed) = args.open(before_verb)?;
+    let (_lock, serial) = (setup.files.wait_for_lock()?, feed.resume()?);
+    match serial {
         Some(_) => audit::announce(
             "resume",
             format!("feed {}: it follows the directory again, from the next sync on", feed.address),
         ),
         None => say!("feed {} is not rolled back; nothing to change", feed.address),
     }
-    Ok(true)
+    // A rollback also ends when the feed's folder is lost.
+    let (history, last) = (setup.history()?, serial.or(feed.next_serial().map(|it| it - 1)));
+    match last.filter(|&it| history.runs().is_ok_and(|runs| was_rolled_back(&runs, it + 1))) {
+        Some(last) => history.mark(now(), last, RunKind::Resume).map(|()| true),
+        None => Ok(true),
+    }
 }

@@ -159,10 +159,9 @@ impl<'a> Feed<'a> {
     ) -> Result<Option<u64>> {
         let amend = |feed: &mut Self| {
             for _ in 0..MAX_ATTEMPTS {
-                let head = feed
-                    .read_head()?
-                    .filter(|it| it.is_intact)
-                    .context("there is no feed with our signature here")?;
+                let head = feed.read_head()?.filter(|it| it.is_intact).context(
+                    "there is no sound feed with our signature here; a sync or `publish` makes one",
+                )?;
                 let mut next = head.manifest.clone();
                 edit(&mut next)?;
                 if next == head.manifest {
@@ -228,7 +227,12 @@ impl<'a> Feed<'a> {
             .memory
             .as_ref()
             .and_then(|it| it.in_place_of(found.as_ref().map(|it| &it.manifest)));
-        let Some(manifest) = lost else { return Ok(found) };
+        let Some(mut manifest) = lost else { return Ok(found) };
+        // A `deny` may have gone to the restored folder, and not to our memory.
+        found
+            .iter()
+            .filter(|it| it.is_ours)
+            .for_each(|it| manifest.revocations.keep_denials_of(&it.manifest.revocations));
         let validator = found.and_then(|it| it.validator);
         Ok(Some(Head { manifest, validator, is_ours: true, is_intact: false, is_lost: true }))
     }
@@ -416,7 +420,7 @@ impl<'a> Feed<'a> {
         }
         let mut revocations = head.map(|it| it.manifest.revocations.clone()).unwrap_or_default();
         revocations.settle(&texts, new.read_at);
-        revocations.withhold_keys(&mut texts);
+        revocations.withhold_keys(&mut texts, !self.is_from_itself);
         Steered { texts, revocations, rolled_back_to: pinned.map(|it| it.0), forgiven }
     }
 

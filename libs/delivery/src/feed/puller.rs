@@ -193,7 +193,8 @@ impl Poll<'_> {
             check_succession(installed, &offered)?;
         }
         self.newest = self.newest.max(offered.serial);
-        self.revoke(&offered, false);
+        // The maps must not wait for it, and the second attempt fails the pull.
+        let _ = self.revoke(&offered, false);
         let manifest = self.carry_over(&offered, &mut state, &mirror.name);
         let policy = self.fetch_policy(&offered, &mut *mirror.source);
         state.policy = policy.as_ref().ok().cloned().flatten();
@@ -206,7 +207,8 @@ impl Poll<'_> {
         }
         let (mut changed, mut fetched_bytes) =
             self.install(&offered, &state, &mut *mirror.source)?;
-        self.revoke(&offered, true);
+        self.revoke(&offered, true)
+            .context("the maps are installed, but not the list of revocations")?;
         if let Some(earlier) = self.pulled.take() {
             changed.extend(earlier.changed);
             changed.sort_unstable();
@@ -229,8 +231,7 @@ impl Poll<'_> {
         Ok(())
     }
 
-    /// A failure here must not hold up the maps, which will say the same.
-    fn revoke(&mut self, offered: &Manifest, has_its_maps: bool) {
+    fn revoke(&mut self, offered: &Manifest, has_its_maps: bool) -> Result<()> {
         let old = self.node.revoked();
         // A node that starts over has no serial to keep to.
         let known = if self.installed.is_none() && has_its_maps && offered.serial == self.newest {
@@ -239,11 +240,7 @@ impl Poll<'_> {
             &old
         };
         let new = offered.revocations.on_node(offered.serial, known, has_its_maps);
-        if new != old
-            && let Err(error) = self.node.set_revoked(&new)
-        {
-            (self.warn)(&format!("the feed's revocations are not in force: {error:#}"));
-        }
+        if new == old { Ok(()) } else { self.node.set_revoked(&new) }
     }
 
     /// Gives the mirror's verified manifest, and the state of a node that knows nothing else.

@@ -127,12 +127,20 @@ impl Fleet {
         Ok(bytes)
     }
 
-    /// They are sorted by name. A node that last reported before `silent_before` is silent.
-    pub fn states(&self, present: &Manifest, silent_before: u64) -> Vec<NodeState<'_>> {
+    /// They are sorted by name. A node that last reported before `silent_before` is silent. One that is past
+    /// the feed's `latest` serial refuses the feed, as after a restore.
+    pub fn states(
+        &self,
+        present: &Manifest,
+        latest: u64,
+        silent_before: u64,
+    ) -> Vec<NodeState<'_>> {
         let (feed, policy) = (short(&present.feed), present.policy_digest().map(short));
         let has = |report: Option<&Report>, problem| {
             report.map_or(problem == Problem::Silent, |it| match problem {
-                Problem::Behind => it.feed != feed || it.serial < present.serial,
+                Problem::Behind => {
+                    it.feed != feed || !(present.serial..=latest).contains(&it.serial)
+                }
                 Problem::Failing => it.is_failing,
                 Problem::Silent => it.seen_at < silent_before,
                 Problem::OtherPolicy => it.policy.is_some() && it.policy.as_deref() != policy,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
 use nsscache_common::access::names::is_alike;
-use nsscache_common::clock::now;
+use nsscache_common::clock::{is_later, now};
 use nsscache_generation::feed::Manifest;
 use nsscache_generation::{Destination, Generation, Texts, Update, named_lines};
 
@@ -40,13 +40,13 @@ impl Feed<'_> {
     }
 
     /// `then` has the accounts of `serial`, and `present` all maps as the directory has them.
-    pub fn roll_back(&mut self, serial: u64, then: Texts, present: Texts) -> Result<()> {
+    pub fn roll_back(&mut self, serial: u64, then: Texts, present: Generation) -> Result<()> {
         self.rollback = Some(Rollback { serial, then, forgives: self.force });
         self.force = true;
         self.republish(Some(present))
     }
 
-    fn republish(&mut self, texts: Option<Texts>) -> Result<()> {
+    fn republish(&mut self, present: Option<Generation>) -> Result<()> {
         let current = self.read()?;
         let Some(Manifest { serial, read_at, changed_at, renews_every, .. }) =
             self.intact_manifest()
@@ -55,6 +55,14 @@ impl Feed<'_> {
         };
         let asked = self.rollback.as_ref().map(|it| it.serial);
         ensure!(asked <= Some(serial), "{}: it has come only to serial {serial}", self.address);
+        let is_older =
+            |it: &Generation| is_later(read_at, it.read_at) || changed_at > Some(it.changed_at);
+        ensure!(
+            !present.as_ref().is_some_and(is_older),
+            "{}: it has later news than this machine's maps; sync first",
+            self.address
+        );
+        let texts = present.map(|it| it.texts);
         self.is_from_itself = texts.is_none();
         let texts = texts.or_else(|| self.pinned.clone()).unwrap_or_else(|| current.texts.clone());
         let changed_at = changed_at.unwrap_or_default();

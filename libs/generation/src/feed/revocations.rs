@@ -69,6 +69,10 @@ impl Revocations {
         Ok(())
     }
 
+    pub fn keep_denials_of(&mut self, other: &Self) {
+        self.denied.extend(other.denied.clone());
+    }
+
     /// Whether the maps have yet to follow a `deny` or an `allow`.
     pub fn is_generation_due(&self) -> bool {
         self.withheld != self.denied
@@ -85,8 +89,10 @@ impl Revocations {
     }
 
     /// Takes the keys of the denied out of `texts`, for nodes that do not read this list.
-    pub fn withhold_keys(&mut self, texts: &mut Texts) {
-        self.withheld.clone_from(&self.denied);
+    /// `are_whole` says that they have the keys of all others.
+    pub fn withhold_keys(&mut self, texts: &mut Texts, are_whole: bool) {
+        self.withheld.retain(|_| !are_whole);
+        self.withheld.extend(self.denied.clone());
         let mut names = HashSet::from_iter(self.denied.iter().map(|name| decoded(name)));
         if names.is_empty() {
             return;

@@ -7,4 +7,4 @@ mod runs;
 mod tests;
 
 pub use rollback::{limit, undo};
-pub use runs::{Edit, Run, edits_of, net_edits, parse_runs, to_text};
+pub use runs::{Edit, Run, RunKind, edits_of, net_edits, parse_runs, to_text};

@@ -16,7 +16,8 @@ use crate::{Texts, named_lines};
 const ACCOUNT_MAPS: [Map; 5] = [Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey, Map::Shutout];
 
 /// Is asked about each grant that the directory no longer has, and says whether it stays all the same.
-pub type Forgives<'a> = &'a mut dyn FnMut([&[u8]; 3]) -> bool;
+/// The first word is its user's present state, so that a further revocation makes it another.
+pub type Forgives<'a> = &'a mut dyn FnMut([&[u8]; 4]) -> bool;
 
 fn text(texts: &Texts, map: Map) -> &[u8] {
     texts.get(&map).map_or(&[], Vec::as_slice)
@@ -105,7 +106,11 @@ struct Kept<'a> {
     /// Her name in the directory, unless she has left.
     now: Option<&'a [u8]>,
     may_log_in: bool,
+    state: &'static [u8],
 }
+
+/// Any other may be meant to limit her.
+const FULL_SHELLS: [&[u8]; 8] = [b"", b"sh", b"bash", b"dash", b"zsh", b"ksh", b"csh", b"tcsh"];
 
 /// Gives `present` with the accounts of `then`, as far as the directory still grants what those have.
 pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
@@ -118,14 +123,17 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
     );
     let (mut out, mut users) =
         (Texts::from(ACCOUNT_MAPS.map(|map| (map, Vec::new()))), HashMap::default());
+    let mut primary_gids = HashSet::default();
     let mut add = |map, parts: &[&[u8]]| out.entry(map).or_default().extend(parts.concat());
 
     for (name, line) in named_lines(Map::Passwd, text(then, Map::Passwd)) {
         let Ok(user) = Passwd::parse(line) else { continue };
         let now = new.line(Map::Passwd, name).map(|_| name).or(renamed.get(name).copied());
         let open = now.filter(|it| !new.shut_out.contains(it));
-        let may_log_in =
-            !old.shut_out.contains(name) && (open.is_some() || forgives([b"login", name, b""]));
+        let state = [&b"gone"[..], b"locked", b"open"]
+            [usize::from(now.is_some()) + usize::from(open.is_some())];
+        let may_log_in = !old.shut_out.contains(name)
+            && (open.is_some() || forgives([state, b"login", name, b""]));
         // Her password and her expiry are the directory's, unless her lock is undone.
         let source = now.filter(|_| open.is_some() == may_log_in);
         let of_now = |map| Some(&new.line(map, source?)?[source?.len()..]);
@@ -141,17 +149,18 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
             add(Map::Passwd, &[&passwd_line(&user, current.as_ref(), [&old, &new], forgives)]);
             rest(Map::Shadow).into_iter().for_each(|it| add(Map::Shadow, &[name, it]));
         }
-        users.insert(name, Kept { now, may_log_in });
+        users.insert(name, Kept { now, may_log_in, state });
+        primary_gids.insert(user.gid);
     }
     for (name, line) in named_lines(Map::Shutout, text(present, Map::Shutout)) {
         add(Map::Shutout, &[if users.contains_key(name) { b"" } else { line }]);
     }
 
     for (name, line) in named_lines(Map::Sshkey, text(then, Map::Sshkey)) {
-        let Some(Kept { now, may_log_in: true }) = users.get(name) else { continue };
+        let Some(Kept { now, may_log_in: true, state }) = users.get(name) else { continue };
         let (had, has) = (keys(Some(line)), keys(now.and_then(|it| new.line(Map::Sshkey, it))));
         let kept = Vec::from_iter(
-            had.iter().filter(|key| has.contains(key) || forgives([b"key", name, key])),
+            had.iter().filter(|key| has.contains(key) || forgives([state, b"key", name, key])),
         );
         match kept.len() == had.len() {
             true => add(Map::Sshkey, &[line]),
@@ -160,12 +169,21 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
     }
 
     for (group, line) in named_lines(Map::Group, text(then, Map::Group)) {
+        // Its line alone would make them its members again.
+        let is_primary = Map::Group
+            .keys(line)
+            .is_ok_and(|it| it.id.is_some_and(|gid| primary_gids.contains(&gid)));
+        if is_primary && !new.members.contains_key(group) && !forgives([b"", b"group", group, b""])
+        {
+            continue;
+        }
         let (head, members) = split_group(line);
         let stays = |member: &&[u8]| {
             let user = users.get(member);
             let is_listed = new.lists(group, user.and_then(|it| it.now).unwrap_or(member));
             user.is_none_or(|it| it.may_log_in)
-                && (is_listed || forgives([b"member", group, member]))
+                && (is_listed
+                    || forgives([user.map_or(b"", |it| it.state), b"member", group, member]))
         };
         add(Map::Group, &[&join_group(head, members.into_iter().filter(stays))]);
     }
@@ -175,6 +193,14 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
     for (&now, &name) in earlier.iter().filter(|(now, name)| now != name) {
         let words = names.get(now).into_iter().flatten().cloned().chain([now.into()]).collect();
         names.insert(name, words);
+    }
+    for (map, at) in [(Map::Host, 0), (Map::Identity, 1)] {
+        let with_earlier_name = |(_, line): (_, &[u8])| {
+            let mut fields = Vec::from_iter(line.trim_ascii_end().splitn(2, |&byte| byte == b':'));
+            fields.get_mut(at).into_iter().for_each(|it| *it = earlier.get(*it).unwrap_or(it));
+            [fields.join(&b':'), b"\n".into()].concat()
+        };
+        out.insert(map, named_lines(map, text(present, map)).flat_map(with_earlier_name).collect());
     }
     let mut joined = BTreeSet::new();
     for (&group, members) in &new.members {
@@ -219,11 +245,15 @@ fn passwd_line(
     let is_still_in = then.gid == now.gid
         || group
             .is_some_and(|it| new.group_names.get(&now.gid) == Some(it) || new.lists(it, now.name));
-    let gid = if is_still_in || forgives([b"gid", then.name, b""]) { then.gid } else { now.gid };
-    let is_closed = then.shell != now.shell
-        && (now.shell.ends_with(b"/nologin") || now.shell.ends_with(b"/false"));
-    let shell =
-        if is_closed && !forgives([b"shell", then.name, b""]) { now.shell } else { then.shell };
+    let gid =
+        if is_still_in || forgives([b"", b"gid", then.name, b""]) { then.gid } else { now.gid };
+    let program = now.shell.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let is_closed = then.shell != now.shell && !FULL_SHELLS.contains(&program);
+    let shell = if is_closed && !forgives([b"", b"shell", then.name, now.shell]) {
+        now.shell
+    } else {
+        then.shell
+    };
     let ids = format!("{}:{gid}", then.uid);
     [
         [then.name, now.password, ids.as_bytes(), then.gecos, then.home, shell].join(&b':'),

@@ -24,9 +24,24 @@ pub struct Run {
     /// In seconds since 1970.
     pub at: u64,
     pub serial: u64,
-    /// Whether what came before it is unknown.
-    pub is_first: bool,
+    pub kind: RunKind,
     pub edits: Vec<Edit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunKind {
+    /// What came before it is unknown.
+    First,
+    Next,
+    /// From here to a `Resume`, the feed has other accounts than the runs give.
+    Rollback,
+    Resume,
+}
+
+impl RunKind {
+    pub fn name(self) -> &'static str {
+        ["first", "next", "rollback", "resume"][self as usize]
+    }
 }
 
 /// The lines are empty where there was no entry. A group that stays has only the members that differ.
@@ -123,13 +138,13 @@ pub fn net_edits<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<Edit> {
 }
 
 /// It starts with a newline, which ends whatever a crash has left half written.
-pub fn to_text(Run { at, serial, is_first, edits }: &Run) -> Vec<u8> {
+pub fn to_text(Run { at, serial, kind, edits }: &Run) -> Vec<u8> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let line = |Edit { map, name, old, new }: &Edit| {
         let [name, old, new] = [name, old, new].map(|it| percent_encode(it, ESCAPED));
         format!("{}\t{name}\t{old}\t{new}\n", map.name())
     };
-    let kind = if *is_first { "first" } else { "next" };
+    let kind = kind.name();
     format!("\nrun\t{at}\t{serial}\t{kind}\n{}end\n", String::from_iter(edits.iter().map(line)))
         .into()
 }
@@ -141,8 +156,11 @@ pub fn parse_runs(text: &[u8]) -> Vec<Run> {
         match (&Vec::from_iter(line.split('\t'))[..], &mut open) {
             ([""], _) => {}
             (["run", at, serial, kind], _) => {
-                let is_first = *kind != "next" || has_gap || open.is_some();
-                let run = |(at, serial)| Run { at, serial, is_first, edits: Vec::new() };
+                let known = [RunKind::Next, RunKind::Rollback, RunKind::Resume]
+                    .into_iter()
+                    .find(|it| it.name() == *kind);
+                let kind = known.filter(|_| !has_gap && open.is_none()).unwrap_or(RunKind::First);
+                let run = |(at, serial)| Run { at, serial, kind, edits: Vec::new() };
                 (open, has_gap) = (at.parse().ok().zip(serial.parse().ok()).map(run), false);
             }
             (["end"], Some(_)) => runs.extend(open.take()),

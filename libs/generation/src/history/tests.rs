@@ -17,7 +17,7 @@ fn texts(passwd: &str, group: &str, sshkey: &str, more: &[(Map, &str)]) -> Texts
 fn run(serial: u64, old: &Texts, new: &Texts) -> Run {
     let changes =
         Vec::from_iter(new.iter().map(|(map, text)| Change::between(*map, &old[map], text)));
-    Run { at: serial, serial, is_first: false, edits: edits_of(&changes) }
+    Run { at: serial, serial, kind: RunKind::Next, edits: edits_of(&changes) }
 }
 
 fn shown(texts: &Texts, map: Map) -> &str {
@@ -79,7 +79,7 @@ fn a_run_that_is_cut_short_leaves_a_gap_and_other_maps_are_not_undone() {
     let text = to_text(&run(2, &old, &new));
     for end in 5..text.len() - 1 {
         let runs = parse_runs(&[&text[..end], &text].concat());
-        assert!(matches!(&runs[..], [run] if run.is_first), "{end}");
+        assert!(matches!(&runs[..], [run] if run.kind == RunKind::First), "{end}");
     }
     let error = undo(&old, &[&run(2, &old, &new)]).unwrap_err();
     assert_eq!(error.to_string(), "the history does not lead to the present passwd of a");
@@ -98,7 +98,12 @@ fn a_rollback_gives_back_nothing_that_was_revoked_unless_that_is_forgiven() {
         "anna:x:91:90::/x:/bin/zsh\nbob:x:2:90::/h:/bin/sh\ndee:x:4:90::/h:/sbin/nologin\neve:x:5:90::/h:\n",
         "banned:*:12:anna\nlab:*:90:anna,dee,eve\nops:*:11:\n",
         "anna:['k 2', 'k 9']\neve:k 5\n",
-        &[(Map::Shutout, "bob:2:\ncy:3:\n"), (Map::Names, "anna:ann\n")],
+        &[
+            (Map::Shutout, "bob:2:\ncy:3:\n"),
+            (Map::Names, "anna:ann\n"),
+            (Map::Host, "anna:n1\n"),
+            (Map::Identity, "id=1:anna\n"),
+        ],
     );
     let limited = limit(&then, &present, &mut |_| false);
     let expected = "ann:x:1:10::/h:/bin/sh\nbob:x:2:10::/h:/bin/sh\ndee:x:4:90::/h:/sbin/nologin\n";
@@ -112,6 +117,10 @@ fn a_rollback_gives_back_nothing_that_was_revoked_unless_that_is_forgiven() {
         shown(&limited, Map::Names),
         "/joined/banned:banned\nann:/joined/banned,ann,anna\nanna:ann\n"
     );
+    assert_eq!(
+        [Map::Host, Map::Identity].map(|it| shown(&limited, it)),
+        ["ann:n1\n", "id=1:ann\n"]
+    );
     assert!(limit(&limited, &present, &mut |_| false) == limited);
 
     let forgiven = limit(&then, &present, &mut |_| true);
@@ -120,4 +129,18 @@ fn a_rollback_gives_back_nothing_that_was_revoked_unless_that_is_forgiven() {
             .iter()
             .all(|map| forgiven[map] == then[map])
     );
+}
+
+#[test]
+fn a_deleted_primary_group_stays_away_and_a_deletion_ends_what_was_forgiven_a_lock() {
+    let then = texts("ann:x:1:10::/h:/bin/sh\n", "admins:*:10:\n", "ann:k 1\n", &[]);
+    let without_group = texts("ann:x:1:10::/h:/usr/bin/git-shell\n", "", "ann:k 1\n", &[]);
+    assert!(limit(&then, &without_group, &mut |_| false) == without_group);
+
+    let [locked, gone] = ["ann:x:1:10::/h:/bin/sh\n", ""]
+        .map(|it| texts(it, "admins:*:10:\n", "", &[(Map::Shutout, "ann:1:\n")]));
+    let mut forgiven = std::collections::BTreeSet::new();
+    assert!(limit(&then, &locked, &mut |grant| forgiven.insert(grant.concat())) == then);
+    assert!(limit(&then, &locked, &mut |grant| forgiven.contains(&grant.concat())) == then);
+    assert!(limit(&then, &gone, &mut |grant| forgiven.contains(&grant.concat())) == gone);
 }

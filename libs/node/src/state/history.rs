@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nsscache_common::shown;
-use nsscache_generation::history::{Edit, Run, parse_runs, to_text};
+use nsscache_generation::history::{Edit, Run, RunKind, parse_runs, to_text};
 
 use crate::fs::read_trusted;
 
@@ -39,9 +39,17 @@ impl History {
         let files = self.files()?;
         let is_quiet = edits.as_ref().is_some_and(Vec::is_empty) && !files.is_empty();
         if self.days > 0 && !is_quiet {
-            self.append(files.last(), at, serial, edits).with_context(|| shown(&self.folder))?;
+            let kind = if edits.is_some() { RunKind::Next } else { RunKind::First };
+            self.append(files.last(), at, serial, (kind, edits.unwrap_or_default()))
+                .with_context(|| shown(&self.folder))?;
         }
         self.prune(at).with_context(|| shown(&self.folder))
+    }
+
+    /// Notes where a rollback starts or ends.
+    pub fn mark(&self, at: u64, serial: u64, kind: RunKind) -> Result<()> {
+        self.append(self.files()?.last(), at, Some(serial), (kind, Vec::new()))
+            .with_context(|| shown(&self.folder))
     }
 
     /// The oldest comes first.
@@ -56,14 +64,13 @@ impl History {
         last: Option<&File>,
         at: u64,
         serial: Option<u64>,
-        edits: Option<Vec<Edit>>,
+        (kind, edits): (RunKind, Vec<Edit>),
     ) -> Result<()> {
         let counted = || {
             let text = last.and_then(|it| read_trusted(&it.path).ok()?).unwrap_or_default();
             parse_runs(&text).last().map_or(1, |run| run.serial + 1)
         };
-        let (serial, is_first) = (serial.unwrap_or_else(counted), edits.is_none());
-        let text = to_text(&Run { at, serial, is_first, edits: edits.unwrap_or_default() });
+        let text = to_text(&Run { at, serial: serial.unwrap_or_else(counted), kind, edits });
         let has_room =
             |it: &&File| at < it.start + DAY && it.bytes < self.max_bytes / FILES_AT_LEAST;
         let start =
@@ -108,12 +115,23 @@ impl History {
 /// The runs that have come after this serial.
 pub fn runs_after(runs: &[Run], serial: u64) -> Result<&[Run]> {
     // A new feed counts from 1 again.
-    let starts_anew =
-        |&at: &usize| runs[at].is_first || (at > 0 && runs[at].serial < runs[at - 1].serial);
+    let starts_anew = |&at: &usize| {
+        runs[at].kind == RunKind::First || (at > 0 && runs[at].serial < runs[at - 1].serial)
+    };
     let known = &runs[(0..runs.len()).rfind(starts_anew).unwrap_or(0)..];
     let oldest = known.first().context("there is no history yet")?.serial;
     ensure!(oldest <= serial, "the history goes back only to serial {oldest}");
     Ok(&known[known.partition_point(|run| run.serial <= serial)..])
+}
+
+/// Whether the feed had an earlier generation's accounts under this serial.
+pub fn was_rolled_back(runs: &[Run], serial: u64) -> bool {
+    let decides = |run: &&Run| match run.kind {
+        RunKind::Rollback => run.serial <= serial,
+        RunKind::Resume => run.serial < serial,
+        RunKind::First | RunKind::Next => false,
+    };
+    runs.iter().rfind(decides).is_some_and(|run| run.kind == RunKind::Rollback)
 }
 
 #[cfg(test)]
@@ -146,5 +164,9 @@ mod tests {
         let small = History::new(folder.path(), 3, 300);
         small.add(9 * DAY, Some(20), edit()).unwrap();
         assert_eq!(serials(&small), [9, 20]);
+        history.mark(9 * DAY, 22, RunKind::Rollback).unwrap();
+        history.mark(9 * DAY, 24, RunKind::Resume).unwrap();
+        let runs = history.runs().unwrap();
+        assert_eq!(Vec::from_iter((20..27).filter(|&it| was_rolled_back(&runs, it))), [22, 23, 24]);
     }
 }

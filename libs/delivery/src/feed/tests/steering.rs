@@ -108,6 +108,8 @@ fn a_denial_outlasts_syncs_and_a_rename_and_withholds_her_keys_until_it_is_lifte
     );
 
     mirror.publisher(KEY).set_denied(b"u1", false).unwrap();
+    mirror.publisher(KEY).withhold_keys(b"u2").unwrap();
+    assert!(mirror.manifest().revocations.is_generation_due());
     publish(&mut mirror.publisher(KEY), &renamed, now() + 1).unwrap();
     node.pull(&[&mirror]).unwrap();
     assert!(node.texts == renamed && node.revoked.is_empty());
@@ -118,8 +120,15 @@ fn a_rollback_holds_until_it_is_ended_and_lets_revocations_pass() {
     let [then, bad, later] = [0..3, 0..5, 1..6].map(|it| with_shut_out(users(it), ""));
     let mirror = Mirror::with(&then);
     mirror.publish(&bad);
-    assert_fails(mirror.publisher(KEY).roll_back(9, then.clone(), bad.clone()), "only to serial 2");
-    mirror.publisher(KEY).roll_back(1, then.clone(), bad).unwrap();
+    assert_fails(
+        mirror.publisher(KEY).roll_back(9, then.clone(), generation(&bad, READ_AT)),
+        "only to serial 2",
+    );
+    assert_fails(
+        mirror.publisher(KEY).roll_back(1, then.clone(), generation(&then, READ_AT - 1)),
+        "sync first",
+    );
+    mirror.publisher(KEY).roll_back(1, then.clone(), generation(&bad, READ_AT)).unwrap();
     assert!(mirror.texts() == then && mirror.manifest().serial == 3);
     mirror.publish(&later);
     assert!(mirror.texts() == with_shut_out(users(1..3), "u0:20000:\n"));
@@ -151,8 +160,12 @@ fn the_log_tells_each_nodes_last_state_and_nothing_that_is_not_plain() {
     fleet.expect("Missing");
     fleet.read_log(&mut log.as_bytes()).unwrap();
     let states = Vec::from_iter(
-        fleet.states(&present, 50).iter().map(|it| format!("{} {:?}", it.name, it.problems)),
+        fleet
+            .states(&present, present.serial, 50)
+            .iter()
+            .map(|it| format!("{} {:?}", it.name, it.problems)),
     );
+    assert_eq!(fleet.states(&first, first.serial, 50)[1].problems, [Problem::Behind]);
     assert_eq!(
         states,
         [
