@@ -94,7 +94,9 @@ fn the_second_ledger_keeps_its_hold_and_its_times() {
         restore("ledger-2", "/etc/nsscache");
         let one = |n: u32| {
             let year = if n == 39 { 2019 } else { 2021 };
-            let time = format!("entryCSN: {year}0101000000.000001Z#000000#000#000000\n");
+            let time = format!(
+                "entryCSN: {year}0101000000.000001Z#000000#000#000000\nhomeDirectory: /home/u\n"
+            );
             user(&format!("uid=u{n}"), &format!("u{n}"), 20_000 + n, &time)
         };
         let users = String::from_iter((2..40).map(one));

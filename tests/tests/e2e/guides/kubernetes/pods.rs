@@ -66,7 +66,6 @@ fn users_log_in_through_the_feed_which_outlasts_its_sync() {
         assert_shadow_is_roots_alone();
         let sshd = Sshd::with_key_command("-- %u");
         assert_eq!(sshd.login("jdoe", &first, "id").as_deref(), Some(JDOE_ID));
-        sh("install -d -m 700 -o jdoe ~jdoe").ok();
         guide.step("Check").ok();
 
         drop(sync);
