@@ -529,9 +529,6 @@ impl Destination for Feed<'_> {
             return Ok(());
         }
         // A feed that is served already stays as the site has set it, since its web server relies on that.
-        let has_hashes = |texts: &Texts| {
-            texts.iter().any(|(&map, it)| matches!(without_hashes(map, it), Cow::Owned(_)))
-        };
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
             && !folder.join(FILES).exists()
@@ -539,6 +536,9 @@ impl Destination for Feed<'_> {
             Folder(folder.clone()).close(self.warn).with_context(|| self.address.to_string())?;
         }
         self.publish(update).with_context(|| self.address.to_string())?;
+        let has_hashes = |texts: &Texts| {
+            texts.iter().any(|(&map, it)| matches!(without_hashes(map, it), Cow::Owned(_)))
+        };
         if let Address::Folder(folder) = &self.address
             && self.with_hashes
             && is_world_readable(&folder.join(FILES))
