@@ -139,7 +139,7 @@ impl Args {
         new.0.renews_every = self.feed.renews_every.map(|it| it.as_secs());
         // The feed removes the hashes too, but the changes that we report are to be those that nodes see.
         for (&map, text) in new.0.texts.iter_mut().filter(|_| !feed.with_hashes) {
-            *text = without_hashes(map, text).into_owned();
+            *text = without_hashes(map, text).into_owned().into();
         }
         let problems = health::sync_problems(self.cache.cache(), &Map::ALL);
         problems.iter().filter(|it| !it.starts_with("held: ")).for_each(|it| warning(it));

@@ -1,4 +1,6 @@
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +22,9 @@ use crate::service::{self, Pause, Shutdown, return_freed_texts};
 
 /// Of a pull that something else repeats, as cron does.
 const ASSUMED_PERIOD: Duration = Duration::from_secs(300);
+
+/// A pull that takes less is not worth a second connection.
+const MIN_LOOKOUT_PERIOD: Duration = Duration::from_secs(1);
 
 /// Install the newest generation of a signed feed: all of it, or nothing
 #[derive(clap::Args)]
@@ -111,10 +116,19 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub fn pull(&mut self, starts_over: bool) -> Result<Pulled> {
+        let (_lock, (over, is_over)) = (self.files.lock()?, mpsc::channel());
+        let &mut Self { sources, access, folder, period, .. } = self;
+        thread::scope(|scope| {
+            scope.spawn(move || look_out(sources, access, folder, (period, is_over)));
+            let _over: Sender<()> = over;
+            self.update(starts_over)
+        })
+    }
+
     /// The policy and the derived files are repaired even while the feed is out of reach. They come
     /// before the indexes, which only make lookups faster.
-    pub fn pull(&mut self, starts_over: bool) -> Result<Pulled> {
-        let _lock = self.files.lock()?;
+    fn update(&mut self, starts_over: bool) -> Result<Pulled> {
         let pulled = self.install_and_record(starts_over);
         let enforced = self.enforce_policy(pulled.as_ref().ok());
         let derived = self.files.derive().and(self.upkeep.after(&Warnings(self.warn)));
@@ -156,10 +170,7 @@ impl<'a> Node<'a> {
         puller.reporter = Some(self.reporter());
         let pulled = puller.pull(&trusted, &mut self.files, starts_over);
         self.reporter = puller.reporter.take();
-        let mut lost = std::mem::take(&mut self.files.taken_off);
-        lost.sort_unstable();
-        lost.dedup();
-        audit::record_taken_off("pull", &lost);
+        audit::record_taken_off("pull", &self.files.take_lost());
         self.stranded_policy = puller.stranded_policy.take();
         let pulled = pulled?;
         self.puller = Some(puller);
@@ -196,6 +207,31 @@ impl<'a> Node<'a> {
         match self.access.apply_policy {
             true => self.policy.enforce(bundle, &self.access.label, report),
             false => self.policy.honour_denials(bundle, &self.access.label, report),
+        }
+    }
+}
+
+/// A large generation takes several periods to install, and revocations must not wait for that.
+fn look_out(
+    sources: &[Address],
+    access: &FeedAccess,
+    folder: &Path,
+    (period, is_over): (Duration, Receiver<()>),
+) {
+    let is_due =
+        || is_over.recv_timeout(period.max(MIN_LOOKOUT_PERIOD)) == Err(RecvTimeoutError::Timeout);
+    if !is_due() {
+        return;
+    }
+    let (write_lock, puller) =
+        (WriteLock::default(), Puller::new(sources, &access.credentials(), &|_| {}));
+    let (Ok(mut puller), Ok(trusted)) = (puller, Trusted::read(&access.trust)) else { return };
+    let mut files = PullFolder::new(folder, &write_lock, &|_| {});
+    loop {
+        puller.pull_revocations(&trusted, &mut files);
+        audit::record_taken_off("pull", &files.take_lost());
+        if !is_due() {
+            return;
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use nsscache_common::Map;
 
-use crate::{Generation, OldLists, Texts};
+use crate::{Generation, OldLists, Text, Texts};
 
 /// The name under which a destination stores the ledger.
 pub const LEDGER: &str = "ledger";
@@ -43,7 +43,7 @@ pub struct Contents {
     pub texts: Texts,
     /// The entries of maps whose texts cannot be had.
     pub counts: BTreeMap<Map, usize>,
-    pub ledger: Option<Vec<u8>>,
+    pub ledger: Option<Text>,
     /// Where the ledger is, for messages.
     pub ledger_place: String,
     pub old_lists: OldLists,
@@ -59,7 +59,7 @@ pub struct Contents {
 
 impl Contents {
     pub fn text(&self, map: Map) -> Option<&[u8]> {
-        self.texts.get(&map).map(Vec::as_slice)
+        self.texts.get(&map).map(AsRef::as_ref)
     }
 
     /// The ledger of `new`, unless this holds it already.
@@ -80,12 +80,10 @@ pub trait Receiver {
     fn has_text(&mut self, map: Map, sha256: &str) -> bool;
 
     /// A text that cannot be read counts as empty.
-    fn text(&self, map: Map) -> Vec<u8>;
+    fn text(&self, map: Map) -> Text;
 
-    /// The list of those whom the feed shuts out ahead of its maps. It is empty if there is none.
-    fn revoked(&self) -> Vec<u8>;
-
-    fn set_revoked(&mut self, list: &[u8]) -> Result<()>;
+    /// Edits the list of those whom the feed shuts out ahead of its maps, which is empty if there is none.
+    fn edit_revoked(&mut self, edit: &dyn Fn(&[u8]) -> Vec<u8>) -> Result<()>;
 
     /// Installs the generation whose maps have these digests. `due` has the texts that it lacks.
     fn receive(&mut self, state: &[u8], digests: &BTreeMap<Map, String>, due: Texts) -> Result<()>;

@@ -6,13 +6,25 @@ use nsscache_common::Map;
 use nsscache_common::record::{Record, Sshkey, lines};
 
 pub fn count_entries(map: Map, text: &[u8]) -> usize {
-    named_lines(map, text).map(|(name, _)| name).collect::<HashSet<_>>().len()
+    let names = Vec::from_iter(named_lines(map, text).map(|(name, _)| name));
+    if names.is_sorted_by(|a, b| a < b) { names.len() } else { HashSet::from_iter(names).len() }
 }
 
 /// The lines that make entries, each after its name.
 pub fn named_lines(map: Map, text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     lines(text).filter_map(move |line| Some((entry_name(map, line)?, line)))
+}
+
+/// Each edit has where it starts, how many bytes go, and what comes in their place. They are in order.
+pub fn spliced(text: &[u8], edits: &[(usize, usize, &[u8])]) -> Vec<u8> {
+    let (mut parts, mut end) = (Vec::new(), 0);
+    for &(start, length, new) in edits {
+        parts.extend([&text[end..start], new]);
+        end = start + length;
+    }
+    parts.push(&text[end..]);
+    parts.concat()
 }
 
 pub fn entry_name(map: Map, line: &[u8]) -> Option<&[u8]> {

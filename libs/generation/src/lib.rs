@@ -26,17 +26,20 @@ pub use change::{Change, Entry, taken_off};
 pub use destination::{
     Contents, Destination, LEDGER, PublisherDisk, Receiver, Recheck, Update, is_full,
 };
-pub use entries::{count_entries, entry_name, named_lines};
+pub use entries::{count_entries, entry_name, named_lines, spliced};
 pub use old_lists::OldLists;
 pub use steps::{WriteLock, steps, write_order};
 
-pub type Texts = BTreeMap<Map, Vec<u8>>;
+/// A clone shares the bytes, so the destinations and a later run cost no further memory.
+pub type Text = bytes::Bytes;
+
+pub type Texts = BTreeMap<Map, Text>;
 
 #[derive(Default)]
 pub struct Generation {
     pub texts: Texts,
     /// What the sync keeps for its next run: lines, of which any that survive make sense.
-    pub ledger: Option<Vec<u8>>,
+    pub ledger: Option<Text>,
     /// When the directory was last known to be as the texts have it, in seconds since 1970.
     pub read_at: u64,
     /// The directory's own time of the last change that the texts know, in microseconds, or 0.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::feed::sha256;
-use crate::{Texts, count_entries};
+use crate::{Text, Texts, count_entries};
 
 /// What the values of one Secret may add up to, and so the most that a part can be.
 pub const SECRET_BYTES: usize = 1 << 20;
@@ -84,7 +84,7 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(texts: &Texts) -> Result<Self> {
-        let listed = |(&map, text): (&Map, &Vec<u8>)| Listed {
+        let listed = |(&map, text): (&Map, &Text)| Listed {
             map: map.name().into(),
             bytes: text.len() as u64,
             entries: count_entries(map, text),
@@ -171,7 +171,7 @@ fn decompress(generation: &Summary, stream: &[u8]) -> Result<Texts> {
         let bytes = decoder.by_ref().take(listed.bytes).read_to_end(&mut text)?;
         ensure!(bytes as u64 == listed.bytes, "it holds less than its header says");
         // A later release may publish a map that this one has no use for.
-        texts.extend(Map::named(&listed.map).map(|map| (map, text)));
+        texts.extend(Map::named(&listed.map).map(|map| (map, text.into())));
     }
     ensure!(decoder.read(&mut [0])? == 0, "it holds more than its header says");
     ensure!(!texts.is_empty(), "it holds no map");
@@ -203,7 +203,8 @@ mod tests {
 
     fn texts(user: &str) -> Texts {
         let passwd = format!("{user}:x:1000:1000::/:\n").into();
-        [(Map::Passwd, passwd), (Map::Shadow, Vec::new()), (Map::Sshkey, b"\xe9\0".into())].into()
+        [(Map::Passwd, passwd), (Map::Shadow, Text::new()), (Map::Sshkey, b"\xe9\0"[..].into())]
+            .into()
     }
 
     fn unpacked(parts: &[Vec<u8>]) -> Result<Texts, String> {
@@ -265,7 +266,7 @@ mod tests {
 
     #[test]
     fn decompression_stops_where_the_header_says_and_the_header_has_a_limit() {
-        let mut packed = Packed::new(&[(Map::Passwd, vec![0; 1 << 20])].into()).unwrap();
+        let mut packed = Packed::new(&[(Map::Passwd, vec![0; 1 << 20].into())].into()).unwrap();
         for (bytes, cause) in [
             (10, "more than its header says"),
             (2 << 20, "less than its header says"),

@@ -28,7 +28,7 @@ pub fn steps<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Vec<(Map
     };
     let due = write_order().into_iter().filter_map(|map| Some((map, new.get(&map)?)));
     let due = due.filter(|&(map, text)| is_due(map, text));
-    let due: Vec<_> = due.map(|(map, text)| (map, text.into())).collect();
+    let due: Vec<_> = due.map(|(map, text)| (map, text[..].into())).collect();
     early_keys.map(|keys| (Map::Sshkey, keys)).into_iter().chain(due).collect()
 }
 
@@ -57,7 +57,7 @@ fn early_keys<'a>(old: impl Fn(Map) -> Option<&'a [u8]>, new: &Texts) -> Option<
     };
     let kept = || match new_lines.iter().any(has_to_wait) {
         true => Vec::from_iter(lines(new_keys).filter(|it| !has_to_wait(it))).concat().into(),
-        false => new_keys.into(),
+        false => new_keys[..].into(),
     };
     old_lines.iter().any(has_to_go).then(kept)
 }

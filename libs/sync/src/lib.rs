@@ -2,6 +2,7 @@
 //! only through the destinations that it is given.
 
 pub mod config;
+mod excerpt;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod guard;
@@ -15,8 +16,9 @@ mod source;
 #[cfg(test)]
 mod testing;
 
+pub use excerpt::Basis;
 pub use progress::Progress;
 pub use render::has_name;
 pub use resolve::ledger;
-pub use run::{Run, Synced};
-pub use source::{Bounds, Downloads, Follower, Revoked, Snapshot, Sources, Unreachable};
+pub use run::{Entries, Run, Synced};
+pub use source::{Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable};

@@ -20,6 +20,8 @@ pub struct Proposal {
     pub shut_out: Names,
     /// Whether all of it could be read anew.
     pub is_current: bool,
+    /// Whether nothing in it is held, has failed or is being reloaded.
+    pub is_settled: bool,
     /// How many entries of each map were skipped.
     pub skipped: BTreeMap<Map, usize>,
     /// Why a directory, a map or a rule is not as the source has it.
@@ -89,13 +91,22 @@ impl Proposal {
             texts,
             // A damaged ledger stays for the operator to see, since a new one would forget who has left.
             ledger: (previous.allows_a_ledger() && damage.is_empty())
-                .then(|| ledger.next_text(previous.ledger(), inputs.read_at)),
+                .then(|| ledger.next_text(previous.ledger(), inputs.read_at).into()),
             read_at: previous.read_at().filter(|_| is_stale).unwrap_or(inputs.read_at),
             changed_at: ledger.versions.newest(),
             renews_every: None,
         };
         failures.extend(damage);
-        Ok(Self { generation, shut_out: facts.shut_out, is_current: !is_stale, skipped, failures })
+        let is_settled =
+            !(is_stale || ledger.is_reloading) && failures.is_empty() && ledger.holds.is_empty();
+        Ok(Self {
+            generation,
+            shut_out: facts.shut_out,
+            is_current: !is_stale,
+            is_settled,
+            skipped,
+            failures,
+        })
     }
 }
 

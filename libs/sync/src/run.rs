@@ -10,11 +10,12 @@ use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Change, Destination, Generation, Texts, Update, WriteLock};
 
 use crate::config::Config;
+use crate::excerpt::{Basis, Revision};
 use crate::guard::{self, DestinationFacts};
 use crate::progress::Progress;
 use crate::proposal::Proposal;
 use crate::resolve::{DirectoryRules, Inputs, PreviousState};
-use crate::source::Snapshot;
+use crate::source::{Mirrored, Snapshot};
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -37,6 +38,22 @@ pub struct Run<'a> {
     pub write_lock: &'a WriteLock,
 }
 
+/// What a run has of the directories.
+pub enum Entries<'a> {
+    Read(Snapshot),
+    /// A follower's copy, and what the run that had it last has left.
+    Followed(&'a dyn Mirrored, Option<Basis>),
+}
+
+impl Entries<'_> {
+    pub fn read_at(&self) -> u64 {
+        match self {
+            Self::Read(snapshot) => snapshot.read_at,
+            Self::Followed(copy, _) => copy.read_at(),
+        }
+    }
+}
+
 /// A run that has written its maps.
 pub struct Synced {
     /// When the directory was last known to be as the maps have it, but for what is held.
@@ -48,13 +65,17 @@ pub struct Synced {
     pub held: Vec<Held>,
     /// Why a directory, a map or a rule is not as the source has it.
     pub failures: Vec<String>,
+    /// Whether it has looked only at the entries that a change touches.
+    pub is_of_an_excerpt: bool,
+    /// With this, a follower's next run may get by with an excerpt.
+    pub basis: Option<Basis>,
 }
 
 impl Run<'_> {
     /// `own` is this machine. A destination that cannot be written fails the run, but holds up no other.
     pub fn sync(
         &self,
-        Snapshot { directories, read_at }: Snapshot,
+        entries: Entries<'_>,
         history: &mut LossHistory,
         own: &mut dyn Destination,
         others: &mut [&mut dyn Destination],
@@ -70,7 +91,7 @@ impl Run<'_> {
             rules: &rules,
             previous: &previous,
             progress,
-            read_at,
+            read_at: entries.read_at(),
             is_forced,
             released: self.released,
             grantees: self.grantees,
@@ -80,48 +101,86 @@ impl Run<'_> {
             Limits { is_lifted: is_forced, allow_removed, ..Limits::default() },
         )?;
         let mut guard = Guard { limits, history: history.clone(), ..Guard::default() };
-        let mut proposal = Proposal::new(&inputs, directories, &mut guard, self.visudo)?;
+        let is_followed = matches!(entries, Entries::Followed(..));
+        let (mut proposal, revision) = self.propose(&inputs, entries, &mut guard)?;
         proposal.generation.renews_every = self.renews_every;
+        let is_of_an_excerpt = revision.is_some();
 
         let _writing = self.write_lock.hold();
-        let written = self.write(own, &previous, &proposal.generation);
+        let written = self.write(own, &previous, &proposal.generation, revision);
         let published = self.publish(others, &previous, &mut proposal, &mut guard);
-        let Proposal {
-            generation: Generation { read_at, texts, ledger, .. },
-            skipped,
-            failures,
-            is_current,
-            ..
-        } = proposal;
-        // Indexing takes as much memory again as the texts.
-        drop((previous, texts, ledger));
+        let Proposal { generation, shut_out, skipped, failures, is_current, is_settled } = proposal;
+        let (Generation { read_at, texts, ledger, .. }, counts) =
+            (generation, written.as_ref().ok().cloned());
+        let is_a_basis = is_followed && is_settled && guard.held.is_empty() && !self.dry_run;
+        // Indexing takes as much memory again as the texts, so all go that are not needed.
+        let basis = ledger.zip(counts).filter(|_| is_a_basis).map(|(ledger, counts)| Basis {
+            texts,
+            ledger,
+            read_at,
+            shut_out,
+            skipped: skipped.clone(),
+            counts,
+        });
+        drop(previous);
         progress.held(&guard.held);
         if written.is_ok() && !self.dry_run {
             *history = guard.history;
         }
-        self.finish(own, written, published).map_err(|error| match guard.held.first() {
-            Some(held) => error.context(format!("held: {}; besides", held.cause)),
-            None => error,
+        self.finish(own, written.map(drop), published).map_err(|error| {
+            match guard.held.first() {
+                Some(held) => error.context(format!("held: {}; besides", held.cause)),
+                None => error,
+            }
         })?;
-        Ok(Synced { read_at, is_current, skipped, held: guard.held, failures })
+        Ok(Synced {
+            read_at,
+            is_current,
+            skipped,
+            held: guard.held,
+            failures,
+            is_of_an_excerpt,
+            basis,
+        })
     }
 
+    fn propose(
+        &self,
+        inputs: &Inputs<'_>,
+        entries: Entries<'_>,
+        guard: &mut Guard,
+    ) -> Result<(Proposal, Option<Revision>)> {
+        let snapshot = match entries {
+            Entries::Read(snapshot) => snapshot,
+            Entries::Followed(copy, basis) => {
+                match basis.and_then(|it| it.revise(inputs, copy, self.visudo)) {
+                    Some((proposal, revision)) => return Ok((proposal, Some(revision))),
+                    None => copy.snapshot(self.progress),
+                }
+            }
+        };
+        Ok((Proposal::new(inputs, snapshot.directories, guard, self.visudo)?, None))
+    }
+
+    /// Gives how many entries each map has.
     fn write(
         &self,
         own: &mut dyn Destination,
         previous: &PreviousState,
         new: &Generation,
-    ) -> Result<()> {
+        revision: Option<Revision>,
+    ) -> Result<BTreeMap<Map, usize>> {
         own.write(Update {
             current: &previous.own,
             new,
             recheck: &|_| Ok(()),
             dry_run: self.dry_run,
         })?;
-        let changes =
+        let of_whole =
             new.texts.iter().map(|(&map, new)| Change::between(map, previous.text(map), new));
-        self.progress.changed(&Vec::from_iter(changes));
-        Ok(())
+        let changes = revision.as_ref().map_or_else(|| of_whole.collect(), Revision::changes);
+        self.progress.changed(&changes);
+        Ok(changes.iter().map(|it| (it.map, it.after)).collect())
     }
 
     /// Tries every destination, and gives the first failure.

@@ -5,13 +5,13 @@ use std::ops::Range;
 use anyhow::{Result, anyhow};
 use nsscache_common::Map;
 use nsscache_generation::guard::{Held, LossHistory};
-use nsscache_generation::{Contents, Destination, Texts, Update, WriteLock};
+use nsscache_generation::{Change, Contents, Destination, Text, Texts, Update, WriteLock};
 
 use crate::config::Config;
 use crate::source::directory::{
     Claim, Directory, Group, Keys, Members, Reading, Shadow, SudoRole, User, shadow_numbers,
 };
-use crate::{Progress, Run, Snapshot};
+use crate::{Basis, Entries, Mirrored, Progress, Run, Snapshot};
 
 /// A directory. An entry goes by its origin, which is `uid=NAME` or `cn=NAME` unless a test gives one.
 #[derive(Default)]
@@ -167,7 +167,7 @@ fn claim(origin: &str, name: &str, id: i64) -> Claim {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemoryDestination {
     pub texts: Texts,
-    pub ledger: Option<Vec<u8>>,
+    pub ledger: Option<Text>,
     pub read_at: Option<u64>,
     pub is_down: bool,
     /// What another publisher writes between our read and our write.
@@ -218,6 +218,8 @@ pub struct Outcome {
     pub error: Option<String>,
     /// One on each line.
     pub warnings: String,
+    /// Each map's counts, and the entries that have changed.
+    pub changes: Vec<String>,
 }
 
 impl Progress for std::sync::Mutex<Outcome> {
@@ -225,6 +227,15 @@ impl Progress for std::sync::Mutex<Outcome> {
 
     fn warn(&self, message: &str) {
         self.lock().unwrap().warnings += &format!("{message}\n");
+    }
+
+    fn changed(&self, changes: &[Change<'_>]) {
+        let line = |Change { map, added, changed, removed, before, after }: &Change<'_>| {
+            let entries = added.iter().chain(changed.iter().flatten()).chain(removed);
+            let lines = String::from_iter(entries.map(|it| String::from_utf8_lossy(&it.lines)));
+            format!("{map:?} {before} {after} {lines}")
+        };
+        self.lock().unwrap().changes = changes.iter().map(line).collect();
     }
 }
 
@@ -287,11 +298,26 @@ impl Site {
     }
 
     /// It also writes to `feed`.
-    pub fn run_with(
+    pub fn run_with(&mut self, flags: Flags<'_>, feed: Option<&mut dyn Destination>) -> Outcome {
+        let directories = [&self.staff].into_iter().chain(&self.merged).map(MemorySource::read);
+        let snapshot = Snapshot { directories: directories.collect(), read_at: self.clock + 1 };
+        self.run_on(Entries::Read(snapshot), flags, feed).0
+    }
+
+    /// A follower's run, which takes the basis of the last and leaves its own.
+    pub fn follow(&mut self, copy: &dyn Mirrored, basis: &mut Option<Basis>) -> Outcome {
+        let outcome;
+        (outcome, *basis) =
+            self.run_on(Entries::Followed(copy, basis.take()), Flags::default(), None);
+        outcome
+    }
+
+    fn run_on(
         &mut self,
+        entries: Entries<'_>,
         Flags { maps, force_write, allow_removed, dry_run }: Flags<'_>,
         feed: Option<&mut dyn Destination>,
-    ) -> Outcome {
+    ) -> (Outcome, Option<Basis>) {
         let mut config = self.staff.config();
         config.merged = self.merged.iter().map(MemorySource::config).collect();
         let maps = config.maps(&Vec::from_iter(maps.iter().map(|it| it.to_string()))).unwrap();
@@ -311,21 +337,20 @@ impl Site {
             write_lock: &WriteLock::default(),
         };
         self.clock += 1;
-        let directories = [&self.staff].into_iter().chain(&self.merged).map(MemorySource::read);
-        let snapshot = Snapshot { directories: directories.collect(), read_at: self.clock };
         let mut others =
             Vec::from_iter(self.published.iter_mut().map(|it| it as &mut dyn Destination));
         others.extend(feed.map(|it| it as &mut dyn Destination));
         let mut no_history = LossHistory::default();
         let history = self.history.as_mut().unwrap_or(&mut no_history);
-        let failures = match run.sync(snapshot, history, &mut self.files, &mut others) {
-            Ok(it) => it.failures.into_iter().chain(Held::describe_all(&it.held, "sync")).collect(),
-            Err(error) => vec![format!("{error:#}")],
+        let (failures, basis) = match run.sync(entries, history, &mut self.files, &mut others) {
+            Ok(it) => (
+                it.failures.into_iter().chain(Held::describe_all(&it.held, "sync")).collect(),
+                it.basis,
+            ),
+            Err(error) => (vec![format!("{error:#}")], None),
         };
-        Outcome {
-            error: (!failures.is_empty()).then(|| failures.join("; ")),
-            ..progress.into_inner().unwrap()
-        }
+        let error = (!failures.is_empty()).then(|| failures.join("; "));
+        (Outcome { error, ..progress.into_inner().unwrap() }, basis)
     }
 
     /// The warnings of a run that has to succeed.
@@ -370,7 +395,7 @@ impl Site {
     }
 
     pub fn text(&self, map: Map) -> String {
-        String::from_utf8(self.files.texts.get(&map).cloned().unwrap_or_default()).unwrap()
+        String::from_utf8(self.files.texts.get(&map).cloned().unwrap_or_default().into()).unwrap()
     }
 
     /// From all maps.

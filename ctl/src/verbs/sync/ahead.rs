@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nsscache_common::Escaped;
+use nsscache_generation::Text;
 use nsscache_node::install::sync_files::ledger_in;
 use nsscache_sync::Revoked;
 use nsscache_sync::config::Config;
@@ -20,18 +21,26 @@ const WINDOW: Duration = Duration::from_secs(300);
 pub struct Ahead<'a> {
     target: &'a FeedTarget,
     config: &'a Config,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
     /// When each recent deletion was seen. It is `None` while a guard holds something.
-    deletions: Mutex<Option<Vec<Instant>>>,
+    deletions: Option<Vec<Instant>>,
+    /// The last run's, if that has kept it. Reading it takes long in a large directory.
+    ledger: Option<Text>,
 }
 
 impl<'a> Ahead<'a> {
     pub fn new(target: &'a FeedTarget, config: &'a Config) -> Option<Self> {
-        target.is_named().then(|| Self { target, config, deletions: Mutex::default() })
+        target.is_named().then(|| Self { target, config, known: Mutex::default() })
     }
 
-    pub fn set_holding(&self, is_holding: bool) {
-        let mut deletions = self.deletions.lock().unwrap_or_else(PoisonError::into_inner);
-        *deletions = Some(deletions.take().unwrap_or_default()).filter(|_| !is_holding);
+    pub fn note_run(&self, is_holding: bool, ledger: Option<Text>) {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let deletions = Some(known.deletions.take().unwrap_or_default()).filter(|_| !is_holding);
+        *known = Known { deletions, ledger };
     }
 
     /// The generation follows in any case, so a failure is only a warning.
@@ -42,8 +51,8 @@ impl<'a> Ahead<'a> {
     }
 
     fn try_to_send(&self, mut revoked: Vec<Revoked>) -> Result<()> {
-        let mut deletions = self.deletions.lock().unwrap_or_else(PoisonError::into_inner);
-        let lately = deletions.as_mut().map_or(usize::MAX, |times| {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let lately = known.deletions.as_mut().map_or(usize::MAX, |times| {
             times.retain(|it| it.elapsed() < WINDOW);
             times.extend(revoked.iter().filter_map(|it| it.deleted_among.map(|_| Instant::now())));
             times.len()
@@ -55,7 +64,8 @@ impl<'a> Ahead<'a> {
             return Ok(());
         }
         // An entry that only asks for her name must not shut her out.
-        let ledger = ledger_in(self.config.ledger_folder()?)?;
+        let read = || ledger_in(self.config.ledger_folder()?).map(Text::from);
+        let ledger = known.ledger.clone().map_or_else(read, Ok)?;
         let names = Vec::from_iter(revoked.iter().filter_map(|it| user_at(&ledger, &it.origin)));
         let mut feed = self.target.open()?.context("no feed is named")?;
         if let Some(serial) = feed.shut_out(&names)? {

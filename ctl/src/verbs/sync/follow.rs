@@ -1,11 +1,8 @@
 //! `sync --follow` writes a generation for each burst of changes.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nsscache_node::state::lock::Locked;
 use nsscache_sync::schedule::{ConfigStamps, Gathering, Outcome, Schedule, Step};
 use nsscache_sync::{Bounds, Follower, Unreachable};
@@ -28,14 +25,6 @@ struct Service<'a> {
     poll_until: Option<Instant>,
     policy_warnings: RepeatFilter,
     failures: RepeatFilter,
-}
-
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 pub fn run(syncer: Syncer<'_>) -> Result<bool> {
@@ -68,7 +57,7 @@ impl Service<'_> {
 
     /// Reads the feed's key, the configuration and the directory anew.
     fn reread(&mut self) -> Result<Pause> {
-        self.syncer.feed = None;
+        (self.syncer.feed, self.syncer.basis) = (None, None);
         // The policy goes out even while the directory is down. A fault in it has had its warning.
         let _ = self.publish_policy();
         let (console, stamps) = (self.syncer.console(), ConfigStamps::of(&self.syncer.config));
@@ -101,7 +90,8 @@ impl Service<'_> {
         let mut gathering = Gathering::new(heartbeat, Instant::now());
         while let Some(due) = step {
             let outcome = self.take_step(due, setup, &mut follower)?;
-            ahead.iter().for_each(|it| it.set_holding(self.syncer.is_holding));
+            let ledger = self.syncer.basis.as_ref().map(|it| &it.ledger);
+            ahead.iter().for_each(|it| it.note_run(self.syncer.is_holding, ledger.cloned()));
             let has_changed =
                 follower.wait(schedule.wait_limit(outcome), &self.syncer.console())?;
             if has_changed && outcome == Outcome::Current {
@@ -143,7 +133,13 @@ impl Service<'_> {
         let policy = self.publish_policy();
         let mut listened = Ok(());
         let is_current = match step {
-            Step::Write => self.write(setup, follower, &mut listened).map(|()| true),
+            Step::Write => {
+                let console = self.syncer.console();
+                let written;
+                (written, listened) =
+                    follower.lend(|copy| self.syncer.write(setup, &console, Some(copy)));
+                self.syncer.finish(console, written).map(|()| true)
+            }
             Step::Renew => self.syncer.renew(setup, follower.read_at()),
         };
         let outcome = match &is_current {
@@ -159,29 +155,6 @@ impl Service<'_> {
             .err();
         self.failures.report_round(failure.as_ref(), "directory");
         listened.map(|()| outcome)
-    }
-
-    /// Once it has the snapshot, another thread listens, so that no revocation waits for this generation.
-    fn write(
-        &mut self,
-        setup: &Setup,
-        follower: &mut Follower<'_>,
-        listened: &mut Result<()>,
-    ) -> Result<()> {
-        let (console, is_over) = (self.syncer.console(), AtomicBool::new(false));
-        let outcome = thread::scope(|scope| {
-            let (idle, is_over) = (Cell::new(Some((follower, listened))), &is_over);
-            // A panic here must end the listener too.
-            let _end = SetOnDrop(is_over);
-            self.syncer.write(setup, &console, &|_| {
-                let (follower, listened) = idle.take().context("the directory is read twice")?;
-                let snapshot = follower.snapshot(&console);
-                follower.note_generation();
-                scope.spawn(move || *listened = follower.listen_until(is_over));
-                snapshot
-            })
-        });
-        self.syncer.finish(console, outcome)
     }
 
     fn publish_policy(&mut self) -> Result<()> {

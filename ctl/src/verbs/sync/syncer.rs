@@ -19,7 +19,7 @@ use nsscache_node::state::outcome::Success;
 use nsscache_node::system::sudoers;
 use nsscache_node::upkeep::{self, Upkeep};
 use nsscache_sync::config::Config;
-use nsscache_sync::{Progress, Run, Snapshot, Synced};
+use nsscache_sync::{Basis, Entries, Mirrored, Progress, Run, Synced};
 
 use super::args::{Args, Overrides};
 use super::setup::Setup;
@@ -31,9 +31,6 @@ use crate::report::repeats::RepeatFilter;
 use crate::service::Shutdown;
 use crate::verbs::publish::publish_policy;
 
-/// Gives the directories as they are now. It may hand over some of them earlier, if another is slow.
-type Read<'a> = &'a dyn Fn(&mut dyn FnMut(Snapshot)) -> Result<Snapshot>;
-
 pub struct Syncer<'a> {
     pub args: &'a Args,
     pub config: PathBuf,
@@ -43,12 +40,15 @@ pub struct Syncer<'a> {
     shutdown: &'a Shutdown,
     overrides: Overrides,
     losses: LossHistory,
+    /// What the last run has left, if it was a follower's and had no fault.
+    pub basis: Option<Basis>,
     /// The stamps of the maps as the last run left them.
     stamps: Vec<Option<Stamp>>,
     /// The last run, if it wrote the maps.
     last: Option<Success>,
     /// Whether that run has failed only for what it holds, which no further run would change.
     pub is_holding: bool,
+    was_of_an_excerpt: bool,
     /// The time between two runs or renewals.
     pub period: Option<Duration>,
     /// The policy that was last published.
@@ -70,9 +70,11 @@ impl<'a> Syncer<'a> {
             shutdown,
             overrides,
             losses,
+            basis: None,
             stamps,
             last,
             is_holding,
+            was_of_an_excerpt: false,
             period,
             policy: None,
             compared: None,
@@ -84,7 +86,7 @@ impl<'a> Syncer<'a> {
         let console = self.console();
         let policy = self.publish_policy(&|warning| console.warn(warning));
         let outcome = Setup::read(&self.config, self.args, &console).and_then(|setup| {
-            self.write(&setup, &console, &|meanwhile| setup.sources().fetch(&console, meanwhile))?;
+            self.write(&setup, &console, None)?;
             self.record_policy(&setup, policy, &|warning| console.warn(warning))
         });
         self.finish(console, outcome)
@@ -133,16 +135,28 @@ impl<'a> Syncer<'a> {
         published
     }
 
-    /// Takes the lock, calls `read`, writes to every destination, and records how that went.
-    pub fn write(&mut self, setup: &Setup, console: &Console, read: Read) -> Result<()> {
-        (self.last, self.is_holding) = (None, false);
+    /// Takes the lock, reads the directory unless there is a `copy`, writes to every destination, and
+    /// records how that went.
+    pub fn write(
+        &mut self,
+        setup: &Setup,
+        console: &Console,
+        copy: Option<&dyn Mirrored>,
+    ) -> Result<()> {
+        let basis = self.basis.take();
+        (self.last, self.is_holding, self.was_of_an_excerpt) = (None, false, false);
         let (shutdown, force, dry_run) =
             (self.shutdown, self.overrides.force_lock, self.args.dry_run);
-        let mut sync = || {
+        let sync = || {
+            if let Some(copy) = copy {
+                let basis = basis.filter(|_| !self.is_overtaken(setup));
+                return self.sync(setup, console, Entries::Followed(copy, basis));
+            }
             // The last run fails for whatever is still wrong then.
-            let snapshot =
-                read(&mut |early| _ = (!dry_run).then(|| self.sync(setup, console, early)))?;
-            self.sync(setup, console, snapshot)
+            let mut meanwhile =
+                |early| _ = (!dry_run).then(|| self.sync(setup, console, Entries::Read(early)));
+            let snapshot = setup.sources().fetch(console, &mut meanwhile)?;
+            self.sync(setup, console, Entries::Read(snapshot))
         };
         if dry_run {
             return sync()?.into_result();
@@ -183,7 +197,10 @@ impl<'a> Syncer<'a> {
     /// Puts the run in the audit trail. Whatever lifts a guard ends once the maps are written.
     pub fn finish(&mut self, console: Console, outcome: Result<()>) -> Result<()> {
         self.audit(&console.finish(), outcome.as_ref().err());
-        self.warnings.next_round();
+        // An excerpt does not repeat the warnings about other entries.
+        if !self.was_of_an_excerpt {
+            self.warnings.next_round();
+        }
         if self.last.is_some() {
             self.overrides = Overrides::default();
         }
@@ -242,11 +259,14 @@ impl<'a> Syncer<'a> {
         Ok(Some(feed))
     }
 
-    fn sync(&mut self, setup: &Setup, console: &Console, snapshot: Snapshot) -> Result<Success> {
+    fn sync(&mut self, setup: &Setup, console: &Console, entries: Entries<'_>) -> Result<Success> {
         let (Setup { config, maps, .. }, dry_run) = (setup, self.args.dry_run);
         let warn = |warning: &str| console.warn(warning);
         self.accept_other_runs(setup);
         let (mut files, folder) = (setup.destination(&warn)?, config.ledger_folder()?);
+        if let Entries::Followed(_, Some(basis)) = &entries {
+            files.known = Some((basis.texts.clone(), basis.ledger.clone()));
+        }
         let mut upkeep = (!dry_run).then(|| Upkeep::new(folder));
         upkeep.iter().for_each(|it| it.before(&Warnings(&warn)));
         let grantees = upkeep::grantees(folder)
@@ -263,7 +283,7 @@ impl<'a> Syncer<'a> {
                 self.args.release.iter().map(|it| it.as_encoded_bytes().into()),
             ),
             grantees: &grantees.collect(),
-            renews_every: self.renews_every(snapshot.read_at),
+            renews_every: self.renews_every(entries.read_at()),
             visudo: &sudoers::check_for_this_sudo,
             progress: console,
             write_lock: &self.shutdown.write_lock,
@@ -281,7 +301,7 @@ impl<'a> Syncer<'a> {
         let mut others = Vec::from_iter(self.feed.iter_mut().map(|it| it as &mut dyn Destination));
         others.extend(secrets.iter_mut().map(|it| it as &mut dyn Destination));
 
-        let synced = run.sync(snapshot, &mut self.losses, &mut files, &mut others);
+        let synced = run.sync(entries, &mut self.losses, &mut files, &mut others);
         self.feed.iter().for_each(say_published);
         secrets.iter().for_each(|secrets| say_stored(&secrets.stored, dry_run));
         if !dry_run && let Err(error) = self.note_history(setup, console.take_written()) {
@@ -294,7 +314,9 @@ impl<'a> Syncer<'a> {
             self.args.feed.keep_reserve();
             remove_dropped(folder, &self.config, maps, &warn)?;
         }
-        let Synced { read_at, skipped, held, mut failures, is_current } = synced;
+        let Synced { read_at, skipped, held, mut failures, is_current, basis, is_of_an_excerpt } =
+            synced;
+        (self.basis, self.was_of_an_excerpt) = (basis, is_of_an_excerpt);
         self.is_holding = is_current && failures.is_empty() && !held.is_empty();
         failures.extend(Held::describe_all(&held, &command_line()));
         let failure = (!failures.is_empty()).then(|| failures.join("; "));

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
-use nsscache_generation::Texts;
 use nsscache_generation::feed::{Kind, Link, Manifest, Pack, sha256};
+use nsscache_generation::{Text, Texts};
 
 use super::store::{
     FILES, Fetched, FileRequest, MANIFEST, MAX_MANIFEST_BYTES, Source, TIME_LIMIT, Validator,
@@ -57,14 +57,14 @@ impl<'a> Download<'a> {
             delta.apply(&mut texts).with_context(|| damage_in(&delta.link, Kind::Delta))?;
         }
         let listed = self.manifest.known_maps();
-        let is_right = |(map, text): (&Map, &Vec<u8>)| listed[map].sha256 == sha256(text);
+        let is_right = |(map, text): (&Map, &Text)| listed[map].sha256 == sha256(text);
         Ok(texts.iter().all(is_right).then_some(texts))
     }
 
     /// The manifest has to list each of `maps`.
     pub fn by_snapshot(&mut self, maps: impl Iterator<Item = Map>) -> Result<Texts> {
         let link = &self.manifest.snapshot;
-        let mut texts = maps.map(|map| (map, Vec::new())).collect();
+        let mut texts = maps.map(|map| (map, Text::new())).collect();
         let snapshot = self.fetch(link.clone(), Kind::Snapshot)?;
         snapshot.apply(&mut texts).with_context(|| damage_in(link, Kind::Snapshot))?;
         drop(snapshot);

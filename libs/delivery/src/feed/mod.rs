@@ -2,6 +2,7 @@
 
 mod address;
 mod bucket;
+mod destination;
 mod download;
 mod folder;
 mod keys;
@@ -12,6 +13,7 @@ mod publisher;
 mod puller;
 mod reports;
 mod rivals;
+mod steered;
 mod steering;
 mod store;
 #[cfg(test)]

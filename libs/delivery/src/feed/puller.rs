@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::Map;
 use nsscache_common::clock::is_in_the_future;
 use nsscache_generation::feed::{Manifest, sha256};
-use nsscache_generation::{Receiver, Texts};
+use nsscache_generation::{Receiver, Text, Texts};
 use nsscache_net::Warn;
 use serde::{Deserialize, Serialize};
 
@@ -135,6 +135,19 @@ impl<'a> Puller<'a> {
         failures.iter().for_each(|failure| warn(failure));
         Ok(pulled)
     }
+
+    /// Takes only the revocations, while another puller is busy with the maps. That one reports the faults.
+    pub fn pull_revocations(&mut self, trusted: &Trusted, node: &mut dyn Receiver) {
+        let mut pull_from = |mirror: &mut Mirror<'_>| {
+            let Some((installed, _)) = read_state(node, trusted)? else { return Ok(()) };
+            let fetched = get_manifest(&mut *mirror.source, None, PATIENCE, &[])?;
+            let Fetched::File(file, _) = fetched else { return Ok(()) };
+            let offered = trusted.verify(&file)?;
+            check_succession(&installed, &offered)?;
+            node.edit_revoked(&|old| offered.revocations.on_node(offered.serial, old, false))
+        };
+        self.mirrors.iter_mut().for_each(|mirror| _ = pull_from(mirror));
+    }
 }
 
 /// For a report. Any key may have signed it.
@@ -232,15 +245,15 @@ impl Poll<'_> {
     }
 
     fn revoke(&mut self, offered: &Manifest, has_its_maps: bool) -> Result<()> {
-        let old = self.node.revoked();
         // A node that starts over has no serial to keep to.
-        let known = if self.installed.is_none() && has_its_maps && offered.serial == self.newest {
-            &[][..]
-        } else {
-            &old
-        };
-        let new = offered.revocations.on_node(offered.serial, known, has_its_maps);
-        if new == old { Ok(()) } else { self.node.set_revoked(&new) }
+        let forgets = self.installed.is_none() && has_its_maps && offered.serial == self.newest;
+        self.node.edit_revoked(&|old| {
+            offered.revocations.on_node(
+                offered.serial,
+                if forgets { &[] } else { old },
+                has_its_maps,
+            )
+        })
     }
 
     /// Gives the mirror's verified manifest, and the state of a node that knows nothing else.
@@ -322,7 +335,7 @@ impl Poll<'_> {
         let base = installed.filter(|it| !is_damaged && manifest.is_best_reached_from(it));
         if let (None, Some(base)) = (&texts, base) {
             let own =
-                |map| if before.contains_key(&map) { self.node.text(map) } else { Vec::new() };
+                |map| if before.contains_key(&map) { self.node.text(map) } else { Text::new() };
             texts =
                 download.by_deltas(base.serial, due.iter().map(|&it| (it, own(it))).collect())?;
             is_damaged = texts.is_none();

@@ -40,7 +40,7 @@ pub fn check_maps(
 /// It errs towards yes: only lines that go or get shorter cannot, or in shadow those that get longer.
 fn may_give_access(old: &Texts, new: &Texts) -> bool {
     new.iter().any(|(&map, text)| {
-        let change = Change::if_any(map, old.get(&map).map_or(&[], Vec::as_slice), text);
+        let change = Change::if_any(map, old.get(&map).map_or(&[], AsRef::as_ref), text);
         let only_takes = |[old, new]: &[nsscache_generation::Entry<'_>; 2]| match map == Map::Shadow
         {
             true => new.lines.len() > old.lines.len(),

@@ -45,7 +45,7 @@ pub fn read(api: &Api<'_>, current: &mut Contents) -> Result<()> {
             )),
         }
     }
-    current.ledger = Some(text);
+    current.ledger = Some(text.into());
     Ok(())
 }
 

@@ -48,7 +48,7 @@ impl Snapshot {
             Contents { is_replaced_whole: layout.parts.is_some(), ..Default::default() };
         let part = |number| Ok(self.value(&layout.of_part(number)).map(Vec::from));
         if layout.parts.is_none() {
-            let text = |&map: &Map| Some((map, self.value(&layout.of_map(map))?.into()));
+            let text = |&map: &Map| Some((map, self.value(&layout.of_map(map))?.to_vec().into()));
             found.texts = maps.iter().filter_map(text).collect();
         } else if let Ok((_, texts)) = parts::unpack(part) {
             found.texts = texts;
@@ -102,7 +102,7 @@ impl Published {
             for &map in maps {
                 let text =
                     this.look_up(api, &api.layout.of_map(map), api.layout.parts.is_none())?;
-                this.contents.texts.extend(text.map(|text| (map, text)));
+                this.contents.texts.extend(text.map(|text| (map, text.into())));
             }
         }
         Ok(this)

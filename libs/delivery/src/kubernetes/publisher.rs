@@ -62,7 +62,7 @@ impl<'a> Publisher<'a> {
         let Some(count) = layout.parts else {
             return Ok(texts
                 .iter()
-                .map(|(&map, text)| (layout.of_map(map), text.into()))
+                .map(|(&map, text)| (layout.of_map(map), text[..].into()))
                 .collect());
         };
         let key_refs = (0..count).map(|part| layout.of_part(part));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::revocations::Revocations;
 use super::{FORMAT, MAX_TEXT_BYTES, sha256};
-use crate::{Texts, count_entries};
+use crate::{Text, Texts, count_entries};
 
 /// A new node asks for each delta after the snapshot in turn.
 const MAX_DELTAS_AFTER_SNAPSHOT: u64 = 100;
@@ -175,13 +175,17 @@ impl Manifest {
 }
 
 impl Listed {
-    /// `earlier` spares counting the entries of a text that has not changed.
-    pub fn all(texts: &Texts, earlier: &[Self]) -> Vec<Self> {
-        let list = |(&map, text): (&Map, &Vec<u8>)| {
-            let sha256 = sha256(text);
-            let same = earlier.iter().find(|it| it.map == map.name() && it.sha256 == sha256);
-            let entries = same.map_or_else(|| count_entries(map, text), |same| same.entries);
-            Self { map: map.name().into(), bytes: text.len() as u64, entries, sha256 }
+    /// `earlier` gives a map's last listing with its text, which spares the work for one that has not changed.
+    pub fn all<'a>(
+        texts: &Texts,
+        earlier: impl Fn(Map) -> Option<(&'a Self, &'a Text)>,
+    ) -> Vec<Self> {
+        let list = |(&map, text): (&Map, &Text)| match earlier(map) {
+            Some((listed, old)) if old == text => listed.clone(),
+            _ => {
+                let (bytes, entries) = (text.len() as u64, count_entries(map, text));
+                Self { map: map.name().into(), bytes, entries, sha256: sha256(text) }
+            }
         };
         texts.iter().map(list).collect()
     }

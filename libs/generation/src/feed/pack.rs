@@ -50,8 +50,8 @@ impl Pack {
         old: &Texts,
         new: &Texts,
     ) -> Result<Self> {
-        let old = |map: &Map| old.get(map).map(Vec::as_slice);
-        let changed = new.iter().filter(|(map, text)| old(map) != Some(text.as_slice()));
+        let old = |map: &Map| old.get(map).map(AsRef::as_ref);
+        let changed = new.iter().filter(|(map, text)| old(map) != Some(&text[..]));
         let maps = changed.clone().map(|(map, text)| (map.name().into(), text.len() as u64));
         let header = serde_json::to_string(&Header { earlier, maps: maps.collect() })? + "\n";
         let mut stream = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL)));
@@ -96,7 +96,7 @@ impl Pack {
                 let mut new = Vec::new();
                 new.try_reserve_exact(usize::try_from(size)?)?;
                 patch::apply(stream, text, size, &mut new)?;
-                *text = new;
+                *text = new.into();
             }
             ensure!(stream.fill_buf()?.is_empty(), "it goes on after its last patch");
             Ok(())

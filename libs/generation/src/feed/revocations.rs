@@ -81,7 +81,7 @@ impl Revocations {
     /// Forgets those of whom the maps now say the same, and all if those are from a later reading.
     pub fn settle(&mut self, texts: &Texts, read_at: u64) {
         if !self.shut_out.is_empty() {
-            let known = shut_out_now(texts.get(&Map::Shutout).map_or(&[], Vec::as_slice));
+            let known = shut_out_now(texts.get(&Map::Shutout).map_or(&[], AsRef::as_ref));
             self.shut_out
                 .retain(|name| read_at <= self.added_at && !known.contains(&*decoded(name)));
         }
@@ -104,7 +104,7 @@ impl Revocations {
         names.extend(Vec::from_iter(renamed.map(|it| folded(it.name))));
         if let Some(keys) = texts.get_mut(&Map::Sshkey) {
             let kept = lines(keys).filter(|line| !names.contains(&folded(claimed_name(line))));
-            *keys = Vec::from_iter(kept).concat();
+            *keys = Vec::from_iter(kept).concat().into();
         }
     }
 

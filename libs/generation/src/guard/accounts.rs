@@ -40,12 +40,12 @@ pub(super) fn hold_accounts(guard: &mut Guard, old: Old<'_>, new: &mut Texts, fa
     for (kept, maps) in [(&users, &OF_USERS[..]), (&groups, &[Map::Group, Map::Gshadow])] {
         for (&map, text) in new.iter_mut().filter(|(map, _)| !kept.is_empty() && maps.contains(map))
         {
-            *text = kept.put_into(map, text, old(map), facts);
+            *text = kept.put_into(map, text, old(map), facts).into();
         }
     }
     if let Some(text) = new.get_mut(&Map::Group).filter(|_| !users.is_empty() || !groups.is_empty())
     {
-        *text = users.put_into_groups(text, old(Map::Group), &groups.gone, facts);
+        *text = users.put_into_groups(text, old(Map::Group), &groups.gone, facts).into();
     }
 }
 

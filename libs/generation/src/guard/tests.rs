@@ -61,7 +61,7 @@ fn published(guard: &mut Guard, old: &Texts, new: &Texts) -> Texts {
 #[track_caller]
 fn assert_same(found: &Texts, expected: &Texts) {
     let shown = |texts: &Texts| {
-        Vec::from_iter(texts.values().map(|it| String::from_utf8(it.clone()).unwrap()))
+        Vec::from_iter(texts.values().map(|it| String::from_utf8(it.clone().into()).unwrap()))
     };
     assert_eq!(shown(found), shown(expected));
 }
@@ -70,7 +70,7 @@ fn assert_same(found: &Texts, expected: &Texts) {
 fn locks_and_members_of_a_group_that_lists_others_go_out() {
     let (old, mut guard) = (users(10..40), Guard::default());
     let mut new = edited(with_locks(old.clone()), Map::Sshkey, "u20:k AAAA 20\n", "");
-    new.insert(Map::Group, b"lab:*:100:u39\n".into());
+    new.insert(Map::Group, "lab:*:100:u39\n".into());
     assert_same(&published(&mut guard, &old, &new), &new);
     assert!(guard.held.is_empty());
 }
@@ -133,10 +133,10 @@ fn many_new_ids_names_or_homes_are_held_and_their_locks_are_not() {
 fn a_map_or_a_value_that_vanishes_is_held() {
     let (old, rules) = (with_locks(with_locks(users(10..40))), b"u10 ALL = ALL # sudoRole a\n");
     let mut old = edited(old, Map::Shadow, "u20:*:::::::", "u20:*::::::99999:");
-    old.insert(Map::Sudoers, rules.into());
+    old.insert(Map::Sudoers, rules[..].into());
     let without = |map, is_missing| {
         let mut new = old.clone();
-        _ = if is_missing { new.remove(&map) } else { new.insert(map, Vec::new()) };
+        _ = if is_missing { new.remove(&map) } else { new.insert(map, Vec::new().into()) };
         new
     };
     let reopened = edited(edited(old.clone(), Map::Shadow, ":1:", "::"), Map::Shadow, "99999", "");

@@ -9,14 +9,16 @@ use super::accounts::hold_accounts;
 use super::members::{hold_members, with_kept};
 use super::values::hold_values;
 use super::{Facts, Guard, Kind, Names};
-use crate::{Contents, Destination, Entry, Generation, Texts, Update, count_entries, named_lines};
+use crate::{
+    Contents, Destination, Entry, Generation, Text, Texts, Update, count_entries, named_lines,
+};
 
 /// How often a run starts anew because another publisher has written first.
 const MAX_ATTEMPTS: usize = 4;
 
 /// The users whose shadow lines shut them out at this time.
 pub fn locked_in(texts: &Texts, now: u64) -> Names {
-    let lines = |map| named_lines(map, texts.get(&map).map_or(&[], Vec::as_slice));
+    let lines = |map| named_lines(map, texts.get(&map).map_or(&[], AsRef::as_ref));
     let is_locked = |it: &Shadow<'_>| {
         it.password.starts_with(b"!") && it.password.len() > 2
             || it.end().is_some_and(|day| day <= day_of(now))
@@ -72,7 +74,7 @@ pub fn hold_all(
     let lacking =
         current.texts.keys().filter(|it| current.is_replaced_whole && !new.contains_key(it));
     let lacking = Vec::from_iter(lacking.copied().filter(|&map| map != Map::Sudoers));
-    texts.extend(lacking.iter().map(|&map| (map, Vec::new())));
+    texts.extend(lacking.iter().map(|&map| (map, Text::new())));
 
     let gone = shut_out_in(old(Map::Shutout)).map(|it| it.name.into()).collect();
     let mut facts = OfDestination { known, current, gone };
@@ -84,7 +86,7 @@ pub fn hold_all(
     if let Some(groups) = texts.get_mut(&Map::Group) {
         let kept = hold_members(guard, Map::Group, [old(Map::Group), groups], &facts);
         if !kept.is_empty() {
-            *groups = with_kept(Map::Group, groups, &kept);
+            *groups = with_kept(Map::Group, groups, &kept).into();
         }
     }
     hold_values(guard, old, &mut texts, &facts);
@@ -103,7 +105,7 @@ fn check_what_cannot_be_held(
         let after = count(map).or(current.is_replaced_whole.then_some(0));
         // The keys of those who are locked go, however many they are.
         let users =
-            new.get(&Map::Passwd).filter(|_| map == Map::Sshkey).map_or(&[][..], Vec::as_slice);
+            new.get(&Map::Passwd).filter(|_| map == Map::Sshkey).map_or(&[][..], AsRef::as_ref);
         let locked = named_lines(Map::Passwd, users).filter(|it| known.is_shut_out(it.0)).count();
         after.map_or(Ok(()), |after| guard.check_counts(map, before, after + locked))?;
     }

@@ -61,11 +61,11 @@ pub fn hold_values(guard: &mut Guard, old: Old<'_>, new: &mut Texts, facts: &dyn
             text = if kept.is_empty() { text } else { with_kept(map, &text, &kept).into() };
         }
         if let Cow::Owned(text) = text {
-            new.insert(map, text);
+            new.insert(map, text.into());
         }
     }
     if let Some(keys) = new.get_mut(&Map::Sshkey).filter(|_| !withheld.is_empty()) {
-        *keys = with_old_lines(Map::Sshkey, keys, old(Map::Sshkey), &withheld);
+        *keys = with_old_lines(Map::Sshkey, keys, old(Map::Sshkey), &withheld).into();
     }
 }
 

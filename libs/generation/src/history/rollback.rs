@@ -20,7 +20,7 @@ const ACCOUNT_MAPS: [Map; 5] = [Map::Passwd, Map::Group, Map::Shadow, Map::Sshke
 pub type Forgives<'a> = &'a mut dyn FnMut([&[u8]; 4]) -> bool;
 
 fn text(texts: &Texts, map: Map) -> &[u8] {
-    texts.get(&map).map_or(&[], Vec::as_slice)
+    texts.get(&map).map_or(&[], AsRef::as_ref)
 }
 
 /// The accounts as they were before these runs, with no hashes.
@@ -122,7 +122,7 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
         of_users.flat_map(|(&now, words)| words.iter().map(move |it| (it.clone(), now))),
     );
     let (mut out, mut users) =
-        (Texts::from(ACCOUNT_MAPS.map(|map| (map, Vec::new()))), HashMap::default());
+        (BTreeMap::from(ACCOUNT_MAPS.map(|map| (map, Vec::<u8>::new()))), HashMap::default());
     let mut primary_gids = HashSet::default();
     let mut add = |map, parts: &[&[u8]]| out.entry(map).or_default().extend(parts.concat());
 
@@ -220,7 +220,7 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
     );
     present
         .iter()
-        .map(|(map, text)| (*map, out.remove(map).unwrap_or_else(|| text.clone())))
+        .map(|(map, text)| (*map, out.remove(map).map_or_else(|| text.clone(), Into::into)))
         .collect()
 }
 

@@ -11,7 +11,7 @@ fn texts(passwd: &str, group: &str, sshkey: &str, more: &[(Map, &str)]) -> Texts
         (Map::Shutout, ""),
         (Map::Names, ""),
     ];
-    all.iter().chain(more).map(|&(map, text)| (map, text.into())).collect()
+    all.iter().chain(more).map(|&(map, text)| (map, text.to_owned().into())).collect()
 }
 
 fn run(serial: u64, old: &Texts, new: &Texts) -> Run {

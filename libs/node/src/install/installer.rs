@@ -68,7 +68,7 @@ pub struct Installer<'a> {
 impl<'a> Installer<'a> {
     /// Drafts each of `files` whose text or access is wrong. Those that `new` lacks will be removed.
     pub fn prepare(files: &'a [TextFile], old: &Texts, new: &Texts) -> Result<Self> {
-        let mut steps = steps(|map| old.get(&map).map(Vec::as_slice), new);
+        let mut steps = steps(|map| old.get(&map).map(AsRef::as_ref), new);
         let mut removed = Vec::new();
         for file in files {
             remove_stale_drafts(&file.path);
@@ -77,7 +77,7 @@ impl<'a> Installer<'a> {
                 continue;
             };
             if !steps.iter().any(|(map, _)| *map == file.map) && !file.access.is_on(&file.path) {
-                steps.push((file.map, text.into()));
+                steps.push((file.map, text[..].into()));
             }
         }
         removed.sort_by_key(|file| Reverse(file.map.about().write_order));

@@ -53,7 +53,7 @@ impl Parts<'_> {
         }
         let files = write_order().map(|map| TextFile::in_folder(self.folder, map));
         // Whatever is there and cannot be read is replaced.
-        let old_text = |file: &TextFile| Some((file.map, read_trusted(&file.path).ok()??));
+        let old_text = |file: &TextFile| Some((file.map, read_trusted(&file.path).ok()??.into()));
         let old: Texts =
             files.iter().filter(|file| new.contains_key(&file.map)).filter_map(old_text).collect();
         let changed = Installer::prepare(&files, &old, &new)?.commit()?;

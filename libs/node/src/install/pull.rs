@@ -1,15 +1,16 @@
 //! A folder that takes its maps from a feed, each generation whole or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail};
 use nsscache_common::access::{FEED_DENIED, FEED_SHUT_OUT, denied_names};
 use nsscache_common::{Map, MapFile, Place, Places, Stamp, shown};
 use nsscache_generation::feed::sha256;
-use nsscache_generation::{Receiver, Texts, WriteLock, taken_off};
+use nsscache_generation::{Receiver, Text, Texts, WriteLock, taken_off};
 
 use super::derived::{self, Derived};
 use super::indexer::Indexer;
@@ -38,8 +39,7 @@ pub struct PullFolder<'a> {
     /// The stamps of what the last good update of the derived files read.
     derived_from: BTreeMap<Map, [Option<Stamp>; 3]>,
     faults: BTreeMap<Map, Fault>,
-    /// The users whom this node has lost, until the caller takes them.
-    pub taken_off: Vec<Vec<u8>>,
+    taken_off: Vec<Vec<u8>>,
 }
 
 /// The last failed update of one map's derived files.
@@ -111,6 +111,11 @@ impl<'a> PullFolder<'a> {
         outcomes.into_iter().collect::<Result<()>>().context("the maps are installed")
     }
 
+    /// The users whom this node has lost since the last call.
+    pub fn take_lost(&mut self) -> Vec<Vec<u8>> {
+        BTreeSet::from_iter(self.taken_off.drain(..)).into_iter().collect()
+    }
+
     /// What a node tells the web server: whether its last pull or policy has failed, and the policy's name.
     pub fn health(&self) -> (bool, Option<String>) {
         let passwd = TextFile::in_folder(self.folder, Map::Passwd).path;
@@ -172,17 +177,24 @@ impl Receiver for PullFolder<'_> {
         self.digests[&map].1 == digest
     }
 
-    fn text(&self, map: Map) -> Vec<u8> {
-        read_trusted(&TextFile::in_folder(self.folder, map).path).ok().flatten().unwrap_or_default()
+    fn text(&self, map: Map) -> Text {
+        read_trusted(&TextFile::in_folder(self.folder, map).path)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .into()
     }
 
-    /// One that cannot be trusted counts as a list of nobody, and so is replaced.
-    fn revoked(&self) -> Vec<u8> {
-        read_trusted(&REVOKED.at(self.folder).path).map_or(b"\n".into(), Option::unwrap_or_default)
-    }
-
-    fn set_revoked(&mut self, list: &[u8]) -> Result<()> {
-        let (file, old) = (REVOKED.at(self.folder), self.revoked());
+    fn edit_revoked(&mut self, edit: &dyn Fn(&[u8]) -> Vec<u8>) -> Result<()> {
+        // The pull's lock keeps other processes away, but not its own second thread.
+        static EDITING: Mutex<()> = Mutex::new(());
+        let (_editing, file) = (EDITING.lock(), REVOKED.at(self.folder));
+        // One that cannot be trusted counts as a list of nobody, and so is replaced.
+        let old = read_trusted(&file.path).map_or(b"\n".into(), Option::unwrap_or_default);
+        let list = &edit(&old);
+        if *list == old {
+            return Ok(());
+        }
         if list.is_empty() { remove_if_present(&file.path).map(drop) } else { file.write(list) }?;
         let is_new = |line: &&[u8]| !denied_names(&old).any(|it| it == *line);
         let name = |line: &[u8]| {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Error, Result};
 use nix::unistd::geteuid;
 use nsscache_common::{Map, MapFile, Place, Places, shown};
-use nsscache_generation::{Contents, Destination, OldLists, Update};
+use nsscache_generation::{Contents, Destination, OldLists, Text, Texts, Update};
 
 use super::derived::Derived;
 use super::derived::automount::Layout;
@@ -34,6 +34,8 @@ pub struct LocalFiles<'a> {
     targets: &'a [Target],
     ledger_folder: &'a Path,
     warn: &'a dyn Fn(&str),
+    /// The texts and the ledger that the files are known to have, so that they need not be read.
+    pub known: Option<(Texts, Text)>,
     started: SystemTime,
     changed: Vec<Map>,
     /// Why the timestamps could not be written. They may be on another disk, and hold up no map.
@@ -46,6 +48,7 @@ impl<'a> LocalFiles<'a> {
             targets,
             ledger_folder,
             warn,
+            known: None,
             started: SystemTime::now(),
             changed: Vec::new(),
             unstamped: None,
@@ -72,12 +75,17 @@ impl Destination for LocalFiles<'_> {
     fn read(&mut self) -> Result<Contents> {
         let ledger = LEDGER.at(self.ledger_folder);
         let mut current = Contents { ledger_place: shown(&ledger.path), ..Contents::default() };
+        let (texts, known_ledger) = self.known.take().unzip();
+        current.texts = texts.unwrap_or_default();
         for Target { map, path, .. } in self.targets {
-            current.texts.extend(read_if_present(path)?.map(|text| (*map, text)));
+            if !current.texts.contains_key(map) {
+                current.texts.extend(read_if_present(path)?.map(|text| (*map, text.into())));
+            }
         }
         let outcomes = outcome::read(self.ledger_folder).unwrap_or_default();
         current.read_at = outcomes.values().filter_map(|outcome| outcome.last_success).min();
-        current.ledger = ledger.read()?;
+        current.ledger =
+            if known_ledger.is_some() { known_ledger } else { ledger.read()?.map(Text::from) };
         current.old_lists =
             OldLists::read(|name| StateFile::old_list(self.ledger_folder, name).read())?;
         Ok(current)

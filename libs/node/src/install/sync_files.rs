@@ -158,7 +158,7 @@ pub fn record_unread_config(
 
 /// This machine's `/etc/passwd` and `/etc/group`, as far as they can be read.
 pub fn local_accounts() -> Texts {
-    let read = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?));
+    let read = |map: Map| Some((map, fs::read(Path::new("/etc").join(map.name())).ok()?.into()));
     [Map::Passwd, Map::Group].into_iter().filter_map(read).collect()
 }
 

@@ -13,7 +13,7 @@ use crate::Warnings;
 use crate::state::{LAST_PULL, LEDGER};
 
 fn texts(maps: &[(Map, &str)]) -> Texts {
-    maps.iter().map(|&(map, text)| (map, text.into())).collect()
+    maps.iter().map(|&(map, text)| (map, text.to_owned().into())).collect()
 }
 
 fn files_in(folder: &Path) -> [TextFile; Map::ALL.len()] {

@@ -52,7 +52,7 @@ impl<'a> Cache<'a> {
                 text.each_line(|_, _, _| {})?;
                 text.read_consistently(|| exact_bytes(text))
             });
-            Ok((file.map, text.with_context(|| shown(&file.path()))?))
+            Ok((file.map, text.with_context(|| shown(&file.path()))?.into()))
         };
         let before = stamps();
         let texts = files.iter().map(read).collect::<Result<_>>()?;

@@ -15,7 +15,7 @@ use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 use nsscache_common::record::lines;
 use nsscache_generation::guard::{Facts, Kind, Limits, Names};
-use nsscache_generation::{Contents, Entry, Texts};
+use nsscache_generation::{Contents, Entry, Text, Texts};
 
 use crate::resolve::ledger::Ledger;
 use crate::resolve::{
@@ -163,7 +163,7 @@ impl Facts for DestinationFacts<'_> {
     }
 
     fn has_judged(&self, contents: &Contents) -> bool {
-        let is_judged = |(map, text): (&Map, &Vec<u8>)| {
+        let is_judged = |(map, text): (&Map, &Text)| {
             self.new.contains_key(map) && (contents.is_as_left || self.previous.text(*map) == text)
         };
         let is_counted = |map| contents.is_as_left && self.new.contains_key(map);

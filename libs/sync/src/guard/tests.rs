@@ -124,7 +124,7 @@ fn a_hold_lets_all_else_out_and_ends_when_the_entries_return() {
     assert_eq!(user_count(&site), 38);
     site.staff.entries = whole;
     site.sync();
-    assert!(!String::from_utf8(site.files.ledger.unwrap()).unwrap().contains("held"));
+    assert!(!String::from_utf8(site.files.ledger.unwrap().into()).unwrap().contains("held"));
 }
 
 #[test]

@@ -90,7 +90,7 @@ pub fn with_members(line: &[u8], stays: impl Fn(&[u8]) -> bool) -> Option<Vec<u8
     Some(group_line(name, password, gid.into(), &Vec::from_iter(members.filter(|it| stays(it)))))
 }
 
-fn group_line(name: &[u8], password: &[u8], gid: i64, members: &[&[u8]]) -> Vec<u8> {
+pub fn group_line(name: &[u8], password: &[u8], gid: i64, members: &[&[u8]]) -> Vec<u8> {
     [name, b":", password, format!(":{gid}:").as_bytes(), &members.join(&b','), b"\n"].concat()
 }
 

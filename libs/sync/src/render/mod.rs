@@ -30,7 +30,8 @@ use crate::guard::RunFacts;
 use crate::resolve::ledger::{Assignment, Ledger};
 use crate::resolve::{Inputs, Merged, Resolved, Users};
 use crate::source::directory::Group;
-pub use names::has_name;
+pub use accounts::{group_line, with_members};
+pub use names::{entry_key, has_name};
 pub use shutout::add_shadow_ends;
 use subids::is_allotted;
 
@@ -77,7 +78,7 @@ pub fn render(
         let old = || inputs.previous.has(map).then(|| trim::old_text(inputs, users, map));
         let Some(text) = renderer.new_text(map)?.or_else(old) else { continue };
         local::warn_of_clashes(inputs, map, &text);
-        renderer.rendered.texts.insert(map, text);
+        renderer.rendered.texts.insert(map, text.into());
     }
     let Renderer { merged, mut rendered, .. } = renderer;
     if inputs.writes(Map::Passwd) {
@@ -140,13 +141,13 @@ impl Renderer<'_, '_> {
                 if inputs.writes(Map::Names) {
                     rendered.texts.insert(
                         Map::Names,
-                        names::render(inputs, users, Some(groups), merged, ledger)?,
+                        names::render(inputs, users, Some(groups), merged, ledger)?.into(),
                     );
                 }
                 text
             }
             Map::Names => match rendered.texts.remove(&map) {
-                Some(text) => text,
+                Some(text) => text.into(),
                 None => names::render(inputs, users, None, merged, ledger)?,
             },
             Map::Shutout => shutout::render(inputs, users, merged, &ledger.users),
@@ -166,7 +167,7 @@ impl Renderer<'_, '_> {
                 let names = rendered
                     .texts
                     .get(&Map::Names)
-                    .map_or(inputs.previous.text(Map::Names), Vec::as_slice);
+                    .map_or(inputs.previous.text(Map::Names), AsRef::as_ref);
                 let (text, failures) = sudoers::render(
                     inputs,
                     users,
@@ -179,7 +180,7 @@ impl Renderer<'_, '_> {
             }
             Map::Subuid | Map::Subgid => {
                 let groups = rendered.texts.get(&Map::Group);
-                let groups = groups.map_or(inputs.previous.text(Map::Group), Vec::as_slice);
+                let groups = groups.map_or(inputs.previous.text(Map::Group), AsRef::as_ref);
                 return unless_failed(
                     subids::render(inputs, users, map, (&entries.subids, groups), ledger),
                     rendered,

@@ -41,7 +41,7 @@ fn lines_of(text: &[u8]) -> Lines<'_> {
     lines.map(|it| (it.name, it.hosts.collect())).collect()
 }
 
-fn entry_key(id: u64) -> Vec<u8> {
+pub fn entry_key(id: u64) -> Vec<u8> {
     [ENTRY, format!("{id:016x}").as_bytes()].concat()
 }
 

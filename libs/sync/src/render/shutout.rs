@@ -72,7 +72,7 @@ pub fn add_shadow_ends(inputs: &Inputs<'_>, texts: &mut Texts) {
     else {
         return;
     };
-    let text = |map| texts.get(&map).map_or(inputs.previous.text(map), Vec::as_slice);
+    let text = |map| texts.get(&map).map_or(inputs.previous.text(map), AsRef::as_ref);
     let (mut rows, ids) =
         (Rows::of(listed), std::cell::LazyCell::new(|| ids_in(text(Map::Passwd))));
     for entry in
@@ -85,5 +85,5 @@ pub fn add_shadow_ends(inputs: &Inputs<'_>, texts: &mut Texts) {
     }
     let text = rows.to_text(inputs.today());
     drop(ids);
-    texts.insert(Map::Shutout, text);
+    texts.insert(Map::Shutout, text.into());
 }

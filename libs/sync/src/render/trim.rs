@@ -45,7 +45,7 @@ pub fn maps_left_alone(inputs: &Inputs, users: &Users, shadows: &[Shadow]) -> Re
             | Map::Names
             | Map::Identity => continue,
         };
-        texts.extend((trimmed != *text).then_some((map, trimmed)));
+        texts.extend((trimmed != *text).then_some((map, trimmed.into())));
     }
     Ok(texts)
 }

@@ -62,7 +62,7 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn local_text(&self, map: Map) -> &'a [u8] {
-        self.local.get(&map).map_or(&[], Vec::as_slice)
+        self.local.get(&map).map_or(&[], AsRef::as_ref)
     }
 
     /// Reads something from each directory's settings for `map`.

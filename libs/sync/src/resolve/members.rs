@@ -107,7 +107,7 @@ impl<'a> Resolver<'a> {
         Ok(Self {
             nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
             contributions: join(inputs, assignment, contributions, first_contribution),
-            listed_leavers: listed.map(|member| value(member).into()).collect(),
+            listed_leavers: listed.map(|member| member.value().into()).collect(),
             by_origin: groups
                 .iter()
                 .enumerate()
@@ -178,7 +178,7 @@ impl<'a> Resolver<'a> {
                 listing.has_unknown_entries |= cause == Some(NOBODY);
                 if let Some(cause) = cause.filter(|_| is_first_visit) {
                     self.dropped.add(cause, || label(member, group));
-                    self.listed_leavers.extend((cause == LEFT).then(|| value(member).into()));
+                    self.listed_leavers.extend((cause == LEFT).then(|| member.value().into()));
                 }
             }
         }
@@ -278,11 +278,6 @@ fn join(
     joined
 }
 
-fn value(member: Member<'_>) -> &[u8] {
-    let (Member::Name(it) | Member::Entry(it) | Member::Group(it) | Member::Unmatched(it)) = member;
-    it
-}
-
 fn label(member: Member<'_>, group: &Group) -> String {
-    format!("member \"{}\" of \"{}\"", Escaped(value(member)), Escaped(&group.claim.name))
+    format!("member \"{}\" of \"{}\"", Escaped(member.value()), Escaped(&group.claim.name))
 }

@@ -84,8 +84,11 @@ fn names_and_ids_that_mean_something_here_are_refused_unless_the_maps_had_them()
 
     // As a release that let them through has left the maps.
     site.files.ledger = None;
-    site.files.texts.get_mut(&Map::Group).unwrap().extend(b"lxd:*:11003:u0\n");
-    site.files.texts.get_mut(&Map::Passwd).unwrap().extend(b"squashed:x:65534:10000:::\n");
+    for (map, line) in
+        [(Map::Group, "lxd:*:11003:u0\n"), (Map::Passwd, "squashed:x:65534:10000:::\n")]
+    {
+        site.files.texts.insert(map, (site.text(map) + line).into());
+    }
     for _ in ["seeded", "kept"] {
         assert_eq!(site.sync().matches("only because the maps had it").count(), 2);
         assert_eq!(site.users(), "squashed:65534 u0:20000");

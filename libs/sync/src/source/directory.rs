@@ -137,7 +137,7 @@ pub struct Group {
     pub unread: Vec<(&'static str, Members)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Member<'a> {
     Name(&'a [u8]),
     /// The origin of a user or a group.
@@ -304,6 +304,20 @@ impl User {
             }
             None => self.home.to_vec(),
         }
+    }
+}
+
+impl Group {
+    /// Each value by which it can mean a user or a group.
+    pub fn named(&self) -> impl Iterator<Item = &[u8]> {
+        self.members.iter().map(Member::value).chain(self.sid.as_deref())
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn value(self) -> &'a [u8] {
+        let (Self::Name(it) | Self::Entry(it) | Self::Group(it) | Self::Unmatched(it)) = self;
+        it
     }
 }
 

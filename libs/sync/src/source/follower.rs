@@ -1,16 +1,19 @@
 //! A copy of the directories that their servers keep up to date.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::BTreeSet;
+use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
+use std::{panic, thread};
 
 use anyhow::{Result, anyhow};
 use nsscache_common::clock::now;
 
 use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
-use super::directory::Directory;
+use super::directory::{Directory, Origin};
 use super::ldap;
-use super::ldap::follow::{self, FollowedServer, SendAhead, Unreachable};
+use super::ldap::follow::{self, FollowedServer, Mirror, Mirrors, SendAhead, Unreachable};
+use super::mirrored::{Edited, Mirrored};
 use super::plan::{self, Source};
 use super::snapshot::{Snapshot, Sources};
 use crate::config::Config;
@@ -102,26 +105,40 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Goes on sending revocations ahead while another thread writes a generation.
-    pub fn listen_until(&mut self, is_over: &AtomicBool) -> Result<()> {
-        while self.send_ahead.is_some()
-            && !self.servers.is_empty()
-            && !is_over.load(Ordering::Relaxed)
-        {
-            let listened = self.servers.iter_mut().try_for_each(FollowedServer::listen);
-            listened.map_err(|error| self.lost(error))?;
-        }
-        Ok(())
+    /// Has `write` make a generation of the copy, while another thread goes on sending revocations ahead.
+    /// The error says that a directory was lost meanwhile.
+    pub fn lend<T>(&mut self, write: impl FnOnce(&dyn Mirrored) -> T) -> (T, Result<()>) {
+        let (read_at, (over, is_over)) = (self.read_at(), mpsc::channel::<()>());
+        let split = self
+            .servers
+            .iter_mut()
+            .map(|it| ((it.directory, &it.mirrors), (&mut it.listener, &it.mirrors)));
+        let (servers, mut listeners): (Vec<_>, Vec<_>) = split.unzip();
+        listeners.retain(|(listener, _)| listener.ahead.is_some());
+        let copy = Copied { config: self.sources.config, servers, polls: &self.polls, read_at };
+        let (written, listened) = thread::scope(|scope| {
+            let listening = scope.spawn(move || {
+                while !listeners.is_empty() && is_over.try_recv() == Err(TryRecvError::Empty) {
+                    listeners.iter_mut().try_for_each(|(it, mirrors)| it.listen(mirrors))?;
+                }
+                Ok(())
+            });
+            let written = write(&copy);
+            drop(over);
+            (written, listening.join().unwrap_or_else(|it| panic::resume_unwind(it)))
+        });
+        self.has_polled = false;
+        self.servers
+            .iter_mut()
+            .flat_map(|it| &mut it.mirrors.read)
+            .for_each(Mirror::note_generation);
+        (written, listened.map_err(|error| self.lost(error)))
     }
 
     /// Whether some change since the last generation may take access away.
     pub fn may_revoke(&self) -> bool {
-        self.has_polled || self.servers.iter().any(FollowedServer::may_revoke)
-    }
-
-    pub fn note_generation(&mut self) {
-        self.has_polled = false;
-        self.servers.iter_mut().for_each(FollowedServer::note_generation);
+        self.has_polled
+            || self.servers.iter().flat_map(|it| &it.mirrors.read).any(|it| it.may_revoke)
     }
 
     pub fn read_at(&self) -> u64 {
@@ -130,23 +147,10 @@ impl<'a> Follower<'a> {
         followed.chain(polled.map(|poll| poll.read_at)).min().unwrap_or_default()
     }
 
-    pub fn snapshot(&self, progress: &dyn Progress) -> Result<Snapshot> {
-        let read = |(own, poll): (&Config, &Option<Poll>)| match poll {
-            Some(Poll { result: None, .. }) => Err(StillReading.into()),
-            Some(Poll { result: Some(result), .. }) => result.clone().map_err(|why| anyhow!(why)),
-            None => {
-                let servers = self.servers.iter().filter(|it| it.directory == own.name());
-                Ok(ldap::combine(servers.flat_map(FollowedServer::fetched), progress))
-            }
-        };
-        let directories = self.sources.config.directories().zip(&self.polls).map(read).collect();
-        Ok(Snapshot { directories, read_at: self.read_at() })
-    }
-
     /// Says whether a followed directory has changed within `limit`.
     fn listen(&mut self, limit: Duration) -> Result<bool> {
         if self.servers.is_empty() {
-            std::thread::sleep(limit);
+            thread::sleep(limit);
             return Ok(false);
         }
         follow::wait(&mut self.servers, limit).map_err(|error| self.lost(error))
@@ -181,7 +185,7 @@ impl<'a> Follower<'a> {
         Ok(servers.map(|mut servers| {
             servers
                 .iter_mut()
-                .for_each(|it| it.ahead = self.send_ahead.map(|send| (send, tag.clone())));
+                .for_each(|it| it.listener.ahead = self.send_ahead.map(|send| (send, tag.clone())));
             self.servers.extend(servers)
         }))
     }
@@ -236,5 +240,61 @@ impl Poll {
         (self.result, self.read_at) = (Some(result.map_err(|error| format!("{error:#}"))), read_at);
         self.next_at = Instant::now() + pause;
         true
+    }
+}
+
+/// What a follower has of the directories at one moment.
+struct Copied<'s, 'a> {
+    config: &'a Config,
+    /// Each with the name of the directory that it serves.
+    servers: Vec<(&'a str, &'s Mirrors<'a>)>,
+    polls: &'s [Option<Poll>],
+    read_at: u64,
+}
+
+impl Copied<'_, '_> {
+    fn mirrors(&self) -> impl Iterator<Item = &Mirror<'_>> {
+        self.servers.iter().flat_map(|(_, mirrors)| &mirrors.read)
+    }
+}
+
+impl Mirrored for Copied<'_, '_> {
+    fn read_at(&self) -> u64 {
+        self.read_at
+    }
+
+    fn snapshot(&self, progress: &dyn Progress) -> Snapshot {
+        let read = |(own, poll): (&Config, &Option<Poll>)| match poll {
+            Some(Poll { result: None, .. }) => Err(StillReading.into()),
+            Some(Poll { result: Some(result), .. }) => result.clone().map_err(|why| anyhow!(why)),
+            None => {
+                let servers = self.servers.iter().filter(|it| it.0 == own.name());
+                Ok(ldap::combine(servers.flat_map(|it| it.1.fetched()), progress))
+            }
+        };
+        let directories = self.config.directories().zip(self.polls).map(read).collect();
+        Snapshot { directories, read_at: self.read_at }
+    }
+
+    fn edited(&self) -> Option<Edited> {
+        let mut all = Edited::default();
+        for mirror in self.mirrors() {
+            let (origins, before) = mirror.edited()?;
+            all.origins.extend(origins);
+            all.before.append(before.directory);
+        }
+        Some(all)
+    }
+
+    fn entries_at(&self, origins: &BTreeSet<Origin>, progress: &dyn Progress) -> Directory {
+        ldap::combine(self.mirrors().map(|it| it.fetched_at(origins)), progress)
+    }
+
+    fn has_group(&self, origin: &[u8]) -> bool {
+        self.mirrors().any(|it| it.has_group(origin))
+    }
+
+    fn groups_naming(&self, members: &[&[u8]]) -> Vec<Origin> {
+        self.mirrors().flat_map(|it| it.groups_naming(members)).collect()
     }
 }

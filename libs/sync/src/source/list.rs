@@ -1,7 +1,7 @@
 //! Many short byte strings in one allocation. A million members would otherwise cost more in
 //! pointers than in names.
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct List(Vec<u8>);
 
 impl List {

@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 use nsscache_common::Map;
 use nsscache_common::clock::now;
 use nsscache_generation::feed::{Kind, Manifest, sha256};
-use nsscache_generation::{Destination, Generation, Receiver, Texts, Update};
+use nsscache_generation::{Destination, Generation, Receiver, Text, Texts, Update};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 use tempfile::{NamedTempFile, TempDir};
@@ -58,7 +58,7 @@ fn assert_fails<T: Debug>(result: Result<T>, cause: &str) {
 /// The maps of the users with these numbers. Each has a key that does not compress.
 fn users(numbers: Range<u64>) -> Texts {
     let each = |rest: &dyn Fn(u64) -> String| {
-        numbers.clone().map(|n| format!("u{n}:{}\n", rest(n))).collect::<String>().into_bytes()
+        numbers.clone().map(|n| format!("u{n}:{}\n", rest(n))).collect::<String>().into()
     };
     let key = |n| {
         let mut rng = fastrand::Rng::with_seed(n);
@@ -164,6 +164,12 @@ impl Mirror {
     }
 }
 
+fn edit_text(texts: &mut Texts, map: Map, edit: impl FnOnce(&mut Vec<u8>)) {
+    let mut text = texts[&map].to_vec();
+    edit(&mut text);
+    texts.insert(map, text.into());
+}
+
 fn edit_file(path: PathBuf, edit: impl FnOnce(&mut Vec<u8>)) {
     let mut content = fs::read(&path).unwrap();
     edit(&mut content);
@@ -210,14 +216,18 @@ impl Node {
     }
 
     fn pull_with(&mut self, mirrors: &[&Mirror], starts_over: bool) -> Result<Pulled> {
-        let line = |&key: &u8| private_key(key).public_key().to_openssh().unwrap() + "\n";
-        let keys = saved(&self.trusted_keys.iter().map(line).collect::<String>());
         let addresses = Vec::from_iter(mirrors.iter().map(|mirror| mirror.address()));
         let mut puller = Puller::new(&addresses, &Credentials::default(), &warn)?;
         for (mirror, address) in puller.mirrors.iter_mut().zip(addresses) {
             mirror.source = Box::new(Server(address.source(&Credentials::default(), &warn)?));
         }
-        puller.pull(&Trusted::read(&[keys.path().into()])?, self, starts_over)
+        puller.pull(&self.trusted(), self, starts_over)
+    }
+
+    fn trusted(&self) -> Trusted {
+        let line = |&key: &u8| private_key(key).public_key().to_openssh().unwrap() + "\n";
+        let keys = saved(&self.trusted_keys.iter().map(line).collect::<String>());
+        Trusted::read(&[keys.path().into()]).unwrap()
     }
 
     /// Pulls, and gives the kinds of the files that it took to arrive at `expected`.
@@ -250,16 +260,12 @@ impl Receiver for Node {
         self.texts.get(&map).is_some_and(|text| sha256(text) == digest)
     }
 
-    fn text(&self, map: Map) -> Vec<u8> {
+    fn text(&self, map: Map) -> Text {
         self.texts.get(&map).cloned().unwrap_or_default()
     }
 
-    fn revoked(&self) -> Vec<u8> {
-        self.revoked.clone()
-    }
-
-    fn set_revoked(&mut self, list: &[u8]) -> Result<()> {
-        self.revoked = list.into();
+    fn edit_revoked(&mut self, edit: &dyn Fn(&[u8]) -> Vec<u8>) -> Result<()> {
+        self.revoked = edit(&self.revoked);
         Ok(())
     }
 

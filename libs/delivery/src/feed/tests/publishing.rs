@@ -90,7 +90,7 @@ fn a_manifest_that_cannot_be_used_is_left_for_the_operator() {
 #[test]
 fn hashes_are_published_only_on_request_and_leave_the_snapshot_when_that_ends() {
     let mut with_hash = users(0..100);
-    with_hash.get_mut(&Map::Shadow).unwrap().splice(3..4, *b"$6$s$hash");
+    edit_text(&mut with_hash, Map::Shadow, |text| drop(text.splice(3..4, *b"$6$s$hash")));
     let feed = Mirror::with(&with_hash);
     assert!(feed.texts() == users(0..100));
     assert_eq!(feed.publish(&with_hash), 1);

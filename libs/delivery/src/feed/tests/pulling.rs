@@ -33,7 +33,7 @@ fn maps_that_were_changed_on_the_node_are_restored_with_a_warning() {
     assert!(warnings().contains("are restored"));
 
     // This damage shows only in what the delta makes of the text.
-    node.texts.get_mut(&Map::Passwd).unwrap()[500] ^= 1;
+    edit_text(&mut node.texts, Map::Passwd, |text| text[500] ^= 1);
     feed.publish(&users(1..100));
     assert_eq!(node.downloads(&feed, &users(1..100)), "manifest delta snapshot");
     assert!(warnings().contains("are restored"));
@@ -45,7 +45,7 @@ fn a_map_that_joins_or_leaves_the_feed_does_so_on_the_node() {
     let feed = Mirror::with(&texts);
     let mut node = Node::following(&feed);
     texts.remove(&Map::Shadow);
-    texts.insert(Map::Group, b"lab:*:10000:u1\n".into());
+    texts.insert(Map::Group, "lab:*:10000:u1\n".into());
     feed.publish(&texts);
     let pulled = node.pull(&[&feed]).unwrap();
     assert!(node.texts == texts && pulled.changed == [Map::Group]);

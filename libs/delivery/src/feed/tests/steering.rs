@@ -6,7 +6,7 @@ fn list(node: &Node) -> String {
     Vec::from_iter(str::from_utf8(&node.revoked).unwrap().lines().skip(1)).join(" ")
 }
 
-fn with_shut_out(mut texts: Texts, lines: &str) -> Texts {
+fn with_shut_out(mut texts: Texts, lines: &'static str) -> Texts {
     texts.insert(Map::Shutout, lines.into());
     texts
 }
@@ -184,4 +184,28 @@ fn the_log_tells_each_nodes_last_state_and_nothing_that_is_not_plain() {
         [is_news, is_news_now(&present, "a"), is_news_now(&present, "b"), is_news_now(&first, "a")],
         [true, false, true, true]
     );
+}
+
+#[test]
+fn a_puller_beside_a_busy_one_takes_only_revocations_and_only_signed_later_ones() {
+    let mirror = Mirror::with(&users(0..3));
+    let (mut node, forged) = (Node::following(&mirror), mirror.copy());
+    let mut list_after = |mirror: &Mirror| {
+        let mut puller = Puller::new(&[mirror.address()], &Credentials::default(), &warn).unwrap();
+        puller.pull_revocations(&node.trusted(), &mut node);
+        assert!(node.texts == users(0..3));
+        list(&node)
+    };
+    publish(&mut forged.publisher(OTHER_KEY), &users(0..5), READ_AT).unwrap();
+    forged.publisher(OTHER_KEY).shut_out(&["u0".into()]).unwrap();
+    let another = Mirror::with(&users(0..3));
+    another.publisher(KEY).shut_out(&["u0".into()]).unwrap();
+    assert_eq!([&forged, &another].map(&mut list_after), ["", ""]);
+
+    mirror.publish(&users(0..4));
+    mirror.publisher(KEY).shut_out(&["u1".into()]).unwrap();
+    assert_eq!(list_after(&mirror), "shutout:u1");
+    // She leaves the list only with the maps that say why.
+    publish(&mut mirror.publisher(KEY), &users(2..4), now() + 1).unwrap();
+    assert_eq!(list_after(&mirror), "shutout:u1");
 }

@@ -27,7 +27,7 @@ pub(crate) fn written_at(text: &[u8]) -> Option<u64> {
     str::from_utf8(time).ok()?.trim().parse().ok()
 }
 
-fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
+pub(super) fn escaped(bytes: &[u8]) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     percent_encode(bytes, ESCAPED)
 }

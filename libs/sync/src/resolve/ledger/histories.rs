@@ -117,8 +117,8 @@ impl World {
         let names = Vec::from_iter(maps.iter().map(|map| map.name()));
         self.site.run(Flags { maps: &names, ..FORCED }).ok();
         let new = &self.site.files.texts;
-        for (map, text) in steps(|map| self.current.get(&map).map(Vec::as_slice), new) {
-            self.current.insert(map, text.into());
+        for (map, text) in steps(|map| self.current.get(&map).map(AsRef::as_ref), new) {
+            self.current.insert(map, text.into_owned().into());
             let users = self.served(Map::Passwd);
             for line in self.lines(Map::Sshkey).filter(|line| !line[1].is_empty()) {
                 assert!(
@@ -188,7 +188,7 @@ impl World {
     }
 
     fn lines(&self, map: Map) -> impl Iterator<Item = Vec<&str>> {
-        str::from_utf8(self.current.get(&map).map_or(&[], Vec::as_slice))
+        str::from_utf8(self.current.get(&map).map_or(&[], AsRef::as_ref))
             .unwrap()
             .lines()
             .map(|line| line.split(':').collect())

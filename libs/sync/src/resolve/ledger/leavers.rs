@@ -83,7 +83,7 @@ fn a_release_frees_only_what_was_kept_then_and_needs_something_to_free() {
     assert_eq!(release(&site).unwrap_err().to_string(), "nothing is kept under the name ann");
     site.staff.remove("uid=ann");
     site.sync();
-    site.files.ledger = Some(release(&site).unwrap());
+    site.files.ledger = Some(release(&site).unwrap().into());
     site.staff.add_user("ann", 30_001);
     site.sync();
     assert!(has_user(&site, "ann:30001"));

@@ -3,6 +3,7 @@
 //! `docs/reference/accounts.md` has its rules and its format.
 
 mod assign;
+mod excerpt;
 mod format;
 mod grant;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use nsscache_generation::guard::{Holds, shut_out_in};
 use crate::source::directory::Bytes;
 
 pub(crate) use assign::{Assignment, EntryChecks};
+pub(crate) use excerpt::{LedgerExcerpt, users_in};
 pub use format::user_at;
 pub(crate) use format::written_at;
 pub(crate) use grant::{Account, Key};

@@ -65,13 +65,13 @@ fn of_two_names_a_user_keeps_the_one_that_she_is_known_by_also_with_no_ledger() 
 #[test]
 fn a_ledger_that_is_damaged_or_from_a_later_release_fails_the_run() {
     let mut site = site_with_ann();
-    let sound = String::from_utf8(site.files.ledger.clone().unwrap()).unwrap();
+    let sound = String::from_utf8(site.files.ledger.clone().unwrap().into()).unwrap();
     for (text, cause) in [
         ("", "line 1: not the heading"),
         (&sound[..sound.len() - 3], "line 6: it is cut short"),
         (&sound.replacen('2', "3", 1), "from a later release"),
     ] {
-        site.files.ledger = Some(text.into());
+        site.files.ledger = Some(text.to_owned().into());
         site.assert_fails_unchanged(cause).fails("the ledger cannot be used");
     }
 }

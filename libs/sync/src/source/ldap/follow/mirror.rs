@@ -1,13 +1,15 @@
 //! A copy of the entries that one search gives, as the server has sent them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashSet;
 use nsscache_common::Map;
 use nsscache_common::clock::{day_of, now};
 use nsscache_net::Failure;
 
 use super::notice::{Notice, Revoked};
-use crate::source::directory::{Bytes, Origin, Reading, integer};
+use super::stored::{MEMBER_URL, StoredEntry, has_passed, member_key};
+use crate::source::directory::{Bytes, Origin, Reading, digest, integer};
 use crate::source::ldap::ber::{OCTETS, element, nest};
 use crate::source::ldap::dn;
 use crate::source::ldap::entry::Entry;
@@ -18,20 +20,12 @@ use crate::source::ldap::schema::Schema;
 use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
 use crate::source::ldap::state::Root;
-use crate::source::ldap::times::{CHANGED_AT, changed_at};
-use crate::source::locks::generalized_time;
 
 /// For more entries than this, and than a tenth of all, one search is quicker than one for each.
 const MAX_SINGLE_READS: usize = 1000;
 
 /// For more members than this, all groups are read again.
 const MAX_DNS_IN_A_FILTER: usize = 200;
-
-/// A group with this has the members that a search finds, so any change can change it.
-const MEMBER_URL: &str = "memberURL";
-
-/// No access depends on these.
-const FULL_NAMES: [&str; 4] = ["gecos", "cn", "displayName", "fullName"];
 
 /// DNs as the server spells them.
 pub type Dns = BTreeSet<Bytes>;
@@ -50,70 +44,9 @@ pub struct Mirror<'a> {
     changes_at: Option<i64>,
     /// Whether some change since the last generation may take access away.
     pub may_revoke: bool,
-}
-
-struct StoredEntry {
-    /// It lacks its time of change, which also moves for attributes that we do not read.
-    encoded: Bytes,
-    changed_at: u64,
-    id: Option<Bytes>,
-    /// Whether `ldap_disabled_filter` matches it, and whether the server shows that it is not locked.
-    matches: [Option<bool>; 2],
-    is_dynamic: bool,
-    /// When it starts or expires, in seconds since 1970.
-    changes_at: Option<i64>,
-}
-
-impl PartialEq for StoredEntry {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.encoded, self.matches, self.changes_at)
-            == (&other.encoded, other.matches, other.changes_at)
-    }
-}
-
-impl StoredEntry {
-    fn of(entry: &Entry<'_>, job: &Job<'_>, id_attribute: &str) -> (Origin, Self) {
-        let starts = entry
-            .all("sudoNotBefore")
-            .filter_map(generalized_time)
-            .filter(|&it| !has_passed(Some(it)));
-        let changes_at =
-            job.schema(Map::Passwd).and_then(|it| it.lock_state(entry).changes_at).or(starts.min());
-        let id = entry.first(id_attribute).map(Bytes::from);
-        let is_a_time =
-            |name: &[u8]| CHANGED_AT.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
-        let attributes = entry.attributes.iter().copied().filter(|it| !is_a_time(it.0)).collect();
-        let (encoded, changed_at) =
-            (Entry { dn: entry.dn, attributes }.encode(), changed_at(entry));
-        let is_dynamic = entry.first(MEMBER_URL).is_some();
-        (
-            dn::normal(entry.dn),
-            Self { encoded, changed_at, id, matches: [None; 2], is_dynamic, changes_at },
-        )
-    }
-
-    fn entry(&self) -> Entry<'_> {
-        Entry::decode(&self.encoded).unwrap_or(Entry { dn: b"", attributes: Vec::new() })
-    }
-
-    /// Whether it differs from `old` only by its full name and by further keys.
-    fn only_adds_to(&self, old: &Self) -> bool {
-        let (new_entry, old_entry) = (self.entry(), old.entry());
-        let is_harmless = |name: &str| {
-            let [new, old] = [&new_entry, &old_entry].map(|it| Vec::from_iter(it.all(name)));
-            new == old
-                || FULL_NAMES.iter().any(|it| it.eq_ignore_ascii_case(name))
-                || (name.to_ascii_lowercase().contains("ssh")
-                    && old.iter().all(|it| new.contains(it)))
-        };
-        let mut names = new_entry.attributes.iter().chain(&old_entry.attributes);
-        (self.matches, self.changes_at) == (old.matches, old.changes_at)
-            && names.all(|it| str::from_utf8(it.0).is_ok_and(is_harmless))
-    }
-
-    fn dn(&self) -> Bytes {
-        self.entry().dn.into()
-    }
+    /// The entries that have changed since then, as they were. It is `None` once one has come or gone,
+    /// or too many have changed, or one that is neither a user nor a group.
+    edited: Option<BTreeMap<Origin, StoredEntry>>,
 }
 
 impl<'a> Mirror<'a> {
@@ -140,6 +73,7 @@ impl<'a> Mirror<'a> {
             references: found.references,
             changes_at: None,
             may_revoke: true,
+            edited: None,
         };
         let matches = mirror.search_matches(session)?;
         for (origin, stored) in &mut mirror.entries {
@@ -169,9 +103,38 @@ impl<'a> Mirror<'a> {
         has_passed(self.changes_at)
     }
 
+    pub fn note_generation(&mut self) {
+        (self.may_revoke, self.edited) = (false, Some(BTreeMap::new()));
+    }
+
     pub fn fetched(&self) -> Fetched {
-        let mut fetched = Fetched { references: self.references.clone(), ..Fetched::default() };
-        for stored in self.entries.values() {
+        Fetched { references: self.references.clone(), ..self.records_of(self.entries.values()) }
+    }
+
+    pub fn fetched_at(&self, origins: &BTreeSet<Origin>) -> Fetched {
+        self.records_of(origins.iter().filter_map(|it| self.entries.get(it)))
+    }
+
+    /// The origins of the entries that have changed since the last generation, and their records as they were.
+    pub fn edited(&self) -> Option<(Vec<Origin>, Fetched)> {
+        let edited = self.edited.as_ref()?;
+        Some((edited.keys().cloned().collect(), self.records_of(edited.values())))
+    }
+
+    pub fn has_group(&self, origin: &[u8]) -> bool {
+        self.job.schema(Map::Group).is_some() && self.has(origin)
+    }
+
+    pub fn groups_naming(&self, members: &[&[u8]]) -> Vec<Origin> {
+        let keys = HashSet::from_iter(members.iter().copied().map(member_key));
+        let groups = self.entries.iter().take_while(|_| self.job.schema(Map::Group).is_some());
+        let naming = groups.filter(|(_, it)| it.named.iter().any(|key| keys.contains(key)));
+        naming.map(|(origin, _)| origin.clone()).collect()
+    }
+
+    fn records_of<'s>(&self, entries: impl Iterator<Item = &'s StoredEntry>) -> Fetched {
+        let mut fetched = Fetched::default();
+        for stored in entries {
             fetched.add(&self.job, &stored.entry());
             fetched.date_last(&self.job, stored.changed_at);
             if let Some(user) = fetched.directory.users.last_mut() {
@@ -196,7 +159,8 @@ impl<'a> Mirror<'a> {
         };
         let named = notices.iter().flat_map(|it| it.old_dn.iter().chain([&it.dn]));
         let mut affected: Dns = named.filter(is_ours).cloned().collect();
-        let ids: HashSet<_> = notices.iter().filter_map(|notice| notice.id.as_ref()).collect();
+        let ids: HashSet<_> =
+            notices.iter().filter_map(|it| it.id.as_deref().map(digest)).collect();
         let is_affected = |it: &&StoredEntry| {
             it.id.iter().any(|id| ids.contains(id)) || has_passed(it.changes_at) || it.is_dynamic
         };
@@ -294,7 +258,8 @@ impl<'a> Mirror<'a> {
         let mut has_changed = false;
         for dn in &dns {
             let new = self.read_one(session, dn)?;
-            let old = self.entries.remove(&dn::normal(dn));
+            let origin = dn::normal(dn);
+            let old = self.entries.remove(&origin);
             let is_changed = old.as_ref() != new.as_ref().map(|(_, stored)| stored);
             let is_of_users = self
                 .job
@@ -305,6 +270,15 @@ impl<'a> Mirror<'a> {
             self.may_revoke |= is_changed && !(is_of_users && new.as_ref().is_some_and(only_adds));
             has_changed |= is_changed;
             moved.extend((old.is_some() != new.is_some()).then(|| dn.clone()));
+            match (old, &new) {
+                (Some(old), Some((found, new))) if *found == origin => {
+                    if is_changed || old.changed_at != new.changed_at {
+                        self.note_edit(origin, old, is_changed);
+                    }
+                }
+                (None, None) => {}
+                _ => self.edited = None,
+            }
             self.entries.extend(new);
         }
         if !dns.is_empty() {
@@ -324,13 +298,27 @@ impl<'a> Mirror<'a> {
         moved: &mut Dns,
     ) -> Result<bool, Failure> {
         let new = Self::read(session, &self.job, self.id_attribute, &self.root)?;
-        let Self { entries: old, may_revoke, .. } = std::mem::replace(self, new);
-        self.may_revoke = may_revoke || old != self.entries;
+        let Self { entries: old, may_revoke, edited, .. } = std::mem::replace(self, new);
+        let has_changed = old != self.entries;
+        (self.may_revoke, self.edited) =
+            (may_revoke || has_changed, edited.filter(|_| !has_changed));
         for (these, others) in [(&old, &self.entries), (&self.entries, &old)] {
             let alone = these.iter().filter(|(origin, _)| !others.contains_key(*origin));
             moved.extend(alone.map(|(_, stored)| stored.dn()));
         }
-        Ok(old != self.entries)
+        Ok(has_changed)
+    }
+
+    /// A mere new time counts too, since the ledger records it.
+    fn note_edit(&mut self, origin: Origin, old: StoredEntry, is_changed: bool) {
+        if self.job.maps().all(|it| it.about().is_of_accounts) {
+            self.edited.take_if(|edited| {
+                edited.entry(origin).or_insert(old);
+                edited.len() > MAX_SINGLE_READS
+            });
+        } else if is_changed {
+            self.edited = None;
+        }
     }
 
     fn read_one(
@@ -357,10 +345,10 @@ impl<'a> Mirror<'a> {
         self.changes_at = self.entries.values().filter_map(|stored| stored.changes_at).min();
     }
 
-    fn search_matches(&self, session: &mut Session<'_>) -> Result<[Matches<Bytes>; 2], Failure> {
+    fn search_matches(&self, session: &mut Session<'_>) -> Result<[Matches<u64>; 2], Failure> {
         let (id, open) = (self.id_attribute, self.root.search_for_open(&self.job)?);
         let mut search =
-            |it| Matches::search(session, it, &[id], |entry| entry.first(id).map(Bytes::from));
+            |it| Matches::search(session, it, &[id], |entry| entry.first(id).map(digest));
         Ok([search(self.job.disabled.as_ref())?, search(open.as_ref())?])
     }
 }
@@ -370,8 +358,4 @@ fn attributes<'a>(job: &Job<'a>, id_attribute: &'a str) -> Vec<&'a str> {
     attributes.extend((!attributes.contains(&id_attribute)).then_some(id_attribute));
     attributes.extend(job.schema(Map::Group).map(|_| MEMBER_URL));
     attributes
-}
-
-fn has_passed(time: Option<i64>) -> bool {
-    time.is_some_and(|time| time <= now().cast_signed())
 }
