@@ -77,7 +77,11 @@ impl<'a> MapFile<'a> {
 
     /// Makes `error` a message that names this file.
     pub fn describe(&self, error: Error) -> String {
-        format!("{}: {error}", Escaped::path(&self.path()))
+        let first = self.places.texts(self.map).next().filter(|_| error == Error::Missing);
+        format!(
+            "{}: {error}",
+            Escaped::path(&first.map_or_else(|| self.path(), Place::to_path_buf))
+        )
     }
 
     fn accept(&self, stamp: Stamp) -> Result<Stamp> {

@@ -1,12 +1,13 @@
 //! Answers from the text alone: search for the key's bytes, and parse only the lines they are in.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::ops::ControlFlow;
 
 use memchr::{memmem, memrchr};
 
 use crate::memory::push;
-use crate::record::first_line;
+use crate::record::{Group, Record, first_line};
 use crate::sort::sort_by_key;
 use crate::{Buffer, Key, Piece, Result, Text};
 
@@ -60,6 +61,32 @@ pub fn gids_of(text: &Text, user: &[u8]) -> Result<Vec<u32>> {
         })?;
         drop_repeats(&mut gids)?;
         Ok(gids)
+    })
+}
+
+/// The same gids, and the names of the first lines that have them or `primary`, in one pass. The module
+/// never calls this, as it allocates unchecked.
+pub fn groups_of(
+    text: &Text,
+    user: &[u8],
+    primary: Option<u32>,
+) -> Result<(Vec<u32>, Vec<Vec<u8>>)> {
+    let finder = memmem::Finder::new(user);
+    text.read_consistently(|| {
+        let (mut gids, mut all_names, mut all) = (Vec::new(), Vec::new(), Vec::new());
+        text.each_line(|_, line, dropped| {
+            let Some(mut group) = Group::parse(line).ok().filter(|_| dropped.is_none()) else {
+                return;
+            };
+            let is_hers = finder.find(line).is_some() && group.members.any(|it| it == user);
+            gids.extend(is_hers.then_some(group.gid));
+            all.push((group.gid, all_names.len()..all_names.len() + group.name.len()));
+            all_names.extend_from_slice(group.name);
+        })?;
+        drop_repeats(&mut gids)?;
+        let mut unnamed = BTreeSet::from_iter(gids.iter().copied().chain(primary));
+        let first = all.into_iter().filter(|(gid, _)| unnamed.remove(gid));
+        Ok((gids, first.filter_map(|(_, name)| Some(all_names.get(name)?.into())).collect()))
     })
 }
 

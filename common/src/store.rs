@@ -184,18 +184,7 @@ impl Store {
             let names = image.names_of(gids.iter().copied().chain(primary))?;
             Ok((gids, names))
         };
-        let from_text = |text: &Text| {
-            let (gids, mut names) = (scan::gids_of(text, user)?, Vec::new());
-            let mut unnamed =
-                std::collections::BTreeSet::from_iter(gids.iter().copied().chain(primary));
-            text.each_line(|_, line, dropped| {
-                let group = Map::Group.keys(line).ok().filter(|_| dropped.is_none());
-                let first = group.filter(|it| it.id.is_some_and(|gid| unnamed.remove(&gid)));
-                names.extend(first.map(|it| it.name.into()));
-            })?;
-            Ok((gids, names))
-        };
-        Ok(self.answer(places, &from_image, &from_text)?.0)
+        Ok(self.answer(places, &from_image, &|text| scan::groups_of(text, user, primary))?.0)
     }
 
     fn answer<T>(

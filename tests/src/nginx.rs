@@ -69,6 +69,12 @@ impl Nginx {
         Self(nginx)
     }
 
+    pub fn wait_for_a_request(&self) {
+        let size = || fs::metadata(LOG).unwrap().len();
+        let before = size();
+        wait_until("nginx has had a request", || size() > before);
+    }
+
     /// The requests since the last call.
     pub fn served(&self) -> Vec<Served> {
         // It logs a request after the reply, but before it takes the next.

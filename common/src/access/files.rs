@@ -53,7 +53,7 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// For a program that asks about many users. It keeps the indexes from its first lookup.
+    /// For a program that asks about many users, and so can afford to find the rules' folder by any name.
     pub fn for_service(places: Places<'a>) -> Self {
         Self { is_for_service: true, ..Self::new(places) }
     }
@@ -67,9 +67,8 @@ impl<'a> Files<'a> {
     }
 
     fn ask<T>(&self, map: Map, ask: impl FnOnce(&Store) -> crate::Result<T>) -> Fact<T> {
-        // One decision can read thousands of netgroups.
-        let is_kept = self.is_for_service || map == Map::Netgroup;
-        let new = || Box::new(if is_kept { Store::for_server(map) } else { Store::new(map) });
+        // Even one decision asks a map again, and can read thousands of netgroups.
+        let new = || Box::new(Store::for_server(map));
         let store = self.stores.get(map as usize).ok_or(Error::Missing);
         store
             .and_then(|it| ask(it.get_or_init(new)))

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use super::facts::{Account, Fact, Facts, Groups, Unreadable, or_empty};
 use super::names::{self, folded};
 use super::rules::{Kind, Rule};
+use super::shadow::End;
 use super::verdict::{Admission, Permission};
 use crate::Map;
 use crate::record::{Host, Record};
@@ -41,6 +42,7 @@ pub struct Request<'a, 'u> {
     pub facts: &'a dyn Facts,
     is_for_cluster: bool,
     account: OnceCell<Fact<Option<Account>>>,
+    shadow_end: OnceCell<Fact<End>>,
     groups: OnceCell<Fact<Groups>>,
     words: OnceCell<Fact<Vec<Vec<u8>>>>,
     rules: OnceCell<Fact<Option<Vec<Rule<'a>>>>>,
@@ -53,8 +55,8 @@ impl<'a, 'u> Request<'a, 'u> {
         facts: &'a dyn Facts,
         is_for_cluster: bool,
     ) -> Self {
-        let (account, groups, words, rules) = Default::default();
-        Self { user, now, facts, is_for_cluster, account, groups, words, rules }
+        let (account, shadow_end, groups, words, rules) = Default::default();
+        Self { user, now, facts, is_for_cluster, account, shadow_end, groups, words, rules }
     }
 
     pub fn admit(self, permission: Permission<'a>) -> Admission<'a> {
@@ -82,6 +84,12 @@ impl<'a, 'u> Request<'a, 'u> {
         let (name, is_known) = (self.user.name, self.account()?.is_some());
         let lower = (!is_known).then(|| folded(name)).filter(|lower| lower != name);
         Ok([name.into()].into_iter().chain(lower).collect())
+    }
+
+    /// `name` is one of her spellings.
+    pub fn shadow_end(&self, name: &[u8]) -> Fact<End> {
+        let read = || self.facts.shadow_end(name);
+        if name == self.user.name { once(&self.shadow_end, read).copied() } else { read() }
     }
 
     /// Her groups in the cache. The gids include her primary one.

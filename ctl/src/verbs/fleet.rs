@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufReader, Seek, SeekFrom};
+use std::io::{BufReader, Seek, SeekFrom, stdin};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "PLACE", default_value = "/srv/feed", value_parser = address_parser())]
     feed: Address,
 
-    /// A log as our example for nginx writes it; may be repeated. FILE.1 is read too
+    /// A log as our example for nginx writes it; may be repeated. FILE.1 is read too, and - is standard input
     #[arg(long, value_name = "FILE", default_value = LOG)]
     log: Vec<PathBuf>,
 
@@ -100,6 +100,9 @@ pub fn run(args: &Args) -> Result<bool> {
 
 /// `offsets` says how far each file has been read, by its device and inode, which outlast a rotation.
 fn read_on(path: &Path, offsets: &mut HashMap<(u64, u64), u64>, nodes: &mut Fleet) -> Result<()> {
+    if path == Path::new("-") {
+        return nodes.read_log(&mut stdin().lock()).map(drop);
+    }
     let mut file = File::open(path)?;
     let found = file.metadata()?;
     let offset = offsets.entry((found.dev(), found.ino())).or_default();

@@ -18,9 +18,11 @@ use crate::source::directory::Directory;
 pub struct Proposal {
     pub generation: Generation,
     pub shut_out: Names,
+    /// Each value of a sudo role's `sudoUser`.
+    pub named_in_roles: Names,
     /// Whether all of it could be read anew.
     pub is_current: bool,
-    /// Whether nothing in it is held, has failed or is being reloaded.
+    /// Whether nothing in it is held, has failed, lags or is being reloaded.
     pub is_settled: bool,
     /// How many entries of each map were skipped.
     pub skipped: BTreeMap<Map, usize>,
@@ -61,6 +63,9 @@ impl Proposal {
         let resolved = resolve(inputs, entries, &mut ledger, guard)?;
         let mut facts = RunFacts::new(inputs, &resolved, &ledger);
         let is_partly_read = resolved.merged.is_fallback.contains(&true);
+        let is_behind = resolved.merged.reviews.iter().any(|it| it.is_behind);
+        let in_roles = resolved.merged.entries.sudo_roles.iter().flat_map(|it| it.users.iter());
+        let named_in_roles = in_roles.map(Vec::from).collect();
         let Rendered { mut texts, mut failures, keeps_a_map } =
             render(inputs, resolved, &mut ledger, (guard, &mut facts), visudo)?;
         hold_values(guard, &|map| previous.text(map), &mut texts, &facts);
@@ -97,11 +102,13 @@ impl Proposal {
             renews_every: None,
         };
         failures.extend(damage);
-        let is_settled =
-            !(is_stale || ledger.is_reloading) && failures.is_empty() && ledger.holds.is_empty();
+        let is_settled = !(is_stale || is_behind || ledger.is_reloading)
+            && failures.is_empty()
+            && ledger.holds.is_empty();
         Ok(Self {
             generation,
             shut_out: facts.shut_out,
+            named_in_roles,
             is_current: !is_stale,
             is_settled,
             skipped,

@@ -10,7 +10,7 @@ use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Change, Destination, Generation, Texts, Update, WriteLock};
 
 use crate::config::Config;
-use crate::excerpt::{Basis, Revision};
+use crate::excerpt::{Basis, Revision, revise};
 use crate::guard::{self, DestinationFacts};
 use crate::progress::Progress;
 use crate::proposal::Proposal;
@@ -109,7 +109,15 @@ impl Run<'_> {
         let _writing = self.write_lock.hold();
         let written = self.write(own, &previous, &proposal.generation, revision);
         let published = self.publish(others, &previous, &mut proposal, &mut guard);
-        let Proposal { generation, shut_out, skipped, failures, is_current, is_settled } = proposal;
+        let Proposal {
+            generation,
+            shut_out,
+            named_in_roles,
+            skipped,
+            failures,
+            is_current,
+            is_settled,
+        } = proposal;
         let (Generation { read_at, texts, ledger, .. }, counts) =
             (generation, written.as_ref().ok().cloned());
         let is_a_basis = is_followed && is_settled && guard.held.is_empty() && !self.dry_run;
@@ -119,6 +127,7 @@ impl Run<'_> {
             ledger,
             read_at,
             shut_out,
+            named_in_roles,
             skipped: skipped.clone(),
             counts,
         });
@@ -153,7 +162,7 @@ impl Run<'_> {
         let snapshot = match entries {
             Entries::Read(snapshot) => snapshot,
             Entries::Followed(copy, basis) => {
-                match basis.and_then(|it| it.revise(inputs, copy, self.visudo)) {
+                match basis.and_then(|it| revise(inputs, (copy, it), guard, self.visudo)) {
                     Some((proposal, revision)) => return Ok((proposal, Some(revision))),
                     None => copy.snapshot(self.progress),
                 }

@@ -21,13 +21,19 @@ use crate::sampling::{afresh_usage, peak_megabytes, timed};
 use crate::work::Work::{self, *};
 use crate::{peers, syncing};
 
-/// `Work::label` repeats these four.
-const CHURN_ROUNDS: u32 = 10;
+/// `Work::label` repeats these three.
 const FLEET: usize = 50;
 const FLEET_USERS: u32 = 1_000;
 const SSSD_WAIT: Duration = Duration::from_secs(60);
 
 const ROUNDS: u32 = 9;
+
+/// The size that most targets are for. A larger one has only its delays and the follower's costs measured.
+const USUAL_USERS: u32 = 100_000;
+
+/// No further lock is timed under churn once this has passed.
+const CHURN_LIMIT: Duration = Duration::from_secs(240);
+const CHURN_ROUNDS: usize = 100;
 
 /// Two renewals of the manifest fall into it.
 const QUIET: Duration = Duration::from_secs(20);
@@ -49,37 +55,65 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
         let config = Slapd::config(&slapd.uri).replace("/etc/nsscache", &format!("{FOLDER}/maps"));
         fs::write(format!("{FOLDER}/conf"), config + "ldap_attr_nsaccountlock = description\n")
             .unwrap();
-        let follower = in_folder(
+        let mut follower = in_folder(
             "exec nsscachectl sync --follow -c conf --feed /srv/feed --sign-key key 2>log",
         )
         .stdout(Stdio::null())
         .in_background();
-        wait_until("there is a feed", || fs::exists("/srv/feed/manifest").unwrap());
-
-        wait_until("its first run is over", || {
-            !fs::exists(format!("{FOLDER}/maps/.nsscache-running-1")).unwrap()
-        });
+        while !fs::exists("/srv/feed/manifest").unwrap() {
+            assert!(follower.0.try_wait().unwrap().is_none(), "the follower has ended");
+            sleep(Duration::from_millis(20));
+        }
+        wait_until("its first run is over", is_idle);
         let of_start = processor_ticks(&follower);
-        let mut site = Site { slapd, next_user: 0, rng: Rng::with_seed(1) };
-        let nginx = Nginx::start();
-        let mut samples = site.one_node(&nginx);
-        samples.extend(site.cost_of_a_change(&nginx));
-        samples.push((FollowMemory, Ours, peak_megabytes(&follower)));
-        let (node, before) = ([Node::start()], processor_ticks(&follower));
-        site.delay(&node);
-        samples.push((FollowTime, Ours, (processor_ticks(&follower) - before) / of_start));
-        samples.push((ChurnDelay, Ours, site.delay_under_churn(&node[0])));
+        let mut site = Site { slapd, next_user: 0, nginx: Nginx::start() };
+        let (node, mut samples) = ([Node::start()], Vec::new());
+        for round in 0..ROUNDS {
+            let before = processor_ticks(&follower);
+            samples.push((Delay, Ours, site.delay(&node, phase(round, ROUNDS))));
+            wait_until("the run is over", is_idle);
+            samples.push((FollowTime, Ours, (processor_ticks(&follower) - before) / of_start));
+        }
+        samples.extend(
+            (0..5).map(|it| (MemberDelay, Ours, site.member_delay(&node[0], phase(it, 5)))),
+        );
+        if users <= USUAL_USERS {
+            samples.extend(site.quiet_polls());
+        }
+        if users == USUAL_USERS {
+            samples.push((ChurnDelay, Ours, site.delay_under_churn(&node[0])));
+        }
         drop(node);
+        if users <= USUAL_USERS {
+            samples.extend(site.cost_of_a_change());
+        }
+        samples.push((FollowMemory, Ours, peak_megabytes(&follower)));
+        let before = processor_ticks(&follower);
+        site.move_a_home();
+        samples.push((WholeRunTime, Ours, (processor_ticks(&follower) - before) / of_start));
+        samples.push((WholeRunMemory, Ours, peak_megabytes(&follower)));
         if users == FLEET_USERS {
             let fleet: Vec<_> = (0..FLEET).map(|_| Node::start()).collect();
-            samples.extend((0..ROUNDS).map(|_| (FleetDelay, Ours, site.delay(&fleet))));
-            samples.extend(site.stale_membership(&fleet[0]));
-            drop((fleet, follower, nginx));
+            samples.extend(
+                (0..ROUNDS).map(|it| (FleetDelay, Ours, site.delay(&fleet, phase(it, ROUNDS)))),
+            );
+            drop(fleet);
+            samples.extend(site.beside_sssd(&Node::start()));
+            drop((follower, site));
             samples.extend(polls_a_second());
         }
         print_rows(users, samples);
         sh(&format!("rm -r {FOLDER}; umount -l /srv")).ok();
     }
+}
+
+/// The rounds fall evenly between two polls. At random, a median of so few would vary by tenths of a second.
+fn phase(round: u32, rounds: u32) -> Duration {
+    Duration::from_secs(1) * (2 * round + 1) / (2 * rounds)
+}
+
+fn is_idle() -> bool {
+    !fs::exists(format!("{FOLDER}/maps/.nsscache-running-1")).unwrap()
 }
 
 /// The user and system time of all its threads.
@@ -91,16 +125,12 @@ fn processor_ticks(process: &Background) -> f64 {
 struct Site {
     slapd: Slapd,
     next_user: u32,
-    rng: Rng,
+    nginx: Nginx,
 }
 
 impl Site {
-    fn one_node(&mut self, nginx: &Nginx) -> Samples {
-        let (node, mut samples) = ([Node::start()], Vec::new());
-        for _ in 0..ROUNDS {
-            samples.push((Delay, Ours, self.delay(&node)));
-        }
-        samples.extend((0..3).map(|_| (MemberDelay, Ours, self.member_delay(&node[0]))));
+    fn quiet_polls(&self) -> Samples {
+        let (nginx, mut samples) = (&self.nginx, Vec::new());
         for _ in 0..3 {
             samples.push((Delay, Floor, timed(|| syncing::ldapsearch(&self.slapd.uri)).0 + 1e9));
         }
@@ -114,11 +144,10 @@ impl Site {
     }
 
     /// Until the last of `nodes` withholds the keys of a user who is locked.
-    fn delay(&mut self, nodes: &[Node]) -> f64 {
-        // Any moment between two polls, and after the last change has been indexed.
-        sleep(Duration::from_secs_f64(1.5 + self.rng.f64()));
+    fn delay(&mut self, nodes: &[Node], phase: Duration) -> f64 {
         let name = self.victim();
         assert!(nodes.iter().all(|node| !node.keys(&name).is_empty()));
+        self.wait_for(phase);
         let before: Vec<_> = nodes.iter().map(Node::version_of_keys).collect();
         let start = Instant::now();
         self.lock(&name);
@@ -135,7 +164,14 @@ impl Site {
         nanos
     }
 
-    /// The slowest of the locks that come a second apart, while ten full names change each second.
+    /// Returns this long after a poll, once the last change has had time to be indexed.
+    fn wait_for(&self, phase: Duration) {
+        sleep(Duration::from_millis(1500));
+        self.nginx.wait_for_a_request();
+        sleep(phase);
+    }
+
+    /// The 99th percentile of locks that come a second apart, while ten full names change each second.
     fn delay_under_churn(&mut self, node: &Node) -> f64 {
         let victims = Vec::from_iter((0..CHURN_ROUNDS).map(|_| self.victim()));
         let (site, is_over) = (&*self, AtomicBool::new(false));
@@ -158,19 +194,22 @@ impl Site {
                 });
                 start.elapsed().as_nanos() as f64
             };
-            let slowest = victims.iter().map(delay).fold(0.0, f64::max);
+            let end = Instant::now() + CHURN_LIMIT;
+            let mut delays =
+                Vec::from_iter(victims.iter().take_while(|_| Instant::now() < end).map(delay));
             is_over.store(true, Relaxed);
-            slowest
+            delays.sort_by(f64::total_cmp);
+            delays[(delays.len() * 99).div_ceil(100) - 1]
         })
     }
 
     /// Until the node's group has lost a member.
-    fn member_delay(&mut self, node: &Node) -> f64 {
-        sleep(Duration::from_secs_f64(1.5 + self.rng.f64()));
+    fn member_delay(&mut self, node: &Node, phase: Duration) -> f64 {
+        self.wait_for(phase);
         let (name, version) =
             (self.victim(), || fs::metadata(node.file("group.cache")).unwrap().ino());
         let (before, start) = (version(), Instant::now());
-        self.slapd.modify(&format!("dn: cn=tenth,ou=groups,{SUFFIX}\nchangetype: modify\ndelete: memberUid\nmemberUid: {name}\n"));
+        self.remove_member(&name);
         wait_until("the node has new groups", || version() != before);
         let nanos = start.elapsed().as_nanos() as f64;
         assert!(!node.run("id").arg(&name).ok().contains("(tenth)"));
@@ -178,7 +217,7 @@ impl Site {
     }
 
     /// The leaver goes from all four maps, and from the largest group.
-    fn cost_of_a_change(&mut self, nginx: &Nginx) -> Samples {
+    fn cost_of_a_change(&mut self) -> Samples {
         let pull = format!("nsscachectl pull {} --dir {FOLDER}/node", access());
         let mut samples = vec![(FirstPullMemory, Ours, afresh_usage(&pull).1)];
         for _ in 0..ROUNDS {
@@ -186,12 +225,10 @@ impl Site {
             self.slapd.modify(&format!("dn: uid={name},ou=users,{SUFFIX}\nchangetype: delete\n"));
             let has_her =
                 || in_folder(&format!("grep -q ^{name}: maps/passwd.cache")).run().code == Some(0);
-            wait_until("it is published", || {
-                !has_her() && !fs::exists(format!("{FOLDER}/maps/.nsscache-running-1")).unwrap()
-            });
-            nginx.served();
+            wait_until("it is published", || !has_her() && is_idle());
+            self.nginx.served();
             let (nanos, megabytes) = afresh_usage(&pull);
-            let bytes: u64 = nginx.served().iter().map(|served| served.bytes).sum();
+            let bytes: u64 = self.nginx.served().iter().map(|served| served.bytes).sum();
             in_folder("for map in maps/*.cache; do cmp $map node/${map#*/}; done; rm -rf indexes")
                 .ok();
             let (of_index, _) = afresh_usage(&format!(
@@ -207,25 +244,44 @@ impl Site {
         samples
     }
 
-    /// How long `id` goes on showing a group that the user has been taken out of.
-    fn stale_membership(&mut self, node: &Node) -> Samples {
-        let sssd = peers::SssdOnLdap::start(&self.slapd.uri);
+    /// How long each goes on with what it knew just before a lock, and before a member's removal.
+    fn beside_sssd(&mut self, node: &Node) -> Samples {
+        let (sssd, mut samples) = (peers::SssdOnLdap::start(&self.slapd.uri), Vec::new());
+        for round in 0..3 {
+            let name = &self.victim();
+            self.wait_for(phase(round, 3));
+            let admits: [&(dyn Fn() -> bool + std::marker::Sync); 2] =
+                [&|| !node.keys(name).is_empty(), &|| sssd.admits(name)];
+            samples.extend(outlast(StaleLock, admits, || self.lock(name)));
+        }
+        let name = &self.victim();
+        let shows = |mut id: Command| id.arg(name).ok().contains("(tenth)");
+        self.wait_for(phase(0, 1));
+        samples.extend(outlast(
+            StaleMembership,
+            [&|| shows(node.run("id")), &|| shows(sssd.run("id"))],
+            || self.remove_member(name),
+        ));
+        samples
+    }
+
+    /// No excerpt can tell whether the new one is free.
+    fn move_a_home(&mut self) {
         let name = self.victim();
-        let shows = |id: &mut Command| id.arg(&name).ok().contains("(tenth)");
-        let mut ids: [(_, &dyn Fn() -> Command); 2] =
-            [(Ours, &|| node.run("id")), (Sssd, &|| sssd.run("id"))];
-        assert!(ids.iter_mut().all(|(_, id)| shows(&mut id())));
-        let start = Instant::now();
+        self.slapd.modify(&format!(
+            "dn: uid={name},ou=users,{SUFFIX}\nchangetype: modify\nreplace: homeDirectory\nhomeDirectory: /moved/home\n"
+        ));
+        wait_until("it is published", || {
+            is_idle()
+                && in_folder("grep -q /moved/home maps/passwd.cache").run().code == Some(0)
+                && is_idle()
+        });
+    }
+
+    fn remove_member(&self, name: &str) {
         self.slapd.modify(&format!(
             "dn: cn=tenth,ou=groups,{SUFFIX}\nchangetype: modify\ndelete: memberUid\nmemberUid: {name}\n"
         ));
-        let stale_for = |(contestant, id): (_, &dyn Fn() -> Command)| {
-            while shows(&mut id()) && start.elapsed() < SSSD_WAIT {
-                sleep(Duration::from_millis(20));
-            }
-            (StaleMembership, contestant, start.elapsed().min(SSSD_WAIT).as_nanos() as f64)
-        };
-        ids.map(stale_for).into()
     }
 
     /// One of the group `tenth`.
@@ -239,6 +295,32 @@ impl Site {
             "dn: uid={name},ou=users,{SUFFIX}\nchangetype: modify\nadd: description\ndescription: true\n"
         ));
     }
+}
+
+/// How long our answer and SSSD's stay true after `change`.
+fn outlast(
+    work: Work,
+    answers: [&(dyn Fn() -> bool + std::marker::Sync); 2],
+    change: impl FnOnce(),
+) -> Samples {
+    assert!(answers.iter().all(|is_so| is_so()));
+    let start = Instant::now();
+    change();
+    thread::scope(|scope| {
+        let waits = answers.map(|is_so| {
+            scope.spawn(move || {
+                while is_so() && start.elapsed() < SSSD_WAIT {
+                    sleep(Duration::from_millis(20));
+                }
+                start.elapsed().min(SSSD_WAIT).as_nanos() as f64
+            })
+        });
+        [Ours, Sssd]
+            .into_iter()
+            .zip(waits)
+            .map(|(who, it)| (work, who, it.join().unwrap()))
+            .collect()
+    })
 }
 
 /// A `pull` with an `/etc/nsscache` of its own, that polls each second.

@@ -10,6 +10,7 @@ mod chart;
 mod contestant;
 mod data;
 mod feed;
+mod fleet;
 mod glibc;
 mod homes;
 mod kerberos;
@@ -51,7 +52,9 @@ fn main() -> ExitCode {
         ["usage", ref command @ ..] => sampling::print_usage(command),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
-                eprintln!("usage: nsscache-bench [--quick] [--overlay] [--dist] [WORK]...");
+                eprintln!(
+                    "usage: nsscache-bench [--quick] [--overlay] [--dist] [--alone] [WORK|USERS]..."
+                );
                 return ExitCode::from(2);
             };
             if node::is_inside() {
@@ -86,7 +89,7 @@ fn use_programs_of(plan: &Plan) {
 
 fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
     let mut results = run_on_node(arguments);
-    if plan.takes_over_the_node() {
+    if plan.needs_a_node_for_the_release() {
         eprintln!("measuring the last release");
         results.add_as_released(run_on_node(&[arguments, &["--released"]].concat()));
     }

@@ -16,7 +16,7 @@ use crate::data::Directory;
 use crate::glibc::Caller;
 use crate::sampling::{afresh_sample, timed};
 use crate::work::{self, Work};
-use crate::{homes, netgroups, peers, policy, publishing, scim, syncing};
+use crate::{fleet, homes, netgroups, peers, policy, publishing, scim, syncing};
 
 /// Untimed at the start of each turn, to win back the caches from the other contestants.
 const REWARM: Duration = Duration::from_millis(8);
@@ -209,6 +209,7 @@ impl Worker {
                 return policy::ratio(|| self.time_process(work, rng.u32(..self.directory.users)));
             }
             Work::MoreRules | Work::MoreItems | Work::MoreNetgroups => return policy::growth(work),
+            Work::FleetReport => return fleet::time_report(directory.users),
             Work::IndexTime => return build_indexes(),
             Work::Sync if is_floor => {
                 return timed(|| syncing::ldapsearch(&syncing::uri(directory.users))).0;

@@ -126,20 +126,28 @@ pub struct SssdOnLdap(Background);
 impl SssdOnLdap {
     pub fn start(uri: &str) -> Self {
         let conf = format!(
-            "[sssd]\nservices = nss\ndomains = bench\n\
-             [domain/bench]\nid_provider = ldap\nauth_provider = none\nldap_uri = {uri}\nldap_search_base = {SUFFIX}\n"
+            "[sssd]\nservices = nss, pam\ndomains = bench\n\
+             [domain/bench]\nid_provider = ldap\nauth_provider = none\nldap_uri = {uri}\nldap_search_base = {SUFFIX}\n\
+             access_provider = ldap\nldap_access_order = expire\nldap_account_expire_policy = rhds\n\
+             ldap_ns_account_lock = description\n"
         );
         let script = "mkdir -p /var/lib/sss /etc/sssd /var/log/sssd
             mount -t tmpfs none /var/lib/sss; mount -t tmpfs none /etc/sssd
             cd /var/lib/sss; mkdir -p db mc pubconf pipes/private
             printf %s \"$conf\" >/etc/sssd/sssd.conf; chmod 600 /etc/sssd/sssd.conf
             sed s/cache/sss/ /etc/nsswitch.conf >nsswitch.conf; mount --bind nsswitch.conf /etc/nsswitch.conf
+            echo account required pam_sss.so >/etc/pam.d/sss
             exec sssd --interactive --logger=files";
         let mut daemon = Command::new("unshare");
         daemon.args(["--mount", "sh", "-ec", script]).env("conf", conf).stdout(Stdio::null());
         let sssd = Self(daemon.process_group(0).in_background());
         wait_until("SSSD answers", || sssd.run("id").arg(Directory::name(1)).run().code == Some(0));
         sssd
+    }
+
+    /// By PAM's account check, which is where it heeds a lock.
+    pub fn admits(&self, user: &str) -> bool {
+        self.run("pamtester").args(["sss", user, "acct_mgmt"]).run().code == Some(0)
     }
 
     pub fn run(&self, program: &str) -> Command {

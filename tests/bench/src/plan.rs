@@ -15,7 +15,7 @@ use crate::{feed, kerberos, kubectl, peers, publishing, syncing};
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 
 pub struct Plan {
-    sizes: &'static [u32],
+    sizes: Vec<u32>,
     works: Vec<Work>,
     pub has_kubernetes: bool,
     has_feed: bool,
@@ -27,6 +27,8 @@ pub struct Plan {
     pub is_dist: bool,
     /// Whether this is the node on which the last release stands in for ours.
     pub is_released: bool,
+    /// Whether to leave out the last release where it would need a node of its own.
+    is_alone: bool,
     rounds: usize,
     /// A contestant that has taken this long over one work sits out the remaining rounds.
     patience: Duration,
@@ -34,9 +36,12 @@ pub struct Plan {
 
 impl Plan {
     pub fn from_arguments(arguments: &[&str]) -> Option<Self> {
-        let (flags, names): (Vec<&str>, Vec<&str>) = arguments
-            .iter()
-            .partition(|word| matches!(**word, "--quick" | "--overlay" | "--dist" | "--released"));
+        let (flags, mut names): (Vec<&str>, Vec<&str>) = arguments.iter().partition(|word| {
+            matches!(**word, "--quick" | "--overlay" | "--dist" | "--alone" | "--released")
+        });
+        let size = |word: &str| word.parse().ok().filter(|it| SIZES.contains(it));
+        let asked = Vec::from_iter(names.iter().filter_map(|it| size(it)));
+        names.retain(|it| size(it).is_none());
         let works: Vec<_> = names.into_iter().map(work::find).collect::<Option<_>>()?;
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
@@ -60,7 +65,7 @@ impl Plan {
             (&SIZES[..], 40, Duration::from_secs(8))
         };
         Some(Self {
-            sizes,
+            sizes: if asked.is_empty() { sizes.into() } else { asked },
             works,
             has_kubernetes,
             has_feed,
@@ -69,14 +74,16 @@ impl Plan {
             is_overlay: flags.contains(&"--overlay"),
             is_dist: flags.contains(&"--dist"),
             is_released,
+            is_alone: flags.contains(&"--alone"),
             rounds,
             patience,
         })
     }
 
-    /// Whether some work has servers of its own, so that contestants cannot be interleaved.
-    pub fn takes_over_the_node(&self) -> bool {
-        self.has_feed || self.has_kubernetes || self.has_kubectl || self.has_kerberos
+    /// Some works have servers of their own, so that contestants cannot be interleaved.
+    pub fn needs_a_node_for_the_release(&self) -> bool {
+        !self.is_alone
+            && (self.has_feed || self.has_kubernetes || self.has_kubectl || self.has_kerberos)
     }
 
     /// The folder of the programs that are measured.
@@ -100,7 +107,8 @@ pub fn run(plan: &Plan) {
     peers::install();
     let delivered = plan.sizes.iter().copied().filter(|&users| users <= publishing::MOST_USERS);
     if plan.has_feed {
-        feed::run(delivered.clone());
+        // The last release would take half a minute for each lock among a million users.
+        feed::run(plan.sizes.iter().copied().filter(|&it| !plan.is_released || it < 1_000_000));
     }
     if plan.has_kubernetes {
         publishing::run(delivered);

@@ -76,6 +76,8 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (ScimMemory, 100_000, "MB", 250.0),
         (Delay, 10_000, "s", 0.7),
         (Delay, 100_000, "s", 0.8),
+        (Delay, 1_000_000, "s", 0.8),
+        (FleetReport, 100_000, "s", 5.0),
         (ChurnDelay, 100_000, "s", 1.3),
         (MemberDelay, 100_000, "s", 1.5),
         (FollowTime, 100_000, "", 0.1),
@@ -95,8 +97,8 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (WebhookRemoval, 100_000, "s", 15.0),
     ] {
         let scale = match work {
-            Delay | ChurnDelay | MemberDelay | FleetDelay | ProxyRemoval | WatchCut
-            | WebhookRemoval => 1e9,
+            Delay | ChurnDelay | MemberDelay | FleetDelay | FleetReport | ProxyRemoval
+            | WatchCut | WebhookRemoval => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
             SrunAdded | ProxyAdded => 1e6,
             _ => 1.0,

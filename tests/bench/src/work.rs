@@ -29,6 +29,7 @@ pub enum Work {
     Homes,
     FirstHomes,
     HomesMemory,
+    FleetReport,
     Parts,
     PartBytes,
     Publish,
@@ -43,6 +44,7 @@ pub enum Work {
     MemberDelay,
     FollowTime,
     FleetDelay,
+    StaleLock,
     StaleMembership,
     ChangeBytes,
     QuietBytes,
@@ -50,6 +52,8 @@ pub enum Work {
     PullMemory,
     FirstPullMemory,
     FollowMemory,
+    WholeRunTime,
+    WholeRunMemory,
     QuietPolls,
     FullPolls,
     NewPolls,
@@ -68,7 +72,7 @@ pub enum Work {
 
 use Work::*;
 
-const WORKS: [Work; 25] = [
+const WORKS: [Work; 26] = [
     Getpwnam,
     Getpwuid,
     Miss,
@@ -94,6 +98,7 @@ const WORKS: [Work; 25] = [
     Homes,
     FirstHomes,
     HomesMemory,
+    FleetReport,
 ];
 
 /// These are measured together, when any of them is asked for.
@@ -110,12 +115,13 @@ pub const OF_KUBERNETES: [Work; 9] = [
 ];
 
 /// So are these.
-pub const OF_FEED: [Work; 15] = [
+pub const OF_FEED: [Work; 18] = [
     Delay,
     ChurnDelay,
     MemberDelay,
     FollowTime,
     FleetDelay,
+    StaleLock,
     StaleMembership,
     ChangeBytes,
     QuietBytes,
@@ -123,6 +129,8 @@ pub const OF_FEED: [Work; 15] = [
     PullMemory,
     FirstPullMemory,
     FollowMemory,
+    WholeRunTime,
+    WholeRunMemory,
     QuietPolls,
     FullPolls,
     NewPolls,
@@ -195,12 +203,12 @@ impl Work {
             NodeBytes => "Sent to each node for a change",
             ServerTime => "API server's processor time for a change",
             Delay => "`ldapmodify` until a node withholds the keys",
-            ChurnDelay => {
-                "The same, the slowest of ten, while ten other entries change each second"
-            }
+            ChurnDelay => "The same, 99th percentile, while ten other entries change each second",
             MemberDelay => "`ldapmodify` until a node's group has lost a member",
             FollowTime => "The follower's processor time for one lock, over that of its start",
             FleetDelay => "`ldapmodify` until the last of 50 nodes withholds them",
+            StaleLock => "A user who has just logged in is still admitted after a lock",
+            FleetReport => "`fleet`, with as many nodes and ten reports from each",
             StaleMembership => "`id` still shows a removed membership; the wait ends at 60 s",
             ChangeBytes => "Sent to a node for one user's removal",
             QuietBytes => "Sent to a node for a quiet poll",
@@ -208,6 +216,8 @@ impl Work {
             PullMemory => "Peak memory of `pull` for a change",
             FirstPullMemory => "Peak memory of a first `pull`",
             FollowMemory => "Peak memory of `sync --follow`",
+            WholeRunTime => "The follower's processor time for a whole run, over that of its start",
+            WholeRunMemory => "Its peak memory with such a run",
             QuietPolls => "Polls that one nginx core answers with 304, a second",
             FullPolls => "Polls that one nginx core answers with the manifest, a second",
             NewPolls => "The same, each on a new TLS connection",
@@ -233,8 +243,10 @@ impl Work {
             Enumerate => !contestant.is_daemon() && contestant != Floor,
             Innetgr => matches!(contestant, Ours | Files),
             Policy => contestant == Ours,
-            // The last release takes minutes.
-            MoreRules | MoreItems | MoreNetgroups => contestant == Ours && !is_released,
+            // The last release takes minutes, or has no such verb.
+            MoreRules | MoreItems | MoreNetgroups | FleetReport => {
+                contestant == Ours && !is_released
+            }
             Srun | Review | Kubectl => matches!(contestant, Ours | Floor),
             SrunAdded | ArrayDeposits => contestant == Ours,
             ProxyAdded | WebhookMemory | ProxyMemory | ProxyRemoval | WatchCut | WebhookRemoval => {
@@ -242,11 +254,10 @@ impl Work {
             }
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
-            StaleMembership => matches!(contestant, Ours | Sssd),
+            StaleLock | StaleMembership => matches!(contestant, Ours | Sssd),
             ChurnDelay | MemberDelay | FollowTime | FleetDelay | ChangeBytes | QuietBytes
-            | PullMemory | FirstPullMemory | FollowMemory | QuietPolls | FullPolls | NewPolls => {
-                contestant == Ours
-            }
+            | PullMemory | FirstPullMemory | FollowMemory | WholeRunTime | WholeRunMemory
+            | QuietPolls | FullPolls | NewPolls => contestant == Ours,
             Authkeys | TwoThreads => matches!(contestant, Ours | OursUnindexed | Floor),
             Sync | PartBytes | Publish | Install | ServerTime => matches!(contestant, Ours | Floor),
             PrivateMemory | IndexTime | IndexMemory | SyncMemory | ScimMemory | Homes
@@ -290,13 +301,13 @@ impl Work {
             format!("{value:.decimals$} {unit}")
         };
         match self {
-            TwoThreads | IndexMemory | FollowTime | Policy | MoreRules | MoreItems
-            | MoreNetgroups => {
+            TwoThreads | IndexMemory | FollowTime | WholeRunTime | Policy | MoreRules
+            | MoreItems | MoreNetgroups => {
                 format!("{value:.2}×")
             }
             PrivateMemory => format!("{value:.0} KiB"),
             SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
-            | FirstPullMemory | FollowMemory | WebhookMemory | ProxyMemory => {
+            | FirstPullMemory | FollowMemory | WholeRunMemory | WebhookMemory | ProxyMemory => {
                 format!("{value:.0} MB")
             }
             Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),

@@ -26,7 +26,7 @@ pub fn shut_out<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
         let line = request.facts.line(Map::Shutout, &name);
         let has_map = line.is_ok();
         let listed = Shutout::parse(&or_empty(line)?).ok().map(|it| it.day);
-        let in_shadow = match request.facts.shadow_end(&name) {
+        let in_shadow = match request.shadow_end(&name) {
             Err(error) if has_map || error.is_forbidden => None,
             end => or_empty(end)?.flatten(),
         };
@@ -41,7 +41,7 @@ pub fn not_in_maps<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     let (Request { user, facts, .. }, account) = (request, request.account_in_required_map()?);
     if facts.line(Map::Shutout, user.name).is_err() {
         // A door without PAM behind it cannot pass over a shadow map that it may not read.
-        or_empty(facts.shadow_end(user.name))?;
+        or_empty(request.shadow_end(user.name))?;
     }
     or_empty(request.groups().map(drop))?;
     if account.is_some() {
@@ -49,8 +49,8 @@ pub fn not_in_maps<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     }
     refuse(request.is_local().then_some(Refusal::LocalAccount))?;
     for name in request.spellings()? {
-        let is_known =
-            facts.account(&name)?.is_some() || facts.shadow_end(&name).is_ok_and(|it| it.is_some());
+        let is_known = facts.account(&name)?.is_some()
+            || request.shadow_end(&name).is_ok_and(|it| it.is_some());
         refuse((is_known || !user.may_be_guest).then_some(Refusal::NotInCache))?;
     }
     Ok(None)
@@ -58,7 +58,7 @@ pub fn not_in_maps<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
 
 pub fn not_in_shadow<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     let needs_line = request.account()?.is_some_and(|it| it.is_shadowed) && !request.is_local();
-    let lacks_it = needs_line && matches!(request.facts.shadow_end(request.user.name), Ok(None));
+    let lacks_it = needs_line && matches!(request.shadow_end(request.user.name), Ok(None));
     refuse(lacks_it.then_some(Refusal::NotInShadow))
 }
 

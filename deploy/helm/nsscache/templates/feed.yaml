@@ -32,7 +32,9 @@ data:
         {{- range list "client_body" "proxy" "fastcgi" "uwsgi" "scgi" }}
         {{ . }}_temp_path /run/nginx/{{ . }};
         {{- end }}
-        access_log off;
+        # For `nsscachectl fleet`.
+        log_format fleet '$msec $status $remote_addr $http_nsscache_node';
+        access_log /dev/stdout fleet if=$http_nsscache_news;
         sendfile on;
         keepalive_requests 100000;
         server {

@@ -8,7 +8,7 @@ use super::holds::Subject;
 /// The period of the sync's timer, so that the guard sees as much at once as it does there.
 const WINDOW: Duration = Duration::from_secs(300);
 
-/// The oldest comes first.
+/// Of each subject, the oldest comes first.
 #[derive(Clone, Default)]
 pub struct LossHistory(Vec<Loss>);
 
@@ -41,6 +41,13 @@ impl LossHistory {
         let lost = self.lost_lately(subject);
         self.forget(subject);
         self.record(subject, lost.cast_signed());
+    }
+
+    /// Becomes `later`, but for one subject.
+    pub fn take_over(&mut self, mut later: Self, except: &Subject) {
+        later.forget(except);
+        self.0.retain(|it| it.subject == *except);
+        self.0.extend(later.0);
     }
 
     pub(super) fn forget(&mut self, subject: &Subject) {

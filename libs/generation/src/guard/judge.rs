@@ -34,7 +34,7 @@ pub struct Guard {
     pub history: LossHistory,
     /// What this run has held.
     pub held: Vec<Held>,
-    /// The subjects of which this run has seen something go, or come in its place.
+    /// The subjects of which this run has seen something go.
     pub weighed: Vec<Subject>,
 }
 
@@ -46,7 +46,7 @@ impl Guard {
     /// Gives the names that have to keep what they had. An empty batch ends its subject's hold.
     pub fn judge(&mut self, batch: Batch<'_>) -> Names {
         let Batch { subject, entries, gained, .. } = &batch;
-        self.weighed.extend((!entries.is_empty() || *gained > 0).then(|| subject.clone()));
+        self.weighed.extend((!entries.is_empty()).then(|| subject.clone()));
         let percent = self.limits.percent(subject);
         // Raising the limit lifts a hold too, if the batch is within the new one.
         let earlier = self.holds.0.remove(subject).filter(|hold| hold.percent >= percent);

@@ -2,127 +2,169 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use nsscache_common::Map;
+use nsscache_common::access::names::ENTRY;
+use nsscache_common::record::{Host, Record, lines};
 
+use super::basis::{Basis, name_on};
+use super::news::News;
 use crate::progress::{DeferredWarnings, Progress};
-use crate::resolve::ledger::users_in;
-use crate::source::directory::{Bytes, Claim, Directory, Group, Member, Origin, User};
-use crate::source::mirrored::{Edited, Mirrored};
+use crate::render::entry_key;
+use crate::resolve::ledger::{By, LedgerText};
+use crate::source::directory::{Bytes, Directory, Group, Member, Origin};
+use crate::source::mirrored::Mirrored;
 
+#[derive(Default)]
 pub struct Entries {
-    /// The users who have changed, joined a group or left one: their names in the ledger, and their origins.
+    /// The users' names in the maps, and their origins.
     pub names: BTreeSet<Bytes>,
     pub users: BTreeSet<Origin>,
     /// The groups that have changed or have one of those users, and all that hold these or are held by them.
     pub groups: BTreeSet<Origin>,
+    /// What those groups go by in the names map.
+    pub keys: BTreeSet<Bytes>,
+    /// The keys whose lines may go from the names map, since a user whom they were for is no longer disabled.
+    pub freed_keys: BTreeSet<Bytes>,
     /// Its groups name only these users and each other.
     pub directory: Directory,
 }
 
 impl Entries {
-    /// It is `None` if a change could matter to other entries than these.
-    pub fn touched(copy: &dyn Mirrored, ledger: &[u8], progress: &dyn Progress) -> Option<Self> {
-        let (Edited { origins, before }, quiet) = (copy.edited()?, &DeferredWarnings::default());
-        let now = copy.entries_at(&origins, quiet);
-        let users = pairs(&before.users, &now.users)?;
-        let groups = pairs(&before.groups, &now.groups)?;
-        let is_same_group = |[a, b]: &[&Group; 2]| is_same(&a.claim, &b.claim) && a.sid == b.sid;
-        (users.iter().all(is_same_user) && groups.iter().all(is_same_group)).then_some(())?;
+    /// `now` has the entries that are `edited`. It is `None` if a user among them or among their changed
+    /// members is not served.
+    pub fn touched(
+        (copy, basis): (&dyn Mirrored, &Basis),
+        (edited, now, news): (&BTreeSet<Origin>, &Directory, &News<'_>),
+        progress: &dyn Progress,
+    ) -> Option<Self> {
+        let mut all = Self {
+            groups: now.groups.iter().map(|it| it.claim.origin.clone()).collect(),
+            ..Self::default()
+        };
+        // Groups that name such an entry mean the user while there is one, and else the group.
+        news.users().all(|it| !all.groups.contains(&it.claim.origin)).then_some(())?;
+        all.names.extend(news.newcomers.iter().map(|it| it.claim.name.clone()));
+        all.users.extend(news.newcomers.iter().map(|it| it.claim.origin.clone()));
+        let users =
+            edited.difference(&all.groups).chain(now.users.iter().map(|it| &it.claim.origin));
+        let users = Vec::from_iter(users.cloned());
+        let users = users.iter().map(|it| Member::Entry(it));
+        // With nobody else there, the guards would take a single change for one of all users.
+        let is_a_bystander = |name: &&[u8]| {
+            !basis.shut_out.contains(*name)
+                && now.users.iter().chain(news.users()).all(|it| *it.claim.name != **name)
+        };
+        let bystander = lines(basis.text(Map::Passwd)).map(name_on).find(is_a_bystander)?;
+        all.add_users(
+            basis,
+            users.chain(news.members.iter().copied()).chain([Member::Name(bystander)]),
+        )?;
 
-        let edited_groups =
-            BTreeSet::from_iter(now.groups.iter().map(|it| it.claim.origin.clone()));
-        let edited_users =
-            origins.difference(&edited_groups).chain(now.users.iter().map(|it| &it.claim.origin));
-        let wanted =
-            groups.iter().flat_map(changed_members).chain(edited_users.map(|it| Member::Entry(it)));
-        let (names, users) = holders(ledger, &Vec::from_iter(wanted))?;
+        let open = copy.entries_at(&all.users, &DeferredWarnings::default()).users;
+        let is_disabled =
+            |name: &[u8]| open.iter().any(|it| *it.claim.name == *name && it.disabled.is_some());
+        let freed =
+            all.names.iter().filter(|it| basis.shut_out.contains(&***it) && !is_disabled(it));
+        all.freed_keys = freed
+            .flat_map(|it| entry_keys_on(basis.line(Map::Names, it)))
+            .map(Bytes::from)
+            .collect();
+        let heirs = Vec::from_iter(all.freed_keys.iter().filter_map(|key| {
+            all.others_with(basis, key).find(|name| {
+                basis.shut_out.contains(*name) && !basis.line(Map::Passwd, name).is_empty()
+            })
+        }));
+        all.add_users(basis, heirs.into_iter().map(Member::Name))?;
 
-        let primary =
-            copy.entries_at(&users, quiet).users.into_iter().filter_map(|it| it.primary_group);
-        let primary = Vec::from_iter(primary);
-        let named =
-            names.iter().chain(&primary).map(|it| &**it).chain(users.iter().map(|it| &**it));
-        let direct = copy.groups_naming(&Vec::from_iter(named)).into_iter().chain(edited_groups);
-        let upper = closure(direct.collect(), |new| {
+        all.add_groups(copy, basis, news);
+        let mut directory =
+            copy.entries_at(&all.users.union(&all.groups).cloned().collect(), progress);
+        directory.users.iter().all(|it| all.users.contains(&it.claim.origin)).then_some(())?;
+        directory.groups.retain(|it| all.groups.contains(&it.claim.origin));
+        directory.groups.iter_mut().for_each(|group| all.narrow(group));
+        all.keys =
+            directory.groups.iter().map(|it| entry_key(it.claim.entry_id()).into()).collect();
+        all.freed_keys.is_subset(&all.keys).then_some(Self { directory, ..all })
+    }
+
+    /// The users outside the excerpt whose lines in the names map have this key.
+    pub fn others_with<'b>(&self, basis: &'b Basis, key: &[u8]) -> impl Iterator<Item = &'b [u8]> {
+        let with_it =
+            lines(basis.text(Map::Names)).filter(move |it| entry_keys_on(it).any(|it| it == key));
+        with_it.map(name_on).filter(|name| !self.names.contains(*name))
+    }
+
+    fn has_user(&self, member: Member<'_>) -> bool {
+        match member {
+            Member::Name(name) => self.names.contains(name),
+            Member::Entry(origin) => self.users.contains(origin),
+            Member::Group(_) | Member::Unmatched(_) => false,
+        }
+    }
+
+    fn add_users<'m>(
+        &mut self,
+        basis: &Basis,
+        wanted: impl Iterator<Item = Member<'m>>,
+    ) -> Option<()> {
+        let wanted = Vec::from_iter(wanted.filter(|it| !self.has_user(*it)));
+        let by = |it: &Member<'m>| {
+            (if matches!(it, Member::Name(_)) { By::Name } else { By::Origin }, it.value())
+        };
+        for (name, origin) in
+            LedgerText(&basis.ledger).holders("user", &Vec::from_iter(wanted.iter().map(by)))
+        {
+            (!basis.line(Map::Passwd, &name).is_empty()).then_some(())?;
+            self.names.insert(name);
+            self.users.insert(origin);
+        }
+        wanted.into_iter().all(|it| self.has_user(it)).then_some(())
+    }
+
+    fn add_groups(&mut self, copy: &dyn Mirrored, basis: &Basis, news: &News<'_>) {
+        let quiet = &DeferredWarnings::default();
+        let present = copy.entries_at(&self.users, quiet).users;
+        let users = present.iter().chain(news.leavers.iter().copied());
+        let gids = Vec::from_iter(users.clone().filter_map(|it| Some(it.gid?.to_string())));
+        let gids = Vec::from_iter(gids.iter().map(|it| (By::Id, it.as_bytes())));
+        let by_gid = LedgerText(&basis.ledger).holders("group", &gids).into_iter().map(|it| it.1);
+        let named = self
+            .names
+            .iter()
+            .chain(users.filter_map(|it| it.primary_group.as_ref()))
+            .map(|it| &**it);
+        let direct =
+            copy.groups_naming(&Vec::from_iter(named.chain(self.users.iter().map(|it| &**it))));
+        self.groups.extend(direct.into_iter().chain(by_gid));
+        close(&mut self.groups, |new| {
             copy.groups_naming(&Vec::from_iter(new.iter().map(|it| &**it)))
         });
         // A fault in an inner group shows in the names map for each member of the outer.
-        let groups = closure(upper, |new| inner_groups(copy, &copy.entries_at(new, quiet).groups));
-
-        let mut directory = copy.entries_at(&users.union(&groups).cloned().collect(), progress);
-        // As a member, an entry that is both would be taken for the group.
-        directory.users.iter().all(|it| users.contains(&it.claim.origin)).then_some(())?;
-        directory.groups.retain(|it| groups.contains(&it.claim.origin));
-        let mut entries = Self { names, users, groups, directory: Directory::default() };
-        directory.groups.iter_mut().for_each(|group| entries.narrow(group));
-        entries.directory = directory;
-        Some(entries)
+        close(&mut self.groups, |new| inner_groups(copy, &copy.entries_at(new, quiet).groups));
     }
 
     fn narrow(&self, group: &mut Group) {
         group.unread.clear();
         group.members = group.members.rewritten(|member, kept| {
-            let is_in_excerpt = match member {
-                Member::Name(name) => self.names.contains(name),
-                Member::Entry(it) => self.users.contains(it) || self.groups.contains(it),
-                Member::Group(it) => self.groups.contains(it),
-                Member::Unmatched(_) => false,
-            };
-            if is_in_excerpt {
+            let is_a_group =
+                matches!(member, Member::Entry(it) | Member::Group(it) if self.groups.contains(it));
+            if is_a_group || self.has_user(member) {
                 kept.push(member);
             }
         });
     }
 }
 
-/// Each entry as it was, and as it is.
-fn pairs<'a, T: AsRef<Claim>>(before: &'a [T], now: &'a [T]) -> Option<Vec<[&'a T; 2]>> {
-    let now = HashMap::from_iter(now.iter().map(|it| (&it.as_ref().origin, it)));
-    before.iter().map(|old| Some([old, *now.get(&old.as_ref().origin)?])).collect()
-}
-
-/// Whether she asks for the same of all that only one entry may have.
-fn is_same_user([a, b]: &[&User; 2]) -> bool {
-    is_same(&a.claim, &b.claim)
-        && (a.gid, &a.home, &a.identities) == (b.gid, &b.home, &b.identities)
-        && a.primary_group == b.primary_group
-}
-
-fn is_same(a: &Claim, b: &Claim) -> bool {
-    (&a.name, &a.other_names, a.id, a.lasting_id) == (&b.name, &b.other_names, b.id, b.lasting_id)
-}
-
-fn changed_members<'a>(group: &[&'a Group; 2]) -> Vec<Member<'a>> {
-    let [old, new] = group.map(|it| HashSet::from_iter(it.members.iter()));
-    old.symmetric_difference(&new).copied().collect()
-}
-
-/// It is `None` if one of `wanted` is no user of the ledger.
-fn holders(ledger: &[u8], wanted: &[Member<'_>]) -> Option<(BTreeSet<Bytes>, BTreeSet<Origin>)> {
-    let (names, origins): (Vec<_>, Vec<_>) =
-        wanted.iter().partition(|it| matches!(it, Member::Name(_)));
-    let [names, origins] =
-        [names, origins].map(|all| Vec::from_iter(all.into_iter().map(Member::value)));
-    let found: (BTreeSet<Bytes>, BTreeSet<Origin>) =
-        users_in(ledger, &names, &origins).into_iter().unzip();
-    let is_found = |member: &Member<'_>| match *member {
-        Member::Name(name) => found.0.contains(name),
-        Member::Entry(origin) => found.1.contains(origin),
-        Member::Group(_) | Member::Unmatched(_) => false,
-    };
-    wanted.iter().all(is_found).then_some(found)
+pub fn entry_keys_on(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    Host::parse(line).into_iter().flat_map(|it| it.hosts).filter(|word| word.starts_with(ENTRY))
 }
 
 /// Adds what `next` gives for those that are new, until it gives no more.
-fn closure(
-    mut all: BTreeSet<Origin>,
-    next: impl Fn(&BTreeSet<Origin>) -> Vec<Origin>,
-) -> BTreeSet<Origin> {
+fn close(all: &mut BTreeSet<Origin>, next: impl Fn(&BTreeSet<Origin>) -> Vec<Origin>) {
     let mut new = all.clone();
     while !new.is_empty() {
         new = next(&new).into_iter().filter(|it| all.insert(it.clone())).collect();
     }
-    all
 }
 
 fn inner_groups(copy: &dyn Mirrored, groups: &[Group]) -> Vec<Origin> {

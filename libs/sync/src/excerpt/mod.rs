@@ -1,43 +1,47 @@
-//! A generation in time that follows the change. The usual rules run on an *excerpt*: the entries that
+//! A generation whose work follows the change. The usual rules run on an *excerpt*: the entries that
 //! have changed, those that they touch, and their lines in the last texts and ledger.
 //!
-//! That is right only for what a directory states of entries that stay who they are. For all else this
-//! gives `None`, and the run is a whole one: an entry that comes, goes or asks for another name, an
-//! unlock, and anything that a guard has to weigh against the whole.
+//! Wherever an entry outside it could have a say, this gives `None`, and the run is a whole one. A guard
+//! sees only the excerpt, of which any loss is a larger share, so what passes here would pass there.
 
+mod basis;
 mod entries;
+mod news;
 #[cfg(test)]
 mod tests;
 mod texts;
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use nsscache_common::Map;
 use nsscache_common::clock::day_of;
-use nsscache_common::record::lines;
-use nsscache_generation::guard::{Guard, Kind, Limits, Names};
+use nsscache_generation::guard::{Guard, Kind, Subject};
 use nsscache_generation::sudoers::Visudo;
-use nsscache_generation::{Change, Contents, Generation, Text, Texts};
+use nsscache_generation::{Change, Contents, Generation, Text};
 
 use crate::progress::DeferredWarnings;
 use crate::proposal::Proposal;
-use crate::render::entry_key;
-use crate::resolve::ledger::{Ledger, LedgerExcerpt};
-use crate::resolve::{Inputs, PreviousState, names_in};
+use crate::resolve::ledger::{Ledger, LedgerText};
+use crate::resolve::{Inputs, PreviousState};
 use crate::source::Mirrored;
+use crate::source::mirrored::Edited;
+pub use basis::Basis;
 use entries::Entries;
-use texts::{Edits, MAPS, TextExcerpt, line_of};
+use news::News;
+use texts::{Edits, TextExcerpt};
 
-/// What a run has left that held nothing and had no fault.
-pub struct Basis {
-    pub texts: Texts,
-    pub ledger: Text,
-    pub(crate) read_at: u64,
-    pub(crate) shut_out: Names,
-    pub(crate) skipped: BTreeMap<Map, usize>,
-    /// How many entries each map has.
-    pub(crate) counts: BTreeMap<Map, usize>,
-}
+/// The maps that an excerpt makes anew.
+const MAPS: [Map; 8] = [
+    Map::Passwd,
+    Map::Group,
+    Map::Shadow,
+    Map::Sshkey,
+    Map::Host,
+    Map::Shutout,
+    Map::Names,
+    Map::Identity,
+];
 
 /// The lines that an excerpt has changed in each map, as they were and as they are.
 pub struct Revision {
@@ -55,98 +59,101 @@ impl Revision {
     }
 }
 
-impl Basis {
-    /// The proposal that a whole run would make of `copy`, which has been edited since this basis.
-    pub(crate) fn revise(
-        self,
-        inputs: &Inputs<'_>,
-        copy: &dyn Mirrored,
-        visudo: Visudo<'_>,
-    ) -> Option<(Proposal, Revision)> {
-        let warnings = DeferredWarnings::default();
-        self.holds_for(inputs).then_some(())?;
-        let Entries { names, users, groups, directory } =
-            Entries::touched(copy, &self.ledger, &warnings)?;
-        let passwd = self.texts.get(&Map::Passwd)?;
-        names.iter().all(|name| !line_of(passwd, name).is_empty()).then_some(())?;
+/// The proposal that a whole run would make of `copy`, which has been edited since `basis`.
+pub fn revise(
+    inputs: &Inputs<'_>,
+    (copy, basis): (&dyn Mirrored, Basis),
+    guard: &mut Guard,
+    visudo: Visudo<'_>,
+) -> Option<(Proposal, Revision)> {
+    let (Edited { origins, before }, warnings) =
+        (copy.edited().filter(|_| holds(inputs, &basis))?, DeferredWarnings::default());
+    let now = copy.entries_at(&origins, &DeferredWarnings::default());
+    let news = News::between(&before, &now).filter(|it| !it.concerns_others(&basis))?;
+    let mut entries = Entries::touched((copy, &basis), (&origins, &now, &news), &warnings)?;
+    let directory = take(&mut entries.directory);
 
-        let ledger = LedgerExcerpt::of(&self.ledger, &users, &groups);
-        let holders = Ledger::parse(&ledger.text()).ok()?.groups.holders;
-        let texts = TextExcerpt {
-            whole: &self.texts,
-            users: &names,
-            groups: holders.into_iter().map(|it| it.name).collect(),
-            entry_keys: directory
-                .groups
-                .iter()
-                .map(|it| entry_key(it.claim.entry_id()).into())
-                .collect(),
-        };
-        let own = Contents {
-            texts: texts.texts(),
-            ledger: Some(ledger.text().into()),
-            ..Contents::default()
-        };
-        let maps = Vec::from_iter(inputs.maps.iter().copied().filter(|it| MAPS.contains(it)));
-        let previous = &PreviousState { own, others: Vec::new() };
-        let mut guard =
-            Guard::new(Limits { is_lifted: true, ..Limits::default() }, Default::default());
-        let of_excerpt = Inputs { maps: &maps, previous, progress: &warnings, ..*inputs };
-        let new = Proposal::new(&of_excerpt, vec![Ok(directory)], &mut guard, visudo).ok()?;
-        // Only a group's whole line tells whether it has been emptied.
-        let is_stated =
-            guard.weighed.iter().all(|it| (it.map, it.kind) == (Map::Group, Kind::Members));
-        (is_stated && new.is_settled).then_some(())?;
+    let ledger = LedgerText(&basis.ledger).excerpt(&entries.users, &entries.groups);
+    let groups = Ledger::parse(&ledger.text()).ok()?.groups.holders.into_iter().map(|it| it.name);
+    let texts =
+        TextExcerpt { basis: &basis, entries: &entries, news: &news, groups: groups.collect() };
+    let maps = &Vec::from_iter(inputs.maps.iter().copied().filter(|it| MAPS.contains(it)));
+    let own = Contents {
+        texts: texts.texts(maps),
+        ledger: Some(ledger.text().into()),
+        ..Contents::default()
+    };
+    let (previous, mut trial) = (&PreviousState { own, others: Vec::new() }, guard.clone());
+    let of_excerpt = Inputs { maps, previous, progress: &warnings, ..*inputs };
+    let new = Proposal::new(&of_excerpt, vec![Ok(directory)], &mut trial, visudo).ok()?;
+    // Whether these are held depends on all the other users.
+    let needs_all = |it: &Subject| matches!(it.kind, Kind::HiddenLock | Kind::ConfiguredLock);
+    (new.is_settled && !trial.weighed.iter().any(needs_all)).then_some(())?;
 
-        let ledger = ledger.replaced_by(new.generation.ledger.as_ref()?)?;
-        let edit =
-            |(&map, text): (&Map, &Text)| Some((map, texts.edits(map, text, &new.shut_out)?));
-        let edits = new.generation.texts.iter().map(edit).collect::<Option<BTreeMap<_, _>>>()?;
-        let locked =
-            Names::from_iter(new.shut_out.into_iter().filter(|it| !self.shut_out.contains(it)));
-        (!self.may_change_other_maps(inputs, &edits, &locked)).then_some(())?;
+    let ledger = ledger.replaced_by(new.generation.ledger.as_ref()?)?;
+    let edit = |(&map, text): (&Map, &Text)| Some((map, texts.edits(map, text, &new.shut_out)?));
+    let edits = new.generation.texts.iter().map(edit).collect::<Option<BTreeMap<_, _>>>()?;
+    let mut changed = Vec::from_iter(news.users().map(|it| &*it.claim.name));
+    changed.extend(
+        entries
+            .names
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| basis.shut_out.contains(*it) != new.shut_out.contains(*it)),
+    );
+    (!may_change_other_maps(inputs, &basis, &edits, (&news, &changed))).then_some(())?;
 
-        warnings.report(inputs.progress);
-        let Self { mut texts, mut shut_out, skipped, counts, .. } = self;
-        let (mut lines, no_edits) = (BTreeMap::new(), Edits::default());
-        for (&map, text) in &mut texts {
-            let edits = edits.get(&map).unwrap_or(&no_edits);
-            *text = edits.applied_to(text);
-            lines.insert(map, edits.sides());
-        }
-        shut_out.extend(locked);
-        let generation = Generation { texts, ledger: Some(ledger.into()), ..new.generation };
-        Some((Proposal { generation, shut_out, skipped, ..new }, Revision { lines, counts }))
+    warnings.report(inputs.progress);
+    // A group that the excerpt shows as emptied has other members.
+    guard.history.take_over(trial.history, &Subject::new("", Map::Group, Kind::Members));
+    let Basis { mut texts, mut shut_out, named_in_roles, skipped, counts, .. } = basis;
+    let (mut lines, no_edits) = (BTreeMap::new(), Edits::default());
+    for (&map, text) in &mut texts {
+        let edits = edits.get(&map).unwrap_or(&no_edits);
+        *text = edits.applied_to(text);
+        lines.insert(map, edits.sides());
     }
+    entries.names.iter().for_each(|name| _ = shut_out.remove(&**name));
+    shut_out.extend(new.shut_out);
+    let generation = Generation { texts, ledger: Some(ledger.into()), ..new.generation };
+    Some((
+        Proposal { generation, shut_out, named_in_roles, skipped, ..new },
+        Revision { lines, counts },
+    ))
+}
 
-    /// Accounts end with a day, and another publisher may know more than we do.
-    fn holds_for(&self, inputs: &Inputs<'_>) -> bool {
-        let Inputs { previous, rules, .. } = inputs;
-        !(inputs.is_forced || rules[0].changes_entries())
-            && inputs.released.is_empty()
-            && inputs.writes(Map::Passwd)
-            && inputs.today() == day_of(self.read_at)
-            && previous.ledger() == Some(&self.ledger)
-            && self.texts.iter().all(|(&map, text)| previous.text(map) == text)
-    }
+/// Accounts end with a day, and another publisher may know more than we do.
+fn holds(inputs: &Inputs<'_>, basis: &Basis) -> bool {
+    let Inputs { previous, rules, .. } = inputs;
+    !(inputs.is_forced || rules[0].changes_entries())
+        && inputs.released.is_empty()
+        && inputs.writes(Map::Passwd)
+        && inputs.today() == day_of(basis.read_at)
+        && previous.ledger() == Some(&basis.ledger)
+        && basis.texts.iter().all(|(&map, text)| previous.text(map) == text)
+}
 
-    /// A sudo role leaves out those who are locked, and its denials go by the names map.
-    fn may_change_other_maps(
-        &self,
-        inputs: &Inputs<'_>,
-        edits: &BTreeMap<Map, Edits>,
-        locked: &Names,
-    ) -> bool {
-        let rules = self.texts.get(&Map::Sudoers).map_or(&[][..], |it| it);
-        let has_new_names = edits.get(&Map::Names).is_some_and(|it| !it.0.is_empty());
-        let has_changed = |group: &str| {
-            edits.get(&Map::Group).is_some_and(|it| it.0.contains_key(group.as_bytes()))
-        };
-        let mut of_subids =
-            [Map::Subuid, Map::Subgid].into_iter().filter(|&map| inputs.writes(map));
-        (has_new_names && rules.contains(&b'!'))
-            || lines(rules).flat_map(names_in).any(|name| locked.contains(&name))
-            || of_subids
-                .any(|map| inputs.config.settings(map).get("subid_group").is_some_and(has_changed))
-    }
+/// `changed` are the users who have come or gone, or been locked or unlocked.
+fn may_change_other_maps(
+    inputs: &Inputs<'_>,
+    basis: &Basis,
+    edits: &BTreeMap<Map, Edits>,
+    (news, changed): (&News<'_>, &[&[u8]]),
+) -> bool {
+    let edited = |map| edits.get(&map).into_iter().flat_map(|it| it.0.keys());
+    let has_moves = news.users().next().is_some() || !news.new_groups.is_empty();
+    // A sudo role leaves out those who are locked, and its denials go by the names map.
+    let of_sudoers = changed.iter().any(|it| basis.named_in_roles.contains(*it))
+        || (basis.text(Map::Sudoers).contains(&b'!')
+            && (has_moves || edited(Map::Names).next().is_some()));
+    let of_subids =
+        [Map::Subuid, Map::Subgid].into_iter().filter(|&map| inputs.writes(map)).any(|map| {
+            let group = inputs.config.settings(map).get("subid_group");
+            has_moves
+                || changed.iter().any(|it| basis.shut_out.contains(*it))
+                || group.is_some_and(|name| edited(Map::Group).any(|it| **it == *name.as_bytes()))
+        });
+    // A leaver goes from those too that this machine has and the run does not write.
+    let is_left_alone = |map: &Map| !inputs.writes(*map) && !news.leavers.is_empty();
+    of_sudoers || of_subids || inputs.previous.own.texts.keys().any(is_left_alone)
 }

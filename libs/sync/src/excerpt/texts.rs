@@ -1,29 +1,25 @@
-//! Taking an excerpt's lines out of the texts, and putting its new ones in. The texts are those of
-//! a run that held nothing, and so are sorted, with one line for each name.
+//! Taking an excerpt's lines out of the texts, and putting its new ones in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
-use memchr::memrchr;
 use nsscache_common::Map;
-use nsscache_common::access::names::ENTRY;
-use nsscache_common::record::{Group, Host, Record, first_line, lines};
+use nsscache_common::record::{Group, Record, lines};
 use nsscache_generation::guard::Names;
+use nsscache_generation::identity::marker_of;
 use nsscache_generation::{Text, Texts, spliced};
 
+use super::basis::{Basis, line_of, name_on, place_of};
+use super::entries::{Entries, entry_keys_on};
+use super::news::News;
 use crate::render::{group_line, with_members};
 use crate::source::directory::Bytes;
 
-/// The maps that an excerpt makes anew.
-pub const MAPS: [Map; 7] =
-    [Map::Passwd, Map::Group, Map::Shadow, Map::Sshkey, Map::Host, Map::Shutout, Map::Names];
-
 pub struct TextExcerpt<'a> {
-    pub whole: &'a Texts,
-    pub users: &'a BTreeSet<Bytes>,
+    pub basis: &'a Basis,
+    pub entries: &'a Entries,
+    pub news: &'a News<'a>,
+    /// The groups' names in the maps.
     pub groups: BTreeSet<Bytes>,
-    /// What the groups go by in the names map.
-    pub entry_keys: BTreeSet<Bytes>,
 }
 
 /// The lines of one map that change, by name: as each was, and as it is. An empty one is none.
@@ -31,20 +27,30 @@ pub struct TextExcerpt<'a> {
 pub struct Edits(pub BTreeMap<Bytes, [Vec<u8>; 2]>);
 
 impl TextExcerpt<'_> {
-    pub fn texts(&self) -> Texts {
-        let maps = self.whole.iter().filter(|(map, _)| MAPS.contains(map));
-        maps.map(|(&map, text)| (map, self.lines_of(map, text).into())).collect()
+    pub fn texts(&self, maps: &[Map]) -> Texts {
+        maps.iter().map(|&map| (map, self.lines_of(map).into())).collect()
     }
 
-    /// It is `None` if a group would be left empty by others than those who are `shut_out`, which is for
-    /// the guards to judge.
+    /// It is `None` where only a whole run can tell. `shut_out` has those of the excerpt.
     pub fn edits(&self, map: Map, new: &[u8], shut_out: &Names) -> Option<Edits> {
-        let (whole, mut edits) = (self.whole.get(&map)?, Edits::default());
-        let own = if map == Map::Group { &self.groups } else { self.users };
-        // Other users may need a group's line in the names map, so none of those goes.
-        for name in own.iter().map(|it| &**it).chain(lines(new).map(name_on)) {
-            let (old, new) = (line_of(whole, name), line_of(new, name));
-            let new = match map == Map::Group && old.len() + new.len() > 0 {
+        let (Entries { names, freed_keys, .. }, mut edits) = (self.entries, Edits::default());
+        let mut due = BTreeSet::from_iter(lines(new).map(name_on));
+        if map == Map::Identity {
+            // The others' values are as they were, and only the whole tells whose each is.
+            let values = self.news.newcomers.iter().flat_map(|it| it.identities.iter());
+            let values = BTreeSet::from_iter(values.flat_map(|it| [it.into(), marker_of(it)]));
+            due.retain(|key| values.contains(*key));
+        } else {
+            due.extend(if map == Map::Group { &self.groups } else { names }.iter().map(|it| &**it));
+        }
+        // Other users may need a group's line in the names map, though none in the excerpt does.
+        for key in freed_keys.iter().filter(|it| map == Map::Names && line_of(new, it).is_empty()) {
+            self.entries.others_with(self.basis, key).next().is_none().then_some(())?;
+            due.insert(key);
+        }
+        for name in due {
+            let (old, new) = (self.basis.line(map, name), line_of(new, name));
+            let new = match map == Map::Group && !old.is_empty() {
                 true => self.with_other_members(
                     Group::parse(old).ok()?,
                     Group::parse(new).ok()?,
@@ -59,28 +65,33 @@ impl TextExcerpt<'_> {
         Some(edits)
     }
 
-    fn lines_of(&self, map: Map, text: &[u8]) -> Vec<u8> {
+    fn lines_of(&self, map: Map) -> Vec<u8> {
+        let (Entries { names: users, keys, .. }, line) =
+            (self.entries, |name| self.basis.line(map, name));
         if map == Map::Group {
-            let narrowed =
-                |name: &Bytes| with_members(line_of(text, name), |it| self.users.contains(it));
-            return self.groups.iter().filter_map(narrowed).flatten().collect();
+            let narrowed = self
+                .groups
+                .iter()
+                .filter_map(|name| with_members(line(name), |it| users.contains(it)));
+            return narrowed.flatten().collect();
         }
-        let mut names = BTreeSet::from_iter(self.users.iter().map(|it| &**it));
+        let mut names =
+            BTreeSet::from_iter(users.iter().map(|it| &**it).filter(|_| map != Map::Identity));
         if map == Map::Names {
-            let words = self.users.iter().filter_map(|it| Host::parse(line_of(text, it)).ok());
-            names.extend(words.flat_map(|it| it.hosts).filter(|word| word.starts_with(ENTRY)));
-            names.extend(self.entry_keys.iter().map(|it| &**it));
+            names.extend(users.iter().flat_map(|it| entry_keys_on(line(it))));
+            names.extend(keys.iter().map(|it| &**it));
         }
-        names.into_iter().flat_map(|name| line_of(text, name)).copied().collect()
+        names.into_iter().flat_map(line).copied().collect()
     }
 
+    /// A group that is emptied is for the guards to judge, unless its members are shut out.
     fn with_other_members(
         &self,
         old: Group<'_>,
         new: Group<'_>,
         shut_out: &Names,
     ) -> Option<Vec<u8>> {
-        let others = old.members.clone().filter(|it| !self.users.contains(*it));
+        let others = old.members.clone().filter(|it| !self.entries.names.contains(*it));
         let mut members = Vec::from_iter(others.chain(new.members));
         members.sort();
         let is_emptied =
@@ -102,27 +113,4 @@ impl Edits {
     pub fn sides(&self) -> [Vec<u8>; 2] {
         [0, 1].map(|side| Vec::from_iter(self.0.values().map(|it| &it[side][..])).concat())
     }
-}
-
-pub fn line_of<'a>(text: &'a [u8], name: &[u8]) -> &'a [u8] {
-    &text[place_of(text, name)]
-}
-
-/// Where the line with this name is, or would be.
-fn place_of(text: &[u8], name: &[u8]) -> Range<usize> {
-    let (mut low, mut high) = (0, text.len());
-    while low < high {
-        let start = memrchr(b'\n', &text[low..low.midpoint(high)]).map_or(low, |at| low + at + 1);
-        let line = first_line(&text[start..]);
-        match name_on(line).cmp(name) {
-            std::cmp::Ordering::Less => low = start + line.len(),
-            std::cmp::Ordering::Greater => high = start,
-            std::cmp::Ordering::Equal => return start..start + line.len(),
-        }
-    }
-    low..low
-}
-
-fn name_on(line: &[u8]) -> &[u8] {
-    line.split(|&byte| byte == b':').next().unwrap_or_default()
 }

@@ -216,6 +216,19 @@ impl<'a> Homes<'a> {
     }
 }
 
+/// Whether one of `homes` is one of `others`, or lies in one or around one.
+pub fn overlaps_any(
+    homes: impl Iterator<Item = Vec<u8>>,
+    others: impl Iterator<Item = Vec<u8>>,
+) -> bool {
+    let is_somebodys = |home: &Vec<u8>| parent(home).is_some();
+    let homes = HashSet::from_iter(homes.map(|it| normal(&it)).filter(is_somebodys));
+    let around = HashSet::from_iter(homes.iter().flat_map(|it| ancestors(it)));
+    others.map(|it| normal(&it)).filter(is_somebodys).any(|other| {
+        around.contains(&*other) || ancestors(&other).chain([&*other]).any(|it| homes.contains(it))
+    })
+}
+
 /// With no empty part, no `.` and no `..`.
 fn normal(path: &[u8]) -> Vec<u8> {
     let mut normal = Vec::with_capacity(path.len());

@@ -83,7 +83,17 @@ pub struct PreviousState {
 
 impl PreviousState {
     pub fn read(own: &mut dyn Destination, others: &mut [&mut dyn Destination]) -> Result<Self> {
-        Ok(Self { others: others.iter_mut().map(|other| other.read()).collect(), own: own.read()? })
+        let (mut others, own) =
+            (Vec::from_iter(others.iter_mut().map(|other| other.read())), own.read()?);
+        // They are mostly the same, and one copy will do.
+        for (map, text) in others.iter_mut().flatten().flat_map(|it| &mut it.texts) {
+            own.texts
+                .get(map)
+                .filter(|it| *it == text)
+                .into_iter()
+                .for_each(|it| *text = it.clone());
+        }
+        Ok(Self { others, own })
     }
 
     /// The latest comes first. This machine's folder may be empty, or behind another publisher.

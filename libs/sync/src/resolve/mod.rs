@@ -25,6 +25,7 @@ use nsscache_generation::guard::Guard;
 use crate::source::directory::{Directory, Group};
 pub use groups::{Listed, Objections, list_members};
 pub use held::hold_older;
+pub use homes::overlaps_any;
 pub use inputs::{Inputs, PreviousState, ids_in};
 use ledger::{Assignment, Ledger, detect_reload};
 pub use limits::{Limits, breaks_a_line, listed_as, name_fault};

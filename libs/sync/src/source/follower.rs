@@ -279,10 +279,9 @@ impl Mirrored for Copied<'_, '_> {
     fn edited(&self) -> Option<Edited> {
         let mut all = Edited::default();
         for mirror in self.mirrors() {
-            let (origins, before) = mirror.edited()?;
-            all.origins.extend(origins);
-            all.before.append(before.directory);
+            all.origins.extend(mirror.edited()?.cloned());
         }
+        self.mirrors().for_each(|it| all.before.append(it.fetched_before(&all.origins).directory));
         Some(all)
     }
 

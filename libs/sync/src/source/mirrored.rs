@@ -27,6 +27,6 @@ pub trait Mirrored {
 #[derive(Default)]
 pub struct Edited {
     pub origins: BTreeSet<Origin>,
-    /// Their records as they were.
+    /// The records that they had, if they were there.
     pub before: Directory,
 }

@@ -30,7 +30,7 @@ use nsscache_generation::guard::{Holds, shut_out_in};
 use crate::source::directory::Bytes;
 
 pub(crate) use assign::{Assignment, EntryChecks};
-pub(crate) use excerpt::{LedgerExcerpt, users_in};
+pub(crate) use excerpt::{By, LedgerText};
 pub use format::user_at;
 pub(crate) use format::written_at;
 pub(crate) use grant::{Account, Key};

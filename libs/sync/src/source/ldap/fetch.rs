@@ -15,7 +15,7 @@ use super::state::Root;
 use super::{dn, other_maps};
 use crate::progress::{Progress, Summary};
 use crate::source::bounds::Bounds;
-use crate::source::directory::{Directory, Reading, User};
+use crate::source::directory::{Directory, Origin, Reading, User};
 use crate::source::locks::{ACCOUNT_EXPIRES, ACCOUNT_LOCK};
 use crate::source::parallel;
 use crate::source::plan::Request;
@@ -96,7 +96,7 @@ fn run(
 ) -> Result<Fetched, Failure> {
     let add = |fetched: &mut Fetched, entry: &Entry<'_>| {
         progress.fetched(job.maps[0].0, 1);
-        fetched.add(job, entry);
+        fetched.add(job, entry, &dn::normal(entry.dn));
     };
     let found = session.search(&job.search, &job.attributes(), &add)?;
     let mut fetched = Fetched { references: found.references, ..found.items };
@@ -153,9 +153,8 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    pub fn add(&mut self, job: &Job<'_>, entry: &Entry<'_>) {
+    pub fn add(&mut self, job: &Job<'_>, entry: &Entry<'_>, origin: &Origin) {
         let Self { directory, hidden_expiries, .. } = self;
-        let origin = dn::normal(entry.dn);
         for (map, schema) in &job.maps {
             let origin = origin.clone();
             match map {

@@ -42,7 +42,11 @@ fn read(lines: &str, entries: &[&str], warnings: &Warnings) -> Result<Directory>
             let pairs = Vec::from_iter(pairs.map(|it| (it.0, element(OCTETS, it.1.as_bytes()))));
             let attributes = pairs.iter().map(|it| (it.0.as_bytes(), &it.1[..])).collect();
             if dn.as_bytes().ends_with(job.search.base) {
-                fetched.add(&job, &Entry { dn: dn.as_bytes(), attributes });
+                fetched.add(
+                    &job,
+                    &Entry { dn: dn.as_bytes(), attributes },
+                    &super::dn::normal(dn.as_bytes()),
+                );
             }
         }
         fetched

@@ -1,6 +1,6 @@
 //! `docs/guide/kubernetes.md`. The slow suite builds the images, and runs them under a kubelet.
 
-use std::fs;
+use std::fs::{self, File};
 use std::net::TcpStream;
 use std::process::Stdio;
 
@@ -15,6 +15,8 @@ use crate::kubernetes::chart::{
 };
 use crate::kubernetes::{create_statefulset, on_cluster};
 use crate::machine::JDOE_ID;
+
+const NGINX_LOG: &str = "/run/chart-nginx.log";
 
 #[test]
 #[ignore = "needs root"]
@@ -33,6 +35,9 @@ fn users_log_in_through_the_feed_which_outlasts_its_sync() {
             .replace("dc=example,dc=org", SUFFIX)
             // By then this node is that container.
             .replace("kubectl -n slurm exec slurm-login-0 -c sshd -- ", "")
+            .replace("kubectl -n nsscache logs deployment/nsscache-sync -c nginx", &format!("cat {NGINX_LOG}"))
+            .replace("kubectl -n nsscache exec -i deployment/nsscache-sync -c sync -- ", "")
+            .replace("/var/lib/nsscache/feed", "/run/chart-maps/feed")
             // The rig runs pods in one namespace, so only this Service goes to the other.
             .replace("-n nsscache", &format!("-n {}", cluster::NAMESPACE))
             .replace("-n slurm create service", "-n nsscache create service")
@@ -45,7 +50,13 @@ fn users_log_in_through_the_feed_which_outlasts_its_sync() {
         assert_eq!(service["spec"]["publishNotReadyAddresses"], true);
         let server = Pod::of(&cluster, "deployment/nsscache-sync");
         let start_sync = || server.start("sync").stdout(Stdio::null()).in_background();
-        let _nginx = server.start("nginx").in_background();
+        // A container runtime gives the container's user its output.
+        sh(&format!(
+            "install -m 666 /dev/null {NGINX_LOG}; ln -s {} /run/chart-maps",
+            server.volume("maps").display()
+        ))
+        .ok();
+        let _nginx = server.start("nginx").stdout(File::create(NGINX_LOG).unwrap()).in_background();
         let port = server.container("nginx")["ports"][0]["containerPort"].to_string();
         wait_until("nginx listens", || TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
         imitate_service(&cluster, "slurm-nsscache-feed", port);
@@ -66,6 +77,9 @@ fn users_log_in_through_the_feed_which_outlasts_its_sync() {
         assert_shadow_is_roots_alone();
         let sshd = Sshd::with_key_command("-- %u");
         assert_eq!(sshd.login("jdoe", &first, "id").as_deref(), Some(JDOE_ID));
+        wait_until("the pod has told its serial", || {
+            fs::read_to_string(NGINX_LOG).unwrap().contains(" 1 ok ")
+        });
         guide.step("Check").ok();
 
         drop(sync);

@@ -44,9 +44,9 @@ pub struct Mirror<'a> {
     changes_at: Option<i64>,
     /// Whether some change since the last generation may take access away.
     pub may_revoke: bool,
-    /// The entries that have changed since then, as they were. It is `None` once one has come or gone,
-    /// or too many have changed, or one that is neither a user nor a group.
-    edited: Option<BTreeMap<Origin, StoredEntry>>,
+    /// The entries that have changed since then, as they were. It is `None` once too many have, or
+    /// one that is neither a user nor a group.
+    edited: Option<BTreeMap<Origin, Option<StoredEntry>>>,
 }
 
 impl<'a> Mirror<'a> {
@@ -58,8 +58,9 @@ impl<'a> Mirror<'a> {
     ) -> Result<Self, Failure> {
         let base = Search::of_entry(job.search.base);
         let base = session.read_entry(&base, &[NO_ATTRIBUTES], |entry| dn::normal(entry.dn))?;
-        let add = |entries: &mut BTreeMap<_, _>, entry: &Entry<'_>| {
-            entries.extend([StoredEntry::of(entry, job, id_attribute)]);
+        // A tree that is built at once has full nodes.
+        let add = |entries: &mut Vec<_>, entry: &Entry<'_>| {
+            entries.push(StoredEntry::of(entry, job, id_attribute));
         };
         let found = session.search(&job.search, &attributes(job, id_attribute), &add)?;
         let mut mirror = Self {
@@ -69,7 +70,7 @@ impl<'a> Mirror<'a> {
             root: root.clone(),
             reading: root.reading(session, job)?,
             why_empty: (found.entries == 0).then(|| job.why_empty(session)).flatten(),
-            entries: found.items,
+            entries: BTreeMap::from_iter(found.items),
             references: found.references,
             changes_at: None,
             may_revoke: true,
@@ -108,17 +109,24 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn fetched(&self) -> Fetched {
-        Fetched { references: self.references.clone(), ..self.records_of(self.entries.values()) }
+        Fetched { references: self.references.clone(), ..self.records_of(self.entries.iter()) }
     }
 
     pub fn fetched_at(&self, origins: &BTreeSet<Origin>) -> Fetched {
-        self.records_of(origins.iter().filter_map(|it| self.entries.get(it)))
+        self.records_of(origins.iter().filter_map(|it| self.entries.get_key_value(it)))
     }
 
-    /// The origins of the entries that have changed since the last generation, and their records as they were.
-    pub fn edited(&self) -> Option<(Vec<Origin>, Fetched)> {
-        let edited = self.edited.as_ref()?;
-        Some((edited.keys().cloned().collect(), self.records_of(edited.values())))
+    /// The origins of the entries that have changed since the last generation, if that is known.
+    pub fn edited(&self) -> Option<impl Iterator<Item = &Origin>> {
+        self.edited.as_ref().map(BTreeMap::keys)
+    }
+
+    /// As of the last generation.
+    pub fn fetched_before(&self, origins: &BTreeSet<Origin>) -> Fetched {
+        let old = |origin| self.edited.as_ref()?.get(origin).map(Option::as_ref);
+        self.records_of(
+            origins.iter().filter_map(|it| Some((it, old(it).unwrap_or(self.entries.get(it))?))),
+        )
     }
 
     pub fn has_group(&self, origin: &[u8]) -> bool {
@@ -132,10 +140,13 @@ impl<'a> Mirror<'a> {
         naming.map(|(origin, _)| origin.clone()).collect()
     }
 
-    fn records_of<'s>(&self, entries: impl Iterator<Item = &'s StoredEntry>) -> Fetched {
+    fn records_of<'s>(
+        &self,
+        entries: impl Iterator<Item = (&'s Origin, &'s StoredEntry)>,
+    ) -> Fetched {
         let mut fetched = Fetched::default();
-        for stored in entries {
-            fetched.add(&self.job, &stored.entry());
+        for (origin, stored) in entries {
+            fetched.add(&self.job, &stored.entry(), origin);
             fetched.date_last(&self.job, stored.changed_at);
             if let Some(user) = fetched.directory.users.last_mut() {
                 note_matches(user, stored.matches[0], stored.matches[1]);
@@ -270,14 +281,11 @@ impl<'a> Mirror<'a> {
             self.may_revoke |= is_changed && !(is_of_users && new.as_ref().is_some_and(only_adds));
             has_changed |= is_changed;
             moved.extend((old.is_some() != new.is_some()).then(|| dn.clone()));
-            match (old, &new) {
-                (Some(old), Some((found, new))) if *found == origin => {
-                    if is_changed || old.changed_at != new.changed_at {
-                        self.note_edit(origin, old, is_changed);
-                    }
-                }
-                (None, None) => {}
-                _ => self.edited = None,
+            let time = |it: Option<&StoredEntry>| it.map(|it| it.changed_at);
+            if new.as_ref().is_some_and(|it| it.0 != origin) {
+                self.edited = None;
+            } else if is_changed || time(old.as_ref()) != time(new.as_ref().map(|it| &it.1)) {
+                self.note_edit(origin, old, is_changed);
             }
             self.entries.extend(new);
         }
@@ -310,7 +318,7 @@ impl<'a> Mirror<'a> {
     }
 
     /// A mere new time counts too, since the ledger records it.
-    fn note_edit(&mut self, origin: Origin, old: StoredEntry, is_changed: bool) {
+    fn note_edit(&mut self, origin: Origin, old: Option<StoredEntry>, is_changed: bool) {
         if self.job.maps().all(|it| it.about().is_of_accounts) {
             self.edited.take_if(|edited| {
                 edited.entry(origin).or_insert(old);
