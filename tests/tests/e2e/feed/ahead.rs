@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
+use rig::nginx::{self, Nginx};
 use rig::node::{self, on_node};
 use rig::slapd::{SUFFIX, SYNCPROV, Slapd, TREE};
 use rig::{Run, sh, wait_until};
@@ -68,6 +69,36 @@ fn a_lock_and_a_deletion_arrive_while_no_generation_can_and_a_namesakes_do_not()
             list() == "\n"
                 && fs::read_to_string("/srv/node/shutout.cache").unwrap() == "u28:20028:\n"
         });
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_denial_arrives_while_the_node_is_busy_with_a_generation() {
+    on_node(|| {
+        node::install();
+        node::tmpfs("/srv", "mode=755");
+        let files = "location /feed/files/ {";
+        let _nginx = Nginx::start_with(|it| it.replace(files, &format!("{files} if (-f /srv/slow) {{ limit_rate 1; }}")));
+        let publish = |user: &str| {
+            sh(&format!(
+                "echo {user}::/: >>/srv/maps/passwd.cache; nsscachectl publish --dir /srv/maps --feed /srv/feed --sign-key /srv/key"
+            ))
+            .ok()
+        };
+        sh("ssh-keygen -q -t ed25519 -N '' -f /srv/key; mkdir /srv/maps").ok();
+        publish("ann:x:5001:5000");
+        let pull = format!("exec nsscachectl pull {} --trust /srv/key.pub --dir /srv/node --every 100ms", nginx::HTTP);
+        let _node = sh(&pull).stdout(Stdio::null()).in_background();
+        let text = |name| fs::read_to_string(format!("/srv/node/{name}")).unwrap_or_default();
+        wait_until("the node has the maps", || text("passwd.cache").contains("ann"));
+
+        fs::write("/srv/slow", "").unwrap();
+        publish("bob:x:5002:5000");
+        wait_until("a second thread asks", || sh("ss -Htn dport = :80 | wc -l").ok() == "2\n");
+        ctl(&["deny", "ann", "--feed", "/srv/feed", "--sign-key", "/srv/key"]).ok();
+        wait_until("the denial has come", || text(".nsscache-revoked-1").contains("denied:ann"));
+        assert!(!text("passwd.cache").contains("bob"));
     });
 }
 
