@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nsscache_common::shown;
 use nsscache_delivery::feed::{Address, Pulled, Puller, Reporter, Trusted};
-use nsscache_generation::WriteLock;
+use nsscache_generation::{Receiver as _, WriteLock};
 use nsscache_node::Warnings;
 use nsscache_node::install::pull::PullFolder;
 use nsscache_node::policy::node_labels;
@@ -119,8 +119,12 @@ impl<'a> Node<'a> {
     pub fn pull(&mut self, starts_over: bool) -> Result<Pulled> {
         let (_lock, (over, is_over)) = (self.files.lock()?, mpsc::channel());
         let &mut Self { sources, access, folder, period, .. } = self;
+        // A first pull replaces the list of revocations whatever its serial, and so would undo a later one.
+        let is_first = starts_over || !self.files.saved_state().is_ok_and(|it| it.is_some());
         thread::scope(|scope| {
-            scope.spawn(move || look_out(sources, access, folder, (period, is_over)));
+            if !is_first {
+                scope.spawn(move || look_out(sources, access, folder, (period, is_over)));
+            }
             let _over: Sender<()> = over;
             self.update(starts_over)
         })

@@ -9,7 +9,7 @@ use nsscache_generation::sudoers::Visudo;
 use nsscache_generation::{Generation, Texts, count_entries, named_lines};
 
 use crate::guard::RunFacts;
-use crate::render::{Rendered, add_shadow_ends, render};
+use crate::render::{Rendered, RoleFacts, add_shadow_ends, render};
 use crate::resolve::ledger::{AccountTable, Ledger, RestrictionKind};
 use crate::resolve::{Inputs, resolve};
 use crate::source::StillReading;
@@ -18,8 +18,7 @@ use crate::source::directory::Directory;
 pub struct Proposal {
     pub generation: Generation,
     pub shut_out: Names,
-    /// Each value of a sudo role's `sudoUser`.
-    pub named_in_roles: Names,
+    pub roles: RoleFacts,
     /// Whether all of it could be read anew.
     pub is_current: bool,
     /// Whether nothing in it is held, has failed, lags or is being reloaded.
@@ -64,8 +63,7 @@ impl Proposal {
         let mut facts = RunFacts::new(inputs, &resolved, &ledger);
         let is_partly_read = resolved.merged.is_fallback.contains(&true);
         let is_behind = resolved.merged.reviews.iter().any(|it| it.is_behind);
-        let in_roles = resolved.merged.entries.sudo_roles.iter().flat_map(|it| it.users.iter());
-        let named_in_roles = in_roles.map(Vec::from).collect();
+        let roles = RoleFacts::of(&resolved.merged.entries.sudo_roles, inputs.read_at);
         let Rendered { mut texts, mut failures, keeps_a_map } =
             render(inputs, resolved, &mut ledger, (guard, &mut facts), visudo)?;
         hold_values(guard, &|map| previous.text(map), &mut texts, &facts);
@@ -108,7 +106,7 @@ impl Proposal {
         Ok(Self {
             generation,
             shut_out: facts.shut_out,
-            named_in_roles,
+            roles,
             is_current: !is_stale,
             is_settled,
             skipped,

@@ -109,15 +109,8 @@ impl Run<'_> {
         let _writing = self.write_lock.hold();
         let written = self.write(own, &previous, &proposal.generation, revision);
         let published = self.publish(others, &previous, &mut proposal, &mut guard);
-        let Proposal {
-            generation,
-            shut_out,
-            named_in_roles,
-            skipped,
-            failures,
-            is_current,
-            is_settled,
-        } = proposal;
+        let Proposal { generation, shut_out, roles, skipped, failures, is_current, is_settled } =
+            proposal;
         let (Generation { read_at, texts, ledger, .. }, counts) =
             (generation, written.as_ref().ok().cloned());
         let is_a_basis = is_followed && is_settled && guard.held.is_empty() && !self.dry_run;
@@ -127,7 +120,7 @@ impl Run<'_> {
             ledger,
             read_at,
             shut_out,
-            named_in_roles,
+            roles,
             skipped: skipped.clone(),
             counts,
         });

@@ -10,6 +10,8 @@ use nsscache_common::record::first_line;
 use nsscache_generation::guard::Names;
 use nsscache_generation::{Text, Texts};
 
+use crate::render::RoleFacts;
+
 /// It is that of a run which held nothing and had no fault. So the texts of accounts are sorted, and have
 /// one line for each name.
 pub struct Basis {
@@ -17,7 +19,7 @@ pub struct Basis {
     pub ledger: Text,
     pub(crate) read_at: u64,
     pub(crate) shut_out: Names,
-    pub(crate) named_in_roles: Names,
+    pub(crate) roles: RoleFacts,
     pub(crate) skipped: BTreeMap<Map, usize>,
     /// How many entries each map has.
     pub(crate) counts: BTreeMap<Map, usize>,

@@ -69,7 +69,7 @@ pub fn revise(
     let (Edited { origins, before }, warnings) =
         (copy.edited().filter(|_| holds(inputs, &basis))?, DeferredWarnings::default());
     let now = copy.entries_at(&origins, &DeferredWarnings::default());
-    let news = News::between(&before, &now).filter(|it| !it.concerns_others(&basis))?;
+    let news = News::between(&before, &now).filter(|it| !it.concerns_others(copy, &basis))?;
     let mut entries = Entries::touched((copy, &basis), (&origins, &now, &news), &warnings)?;
     let directory = take(&mut entries.directory);
 
@@ -106,7 +106,7 @@ pub fn revise(
     warnings.report(inputs.progress);
     // A group that the excerpt shows as emptied has other members.
     guard.history.take_over(trial.history, &Subject::new("", Map::Group, Kind::Members));
-    let Basis { mut texts, mut shut_out, named_in_roles, skipped, counts, .. } = basis;
+    let Basis { mut texts, mut shut_out, roles, skipped, counts, .. } = basis;
     let (mut lines, no_edits) = (BTreeMap::new(), Edits::default());
     for (&map, text) in &mut texts {
         let edits = edits.get(&map).unwrap_or(&no_edits);
@@ -116,19 +116,17 @@ pub fn revise(
     entries.names.iter().for_each(|name| _ = shut_out.remove(&**name));
     shut_out.extend(new.shut_out);
     let generation = Generation { texts, ledger: Some(ledger.into()), ..new.generation };
-    Some((
-        Proposal { generation, shut_out, named_in_roles, skipped, ..new },
-        Revision { lines, counts },
-    ))
+    Some((Proposal { generation, shut_out, roles, skipped, ..new }, Revision { lines, counts }))
 }
 
-/// Accounts end with a day, and another publisher may know more than we do.
+/// Accounts end with a day, roles begin at their time, and another publisher may know more than we do.
 fn holds(inputs: &Inputs<'_>, basis: &Basis) -> bool {
     let Inputs { previous, rules, .. } = inputs;
     !(inputs.is_forced || rules[0].changes_entries())
         && inputs.released.is_empty()
         && inputs.writes(Map::Passwd)
         && inputs.today() == day_of(basis.read_at)
+        && basis.roles.next_start.is_none_or(|start| inputs.read_at < start)
         && previous.ledger() == Some(&basis.ledger)
         && basis.texts.iter().all(|(&map, text)| previous.text(map) == text)
 }
@@ -143,7 +141,7 @@ fn may_change_other_maps(
     let edited = |map| edits.get(&map).into_iter().flat_map(|it| it.0.keys());
     let has_moves = news.users().next().is_some() || !news.new_groups.is_empty();
     // A sudo role leaves out those who are locked, and its denials go by the names map.
-    let of_sudoers = changed.iter().any(|it| basis.named_in_roles.contains(*it))
+    let of_sudoers = changed.iter().any(|it| basis.roles.named.contains(*it))
         || (basis.text(Map::Sudoers).contains(&b'!')
             && (has_moves || edited(Map::Names).next().is_some()));
     let of_subids =

@@ -6,10 +6,12 @@ use nsscache_common::record::{Passwd, Record, lines};
 use nsscache_generation::identity::owners;
 
 use super::basis::Basis;
+use crate::progress::DeferredWarnings;
 use crate::render::has_name;
 use crate::resolve::ledger::LedgerText;
 use crate::resolve::overlaps_any;
 use crate::source::directory::{Claim, Directory, Group, Member, User};
+use crate::source::mirrored::Mirrored;
 
 pub struct News<'a> {
     pub newcomers: Vec<&'a User>,
@@ -49,7 +51,7 @@ impl<'a> News<'a> {
 
     /// Whether another entry, present or past, has a stake in what these bring or leave behind. Without
     /// lasting ids, any other could be one of them.
-    pub fn concerns_others(&self, basis: &Basis) -> bool {
+    pub fn concerns_others(&self, copy: &dyn Mirrored, basis: &Basis) -> bool {
         let ledger = LedgerText(&basis.ledger);
         let users = Vec::from_iter(self.users().map(|it| &it.claim));
         let groups = Vec::from_iter(self.new_groups.iter().map(|it| &it.claim));
@@ -63,16 +65,22 @@ impl<'a> News<'a> {
             || self.new_groups.iter().any(has_more)
             || ledger.knows_more_of("user", &users)
             || ledger.knows_more_of("group", &groups)
-            || self.shares_a_home(basis)
+            || self.shares_a_home(copy, basis)
             || self.shares_an_identity(basis)
     }
 
-    fn shares_a_home(&self, basis: &Basis) -> bool {
+    /// An entry that is skipped has a claim to its home too.
+    fn shares_a_home(&self, copy: &dyn Mirrored, basis: &Basis) -> bool {
+        if self.newcomers.is_empty() {
+            return false;
+        }
+        let ledger = LedgerText(&basis.ledger);
         let present = lines(basis.text(Map::Passwd))
             .filter_map(|it| Some(Passwd::parse(it).ok()?.home.into()));
-        let others = present.chain(LedgerText(&basis.ledger).former_homes());
-        !self.newcomers.is_empty()
-            && overlaps_any(self.newcomers.iter().map(|it| it.home()), others)
+        let skipped = copy.entries_at(&ledger.skipped_users(), &DeferredWarnings::default()).users;
+        let others =
+            present.chain(ledger.former_homes()).chain(skipped.iter().map(|it| it.home().into()));
+        overlaps_any(self.newcomers.iter().map(|it| it.home()), others)
     }
 
     /// A leaver keeps only the values that are hers alone.

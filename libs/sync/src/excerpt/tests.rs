@@ -176,7 +176,7 @@ fn remove(followed: &mut Followed, origin: &str) {
 #[test]
 fn an_excerpt_is_enough_unless_other_entries_could_have_a_say() {
     type Change = fn(&mut Followed);
-    let changes: [(&str, bool, Change); 25] = [
+    let changes: [(&str, bool, Change); 28] = [
         ("nothing", true, |_| {}),
         ("a lock", true, |it| lock(it, "uid=u1")),
         ("a lock of a group's only member", true, |it| lock(it, "uid=u3")),
@@ -197,6 +197,11 @@ fn an_excerpt_is_enough_unless_other_entries_could_have_a_say() {
         ("one in another's home", false, |it| {
             it.add_user("new", 21_000).home = bytes("/home/u4/x")
         }),
+        ("one in a skipped entry's home", false, |it| {
+            it.add_user("new", 21_000).home = bytes("/home/skipped")
+        }),
+        ("a lock of a user whom a role names oddly", false, |it| lock(it, "uid=u2")),
+        ("the start of a role", false, |it| it.site.clock += 7200),
         ("a group that goes", false, |it| remove(it, "cn=solo")),
         ("the last member", false, |it| it.toggle_member("cn=solo", Member::Name(b"u3"))),
         ("a stranger", false, |it| it.toggle_member("cn=team", Member::Name(b"other"))),
@@ -214,7 +219,12 @@ fn an_excerpt_is_enough_unless_other_entries_could_have_a_say() {
                 .into();
         site.staff.add_group("team", 10_001, "u0 u1 u2 u5");
         site.staff.add_group("solo", 10_002, "u3");
-        site.staff.add_role("admin", "u0", "ALL");
+        site.staff.add_role("admin", "u0 !!u2", "ALL");
+        site.staff.add_role("later", "u0", "/bin/id");
+        let later = site.staff.entries.sudo_roles.last_mut().unwrap();
+        later.not_before = ["19700411010000Z"].into_iter().collect();
+        later.not_after = ["19800101000000Z"].into_iter().collect();
+        site.staff.add_user("skipped", 22_000).gid = None;
         site.staff.user("uid=u5").disabled = Some("locked");
         let mut followed = Followed::new(site);
         change(&mut followed);

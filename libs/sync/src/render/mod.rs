@@ -34,6 +34,7 @@ pub use accounts::{group_line, with_members};
 pub use names::{entry_key, has_name};
 pub use shutout::add_shadow_ends;
 use subids::is_allotted;
+pub use sudoers::RoleFacts;
 
 #[derive(Default)]
 pub struct Rendered {

@@ -79,7 +79,9 @@ fn a_denial_arrives_while_the_node_is_busy_with_a_generation() {
         node::install();
         node::tmpfs("/srv", "mode=755");
         let files = "location /feed/files/ {";
-        let _nginx = Nginx::start_with(|it| it.replace(files, &format!("{files} if (-f /srv/slow) {{ limit_rate 1; }}")));
+        let _nginx = Nginx::start_with(|it| {
+            it.replace(files, &format!("{files} if (-f /srv/slow) {{ limit_rate 1; }}"))
+        });
         let publish = |user: &str| {
             sh(&format!(
                 "echo {user}::/: >>/srv/maps/passwd.cache; nsscachectl publish --dir /srv/maps --feed /srv/feed --sign-key /srv/key"
@@ -88,7 +90,10 @@ fn a_denial_arrives_while_the_node_is_busy_with_a_generation() {
         };
         sh("ssh-keygen -q -t ed25519 -N '' -f /srv/key; mkdir /srv/maps").ok();
         publish("ann:x:5001:5000");
-        let pull = format!("exec nsscachectl pull {} --trust /srv/key.pub --dir /srv/node --every 100ms", nginx::HTTP);
+        let pull = format!(
+            "exec nsscachectl pull {} --trust /srv/key.pub --dir /srv/node --every 100ms",
+            nginx::HTTP
+        );
         let _node = sh(&pull).stdout(Stdio::null()).in_background();
         let text = |name| fs::read_to_string(format!("/srv/node/{name}")).unwrap_or_default();
         wait_until("the node has the maps", || text("passwd.cache").contains("ann"));

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use nsscache_common::access::names::folded;
 use nsscache_common::record::{SudoRule, lines};
 use nsscache_common::{Escaped, Map};
-use nsscache_generation::guard::Guard;
+use nsscache_generation::guard::{Guard, Names};
 use nsscache_generation::sudoers::{
     Refused, Visudo, is_a_condition, role_of, why_broken, withhold, without_refused,
 };
@@ -28,6 +28,27 @@ pub use place::in_their_place;
 use syntax::{mark_of, negation};
 
 type Meanings<'a> = HashMap<Vec<u8>, Vec<&'a [u8]>>;
+
+/// What the rules depend on, beside the roles themselves.
+#[derive(Default)]
+pub struct RoleFacts {
+    pub named: Names,
+    /// When the next role that waits for its start begins.
+    pub next_start: Option<u64>,
+}
+
+impl RoleFacts {
+    pub fn of(roles: &[SudoRole], now: u64) -> Self {
+        let named = roles.iter().flat_map(|it| it.users.iter()).map(|it| negation(it).1.into());
+        let starts = roles.iter().filter_map(|it| u64::try_from(awaited_start(it)?).ok());
+        Self { named: named.collect(), next_start: starts.filter(|&it| it > now).min() }
+    }
+}
+
+/// Some releases of sudo go by the end alone, where a rule has a start too.
+fn awaited_start(role: &SudoRole) -> Option<i64> {
+    role.not_before.iter().min().and_then(generalized_time).filter(|_| !role.not_after.is_empty())
+}
 
 struct Writer<'a> {
     inputs: &'a Inputs<'a>,
@@ -241,14 +262,8 @@ impl Writer<'_> {
             [true, false].map(|is_negated| self.also_meant(role, is_negated));
         let named = Vec::from_iter(role.users.iter().filter(|user| self.may_name(user, role)));
         let users: List = named.iter().copied().chain(excepted.iter()).collect();
-        // Some releases of sudo go by the end alone, where a rule has a start too.
-        let start = role
-            .not_before
-            .iter()
-            .min()
-            .and_then(generalized_time)
-            .filter(|_| !role.not_after.is_empty());
-        let has_begun = start.is_none_or(|it| it <= self.inputs.read_at.cast_signed());
+        let has_begun =
+            awaited_start(role).is_none_or(|it| it <= self.inputs.read_at.cast_signed());
         let commands = role.commands.iter().filter(|it| syntax::can_match(it));
         let commands: List = commands.filter(|it| has_begun || syntax::is_denial(it)).collect();
         for command in role.commands.iter().filter(|it| !syntax::can_match(it)) {

@@ -58,6 +58,10 @@ impl<'a> LedgerText<'a> {
         self.starting("user\thome\t").map(|line| percent_decode(field(line, 4)).collect())
     }
 
+    pub fn skipped_users(self) -> BTreeSet<Origin> {
+        self.starting("user\tskipped\t").map(|it| percent_decode(field(it, 3)).collect()).collect()
+    }
+
     /// Whether a line has a name or an id of these entries, other than those that say what they hold now.
     pub fn knows_more_of(self, kind: &str, claims: &[&Claim]) -> bool {
         let values = claims.iter().flat_map(|claim| {

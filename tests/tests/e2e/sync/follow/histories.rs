@@ -163,9 +163,13 @@ fn everyday_changes_take_no_whole_run_and_give_a_full_syncs_texts() {
         let slapd = serve_and_tell(&(many_users(5) + &lab(&["u1", "u2", "u3", "new"])), "");
         // With a search of its own, shadow can change while the user's other records do not.
         let shadow = "[shadow]\nldap_filter = (uid=*)\n";
-        configure(&(shadow.to_owned() + &Slapd::config(&slapd.uri)), "ldap_disabled_filter = (gecos=gone)");
+        configure(
+            &(shadow.to_owned() + &Slapd::config(&slapd.uri)),
+            "ldap_disabled_filter = (gecos=gone)",
+        );
         let _follower = start("");
-        let (group, dn) = (format!("cn=lab,ou=groups,{SUFFIX}"), |name| format!("uid={name},ou=users,{SUFFIX}"));
+        let (group, dn) =
+            (format!("cn=lab,ou=groups,{SUFFIX}"), |name| format!("uid={name},ou=users,{SUFFIX}"));
         for change in [
             user("uid=new", "new", 30_000, ""),
             replacing("uid=u1", "gecos", "gone"),
@@ -181,7 +185,10 @@ fn everyday_changes_take_no_whole_run_and_give_a_full_syncs_texts() {
             assert_catches_up_with_a_full_sync();
             // A whole run would have sorted her line in among the other holders'.
             let ledger = fs::read_to_string("/etc/nsscache/.nsscache-ledger").unwrap();
-            assert!(ledger.find("\nuser\tholds\tnew\t") > ledger.find("\nsource\t"), "{change}{ledger}");
+            assert!(
+                ledger.find("\nuser\tholds\tnew\t") > ledger.find("\nsource\t"),
+                "{change}{ledger}"
+            );
         }
     });
 }

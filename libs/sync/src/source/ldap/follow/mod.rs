@@ -229,8 +229,11 @@ impl FollowedServer<'_> {
         let (asked_at, mut moved) = (now(), Dns::new());
         let patience = if self.is_awaited { self.heartbeat.min(PATIENCE) } else { self.heartbeat };
         notices.extend(self.listener.flush(&self.mirrors, patience)?);
+        // A role begins only in a generation whose reading is as late as its start.
+        let has_news =
+            !notices.is_empty() || self.mirrors.read.iter().any(Mirror::has_timed_change);
         let mut has_changed = self.apply_notices(&notices, &mut moved)?;
-        self.computed.due = if notices.is_empty() { self.computed.due } else { 2 };
+        self.computed.due = if has_news { 2 } else { self.computed.due };
         if self.is_computed_due() {
             has_changed |= self.read_computed(&mut moved)?;
         }
