@@ -7,17 +7,19 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use nsscache_common::access::{Door, Facts, Files, Refusal, User, decide, is_standard_folder};
-use nsscache_common::record::{Record, Shutout, claimed_name, lines};
+use nsscache_common::record::{claimed_name, lines};
 use nsscache_common::{
-    DIR_VARIABLE, Error, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
+    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
 };
 
 use crate::options::{Options, Pam};
+use crate::other;
 
 pub struct Found {
     /// The lines to print.
     pub keys: Vec<u8>,
-    pub method: Method,
+    /// Where they are from, for the log.
+    pub via: &'static str,
     /// Why some keys are left out.
     pub warning: Option<String>,
 }
@@ -25,6 +27,14 @@ pub struct Found {
 pub fn gather(options: &Options) -> Result<Found, String> {
     let variable = dir_variable();
     let usual_places = Places::from_variable(variable.as_deref());
+    if let Some((program, arguments)) = options.other.split_first() {
+        let found = |keys, warning| Found { keys, via: "other", warning };
+        match other::is_for(&options.user, options.uid, usual_places) {
+            Ok(true) => return Ok(found(other::keys(program.as_ref(), arguments)?, None)),
+            Ok(false) => {}
+            Err(refusal) => return Ok(found(Vec::new(), Some(refusal))),
+        }
+    }
     let places = options.cache_file.as_deref().map_or(usual_places, Places::File);
     let file = MapFile::new(Map::Sshkey, places);
     let listed = UserKeys::gather(places, &options.user).map_err(|error| file.describe(error))?;
@@ -41,7 +51,7 @@ pub fn gather(options: &Options) -> Result<Found, String> {
     {
         (keys, warning) = (Vec::new(), Some(refusal));
     }
-    Ok(Found { keys, method: listed.method, warning })
+    Ok(Found { keys, via: if listed.method == Method::Scan { "scan" } else { "index" }, warning })
 }
 
 /// The maps and rules beside `--cache-file` count as well as the usual ones.
@@ -87,20 +97,9 @@ fn refusal_by_uid(host: u32, caller: Option<&Vec<u8>>, files: &Files<'_>) -> Opt
     let local = files.local().ok().filter(|it| !it.has_uid(uid))?;
     let why = match caller.filter(|it| !it.is_empty()) {
         Some(name) => local.has_user(name).then_some("has the name of a local account"),
-        None => is_shut_out(uid).then_some("has left"),
+        None => other::is_shut_out(uid, Places::Standard).then_some("has left"),
     };
     Some(format!("refused: uid {uid} asks, and {}", why?))
-}
-
-fn is_shut_out(uid: u32) -> bool {
-    let found = MapFile::new(Map::Shutout, Places::Standard).read(|text| {
-        let mut is_listed = false;
-        text.each_line(|_, line, _| {
-            is_listed |= Shutout::parse(line).is_ok_and(|it| it.uid == Some(uid))
-        })?;
-        Ok(is_listed)
-    });
-    found.unwrap_or_else(|error| error != Error::Missing)
 }
 
 fn refusal(user: User<'_>, door: Door, files: &Files<'_>) -> Result<Option<String>, String> {

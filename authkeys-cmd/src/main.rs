@@ -8,6 +8,7 @@ mod filter;
 mod gather;
 mod log;
 mod options;
+mod other;
 mod worker;
 
 use std::ffi::c_int;
@@ -18,7 +19,7 @@ use deadline::{Deadline, Failure};
 use gather::{gather, pam_refusal};
 use log::Severity;
 use nix::errno::Errno;
-use nsscache_common::{Escaped, Method};
+use nsscache_common::Escaped;
 use options::{Options, Pam, Request};
 
 const EXIT_FAILURE: c_int = 1;
@@ -52,7 +53,9 @@ extern "C" fn main() -> c_int {
 
 fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
     let run = Run { user: &options.user, deadline, via: "none", printed: 0 };
-    let give_up = |failure| run.end(Severity::Error, format_args!("reading the cache: {failure}"));
+    let what = if options.other.is_empty() { "" } else { " or asking the other command" };
+    let give_up =
+        |failure| run.end(Severity::Error, format_args!("reading the cache{what}: {failure}"));
     // SAFETY: this program starts no thread, and `Run::end` only reads the options and the clock.
     #[allow(unsafe_code)]
     let found = match unsafe { worker::run(deadline, &|| gather(options), give_up) } {
@@ -64,8 +67,7 @@ fn print_keys(options: &Options, deadline: &Deadline) -> c_int {
     let written = deadline.write(stdout(), &mut unwritten);
     let count_lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
     let printed = count_lines(&found.keys) - count_lines(unwritten);
-    let run =
-        Run { via: if found.method == Method::Scan { "scan" } else { "index" }, printed, ..run };
+    let run = Run { via: found.via, printed, ..run };
     match (written, found.warning) {
         // sshd may stop reading at a match, and would cancel that match for a failure.
         (Err(failure), _) if failure != Failure::System(Errno::EPIPE) => {

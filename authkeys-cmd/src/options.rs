@@ -26,6 +26,8 @@ Options:
       --timeout SECONDS        Give up after this long [default: 2]
       --allow-local NAME       Print NAME's keys even if a local account has that user's
                                name or uid; may be repeated
+      --else COMMAND...        Last of all: ask COMMAND for an account that the directory lacks
+      --uid UID                The user's uid (%U), by which --else knows her under any name
       --pam                    For pam_exec: print nothing, and exit 1 unless $PAM_USER may
                                use $PAM_SERVICE
   -h, --help                   Print this help
@@ -81,11 +83,15 @@ pub struct Options {
     pub timeout: Duration,
     pub allow_local: Vec<Vec<u8>>,
     pub filter: Filter,
+    pub uid: Option<u32>,
+    /// The site's own key command, with its arguments.
+    pub other: Vec<OsString>,
 }
 
 pub fn parse(mut parser: Parser) -> Result<Request, String> {
     let (mut users, mut allow_local) = (Vec::new(), Vec::new());
     let (mut cache_file, mut timeout, mut filter) = (None, DEFAULT_TIMEOUT, Filter::default());
+    let (mut uid, mut other) = (None, Vec::new());
     let describe = |error: lexopt::Error| Escaped(error.to_string().as_bytes()).to_string();
     while let Some(argument) = parser.next().map_err(describe)? {
         let flag = match argument {
@@ -104,6 +110,11 @@ pub fn parse(mut parser: Parser) -> Result<Request, String> {
             "cache-file" => cache_file = Some(OsString::from_vec(value()?).into()),
             "timeout" => timeout = seconds(&value()?)?,
             "allow-local" => allow_local.push(value()?),
+            "uid" => uid = Some(number(&value()?)?),
+            "else" => {
+                other.push(OsString::from_vec(value()?));
+                other.extend(parser.raw_args().map_err(describe)?);
+            }
             "key-type" => filter.key_type = Some(value()?),
             "key-fingerprint" | "key-fp" => filter.fingerprint = Some(value()?),
             "key-blob" => filter.blob = Some(value()?),
@@ -130,10 +141,21 @@ pub fn parse(mut parser: Parser) -> Result<Request, String> {
     let Ok([user]) = <[_; 1]>::try_from(users) else {
         return Err("give one user, as the argument or with --username".into());
     };
+    if cache_file.is_some() && !other.is_empty() {
+        return Err("--else goes by the usual maps, and cannot be used with --cache-file".into());
+    }
     if filter.strict && !filter.has_condition() {
         return Err("--strict needs a condition, such as --key-blob".into());
     }
-    Ok(Request::Keys(Box::new(Options { user, cache_file, timeout, allow_local, filter })))
+    Ok(Request::Keys(Box::new(Options {
+        user,
+        cache_file,
+        timeout,
+        allow_local,
+        filter,
+        uid,
+        other,
+    })))
 }
 
 fn complete(flag: &str) -> &str {
@@ -149,6 +171,11 @@ fn seconds(value: &[u8]) -> Result<Duration, String> {
     let span = seconds.filter(|&seconds| seconds > 0.0).map(Duration::try_from_secs_f64);
     span.and_then(Result::ok)
         .ok_or_else(|| format!("--timeout takes seconds above 0, not \"{}\"", Escaped(value)))
+}
+
+fn number(value: &[u8]) -> Result<u32, String> {
+    let uid = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+    uid.ok_or_else(|| format!("--uid takes a number, not \"{}\"", Escaped(value)))
 }
 
 fn regex(flag: &str, pattern: &[u8]) -> Result<Regex, String> {

@@ -95,6 +95,8 @@ fn wait(child: Pid, deadline: &Deadline) -> Result<(), Failure> {
         };
         if let Some(failure) = failure {
             let _ = kill(child, Signal::SIGKILL);
+            // It leads a group if it has started the site's own command.
+            let _ = kill(Pid::from_raw(-child.as_raw()), Signal::SIGKILL);
             return Err(failure);
         }
     }

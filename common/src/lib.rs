@@ -29,6 +29,7 @@ mod map;
 mod map_file;
 mod mapping;
 mod memory;
+mod ownership;
 mod places;
 pub mod record;
 pub mod scan;
@@ -46,6 +47,7 @@ pub use escaped::{Escaped, backslashed, count, has_control, shown, without_contr
 pub use map::{About, Map};
 pub use map_file::MapFile;
 pub use memory::Buffer;
+pub use ownership::check_ownership;
 pub use places::{DIR_VARIABLE, Place, Places, SPARE_INDEX_FOLDER};
 pub use record::{Key, Keys};
 pub use skipped::{Skipped, skipped_lines};

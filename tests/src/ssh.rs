@@ -84,9 +84,15 @@ impl Sshd {
     }
 
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(arguments: &[&str]) -> Self {
         let _ = fs::remove_file("/run/sshd.pid");
-        let sshd =
-            Command::new("/usr/sbin/sshd").args(["-D", "-E", "/run/sshd.log"]).in_background();
+        let sshd = Command::new("/usr/sbin/sshd")
+            .args(["-D", "-E", "/run/sshd.log"])
+            .args(arguments)
+            .in_background();
         Self::wait_for_pid_file();
         Self(sshd)
     }

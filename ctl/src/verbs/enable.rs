@@ -35,11 +35,13 @@ pub struct Args {
     #[arg(long, value_name = "GROUP", value_parser = OsStringValueParser::new().try_map(group_name))]
     sudo_group: Vec<OsString>,
 
-    /// The account that sshd runs the key command as [default: nobody]
+    /// The account that sshd runs the key command as, unless the site's own command has one
+    /// [default: nobody]
     #[arg(long, value_name = "USER", value_parser = account_name)]
     command_user: Option<String>,
 
-    /// Override another AuthorizedKeysCommand; `disable` brings it back
+    /// Stop asking another AuthorizedKeysCommand, which otherwise stays for the accounts that the
+    /// directory lacks; `disable` brings it back
     #[arg(long)]
     force: bool,
 

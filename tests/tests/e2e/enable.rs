@@ -116,7 +116,7 @@ fn disable_keeps_what_the_site_had_and_what_it_has_added_since() {
 
 #[test]
 #[ignore = "needs root"]
-fn another_key_command_gives_way_only_to_force_and_comes_back() {
+fn another_key_command_stays_behind_ours_until_force_and_comes_back() {
     on_old_and_new_nodes(|| {
         machine(&KeyPair::new("ann"));
         for plant in [
@@ -134,12 +134,14 @@ fn another_key_command_gives_way_only_to_force_and_comes_back() {
                 )
                 .ok();
             let before = login_settings();
-            let refused = ctl(&["enable"]).run();
+            assert!(ctl(&["enable"]).ok().contains("/bin/false stays"), "{plant}");
             assert!(
-                refused.code == Some(1) && refused.stderr.contains(": sshd already has another"),
-                "{refused:?}"
+                key_command().ends_with("--else /bin/false %u\nauthorizedkeyscommanduser daemon\n"),
+                "{plant}"
             );
-            assert_eq!(login_settings(), before);
+            assert!(ctl(&["enable"]).ok().contains("nothing to change"), "{plant}");
+            let plan = ctl(&["enable", "--force", "--dry-run"]).run();
+            assert!(plan.stderr.contains("no longer asks /bin/false"), "{plan:?}");
 
             ctl(&["enable", "--force"]).ok();
             assert_eq!(

@@ -12,6 +12,7 @@ mod feed;
 mod guest;
 mod guides;
 mod homes;
+mod hosts;
 mod index_files;
 mod index_verb;
 mod key_filters;

@@ -113,6 +113,22 @@ fn clients_that_are_slow_or_send_nonsense_hold_up_no_other() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_later_service_that_hangs_holds_up_nobody_whom_the_files_have() {
+    on_node(|| {
+        set_up();
+        sh("gcc -shared -fPIC -o /usr/lib/libnss_hanging.so.2 $source; sed -i '/^passwd/s/$/ hanging/' /etc/nsswitch.conf")
+            .env("source", format!("{}/tests/callers/hanging_module.c", node::PROJECT))
+            .ok();
+        let _server = serve();
+        let _held = Vec::from_iter((0..40).map(|_| send(0, 5, b"gone\0")));
+        wait_until("the lookups hang", || fs::read("/tmp/begun").is_ok_and(|it| it.len() >= 4));
+        assert_eq!(sh("timeout 30 chroot /tmp/root /musl ann").ok(), ANN);
+        assert!(sh("timeout 30 chroot /tmp/root /musl local").ok().starts_with("local:1500"));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn an_export_has_local_entries_first_and_never_replaces_them() {
     on_node(|| {
         let site = set_up();

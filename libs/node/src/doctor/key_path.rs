@@ -10,13 +10,13 @@ use bstr::BString;
 use nsscache_common::access::{Door, Files, Refusal, User, decide};
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::lines;
-use nsscache_common::{Escaped, Places, UserKeys, shown};
+use nsscache_common::{Escaped, Places, UserKeys, check_ownership, shown};
 use nsscache_generation::keys::fingerprint;
 
 use super::account::Account;
 use super::steps::{ENABLE, Steps};
-use crate::settings::sshd_hook::is_our_command;
-use crate::system::programs::{self, check_ownership, output_of};
+use crate::settings::sshd_hook::{ELSE, is_our_command};
+use crate::system::programs::{self, output_of};
 use crate::system::sshd::{Effective, KEY_COMMAND, KEY_COMMAND_USER};
 use crate::system::sshd_config;
 
@@ -103,17 +103,22 @@ pub fn check_command(
     } else if !is_our_command(&words) {
         let command = Escaped(settings.get(KEY_COMMAND));
         let detail = format!("sshd runs another AuthorizedKeysCommand: {command}");
-        let fix = "run `nsscachectl enable --force`, or change the Match block that sets it";
+        let fix = "run `nsscachectl enable`, or change the Match block that sets it";
         return steps.fail(COMMAND_STEP, detail, fix);
     }
-    let program = Path::new(OsStr::from_bytes(&words[0]));
-    if let Err(error) = check_ownership(program) {
-        let detail = format!("sshd refuses to run {}: {error:#}", shown(program));
-        let fix = "install it so that root owns it and every folder above it, and nobody else may write them";
-        return steps.fail(COMMAND_STEP, detail, fix);
+    // The site's own command may ask a server, so it is not tried.
+    let (words, other) =
+        words.split_at(words.iter().position(|it| it == ELSE).unwrap_or(words.len()));
+    for program in words.first().into_iter().chain(other.get(1)) {
+        let program = Path::new(OsStr::from_bytes(program));
+        if let Err(error) = check_ownership(program) {
+            let detail = format!("sshd refuses to run {}: {error}", shown(program));
+            let fix = "install it so that root owns it and every folder above it, and nobody else may write them";
+            return steps.fail(COMMAND_STEP, detail, fix);
+        }
     }
     let tokens = Tokens { account, key: account.and(listed) };
-    try_command(settings, &words, &tokens, steps);
+    try_command(settings, words, &tokens, steps);
 }
 
 /// Runs the key command as sshd would.
@@ -166,7 +171,7 @@ impl Tokens<'_> {
         Some(match token {
             b'%' => "%".into(),
             b'u' => self.account.map_or("nobody".into(), |account| account.name.clone()),
-            b'U' => self.account?.uid.to_string().into(),
+            b'U' => self.account.map_or(65_534, |account| account.uid).to_string().into(),
             b'h' => self.account?.home.clone(),
             b't' => self.key?.key_type.clone(),
             b'k' => self.key?.blob.clone(),

@@ -82,7 +82,8 @@ fn check_derived_files(file: &MapFile<'_>, steps: &mut Steps) {
         steps.fail(STEP, problem, "see docs/reference/more-maps.md");
     }
     if file.map == Map::Sudoers && sudoers::is_installed() && !Path::new(sudo::DROP_IN).exists() {
-        steps.warn(STEP, format!("sudo may not read the rules of {}", shown(&path)), ENABLE);
+        let why = sudoers::why_files_are_unread().map(|why| format!(": {why}")).unwrap_or_default();
+        steps.warn(STEP, format!("sudo may not read the rules of {}{why}", shown(&path)), ENABLE);
     }
 }
 

@@ -14,6 +14,7 @@ mod tests;
 
 use std::ffi::OsStr;
 
+use crate::settings::{Unread, unread_files};
 pub use key_path::OfferedKey;
 pub use steps::{Step, Steps, Verdict};
 pub use sync::{LedgerFacts, LedgerParser};
@@ -31,6 +32,9 @@ pub fn run(
     sync::check(&mut steps);
     user.inspect(|user| sync::check_user(user.as_encoded_bytes(), parse_ledger, &mut steps));
     policy::check(user, &mut steps);
+    for Unread { what, is_fault } in unread_files() {
+        steps.fail_if(is_fault, "settings", what, "change the setting that it names");
+    }
     let sshd = sshd_rules::read_settings(user, &mut steps);
     let account = user.and_then(|user| account::check(user, sshd.as_ref(), &mut steps));
     if let (Some(sshd), Some(account)) = (&sshd, &account) {

@@ -12,15 +12,14 @@ use nsscache_common::{Escaped, Map, shown};
 
 use super::maps;
 use super::steps::{ENABLE, Steps};
-use crate::fs::read_if_present;
 use crate::system::nsswitch::{self, INITGROUPS, Line, NETGROUP, SERVICE};
 use crate::system::{nscd, programs};
 
 const MODULE: &str = "libnss_cache.so.2";
 
 pub fn check(steps: &mut Steps) {
-    match read_if_present(Path::new(nsswitch::PATH)) {
-        Ok(settings) => check_lines(&settings.unwrap_or_default(), steps),
+    match nsswitch::read() {
+        Ok(settings) => check_lines(&settings, steps),
         Err(error) => steps.fail("nsswitch", format!("{error:#}"), "make it readable by everyone"),
     }
     check_public("nsswitch", Path::new(nsswitch::PATH), steps);

@@ -13,6 +13,7 @@ use super::account::Account;
 use super::steps::{AS_ROOT, Steps};
 use crate::system::sshd::{self, Effective};
 use crate::system::sshd_config;
+use crate::system::sshd_process::Sshd;
 
 const STEP: &str = "sshd";
 
@@ -24,11 +25,12 @@ pub fn read_settings(user: Option<&OsStr>, steps: &mut Steps) -> Option<Effectiv
         steps.warn(STEP, "its settings are not checked", AS_ROOT);
         return None;
     }
-    let settings = Effective::read(user)
+    let running = Sshd::find();
+    let settings = Effective::read(&running, user)
         .inspect_err(|error| steps.fail(STEP, format!("{error:#}"), "correct sshd's settings"))
         .ok()?;
     check_key_logins(&settings, steps);
-    check_daemon(&settings, steps);
+    check_daemon(&running, &settings, steps);
     Some(settings)
 }
 
@@ -49,16 +51,21 @@ fn check_key_logins(settings: &Effective, steps: &mut Steps) {
     }
 }
 
-fn check_daemon(settings: &Effective, steps: &mut Steps) {
-    let Some(pid) = settings.listener() else {
+fn check_daemon(running: &Sshd, settings: &Effective, steps: &mut Steps) {
+    let Some(pid) = running.pid else {
         let fix = "start sshd, unless a socket unit does";
-        return steps.warn(STEP, "no running sshd was found by its pid file", fix);
+        return steps.warn(
+            STEP,
+            "no running sshd was found, so its command line is not checked",
+            fix,
+        );
     };
     // sshd writes its pid file anew on each reload.
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let (loaded, all) = (modified(settings.pid_file()), sshd_config::settings(&[]));
-    if let Some(newer) = all.iter().flatten().find(|setting| modified(&setting.file) > loaded) {
-        let detail = format!("{} has changed since sshd read it", shown(&newer.file));
+    let (loaded, all) = (modified(settings.pid_file()), sshd_config::settings(running, &[]));
+    let mut files = all.iter().flatten().filter_map(|setting| setting.file.as_deref());
+    if let Some(newer) = files.find(|file| loaded.is_some() && modified(file) > loaded) {
+        let detail = format!("{} has changed since sshd read it", shown(newer));
         return steps.warn(STEP, detail, "reload sshd");
     }
     steps.ok(STEP, format!("running as pid {pid}, with its present settings"));

@@ -1,8 +1,9 @@
 //! Answering nscd's socket from this machine's own name services, with nothing kept.
 //!
 //! One thread does all the reading and writing, and never waits for a client. Workers do the lookups,
-//! and no user gets all of them. Where memory or descriptors run out, the user who takes the most gives way.
+//! and no user or lane gets all of them. Where memory or descriptors run out, the user who takes the most gives way.
 
+mod lanes;
 pub mod protocol;
 
 use std::collections::{BTreeMap, HashMap};
@@ -26,6 +27,7 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nsscache_common::shown;
 
 use crate::fs::{create_folder, folder_of};
+use lanes::{LANES, Lane, Sorter};
 use protocol::{MAX_REQUEST_BYTES, Parsed, Request};
 
 /// Half of the descriptors that a process usually gets.
@@ -35,6 +37,7 @@ const MAX_UNSENT_BYTES: usize = 128 << 20;
 /// A client has this long to send its request, and again to take the reply.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Both limits hold in each lane.
 const WORKERS: usize = 16;
 const WORKERS_PER_USER: usize = 4;
 
@@ -47,16 +50,17 @@ pub struct Server {
     /// The clients are numbered in the order of their arrival.
     clients: BTreeMap<u64, Client>,
     arrivals: u64,
-    /// How many lookups are under way for each uid, also for clients that have gone.
-    lookups: HashMap<u32, usize>,
+    /// How many lookups are under way in each lane for each uid, also for clients that have gone.
+    lookups: HashMap<(Lane, u32), usize>,
+    sorter: Sorter,
     to_workers: Sender<(ClientId, Request)>,
     from_workers: Receiver<(ClientId, Vec<u8>)>,
     /// A worker writes to the other end when it has a reply.
     wakeup: UnixStream,
 }
 
-/// A client's number and uid.
-type ClientId = (u64, u32);
+/// A client's number, lane and uid.
+type ClientId = (u64, (Lane, u32));
 
 struct Client {
     stream: UnixStream,
@@ -67,7 +71,7 @@ struct Client {
 
 enum Stage {
     Reading(Vec<u8>),
-    Queued(Request),
+    Queued(Lane, Request),
     LookingUp,
     /// The reply, and how much of it has been sent.
     Writing(Vec<u8>, usize),
@@ -79,7 +83,7 @@ impl Server {
         let ((to_workers, requests), (replies, from_workers)) = (channel(), channel());
         let (requests, (wakeup, waker)) = (Arc::new(Mutex::new(requests)), UnixStream::pair()?);
         [&wakeup, &waker].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
-        for _ in 0..WORKERS {
+        for _ in 0..WORKERS * LANES {
             let (requests, replies, mut waker) =
                 (Arc::clone(&requests), replies.clone(), waker.try_clone()?);
             let next = move || requests.lock().ok()?.recv().ok();
@@ -92,15 +96,24 @@ impl Server {
             });
         }
         let (clients, lookups) = Default::default();
-        Ok(Self { listener, clients, arrivals: 0, lookups, to_workers, from_workers, wakeup })
+        Ok(Self {
+            listener,
+            clients,
+            arrivals: 0,
+            lookups,
+            sorter: Sorter::new(),
+            to_workers,
+            from_workers,
+            wakeup,
+        })
     }
 
     /// Does what there is to do, and waits for that at most a quarter of a second.
     pub fn serve_round(&mut self) -> Result<()> {
         let mut ready = self.wait()?;
         let _ = self.wakeup.read(&mut [0; 256]);
-        for ((number, uid), reply) in self.from_workers.try_iter() {
-            self.lookups.entry(uid).and_modify(|count| *count -= 1);
+        for ((number, share), reply) in self.from_workers.try_iter() {
+            self.lookups.entry(share).and_modify(|count| *count -= 1);
             if let Some(client) = self.clients.get_mut(&number) {
                 (client.stage, client.since) = (Stage::Writing(reply, 0), Instant::now());
                 ready.push(number);
@@ -109,7 +122,7 @@ impl Server {
         self.lookups.retain(|_, count| *count > 0);
         ready.extend(self.accept());
         for number in ready {
-            if self.clients.get_mut(&number).is_some_and(|client| !client.advance()) {
+            if self.clients.get_mut(&number).is_some_and(|client| !client.advance(&self.sorter)) {
                 self.clients.remove(&number);
             }
         }
@@ -166,11 +179,14 @@ impl Server {
 
     fn dispatch(&mut self) -> Result<()> {
         for (&number, client) in &mut self.clients {
-            if let Stage::Queued(request) = &client.stage
-                && self.lookups.get(&client.uid).is_none_or(|&count| count < WORKERS_PER_USER)
+            let Stage::Queued(lane, request) = &client.stage else { continue };
+            let share = (*lane, client.uid);
+            let in_lane = self.lookups.iter().filter(|((it, _), _)| it == lane).map(|it| it.1);
+            if self.lookups.get(&share).is_none_or(|&count| count < WORKERS_PER_USER)
+                && in_lane.sum::<usize>() < WORKERS
             {
-                *self.lookups.entry(client.uid).or_default() += 1;
-                let sent = self.to_workers.send(((number, client.uid), request.clone()));
+                *self.lookups.entry(share).or_default() += 1;
+                let sent = self.to_workers.send(((number, share), request.clone()));
                 sent.ok().context("the workers have died")?;
                 client.stage = Stage::LookingUp;
             }
@@ -185,12 +201,12 @@ impl Client {
         match self.stage {
             Stage::Reading(_) => Some(PollFlags::POLLIN),
             Stage::Writing(..) => Some(PollFlags::POLLOUT),
-            Stage::Queued(_) | Stage::LookingUp => None,
+            Stage::Queued(..) | Stage::LookingUp => None,
         }
     }
 
     /// Reads or writes what it can, and says whether to keep the client.
-    fn advance(&mut self) -> bool {
+    fn advance(&mut self, sorter: &Sorter) -> bool {
         let may_go_on = |error: io::Error| matches!(error.kind(), WouldBlock | Interrupted);
         match &mut self.stage {
             Stage::Reading(bytes) => {
@@ -203,7 +219,9 @@ impl Client {
                 match protocol::parse(bytes) {
                     Parsed::Incomplete => {}
                     Parsed::Unserved => return false,
-                    Parsed::Whole(request) => self.stage = Stage::Queued(request),
+                    Parsed::Whole(request) => {
+                        self.stage = Stage::Queued(sorter.lane_of(&request), request)
+                    }
                 }
                 true
             }
@@ -213,7 +231,7 @@ impl Client {
                     *sent < reply.len()
                 })
             }
-            Stage::Queued(_) | Stage::LookingUp => true,
+            Stage::Queued(..) | Stage::LookingUp => true,
         }
     }
 }

@@ -11,6 +11,7 @@ use super::control_plane;
 use crate::fs::changes::Changes;
 use crate::fs::is_replaceable;
 use crate::state::StateFile;
+use crate::system::sshd_process::Sshd;
 use crate::system::{pam, programs, sshd, sshd_config, sudoers};
 
 const NO_PAM: &str = "there is no sshd with PAM here";
@@ -77,7 +78,7 @@ pub fn why_sshd_skips_pam() -> Option<String> {
     if !sshd::is_installed() || !pam::is_installed("sshd") {
         return Some(NO_PAM.into());
     }
-    let settings = match sshd_config::settings(&[]) {
+    let settings = match sshd_config::settings(&Sshd::find(), &[]) {
         Ok(settings) => settings,
         Err(error) => return Some(format!("{error:#}")),
     };

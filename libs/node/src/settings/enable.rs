@@ -7,12 +7,10 @@ use nix::unistd::User;
 use nsscache_common::{Escaped, Map, Places};
 
 use super::pull_service::{KEYS, Pull, SETTINGS};
-use super::sshd_hook;
+use super::{sshd_hook, unread_files};
 use crate::fs::changes::{Changes, missing_folders_above};
-use crate::fs::read_if_present;
 use crate::install::derived::{subids, sudo};
 use crate::maps::folders::Cache;
-use crate::policy::why_sshd_skips_pam;
 use crate::state::enabled::{Bytes, Enabled, HEADING};
 use crate::state::{StateFile, lock};
 use crate::system::nsswitch::{self, Line};
@@ -26,7 +24,7 @@ const CACHE: Cache<'static> = Cache(Places::Standard);
 pub struct Options {
     pub sudo_groups: Vec<Vec<u8>>,
     pub command_user: Option<String>,
-    /// Whether to override another `AuthorizedKeysCommand`.
+    /// Whether another `AuthorizedKeysCommand` is no longer asked.
     pub force: bool,
     pub pull: Option<Pull>,
 }
@@ -56,6 +54,7 @@ pub fn enable(
     if !dry_run && !changes.is_empty() {
         check_and_apply(&changes, notes)?;
     }
+    unread_files().iter().for_each(|it| notes.warn(&it.what));
     Ok(changes)
 }
 
@@ -68,7 +67,7 @@ fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Ch
             User::from_name(user)?.is_some(),
             "there is no account {user} to run the key command as; see --command-user"
         );
-        sshd_hook::plan_adding(&mut changes, user, options.force, notes)?;
+        sshd_hook::plan_adding(&mut changes, &mut enabled, options.force, notes)?;
     } else {
         notes.tell("sshd is not installed; run this again if it is later");
     }
@@ -82,7 +81,7 @@ fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Ch
 }
 
 fn plan_nsswitch(changes: &mut Changes, enabled: &mut Enabled, notes: &dyn Notes) -> Result<()> {
-    let current = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
+    let current = nsswitch::read()?;
     let wanted = nsswitch::enabled(&current, CACHE.has(Map::Netgroup));
     for database in ["passwd", "group", "shadow"] {
         if let Some(risk) =
@@ -107,9 +106,6 @@ fn plan_doors(changes: &mut Changes, notes: &dyn Notes) -> Result<()> {
             Ok(command) => pam::plan(changes, Some(&command))?,
             Err(error) => notes.warn(&format!("su, sudo and cron will refuse nobody: {error:#}")),
         }
-    }
-    if let Some(why) = why_sshd_skips_pam().filter(|_| sshd::is_installed()) {
-        notes.warn(&format!("no denial will hold for a user's own key or her password: {why}"));
     }
     sudoers::plan_live_groups(changes, true)
 }

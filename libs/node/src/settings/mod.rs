@@ -4,6 +4,7 @@ mod disable;
 mod enable;
 pub mod pull_service;
 pub mod sshd_hook;
+mod unread;
 
 use anyhow::{Context, Result};
 use nsscache_common::Map;
@@ -13,6 +14,7 @@ use crate::fs::changes::Changes;
 use crate::system::{nscd, nsswitch, sshd};
 pub use disable::disable;
 pub use enable::{Options, enable};
+pub use unread::{Unread, unread_files};
 
 /// Tells the running daemons of changes that have been made. The files are right whatever they say.
 pub fn announce(changes: &Changes, notes: &dyn Notes) -> bool {

@@ -10,7 +10,7 @@ use super::file::{StateFile, VERSION};
 use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
-use crate::system::nsswitch;
+use crate::system::{nsswitch, vendor};
 
 /// The first line of each file that `enable` writes.
 pub const HEADING: &[u8] =
@@ -43,6 +43,12 @@ pub struct Enabled {
     pub nsswitch_after: Bytes,
     pub sudo_groups: Vec<Bytes>,
     pub command_user: String,
+    /// Whether `--force` has overridden another key command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overrides_command: Option<bool>,
+    /// The file of an sshd that was started with `-f`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sshd_config: Option<String>,
     pub created_files: Vec<String>,
     pub created_folders: Vec<PathBuf>,
 }
@@ -85,11 +91,13 @@ impl Enabled {
     /// Returns `nsswitch.conf` as it would be without us.
     pub fn nsswitch_without_us(&self) -> Result<Option<Vec<u8>>> {
         let before = self.nsswitch_before.as_ref().map(|Bytes(before)| before.as_slice());
+        // A file that we have made began as the distribution's, or as nothing.
+        let base = vendor::read(nsswitch::PATH)?.unwrap_or_default();
         let reverted = |current: Vec<u8>| {
-            nsswitch::reverted(&current, before.unwrap_or_default(), &self.nsswitch_after.0)
+            nsswitch::reverted(&current, before.unwrap_or(&base), &self.nsswitch_after.0)
         };
         Ok(read_if_present(Path::new(nsswitch::PATH))?
             .map(reverted)
-            .filter(|text| !text.is_empty() || before.is_some()))
+            .filter(|text| *text != base || before.is_some()))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod authselect;
+pub mod autofs;
 pub mod env_file;
 pub mod host_name;
 pub mod name_service;
@@ -11,5 +12,7 @@ pub mod pam;
 pub mod programs;
 pub mod sshd;
 pub mod sshd_config;
+pub mod sshd_process;
 pub mod sudoers;
 pub mod syslog;
+pub mod vendor;

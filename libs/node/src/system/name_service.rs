@@ -4,7 +4,6 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
-use std::path::Path;
 use std::ptr;
 
 use anyhow::{Result, ensure};
@@ -12,7 +11,6 @@ use nix::errno::Errno;
 use nix::libc;
 
 use super::nsswitch::{self, Line};
-use crate::fs::read_if_present;
 
 /// This fits the longest line of a map, and a pointer to each of its names.
 const MAX_BUFFER_BYTES: usize = 512 << 20;
@@ -45,7 +43,7 @@ pub struct Group {
 /// # Safety
 /// No other thread looks anything up meanwhile.
 pub unsafe fn bypass_nscd() -> Result<()> {
-    let settings = read_if_present(Path::new(nsswitch::PATH))?.unwrap_or_default();
+    let settings = nsswitch::read()?;
     for database in ["passwd", "group"] {
         let services = Line::find(&settings, database).and_then(|line| line.services_as_written());
         let (name, services) =

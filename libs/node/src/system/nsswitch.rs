@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
+use anyhow::Result;
 use bstr::{B, ByteSlice};
+
+use super::vendor;
+use crate::fs::read_if_present;
 
 pub const PATH: &str = "/etc/nsswitch.conf";
 pub const SERVICE: &str = "cache";
@@ -170,9 +174,37 @@ impl<'a> Line<'a> {
     }
 }
 
+/// The settings that are in force.
+pub fn read() -> Result<Vec<u8>> {
+    Ok(read_if_present(&vendor::in_force(PATH))?.unwrap_or_default())
+}
+
+/// Says why the program that asks for `database` opens none of its files. sudo, autofs and shadow's
+/// tools each read that line by themselves, and go by the first. `asks` tells the services that it has.
+pub fn why_files_are_unread(
+    settings: &[u8],
+    database: &str,
+    asks: &dyn Fn(&[u8]) -> bool,
+) -> Option<String> {
+    let mut lines = (1..).zip(settings.lines()).filter_map(|(at, it)| Some((at, Line::parse(it)?)));
+    let (number, line) = lines.find(|(_, it)| it.database.eq_ignore_ascii_case(B(database)))?;
+    let is_files = |it: &&Service<'_>| it.name.eq_ignore_ascii_case(b"files");
+    let mut earlier =
+        line.services.iter().take_while(|it| !is_files(it)).filter(|it| asks(it.name));
+    // shadow's tools take one service alone.
+    let has_files = line.services.iter().any(|it| is_files(&it)) && database != "subid";
+    let services = line.services_as_written()?.as_bstr();
+    earlier.any(|it| !has_files || it.stops_on("NOTFOUND")).then(|| {
+        format!(
+            "{}:{number} has `{database}: {services}`; put `files` first",
+            vendor::in_force(PATH).display()
+        )
+    })
+}
+
 /// Whether this machine takes its users from the cache.
 pub fn uses_the_cache() -> bool {
-    let settings = std::fs::read(PATH).unwrap_or_default();
+    let settings = read().unwrap_or_default();
     Line::find(&settings, "passwd").is_some_and(|line| line.position().is_some())
 }
 
@@ -307,6 +339,24 @@ mod tests {
             assert_eq!(all.split_inclusive('\n').next(), Some(after));
             assert_eq!(enabled(&all), all);
             assert_eq!(reverted(&all, before, &all), before);
+        }
+    }
+
+    #[test]
+    fn a_line_that_leads_past_the_files_is_named() {
+        for (settings, database, is_unread) in [
+            ("passwd: sss", "sudoers", false),
+            ("sudoers: sss files", "sudoers", false),
+            ("sudoers: FILES sss\nsudoers: sss", "sudoers", false),
+            ("sudoers: unknown", "sudoers", false),
+            ("#\nSudoers:\tsss # files", "sudoers", true),
+            ("sudoers: sss [NOTFOUND=return] files", "sudoers", true),
+            ("subid: files sss", "subid", false),
+            ("subid: sss files", "subid", true),
+        ] {
+            let why =
+                super::why_files_are_unread(settings.as_bytes(), database, &|it| it == b"sss");
+            assert_eq!(why.is_some(), is_unread, "{settings}");
         }
     }
 

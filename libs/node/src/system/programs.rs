@@ -1,14 +1,13 @@
 //! Finding and running other programs.
 
+use std::env;
 use std::ffi::OsStr;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
-use nsscache_common::{Escaped, shown};
+use nsscache_common::{Escaped, check_ownership, shown};
 
 pub const KEY_COMMAND: &str = "nsscache-authkeys";
 
@@ -47,6 +46,7 @@ pub fn key_command() -> Result<PathBuf> {
     let first = found.first().with_context(|| format!("{KEY_COMMAND} is not installed"))?;
     let chosen = found.iter().find(|path| check_ownership(path).is_ok()).unwrap_or(first);
     check_ownership(chosen)
+        .map_err(anyhow::Error::msg)
         .with_context(|| format!("sshd would refuse to run {}", shown(chosen)))?;
     Ok(chosen.clone())
 }
@@ -59,18 +59,4 @@ pub fn plain_key_command() -> Result<String> {
     };
     let plain = command.to_str().filter(is_plain).map(String::from);
     plain.with_context(|| format!("{} has too odd a path for sshd_config", shown(&command)))
-}
-
-/// sshd's rule for a command: it and every folder above it are root's, and nobody else may write.
-pub fn check_ownership(program: &Path) -> Result<()> {
-    ensure!(program.is_absolute(), "{} is not an absolute path", shown(program));
-    let real = fs::canonicalize(program).with_context(|| shown(program))?;
-    ensure!(real.is_file(), "{} is not a regular file", shown(&real));
-    for part in real.ancestors() {
-        let metadata = fs::metadata(part).with_context(|| shown(part))?;
-        ensure!(metadata.uid() == 0, "{} is not owned by root", shown(part));
-        let is_closed = metadata.mode() & 0o022 == 0;
-        ensure!(is_closed, "{} is writable by its group or by others", shown(part));
-    }
-    Ok(())
 }

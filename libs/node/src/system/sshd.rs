@@ -1,24 +1,22 @@
 //! Asking sshd itself, and reloading it.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use bstr::{BStr, ByteSlice};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use super::programs::{self, command, output_of};
-use super::sshd_config;
+use super::sshd_process::Sshd;
 use crate::fs::create_folder;
 
 pub const KEY_COMMAND: &str = "authorizedkeyscommand";
 pub const KEY_COMMAND_USER: &str = "authorizedkeyscommanduser";
 
 pub fn is_installed() -> bool {
-    programs::find("sshd").is_some() && Path::new(sshd_config::MAIN).exists()
+    programs::find("sshd").is_some() && Sshd::find().config().exists()
 }
 
 /// `sshd -t` on this file.
@@ -31,17 +29,21 @@ pub struct Effective(Vec<u8>);
 
 impl Effective {
     /// The settings outside `Match` blocks, or those for `user` coming from this machine.
-    pub fn read(user: Option<&OsStr>) -> Result<Self> {
+    pub fn read(sshd: &Sshd, user: Option<&OsStr>) -> Result<Self> {
         // sshd insists on a port if any block matches on one. No block is likely to match port 1.
         let mut connection = OsString::from("lport=1");
         // A comma would start another part of the connection's description.
         if let Some(user) = user.filter(|user| !user.as_encoded_bytes().contains(&b',')) {
-            let port = Self::read(None)?.get("port").to_owned();
+            let port = Self::read(sshd, None)?.get("port").to_owned();
             connection =
                 format!("lport={port},laddr=127.0.0.1,host=localhost,addr=127.0.0.1,user=").into();
             connection.push(user);
         }
-        run(&["-T".as_ref(), "-C".as_ref(), &connection]).map(Self)
+        let config = sshd.config();
+        let mut arguments =
+            vec!["-T".as_ref(), "-C".as_ref(), &*connection, "-f".as_ref(), config.as_os_str()];
+        arguments.extend(sshd.options.iter().flat_map(|it| ["-o".as_ref(), OsStr::from_bytes(it)]));
+        run(&arguments).map(Self)
     }
 
     pub fn all(&self, keyword: &str) -> impl Iterator<Item = &BStr> {
@@ -59,18 +61,14 @@ impl Effective {
     pub fn pid_file(&self) -> &Path {
         Path::new(OsStr::from_bytes(self.get("pidfile")))
     }
-
-    /// The listening sshd, by its pid file.
-    pub fn listener(&self) -> Option<Pid> {
-        let pid = fs::read_to_string(self.pid_file()).ok()?.trim().parse().ok()?;
-        // The file may have outlived it, and the number may be another process's by now.
-        (fs::read(format!("/proc/{pid}/comm")).ok()? == b"sshd\n").then(|| Pid::from_raw(pid))
-    }
 }
 
 /// Says whether there was an sshd to reload. SIGHUP is all that its service units send, too.
 pub fn reload() -> Result<bool> {
-    let Some(listener) = Effective::read(None)?.listener() else { return Ok(false) };
+    let sshd = Sshd::find();
+    // It would not come back from settings that fail.
+    Effective::read(&sshd, None)?;
+    let Some(listener) = sshd.pid else { return Ok(false) };
     kill(listener, Signal::SIGHUP).context("reloading sshd")?;
     Ok(true)
 }

@@ -8,18 +8,19 @@ use bstr::{BString, ByteSlice};
 use glob::Pattern;
 use nsscache_common::shown;
 
+use super::sshd_process::Sshd;
 use crate::fs::read_if_present;
-
-pub const MAIN: &str = "/etc/ssh/sshd_config";
 
 /// sshd's own limit.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 pub struct Setting {
-    pub file: PathBuf,
+    /// It is `None` for the command line.
+    pub file: Option<PathBuf>,
     pub line: usize,
     /// The keyword is in lower case.
     pub keyword: BString,
+    pub value: BString,
     pub words: Vec<BString>,
     pub block: Block,
 }
@@ -35,7 +36,8 @@ pub enum Block {
 
 impl Setting {
     pub fn place(&self) -> String {
-        format!("{}:{}", shown(&self.file), self.line)
+        let in_file = |file: &PathBuf| format!("{}:{}", shown(file), self.line);
+        self.file.as_ref().map_or("sshd's command line".into(), in_file)
     }
 
     pub fn is_conditional(&self) -> bool {
@@ -44,9 +46,10 @@ impl Setting {
 }
 
 /// Every setting in the order that sshd reads them, as if the `drafts` had been written.
-pub fn settings(drafts: &[(&str, &[u8])]) -> Result<Vec<Setting>> {
+pub fn settings(sshd: &Sshd, drafts: &[(&str, &[u8])]) -> Result<Vec<Setting>> {
     let mut reader = Reader { drafts, settings: Vec::new() };
-    reader.read(Path::new(MAIN), Block::None, 0)?;
+    reader.read_text(&bstr::join("\n", &sshd.options), None, Block::None, 0)?;
+    reader.read(&sshd.config(), Block::None, 0)?;
     Ok(reader.settings)
 }
 
@@ -89,6 +92,16 @@ impl Reader<'_> {
             Some((_, draft)) => (*draft).to_owned(),
             None => read_if_present(file)?.unwrap_or_default(),
         };
+        self.read_text(&text, Some(file), outer, depth)
+    }
+
+    fn read_text(
+        &mut self,
+        text: &[u8],
+        file: Option<&Path>,
+        outer: Block,
+        depth: usize,
+    ) -> Result<()> {
         let mut block = outer;
         for (line, text) in (1..).zip(text.lines()) {
             let text = text.trim_ascii_start();
@@ -112,7 +125,10 @@ impl Reader<'_> {
                     }
                 }
                 [b'#', ..] => {}
-                _ => self.settings.push(Setting { file: file.into(), line, keyword, words, block }),
+                _ => {
+                    let (file, value) = (file.map(PathBuf::from), rest.trim_ascii_end().into());
+                    self.settings.push(Setting { file, line, keyword, value, words, block });
+                }
             }
         }
         Ok(())
@@ -151,12 +167,16 @@ mod tests {
     fn the_first_setting_under_match_all_holds_or_else_the_first() {
         let main = "Banner a\n#Port 1\nInclude nowhere/*.conf\nPORT = 4\nMatch User a\nBanner b\nMatch all\nBanner c\n";
         let drafts = [
-            (MAIN, main),
+            ("/main", main),
             ("/etc/ssh/nowhere/b.conf", "Port 3\n"),
             ("/etc/ssh/nowhere/a.conf", "Match User a\nPort 2\n"),
         ];
-        let settings = settings(&drafts.map(|(path, text)| (path, text.as_bytes()))).unwrap();
+        let options = vec!["Banner=d".into(), "UsePAM no".into()];
+        let sshd = Sshd { pid: None, file: Some("/main".into()), options };
+        let settings =
+            settings(&sshd, &drafts.map(|(path, text)| (path, text.as_bytes()))).unwrap();
         assert_eq!(effective(&settings, "port").unwrap().words, ["3"]);
         assert_eq!(effective(&settings, "banner").unwrap().line, 8);
+        assert_eq!(effective(&settings, "usepam").unwrap().place(), "sshd's command line");
     }
 }

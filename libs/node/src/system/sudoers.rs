@@ -6,31 +6,46 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use bstr::ByteSlice;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsscache_common::{Escaped, backslashed, has_control};
 use nsscache_generation::sudoers::{Refused, denies};
 
 use super::programs::{self, command, output_of};
+use super::{nsswitch, vendor};
 use crate::fs::changes::Changes;
 use crate::fs::{folder_of, read_if_present};
 
 pub const DROP_IN: &str = "/etc/sudoers.d/nsscache";
+
+const MAIN: &str = "/etc/sudoers";
 
 pub const CONF: &str = "/etc/sudo.conf";
 
 /// sudo would otherwise go by the groups with which a shell started, however long ago.
 const LIVE_GROUPS: &[u8] = b"Set group_source dynamic # nsscachectl\n";
 
+/// Tops a file that we have made, and that would otherwise hide the distribution's.
+const COPIED: &[u8] = b"# nsscachectl has copied /usr/etc/sudo.conf here.\n";
+
+/// What `sudo -V` tells root while sudo asks the account check of its usual services.
+const ASKS_PAM: [&str; 3] = [
+    "PAM service name to use: sudo",
+    "PAM service name to use for login shells: sudo-i",
+    "Perform PAM account validation management",
+];
+
 /// Of two such lines, sudo takes the later.
 pub fn plan_live_groups(changes: &mut Changes, is_wanted: bool) -> Result<()> {
     let old = read_if_present(Path::new(CONF))?;
+    let copy = vendor::read(CONF)?.map(|it| [COPIED, it.trim_ascii_end(), b"\n"].concat());
     let mut text = old
         .as_ref()
-        .map(|it| bstr::concat(it.lines_with_terminator().filter(|line| *line != LIVE_GROUPS)));
+        .map(|it| bstr::concat(it.lines_with_terminator().filter(|line| *line != LIVE_GROUPS)))
+        .filter(|it| Some(it) != copy.as_ref());
     if is_wanted && is_installed() {
-        let text = text.get_or_insert_default();
+        let text = text.get_or_insert(copy.unwrap_or_default());
         text.extend(text.last().filter(|&&it| it != b'\n').map(|_| b'\n'));
         text.extend(LIVE_GROUPS);
     }
@@ -38,7 +53,29 @@ pub fn plan_live_groups(changes: &mut Changes, is_wanted: bool) -> Result<()> {
 }
 
 pub fn is_installed() -> bool {
-    programs::find("visudo").is_some() && Path::new("/etc/sudoers").exists()
+    programs::find("visudo").is_some() && vendor::in_force(MAIN).exists()
+}
+
+/// It is empty for sudo-rs, which has none of these settings, and for anybody but root.
+fn settings() -> Vec<u8> {
+    let printed = output_of(command("sudo").arg("-V")).unwrap_or_default();
+    if printed.contains_str("Sudoers path: ") { printed } else { Vec::new() }
+}
+
+pub fn why_sudo_skips_pam() -> Option<String> {
+    let settings = settings();
+    // Before 1.8.28, the check could not be turned off and was not listed.
+    let is_old = settings.starts_with(b"Sudo version 1.8.");
+    let is_listed = |wanted: &str| {
+        settings.lines().any(|it| {
+            it == wanted.as_bytes() || it.ends_with(b"shells: sudo") && wanted.ends_with("-i")
+        })
+    };
+    let skips = !settings.is_empty()
+        && !ASKS_PAM[..if is_old { 2 } else { 3 }].iter().all(|it| is_listed(it));
+    skips.then(|| {
+        "sudo has no PAM, or sudoers sets pam_service, pam_login_service or !pam_acct_mgmt".into()
+    })
 }
 
 /// sudo would read a leading `#` as a gid and a leading `:` as a plugin's group, however escaped.
@@ -105,8 +142,21 @@ fn check_with(visudos: &[&str], rules: &[u8]) -> Result<()> {
     checked.map_err(|error| anyhow!(format!("{error:#}").replace(DRAFT, "the draft")))
 }
 
+pub fn why_files_are_unread() -> Option<String> {
+    // sudo passes over a service that it was built without.
+    let asks = |service: &[u8]| match &*service.to_ascii_lowercase() {
+        b"sss" => settings().contains_str("--with-sssd"),
+        b"ldap" => settings().contains_str("ldap.conf path"),
+        _ => false,
+    };
+    nsswitch::why_files_are_unread(&nsswitch::read().ok()?, "sudoers", &asks)
+}
+
 /// Checks all of sudo's rules, and that those of `drop_in` are among them.
 pub fn check_installed(drop_in: &str) -> Result<()> {
+    if let Some(why) = why_files_are_unread() {
+        bail!("sudo does not read {drop_in}: {why}");
+    }
     let checked = output_of(command("visudo").arg("-c"))?;
     ensure!(
         checked.contains_str(format!("{drop_in}:")) || is_read_by_sudo_rs(Path::new(drop_in)),
@@ -119,8 +169,9 @@ pub fn check_installed(drop_in: &str) -> Result<()> {
 fn is_read_by_sudo_rs(drop_in: &Path) -> bool {
     let version = command("visudo").arg("--version").output();
     let is_sudo_rs = version.is_ok_and(|it| !it.stdout.contains_str("grammar version"));
-    let rules =
-        fs::read("/etc/sudoers-rs").or_else(|_| fs::read("/etc/sudoers")).unwrap_or_default();
+    let rules = fs::read("/etc/sudoers-rs")
+        .or_else(|_| fs::read(vendor::in_force(MAIN)))
+        .unwrap_or_default();
     let includes_ours = |line: &[u8]| {
         let words: Vec<_> = line.fields_with(|it| it.is_ascii_whitespace() || it == '"').collect();
         let is =

@@ -20,6 +20,7 @@ use crate::maps::folders::Cache;
 use crate::state::SHARED;
 use crate::system::sshd::KEY_COMMAND;
 use crate::system::sshd_config;
+use crate::system::sshd_process::Sshd;
 
 const CACHE: Cache<'static> = Cache(Places::Standard);
 
@@ -51,9 +52,12 @@ pub fn present() -> Result<Vec<Clash>> {
 
 /// The names after the key command's `--allow-local`.
 fn allowed_by_sshd() -> Vec<Vec<u8>> {
-    let settings = sshd_config::settings(&[]).unwrap_or_default();
+    let settings = sshd_config::settings(&Sshd::find(), &[]).unwrap_or_default();
     let words = Vec::from_iter(
-        settings.into_iter().filter(|it| it.keyword == KEY_COMMAND).flat_map(|it| it.words),
+        settings
+            .into_iter()
+            .filter(|it| it.keyword == KEY_COMMAND)
+            .flat_map(|it| it.words.into_iter().take_while(|it| it != "--else")),
     );
     let apart = words.windows(2).filter(|it| it[0] == "--allow-local").map(|it| &it[1][..]);
     apart
