@@ -9,7 +9,7 @@ BUILT = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(BUILT)/libnss_cache.so $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
 KUBE = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache
 
-.PHONY: build all build-packages demo lint install deb dist
+.PHONY: build all build-packages demo lint install deb dist windows
 .PHONY: check test test-slow test-portable test-all fuzz bench bench-quick
 
 build:
@@ -33,6 +33,13 @@ install-krb: $(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so
 	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/nsscache" $(BUILT)/libnsscache_spank.so
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-krb-keeper.service
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" debian/nsscache-krb.1
+
+# The plugin alone, for this machine's Slurm or for SLURM_VERSION=25.05. It needs only Rust.
+.PHONY: spank
+spank: SLURM_VERSION ?= $(shell slurmd -V 2>/dev/null || sinfo --version 2>/dev/null)
+spank:
+	SLURM_VERSION='$(SLURM_VERSION)' $(CARGO) build --release --locked -p nsscache-spank --target-dir $(CARGO_TARGET_DIR)/spank
+	@echo "Copy $(CARGO_TARGET_DIR)/spank/release/libnsscache_spank.so to where plugstack.conf names it."
 
 $(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so:
 	$(MAKE) krb
@@ -80,6 +87,9 @@ deb: all
 
 dist:
 	@scripts/dist
+
+windows:
+	@scripts/build-windows
 
 # Builds only what is missing, because root often has no cargo.
 install: $(PRODUCTS) $(KUBE)

@@ -6,17 +6,17 @@ use std::os::fd::{AsFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::set_dumpable;
 use nix::sys::signal::SigSet;
 use nix::unistd::{close, daemon, getuid};
 
 use crate::config::Config;
-use crate::job;
 use crate::job::step::{Job, Step};
 use crate::log::{one_line, syslog};
 use crate::user::{self, Submission};
+use crate::{cgroup, job};
 
 #[derive(clap::Subcommand)]
 pub enum Hook {
@@ -82,6 +82,7 @@ fn run_step(config: Config, job: Job, in_pag: bool) -> Result<()> {
         syslog(&format!("job {id}: {what}: {error:#}"));
         tell_plugin(if is_required { "refuse" } else { "say" }, &format!("{what}: {error:#}"));
     };
+    let may_stay = cgroup::leave_step();
     let (mut step, is_fresh) = match detach().and_then(|()| Step::join(config, job)) {
         Ok(joined) => joined,
         Err(error) => {
@@ -101,6 +102,8 @@ fn run_step(config: Config, job: Job, in_pag: bool) -> Result<()> {
     if let Err(error) = step.refresh_tokens() {
         report_failure("no AFS tokens yet", &error);
     }
+    // A node that is drained would cost more than this job's ticket.
+    may_stay.context("the job's ticket will not be renewed, since we cannot leave its cgroup")?;
     tell_plugin("done", "");
     refresh_until_step_ends(step, id);
     Ok(())

@@ -1,5 +1,6 @@
 //! `nsscache-krb`: the keeper, the user's commands, and what the Slurm plugin runs.
 
+mod cgroup;
 mod client;
 mod config;
 mod doctor;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -26,6 +26,11 @@ pub fn programs() -> PathBuf {
     built::conda_packages("kubernetes", packages).join("bin")
 }
 
+/// The API server of the oldest release that we claim.
+pub fn oldest_server() -> PathBuf {
+    built::conda_packages("kubernetes-1.30", "kubernetes-server=1.30").join("bin/kube-apiserver")
+}
+
 pub struct Cluster {
     api_server: Background,
     _etcd: Background,
@@ -39,6 +44,10 @@ impl Cluster {
 
     /// `flags` are the API server's.
     pub fn start_with(flags: &str) -> Self {
+        Self::start_from(&programs().join("kube-apiserver"), flags)
+    }
+
+    pub fn start_from(server: &Path, flags: &str) -> Self {
         assert!(node::is_inside());
         fs::create_dir(FOLDER).unwrap();
         let script = format!(
@@ -52,15 +61,17 @@ impl Cluster {
             kubectl config use-context rig"
         );
         sh(&script).env("programs", programs()).current_dir(FOLDER).ok();
-        let serve = |program: &str, arguments: &str| {
-            let log = File::create(format!("{FOLDER}/{program}.log")).unwrap();
-            let mut command = Command::new(programs().join(program));
+        let serve = |program: &Path, arguments: &str| {
+            let log =
+                File::create(format!("{FOLDER}/{}.log", program.file_name().unwrap().display()))
+                    .unwrap();
+            let mut command = Command::new(program);
             command.args(arguments.split_whitespace()).current_dir(FOLDER);
             command.stdout(log.try_clone().unwrap()).stderr(log).in_background()
         };
-        let etcd = serve("etcd", "--data-dir=etcd");
+        let etcd = serve(&programs().join("etcd"), "--data-dir=etcd");
         let mut api_server = serve(
-            "kube-apiserver",
+            server,
             &format!(
                 "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --secure-port=6443
                 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=certs

@@ -5,10 +5,13 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use nsscache_net::tls::{ClientConfig, Trust, client_config};
-use rustls::{ClientConnection, StreamOwned};
+use nsscache_net::tls::{ClientConfig, Trust, client_config, provider};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConnection, ServerConfig, StreamOwned};
 use serde_json::Value;
 
 use crate::{Run, node, sh};
@@ -29,6 +32,15 @@ pub fn make_certificates() {
         .current_dir(FOLDER)
         .ok();
     }
+}
+
+pub fn server_config() -> Arc<ServerConfig> {
+    make_certificates();
+    let certificate = CertificateDer::from_pem_file(format!("{FOLDER}/server.crt")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(format!("{FOLDER}/server.key")).unwrap();
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap().into()
 }
 
 pub fn trusting(ca_file: &str) -> ClientConfig {

@@ -173,7 +173,8 @@ impl Slurm {
         fs::write("/etc/slurm/slurm.conf", SLURM_CONF).unwrap();
         use_plugin(PLUGIN);
         sh("mkdir -p /run/slurm/state /run/munge /run/nsscache-krb
-            echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+            case $(slurmctld -V) in *22.05*) plugin=cgroup/v1 ;; *) plugin=disabled ;; esac
+            echo CgroupPlugin=$plugin >/etc/slurm/cgroup.conf
             mungekey --create --keyfile /run/munge/key")
         .ok();
         for name in NODES {

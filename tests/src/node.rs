@@ -94,6 +94,7 @@ pub fn this_program_on_new_node() -> Command {
         .env_clear()
         .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
         .env("HOME", "/root")
+        .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://127.0.0.1:8169")
         .env(OUTER_NAMESPACE, fs::read_link("/proc/self/ns/mnt").unwrap())
         .env(OUTER_PROJECT, built::project())
         .env(OUTER_TARGET, built::target());

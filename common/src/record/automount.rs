@@ -15,6 +15,8 @@ pub struct Automount<'a> {
 impl Automount<'_> {
     pub const MASTER: &'static [u8] = b"master";
     pub const PREFIX: &'static [u8] = b"auto.";
+    /// In any other map, a word that starts with this names one of the files.
+    pub const SUBMAP: &'static [u8] = b"file:auto.";
 
     /// With the prefix, a suffix and the marks of a draft, it stays within a file name's 255 bytes.
     pub fn is_stem(stem: &[u8]) -> bool {

@@ -1,3 +1,4 @@
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -22,7 +23,8 @@ pub struct Args {
     #[command(flatten)]
     folder: PolicyFolder,
 
-    /// Publish it to this feed, a folder or s3://BUCKET/PREFIX, for every node that pulls
+    /// Publish it to this feed, a folder or s3://BUCKET/PREFIX, for every node that pulls [default:
+    /// $NSSCACHE_DENY_FEED, with the key in $NSSCACHE_SIGN_KEY]
     #[arg(long, value_name = "PLACE", requires = "sign_key", conflicts_with_all = ["dir", "dry_run"], value_parser = address_parser())]
     feed: Option<Address>,
 
@@ -42,9 +44,30 @@ pub struct Args {
     dry_run: bool,
 }
 
+impl Args {
+    /// The chart sets the variables, since a denial in one of its own pods would reach no other.
+    fn target(&self) -> Result<FeedTarget> {
+        let usual = env::var_os("NSSCACHE_DENY_FEED").filter(|it| !it.is_empty());
+        let Some(feed) = usual.filter(|_| self.feed.is_none() && self.folder.dir.is_none()) else {
+            return Ok(FeedTarget::at(self.feed.clone(), self.sign_key.clone()));
+        };
+        ensure!(
+            feed != "none",
+            "no feed is published from here, so this would reach nobody; run it in the sync's pod of a release with feed.enabled, or lock her in the directory"
+        );
+        ensure!(!self.dry_run, "--dry-run is not for a feed, and NSSCACHE_DENY_FEED names one");
+        let key = env::var_os("NSSCACHE_SIGN_KEY")
+            .context("NSSCACHE_DENY_FEED needs NSSCACHE_SIGN_KEY")?;
+        Ok(FeedTarget::at(
+            Some(Address::parse(&feed).context("NSSCACHE_DENY_FEED")?),
+            Some(key.into()),
+        ))
+    }
+}
+
 pub fn run(args: &Args, is_denied: bool, before_verb: &Common) -> Result<bool> {
     let (name, verb) = (args.user.as_bytes(), if is_denied { "deny" } else { "allow" });
-    let target = FeedTarget::at(args.feed.clone(), args.sign_key.clone());
+    let target = args.target()?;
     let reason = args.reason.as_ref().map(|it| format!(" --reason \"{}\"", Escaped(it.as_bytes())));
     let verb = format!("{verb} {}{}{}", Escaped(name), target.flag(), reason.unwrap_or_default());
     if target.is_named() {

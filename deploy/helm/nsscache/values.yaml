@@ -81,8 +81,11 @@ credentials:
   ldapPassword: ""
   scimAuthToken: ""
 
-# nsscache.conf, by section: default, passwd, group, shadow and sshkey. Lists are joined with
-# commas, and empty values are left out. The chart chooses the folders, the lock and the suffix.
+# For the sync's cloud role with `source: s3` or `gcs`, such as eks.amazonaws.com/role-arn.
+serviceAccountAnnotations: {}
+
+# nsscache.conf, by section: default, each map's, and suffix. Lists are joined with commas, and
+# empty values are left out. The chart chooses the folders, the lock and the files' ending.
 nsscacheConfig:
   default:
     source: ldap

@@ -57,8 +57,8 @@ fn current(settings: &Settings, may_log_in: bool) -> Result<Stored> {
         return Ok(stored);
     }
     if let Some(token) = &stored.refresh_token {
-        let tokens = flows::refresh(&Provider::discover(settings)?, token)?;
-        stored = keep(tokens, settings, &store, &lock)?;
+        let provider = Provider::discover(settings)?;
+        stored = keep(flows::refresh(&provider, token)?, &provider, &store, &lock)?;
         if stored.id_token.is_some() {
             return Ok(stored);
         }
@@ -76,12 +76,12 @@ fn by_login(provider: &Provider<'_>, store: &Store, lock: &Lock) -> Result<Store
     let mut stored = store.read()?;
     stored.is_login_open = true;
     store.write(&mut stored, lock)?;
-    keep(flows::log_in(provider)?, provider.settings, store, lock)
+    keep(flows::log_in(provider)?, provider, store, lock)
 }
 
 /// The refresh token is kept whatever the other is like, since the one before it is spent.
-fn keep(tokens: Tokens, settings: &Settings, store: &Store, lock: &Lock) -> Result<Stored> {
-    let life = tokens.id_token.as_ref().map(|token| life_of(token, settings)).transpose();
+fn keep(tokens: Tokens, provider: &Provider<'_>, store: &Store, lock: &Lock) -> Result<Stored> {
+    let life = tokens.id_token.as_ref().map(|token| life_of(token, provider)).transpose();
     let mut stored = Stored::default();
     stored.refresh_token = tokens.refresh_token;
     if let Ok(Some(life)) = life {
@@ -92,9 +92,8 @@ fn keep(tokens: Tokens, settings: &Settings, store: &Store, lock: &Lock) -> Resu
     life.map(|_| stored)
 }
 
-/// By the issuer's own clock, since this machine's may be off.
-fn life_of(token: &str, settings: &Settings) -> Result<u64> {
-    let claims = flows::claims(token);
+fn life_of(token: &str, provider: &Provider<'_>) -> Result<u64> {
+    let (claims, settings) = (flows::claims(token), provider.settings);
     let audience = Value::from(&*settings.client_id);
     let is_for_us = claims["aud"] == audience
         || claims["aud"].as_array().is_some_and(|all| all.contains(&audience));
@@ -103,9 +102,27 @@ fn life_of(token: &str, settings: &Settings) -> Result<u64> {
         "the ID token is of another issuer, or for another client"
     );
     let end = claims["exp"].as_f64().context("the ID token has no end")?;
-    Ok(((end - claims["iat"].as_f64().unwrap_or(now() as f64)) as u64).min(MAX_LIFE_SECONDS))
+    let start = claims["iat"].as_f64().map(|it| it as u64);
+    Ok(time_left(start, end as u64, provider.time.get(), now()).min(MAX_LIFE_SECONDS))
+}
+
+/// By the issuer's own clock, since this machine's may be off. A token's start may be dated back, as Entra ID does.
+fn time_left(start: Option<u64>, end: u64, of_issuer: Option<u64>, ours: u64) -> u64 {
+    let mut clocks = of_issuer.into_iter().chain([ours]);
+    let plausible = clocks.find(|now| (start.unwrap_or(0)..end).contains(now));
+    plausible.or(start).map_or(0, |now| end.saturating_sub(now))
 }
 
 fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_token_lasts_from_the_issuers_time_or_else_from_ours_or_else_from_its_start() {
+        let left = |of_issuer, ours| super::time_left(Some(700), 4600, of_issuer, ours);
+        assert_eq!([left(Some(1000), 800), left(Some(1000), 9999), left(None, 1000)], [3600; 3]);
+        assert_eq!([left(None, 9999), left(Some(1), 1)], [3900; 2]);
+    }
 }

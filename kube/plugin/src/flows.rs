@@ -13,7 +13,7 @@ use oauth2::basic::{
 use oauth2::{
     AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken,
     DeviceAuthorizationUrl, EndpointNotSet, EndpointSet, ErrorResponse, ExtraTokenFields,
-    PkceCodeChallenge, RedirectUrl, RefreshToken, RequestTokenError, Scope,
+    PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope,
     StandardDeviceAuthorizationResponse, StandardRevocableToken, StandardTokenResponse,
     TokenResponse, TokenUrl,
 };
@@ -100,21 +100,25 @@ pub fn log_in(provider: &Provider<'_>) -> Result<Tokens> {
 fn by_code(provider: &Provider<'_>) -> Result<Tokens> {
     let endpoint = provider.discovery.authorization_endpoint.as_ref();
     let endpoint = secure(endpoint.context("the issuer has no code flow; try --flow device")?)?;
-    let callback = Callback::listen(provider.settings.port)?;
+    let callback =
+        Callback::listen(provider.settings.redirect_url.clone(), provider.settings.port)?;
     let client = client(provider)?
         .set_auth_uri(AuthUrl::from_url(endpoint))
-        .set_redirect_uri(RedirectUrl::new(callback.url()?)?);
+        .set_redirect_uri(RedirectUrl::new(callback.address())?);
     let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
     let nonce = CsrfToken::new_random().into_secret();
-    let (url, state) = client
+    let mut request = client
         .authorize_url(CsrfToken::new_random)
         .add_scopes(provider.scopes().into_iter().map(Scope::new))
         .set_pkce_challenge(challenge)
         .add_extra_param("nonce", &nonce)
-        // For a refresh token, the standard asks for the first, and Google for the second.
-        .add_extra_param("prompt", "consent")
-        .add_extra_param("access_type", "offline")
-        .url();
+        // For a refresh token, Google asks for this, and the standard for the prompt.
+        .add_extra_param("access_type", "offline");
+    // Entra ID needs no prompt, and would ask for an administrator even after her consent for all.
+    if provider.discovery.msgraph_host.is_none() {
+        request = request.add_extra_param("prompt", "consent");
+    }
+    let (url, state) = request.url();
     tell(&format!("To log in, open this in a browser on this machine: {url}"));
     browser::open(&url);
     let code = AuthorizationCode::new(callback.wait_for_code(state.secret(), TIMEOUT)?);
@@ -128,11 +132,40 @@ fn by_code(provider: &Provider<'_>) -> Result<Tokens> {
 fn by_device(provider: &Provider<'_>) -> Result<Tokens> {
     let endpoint = provider.discovery.device_authorization_endpoint.as_ref();
     let endpoint = secure(endpoint.context("the issuer has no device flow; try --flow code")?)?;
-    let client =
+    let mut client =
         client(provider)?.set_device_authorization_url(DeviceAuthorizationUrl::from_url(endpoint));
-    let scopes = provider.scopes().into_iter().map(Scope::new);
-    let started = client.exchange_device_code().add_scopes(scopes).request(&provider.http());
-    let started: StandardDeviceAuthorizationResponse = started.map_err(explained)?;
+    // Dex reads the client from the body alone, and would fail only after the user has logged in.
+    let mut has_header_left =
+        takes(provider, "client_secret_post") && provider.client_secret()?.is_some();
+    if has_header_left {
+        client = client.set_auth_type(AuthType::RequestBody);
+    }
+    let mut pkce = None::<(PkceCodeChallenge, PkceCodeVerifier)>;
+    let started: StandardDeviceAuthorizationResponse = loop {
+        let mut request =
+            client.exchange_device_code().add_scopes(provider.scopes().into_iter().map(Scope::new));
+        if let Some((challenge, _)) = &pkce {
+            request = request
+                .add_extra_param("code_challenge", challenge.as_str().to_owned())
+                .add_extra_param("code_challenge_method", "S256");
+        }
+        let started = request.request(&provider.http());
+        let refusal = if let Err(RequestTokenError::ServerResponse(it)) = &started {
+            it.error().as_ref()
+        } else {
+            ""
+        };
+        match refusal {
+            "invalid_client" if has_header_left => {
+                (client, has_header_left) = (client.set_auth_type(AuthType::BasicAuth), false)
+            }
+            // No standard has PKCE in this flow, but Keycloak wants it for a client that is set to need it.
+            "invalid_request" if pkce.is_none() => {
+                pkce = Some(PkceCodeChallenge::new_random_sha256())
+            }
+            _ => break started.map_err(explained)?,
+        }
+    };
     let whole = started.verification_uri_complete().map(|url| url.secret());
     tell(&format!(
         "To log in, open {} in any browser, with the code {}",
@@ -140,9 +173,17 @@ fn by_device(provider: &Provider<'_>) -> Result<Tokens> {
         started.user_code().secret()
     ));
     let timeout = Some(TIMEOUT.min(started.expires_in()));
-    let reply =
-        client.exchange_device_access_token(&started).request(&provider.http(), sleep, timeout);
-    Ok(reply.map_err(explained)?.into())
+    let mut request = client.exchange_device_access_token(&started);
+    if let Some((_, verifier)) = pkce {
+        request = request.add_extra_param("code_verifier", verifier.into_secret());
+    }
+    Ok(request.request(&provider.http(), sleep, timeout).map_err(explained)?.into())
+}
+
+/// Whether the issuer takes a secret in this way. Most that list no way take both.
+fn takes(provider: &Provider<'_>, method: &str) -> bool {
+    let listed = provider.discovery.token_endpoint_auth_methods_supported.as_ref();
+    listed.is_none_or(|all| all.iter().any(|it| it == method))
 }
 
 /// Unverified, as is allowed for a token that came straight from its issuer over TLS.
@@ -154,7 +195,12 @@ fn client(provider: &Provider<'_>) -> Result<Client> {
     let client = oauth2::Client::new(ClientId::new(provider.settings.client_id.clone()))
         .set_token_uri(TokenUrl::from_url(secure(&provider.discovery.token_endpoint)?));
     Ok(match provider.client_secret()? {
-        Some(secret) => client.set_client_secret(ClientSecret::new(secret)),
+        Some(secret) if takes(provider, "client_secret_basic") => {
+            client.set_client_secret(ClientSecret::new(secret))
+        }
+        Some(secret) => {
+            client.set_client_secret(ClientSecret::new(secret)).set_auth_type(AuthType::RequestBody)
+        }
         None => client.set_auth_type(AuthType::RequestBody),
     })
 }

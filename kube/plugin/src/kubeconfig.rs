@@ -150,11 +150,22 @@ impl Kubeconfig {
 }
 
 fn is_ours(user: &Value) -> bool {
-    user["user"]["exec"]["command"].as_str().is_some_and(|command| command.ends_with(PROGRAM))
+    user["user"]["exec"]["command"]
+        .as_str()
+        .is_some_and(|command| command.trim_end_matches(".exe").ends_with(PROGRAM))
 }
 
 fn arguments(settings: &Settings) -> Result<Vec<String>> {
-    let Settings { issuer, client_id, client_secret_file, issuer_ca, scope, flow, port } = settings;
+    let Settings {
+        issuer,
+        client_id,
+        client_secret_file,
+        issuer_ca,
+        scope,
+        flow,
+        port,
+        redirect_url,
+    } = settings;
     let mut words =
         vec!["token".into(), format!("--issuer={issuer}"), format!("--client-id={client_id}")];
     for (flag, file) in [("--client-secret-file", client_secret_file), ("--issuer-ca", issuer_ca)] {
@@ -163,6 +174,7 @@ fn arguments(settings: &Settings) -> Result<Vec<String>> {
     words.extend(scope.iter().map(|scope| format!("--scope={scope}")));
     words.extend(flow.to_possible_value().map(|flow| format!("--flow={}", flow.get_name())));
     words.extend(port.map(|port| format!("--port={port}")));
+    words.extend(redirect_url.iter().map(|url| format!("--redirect-url={url}")));
     Ok(words)
 }
 

@@ -1,7 +1,8 @@
 //! An issuer: how it is named, where its endpoints are, and the way to them.
 
+use std::cell::Cell;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +10,7 @@ use nsscache_net::http::{self, Request};
 use nsscache_net::tls::Trust;
 use oauth2::{HttpRequest, HttpResponse};
 use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,6 +53,10 @@ pub struct Settings {
     /// For an issuer that wants http://127.0.0.1:PORT/callback registered whole [default: any]
     #[arg(long)]
     pub port: Option<u16>,
+
+    /// The client's registered address, if that is another, such as http://localhost/callback; without a port, any
+    #[arg(long, value_name = "URL", conflicts_with = "port", value_parser = loopback)]
+    pub redirect_url: Option<Url>,
 }
 
 #[derive(Deserialize)]
@@ -60,11 +66,16 @@ pub struct Discovery {
     pub token_endpoint: String,
     pub device_authorization_endpoint: Option<String>,
     scopes_supported: Option<Vec<String>>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    /// Only Entra ID has it.
+    pub msgraph_host: Option<String>,
 }
 
 pub struct Provider<'a> {
     pub settings: &'a Settings,
     pub discovery: Discovery,
+    /// The issuer's own time at its last reply, in seconds since 1970.
+    pub time: Cell<Option<u64>>,
 }
 
 impl<'a> Provider<'a> {
@@ -81,7 +92,7 @@ impl<'a> Provider<'a> {
             "the issuer calls itself {:?}, and --issuer has to be just that",
             discovery.issuer
         );
-        Ok(Self { settings, discovery })
+        Ok(Self { settings, discovery, time: Cell::default() })
     }
 
     pub fn scopes(&self) -> Vec<String> {
@@ -106,8 +117,41 @@ impl<'a> Provider<'a> {
 
     /// In the form that `oauth2` takes.
     pub fn http(&self) -> impl Fn(HttpRequest) -> io::Result<HttpResponse> {
-        |request| send(self.settings, &request).map_err(|it| io::Error::other(format!("{it:#}")))
+        |request| {
+            let reply =
+                send(self.settings, &request).map_err(|it| io::Error::other(format!("{it:#}")))?;
+            self.time.set(
+                http::date(&reply)
+                    .and_then(|it| Some(it.duration_since(UNIX_EPOCH).ok()?.as_secs())),
+            );
+            Ok(reply.map(with_numbers))
+        }
     }
+}
+
+/// Entra ID's first endpoints send these as text.
+fn with_numbers(body: Vec<u8>) -> Vec<u8> {
+    let Ok(Value::Object(mut fields)) = serde_json::from_slice(&body) else { return body };
+    for (_, value) in
+        fields.iter_mut().filter(|(name, _)| matches!(name.as_str(), "expires_in" | "interval"))
+    {
+        if let Some(number) = value.as_str().and_then(|text| text.parse::<u64>().ok()) {
+            *value = number.into();
+        }
+    }
+    Value::Object(fields).to_string().into()
+}
+
+fn loopback(address: &str) -> Result<Url> {
+    let is_ours = |url: &Url| {
+        url.scheme() == "http"
+            && matches!(url.host_str(), Some("localhost" | "127.0.0.1"))
+            && url.query().is_none()
+    };
+    Url::parse(address)
+        .ok()
+        .filter(is_ours)
+        .context("it has to be http://localhost or http://127.0.0.1, with any port and path")
 }
 
 pub fn secure(address: &str) -> Result<Url> {

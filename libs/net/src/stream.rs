@@ -2,10 +2,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::time::{Duration, Instant};
+#[cfg(unix)]
+use std::{os::fd::OwnedFd, os::unix::net::UnixStream, path::Path};
 
 use rustls::ClientConnection;
 
@@ -47,6 +46,7 @@ impl Stream {
         Err(failure)
     }
 
+    #[cfg(unix)]
     pub fn unix(path: &Path, idle: Option<Duration>, deadline: Instant) -> io::Result<Self> {
         Ok(Self::new(OwnedFd::from(UnixStream::connect(path)?).into(), idle, deadline))
     }

@@ -21,4 +21,7 @@ pub use progress::Progress;
 pub use render::has_name;
 pub use resolve::ledger;
 pub use run::{Entries, Run, Synced};
-pub use source::{Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable};
+pub use source::{
+    Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable,
+    keys_without_effect,
+};

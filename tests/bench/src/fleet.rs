@@ -1,6 +1,6 @@
 //! `nsscachectl fleet`, on the log of a large fleet.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -14,9 +14,6 @@ const REPORTS: u32 = 10;
 /// Every hundredth node is behind.
 pub fn time_report(nodes: u32) -> f64 {
     let folder = format!("/run/fleet-{nodes}");
-    if !fs::exists(&folder).unwrap() {
-        prepare(&folder, nodes);
-    }
     let mut fleet = sh("exec nsscachectl fleet --feed feed --log log --prometheus");
     let (nanos, ran) = timed(|| fleet.current_dir(&folder).run());
     assert!(
@@ -26,7 +23,8 @@ pub fn time_report(nodes: u32) -> f64 {
     nanos
 }
 
-fn prepare(folder: &str, nodes: u32) {
+pub fn prepare(nodes: u32) {
+    let folder = format!("/run/fleet-{nodes}");
     let manifest = sh(&format!(
         "mkdir -p {folder}/maps; cd {folder}; ssh-keygen -q -t ed25519 -N '' -f key
         echo a:x:20000:20000::/: >maps/passwd.cache; echo a:*:20000: >maps/group.cache

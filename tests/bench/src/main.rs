@@ -99,8 +99,9 @@ fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
 fn run_on_node(arguments: &[&str]) -> Results {
     let output =
         node::this_program_on_new_node().args(arguments).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "the benchmark failed");
-    Results::parse(&String::from_utf8(output.stdout).unwrap())
+    let rows = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "the benchmark failed, after these rows:\n{rows}");
+    Results::parse(&rows)
 }
 
 fn report(results: &Results, plan: &Plan) {

@@ -128,6 +128,9 @@ pub fn run(plan: &Plan) {
         if plan.works.iter().any(|work| matches!(work, Work::Sync | Work::SyncMemory)) {
             servers.push(syncing::serve(&peers::texts(users), users));
         }
+        if plan.works.contains(&Work::FleetReport) {
+            crate::fleet::prepare(users);
+        }
         for contestant in contestants {
             let mut worker = Command::new("unshare");
             worker.arg("--mount").arg(built::program("nsscache-bench"));

@@ -47,3 +47,12 @@ fn the_kubectl_plugin_compiles_for_macos() {
         cd $checkout; cargo check --locked --target x86_64-apple-darwin -p kubectl-nsscache 2>&1";
     assert!(run_with_oldest(&TempDir::new().unwrap(), script).contains("Finished"));
 }
+
+#[test]
+fn the_kubectl_plugin_builds_for_windows_and_needs_only_its_own_libraries() {
+    built::make("windows").ok();
+    let mut objdump =
+        rig::sh("x86_64-w64-mingw32-objdump -p windows/kubectl-nsscache.exe | grep 'DLL Name'");
+    let libraries = objdump.current_dir(built::target()).ok().to_lowercase();
+    assert!(libraries.contains("ws2_32.dll") && !libraries.contains(": lib"), "{libraries}");
+}

@@ -10,9 +10,10 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 spec:
-  {{- if include "nsscache.writesSecrets" . }}
+  {{- if or (include "nsscache.writesSecrets" .) .Values.serviceAccountAnnotations }}
   serviceAccountName: {{ $name }}
-  {{- else }}
+  {{- end }}
+  {{- if not (include "nsscache.writesSecrets" .) }}
   automountServiceAccountToken: false
   {{- end }}
   restartPolicy: {{ ternary "Never" "Always" $isJob }}
@@ -47,6 +48,12 @@ spec:
       env:
         - { name: NSSCACHE_CONFIG, value: /run/nsscache/config/nsscache.conf }
         - { name: NSSCACHE_DIR, value: /var/lib/nsscache }
+        {{- if $feed.enabled }}
+        - { name: NSSCACHE_DENY_FEED, value: /var/lib/nsscache/feed }
+        - { name: NSSCACHE_SIGN_KEY, value: /run/nsscache/key/feed.key }
+        {{- else }}
+        - { name: NSSCACHE_DENY_FEED, value: none }
+        {{- end }}
         {{- range .Values.extraEnv }}
         - {{ toJson . }}
         {{- end }}

@@ -59,9 +59,7 @@ spec:
             {{- if $kube.clientCaConfigMap }}
             - --client-ca=/run/nsscache/tls/client-ca.crt
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env: {{ toJson . }}
-          {{- end }}
+          env: {{ include "nsscache.kubeVariables" . }}
           ports: [{ name: https, containerPort: 8443 }]
           {{- $own := ternary "/nsscache" "" $isProxy }}
           livenessProbe: { httpGet: { scheme: HTTPS, port: https, path: {{ $own }}/healthz } }
@@ -144,9 +142,7 @@ subjects:
 
 {{- define "nsscache.pullSettings" -}}
 {{ include "nsscache.containerSettings" (list .Values.image .Chart) }}
-{{- with .Values.extraEnv }}
-env: {{ toJson . }}
-{{- end }}
+env: {{ include "nsscache.kubeVariables" . }}
 resources: {{ .Values.kube.pullResources | default dict | toJson }}
 volumeMounts:
   - { name: maps, mountPath: /var/lib/nsscache }
@@ -154,4 +150,9 @@ volumeMounts:
   {{- range .Values.extraVolumeMounts }}
   - {{ toJson . }}
   {{- end }}
+{{- end }}
+
+{{- /* For `why`, `status` and `deny` under `kubectl exec`. */}}
+{{- define "nsscache.kubeVariables" -}}
+{{ concat (list (dict "name" "NSSCACHE_DIR" "value" "/var/lib/nsscache/maps") (dict "name" "NSSCACHE_DENY_FEED" "value" "none")) (.Values.extraEnv | default list) | toJson }}
 {{- end }}

@@ -1,7 +1,18 @@
+{{- if or (include "nsscache.writesSecrets" .) .Values.serviceAccountAnnotations }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "nsscache.name" . }}
+  {{- include "nsscache.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end }}
 {{- if include "nsscache.writesSecrets" . }}
 {{- $name := include "nsscache.name" . }}
 {{- $prefix := .Values.prefix }}
-{{- $maps := regexFindAll "[a-z]+" (get (include "nsscache.sections" . | fromJson).default "maps") -1 }}
+{{- $sections := include "nsscache.sections" . | fromJson }}
+{{- $maps := regexFindAll "[a-z]+" (get $sections.passwd "maps" | default (get $sections.default "maps")) -1 }}
 {{- if not $maps }}{{ fail "nsscacheConfig.default.maps names no map" }}{{ end }}
 {{- $ofMaps := list }}
 {{- range $maps }}{{ $ofMaps = append $ofMaps (print $prefix "-" .) }}{{ end }}
@@ -11,11 +22,6 @@
 {{- $ofState := list (print $prefix "-state") }}
 {{- range until (int .Values.parts | max 1 | int) }}{{ $ofState = append $ofState (print $prefix "-state-" (add1 .)) }}{{ end }}
 {{- $hasParts := not (empty $ofParts) }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  {{- include "nsscache.metadata" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 use nsscache_generation::policy::Issuer;
 use serde_json::Value;
 
-fn prefixes(issuers: &[Issuer]) -> BTreeSet<&str> {
-    issuers.iter().map(|issuer| &*issuer.prefix).collect()
+fn prefixes(issuers: &[Issuer], of: fn(&Issuer) -> &str) -> BTreeSet<&str> {
+    issuers.iter().map(of).collect()
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -1,5 +1,6 @@
-//! The file of tenants, and the RoleBinding that each of its entries stands for.
+//! The file of tenants, and the binding that each of its entries stands for.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -32,8 +33,15 @@ struct Written {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tenant {
-    pub namespace: String,
-    pub group: String,
+    pub namespace: Option<String>,
+    /// It has to be said, so that a line that is lost gives nobody the whole cluster.
+    #[serde(default)]
+    cluster_wide: bool,
+    #[serde(default)]
+    create_namespace: bool,
+    pub group: Option<String>,
+    /// `NAME` in the tenant's namespace, or `NAMESPACE/NAME`.
+    service_account: Option<String>,
     role: String,
     #[serde(default)]
     kind: Kind,
@@ -69,30 +77,88 @@ impl Tenants {
         let all = listed.into_iter().map(checked).collect::<Result<_>>()?;
         Ok(Self { prefix: written.prefix.map(Spanned::into_inner), all })
     }
+
+    /// Those that are to be created. Deleting one would delete all that is in it, so they lack our label,
+    /// and Argo CD and Flux are told to leave them too.
+    pub fn namespaces(&self) -> Vec<Value> {
+        let names =
+            self.all.iter().filter(|it| it.1.create_namespace).flat_map(|it| &it.1.namespace);
+        let annotations = json!({
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
+        let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": annotations}});
+        BTreeSet::from_iter(names).into_iter().map(namespace).collect()
+    }
 }
 
 impl Tenant {
     /// Its name follows from all that it says, since a binding's role cannot be changed.
     pub fn binding(&self, prefix: &str) -> Value {
-        let (group, kind) = (format!("{prefix}{}", self.group), format!("{:?}", self.kind));
-        let hash = digest(&SHA256, json!([group, kind, self.role]).to_string().as_bytes());
+        let (short, whole, subject) = match self.account() {
+            Some((namespace, name)) => {
+                let whole = format!("system:serviceaccount:{namespace}:{name}");
+                (
+                    name,
+                    whole,
+                    json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}),
+                )
+            }
+            None => {
+                let name = self.group.as_deref().unwrap_or_default();
+                let whole = format!("{prefix}{name}");
+                (name, whole.clone(), json!({"apiGroup": RBAC, "kind": "Group", "name": whole}))
+            }
+        };
+        let kind = format!("{:?}", self.kind);
+        let hash = digest(&SHA256, json!([whole, kind, self.role]).to_string().as_bytes());
         let plain =
             |it: char| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' };
-        let hint: String = format!("{}-{}", self.group, self.role).chars().map(plain).collect();
+        let hint: String = format!("{short}-{}", self.role).chars().map(plain).collect();
         let name = format!("nsscache-{hint:.40}-{}", HEXLOWER.encode(&hash.as_ref()[..5]));
+        let mut metadata = json!({"name": name, "labels": {LABEL.0: LABEL.1}});
+        if let Some(namespace) = &self.namespace {
+            metadata["namespace"] = json!(namespace);
+        }
         json!({
             "apiVersion": format!("{RBAC}/v1"),
-            "kind": "RoleBinding",
-            "metadata": {"namespace": self.namespace, "name": name, "labels": {LABEL.0: LABEL.1}},
+            "kind": if self.cluster_wide { "ClusterRoleBinding" } else { "RoleBinding" },
+            "metadata": metadata,
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": self.role},
-            "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
+            "subjects": [subject],
         })
     }
 
+    fn account(&self) -> Option<(&str, &str)> {
+        let name = self.service_account.as_ref()?;
+        Some(name.split_once('/').unwrap_or((self.namespace.as_deref().unwrap_or_default(), name)))
+    }
+
     fn check(&self) -> Result<()> {
-        let Self { namespace, group, role, .. } = self;
-        ensure!(is_a_namespace(namespace), "{namespace:?} is no namespace's name");
-        for name in [group, role] {
+        let Self { namespace, cluster_wide, group, role, .. } = self;
+        ensure!(
+            namespace.is_some() != *cluster_wide,
+            "give either `namespace` or `cluster_wide = true`"
+        );
+        ensure!(
+            group.is_some() != self.service_account.is_some(),
+            "give either `group` or `service_account`"
+        );
+        ensure!(
+            !cluster_wide || (matches!(self.kind, Kind::ClusterRole) && !self.create_namespace),
+            "`cluster_wide` takes a ClusterRole, and has no namespace to create"
+        );
+        if let Some(namespace) = namespace {
+            ensure!(is_a_namespace(namespace), "{namespace:?} is no namespace's name");
+        }
+        if let Some((namespace, name)) = self.account() {
+            let is_an_account = is_a_namespace(namespace) && name.split('.').all(is_a_namespace);
+            ensure!(
+                is_an_account,
+                "`service_account` is a name in the tenant's namespace, or NAMESPACE/NAME"
+            );
+        }
+        for name in group.iter().chain([role]) {
             let is_plain = name.trim() == name && !name.contains(char::is_control);
             ensure!(!name.is_empty() && is_plain, "{name:?} is no name");
         }

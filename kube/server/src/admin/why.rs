@@ -1,9 +1,12 @@
 //! Following the chain from a user of the directory to the API server's verdict.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, Error, Result, ensure};
 use nsscache_common::access::{Facts, Refusal, User};
 use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kubectl::Kubectl;
@@ -11,7 +14,7 @@ use super::tenants::is_a_namespace;
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
 use crate::flags::Sources;
 use crate::identity::cache::Cache;
-use crate::identity::facts::{Member, Snapshot, WarmFacts};
+use crate::identity::facts::{Snapshot, WarmFacts};
 use crate::output::say;
 
 /// Say whether a user may do something, and if not, which link is broken and how to mend it
@@ -36,6 +39,14 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     issuer: Option<String>,
 
+    /// Ask the chart's webhook or proxy who she is, through `kubectl exec`, and need no maps here
+    #[arg(long = "in", value_name = "NAMESPACE/DEPLOYMENT", conflicts_with_all = ["dir", "policy"], value_parser = parse_deployment)]
+    deployment: Option<(String, String)>,
+
+    /// What `--in` runs there: stop before the cluster, and end with her as JSON
+    #[arg(long, hide = true)]
+    identity_only: bool,
+
     #[command(flatten)]
     sources: Sources,
 
@@ -50,7 +61,46 @@ const ACCESS_STEPS: [(&str, &str); 3] = [
     ("policy", "no rule shuts her out"),
 ];
 
+/// She, as the directory and the policy have her. The names have no prefix yet.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    name: String,
+    uid: Option<u32>,
+    groups: Vec<String>,
+    prefix: String,
+    groups_prefix: String,
+}
+
 pub fn run(args: &Args) -> Result<bool> {
+    let identity =
+        args.deployment.as_ref().map_or_else(|| identify(args), |it| identify_in(it, args))?;
+    match identity {
+        _ if args.identity_only => {
+            Ok(writeln!(io::stdout(), "{}", json!(identity)).map(|()| true)?)
+        }
+        Some(identity) => ask_cluster(args, &identity),
+        None => Ok(false),
+    }
+}
+
+fn identify_in((namespace, name): &(String, String), args: &Args) -> Result<Option<Identity>> {
+    let (namespace, deployment) =
+        (format!("--namespace={namespace}"), format!("deployment/{name}"));
+    let issuer = args.issuer.as_ref().map(|it| format!("--issuer={it}"));
+    let words = ["exec", &namespace, &deployment, "--", "nsscache-kube", "why", "--identity-only"]
+        .into_iter();
+    let words =
+        words.chain(issuer.as_deref()).chain(["--", &args.user, &args.verb, &args.resource]);
+    let printed = args.kubectl.run(&Vec::from_iter(words), None)?;
+    let mut lines = printed.lines();
+    let identity = serde_json::from_str(lines.next_back().unwrap_or_default());
+    lines.for_each(say);
+    identity.context("the pod's answer")
+}
+
+/// It is `None` after a step that fails.
+fn identify(args: &Args) -> Result<Option<Identity>> {
+    let fail = |link, detail: &str, fix| fail(link, detail, fix).map(|_| None);
     let rules = args.sources.rules()?;
     if let Some(failure) = &rules.failure {
         step("warn", "policy", &format!("the latest is not in force: {failure}"));
@@ -88,7 +138,22 @@ pub fn run(args: &Args) -> Result<bool> {
         Some(_) => ACCESS_STEPS.iter().for_each(|(link, detail)| step("ok", link, detail)),
         None => step("warn", "cache", "it lacks her, and the issuer admits such users"),
     }
-    ask_cluster(args, issuer, name, member)
+    let groups = member.groups.iter().map(|it| format!("{}{it}", issuer.groups_prefix()));
+    let groups = Vec::from_iter(groups).join(", ");
+    step("ok", "groups", if groups.is_empty() { "none" } else { &groups });
+    if issuer.builtin {
+        step("warn", "groups", "the issuer is builtin: only through the proxy does she get these");
+    } else if issuer.groups_claim.is_some() {
+        step("warn", "groups", "her token may add others, which cannot be seen from here");
+    }
+    let (prefix, groups_prefix) = (issuer.prefix.clone(), issuer.groups_prefix().into());
+    Ok(Some(Identity {
+        name: name.into(),
+        uid: member.uid,
+        groups: member.groups,
+        prefix,
+        groups_prefix,
+    }))
 }
 
 fn choose<'a>(args: &Args, issuers: &'a [Issuer]) -> Result<Option<&'a Issuer>> {
@@ -97,10 +162,12 @@ fn choose<'a>(args: &Args, issuers: &'a [Issuer]) -> Result<Option<&'a Issuer>> 
         return found.map(Some).with_context(|| format!("the policy has no issuer {url}"));
     }
     let by_prefix = issuers.iter().find(|issuer| args.user.starts_with(&issuer.prefix));
+    let [of_users, of_groups] =
+        [prefixes(issuers, |it| &it.prefix), prefixes(issuers, Issuer::groups_prefix)];
     ensure!(
-        by_prefix.is_some() || prefixes(issuers).len() <= 1,
+        by_prefix.is_some() || (of_users.len() <= 1 && of_groups.len() <= 1),
         "the issuers have the prefixes {:?}; give her name with one, or --issuer",
-        prefixes(issuers)
+        &of_users | &of_groups
     );
     Ok(by_prefix.or(issuers.first()))
 }
@@ -130,18 +197,11 @@ fn remedy(refusal: &Refusal<'_>) -> (usize, &'static str) {
     }
 }
 
-fn ask_cluster(args: &Args, issuer: &Issuer, name: &str, member: Member) -> Result<bool> {
+fn ask_cluster(args: &Args, member: &Identity) -> Result<bool> {
     let Args { verb, namespace, kubectl, .. } = args;
-    let user = format!("{}{name}", issuer.prefix);
-    let mut groups =
-        Vec::from_iter(member.groups.iter().map(|it| format!("{}{it}", issuer.prefix)));
-    step("ok", "groups", &if groups.is_empty() { "none".into() } else { groups.join(", ") });
-    if issuer.builtin {
-        step("warn", "groups", "the issuer is builtin: only through the proxy does she get these");
-    } else if issuer.groups_claim.is_some() {
-        step("warn", "groups", "her token may add others, which cannot be seen from here");
-    }
-    groups.push("system:authenticated".into());
+    let user = format!("{}{}", member.prefix, member.name);
+    let groups = member.groups.iter().map(|it| format!("{}{it}", member.groups_prefix));
+    let groups = Vec::from_iter(groups.chain(["system:authenticated".into()]));
 
     let Some(attributes) = attributes(args)? else {
         let detail = format!("the cluster has no {}", args.resource);
@@ -178,7 +238,7 @@ fn ask_cluster(args: &Args, issuer: &Issuer, name: &str, member: Member) -> Resu
     } else if hers.is_empty() {
         let total = count(bindings.len(), "RoleBinding");
         let detail = format!("{namespace} has {total}, and none for her or a group of hers");
-        return fail("bindings", &detail, &way_to_be_bound(&bindings, issuer, name, &member));
+        return fail("bindings", &detail, &way_to_be_bound(&bindings, member));
     }
     let roles = kubectl.list("roles,clusterroles", &scope)?;
     if let Some(binding) = hers.iter().find(|binding| !has_role_of(&roles, binding)) {
@@ -192,14 +252,23 @@ fn ask_cluster(args: &Args, issuer: &Issuer, name: &str, member: Member) -> Resu
     fail("verdict", detail.trim_end(), fix)
 }
 
-fn way_to_be_bound(bindings: &[Value], issuer: &Issuer, name: &str, member: &Member) -> String {
+fn way_to_be_bound(bindings: &[Value], member: &Identity) -> String {
     let subjects = || bindings.iter().flat_map(|binding| list(&binding["subjects"]));
-    let is_hers = |bare: &&str| *bare == name || member.groups.iter().any(|group| group == bare);
-    if let Some(bare) = subjects().map(|subject| text(&subject["name"])).find(is_hers) {
-        return format!("a binding names {bare}, and has to name {}{bare}", issuer.prefix);
+    let groups = member.groups.iter().map(|it| (it, &member.groups_prefix));
+    for (bare, prefix) in groups.chain([(&member.name, &member.prefix)]) {
+        let is_misnamed = |it: &&str| {
+            it == bare
+                || it
+                    .strip_prefix(&member.prefix)
+                    .is_some_and(|it| it == bare && *prefix != member.prefix)
+        };
+        if let Some(named) = subjects().map(|subject| text(&subject["name"])).find(is_misnamed) {
+            return format!("a binding names {named}, and has to name {prefix}{bare}");
+        }
     }
     let groups = subjects().filter(|subject| subject["kind"] == "Group");
-    let bound = groups.filter_map(|subject| text(&subject["name"]).strip_prefix(&issuer.prefix));
+    let bound =
+        groups.filter_map(|subject| text(&subject["name"]).strip_prefix(&member.groups_prefix));
     let bind = "list a group of hers as a [[tenant]], and run `nsscache-kube bind`";
     match Vec::from_iter(bound).join(" or ") {
         bound if bound.is_empty() => bind.into(),
@@ -235,6 +304,12 @@ fn attributes(args: &Args) -> Result<Option<Value>> {
 fn parse_namespace(name: &str) -> Result<String> {
     ensure!(is_a_namespace(name), "it is no namespace's name");
     Ok(name.into())
+}
+
+fn parse_deployment(text: &str) -> Result<(String, String)> {
+    let (namespace, name) =
+        text.split_once('/').context("it is not of the form NAMESPACE/DEPLOYMENT")?;
+    Ok((parse_namespace(namespace)?, name.into()))
 }
 
 fn step(verdict: &str, link: &str, detail: &str) {

@@ -121,7 +121,7 @@ impl Authenticator {
             member.map_err(|why| Refusal { user: Some(prefixed(name)), ..refusal(why) })?;
         let mut groups = member.groups;
         groups.retain(|group| claims::is_a_name(group));
-        groups.iter_mut().for_each(|group| group.insert_str(0, &issuer.prefix));
+        groups.iter_mut().for_each(|group| group.insert_str(0, issuer.groups_prefix()));
         Ok(User { name: prefixed(name), uid: member.uid, groups })
     }
 

@@ -1,10 +1,13 @@
 //! Which headers pass the proxy, and which it adds.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
+use data_encoding::BASE64URL_NOPAD;
 use hyper::HeaderMap;
 use hyper::header::{
-    AUTHORIZATION, CONNECTION, HeaderName, HeaderValue, InvalidHeaderValue, UPGRADE,
+    AUTHORIZATION, CONNECTION, HeaderName, HeaderValue, InvalidHeaderValue, SEC_WEBSOCKET_PROTOCOL,
+    UPGRADE,
 };
 
 use crate::identity::Grant;
@@ -28,9 +31,23 @@ const OF_ONE_HOP: [&str; 8] = [
 const OF_IDENTITY: [&str; 7] =
     ["authorization", "impersonate", "x-remote-", "x-forwarded-", "x-real-ip", "forwarded", "host"];
 
-pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+/// A browser can give a WebSocket no header, so a web console sends its token as a protocol's name.
+const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    let Some(value) = headers.get(AUTHORIZATION) else {
+        let encoded = protocols(headers).find_map(|it| it.strip_prefix(TOKEN_PROTOCOL))?;
+        return String::from_utf8(BASE64URL_NOPAD.decode(encoded.as_bytes()).ok()?)
+            .ok()
+            .map(Cow::Owned);
+    };
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim().into())
+}
+
+fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let values = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|it| it.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
 }
 
 /// Leaves of those only the wish to upgrade, and says whether there is one.
@@ -58,6 +75,11 @@ pub fn impersonate(
         |name: &&HeaderName| OF_IDENTITY.iter().any(|start| name.as_str().starts_with(start));
     for name in Vec::from_iter(headers.keys().filter(is_of_identity).cloned()) {
         headers.remove(name);
+    }
+    let others =
+        Vec::from_iter(protocols(headers).filter(|it| !it.starts_with(TOKEN_PROTOCOL))).join(", ");
+    if headers.remove(SEC_WEBSOCKET_PROTOCOL).is_some() && !others.is_empty() {
+        headers.insert(SEC_WEBSOCKET_PROTOCOL, others.try_into()?);
     }
     headers.insert(AUTHORIZATION, own_token);
     let mut add = |name: &'static str, value: &str| {

@@ -146,7 +146,7 @@ impl Session for Proxy {
         }
         let line = format!("{} {path:.1024}", request.method());
         let outcome = match headers::bearer_token(request.headers()) {
-            Some(token) => self.authenticator.authenticate(token).await,
+            Some(token) => self.authenticator.authenticate(&token).await,
             None => Err("the request has no bearer token".to_owned().into()),
         };
         // It must never run as the caller instead.

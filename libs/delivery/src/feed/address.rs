@@ -7,12 +7,14 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 use nsscache_common::shown;
 use nsscache_net::Warn;
+use nsscache_net::s3::Access;
 use url::Url;
 
 use super::bucket::Bucket;
 use super::folder::{Folder, Mount};
+use super::requests::Credentials;
 use super::store::{Source, Store};
-use super::web::{Credentials, Site};
+use super::web::Site;
 
 #[derive(Clone, Debug)]
 pub enum Address {
@@ -64,7 +66,7 @@ impl Address {
             Self::Folder(path) => Box::new(Mount::new(path.clone())),
             Self::Web(url) => Box::new(Site::new(url, credentials, warn)?),
             Self::Bucket { name, prefix } => {
-                Box::new(Bucket::new(name, prefix, credentials, warn)?)
+                Box::new(Bucket::new((name, prefix), Access::AnonymousFirst, credentials, warn)?)
             }
         })
     }
@@ -75,7 +77,12 @@ impl Address {
             Self::Web(_) => {
                 bail!("a feed is published to a folder that the server shows, or to s3://")
             }
-            Self::Bucket { name, prefix } => Box::new(Bucket::for_writing(name, prefix, warn)?),
+            Self::Bucket { name, prefix } => Box::new(Bucket::new(
+                (name, prefix),
+                Access::Signed,
+                &Credentials::default(),
+                warn,
+            )?),
         })
     }
 }

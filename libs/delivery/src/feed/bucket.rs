@@ -2,40 +2,45 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use nsscache_net::Warn;
-use nsscache_net::http::{Method, Reply};
-use nsscache_net::s3::{self, ListObjectsV2, S3Action, VALIDITY};
+use nsscache_net::http::Reply;
+use nsscache_net::s3::{Access, Action, Client};
 
+use super::requests::{self, Credentials};
 use super::store::{FILES, Fetched, FileRequest, MANIFEST, Source, Store, TIME_LIMIT, Validator};
-use super::web::{Credentials, Http};
 
 const MAX_LISTING_BYTES: u64 = 2 << 20;
-const MAX_LISTING_PAGES: usize = 100;
 
 /// How S3 says that a condition has failed: it is gone, a rival is writing, or a rival has written.
 const CONFLICTS: [u16; 3] = [404, 409, 412];
 
 pub struct Bucket<'a> {
-    http: Http<'a>,
-    bucket: s3::Bucket,
+    client: Client<'a>,
     prefix: String,
-    /// With none, requests are anonymous.
-    keys: Option<s3::Credentials>,
 }
 
 impl<'a> Bucket<'a> {
-    pub fn new(name: &str, prefix: &str, given: &Credentials, warn: Warn<'a>) -> Result<Self> {
-        let (bucket, ca_file) = (s3::bucket(name, None)?, given.ca_file.clone().or(s3::ca_file()));
-        let credentials = Credentials { ca_file, token_file: None, ..given.clone() };
-        let http = Http::new(bucket.base_url(), &credentials, s3::reason, warn)?;
-        Ok(Self { http, bucket, prefix: prefix.into(), keys: s3::Credentials::from_env() })
+    pub fn new(
+        (name, prefix): (&str, &str),
+        access: Access,
+        given: &Credentials,
+        warn: Warn<'a>,
+    ) -> Result<Self> {
+        let tls = (given.ca_file.clone(), given.identity(warn)?);
+        Ok(Self {
+            client: Client::new(name, access, tls, requests::options(), warn)?,
+            prefix: prefix.into(),
+        })
     }
 
-    pub fn for_writing(name: &str, prefix: &str, warn: Warn<'a>) -> Result<Self> {
-        let bucket = Self::new(name, prefix, &Credentials::default(), warn)?;
-        ensure!(bucket.keys.is_some(), "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-        Ok(bucket)
+    fn key(&self, path: &str) -> String {
+        format!("{}{path}", self.prefix)
+    }
+
+    fn client_for(&mut self, bytes: (u64, usize)) -> &mut Client<'a> {
+        requests::limit(&mut self.client.http.options, bytes, Instant::now() + TIME_LIMIT);
+        &mut self.client
     }
 
     fn write(
@@ -44,20 +49,18 @@ impl<'a> Bucket<'a> {
         headers: &[(&str, &str)],
         accepted: &[u16],
     ) -> Result<Reply> {
-        let key = format!("{}{path}", self.prefix);
-        let url = self.bucket.put_object(self.keys.as_ref(), &key).sign(VALIDITY);
-        self.http.send((Method::PUT, &url), headers, Some(content), limits(0), accepted)
+        let key = self.key(path);
+        self.client_for((0, content.len())).send(Action::Put(&key, content), headers, accepted)
     }
 }
 
-fn limits(max_bytes: u64) -> (u64, Instant) {
-    (max_bytes, Instant::now() + TIME_LIMIT)
-}
-
 impl Source for Bucket<'_> {
-    fn get(&mut self, request: &FileRequest<'_>) -> Result<Fetched> {
-        let key = format!("{}{}", self.prefix, request.path);
-        self.http.get(&self.bucket.get_object(self.keys.as_ref(), &key).sign(VALIDITY), request)
+    fn get(&mut self, file: &FileRequest<'_>) -> Result<Fetched> {
+        let key = self.key(file.path);
+        requests::limit(&mut self.client.http.options, (file.max_bytes, 0), file.deadline);
+        requests::get(file, |headers, accepted| {
+            self.client.send(Action::Get(&key), headers, accepted)
+        })
     }
 }
 
@@ -78,27 +81,13 @@ impl Store for Bucket<'_> {
     }
 
     fn list(&mut self) -> Result<Vec<String>> {
-        let (folder, mut names, mut token) = (format!("{}{FILES}/", self.prefix), Vec::new(), None);
-        for _ in 0..MAX_LISTING_PAGES {
-            let mut action = self.bucket.list_objects_v2(self.keys.as_ref());
-            action.with_prefix(folder.as_str());
-            token.into_iter().for_each(|token: String| action.with_continuation_token(token));
-            let request = (Method::GET, &action.sign(VALIDITY));
-            let reply = self.http.send(request, &[], None, limits(MAX_LISTING_BYTES), &[])?;
-            let page = ListObjectsV2::parse_response(str::from_utf8(reply.body())?)?;
-            let keys = page.contents.iter().filter_map(|object| object.key.strip_prefix(&folder));
-            names.extend(keys.map(String::from));
-            token = page.next_continuation_token;
-            if token.is_none() {
-                return Ok(names);
-            }
-        }
-        bail!("the listing has more than {MAX_LISTING_PAGES} pages")
+        let folder = self.key(&format!("{FILES}/"));
+        let keys = self.client_for((MAX_LISTING_BYTES, 0)).list(&folder)?;
+        Ok(keys.iter().filter_map(|key| key.strip_prefix(&folder)).map(String::from).collect())
     }
 
     fn delete(&mut self, path: &str) -> Result<()> {
-        let key = format!("{}{path}", self.prefix);
-        let url = self.bucket.delete_object(self.keys.as_ref(), &key).sign(VALIDITY);
-        self.http.send((Method::DELETE, &url), &[], None, limits(0), &[404]).map(drop)
+        let key = self.key(path);
+        self.client_for((0, 0)).send(Action::Delete(&key), &[], &[404]).map(drop)
     }
 }

@@ -15,8 +15,8 @@ use super::address::Address;
 use super::download::{Download, get_manifest};
 use super::keys::{Signed, Trusted};
 use super::reports::{NEWS_HEADER, REPORT_HEADER, Reporter};
+use super::requests::Credentials;
 use super::store::{Fetched, IDLE_TIMEOUT, MANIFEST, Source, Validator};
-use super::web::Credentials;
 
 const STATE_VERSION: u32 = 1;
 

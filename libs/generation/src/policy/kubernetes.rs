@@ -27,6 +27,8 @@ pub struct Issuer {
     pub domains: BTreeSet<String>,
     #[serde(default)]
     pub prefix: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    groups_prefix: Option<String>,
     pub ca: Option<String>,
     pub discovery_url: Option<String>,
     pub groups_claim: Option<String>,
@@ -58,6 +60,10 @@ pub struct ApiServer {
 }
 
 impl Issuer {
+    pub fn groups_prefix(&self) -> &str {
+        self.groups_prefix.as_ref().unwrap_or(&self.prefix)
+    }
+
     /// Gives `None` for a value that is in none of its domains, if it has any.
     pub fn without_domain<'a>(&self, value: &'a str) -> Option<&'a str> {
         let is_listed =
@@ -107,6 +113,7 @@ impl Issuer {
             );
         }
         check_prefix(&self.prefix)?;
+        check_prefix(self.groups_prefix()).context("`groups_prefix`")?;
         ensure!(
             !self.audiences.is_empty() && !self.audiences.contains(""),
             "an issuer needs `audiences`: the client ids that its tokens may be for"

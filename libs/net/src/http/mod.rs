@@ -26,6 +26,9 @@ use crate::{Deadline, Failure, Retry, Warn};
 
 pub const CACHE_CONTROL: &str = "Cache-Control";
 
+/// With this, S3 sends a client elsewhere. The request has to be signed anew, so that is no redirect to follow.
+pub(crate) const REGION_HEADER: &str = "x-amz-bucket-region";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 5;
 
@@ -174,6 +177,7 @@ impl<'a> Client<'a> {
             let reply = self.exchange(request, &url, token.as_deref());
             let reply = reply.map_err(|error| self.connection_failure(&url, &error))?;
             match reply.status().as_u16() {
+                _ if header(&reply, REGION_HEADER).is_some() => return Ok(reply),
                 // The first three would turn a write into a read.
                 301..=303 if request.method == Method::GET => url = redirect(&url, &reply)?,
                 307 | 308 => url = redirect(&url, &reply)?,
@@ -256,6 +260,11 @@ pub fn is_local(url: &Url) -> bool {
 
 pub fn header<'r>(reply: &'r Reply, name: &str) -> Option<&'r str> {
     reply.headers().get(name)?.to_str().ok()
+}
+
+/// The server's own time.
+pub fn date(reply: &Reply) -> Option<SystemTime> {
+    httpdate::parse_http_date(header(reply, "Date")?).ok()
 }
 
 fn redirect(from: &Url, reply: &Reply) -> Result<Url> {

@@ -122,7 +122,8 @@ impl<'a> Enforcer<'a> {
             ..AppliedPolicy::none()
         };
         self.enforce_logins(&mut new, &node, &mut done);
-        self.enforce_others(&new, &node, old.failure.is_some(), &mut done);
+        self.enforce_sudo(&new, &node, old.failure.is_some(), &mut done);
+        self.enforce_api_server(&new.kubernetes, &node, !is_the_feeds, &mut done);
         // A dry run need not be root's.
         if !self.dry_run {
             self.put(&mut done, |it| {
@@ -160,7 +161,8 @@ impl<'a> Enforcer<'a> {
             last.login = None;
         }
         self.enforce_logins(&mut last, &node, &mut done);
-        self.enforce_others(&last, &node, false, &mut done);
+        self.enforce_sudo(&last, &node, false, &mut done);
+        self.enforce_api_server(&last.kubernetes, &node, false, &mut done);
         Ok(done)
     }
 
@@ -372,7 +374,7 @@ impl<'a> Enforcer<'a> {
     }
 
     /// Our sudo rules stay even if the site's own are faulty, or those that were removed would come back.
-    fn enforce_others(
+    fn enforce_sudo(
         &self,
         policy: &AppliedPolicy,
         node: &Capabilities,
@@ -397,10 +399,26 @@ impl<'a> Enforcer<'a> {
             done.faults
                 .extend(sudoers::check_installed(SUDOERS).err().map(|error| format!("{error:#}")));
         }
-        if node.control_plane.is_ok() {
-            self.put(done, |changes| {
-                control_plane::plan(&policy.kubernetes).map(|it| changes.extend(it))
-            });
+    }
+
+    fn enforce_api_server(
+        &self,
+        wanted: &Kubernetes,
+        node: &Capabilities,
+        is_by_hand: bool,
+        done: &mut Applied,
+    ) {
+        if node.control_plane.is_err() {
+            return;
+        }
+        let faults = done.faults.len();
+        self.put(done, |changes| {
+            changes.extend(control_plane::plan(wanted)?);
+            if self.dry_run { Ok(()) } else { control_plane::take_turn(changes, is_by_hand) }
+        });
+        if done.faults.len() > faults {
+            self.put(done, |changes| control_plane::plan_issuers(changes, wanted));
+            done.faults.dedup();
         }
     }
 

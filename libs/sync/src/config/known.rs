@@ -12,7 +12,7 @@ const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_
     max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_heartbeat_seconds \
     follow_reread_seconds shadow_ageing shadow_expire_zero_is_never subid_start subid_count subid_group \
     merge id_range name_suffix may_join_groups may_name_users_of may_take_ids_of keep_leavers \
-    shared_homes history_days history_max_bytes";
+    shared_homes history_days history_max_bytes automount_master_name";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \

@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nsscache_common::limited::{MAX_TEXT_BYTES, read_file, read_text, without_bom};
-use nsscache_common::{Map, shown};
+use nsscache_common::limited::{MAX_TEXT_BYTES, read_file, without_bom};
+use nsscache_common::{Escaped, Map, shown};
 use nsscache_generation::guard::{MAX_REMOVED_PERCENT, is_too_many};
 
 use ini::{Ini, Section, Sections, Value};
-use known::DEFAULT;
+pub(crate) use known::{DEFAULT, SUFFIX};
 pub(crate) use pattern::Pattern;
 pub use settings::Settings;
 
@@ -31,6 +31,7 @@ pub struct Config {
     file: String,
     /// For each map, its own section on top of `[DEFAULT]`.
     sections: BTreeMap<Map, Section>,
+    written: Sections,
     defaults: Section,
     /// The pattern and the replacement for automount's locations.
     pub(crate) rewrite: Option<[String; 2]>,
@@ -38,6 +39,15 @@ pub struct Config {
     /// The configurations that `merge` names, in falling priority.
     pub merged: Vec<Self>,
     pub warnings: Vec<String>,
+}
+
+/// A known key with a value, as the file has it.
+pub(crate) struct Written<'a> {
+    pub section: &'a str,
+    pub key: &'a str,
+    pub text: &'a str,
+    /// Its file, its line and its name.
+    pub place: String,
 }
 
 /// Why a configuration cannot be used.
@@ -94,7 +104,7 @@ impl Config {
         match map.about().is_implied {
             true if map == Map::Origin => !self.merged.is_empty(),
             true => self.has_map(Map::Passwd),
-            false => self.settings(map).list("maps").contains(&map.name()),
+            false => self.settings(Map::Passwd).list("maps").contains(&map.name()),
         }
     }
 
@@ -161,6 +171,29 @@ impl Config {
             .as_secs())
     }
 
+    /// Leaves out the keys that have a warning already, and those whose value another key takes in.
+    pub(crate) fn written(&self) -> Vec<Written<'_>> {
+        let all = || self.written.iter().flat_map(|(name, it)| it.iter().map(move |it| (name, it)));
+        let (sections, keys) =
+            (Vec::from_iter(known::sections()), BTreeSet::from_iter(known::keys()));
+        let is_taken_in = |key: &str| {
+            all().any(|(_, (_, it))| it.text.to_lowercase().contains(&format!("%({key})s")))
+        };
+        let counts = |&(section, (key, value)): &(&String, (&String, &Value))| {
+            sections.contains(section)
+                && (section == SUFFIX || keys.contains(key))
+                && !value.text.is_empty()
+        };
+        let written = all().filter(counts).filter(|(_, (key, _))| !is_taken_in(key));
+        let written = written.map(|(section, (key, Value { text, line }))| Written {
+            section,
+            key,
+            text,
+            place: format!("{}:{line}: {}", self.file, Escaped(key.as_bytes())),
+        });
+        written.collect()
+    }
+
     /// The settings of the first of `maps` that the site has, or else passwd's.
     fn first_settings(&self, maps: &[Map]) -> Settings<'_> {
         self.settings(maps.iter().copied().find(|&map| self.has_map(map)).unwrap_or(Map::Passwd))
@@ -196,6 +229,7 @@ impl Config {
             sections: Map::ALL.into_iter().map(section).collect::<Result<_>>()?,
             rewrite: automount_rewrite(written, &file)?,
             defaults: written.get(DEFAULT).cloned().unwrap_or_default(),
+            written: written.clone(),
             warnings: warnings::of_text(written, &file),
             file,
             ..Self::default()
@@ -271,10 +305,4 @@ fn automount_rewrite(written: &Sections, file: &str) -> Result<Option<[String; 2
         None => Ok(String::new()),
     };
     Ok(Some([read("prefix")?, read("suffix")?]).filter(|[pattern, _]| !pattern.is_empty()))
-}
-
-/// Reads one key of one section of another program's INI file.
-pub(crate) fn value_in(path: &Path, section: &str, key: &str) -> Result<Option<String>> {
-    let ini = Ini::parse(&read_text(path).with_context(|| shown(path))?, &shown(path));
-    Ok(ini.sections()?.get(section).and_then(|it| it.get(key)).map(|it| it.text.clone()))
 }

@@ -78,8 +78,7 @@ impl<'a> News<'a> {
         let present = lines(basis.text(Map::Passwd))
             .filter_map(|it| Some(Passwd::parse(it).ok()?.home.into()));
         let skipped = copy.entries_at(&ledger.skipped_users(), &DeferredWarnings::default()).users;
-        let others =
-            present.chain(ledger.former_homes()).chain(skipped.iter().map(|it| it.home().into()));
+        let others = present.chain(ledger.former_homes()).chain(skipped.iter().map(|it| it.home()));
         overlaps_any(self.newcomers.iter().map(|it| it.home()), others)
     }
 

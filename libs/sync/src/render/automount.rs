@@ -3,13 +3,14 @@
 use anyhow::{Context, Result, bail};
 use foldhash::{HashMap, HashSet};
 use nsscache_common::record::Automount;
-use nsscache_common::{Escaped, backslashed, has_control};
+use nsscache_common::{Escaped, Map, backslashed, has_control};
 
 use crate::config::Pattern;
 use crate::progress::Summary;
 use crate::resolve::Inputs;
 use crate::source::directory::{Mount, label};
 use crate::source::ldap::dn;
+use crate::source::mounts::words;
 
 /// The maps that are built into autofs.
 const BUILT_IN: [&[u8]; 2] = [b"-hosts", b"-null"];
@@ -23,6 +24,9 @@ struct Writer<'a> {
     entries: HashMap<&'a [u8], Vec<&'a Mount>>,
     rewrite: Option<(Pattern, &'a str)>,
     stems: HashSet<Vec<u8>>,
+    /// The stem of each map that an entry has named, by its origin. One file each ends any circle.
+    submaps: HashMap<&'a [u8], Vec<u8>>,
+    unwritten: Vec<(&'a Mount, Vec<u8>)>,
     lines: Vec<Vec<u8>>,
     summary: Summary,
 }
@@ -36,7 +40,6 @@ pub fn render(inputs: &Inputs<'_>, fetched: &[Mount]) -> Result<Vec<u8>> {
     all.into_iter().for_each(|entry| entries.entry(&*entry.parent).or_default().push(entry));
     entries.values_mut().for_each(|own| own.sort_by_key(|entry| &entry.name));
 
-    let points = entries.get(&*master(&maps)?.origin).cloned().unwrap_or_default();
     let rewrite = inputs.config.rewrite.as_ref();
     let rewrite = rewrite.map(|[pattern, new]| Pattern::new(pattern).map(|it| (it, &**new)));
     let mut writer = Writer {
@@ -45,28 +48,72 @@ pub fn render(inputs: &Inputs<'_>, fetched: &[Mount]) -> Result<Vec<u8>> {
         rewrite: rewrite.transpose().context("prefix in [suffix]")?,
         // With no suffix, the second is autofs's own folder.
         stems: [Automount::MASTER, b"master.d"].map(Vec::from).into_iter().collect(),
+        submaps: HashMap::default(),
+        unwritten: Vec::new(),
         lines: Vec::new(),
         summary: Summary::of("entry"),
     };
-    for point in points {
+    let master =
+        writer.master(inputs.config.settings(Map::Automount).get("automount_master_name"))?;
+    for point in writer.entries_of(master) {
         writer.add_point(point).unwrap_or_else(|cause| writer.warn(cause, point));
+    }
+    while let Some((map, stem)) = writer.unwritten.pop() {
+        writer.add_entries(map, &stem, b"");
     }
     writer.summary.report(inputs.progress);
     Ok(writer.lines.concat())
 }
 
-fn master<'a>(maps: &[&'a Mount]) -> Result<&'a Mount> {
-    let is_master = |name: &[u8]| matches!(name, b"auto.master" | b"auto_master");
-    let mut masters = maps.iter().filter(|map| is_master(&map.name.to_ascii_lowercase()));
-    let master = masters.next().context("there is no map called auto.master")?;
-    if let Some(other) = masters.next() {
-        let (one, other) = (Escaped(&master.origin), Escaped(&other.origin));
-        bail!("both {one} and {other} are master maps; narrow ldap_base to one");
-    }
-    Ok(master)
-}
-
 impl<'a> Writer<'a> {
+    /// A site may keep `auto_master` for Solaris beside `auto.master`, or have a name of its own.
+    fn master(&mut self, name: Option<&str>) -> Result<&'a Mount> {
+        let names = name.map_or(vec!["auto.master", "auto_master"], |it| vec![it]);
+        let called = |name: &&str| {
+            Vec::from_iter(
+                self.maps
+                    .iter()
+                    .copied()
+                    .filter(|it| it.name.eq_ignore_ascii_case(name.as_bytes())),
+            )
+        };
+        match names.iter().map(called).find(|it| !it.is_empty()).as_deref() {
+            Some([master]) => return Ok(master),
+            Some([one, other, ..]) => {
+                let (one, other) = (Escaped(&one.origin), Escaped(&other.origin));
+                bail!("both {one} and {other} are master maps; narrow ldap_base to one")
+            }
+            _ => {}
+        }
+        let is_like_a_master = |map: &&Mount| {
+            let entries = self.entries_of(map);
+            entries.iter().all(|it| it.name.starts_with(b"/") && it.name.len() > 1)
+                && entries
+                    .iter()
+                    .filter_map(|it| it.value.as_deref())
+                    .any(|it| self.map_of_point(it).is_some())
+        };
+        let likely = Vec::from_iter(self.maps.iter().copied().filter(is_like_a_master));
+        let (&[master], None) = (&likely[..], name) else {
+            bail!("there is no map called {}; automount_master_name can name another", names[0])
+        };
+        self.warn("taken for the master map, since it alone names others; automount_master_name can say so", master);
+        Ok(master)
+    }
+
+    fn entries_of(&self, map: &Mount) -> Vec<&'a Mount> {
+        self.entries.get(&*map.origin).cloned().unwrap_or_default()
+    }
+
+    /// The map that a line of the master map names, and the options that follow.
+    fn map_of_point<'v>(&self, value: &'v [u8]) -> Option<(&'a Mount, &'v [u8])> {
+        // A DN can hold blanks, and an option need not start with a dash.
+        let at_option = value.windows(2).position(|pair| pair == b" -");
+        let at_blank = value.iter().position(|&byte| byte == b' ');
+        let splits = [at_option, at_blank].map(|end| value.split_at(end.unwrap_or(value.len())));
+        splits.into_iter().find_map(|(place, options)| Some((self.find(place)?, options)))
+    }
+
     fn warn(&mut self, cause: &'static str, entry: &Mount) {
         self.summary.add(cause, || label("automount", &entry.name, &entry.origin));
     }
@@ -75,27 +122,61 @@ impl<'a> Writer<'a> {
         let (key, value) = key_and_value(point)?;
         let path = point.name.strip_prefix(b"/").filter(|rest| !rest.is_empty());
         let path = path.ok_or("skipped, since a mount point is a full path")?;
-        // A DN can hold blanks, and an option need not start with a dash.
-        let at_option = value.windows(2).position(|pair| pair == b" -");
-        let at_blank = value.iter().position(|&byte| byte == b' ');
-        let splits = [at_option, at_blank].map(|end| value.split_at(end.unwrap_or(value.len())));
-        let found = splits.iter().find_map(|(place, options)| Some((self.find(place)?, options)));
-        let Some((map, options)) = found else {
-            self.check_outside_map(point, splits[1].0)?;
+        let Some((map, options)) = self.map_of_point(&value) else {
+            self.check_outside_map(
+                point,
+                value.split(|&byte| byte == b' ').next().unwrap_or_default(),
+            )?;
             self.add_line(Automount::MASTER, &key, &value);
             return Ok(());
         };
         let stem = self.new_stem(path);
         self.add_line(Automount::MASTER, &key, &[Automount::PREFIX, &stem, options].concat());
-        for entry in self.entries.get(&*map.origin).cloned().unwrap_or_default() {
-            match key_and_value(entry).and_then(|(key, value)| Ok((key, self.rewritten(value)?))) {
-                // LDAP's name for any key.
-                Ok((key, value)) if key == b"/" => self.add_line(&stem, b"*", &value),
-                Ok((key, value)) => self.add_line(&stem, &key, &value),
-                Err(cause) => self.warn(cause, entry),
-            }
-        }
+        self.add_entries(map, &stem, options);
         Ok(())
+    }
+
+    fn add_entries(&mut self, map: &Mount, stem: &[u8], options: &[u8]) {
+        for entry in self.entries_of(map) {
+            self.add_entry(entry, stem, options).unwrap_or_else(|cause| self.warn(cause, entry));
+        }
+    }
+
+    fn add_entry(
+        &mut self,
+        entry: &Mount,
+        stem: &[u8],
+        options: &[u8],
+    ) -> Result<(), &'static str> {
+        let (key, value) = key_and_value(entry)?;
+        let value = self.rewritten(value)?;
+        let word = |(word, is_map): (&[u8], bool)| {
+            if is_map { self.submap(entry, word) } else { Ok(word.into()) }
+        };
+        let value = words(&value, options).map(word).collect::<Result<Vec<_>, _>>()?.join(&b' ');
+        // LDAP's name for any key.
+        self.add_line(stem, if key == b"/" { b"*" } else { &key }, &value);
+        Ok(())
+    }
+
+    /// What stands for the map at `place` on a node, whose autofs has no LDAP.
+    fn submap(&mut self, entry: &Mount, place: &[u8]) -> Result<Vec<u8>, &'static str> {
+        let Some(map) = self.find(place) else {
+            let name = [&b"file:"[..], b":", b""]
+                .iter()
+                .find_map(|it| place.strip_prefix(*it))
+                .unwrap_or(place);
+            let path = if name.starts_with(b"/") { name.into() } else { [b"/etc/", name].concat() };
+            return self.check_outside_map(entry, &path).map(|()| [b"file:", &path[..]].concat());
+        };
+        if !self.submaps.contains_key(&*map.origin) {
+            let stem = self.new_stem(
+                &[b"sub_", map.name.strip_prefix(Automount::PREFIX).unwrap_or(&map.name)].concat(),
+            );
+            self.unwritten.push((map, stem.clone()));
+            self.submaps.insert(&map.origin, stem);
+        }
+        Ok([Automount::SUBMAP, &self.submaps[&*map.origin]].concat())
     }
 
     /// A map that the source does not have must be built into autofs, or be `/etc/auto.NAME`. Any

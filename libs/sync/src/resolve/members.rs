@@ -9,11 +9,15 @@ use nsscache_generation::named_lines;
 use super::inputs::Inputs;
 use super::ledger::{AccountTable, Assignment};
 use super::limits::{Limits, SYSTEM_GROUPS, name_fault};
+use super::rules::untagged;
 use super::users::Users;
 use crate::progress::Summary;
 use crate::source::directory::{Age, Bytes, Group, Member};
+use crate::source::ldap::dn;
 
 const NOBODY: &str = "dropped from groups, since no synced user or group has this DN or id";
+const OTHER_FOREST: &str = "dropped from groups, since no user has this SID of another forest; \
+    merge her directory, and set may_name_users_of. Its groups are not followed";
 const UNKNOWN: &str =
     "kept in groups, though neither the directory nor this machine has such a user";
 const UNMATCHED: &str = "dropped from groups, since ldap_groupregex finds no name in it";
@@ -175,7 +179,7 @@ impl<'a> Resolver<'a> {
                     }
                     Found::Dropped(why) => cause = Some(why),
                 }
-                listing.has_unknown_entries |= cause == Some(NOBODY);
+                listing.has_unknown_entries |= matches!(cause, Some(NOBODY | OTHER_FOREST));
                 if let Some(cause) = cause.filter(|_| is_first_visit) {
                     self.dropped.add(cause, || label(member, group));
                     self.listed_leavers.extend((cause == LEFT).then(|| member.value().into()));
@@ -237,6 +241,7 @@ impl<'a> Resolver<'a> {
             Member::Entry(origin) | Member::Group(origin) => match self.by_origin.get(origin) {
                 Some(&at) => return Found::Group(at),
                 None if self.skipped_groups.contains(origin) => SKIPPED,
+                None if dn::foreign_sid(untagged(origin)).is_some() => OTHER_FOREST,
                 None => NOBODY,
             },
             Member::Name(name) if self.leavers.contains(name) => LEFT,

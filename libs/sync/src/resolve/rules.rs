@@ -29,6 +29,13 @@ pub fn directory_of(origin: &[u8]) -> &[u8] {
     rest.windows(2).position(|pair| pair == b"] ").map_or(&[], |end| &rest[..end])
 }
 
+pub fn untagged(origin: &[u8]) -> &[u8] {
+    match directory_of(origin) {
+        [] => origin,
+        name => &origin[name.len() + "[] ".len()..],
+    }
+}
+
 /// `None` for a directory that is no longer merged.
 pub fn rank_of(rules: &[DirectoryRules<'_>], directory: &[u8]) -> Option<u8> {
     let named = rules.iter().find(|it| it.name.as_bytes() == directory);

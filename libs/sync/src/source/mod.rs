@@ -3,12 +3,14 @@
 mod background;
 mod bounds;
 pub(crate) mod directory;
+mod effects;
 mod follower;
 pub(crate) mod ldap;
 pub(crate) mod list;
 pub mod locks;
 pub(crate) mod map_files;
 pub(crate) mod mirrored;
+pub(crate) mod mounts;
 mod parallel;
 mod plan;
 pub(crate) mod reasons;
@@ -19,6 +21,7 @@ mod tests;
 
 pub(crate) use background::StillReading;
 pub use bounds::Bounds;
+pub use effects::keys_without_effect;
 pub use follower::Follower;
 pub use ldap::follow::{Revoked, Unreachable};
 pub use map_files::Downloads;

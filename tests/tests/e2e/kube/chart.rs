@@ -1,5 +1,7 @@
 //! The chart's webhook and proxy, fed by its own sync.
 
+use std::ffi::OsStr;
+
 use rig::pod::Pod;
 use rig::slapd::{SUFFIX, SYNCPROV, Slapd, TREE};
 
@@ -66,7 +68,7 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
                     format!("sleep 0.1; curl -f --cacert {CA_FILE} https://127.0.0.1:8443{path}");
                 wait_until(probe, || sh(&curl).run().code == Some(0));
             }
-            processes
+            (pod, processes)
         };
         let (proxy, token) = (start("proxy"), issuer.token("ann", json!({})));
         assert_eq!(whoami(8443, CA_FILE, &token)["groups"][0], "dir:lab");
@@ -75,7 +77,7 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
         values["kube"]["mode"] = "webhook".into();
         values["kube"]["clientCaConfigMap"] = "clients".into();
         helm("upgrade", &values).ok();
-        let _webhook = start("webhook");
+        let (pod, _webhook) = start("webhook");
         let review = || {
             sh("cd /run/https; sleep 0.1
                 curl -s --cacert ca.crt --cert client.crt --key client.key -d \"$review\" https://127.0.0.1:8443/review")
@@ -83,6 +85,45 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
             .ok()
         };
         assert!(review().contains("dir:lab"), "{}", review());
+
+        // No kubelet runs, so `kubectl exec` is played by the pod's own command.
+        let exec = pod.exec("webhook", &[]);
+        let quoted = |it: &OsStr| format!("'{}'", it.display().to_string().replace('\'', r"'\''"));
+        let variables = exec
+            .get_envs()
+            .map(|(name, value)| format!("{}={}", name.display(), quoted(value.unwrap())));
+        let words = Vec::from_iter(
+            variables.chain([exec.get_program()].into_iter().chain(exec.get_args()).map(quoted)),
+        );
+        let script = format!(
+            "#!/bin/sh\n[ \"$1 $3\" = 'exec deployment/site-webhook' ] || exec /usr/local/bin/kubectl \"$@\"\nshift 4; exec env {} \"$@\"",
+            words.join(" ")
+        );
+        fs::write("/usr/local/sbin/kubectl", script).unwrap();
+        sh("chmod +x /usr/local/sbin/kubectl").ok();
+        create_namespaces_and_role();
+        assert_eq!(
+            bind(&format!("prefix = 'dir:'\n{}", tenant("team-a", "lab", "tenant")), "").code,
+            Some(0)
+        );
+        let why = || {
+            sh(&format!(
+                "nsscache-kube why ann list pods -n team-a --in {}/site-webhook",
+                cluster::NAMESPACE
+            ))
+            .run()
+        };
+        assert!(why().stdout.contains("allowed by RoleBinding"), "{:?}", why());
+        assert_fails(
+            &pod.exec("pull", &["nsscachectl", "deny", "ann"]).run(),
+            "would reach nobody",
+        );
+        sync.exec("sync", &["nsscachectl", "deny", "ann"]).ok();
+        wait_until("she is denied", || review().contains("has shut this user out"));
+        assert_fails(&why(), "FAIL  policy");
+        sync.exec("sync", &["nsscachectl", "allow", "ann"]).ok();
+        wait_until("she is back", || review().contains("dir:lab"));
+
         slapd.modify(&format!("dn: uid=ann,ou=users,{SUFFIX}\nchangetype: modify\nadd: shadowExpire\nshadowExpire: 1\n"));
         wait_until("she is refused", || review().contains("is disabled"));
     });

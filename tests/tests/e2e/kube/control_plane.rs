@@ -210,3 +210,80 @@ fn disable_reads_the_first_record_of_a_manifest() {
         );
     });
 }
+
+fn write_manifest(release: &str) -> String {
+    let text = format!(
+        "spec:\n  containers:\n  - name: kube-apiserver\n    image: kube-apiserver:v{release}\n    \
+         command: [kube-apiserver, --advertise-address=10.9.9.1]\n"
+    );
+    fs::create_dir_all(Path::new(MANIFEST).parent().unwrap()).unwrap();
+    fs::write(MANIFEST, &text).unwrap();
+    text
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_oldest_api_server_reads_what_is_written_for_it() {
+    cluster::oldest_server();
+    on_kube_node!({
+        write_maps();
+        let issuer = Provider::start(9001, &["ec"]);
+        let entry =
+            issuer.entry("builtin = true\ngroups_claim = 'realm.roles'\ngroups_prefix = 'team:'");
+        let item = format!(
+            "login = [{{group = 'barred', allow = false}}]\n[api_server]\nwebhook = 'https://127.0.0.1:8443/review'\n{entry}"
+        );
+        let too_old = write_manifest("1.29.0");
+        assert_fails(&apply(&item), "Kubernetes 1.29");
+        assert_eq!(manifest(), too_old);
+        write_manifest("1.30.0");
+        assert_eq!(apply(&item).code, Some(0));
+        let flags = sh(&format!("grep -o -- '--authentication[^\"]*' {MANIFEST}")).ok();
+        let _cluster = Cluster::start_from(&cluster::oldest_server(), &flags);
+        let seen = |group: &str| {
+            whoami(
+                6443,
+                cluster::CA_FILE,
+                &issuer.token("zed", json!({"realm": {"roles": [group]}})),
+            )
+        };
+        wait_until("it has the keys", || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            seen("g")["groups"][0] == "team:g"
+        });
+        assert_eq!(seen("barred")["code"], 401);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_restart_waits_for_its_turn_and_a_denial_does_not() {
+    on_kube_node!({
+        write_maps();
+        let (cluster, original) = (Cluster::start(), write_manifest("1.34.0"));
+        let issuer = "[[issuer]]\nurl = 'https://sso'\naudiences = ['k']\nclaim = 'sub'\nprefix = 'dir:'\nbuiltin = true\n";
+        assert_eq!(apply(issuer).code, Some(0));
+        write_policy(&format!("login = [{{user = 'cy', allow = false}}]\n[api_server]\n{issuer}"));
+        sh(&format!("ssh-keygen -q -t ed25519 -N '' -f /run/key; nsscachectl publish --feed /run/feed --sign-key /run/key --policy {POLICY}")).ok();
+        let pull = || sh("nsscachectl pull /run/feed --trust /run/key.pub --apply-policy").run();
+        assert_fails(&pull(), "the cluster cannot say");
+        sh(&format!("grep dir:cy {OURS}/authentication.json; cp /root/.kube/config /etc/kubernetes/admin.conf")).ok();
+
+        let lease = "lease nsscache-api-server-restart -n kube-system";
+        assert_eq!(
+            (pull().code, &cluster.get(lease)["spec"]["holderIdentity"]),
+            (Some(0), &json!("10.9.9.1"))
+        );
+        for (ago, cause) in [("1 minute", "is restarting"), ("10 minutes", "has not come back")] {
+            fs::write(MANIFEST, &original).unwrap();
+            let time = sh(&format!("date -ud '{ago} ago' +%FT%T.000000Z")).ok();
+            let patch = json!({"spec": {"holderIdentity": "10.9.9.2", "acquireTime": time.trim()}});
+            sh(&format!("kubectl patch {lease} -p '{patch}'")).ok();
+            cluster.apply("---\n{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: kubernetes, namespace: default}, addressType: IPv4, endpoints: [{addresses: [10.9.9.1]}]}");
+            assert_fails(&pull(), cause);
+            assert_eq!(manifest(), original);
+        }
+        sh("kubectl -n default patch endpointslice kubernetes -p '{\"endpoints\": [{\"addresses\": [\"10.9.9.2\"]}]}'").ok();
+        assert!(pull().code == Some(0) && manifest() != original);
+    });
+}

@@ -2,6 +2,7 @@
 
 mod chart;
 mod control_plane;
+mod habits;
 mod identities;
 mod issuers;
 mod login;

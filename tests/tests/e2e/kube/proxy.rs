@@ -3,14 +3,11 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::thread;
 
 use data_encoding::BASE64;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use rustls::{ServerConnection, StreamOwned};
 
 use super::*;
 
@@ -18,16 +15,8 @@ const MAPS: &str = "/api/v1/namespaces/team-a/configmaps";
 
 /// It sends a line of log, or echoes what comes after an upgrade.
 fn start_kubelet() {
-    let config = ServerConfig::builder_with_provider(nsscache_net::tls::provider())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file("/run/https/server.crt").unwrap()],
-            PrivateKeyDer::from_pem_file("/run/https/server.key").unwrap(),
-        );
     let (config, listener) =
-        (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:10250").unwrap());
+        (https::server_config(), TcpListener::bind("127.0.0.1:10250").unwrap());
     thread::spawn(move || {
         for socket in listener.incoming() {
             let stream =
@@ -192,5 +181,32 @@ fn it_impersonates_passes_streams_and_cuts_just_those_that_have_lost_something()
         for part in [&ann, &bob, &cy, &eve, "admin-token"].iter().flat_map(|it| it.split('.')) {
             assert!(!written.contains(part), "{part}");
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_web_console_watches_over_a_websocket_with_its_token_as_a_protocol() {
+    on_kube_node!({
+        write_maps();
+        let issuer = Provider::start(9001, &["ec"]);
+        write_policy(&issuer.entry("groups_prefix = 'team:'"));
+        let (_cluster, token) = (Cluster::start(), issuer.token("ann", json!({})));
+        let proxy = Server::proxy(FROM_FOLDER);
+        create_namespaces_and_role();
+        assert_eq!(bind(&tenant("team-a", "team-a", "tenant"), FROM_FOLDER).code, Some(0));
+        let seen = whoami(kube::PROXY_PORT, CA_FILE, &token);
+        assert_eq!([&seen["username"], &seen["groups"][1]], ["dir:ann", "team:team-a"]);
+        sh(&format!("nsscache-kube why ann watch cm -n team-a {FROM_FOLDER}")).ok();
+        let watch = |token: &str| {
+            let headers = format!(
+                "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nOrigin: https://console\r\n\
+                 Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
+                 Sec-WebSocket-Protocol: base64.binary.k8s.io, base64url.bearer.authorization.k8s.io.{}\r\n",
+                data_encoding::BASE64URL_NOPAD.encode(token.as_bytes())
+            );
+            proxy.connect().ask(&format!("GET {MAPS}?watch=1"), &headers, "").status
+        };
+        assert_eq!([&token, &issuer.token("bob", json!({})), "forged"].map(watch), [101, 403, 401]);
     });
 }

@@ -101,3 +101,55 @@ fn bind_keeps_just_its_own_bindings_as_listed_and_why_names_the_first_broken_lin
         assert_eq!((bind("tenant = []", "").code, bindings().len()), (Some(0), 3));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn bind_makes_namespaces_and_wider_bindings_prints_them_and_deletes_no_namespace() {
+    on_kube_node!({
+        write_maps();
+        let _cluster = Cluster::start();
+        create_namespaces_and_role();
+        let listed = "prefix = 'dir:'\ntenant = [
+            {namespace = 'team-new', create_namespace = true, group = 'lab', role = 'tenant'},
+            {namespace = 'team-new', service_account = 'ci', role = 'tenant'},
+            {cluster_wide = true, service_account = 'team-a/audit', role = 'tenant'},
+        ]";
+        let may = |who: &str, namespace: &str| {
+            sh(&format!(
+                "kubectl auth can-i list pods -n {namespace} --as system:serviceaccount:{who}"
+            ))
+            .run()
+            .code
+                == Some(0)
+        };
+        let rights = || {
+            [
+                may("team-new:ci", "team-new"),
+                may("team-new:ci", "team-b"),
+                may("team-a:audit", "team-b"),
+            ]
+        };
+        assert!(bind(listed, "--dry-run").stdout.contains("would create the namespace team-new"));
+        let printed = bind(listed, "--yaml --kubeconfig /nowhere").stdout;
+        assert_eq!(
+            (rights(), sh("kubectl get namespace team-new").run().code),
+            ([false; 3], Some(1))
+        );
+        let ran = bind(listed, "");
+        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""));
+        wait_until("the bindings count", || rights() == [true, false, true]);
+
+        assert_eq!(bind("tenant = []", "").stdout.matches("removed").count(), 3);
+        assert_eq!(sh("kubectl get namespace team-new -o jsonpath={.status.phase}").ok(), "Active");
+        sh("printf %s \"$yaml\" | kubectl apply -f -").env("yaml", printed).ok();
+        assert!(bind(listed, "").stdout.contains("nothing to change"));
+        for (entry, cause) in [
+            ("group = 'lab'", "either `namespace` or `cluster_wide"),
+            ("namespace = 'a'", "either `group` or `service_account`"),
+            ("cluster_wide = true, service_account = 'ci'", "NAMESPACE/NAME"),
+            ("cluster_wide = true, group = 'lab', kind = 'Role'", "takes a ClusterRole"),
+        ] {
+            assert_fails(&bind(&format!("tenant = [{{role = 'r', {entry}}}]"), ""), cause);
+        }
+    });
+}

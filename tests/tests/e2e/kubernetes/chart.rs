@@ -56,9 +56,12 @@ resources: {limits: {memory: 2Gi}}\nnodeSelector: {pool: cpu}\npriorityClassName
 extraEnv: [{name: SSL_CERT_FILE, value: /ca/ca.crt}]\npodAnnotations: {a: b}
 extraVolumes: [{name: ca, configMap: {name: ca}}]\nextraVolumeMounts: [{name: ca, mountPath: /ca}]\n";
         for kind in ["Deployment", "CronJob"] {
-            for more in
-                ["", "parts: 16\nexistingSecret: own", "credentials: {scimAuthToken: t}", placed]
-            {
+            for more in [
+                "",
+                "parts: 16\nexistingSecret: own",
+                "credentials: {ldapPassword: t}\nnsscacheConfig: {default: {ldap_bind_dn: a}}",
+                placed,
+            ] {
                 let values = format!("kind: {kind}\nopenldap: {{enabled: true}}\n{more}");
                 let script = "printf %s \"$yaml\" | kubectl apply --dry-run=server --warnings-as-errors -f -";
                 let created = sh(script).env("yaml", helm("template", &values).ok()).ok();

@@ -6,15 +6,20 @@ const FEED: &str = "openldap: {enabled: true}\nfeed: {enabled: true, signKeySecr
 const JOB: &str = "openldap: {enabled: true}\nkind: CronJob";
 const WEBHOOK: &str = "kind: None\nkube: {mode: webhook, tlsSecret: t, feedUrl: 'http://f'}";
 
-/// Says whether the chart takes them. `setting` is `KEY=JSON`.
-#[track_caller]
-fn renders_soundly(release: &str, values: &str, setting: &str) -> bool {
+/// `setting` is `KEY=JSON`.
+fn render(release: &str, values: &str, setting: &str) -> rig::Ran {
     let script =
         "printf %s \"$values\" | helm template $release $chart -f - --set-json \"$setting\"";
     let chart = format!("{}/deploy/helm/nsscache", node::PROJECT);
-    let variables =
-        [("release", release), ("values", values), ("setting", setting), ("chart", &chart)];
-    let rendered = sh(script).envs(variables).run();
+    sh(script)
+        .envs([("release", release), ("values", values), ("setting", setting), ("chart", &chart)])
+        .run()
+}
+
+/// Says whether the chart takes them.
+#[track_caller]
+fn renders_soundly(release: &str, values: &str, setting: &str) -> bool {
+    let rendered = render(release, values, setting);
     if rendered.code == Some(0) {
         let script = "printf %s \"$yaml\" | kubectl create --dry-run=server -f -";
         let created = sh(script).env("yaml", &rendered.stdout).run();
@@ -145,5 +150,87 @@ fn so_is_a_piece_of_a_pod() {
                 assert_eq!(renders_soundly("nsscache", &values, "parts=0"), is_good, "{values}");
             }
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_value_that_would_have_no_effect_is_refused_by_its_name() {
+    on_cluster!(|_cluster| {
+        for (values, key, value) in [
+            (JOB, "feed.policy", r#"{"a.toml": ""}"#),
+            (JOB, "feed.workers", "4"),
+            (JOB, "fetchInterval", "5"),
+            (JOB, "kube.tlsSecret", r#""a""#),
+            (JOB, "nsscacheConfig.default.files_dir", r#""/srv""#),
+            (JOB, "credentials.ldapPassword", r#""a""#),
+            (JOB, "credentials.scimAuthToken", r#""a""#),
+            (JOB, "defaultShell", r#""/bin/sh""#),
+            (FEED, "cronJobSchedule", r#""@hourly""#),
+            (FEED, "parts", "4"),
+            (FEED, "feed.policies", "{}"),
+            (FEED, "kube.service.port", "1"),
+            (FEED, "image.digest", r#""a""#),
+            (FEED, "replicas", "2"),
+            (WEBHOOK, "sudoGroups", r#"["a"]"#),
+            (WEBHOOK, "openldap.ldif", r#""a""#),
+        ] {
+            let ran = render("a", values, &format!("{key}={value}"));
+            assert!(
+                ran.code == Some(1) && ran.stderr.contains(key.rsplit('.').next().unwrap()),
+                "{key}: {ran:?}"
+            );
+        }
+        assert!(!renders_soundly("a", JOB, r#"nsscacheConfig.default.maps="passwd, sudoers""#));
+        assert!(renders_soundly("a", FEED, r#"serviceAccountAnnotations={"a/role": "b"}"#));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_source_and_map_reaches_the_sync_and_no_key_of_the_charts_is_idle() {
+    on_cluster!(|cluster| {
+        let entries = "dn: cn=ops,dc=example,dc=local\nobjectClass: nisNetgroup\ncn: ops\n\n\
+            dn: ou=auto.master,dc=example,dc=local\nobjectClass: automountMap\nou: auto.master\n\n\
+            dn: cn=admin,dc=example,dc=local\nobjectClass: sudoRole\ncn: admin\nsudoUser: jdoe\nsudoHost: ALL\nsudoCommand: ALL\n\n";
+        let (_slapd, values) = chart::start_directory(&rig::ssh::KeyPair::new("a"), entries);
+        rig::mock::serve(8170, |_| rig::mock::reply(200, "", "lab:*:10000:\n"));
+        // As the image has it.
+        sh("sed -n 's/^ *&& \\(echo nsscache-sync.*\\)/\\1/p' /run/project/deploy/Containerfile | sh").ok();
+        let maps = "maps: [passwd, group, shadow, sshkey, host, netgroup, automount, sudoers, subuid, subgid], ldap_uri";
+        let more = "  group: {source: http, http_group_url: 'http://127.0.0.1:8170/'}\n  sudoers: {ldap_base: 'dc=example,dc=local'}\n  \
+                    suffix: {prefix: a, suffix: b}\nkind: CronJob\nparts: 1";
+        helm("install", &(values.replace("ldap_uri", maps) + more)).ok();
+        let job = rig::pod::Pod::of(&cluster, "cronjob/nsscache-sync");
+        assert_eq!(job.start("sync").run().stderr, "");
+        let texts = sh("cat group.cache netgroup.cache sudoers.cache subuid.cache")
+            .current_dir(job.volume("maps"))
+            .ok();
+        assert!(
+            ["lab:", "\nops", "\njdoe ALL", "\njdoe:2147483648"]
+                .iter()
+                .all(|it| texts.contains(it)),
+            "{texts}"
+        );
+        assert_refused(
+            &mut job.exec("sync", &["nsscachectl", "deny", "jdoe"]),
+            &["would reach nobody"],
+        );
+
+        for (source, key) in [
+            ("s3", "s3_bucket"),
+            ("gcs", "gcs_bucket"),
+            ("consul", "consul_passwd_url"),
+            ("scim", "scim_base_url"),
+        ] {
+            let yaml = helm(
+                "template",
+                &format!("nsscacheConfig: {{default: {{source: {source}, {key}: own}}}}"),
+            )
+            .ok();
+            assert!(yaml.contains(&format!("{key} = own")) && !yaml.contains("ldap_"), "{yaml}");
+        }
+        let yaml = helm("template", &format!("{JOB}\nexistingSecret: own\nnsscacheConfig: {{sshkey: {{source: scim, scim_base_url: a}}}}")).ok();
+        assert!(yaml.contains("scim_auth_token_file = "), "{yaml}");
     });
 }

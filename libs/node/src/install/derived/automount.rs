@@ -1,5 +1,6 @@
 //! autofs's files, named as nsscache names them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -105,25 +106,34 @@ fn files_of(text: &[u8], folder: &Path, layout: &Layout) -> Result<BTreeMap<Vec<
     };
 
     let records = || lines(text).filter_map(|line| Automount::parse(line).ok());
-    let (mut files, mut master) = (BTreeMap::new(), Vec::new());
-    for Automount { key, value, .. } in
-        records().filter(|it| it.stem == Automount::MASTER && is_wanted(it.key))
-    {
+    let mut by_stem = BTreeMap::<_, Vec<_>>::new();
+    records().for_each(|it| by_stem.entry(it.stem).or_default().push(it));
+    let points = by_stem.remove(Automount::MASTER).unwrap_or_default();
+    let path_of =
+        |stem: &[u8]| [folder.join("").as_os_str().as_bytes(), &layout.name_of(stem)].concat();
+    let (mut files, mut master, mut wanted) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for Automount { key, value, .. } in points.into_iter().filter(|it| is_wanted(it.key)) {
         let (map, options) = value.split_at(value.find_byte(b' ').unwrap_or(value.len()));
-        let map = match map.strip_prefix(Automount::PREFIX).filter(|stem| Automount::is_stem(stem))
-        {
-            Some(stem) => {
-                files.insert(layout.name_of(stem), Vec::new());
-                [folder.join("").as_os_str().as_bytes(), &layout.name_of(stem)].concat()
-            }
-            None => map.into(),
-        };
-        master.extend([key, b" ", &map, options, b"\n"].concat());
+        let stem = map.strip_prefix(Automount::PREFIX).filter(|stem| Automount::is_stem(stem));
+        master.extend([key, b" ", &stem.map_or(map.into(), path_of), options, b"\n"].concat());
+        wanted.extend(stem);
     }
-    for Automount { stem, key, value, .. } in records() {
-        files
-            .entry(layout.name_of(stem))
-            .and_modify(|file| file.extend([key, b" ", value, b"\n"].concat()));
+    while let Some(stem) = wanted.pop() {
+        let Entry::Vacant(file) = files.entry(layout.name_of(stem)) else { continue };
+        let file = file.insert(Vec::new());
+        for Automount { key, value, .. } in by_stem.get(stem).into_iter().flatten() {
+            file.extend(*key);
+            for word in value.split_str(" ") {
+                let stem =
+                    word.strip_prefix(Automount::SUBMAP).filter(|it| by_stem.contains_key(it));
+                file.extend(
+                    [b" ", &*stem.map_or(word.into(), |it| [&b"file:"[..], &path_of(it)].concat())]
+                        .concat(),
+                );
+                wanted.extend(stem);
+            }
+            file.push(b'\n');
+        }
     }
     files.remove(&master_name);
     files.extend(local.is_none().then_some((master_name, master)));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nsscache_generation::policy::ApiServer;
 use serde_json::{Value, json};
 
@@ -12,6 +12,9 @@ use crate::state::policy::Kubernetes;
 const PROGRAM: &str = "kube-apiserver";
 const VOLUME: &str = "nsscache";
 const MAX_BYTES: usize = 1 << 20;
+
+/// The first in which `--authentication-config` needs no feature gate.
+const OLDEST_RELEASE: u32 = 30;
 
 const CONFIG: &str = "--authentication-config";
 const WEBHOOK_CONFIG: &str = "--authentication-token-webhook-config-file";
@@ -58,6 +61,18 @@ impl Manifest {
         self.text.contains(FOLDER)
     }
 
+    /// The release of Kubernetes 1 that its image's tag names.
+    pub fn release(&self) -> Option<u32> {
+        let (_, tag) =
+            self.pod.container()["image"].as_str()?.split('@').next()?.rsplit_once(':')?;
+        tag.trim_start_matches('v').strip_prefix("1.")?.split(['.', '-']).next()?.parse().ok()
+    }
+
+    /// The one by which the cluster knows this API server.
+    pub fn address(&self) -> Option<String> {
+        self.pod.flags().find(|it| it.name() == "--advertise-address").map(|it| it.value().into())
+    }
+
     /// The text is left as it is if it says all that already, since a change restarts the pod.
     pub fn with_our_settings(&self, wanted: &Kubernetes, server: &ApiServer) -> Result<String> {
         self.check(wanted, server)?;
@@ -89,6 +104,11 @@ impl Manifest {
     }
 
     fn check(&self, wanted: &Kubernetes, server: &ApiServer) -> Result<()> {
+        if let Some(release) = self.release().filter(|&it| it < OLDEST_RELEASE) {
+            bail!(
+                "its image is Kubernetes 1.{release}, and `[api_server]` needs 1.{OLDEST_RELEASE} or later"
+            );
+        }
         for flag in self.pod.flags() {
             let (name, value) = (flag.name(), flag.value());
             let is_taken = name == CONFIG || (name == WEBHOOK_CONFIG && server.webhook.is_some());

@@ -2,6 +2,7 @@
 
 mod manifest;
 mod settings;
+mod turn;
 
 use std::fs;
 use std::path::Path;
@@ -14,6 +15,7 @@ use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
 use crate::state::policy::{Kubernetes, encode_manifest_backup, read_manifest_backup};
 use crate::state::{DENY_LIST, StateFile};
+use crate::system::host_name;
 use manifest::Manifest;
 pub use settings::FOLDER;
 use settings::{AUTHENTICATION, WEBHOOK};
@@ -39,6 +41,32 @@ pub fn plan(wanted: &Kubernetes) -> Result<Changes> {
         changes.remove(WEBHOOK)?;
     }
     Ok(changes)
+}
+
+/// Fails if `changes` would restart this API server while another may be down. Somebody who applies a
+/// policy by hand takes care of that herself where the cluster cannot be asked.
+pub fn take_turn(changes: &Changes, is_by_hand: bool) -> Result<()> {
+    if !changes.touches(MANIFEST) || !command_lines().any(|it| is_api_server(&it)) {
+        return Ok(());
+    }
+    let name = read_manifest()?.address().map_or_else(host_name::full, Ok)?;
+    match turn::take(&name) {
+        Ok(None) => Ok(()),
+        Ok(Some(why)) => bail!("{MANIFEST} waits for its turn to change, since {why}"),
+        Err(_) if is_by_hand => Ok(()),
+        Err(error) => bail!(
+            "{MANIFEST} waits, since the cluster cannot say whether another API server is restarting: {error:#}; `policy apply` does not wait for that"
+        ),
+    }
+}
+
+/// The part of [`plan`] that needs no restart.
+pub fn plan_issuers(changes: &mut Changes, wanted: &Kubernetes) -> Result<()> {
+    if Path::new(AUTHENTICATION).exists() {
+        plan_authentication(changes, wanted, &deny_list()?)
+    } else {
+        Ok(())
+    }
 }
 
 /// Takes our settings out of the manifest, for a policy that has no `[api_server]`.
@@ -95,7 +123,12 @@ pub fn drift(wanted: &Kubernetes) -> Vec<String> {
 }
 
 fn plan_authentication(changes: &mut Changes, wanted: &Kubernetes, deny_list: &[u8]) -> Result<()> {
-    changes.write_as_root(AUTHENTICATION, settings::authentication(wanted, deny_list)?, 0o644)
+    let release = read_manifest().ok().and_then(|it| it.release());
+    changes.write_as_root(
+        AUTHENTICATION,
+        settings::authentication(wanted, deny_list, release)?,
+        0o644,
+    )
 }
 
 fn deny_list() -> Result<Vec<u8>> {
@@ -111,14 +144,20 @@ fn read_manifest() -> Result<Manifest> {
 
 /// Whether an API server that we cannot point elsewhere reads our file.
 fn is_in_use() -> bool {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let names_it = |file| {
-        fs::read(file).is_ok_and(|text: Vec<u8>| {
-            text.contains_str(AUTHENTICATION) && text.contains_str("--authentication-config")
-        })
+    let names_it = |text: Vec<u8>| {
+        text.contains_str(AUTHENTICATION) && text.contains_str("--authentication-config")
     };
     StateFile::manifest_backup().path.exists()
-        || processes.map(|it| it.path().join("cmdline")).chain([MANIFEST.into()]).any(names_it)
+        || command_lines().chain(fs::read(MANIFEST)).any(names_it)
+}
+
+fn command_lines() -> impl Iterator<Item = Vec<u8>> {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(|it| fs::read(it.path().join("cmdline")).ok())
+}
+
+fn is_api_server(command_line: &[u8]) -> bool {
+    command_line.split_str("\0").next().is_some_and(|it| it.ends_with(b"kube-apiserver"))
 }
 
 #[cfg(test)]

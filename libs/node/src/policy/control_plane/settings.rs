@@ -18,7 +18,13 @@ pub const WEBHOOK: &str = "/etc/kubernetes/nsscache/webhook.json";
 /// The API server's own limit.
 const MAX_ISSUERS: usize = 64;
 
-pub fn authentication(wanted: &Kubernetes, deny_list: &[u8]) -> Result<Vec<u8>> {
+/// `release` is that of the API server, if it is known.
+pub fn authentication(
+    wanted: &Kubernetes,
+    deny_list: &[u8],
+    release: Option<u32>,
+) -> Result<Vec<u8>> {
+    let version = if release.is_some_and(|it| it >= 34) { "v1" } else { "v1beta1" };
     let issuers = wanted.builtin_issuers();
     ensure!(issuers.len() <= MAX_ISSUERS, "at most {MAX_ISSUERS} issuers can be builtin");
     let mut seen = BTreeSet::new();
@@ -29,7 +35,7 @@ pub fn authentication(wanted: &Kubernetes, deny_list: &[u8]) -> Result<Vec<u8>> 
     let users = by_hand.map(String::from).chain(wanted.denied_users.iter().cloned()).collect();
     let jwt = issuers.iter().map(|issuer| authenticator(issuer, &users, &wanted.denied_groups));
     to_text(&json!({
-        "apiVersion": "apiserver.config.k8s.io/v1",
+        "apiVersion": format!("apiserver.config.k8s.io/{version}"),
         "kind": "AuthenticationConfiguration",
         "jwt": Vec::from_iter(jwt),
     }))
@@ -79,14 +85,18 @@ fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<St
         of_claims.push(rule(is_listed, "the domain is not listed"));
         json!({"expression": format!("{} + {parts}[0]", json!(issuer.prefix))})
     };
-    let prefixed = |names: &BTreeSet<String>| {
-        Value::from_iter(
-            names.iter().map(|name| format!("{}{name}", issuer.prefix).to_ascii_lowercase()),
-        )
+    let prefixed = |prefix: &str, names: &BTreeSet<String>| {
+        Value::from_iter(names.iter().map(|name| format!("{prefix}{name}").to_ascii_lowercase()))
     };
     let of_user = [
-        (users, format!("!(user.username.lowerAscii() in {})", prefixed(users))),
-        (groups, format!("!user.groups.exists(group, group.lowerAscii() in {})", prefixed(groups))),
+        (users, format!("!(user.username.lowerAscii() in {})", prefixed(&issuer.prefix, users))),
+        (
+            groups,
+            format!(
+                "!user.groups.exists(group, group.lowerAscii() in {})",
+                prefixed(issuer.groups_prefix(), groups)
+            ),
+        ),
     ];
     let of_user = of_user.into_iter().filter(|(names, _)| !names.is_empty());
     json!({
@@ -107,7 +117,7 @@ fn authenticator(issuer: &Issuer, users: &BTreeSet<String>, groups: &BTreeSet<St
 }
 
 fn groups_mapping(issuer: &Issuer) -> Option<Value> {
-    let (claim, prefix) = (json!(issuer.groups_claim.as_ref()?), json!(issuer.prefix));
+    let (claim, prefix) = (json!(issuer.groups_claim.as_ref()?), json!(issuer.groups_prefix()));
     let Some(path) = issuer.groups_path() else {
         return Some(json!({"claim": claim, "prefix": prefix}));
     };

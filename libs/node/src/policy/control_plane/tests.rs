@@ -1,4 +1,9 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::json;
+
 use super::manifest::Manifest;
+use super::turn::why_wait;
 use crate::state::policy::Kubernetes;
 
 const ORIGINAL: &str = "# The site's own.
@@ -39,4 +44,35 @@ fn settings_with_which_the_api_server_would_lose_something_or_not_start_are_refu
     ] {
         assert!(edited(text, server).unwrap_err().to_string().contains(cause), "{cause}");
     }
+}
+
+#[test]
+fn the_image_tells_the_release_and_one_that_is_too_old_is_refused() {
+    let with = |image: &str| format!("{ORIGINAL}    image: {image}\n");
+    for (image, release) in [
+        ("host:5000/kube-apiserver:v1.33.4", Some(33)),
+        ("kube-apiserver:1.30-eks@sha256:00", Some(30)),
+        ("host:5000/kube-apiserver@sha256:00", None),
+    ] {
+        assert_eq!(parse(&with(image)).release(), release, "{image}");
+        assert!(edited(&with(image), "{}").is_ok());
+    }
+    assert!(edited(&with("a:v1.29.9"), "{}").unwrap_err().to_string().contains("Kubernetes 1.29"));
+}
+
+#[test]
+fn a_server_waits_until_the_one_before_it_is_back_or_long_gone() {
+    let lease = json!({"holderIdentity": "10.0.0.1", "acquireTime": "1970-01-01T00:00:00.000000Z"});
+    let waits = |own, seconds, running: &str| {
+        let running = || Ok(json!({"endpoints": [{"addresses": [running]}]}));
+        why_wait(&lease, own, UNIX_EPOCH + Duration::from_secs(seconds), &running)
+            .unwrap()
+            .is_some()
+    };
+    assert!(waits("10.0.0.2", 60, "10.0.0.1") && waits("10.0.0.2", 600, "10.0.0.2"));
+    assert!(
+        !waits("10.0.0.1", 0, "")
+            && !waits("10.0.0.2", 120, "10.0.0.1")
+            && !waits("10.0.0.2", 3600, "")
+    );
 }

@@ -14,11 +14,15 @@ use anyhow::Result;
 use foldhash::HashMap;
 use nsscache_common::Map;
 use nsscache_generation::guard::Names;
+use nsscache_generation::identity::{Match, owners};
 
 use super::inputs::Inputs;
 use super::ledger::{Ledger, Review};
 use super::rules::DirectoryRules;
-use crate::source::directory::{Age, Bytes, Claim, Directory, Group, Member, Origin, lasting_id};
+use crate::source::directory::{
+    Age, Bytes, Claim, Directory, Group, Member, Origin, User, lasting_id,
+};
+use crate::source::ldap::dn;
 pub use granted::names_in;
 pub use holders::{holders_with_directories, holders_with_ranks};
 
@@ -83,7 +87,7 @@ pub fn merge(
     }
     for own in inputs.rules.iter().filter(|own| own.changes_entries()) {
         if !all.is_fallback[usize::from(own.rank)] {
-            mark_members(own, inputs.rules, &mut all);
+            mark_members(own, inputs, &mut all);
         }
     }
     if inputs.is_merged() {
@@ -135,7 +139,8 @@ fn mark(own: &DirectoryRules<'_>, mut directory: Directory) -> (Directory, Vec<G
 }
 
 /// A member is one of the directory's own, unless it has no such user and may name another's.
-fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mut Merged) {
+fn mark_members(own: &DirectoryRules<'_>, inputs: &Inputs<'_>, all: &mut Merged) {
+    let (rules, by_sid) = (inputs.rules, foreign_users(own, inputs, all));
     let (mut by_name, mut by_origin) = (HashMap::default(), HashMap::default());
     for claim in all.entries.users.iter().map(|user| &user.claim).filter(|_| own.names_others()) {
         by_name.entry((&*claim.name, claim.rank)).or_insert(&claim.origin);
@@ -148,7 +153,11 @@ fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mu
     };
     let of_origin = |origin: &[u8]| {
         let mut tagged = [own].into_iter().chain(others()).map(|it| it.tagged(origin));
-        tagged.find(|it| by_origin.contains_key(&**it)).unwrap_or_else(|| own.tagged(origin))
+        let foreign = || by_sid.get(&Match::Id.key(dn::foreign_sid(origin)?))?.clone();
+        tagged
+            .find(|it| by_origin.contains_key(&**it))
+            .or_else(foreign)
+            .unwrap_or_else(|| own.tagged(origin))
     };
     let groups = all.entries.groups.iter_mut().chain(&mut all.contributions);
     for group in groups.filter(|group| group.claim.rank == own.rank) {
@@ -165,4 +174,29 @@ fn mark_members(own: &DirectoryRules<'_>, rules: &[DirectoryRules<'_>], all: &mu
             });
         }
     }
+}
+
+/// The users of the directories that `own` may name, by their SIDs as the identity map has them. One that two have stands for neither.
+fn foreign_users(
+    own: &DirectoryRules<'_>,
+    inputs: &Inputs<'_>,
+    all: &Merged,
+) -> HashMap<Vec<u8>, Option<Origin>> {
+    let may_name = |it: &&User| it.claim.rank != own.rank && own.may_name(it.claim.rank);
+    let users = Vec::from_iter(all.entries.users.iter().filter(may_name));
+    // The users of a directory that is down are as the maps have them.
+    let last = users.iter().filter(|it| all.is_fallback[usize::from(it.claim.rank)]);
+    let last = HashMap::from_iter(last.map(|it| (&*it.claim.name, *it)));
+    let of_last = owners(inputs.previous.text(Map::Identity)).take_while(|_| !last.is_empty());
+    let of_last = of_last.filter_map(|(key, name)| Some((key, *last.get(name)?)));
+    let of_entries =
+        users.iter().flat_map(|&user| user.identities.iter().map(move |key| (key, user)));
+    let (mut by_sid, start) = (HashMap::default(), Match::Id.key(b"S-1-"));
+    for (key, user) in of_entries.chain(of_last).filter(|(key, _)| key.starts_with(&start)) {
+        by_sid
+            .entry(key.into())
+            .and_modify(|it| *it = None)
+            .or_insert(Some(user.claim.origin.clone()));
+    }
+    by_sid
 }

@@ -1,8 +1,10 @@
 use std::mem::swap;
 
 use nsscache_common::Map;
+use nsscache_generation::identity::Match;
 
-use crate::testing::{Site, bytes};
+use crate::source::directory::Member;
+use crate::testing::{Flags, Site, bytes};
 
 /// The staff are `u0` and so on, and `gus` is a guest.
 fn site_with_gus(staff: i64) -> Site {
@@ -168,4 +170,22 @@ fn an_account_stays_with_its_directory_when_the_ledger_is_lost_or_the_files_chan
     site.guests().settings = "may_take_ids_of = guests".into();
     site.sync();
     assert_eq!(site.users(), "gus:30001 u0:20000");
+}
+
+#[test]
+fn a_member_of_a_trusted_forest_is_found_by_her_sid_also_while_it_is_down() {
+    let mut site = site_with_gus(2);
+    let sid = |text: &str| [Match::Id.key(text.as_bytes())].into_iter().collect();
+    site.guests().user("uid=gus").identities = sid("S-1-5-21-7-1201");
+    site.guests().add_user("vera", 30_002).identities = sid("S-1-5-21-8-1201");
+    let foreign = Member::Entry(b"cn=s-1-5-21-7-1201,cn=foreignsecurityprincipals,dc=a");
+    site.staff.add_group("project", 10_001, "u0").members.push(foreign);
+    assert!(site.sync().contains("no user has this SID of another forest"));
+    assert!(site.text(Map::Group).contains("project:*:10001:u0\n"));
+    site.staff.settings = "may_name_users_of = guests".into();
+    site.sync();
+    assert!(site.text(Map::Group).contains("project:*:10001:gus,u0\n"));
+    site.guests().is_down = true;
+    assert!(site.run(Flags::default()).error.is_some());
+    assert!(site.text(Map::Group).contains("project:*:10001:gus,u0\n"));
 }

@@ -33,6 +33,12 @@ pub fn is_named_by(origin: &[u8], value: &[u8]) -> bool {
         .any(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1) == Some(&value))
 }
 
+/// Active Directory names a member from a trusted forest by her SID, in a container for that.
+pub fn foreign_sid(origin: &[u8]) -> Option<&[u8]> {
+    let is_foreign = first_rdn(parent(origin)) == b"cn=foreignsecurityprincipals";
+    first_rdn(origin).strip_prefix(b"cn=").filter(|it| is_foreign && it.starts_with(b"s-1-"))
+}
+
 pub fn parent(origin: &[u8]) -> &[u8] {
     origin.get(first_rdn(origin).len() + 1..).unwrap_or_default()
 }

@@ -99,7 +99,8 @@ fn run(
         fetched.add(job, entry, &dn::normal(entry.dn));
     };
     let found = session.search(&job.search, &job.attributes(), &add)?;
-    let mut fetched = Fetched { references: found.references, ..found.items };
+    let alias = job.alias(&mut session, found.entries == 0);
+    let mut fetched = Fetched { references: found.references, alias, ..found.items };
     if found.entries == 0 {
         fetched.add_hint(job, job.why_empty(&mut session));
     }
@@ -150,6 +151,7 @@ pub struct Fetched {
     /// The positions of the users of Active Directory whose expiry is not shown.
     pub hidden_expiries: Vec<usize>,
     pub references: BTreeSet<Vec<u8>>,
+    pub alias: Option<String>,
 }
 
 impl Fetched {
@@ -209,6 +211,7 @@ impl Fetched {
 
 pub fn combine(parts: impl Iterator<Item = Fetched>, progress: &dyn Progress) -> Directory {
     let (mut directory, mut references) = (Directory::default(), BTreeSet::new());
+    let mut aliases = BTreeSet::new();
     let (mut users, mut others) = (Summary::of("user"), Summary::of("reference"));
     for part in parts {
         for &at in &part.hidden_expiries {
@@ -216,6 +219,10 @@ pub fn combine(parts: impl Iterator<Item = Fetched>, progress: &dyn Progress) ->
         }
         directory.append(part.directory);
         references.extend(part.references);
+        aliases.extend(part.alias);
+    }
+    for alias in aliases {
+        progress.warn(&format!("aliases such as {alias} are not followed; search where they point, with an ldap_filter that picks those entries"));
     }
     references.iter().for_each(|uri| others.add(NOT_FOLLOWED, || Escaped(uri).to_string()));
     [users, others].iter().for_each(|summary| summary.report(progress));

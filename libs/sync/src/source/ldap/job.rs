@@ -55,6 +55,15 @@ impl<'a> Job<'a> {
         all
     }
 
+    /// One of the aliases that the search passes over. Nothing tells a follower when what they point to changes.
+    pub fn alias(&self, session: &mut Session<'_>, is_empty: bool) -> Option<String> {
+        // A base that is an alias has nothing below it.
+        let scope = if is_empty { Scope::Sub } else { self.search.scope };
+        let aliases =
+            Search { scope, filter: filter::parse("(objectClass=alias)").ok()?, ..self.search };
+        session.sample(&aliases, NO_ATTRIBUTES, |it| Escaped(it.dn).to_string())
+    }
+
     /// The likely mistake in the settings, after the search has found nothing.
     pub fn why_empty(&self, session: &mut Session<'_>) -> Option<String> {
         let deeper = Search { scope: Scope::Sub, ..self.search.clone() };

@@ -8,15 +8,17 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::download::{Fetcher, File};
 use crate::source::directory::{Bytes, Directory, Mount, Origin};
+use crate::source::mounts::words;
 
 const KEY: &str = "http_automount_base_url";
 const MASTER: &[u8] = b"auto.master";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
 
-/// Fetches the master map, and the files that it names by the last part of their paths.
+/// Fetches the master map, and the files that it and they name by the last part of their paths.
 pub(super) fn fetch(fetcher: &Fetcher<'_>) -> Result<Directory> {
     let (base, mut directory) = (fetcher.url(KEY)?, Directory::default());
-    let (mut to_fetch, mut seen) = (vec![MASTER.to_vec()], HashSet::default());
+    let master = fetcher.settings.get("automount_master_name").map_or(MASTER, str::as_bytes);
+    let (mut to_fetch, mut seen) = (vec![master.to_vec()], HashSet::from_iter([master.to_vec()]));
     while let Some(name) = to_fetch.pop() {
         let encoded = percent_encode(&name, ESCAPED).to_string();
         let url = base.join(&encoded).with_context(|| fetcher.settings.place(KEY))?;
@@ -25,20 +27,23 @@ pub(super) fn fetch(fetcher: &Fetcher<'_>) -> Result<Directory> {
             continue;
         };
         let mounts = read(&name, &content).context(place)?;
-        if name == MASTER {
-            let files = mounts.iter().filter_map(|it| file_named_by(it.value.as_deref()?));
+        for value in mounts.iter().filter_map(|it| it.value.as_deref()) {
+            let value = Vec::from_iter(value.iter().map(|&it| if it == b'\t' { b' ' } else { it }));
+            let places = words(&value, b"")
+                .enumerate()
+                .filter(|(at, (_, is_map))| *is_map || (*at == 0 && name == master));
+            let files = places.filter_map(|(_, (place, _))| file_named_by(place));
             to_fetch.extend(files.map(Vec::from).filter(|file| seen.insert(file.clone())));
         }
+        fetcher.bounds.check_entries(seen.len())?;
         directory.mounts.extend(mounts);
     }
     Ok(directory)
 }
 
-/// `value` is what follows the mount point in the master map.
-fn file_named_by(value: &[u8]) -> Option<&[u8]> {
-    let map = value.split(u8::is_ascii_whitespace).next()?;
+fn file_named_by(map: &[u8]) -> Option<&[u8]> {
     let file = map.rsplit(|&byte| byte == b'/' || byte == b':').next()?;
-    (!matches!(file, [] | [b'-' | b'.', ..] | MASTER)).then_some(file)
+    (!matches!(file, [] | [b'-' | b'.', ..])).then_some(file)
 }
 
 /// Gives the map of this name, and then its entries.

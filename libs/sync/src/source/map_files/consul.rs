@@ -13,7 +13,7 @@ pub fn get(fetcher: &Fetcher<'_>) -> Result<File> {
     let token = settings.secret("consul_token", "CONSUL_HTTP_TOKEN")?.unwrap_or_default();
     let is_plain = !token.contains(char::is_control);
     ensure!(is_plain, "{}: it holds a control character", settings.place("consul_token"));
-    let (server, place) = (fetcher.server("consul", Some(&url), None)?, shown_url(&url));
+    let (server, place) = (fetcher.server("consul", Some(&url))?, shown_url(&url));
     if !token.is_empty() && server.client.travels_in_the_clear(&url) {
         (fetcher.warn)(&format!("{place}: the token travels without TLS; use https://"));
     }

@@ -1,7 +1,6 @@
 //! Fetching one file, unless the copy from an earlier run is still good.
 
 use std::io::ErrorKind;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,7 +9,7 @@ use nsscache_common::limited;
 use nsscache_common::record::first_line;
 use nsscache_generation::feed::sha256;
 use nsscache_net::Warn;
-use nsscache_net::http::{Client, Reply, Request, header};
+use nsscache_net::http::{Client, Options, Reply, Request, header};
 use url::{Position, Url};
 
 use crate::config::Settings;
@@ -57,32 +56,35 @@ impl<'a> Fetcher<'a> {
     }
 
     /// `source` is what its settings start with. With no `url`, no proxy is used.
-    pub fn server(&self, source: &str, url: Option<&Url>, ca: Option<&Path>) -> Result<Server<'a>> {
+    pub fn server(&self, source: &str, url: Option<&Url>) -> Result<Server<'a>> {
         let Self { settings, bounds, warn, .. } = *self;
-        let trust = settings.trust(&format!("{source}_tls_cacertfile"), ca)?;
+        let trust = settings.trust(&format!("{source}_tls_cacertfile"), None)?;
         let ca_setting = match source {
             "http" => "http_tls_cacertfile",
             "consul" => "consul_tls_cacertfile",
-            "s3" => "AWS_CA_BUNDLE",
             _ => "SSL_CERT_FILE",
         };
-        let mut options = bounds.http_options(settings.retry(source)?, ca_setting);
-        options.idle_timeout = Some(IDLE_TIMEOUT);
+        let mut options = self.options(source, ca_setting)?;
         options.proxy = settings.get(&format!("{source}_http_proxy")).map(String::from);
         let client = Client::new((trust, None), url, options, warn)?;
         Ok(Server { client, explain: |_| None, bounds })
     }
 
+    pub fn options(&self, source: &str, ca_setting: &'static str) -> Result<Options> {
+        let options = self.bounds.http_options(self.settings.retry(source)?, ca_setting);
+        Ok(Options { idle_timeout: Some(IDLE_TIMEOUT), ..options })
+    }
+
     /// A cloud's metadata service answers at once or not at all, and never through a proxy.
     pub fn metadata_server(&self, source: &str, timeout: Duration) -> Result<Server<'a>> {
-        let mut server = self.server(source, None, None)?;
+        let mut server = self.server(source, None)?;
         (server.client.options.timeout, server.client.options.retry.attempts) = (Some(timeout), 1);
         Ok(server)
     }
 
     /// `part` tells the files of one map apart.
     pub fn by_http(&self, url: &Url, part: &str) -> Result<File> {
-        let (server, place) = (self.server("http", Some(url), None)?, shown_url(url));
+        let (server, place) = (self.server("http", Some(url))?, shown_url(url));
         if url.password().is_some() && server.client.travels_in_the_clear(url) {
             (self.warn)(&format!("{place}: the password travels without TLS; use https://"));
         }

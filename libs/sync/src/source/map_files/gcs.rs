@@ -10,7 +10,7 @@ use nsscache_common::limited::read_text;
 use nsscache_common::shown;
 use nsscache_net::http::{Method, Reply, Request};
 use nsscache_net::jwt;
-use nsscache_net::s3::variable;
+use nsscache_net::variable;
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
@@ -38,7 +38,7 @@ pub fn get(fetcher: &Fetcher<'_>) -> Result<File> {
     };
     let bearer = token(fetcher, emulator.is_some())?.map(|token| format!("Bearer {token}"));
     let headers = Vec::from_iter(bearer.as_deref().map(|it| ("Authorization", it)));
-    let mut server = fetcher.server("gcs", Some(&root), None)?;
+    let mut server = fetcher.server("gcs", Some(&root))?;
     server.explain = reason;
 
     let about = url_below(None)?;
@@ -94,7 +94,7 @@ fn token_by_file(fetcher: &Fetcher<'_>, file: &Path) -> Result<String> {
         }
     }
     let url = Url::parse(address).context("token_uri")?;
-    let mut server = fetcher.server("gcs", Some(&url), None)?;
+    let mut server = fetcher.server("gcs", Some(&url))?;
     server.explain = reason;
     let headers = [("Content-Type", "application/x-www-form-urlencoded")];
     let (method, form) = (Method::POST, form.finish());

@@ -28,6 +28,12 @@ pub struct Client<'a> {
     pub cleartext_warning: Option<String>,
 }
 
+pub fn is_the_same(a: &Settings<'_>, b: &Settings<'_>) -> bool {
+    const KEYS: &str =
+        "auth_token auth_token_file timeout verify_ssl tls_cacertfile retry_max retry_delay";
+    KEYS.split(' ').map(|key| format!("scim_{key}")).all(|key| a.get(&key) == b.get(&key))
+}
+
 impl<'a> Client<'a> {
     pub fn read(settings: &Settings<'_>, bounds: &'a Bounds, warn: Warn<'a>) -> Result<Self> {
         let (token, place) = (read_token(settings)?, settings.place("scim_base_url"));

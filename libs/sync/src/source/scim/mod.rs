@@ -85,7 +85,7 @@ fn reading(settings: &Settings<'_>) -> Reading {
     }
 }
 
-/// passwd, shadow and sshkey share one pass over the users where they ask for the same list.
+/// passwd, shadow and sshkey share one pass over the users where they ask for the same list in the same way.
 fn user_listings<'a>(
     users: Settings<'a>,
     others: impl Iterator<Item = Settings<'a>>,
@@ -93,7 +93,10 @@ fn user_listings<'a>(
     let mut all = vec![(Listing::read(&users, "Users")?, users, vec![Map::Passwd])];
     for settings in others {
         let listing = Listing::read(&settings, "Users")?;
-        match all.iter_mut().find(|(known, ..)| *known == listing) {
+        match all
+            .iter_mut()
+            .find(|(known, own, _)| *known == listing && client::is_the_same(own, &settings))
+        {
             Some((.., maps)) => maps.push(settings.map),
             None => all.push((listing, settings, vec![settings.map])),
         }

@@ -91,3 +91,19 @@ fn parts_of_the_tree_on_other_servers_get_one_warning() {
         assert_fails_at_once("referrals are not followed");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_alias_is_not_followed_and_the_run_says_so() {
+    on_node(|| {
+        let slapd = serve(&(many_users(2) + &lab(&[])));
+        assert_eq!(sync(), "");
+        let alias = "objectClass: alias\nobjectClass: extensibleObject\nuid: other\naliasedObjectName: cn=lab,ou=groups,dc=example,dc=local";
+        slapd.modify(&format!("{}changetype: add\n{alias}\n", dn("uid=other")));
+        assert!(
+            sync().contains(
+                "aliases such as uid=other,ou=users,dc=example,dc=local are not followed"
+            )
+        );
+    });
+}

@@ -136,3 +136,61 @@ fn no_name_leads_out_of_the_folder_and_no_value_adds_a_line_or_a_program() {
         assert!(!as_autofs_reads_it().contains("/tmp/run"));
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_map_below_an_entry_gets_a_file_and_is_never_a_program() {
+    download();
+    on_node(|| {
+        let by_dn = format!("-fstype=autofs ldap:ou=auto.two,ou=automount,{SUFFIX}");
+        let share = [
+            ("one", "-fstype=autofs ldap:auto.one"),
+            ("two", &*by_dn),
+            ("own", "-fstype=autofs auto.own"),
+            ("run", "/a one:/a /b -ro,fstype=autofs program:/tmp/run"),
+        ];
+        let maps = map("auto.master", &[("/share", "auto.share")])
+            + &map("auto.share", &share)
+            + &map("auto.one", &[("data", "one:/data"), ("again", "-fstype=autofs auto.one")])
+            + &map("auto.two", &[("data", "two:/data")]);
+        let _slapd = serve_maps("automount", &maps);
+        assert!(sync().contains("the source has no such map"));
+        assert_autofs_has(&[
+            "one | -fstype=autofs file:/etc/nsscache/auto.sub_one.cache",
+            "own | -fstype=autofs file:/etc/auto.own",
+        ]);
+        assert_eq!(
+            sh("cd /etc/nsscache; cat auto.sub_*; ! grep /tmp/run auto.*").ok(),
+            "again -fstype=autofs file:/etc/nsscache/auto.sub_one.cache\ndata one:/data\ndata two:/data\n"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_master_map_is_the_one_that_is_named_or_usual_or_the_only_one() {
+    download();
+    on_node(|| {
+        let masters = [
+            ("auto.master", "/linux"),
+            ("auto_master", "/solaris"),
+            ("cluster.master", "/cluster"),
+        ];
+        let maps = String::from_iter(masters.map(|(name, point)| map(name, &[(point, "auto.x")])));
+        let slapd = serve_maps("automount", &(maps + &map("auto.x", &[("a", "one:/a")])));
+        let point = || {
+            sh("nsscachectl sync --force-write >/dev/null; cut -d' ' -f1 /etc/nsscache/auto.master.cache").ok()
+        };
+        for (name, expected) in masters {
+            assert_eq!(point().trim(), expected);
+            if name != "cluster.master" {
+                [format!("cn=e0,ou={name},ou=automount"), format!("ou={name},ou=automount")]
+                    .iter()
+                    .for_each(|it| remove(&slapd, it));
+            }
+        }
+        assert!(sync().contains("taken for the master map"));
+        change_config("automount_master_name = cluster.master");
+        assert_eq!(sync(), "");
+    });
+}

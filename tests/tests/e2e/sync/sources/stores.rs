@@ -1,11 +1,9 @@
 //! S3 on MinIO, Consul, and an emulator of Google Cloud Storage.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::process::Command;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::Receiver;
 
-use rig::{built, minio, wait_until};
+use rig::{built, minio, mock, wait_until};
 use serde_json::json;
 
 use super::*;
@@ -29,30 +27,7 @@ fn sync_downloads(variables: &[(&str, &str)], sign: &str) -> bool {
 
 /// Stands in for a cloud's service of tokens, which no emulator has. Gives the requests.
 fn serve_tokens(port: u16, reply: impl Fn(&str) -> String + Send + 'static) -> Receiver<String> {
-    let (listener, (sender, requests)) =
-        (TcpListener::bind(("127.0.0.1", port)).unwrap(), channel());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head = Vec::from_iter(
-                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-            );
-            let length = head.iter().find_map(|line| {
-                line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()
-            });
-            let mut request = head.join("\n") + "\n";
-            reader.take(length.unwrap_or(0)).read_to_string(&mut request).unwrap();
-            let body = reply(&request);
-            let _ = sender.send(request);
-            write!(
-                stream,
-                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            )
-            .unwrap();
-        }
-    });
-    requests
+    mock::serve(port, move |request| mock::reply(200, "", reply(request)))
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub struct Mirror<'a> {
     reading: Reading,
     entries: BTreeMap<Origin, StoredEntry>,
     references: BTreeSet<Vec<u8>>,
+    alias: Option<String>,
     why_empty: Option<String>,
     /// The earliest `changes_at` of the entries.
     changes_at: Option<i64>,
@@ -69,6 +70,7 @@ impl<'a> Mirror<'a> {
             id_attribute,
             root: root.clone(),
             reading: root.reading(session, job)?,
+            alias: job.alias(session, found.entries == 0),
             why_empty: (found.entries == 0).then(|| job.why_empty(session)).flatten(),
             entries: BTreeMap::from_iter(found.items),
             references: found.references,
@@ -109,7 +111,8 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn fetched(&self) -> Fetched {
-        Fetched { references: self.references.clone(), ..self.records_of(self.entries.iter()) }
+        let (references, alias) = (self.references.clone(), self.alias.clone());
+        Fetched { references, alias, ..self.records_of(self.entries.iter()) }
     }
 
     pub fn fetched_at(&self, origins: &BTreeSet<Origin>) -> Fetched {
