@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use nix::unistd::{Pid, setpgid};
-use nsscache_common::access::names::folded;
+use nsscache_common::access::names::is_alike;
 use nsscache_common::access::{ClashKind, Door, Facts, Files, Refusal, User, decide};
-use nsscache_common::record::{Record, Shutout};
+use nsscache_common::record::{Record, Shutout, claimed_name};
 use nsscache_common::{Error, Escaped, Key, Map, MapFile, Places, Store, check_ownership};
 
 /// Whether she is none of the directory's, by any name. It fails with the reason if she is refused all the same.
@@ -35,18 +35,24 @@ pub fn is_for(user: &[u8], uid: Option<u32>, places: Places<'_>) -> Result<bool,
     decision.map_err(|refusal| format!("refused: {refusal}"))?;
     // Another name service may know one of our users as `Ann` or as `ann@example.org`.
     let has_her_uid = |uid| Ok::<_, String>(has(Key::Id(uid))? || is_shut_out(uid, places));
-    match has(Key::Name(&folded(user)))? || uid.map_or(Ok(false), has_her_uid)? {
+    let has_her_name = |map| any_line(map, places, &|it| is_alike(claimed_name(it), user));
+    match uid.map_or(Ok(false), has_her_uid)?
+        || [Map::Shutout, Map::Passwd].into_iter().any(has_her_name)
+    {
         true => Err("refused: the directory has this user under another name".into()),
         false => Ok(true),
     }
 }
 
 pub fn is_shut_out(uid: u32, places: Places<'_>) -> bool {
-    let found = MapFile::new(Map::Shutout, places).read(|text| {
+    any_line(Map::Shutout, places, &|line| Shutout::parse(line).is_ok_and(|it| it.uid == Some(uid)))
+}
+
+/// A map that cannot be read may have any.
+fn any_line(map: Map, places: Places<'_>, is_it: &dyn Fn(&[u8]) -> bool) -> bool {
+    let found = MapFile::new(map, places).read(|text| {
         let mut is_listed = false;
-        text.each_line(|_, line, _| {
-            is_listed |= Shutout::parse(line).is_ok_and(|it| it.uid == Some(uid))
-        })?;
+        text.each_line(|_, line, _| is_listed |= is_it(line))?;
         Ok(is_listed)
     });
     found.unwrap_or_else(|error| error != Error::Missing)

@@ -143,6 +143,7 @@ pub fn set_up() {
         .unwrap();
     symlink("pts/ptmx", "/dev/ptmx").unwrap();
     symlink("/proc/self/fd", "/dev/fd").unwrap();
+    symlink("fd/1", "/dev/stdout").unwrap();
 
     // What has no overlay is the machine's own.
     remount_read_only("/");

@@ -70,7 +70,7 @@ impl Provider {
         let usual =
             "audiences = ['kubectl']\nclaim = 'email'\ndomains = ['example.org']\nprefix = 'dir:'";
         let is_given =
-            |line: &&str| more.contains(&format!("{} =", line.split(' ').next().unwrap()));
+            |line: &&str| more.lines().any(|it| it.split(' ').next() == line.split(' ').next());
         let usual = Vec::from_iter(usual.lines().filter(|line| !is_given(line))).join("\n");
         let ca = fs::read_to_string(CA_FILE).unwrap().replace('\n', "\n  ");
         format!("[[issuer]]\nurl = '{}'\nca = '''\n  {ca}'''\n{usual}\n{more}\n", self.url)

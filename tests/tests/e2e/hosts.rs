@@ -52,6 +52,10 @@ fn a_command_on_sshds_command_line_is_seen_and_stays_for_local_accounts() {
         assert_eq!([admits("ann", &hers), admits("rescue", &its)], [true, false]);
         sshd.reloaded_by(|| ctl(&["disable"]).ok());
         assert!(admits("rescue", &its));
+
+        sshd.reloaded_by(|| ctl(&["enable"]).ok());
+        drop(sshd);
+        assert!(ctl(&["enable"]).ok().contains("nothing to change"));
     });
 }
 
@@ -62,7 +66,8 @@ fn the_other_command_is_asked_for_nobody_whom_the_directory_has_or_a_rule_refuse
         let site = machine(&KeyPair::new("ann"));
         sh("useradd -u 1500 rescue; useradd -u 1501 taken; useradd -u 1502 mirror; nsscachectl deny denied
             printf 'taken:x:10003:10000::/:/bin/sh\\nmirror:x:1502:10000::/:/bin/sh\\n' >>/etc/passwd.cache").ok();
-        site.write("shutout", "left:10009:1\n");
+        site.write("shutout", "left:10009:1\nGone:10008:1\n");
+        sh("echo Kim:x:10007:10000::/:/bin/sh >>/etc/passwd.cache").ok();
         install_other("echo other");
         let run = |user: &str, uid: u32| {
             sh(&format!("nsscache-authkeys --username {user} --uid {uid} --else {OTHER}")).run()
@@ -76,6 +81,8 @@ fn the_other_command_is_asked_for_nobody_whom_the_directory_has_or_a_rule_refuse
             ("ann", 10_002, false),
             ("Ann", 70_000, false),
             ("ann@example.org", 10_002, false),
+            ("kim", 70_000, false),
+            ("gone", 70_000, false),
             ("left", 70_000, false),
             ("left@example.org", 10_009, false),
             ("denied", 70_000, false),
@@ -114,6 +121,7 @@ fn an_sshd_with_a_file_of_its_own_gets_the_key_command_there() {
         sshd.reloaded_by(|| ctl(&["enable"]).ok());
         assert!(sshd.login("ann", &key, "true").is_some());
         drop(sshd);
+        assert!(ctl(&["enable"]).ok().contains("nothing to change"));
         ctl(&["disable"]).ok();
         assert_eq!(login_settings(), before);
     });
@@ -137,7 +145,7 @@ fn the_distributions_settings_in_usr_etc_stay_in_force() {
         );
         assert!(Sshd::start().login("ann", &key, "true").is_some());
         assert!(ctl(&["enable"]).ok().contains("nothing to change"));
-        ctl(&["disable"]).ok();
+        sh("echo '# A later package.' >>/usr/etc/sudo.conf; nsscachectl disable").ok();
         assert_eq!(made(), "");
 
         sh("nsscachectl enable; echo 'Banner none' >>/etc/ssh/sshd_config; echo 'rpc: files' >>/etc/nsswitch.conf; nsscachectl disable").ok();

@@ -1,7 +1,8 @@
 //! Finding credentials in the order of AWS's own tools, and keeping them for as long as they last.
 
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,6 +11,7 @@ use rusty_s3::Credentials;
 use super::profile::Profile;
 use super::roles::{self, Keys};
 use super::sts;
+use crate::retry::Deadline;
 use crate::variable;
 
 /// Files and roles may change meanwhile.
@@ -30,24 +32,40 @@ pub fn of_variables() -> Option<Credentials> {
     Some(Keys::lasting(&id?, &secret?, variable(&["AWS_SESSION_TOKEN"]).as_deref()).credentials)
 }
 
-pub fn find(profile: &Profile) -> Result<Credentials> {
-    find_within(MAX_AGE, profile)
+pub fn find(profile: &Profile, deadline: Option<&Deadline>) -> Result<Credentials> {
+    find_in_time(MAX_AGE, profile, deadline)
 }
 
 /// For keys that have been refused.
-pub fn find_anew(profile: &Profile) -> Result<Credentials> {
-    find_within(MIN_AGE, profile)
+pub fn find_anew(profile: &Profile, deadline: Option<&Deadline>) -> Result<Credentials> {
+    find_in_time(MIN_AGE, profile, deadline)
 }
 
-fn find_within(max_age: Duration, profile: &Profile) -> Result<Credentials> {
+/// A slow search must not hold up other mirrors. It goes on, and the next request has its result.
+fn find_in_time(
+    max_age: Duration,
+    profile: &Profile,
+    deadline: Option<&Deadline>,
+) -> Result<Credentials> {
+    let (name, (sender, found)) = (profile.name.clone(), mpsc::channel());
+    thread::Builder::new().spawn(move || sender.send(last_or_new(max_age, &name)))?;
+    let Some(Deadline { at, why }) = deadline else { return found.recv()? };
+    let found = found.recv_timeout(at.saturating_duration_since(Instant::now()));
+    found.map_err(|_| anyhow!("{why}: still looking for keys for S3"))?
+}
+
+fn last_or_new(max_age: Duration, profile: &str) -> Result<Credentials> {
     let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
     let is_fresh = |(at, found): &(Instant, Result<Keys, String>)| {
         at.elapsed() < MIN_AGE
             || (at.elapsed() < max_age && found.as_ref().is_ok_and(|it| it.last_for(MARGIN)))
     };
-    let (at, found) = last.take().filter(is_fresh).unwrap_or_else(|| {
-        let found = Profile::named(&profile.name).and_then(|it| search(&it));
-        (Instant::now(), found.map_err(|error| format!("{error:#}")))
+    let (at, found) = last.clone().filter(is_fresh).unwrap_or_else(|| {
+        let old = last.take().and_then(|it| it.1.ok());
+        // A role's keys outlast an outage of the service that renews them.
+        let old = old.filter(|it| it.end.is_some() && it.last_for(Duration::ZERO));
+        let found = Profile::named(profile).and_then(|it| search(&it));
+        (Instant::now(), found.or_else(|error| old.ok_or(format!("{error:#}"))))
     });
     *last = Some((at, found.clone()));
     found.map(|it| it.credentials).map_err(|why| anyhow!(why))
@@ -110,7 +128,7 @@ fn of_role(profile: &Profile, role: &str, depth: usize) -> Result<Keys> {
 fn of_process(command: &str) -> Result<Keys> {
     let mut process = Command::new("timeout");
     process
-        .args([PROCESS_TIMEOUT, "sh", "-c", command])
+        .args(["--signal=KILL", PROCESS_TIMEOUT, "sh", "-c", command])
         .stdin(Stdio::null())
         .stderr(Stdio::inherit());
     let output = process.output().context("credential_process")?;

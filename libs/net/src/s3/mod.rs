@@ -83,7 +83,8 @@ impl<'a> Client<'a> {
         accepted: &[u16],
     ) -> Result<Reply> {
         let (mut pauses, mut has_moved, mut has_other_keys) = (&BACKOFF_MILLIS[..], false, false);
-        let mut keys = self.signs.then(|| keys::find(&self.profile)).transpose()?;
+        let find = || keys::find(&self.profile, self.http.options.deadline.as_ref());
+        let mut keys = self.signs.then(find).transpose()?;
         loop {
             let (method, url, body) = self.request(action, keys.as_ref());
             let pause = pauses.split_off_first().map(|&it| Duration::from_millis(it));
@@ -136,7 +137,7 @@ impl<'a> Client<'a> {
 
     /// What to try after the bucket has refused `old`. It fails with that refusal if there is nothing else.
     fn other_keys(&self, old: Option<Credentials>, reply: &Reply) -> Result<Option<Credentials>> {
-        match (old, keys::find_anew(&self.profile)) {
+        match (old, keys::find_anew(&self.profile, self.http.options.deadline.as_ref())) {
             (None, Err(why)) => Err(anyhow!("{:#}; {why:#}", refusal(reply))),
             (old, Ok(new)) if old.as_ref() != Some(&new) => Ok(Some(new)),
             _ if self.access == Access::AnonymousFirst

@@ -6,20 +6,20 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::{B, BString, ByteSlice};
 use nsscache_common::{Escaped, shown};
 
-use crate::Notes;
 use crate::fs::changes::Changes;
 use crate::fs::read_if_present;
-use crate::state::enabled::{Enabled, HEADING};
+use crate::state::enabled::{Bytes, Enabled, HEADING};
 use crate::system::sshd::{self, Effective, KEY_COMMAND, KEY_COMMAND_USER};
 use crate::system::sshd_config::{self, Block, Setting, effective};
 use crate::system::sshd_process::{MAIN, Sshd};
 use crate::system::{programs, vendor};
+use crate::{Notes, Warnings};
 
 pub const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-nsscache.conf";
 
@@ -35,9 +35,14 @@ const VENDORS: &[u8] = b"Include /usr/etc/ssh/sshd_config\n";
 /// After this flag, our command has the site's.
 pub const ELSE: &str = "--else";
 
-/// The sshd that is running, as it is once `/etc` has the settings.
+/// The sshd that is running, as it is once `/etc` has the settings. One that has stopped will start as it did.
 fn sshd_to_hook() -> Sshd {
-    let sshd = Sshd::find();
+    let mut sshd = Sshd::find();
+    if sshd.pid.is_none() {
+        let last = Enabled::read(&Warnings(&|_| {})).unwrap_or_default();
+        sshd.file = last.sshd_config.map(PathBuf::from).filter(|it| it.exists());
+        sshd.options = last.sshd_options.into_iter().map(|it| it.0.into()).collect();
+    }
     Sshd { file: sshd.file.filter(|it| *it != vendor::path_of(MAIN)), ..sshd }
 }
 
@@ -92,6 +97,7 @@ pub(super) fn plan_adding(
         changes.edit(&earlier, without_include(&earlier)?)?;
     }
     enabled.sshd_config = (file != MAIN).then(|| file.into());
+    enabled.sshd_options = sshd.options.iter().map(|it| Bytes(it.to_vec())).collect();
     changes.write_as_root(DROP_IN, drop_in, 0o644)?;
     changes.edit(file, main)
 }
@@ -159,7 +165,7 @@ pub(super) fn plan_removing(changes: &mut Changes, enabled: &Enabled) -> Result<
 }
 
 pub fn is_touched_by(changes: &Changes) -> bool {
-    let own = Sshd::find().file;
+    let own = sshd_to_hook().file;
     [MAIN, DROP_IN]
         .into_iter()
         .chain(own.as_deref().and_then(Path::to_str))

@@ -21,7 +21,8 @@ pub struct Unread {
 }
 
 pub fn unread_files() -> Vec<Unread> {
-    let drop_ins = [sudoers::DROP_IN, sudo::DROP_IN, SUDOERS].into_iter();
+    let drop_ins = CACHE.has(Map::Sudoers).then_some(sudo::DROP_IN).into_iter();
+    let drop_ins = drop_ins.chain([sudoers::DROP_IN, SUDOERS]);
     let drop_ins = drop_ins
         .filter(|it| geteuid().is_root() && sudoers::is_installed() && Path::new(it).exists());
     let faults = drop_ins.filter_map(|it| sudoers::check_installed(it).err());

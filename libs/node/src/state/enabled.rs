@@ -49,6 +49,9 @@ pub struct Enabled {
     /// The file of an sshd that was started with `-f`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sshd_config: Option<String>,
+    /// What its command line sets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sshd_options: Vec<Bytes>,
     pub created_files: Vec<String>,
     pub created_folders: Vec<PathBuf>,
 }

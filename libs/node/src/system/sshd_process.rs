@@ -52,7 +52,7 @@ impl Sshd {
         // From OpenSSH 8.2 on, the listener has its arguments in its title, with blanks between them.
         let title = command_line.strip_prefix(b"sshd: ");
         let (line, separator) = match title {
-            Some(title) => (title.rsplit_once_str(" [listener]")?.0, " "),
+            Some(title) => (arguments_in(title)?, " "),
             None => (command_line.trim_end_with(|it| it == '\0'), "\0"),
         };
         let words = Vec::from_iter(line.split_str(separator).skip(1));
@@ -79,18 +79,30 @@ impl Sshd {
     }
 }
 
+/// The title of a connection starts with the name that its user has typed, and has another end.
+fn arguments_in(title: &[u8]) -> Option<&[u8]> {
+    let (arguments, rest) = title.rsplit_once_str(" [listener]")?;
+    let is_listener = rest.trim_end_with(|it| it == '\0' || it == ' ').ends_with(b" startups");
+    (is_listener && arguments.starts_with(b"/")).then_some(arguments)
+}
+
 /// A title does not show where a setting ends, and a key command has flags of its own.
+/// sshd takes nothing but flags, so only more of them can follow one of its own.
 fn starts_a_flag(words: &[&[u8]]) -> bool {
-    let Some([b'-', letters @ ..]) = words.first().copied() else { return false };
-    let next = words.get(1).copied().unwrap_or_default();
-    match letters.trim_start_with(|it| "46Deq".contains(it)) {
-        [] => !letters.is_empty(),
-        [flag, value @ ..] => match (flag, if value.is_empty() { next } else { value }) {
-            (b'o', [first, ..]) => first.is_ascii_alphabetic(),
-            (b'E' | b'c' | b'f' | b'h', [b'/', ..]) => true,
-            (b'g' | b'p' | b'u', [first, ..]) => first.is_ascii_digit(),
-            _ => false,
-        },
+    let [[b'-', letters @ ..], rest @ ..] = words else { return false };
+    let are_flags = |words: &[&[u8]]| words.is_empty() || starts_a_flag(words);
+    let [flag, value @ ..] = letters.trim_start_with(|it| "46Deq".contains(it)) else {
+        return !letters.is_empty() && are_flags(rest);
+    };
+    let (value, rest) = match rest {
+        [next, rest @ ..] if value.is_empty() => (*next, rest),
+        _ => (value, rest),
+    };
+    match (flag, value) {
+        (b'o', [first, ..]) => first.is_ascii_alphabetic(),
+        (b'E' | b'c' | b'f' | b'h', [b'/', ..]) => are_flags(rest),
+        (b'g' | b'p' | b'u', [first, ..]) => first.is_ascii_digit() && are_flags(rest),
+        _ => false,
     }
 }
 
@@ -109,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_settings_are_found_in_a_title_and_in_plain_arguments() {
-        let command = "AuthorizedKeysCommand /keys -u %u -f %f --all";
+        let command = "AuthorizedKeysCommand /keys -D -f /etc/keys -p 389 -u %u -f %f --all";
         let title = format!(
             "sshd: /usr/sbin/sshd -D -o {command} -oUsePAM=no -Dep 2222 -f /etc/own [listener] 0 of 10-100 startups\0\0"
         );
@@ -125,9 +137,13 @@ mod tests {
 
     #[test]
     fn a_process_that_serves_one_connection_is_no_listener() {
-        for line in
-            ["sshd: ann [priv]\0", "sshd: root@pts/0\0", "/usr/sbin/sshd\0-D\0-R\0", "sshd\0-i\0"]
-        {
+        for line in [
+            "sshd: ann [priv]\0",
+            "sshd: root@pts/0\0",
+            "sshd: /x -f/y [listener] 0 of 1-1 startups [priv]\0",
+            "/usr/sbin/sshd\0-D\0-R\0",
+            "sshd\0-i\0",
+        ] {
             assert_eq!(Sshd::parse(line.as_bytes()), None, "{line}");
         }
     }

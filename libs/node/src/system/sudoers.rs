@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bstr::ByteSlice;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nsscache_common::{Escaped, backslashed, has_control};
+use nsscache_generation::feed::sha256;
 use nsscache_generation::sudoers::{Refused, denies};
 
 use super::programs::{self, command, output_of};
@@ -26,8 +27,8 @@ pub const CONF: &str = "/etc/sudo.conf";
 /// sudo would otherwise go by the groups with which a shell started, however long ago.
 const LIVE_GROUPS: &[u8] = b"Set group_source dynamic # nsscachectl\n";
 
-/// Tops a file that we have made, and that would otherwise hide the distribution's.
-const COPIED: &[u8] = b"# nsscachectl has copied /usr/etc/sudo.conf here.\n";
+/// Tops a file that we have made, and that would otherwise hide the distribution's. Its digest follows.
+const COPIED: &[u8] = b"# nsscachectl has copied /usr/etc/sudo.conf here: ";
 
 /// What `sudo -V` tells root while sudo asks the account check of its usual services.
 const ASKS_PAM: [&str; 3] = [
@@ -39,11 +40,12 @@ const ASKS_PAM: [&str; 3] = [
 /// Of two such lines, sudo takes the later.
 pub fn plan_live_groups(changes: &mut Changes, is_wanted: bool) -> Result<()> {
     let old = read_if_present(Path::new(CONF))?;
-    let copy = vendor::read(CONF)?.map(|it| [COPIED, it.trim_ascii_end(), b"\n"].concat());
+    let as_copy = |text: &[u8]| [COPIED, sha256(text).as_bytes(), b"\n", text].concat();
+    let copy = vendor::read(CONF)?.map(|it| as_copy(&[it.trim_ascii_end(), b"\n"].concat()));
     let mut text = old
         .as_ref()
         .map(|it| bstr::concat(it.lines_with_terminator().filter(|line| *line != LIVE_GROUPS)))
-        .filter(|it| Some(it) != copy.as_ref());
+        .filter(|it| it.split_once_str("\n").is_none_or(|(_, rest)| *it != as_copy(rest)));
     if is_wanted && is_installed() {
         let text = text.get_or_insert(copy.unwrap_or_default());
         text.extend(text.last().filter(|&&it| it != b'\n').map(|_| b'\n'));
@@ -143,10 +145,12 @@ fn check_with(visudos: &[&str], rules: &[u8]) -> Result<()> {
 }
 
 pub fn why_files_are_unread() -> Option<String> {
-    // sudo passes over a service that it was built without.
+    // sudo passes over a service that it was built without. It tells its build even if it then fails.
+    let has =
+        |flag| command("sudo").arg("-V").output().is_ok_and(|it| it.stdout.contains_str(flag));
     let asks = |service: &[u8]| match &*service.to_ascii_lowercase() {
-        b"sss" => settings().contains_str("--with-sssd"),
-        b"ldap" => settings().contains_str("ldap.conf path"),
+        b"sss" => has("--with-sssd"),
+        b"ldap" => has("--with-ldap"),
         _ => false,
     };
     nsswitch::why_files_are_unread(&nsswitch::read().ok()?, "sudoers", &asks)

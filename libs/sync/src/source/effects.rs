@@ -97,12 +97,13 @@ impl<'a> Reading<'a> {
 
     fn warning(&self, &Written { section, key, text, ref place }: &Written<'_>) -> Option<String> {
         let warning = |why: String| Some(format!("{place} has no effect in [{section}]: {why}"));
+        let text = text.trim_matches(['"', '\'']);
         if section == SUFFIX {
             let is_used =
                 self.is_first() && self.config.has_map(Automount) && self.config.rewrite.is_some();
             let counts = is_used && matches!(key, "prefix" | "suffix");
             return warning("that takes a prefix and a suffix, for the automount map".into())
-                .filter(|_| !counts);
+                .filter(|_| !counts && !text.is_empty());
         }
         let readers = self.readers(key);
         let is_own = |it: &&Settings<'_>| it.place(key) == *place;
@@ -111,14 +112,16 @@ impl<'a> Reading<'a> {
             return warning(own.into_iter().collect::<Option<Vec<_>>>()?.swap_remove(0));
         }
         // A default may be overridden everywhere, and a repeated value is in force all the same.
-        let is_repeated =
-            readers.iter().any(|it| it.get(key) == Some(text.trim_matches(['"', '\''])));
+        let is_repeated = readers.iter().any(|it| it.get(key) == Some(text));
         match readers.first() {
             _ if is_repeated => None,
             Some(_) if !self.is_first() && is_among(key, OF_THE_FIRST) => {
                 warning("that is for the first directory to say".into())
             }
             Some(_) if section == DEFAULT => None,
+            _ if Map::named(section).is_some_and(|it| !self.config.has_map(it)) => {
+                warning("`maps` lacks that map".into())
+            }
             Some(reader) => warning(format!("it counts in [{}] and [DEFAULT]", reader.map.name())),
             None => warning("none of these maps and sources reads it".into()),
         }
@@ -241,7 +244,7 @@ mod tests {
             ("[group]\nmaps = passwd", "it counts in [passwd]"),
             ("[automount]\nldap_filter = (a=b)", "ldap_filter has no effect in [automount]"),
             ("[subuid]\nldap_base = a\nsubid_count = 9", "subid_count has no effect"),
-            ("[netgroup]\nldap_base = a", "ldap_base has no effect in [netgroup]"),
+            ("[netgroup]\nldap_base = a", "ldap_base has no effect in [netgroup]: `maps` lacks"),
             ("scim_base_url = x", "none of these maps and sources"),
             ("may_join_groups = lab", "none of these maps and sources"),
             (
@@ -258,6 +261,7 @@ mod tests {
                 "ldap_bind_password_file overrides it",
             ),
             ("ldap_ad = on\nldap_uidregex = x", "ldap_ad overrides it"),
+            ("[suffix]\nprefix = \"\"\nsuffix = ''", ""),
             ("[suffix]\nsuffix = x", "suffix has no effect in [suffix]"),
         ] {
             let found = warnings(&format!("{start}{rest}"));

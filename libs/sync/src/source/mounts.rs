@@ -25,7 +25,7 @@ pub fn words<'v>(
 /// It is `None` if the options name no type.
 fn is_autofs(options: &[u8]) -> Option<bool> {
     let plain = Vec::from_iter(options.iter().copied().filter(|byte| !b"\"\\".contains(byte)));
-    let mut all = plain.split(|&byte| byte == b',').map(|it| it.strip_prefix(b"-").unwrap_or(it));
+    let mut all = plain.strip_prefix(b"-").unwrap_or(&plain).split(|&byte| byte == b',');
     all.rfind(|it| it.starts_with(b"fstype=")).map(|it| it == b"fstype=autofs")
 }
 
@@ -39,6 +39,7 @@ mod tests {
             ("-fstype=\"autofs\" -Dx=& /etc/auto.a", "", "/etc/auto.a"),
             ("/a -fstype=autofs auto.a /b one:/b", "", "auto.a"),
             ("-fstype=autofs /a auto.a /b -fstype=nfs one:/b /c auto.c", "", "auto.a auto.c"),
+            ("-fstype=autofs,-fstype=nfs auto.a", "", "auto.a"),
             ("auto.a", " -fstype=autofs", "auto.a"),
             ("-fstype=nfs one:/a", " -fstype=autofs", ""),
         ] {

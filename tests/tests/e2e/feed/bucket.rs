@@ -136,6 +136,12 @@ fn keys_come_from_where_awss_own_tools_take_them_and_a_public_bucket_needs_none(
             let ran = pull(PLACE).envs([endpoint, variable]).run();
             assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{ran:?}");
         }
+        fs::write("/tmp/slow", "[default]\ncredential_process = exec sleep 50 2>&-\n").unwrap();
+        let slow =
+            [endpoint, ("AWS_CONFIG_FILE", "/tmp/slow"), ("AWS_SHARED_CREDENTIALS_FILE", "/none")];
+        publish("").ok();
+        let ran = pull(&format!("{PLACE} /srv/feed --dir /srv/mirrored")).envs(slow).run();
+        assert!(ran.code == Some(0) && ran.stderr.contains("still looking for keys"), "{ran:?}");
 
         let public = json!({"Version": "2012-10-17", "Statement": [
             {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::feeds/*"]}

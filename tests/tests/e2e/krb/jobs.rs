@@ -214,8 +214,8 @@ fn the_newest_slurm_runs_the_plugin_that_was_built_for_it() {
 #[ignore = "needs root"]
 fn the_program_that_attends_a_step_leaves_its_cgroup() {
     on_node(|| {
-        let (_realm, mut slurm) = (Realm::start(""), Slurm::start());
         let own = sh("mkdir /run/cgroup; mount -t cgroup2 none /run/cgroup; echo /run/cgroup$(sed -n s/^0:://p /proc/self/cgroup)").ok();
+        let (_realm, mut slurm) = (Realm::start(""), Slurm::start());
         let scope = sh(&format!("mktemp -d {}/nsscache-test-XXXXXX", own.trim())).ok();
         let in_scope = |script: &str| sh(&format!("cd {}; {script}", scope.trim())).ok();
         let slurmd = slurm.slurmds[0].as_ref().unwrap().0.id();

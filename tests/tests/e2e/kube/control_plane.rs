@@ -270,14 +270,15 @@ fn a_restart_waits_for_its_turn_and_a_denial_does_not() {
         sh(&format!("grep dir:cy {OURS}/authentication.json; cp /root/.kube/config /etc/kubernetes/admin.conf")).ok();
 
         let lease = "lease nsscache-api-server-restart -n kube-system";
-        assert_eq!(
-            (pull().code, &cluster.get(lease)["spec"]["holderIdentity"]),
-            (Some(0), &json!("10.9.9.1"))
+        assert_eq!(pull().code, Some(0));
+        assert!(
+            cluster.get(lease)["spec"]["holderIdentity"].as_str().unwrap().ends_with("/10.9.9.1")
         );
         for (ago, cause) in [("1 minute", "is restarting"), ("10 minutes", "has not come back")] {
             fs::write(MANIFEST, &original).unwrap();
             let time = sh(&format!("date -ud '{ago} ago' +%FT%T.000000Z")).ok();
-            let patch = json!({"spec": {"holderIdentity": "10.9.9.2", "acquireTime": time.trim()}});
+            let patch =
+                json!({"spec": {"holderIdentity": "b/10.9.9.2", "acquireTime": time.trim()}});
             sh(&format!("kubectl patch {lease} -p '{patch}'")).ok();
             cluster.apply("---\n{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: kubernetes, namespace: default}, addressType: IPv4, endpoints: [{addresses: [10.9.9.1]}]}");
             assert_fails(&pull(), cause);

@@ -54,7 +54,8 @@ fn a_token_names_an_enabled_user_of_the_cache_and_nobody_else() {
         assert_refused(&review("ann", json!({})), "`nsscachectl deny` has shut this user out");
         sh("nsscachectl allow ann").ok();
         for map in ["shadow", "group", "passwd"] {
-            assert_eq!(review("ann", json!({}))["authenticated"], true);
+            let reviewed = review("ann", json!({}));
+            assert_eq!(reviewed["authenticated"], true, "{map}: {reviewed}");
             assert_eq!(webhook.connect().exchange("GET /readyz", "", "").0, 200);
             site.chmod(map, 0o666);
             assert_refused(&review("ann", json!({})), &format!("{map}.cache: "));

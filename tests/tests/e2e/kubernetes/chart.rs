@@ -15,12 +15,20 @@ use super::*;
 use crate::machine::JDOE_ID;
 use crate::sync::{group, user};
 
+/// As much of sudo's as one role needs.
+const SUDO_SCHEMA: &str = "\
+attributetype ( 1.1.17.1 NAME 'sudoUser' SUP name )
+attributetype ( 1.1.17.2 NAME 'sudoHost' SUP name )
+attributetype ( 1.1.17.3 NAME 'sudoCommand' SUP name )
+objectclass ( 1.1.17.4 NAME 'sudoRole' MUST ( cn $ sudoUser $ sudoHost $ sudoCommand ) )
+";
+
 /// A directory that only its admin may read, and values for it.
 pub fn start_directory(key: &KeyPair, more: &str) -> (Slapd, String) {
     let jdoe = user("uid=jdoe", "jdoe", 10_001, &format!("sshPublicKey: {}\n", key.line()));
     let ldif = format!("{TREE}{jdoe}{}{more}", group("slurm-users", 10_000, ""));
-    let slapd =
-        Slapd::start(&ldif, &format!("sizelimit unlimited\naccess to * by * none\n{SYNCPROV}"));
+    let settings = format!("{SUDO_SCHEMA}sizelimit unlimited\naccess to * by * none\n{SYNCPROV}");
+    let slapd = Slapd::start(&ldif, &settings);
     let values = format!(
         "credentials: {{ldapPassword: '{PASSWORD}'}}
 nsscacheConfig:

@@ -191,7 +191,7 @@ fn a_value_that_would_have_no_effect_is_refused_by_its_name() {
 fn every_source_and_map_reaches_the_sync_and_no_key_of_the_charts_is_idle() {
     on_cluster!(|cluster| {
         let entries = "dn: cn=ops,dc=example,dc=local\nobjectClass: nisNetgroup\ncn: ops\n\n\
-            dn: ou=auto.master,dc=example,dc=local\nobjectClass: automountMap\nou: auto.master\n\n\
+            dn: nisMapName=auto.master,dc=example,dc=local\nobjectClass: nisMap\nnisMapName: auto.master\n\n\
             dn: cn=admin,dc=example,dc=local\nobjectClass: sudoRole\ncn: admin\nsudoUser: jdoe\nsudoHost: ALL\nsudoCommand: ALL\n\n";
         let (_slapd, values) = chart::start_directory(&rig::ssh::KeyPair::new("a"), entries);
         rig::mock::serve(8170, |_| rig::mock::reply(200, "", "lab:*:10000:\n"));

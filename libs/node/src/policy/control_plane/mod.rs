@@ -49,7 +49,8 @@ pub fn take_turn(changes: &Changes, is_by_hand: bool) -> Result<()> {
     if !changes.touches(MANIFEST) || !command_lines().any(|it| is_api_server(&it)) {
         return Ok(());
     }
-    let name = read_manifest()?.address().map_or_else(host_name::full, Ok)?;
+    let address = read_manifest()?.address().map(|it| format!("/{it}"));
+    let name = host_name::full()? + &address.unwrap_or_default();
     match turn::take(&name) {
         Ok(None) => Ok(()),
         Ok(Some(why)) => bail!("{MANIFEST} waits for its turn to change, since {why}"),

@@ -61,18 +61,15 @@ fn the_image_tells_the_release_and_one_that_is_too_old_is_refused() {
 }
 
 #[test]
-fn a_server_waits_until_the_one_before_it_is_back_or_long_gone() {
-    let lease = json!({"holderIdentity": "10.0.0.1", "acquireTime": "1970-01-01T00:00:00.000000Z"});
+fn a_server_waits_until_the_one_before_it_is_back() {
+    let lease =
+        json!({"holderIdentity": "a/10.0.0.1", "acquireTime": "1970-01-01T00:00:00.000000Z"});
     let waits = |own, seconds, running: &str| {
         let running = || Ok(json!({"endpoints": [{"addresses": [running]}]}));
         why_wait(&lease, own, UNIX_EPOCH + Duration::from_secs(seconds), &running)
             .unwrap()
             .is_some()
     };
-    assert!(waits("10.0.0.2", 60, "10.0.0.1") && waits("10.0.0.2", 600, "10.0.0.2"));
-    assert!(
-        !waits("10.0.0.1", 0, "")
-            && !waits("10.0.0.2", 120, "10.0.0.1")
-            && !waits("10.0.0.2", 3600, "")
-    );
+    assert!(waits("b/10.0.0.1", 60, "10.0.0.1") && waits("b/10.0.0.2", 99_999, "10.0.0.2"));
+    assert!(!waits("a/10.0.0.1", 0, "") && !waits("b/10.0.0.2", 120, "10.0.0.1"));
 }

@@ -20,10 +20,8 @@ const RUNNING: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslic
 /// By then the kubelet has stopped the old server, and its address has gone from that list.
 const RESTART_TIME: Duration = Duration::from_secs(120);
 
-/// A server that stays away for this long has been removed.
-const MAX_WAIT: Duration = Duration::from_secs(3600);
-
-/// Gives the reason if it is not the turn of the server with this address.
+/// Gives the reason if it is not the turn of the server `own`, which is `HOST/ADDRESS` or a host alone.
+/// Several can share an address.
 pub fn take(own: &str) -> Result<Option<String>> {
     let (path, now) = (format!("{LEASES}/{NAME}"), SystemTime::now());
     let lease = match kubectl("get", &path, None) {
@@ -66,22 +64,18 @@ pub(super) fn why_wait(
     };
     let since = humantime::parse_rfc3339(lease["acquireTime"].as_str().unwrap_or_default())?;
     let age = now.duration_since(since).unwrap_or_default();
+    if age < RESTART_TIME {
+        return Ok(Some(format!("the API server {holder:?} is restarting")));
+    }
+    let Some((_, address)) = holder.split_once('/') else { return Ok(None) };
     let has_it = |it: &Value| {
-        it["addresses"].as_array().is_some_and(|all| all.iter().any(|it| it == holder))
+        it["addresses"].as_array().is_some_and(|all| all.iter().any(|it| it == address))
     };
-    // A server that goes by its host's name has no address to look for.
-    let is_back = || {
-        Ok::<_, anyhow::Error>(
-            holder.parse::<std::net::IpAddr>().is_err()
-                || running()?["endpoints"].as_array().is_some_and(|all| all.iter().any(has_it)),
-        )
-    };
-    Ok(if age < RESTART_TIME {
-        Some(format!("the API server {holder:?} is restarting"))
-    } else {
-        (age < MAX_WAIT && !is_back()?)
-            .then(|| format!("the API server {holder:?} has not come back"))
-    })
+    // What has stopped that server would stop each of the others, so no time ends this wait.
+    let is_back = running()?["endpoints"].as_array().is_some_and(|all| all.iter().any(has_it));
+    Ok((!is_back).then(|| {
+        format!("the API server {holder:?} has not come back; if it has gone for good, delete the Lease kube-system/{NAME}")
+    }))
 }
 
 fn kubectl(verb: &str, path: &str, body: Option<&Value>) -> Result<Value> {

@@ -176,7 +176,8 @@ fn mark_members(own: &DirectoryRules<'_>, inputs: &Inputs<'_>, all: &mut Merged)
     }
 }
 
-/// The users of the directories that `own` may name, by their SIDs as the identity map has them. One that two have stands for neither.
+/// The users of the directories that `own` may name, by their SIDs as the identity map has them. A domain
+/// belongs to the highest directory that has it, and a SID that two of its users have stands for neither.
 fn foreign_users(
     own: &DirectoryRules<'_>,
     inputs: &Inputs<'_>,
@@ -192,7 +193,14 @@ fn foreign_users(
     let of_entries =
         users.iter().flat_map(|&user| user.identities.iter().map(move |key| (key, user)));
     let (mut by_sid, start) = (HashMap::default(), Match::Id.key(b"S-1-"));
-    for (key, user) in of_entries.chain(of_last).filter(|(key, _)| key.starts_with(&start)) {
+    let mut sids = Vec::from_iter(of_entries.chain(of_last).filter(|it| it.0.starts_with(&start)));
+    sids.sort_by_key(|(_, user)| user.claim.rank);
+    let mut ranks = HashMap::<_, _>::default();
+    for (key, user) in sids {
+        let domain = &key[..key.iter().rposition(|&it| it == b'-').unwrap_or_default()];
+        if *ranks.entry(domain).or_insert(user.claim.rank) != user.claim.rank {
+            continue;
+        }
         by_sid
             .entry(key.into())
             .and_modify(|it| *it = None)

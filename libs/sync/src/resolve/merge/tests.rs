@@ -4,7 +4,7 @@ use nsscache_common::Map;
 use nsscache_generation::identity::Match;
 
 use crate::source::directory::Member;
-use crate::testing::{Flags, Site, bytes};
+use crate::testing::{Flags, MemorySource, Site, bytes};
 
 /// The staff are `u0` and so on, and `gus` is a guest.
 fn site_with_gus(staff: i64) -> Site {
@@ -183,6 +183,11 @@ fn a_member_of_a_trusted_forest_is_found_by_her_sid_also_while_it_is_down() {
     assert!(site.sync().contains("no user has this SID of another forest"));
     assert!(site.text(Map::Group).contains("project:*:10001:u0\n"));
     site.staff.settings = "may_name_users_of = guests".into();
+    site.sync();
+    assert!(site.text(Map::Group).contains("project:*:10001:gus,u0\n"));
+    site.merged.push(MemorySource::new("lower", "others", 40_000));
+    site.merged[1].add_user("mal", 40_001).identities = sid("S-1-5-21-7-1201");
+    site.staff.settings = "may_name_users_of = guests, lower".into();
     site.sync();
     assert!(site.text(Map::Group).contains("project:*:10001:gus,u0\n"));
     site.guests().is_down = true;

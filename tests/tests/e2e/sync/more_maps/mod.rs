@@ -45,10 +45,10 @@ fn serve_maps(maps: &str, entries: &str) -> Slapd {
         &all,
         &format!("{schemas}{}sizelimit unlimited\n{}", own_schema(), rig::slapd::SYNCPROV),
     );
-    let sections = format!(
-        "[netgroup]\nldap_base = ou=netgroup,{SUFFIX}\nldap_filter = (objectClass=nisNetgroup)\n\
-         [automount]\nldap_base = ou=automount,{SUFFIX}\n[sudoers]\nldap_base = ou=sudoers,{SUFFIX}\n"
-    );
+    let section = |map| format!("[{map}]\nldap_base = ou={map},{SUFFIX}\n");
+    let sections = ["netgroup", "automount", "sudoers"].into_iter().filter(|it| maps.contains(it));
+    let sections = String::from_iter(sections.map(section))
+        .replace("[netgroup]\n", "[netgroup]\nldap_filter = (objectClass=nisNetgroup)\n");
     configure(
         &(sections + &Slapd::config(&slapd.uri)),
         &format!("maps = passwd, group, shadow, sshkey, {maps}"),

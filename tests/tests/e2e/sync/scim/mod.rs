@@ -22,8 +22,14 @@ const POSIX: &str = "urn:ietf:params:scim:schemas:extension:posix:2.0:User";
 pub fn use_server(url: &str, changes: &str) {
     save_secret("t0ken\n");
     let example = fs::read_to_string(built::project().join("deploy/examples/scim.conf")).unwrap();
+    // The sync would warn of the keys for maps that it does not write.
+    let is_for_users_alone = changes.lines().any(|it| it == "maps = passwd");
     configure(
-        &example,
+        example
+            .split("scim_path_ssh_keys")
+            .next()
+            .filter(|_| is_for_users_alone)
+            .unwrap_or(&example),
         &format!(
             "files_dir = /etc/nsscache\nscim_retry_delay = 0\nscim_base_url = {url}\n{changes}"
         ),
