@@ -53,6 +53,8 @@ fn a_token_names_an_enabled_user_of_the_cache_and_nobody_else() {
         sh("nsscachectl deny ann").ok();
         assert_refused(&review("ann", json!({})), "`nsscachectl deny` has shut this user out");
         sh("nsscachectl allow ann").ok();
+        // A denial also binds her entry, and that part is read with the policy.
+        wait_until("she is allowed", || review("ann", json!({}))["authenticated"] == true);
         for map in ["shadow", "group", "passwd"] {
             let reviewed = review("ann", json!({}));
             assert_eq!(reviewed["authenticated"], true, "{map}: {reviewed}");
