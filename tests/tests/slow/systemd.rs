@@ -7,7 +7,7 @@ use rig::node::{self, on_node};
 use rig::slapd::{SUFFIX, Slapd};
 use rig::ssh::KeyPair;
 use rig::systemd::{self, Host};
-use rig::{Run, built, sh, wait_until};
+use rig::{Run, built, mock, sh, wait_until};
 
 use crate::site::{Fleet, PACKAGES, lock, start_directory};
 
@@ -84,6 +84,40 @@ fn the_timer_syncs_until_the_follower_takes_over() {
         lock(&slapd, 3);
         wait_until("a lock passes the hold", || !has_keys(&host, "u3"));
         assert!(is_held(&host) && has_keys(&host, "u39"));
+    });
+}
+
+#[test]
+fn the_units_sign_with_the_keys_of_roots_profile() {
+    let (packages, _) = (&*built::PACKAGES, systemd::base());
+    on_node(|| {
+        let asked = mock::serve(9000, |_| mock::reply(403, "", ""));
+        let host = Host::boot("n1", false);
+        host.install(packages, PACKAGES);
+        for (path, text) in [
+            (
+                "/root/.aws/config",
+                "[default]\nendpoint_url = http://127.0.0.1:9000\ncredential_process = cat /root/.aws/keys\n",
+            ),
+            ("/root/.aws/keys", r#"{"AccessKeyId": "OWN", "SecretAccessKey": "secret"}"#),
+            (
+                "/etc/nsscache.conf",
+                "[DEFAULT]\nsource = s3\nmaps = passwd\nfiles_dir = /etc\ntimestamp_dir = /var/lib/nsscache\ns3_bucket = maps\ns3_passwd_object = passwd\n",
+            ),
+            (
+                "/etc/default/nsscache-pull",
+                "SOURCES=s3://feeds/site\nOPTIONS=--trust /etc/key.pub\n",
+            ),
+        ] {
+            host.write(path, text);
+        }
+        host.sh("ssh-keygen -q -t ed25519 -N '' -f /etc/key").ok();
+        for (unit, bucket) in [("sync", "GET /maps/"), ("pull", "GET /feeds/")] {
+            host.sh(&format!("systemctl start --no-block nsscache-{unit}.service")).ok();
+            wait_until(unit, || {
+                asked.try_iter().any(|it| it.starts_with(bucket) && it.contains("Credential=OWN"))
+            });
+        }
     });
 }
 
