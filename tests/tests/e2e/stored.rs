@@ -167,3 +167,23 @@ fn the_first_shutout_names_and_identity_maps_and_what_a_node_keeps_are_read() {
         assert!(ctl(&["sync", "--dry-run"]).run().stderr.contains("`nsscachectl release u3`"));
     });
 }
+
+/// The node grants to two users of a merged directory, which had only gus first. Ann's account has ended.
+#[test]
+#[ignore = "needs root"]
+fn the_first_records_of_grants_and_of_shadows_ends_are_read() {
+    on_node(|| {
+        node::install();
+        restore("upkeep-1", "/etc/nsscache");
+        sh("cd /etc/nsscache; printf '%s:x:%s:7000::/:/bin/sh\\n' ann 5001 gus 5002 vera 5003 >passwd.cache
+            printf '%s:+merged\\n' gus vera >names.cache; printf '%s:*:::::::\\n' ann gus vera >shadow.cache
+            chmod 600 shadow.cache; touch -r shadow.cache .nsscache-shutout-1").ok();
+        let refusal = |user| {
+            let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+            sh(&format!("PAM_USER={user} {as_nobody} nsscache-authkeys --pam")).run().stderr
+        };
+        assert!(refusal("ann").contains("is disabled"), "{}", refusal("ann"));
+        assert!(refusal("vera").contains("after this node granted"), "{}", refusal("vera"));
+        assert_eq!(refusal("gus"), "");
+    });
+}

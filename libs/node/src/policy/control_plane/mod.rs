@@ -43,12 +43,13 @@ pub fn plan(wanted: &Kubernetes) -> Result<Changes> {
     Ok(changes)
 }
 
-/// Fails if `changes` would restart this API server while another may be down. Somebody who applies a
-/// policy by hand takes care of that herself where the cluster cannot be asked.
-pub fn take_turn(changes: &Changes, is_by_hand: bool) -> Result<()> {
-    if !changes.touches(MANIFEST) || !command_lines().any(|it| is_api_server(&it)) {
-        return Ok(());
-    }
+pub fn restarts_server(changes: &Changes) -> bool {
+    changes.touches(MANIFEST) && command_lines().any(|it| is_api_server(&it))
+}
+
+/// Fails while another API server may be down. Somebody who applies a policy by hand takes care of that
+/// herself where the cluster cannot be asked.
+pub fn take_turn(is_by_hand: bool) -> Result<()> {
     let address = read_manifest()?.address().map(|it| format!("/{it}"));
     let name = host_name::full()? + &address.unwrap_or_default();
     match turn::take(&name) {
