@@ -12,7 +12,7 @@ use nsscache_generation::history::{Edit, edits_of};
 use nsscache_sync::Progress;
 
 use super::changes;
-use super::output::warning;
+use super::output::{say, warning};
 use super::repeats::RepeatFilter;
 
 /// How much is said of the changes.
@@ -75,6 +75,12 @@ impl Progress for Console {
     fn warn(&self, message: &str) {
         if self.repeats.is_new(message) {
             self.bar.suspend(|| warning(message));
+        }
+    }
+
+    fn tell(&self, message: &str) {
+        if self.detail != Detail::Nothing && self.repeats.is_new(message) {
+            self.bar.suspend(|| say!("{message}"));
         }
     }
 

@@ -23,5 +23,5 @@ pub use resolve::ledger;
 pub use run::{Entries, Run, Synced};
 pub use source::{
     Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable,
-    keys_without_effect,
+    report_keys_without_effect,
 };

@@ -14,6 +14,9 @@ pub trait Progress: Sync {
     /// Something that the operator should know even if the run succeeds.
     fn warn(&self, message: &str);
 
+    /// Something that may well be meant.
+    fn tell(&self, _: &str) {}
+
     /// What has been written, or in a dry run would be.
     fn changed(&self, _: &[Change<'_>]) {}
 

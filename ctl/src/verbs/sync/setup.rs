@@ -81,11 +81,8 @@ impl Downloads for Copies {
 /// Fails for every fault that is the configuration's, and for none that is the command line's.
 fn read_config(path: &Path, args: &Args, progress: &dyn Progress) -> Result<Config, ConfigError> {
     let config = Config::read(path)?;
-    config
-        .warnings
-        .iter()
-        .chain(&nsscache_sync::keys_without_effect(&config))
-        .for_each(|warning| progress.warn(warning));
+    config.warnings.iter().for_each(|warning| progress.warn(warning));
+    nsscache_sync::report_keys_without_effect(&config, progress);
     if args.map.is_empty() {
         let checked = config.maps(&[]).and_then(|maps| targets(&config, &maps));
         checked.map_err(|cause| config.error(cause))?;

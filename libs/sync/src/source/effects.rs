@@ -3,6 +3,7 @@
 use nsscache_common::Map::{self, Automount, Group, Host, Passwd, Shadow, Sshkey, Subgid, Subuid};
 
 use super::plan::{self, Service, Source};
+use crate::Progress;
 use crate::config::{Config, DEFAULT, SUFFIX, Settings, Written};
 
 /// Each list of a source's keys is read only for these maps, and its other keys for all. A final `*` stands for any ending.
@@ -72,13 +73,22 @@ struct Reading<'a> {
     fetches: Vec<(Source, Map, Settings<'a>)>,
 }
 
-/// A warning for each key that changes nothing where it stands.
-pub fn keys_without_effect(first: &Config) -> Vec<String> {
-    let readings = first.directories().filter_map(|config| Reading::of(config, first));
-    let of_one = |it: Reading<'_>| {
-        Vec::from_iter(it.config.written().iter().filter_map(|key| it.warning(key)))
-    };
-    readings.flat_map(of_one).collect()
+/// Names each key that changes nothing where it stands. Sites keep the sections of maps that they have
+/// switched off, so those get no warning.
+pub fn report_keys_without_effect(first: &Config, progress: &dyn Progress) {
+    for reading in first.directories().filter_map(|config| Reading::of(config, first)) {
+        for key in &reading.config.written() {
+            let Some(warning) = reading.warning(key) else { continue };
+            let Written { section, place, .. } = key;
+            let is_off = Map::named(section).is_some_and(|it| !reading.config.has_map(it));
+            match is_off && *section != Passwd.name() {
+                true => {
+                    progress.tell(&format!("{place} has no effect, since `maps` lacks {section}"))
+                }
+                false => progress.warn(&warning),
+            }
+        }
+    }
 }
 
 impl<'a> Reading<'a> {
@@ -119,9 +129,6 @@ impl<'a> Reading<'a> {
                 warning("that is for the first directory to say".into())
             }
             Some(_) if section == DEFAULT => None,
-            _ if Map::named(section).is_some_and(|it| !self.config.has_map(it)) => {
-                warning("`maps` lacks that map".into())
-            }
             Some(reader) => warning(format!("it counts in [{}] and [DEFAULT]", reader.map.name())),
             None => warning("none of these maps and sources reads it".into()),
         }
@@ -213,10 +220,27 @@ fn is_among(key: &str, keys: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Mutex;
+
     use super::*;
 
+    #[derive(Default)]
+    struct Heard(Mutex<Vec<String>>);
+
+    impl Progress for Heard {
+        fn warn(&self, message: &str) {
+            self.0.lock().unwrap().push(message.into());
+        }
+
+        fn tell(&self, message: &str) {
+            self.warn(&format!("note: {message}"));
+        }
+    }
+
     fn warnings(text: &str) -> Vec<String> {
-        keys_without_effect(&Config::parse(text, "conf".into()).unwrap())
+        let heard = Heard::default();
+        report_keys_without_effect(&Config::parse(text, "conf".into()).unwrap(), &heard);
+        heard.0.into_inner().unwrap()
     }
 
     #[test]
@@ -244,7 +268,10 @@ mod tests {
             ("[group]\nmaps = passwd", "it counts in [passwd]"),
             ("[automount]\nldap_filter = (a=b)", "ldap_filter has no effect in [automount]"),
             ("[subuid]\nldap_base = a\nsubid_count = 9", "subid_count has no effect"),
-            ("[netgroup]\nldap_base = a", "ldap_base has no effect in [netgroup]: `maps` lacks"),
+            (
+                "[netgroup]\nldap_base = a",
+                "note: conf:6: ldap_base has no effect, since `maps` lacks netgroup",
+            ),
             ("scim_base_url = x", "none of these maps and sources"),
             ("may_join_groups = lab", "none of these maps and sources"),
             (

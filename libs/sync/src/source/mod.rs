@@ -21,7 +21,7 @@ mod tests;
 
 pub(crate) use background::StillReading;
 pub use bounds::Bounds;
-pub use effects::keys_without_effect;
+pub use effects::report_keys_without_effect;
 pub use follower::Follower;
 pub use ldap::follow::{Revoked, Unreachable};
 pub use map_files::Downloads;
