@@ -166,6 +166,8 @@ fn a_sync_that_cannot_publish_fails_but_still_writes_and_guards_its_own_files() 
         sync(ADMIN_TOKEN_FILE).env("HTTPS_PROXY", "http://127.0.0.1:1").ok();
         drop(slapd);
 
+        // Of two ledgers from one second, the published one counts, and it knows other lasting ids.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         let slapd = serve(&many_users(100));
         assert_refused(&mut sync(&account("idle", &[])), &["not published", "403"]);
         assert!(sh("id u99").ok().starts_with("uid=20099"));
