@@ -65,6 +65,9 @@ pub struct Syslog(Receiver<String>);
 impl Syslog {
     /// It reads all the time, since other programs wait while the socket is full.
     pub fn listen() -> Self {
+        // The key command drops its line if the queue is full. The node's network namespace has its own limit.
+        assert!(node::is_inside());
+        fs::write("/proc/sys/net/unix/max_dgram_qlen", "1000").unwrap();
         let (socket, (sender, lines)) = (UnixDatagram::bind("/dev/log").unwrap(), channel());
         // The key command runs as nobody.
         sh("chmod 666 /dev/log").ok();

@@ -11,7 +11,7 @@ use nsscache_common::access::{self, DENIED, FOLDER, RULES, denied_names};
 use nsscache_common::{Escaped, Places, shown};
 
 use super::capabilities::Capabilities;
-use super::enforcer::SUDOERS;
+use super::enforcer::parts::SUDOERS;
 use super::{control_plane, login};
 use crate::state::policy::AppliedPolicy;
 use crate::status::PolicyStatus;

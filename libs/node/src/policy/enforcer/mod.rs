@@ -1,7 +1,7 @@
 //! Writing a policy and the deny list into the settings of this node.
 
 mod denials;
-mod parts;
+pub(super) mod parts;
 
 use std::fs::File;
 use std::path::Path;
@@ -23,8 +23,6 @@ use crate::state::enabled::Bytes;
 use crate::state::policy::{AppliedPolicy, Kubernetes};
 use crate::state::{APPLIED_ITEMS, LOGIN_RULES, lock};
 use crate::system::host_name;
-use parts::writable_sudo;
-pub use parts::{SUDOERS, plan_removing};
 
 const LOST_RECORD: &str = "its record is damaged or lost; apply the policy again";
 
@@ -98,7 +96,7 @@ impl<'a> Enforcer<'a> {
             old.login.clone()
         };
         let login = self.feasible_login(&merged, labels, before.as_deref(), &mut done)?;
-        let sudo = writable_sudo(render::sudo(&merged)?, &node, &mut done);
+        let sudo = Self::writable_sudo(render::sudo(&merged)?, &node, &mut done);
         let mut gaps = node.gaps(login.is_some(), sudo.is_some());
         gaps.extend(control_plane::gap(&kubernetes, &node.control_plane));
         let mut new = AppliedPolicy {

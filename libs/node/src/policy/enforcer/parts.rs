@@ -51,6 +51,24 @@ impl Enforcer<'_> {
         }
     }
 
+    /// The rules that each installed visudo takes. They only grant, so any can be left out.
+    pub(super) fn writable_sudo(
+        wanted: Option<String>,
+        node: &Capabilities,
+        done: &mut Applied,
+    ) -> Option<String> {
+        let (wanted, installed) = (wanted?, fs::read(SUDOERS).unwrap_or_default());
+        if node.sudo.is_err() || installed == wanted.as_bytes() {
+            return Some(wanted);
+        }
+        let (rules, refused) =
+            without_refused(wanted.as_bytes(), &sudoers::check_draft, &installed);
+        done.faults.extend(sudoers::describe(&refused));
+        String::from_utf8(rules)
+            .ok()
+            .filter(|rules| rules.lines().any(|line| !line.starts_with('#')))
+    }
+
     /// Our sudo rules stay even if the site's own are faulty, or those that were removed would come back.
     pub(super) fn enforce_sudo(
         &self,
@@ -117,21 +135,6 @@ impl Enforcer<'_> {
         let json = (!is_blank).then(|| serde_json::to_vec(state)).transpose()?;
         APPLIED_POLICY.at(self.folder).plan(changes, json)
     }
-}
-
-/// The rules that each installed visudo takes. They only grant, so any can be left out.
-pub(super) fn writable_sudo(
-    wanted: Option<String>,
-    node: &Capabilities,
-    done: &mut Applied,
-) -> Option<String> {
-    let (wanted, installed) = (wanted?, fs::read(SUDOERS).unwrap_or_default());
-    if node.sudo.is_err() || installed == wanted.as_bytes() {
-        return Some(wanted);
-    }
-    let (rules, refused) = without_refused(wanted.as_bytes(), &sudoers::check_draft, &installed);
-    done.faults.extend(sudoers::describe(&refused));
-    String::from_utf8(rules).ok().filter(|rules| rules.lines().any(|line| !line.starts_with('#')))
 }
 
 /// Plans `disable`. The sudo rules go first, so that a failure leaves no more access than there was.
