@@ -96,7 +96,7 @@ install: $(PRODUCTS) $(KUBE)
 	install -D -m 644 $(BUILT)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(KUBE)
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service deploy/systemd/nsscache-slurm.service
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
 $(PRODUCTS) $(KUBE):

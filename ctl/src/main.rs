@@ -4,6 +4,7 @@ mod compat;
 mod flags;
 mod report;
 mod service;
+mod sessions;
 mod verbs;
 
 use std::process::ExitCode;

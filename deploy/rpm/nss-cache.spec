@@ -132,7 +132,7 @@ if [ "$1" = 0 ]; then
     # Each index holds a copy of its map. The maps themselves are the site's, and stay.
     rm -f /etc/*.cache.idx /etc/nsscache/*.cache.idx /var/cache/nsscache/*.cache.idx || :
     rm -f /etc/.nsscache-reserve /etc/nsscache/.nsscache-reserve || :
-    rm -f /etc/.nsscache-shutout-1 /etc/nsscache/.nsscache-shutout-1 || :
+    rm -f /etc/.nsscache-shutout-1 /etc/nsscache/.nsscache-shutout-1 /etc/nsscache/.nsscache-sessions-* || :
     # One with lines says what the maps may go on sharing with this machine.
     find /etc/nsscache/.nsscache-shared-1 -empty -delete 2>/dev/null || :
     rmdir /var/cache/nsscache /etc/nsscache 2>/dev/null || :

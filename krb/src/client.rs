@@ -11,11 +11,12 @@ use nix::unistd::gethostname;
 use nsscache_common::clock::now;
 use nsscache_common::{Escaped, shown};
 use nsscache_krb_wire::{Frame, Reply, Request, decode, encode};
+use nsscache_node::system::timeout::within;
 
 use crate::config::Config;
 use crate::kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
 use crate::log::one_line;
-use crate::timeout::{TimedStream, within};
+use crate::timed_stream::TimedStream;
 
 /// This covers everything that a submission or the start of a step waits for.
 const TIMEOUT: Duration = Duration::from_secs(4);

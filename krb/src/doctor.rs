@@ -9,13 +9,13 @@ use nsscache_common::clock::now;
 use nsscache_common::{count, shown};
 use nsscache_krb_wire::{Reply, Request};
 use nsscache_node::doctor::{Steps, Verdict};
+use nsscache_node::system::timeout::output_within;
 
 use crate::client::{Client, unexpected_reply, with_client};
 use crate::config::Config;
 use crate::kerberos::{Cache, Keytab, Ticket};
 use crate::log::one_line;
 use crate::slurm;
-use crate::timeout::output_within;
 
 /// Kerberos usually allows five minutes, but renewals are timed by our own clock.
 const MAX_SKEW_SECONDS: u64 = 60;

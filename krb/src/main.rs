@@ -10,7 +10,7 @@ mod keeper;
 mod kerberos;
 mod log;
 mod slurm;
-mod timeout;
+mod timed_stream;
 mod user;
 
 use std::io::{self, Write};

@@ -1,13 +1,10 @@
 //! What Slurm says, through its own commands, which outlast changes of its protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
-use crate::timeout::output_within;
+use nsscache_node::system::slurm::run;
 
 /// The short timeout applies while a caller waits for the answer.
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -105,16 +102,4 @@ impl Layout {
         let names = partitions.unwrap_or_default().split(',');
         names.filter_map(|name| self.limits.get(name)).max().copied()
     }
-}
-
-fn run(timeout: Duration, program: &str, arguments: &[&str]) -> Result<String> {
-    let mut command = Command::new(program);
-    // These could hide jobs and nodes, or show another cluster's.
-    let prefixes = ["SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS"];
-    for (name, _) in env::vars_os() {
-        if prefixes.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
-            command.env_remove(name);
-        }
-    }
-    output_within(timeout, command.args(arguments))
 }

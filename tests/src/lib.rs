@@ -1,6 +1,7 @@
 //! The rig of the end-to-end tests: the programs under test, folders of cache files, throwaway nodes
 //! and the real programs that run on them.
 
+pub mod accounting;
 pub mod built;
 pub mod cluster;
 pub mod ds389;

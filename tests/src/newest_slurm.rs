@@ -16,18 +16,28 @@ const UNPACK: &str = r#"
         apt-get -qq -o APT::Sandbox::User=root -o Dir::Etc::SourceList="$state/list" -o Dir::Etc::SourceParts=- \
             -o Dir::Cache="$state" -o Dir::State::Lists="$state/lists" -o Dir::State::status="$state/status" "$@"
     }
-    own_apt update; own_apt install --download-only --no-install-recommends slurmctld slurmd slurm-client
+    own_apt update; own_apt install --download-only --no-install-recommends slurmctld slurmd slurmdbd slurm-client
     for deb in "$state"/archives/slurm*.deb "$state"/archives/lib*.deb "$state"/archives/zlib*.deb; do
         case ${deb##*/} in libkrb5* | libk5* | libgssapi* | libpam* | libperl* | *-perl_* | libsystemd-shared*) ;; *) dpkg-deb -x "$deb" "$new" ;; esac
     done
     rm -r "$state" "$new/usr/share""#;
 
-/// A node has no network and no compiler, so a test asks for this before it goes there.
-pub fn fetch() -> PathBuf {
+/// A node has no compiler, so a test asks for this before it goes there.
+pub fn build_plugin() {
     if !node::is_inside() {
         let _lock = built::lock("spank");
         built::make("spank").arg(format!("SLURM_VERSION={RELEASE}")).ok();
     }
+}
+
+/// Call it after `Realm::start`.
+pub fn install_plugin() {
+    let script = "install $target/spank/release/libnsscache_spank.so /usr/local/lib/nsscache";
+    sh(script).env("target", built::target()).ok();
+}
+
+/// Nor has it a network.
+pub fn fetch() -> PathBuf {
     built::fetched(&format!("slurm-{RELEASE}"), || {
         let mut unpack = sh(UNPACK);
         unpack.env("suite", SUITE);
@@ -35,14 +45,12 @@ pub fn fetch() -> PathBuf {
     })
 }
 
-/// Its glibc comes along, and runs this machine's older programs too. Call it after `Realm::start`.
+/// Its glibc comes along, and runs this machine's older programs too.
 pub fn install() {
     assert!(node::is_inside());
     sh("rm -r /usr/lib/*/slurm-wlm; cp -a --remove-destination $tree/usr/. /usr; ldconfig
-        for it in slurmd slurmstepd; do [ ! -e /usr/sbin/$it-wlm ] || ln -sf $it-wlm /usr/sbin/$it; done
-        install $target/spank/release/libnsscache_spank.so /usr/local/lib/nsscache")
+        for it in slurmd slurmstepd; do [ ! -e /usr/sbin/$it-wlm ] || ln -sf $it-wlm /usr/sbin/$it; done")
     .env("tree", fetch())
-    .env("target", built::target())
     .ok();
     let version = sh("slurmctld -V").ok();
     assert!(

@@ -12,7 +12,7 @@ use std::process::{self, Command};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{geteuid, sethostname};
 
-use crate::{Run, built, newer, sh};
+use crate::{Run, built, newer, newest_slurm, sh};
 
 /// Where the checkout and cargo's target folder are on a node.
 pub const PROJECT: &str = "/run/project";
@@ -26,24 +26,30 @@ const HAS_NEWER_PROGRAMS: &str = "RIG_HAS_NEWER_PROGRAMS";
 
 /// Runs the body of a test on a new node, by starting the test again there.
 pub fn on_node(body: impl FnOnce()) {
-    on_nodes(&[false], body);
+    on_nodes(&[false], || {}, body);
 }
 
 /// The same, once with this machine's sshd and sudo, and once with OpenSSH 10.5 and sudo-rs.
 pub fn on_old_and_new_nodes(body: impl FnOnce()) {
     newer::fetch();
-    on_nodes(&[false, true], body);
+    on_nodes(&[false, true], newer::install, body);
+}
+
+/// The same, once with this machine's Slurm and once with the newest.
+pub fn on_old_and_new_slurm(body: impl FnOnce()) {
+    newest_slurm::fetch();
+    on_nodes(&[false, true], newest_slurm::install, body);
 }
 
 pub fn has_newer_programs() -> bool {
     env::var_os(HAS_NEWER_PROGRAMS).is_some()
 }
 
-fn on_nodes(are_newer: &[bool], body: impl FnOnce()) {
+fn on_nodes(are_newer: &[bool], install_newer: fn(), body: impl FnOnce()) {
     if is_inside() {
         set_up();
         if has_newer_programs() {
-            newer::install();
+            install_newer();
         }
         return body();
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Background, Run, node, wait_until};
 
@@ -120,22 +120,78 @@ impl Sshd {
     }
 
     pub fn login_at(port: u16, user: &str, key: &KeyPair, command: &str) -> Option<String> {
-        let ran = Command::new("ssh")
-            .args([
-                "-F",
-                "none",
-                "-oBatchMode=yes",
-                "-oIdentitiesOnly=yes",
-                "-oStrictHostKeyChecking=no",
-            ])
-            .args(["-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256", "-i"])
-            .arg(key.private())
-            .args(["-p", &port.to_string(), "-l", user, "127.0.0.1", command])
-            .run();
+        let ran =
+            Self::client(user, key).args(["-p", &port.to_string(), "127.0.0.1", command]).run();
         let is_refused = ["Permission denied", "Connection closed by"]
             .iter()
             .any(|sign| ran.stderr.contains(sign));
         assert!(ran.code == Some(0) || is_refused, "{ran:?}");
         (ran.code == Some(0)).then_some(ran.stdout)
+    }
+
+    /// It lacks only the host and the command.
+    pub fn client(user: &str, key: &KeyPair) -> Command {
+        let mut ssh = Command::new("ssh");
+        ssh.args([
+            "-F",
+            "none",
+            "-oBatchMode=yes",
+            "-oIdentitiesOnly=yes",
+            "-oStrictHostKeyChecking=no",
+        ])
+        .args(["-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256", "-i"])
+        .arg(key.private())
+        .args(["-l", user]);
+        ssh
+    }
+}
+
+/// A connection that stays open.
+pub struct Connection {
+    ssh: Background,
+    output: NamedTempFile,
+}
+
+impl Connection {
+    /// Returns once `script` has run, in a terminal.
+    pub fn shell(user: &str, key: &KeyPair, script: &str) -> Self {
+        let script = format!("{script}\necho is open; exec sleep 600");
+        Self::open(Sshd::client(user, key).args(["-tt", "127.0.0.1", &script]), "is open")
+    }
+
+    /// One with no shell, that forwards this port to sshd's own.
+    pub fn tunnel(user: &str, key: &KeyPair, port: u16) -> Self {
+        let forward = format!("-L127.0.0.1:{port}:127.0.0.1:22");
+        Self::open(
+            Sshd::client(user, key).args(["-vN", &forward, "127.0.0.1"]),
+            "Entering interactive session",
+        )
+    }
+
+    fn open(ssh: &mut Command, sign: &str) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let file = || fs::File::options().append(true).open(output.path()).unwrap();
+        let mut connection =
+            Self { ssh: ssh.stdout(file()).stderr(file()).in_background(), output };
+        wait_until("the connection is open", || {
+            assert!(connection.is_open(), "{}", connection.output());
+            connection.output().contains(sign)
+        });
+        connection
+    }
+
+    pub fn is_open(&mut self) -> bool {
+        self.ssh.0.try_wait().unwrap().is_none()
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.output.path()).unwrap()
+    }
+
+    /// Gives all that it has shown.
+    #[track_caller]
+    pub fn wait_for_cut(&mut self) -> String {
+        wait_until("the connection is cut", || !self.is_open());
+        self.output()
     }
 }

@@ -20,9 +20,14 @@ pub enum Door {
     Kubectl,
     /// The keeper of Kerberos tickets.
     Ticket,
+    /// Slurm's queue.
+    Job,
+    /// What she has open already. Only what is known against her herself closes it.
+    Session,
 }
 
 impl Door {
+    /// Those at which a login or a credential is asked for.
     pub const ALL: [Self; 5] = [Self::Key, Self::Login, Self::Command, Self::Kubectl, Self::Ticket];
 
     /// The PAM services that keep a door, but for those that switch users. sshd's is the first.
@@ -56,27 +61,27 @@ const __: bool = false;
 /// The checks in the order in which they run, and the doors at which each does. A check that cannot
 /// read a fact refuses.
 #[rustfmt::skip]
-const CHECKS: [(Check, [bool; Door::ALL.len()]); 16] = [
-    //                            Key Login Command Kubectl Ticket
-    (checks::local_account,      [__, ON,   ON,     __,     __]),
-    (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON]),
-    (checks::shut_out,           [ON, ON,   ON,     ON,     ON]),
+const CHECKS: [(Check, [bool; Door::Session as usize + 1]); 16] = [
+    //                            Key Login Command Kubectl Ticket Job Session
+    (checks::local_account,      [__, ON,   ON,     __,     __,    ON, ON]),
+    (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON,    ON, __]),
+    (checks::shut_out,           [ON, ON,   ON,     ON,     ON,    ON, ON]),
     // The directory's keys open a local account only if the directory's entry passes so far.
-    (checks::local_account,      [ON, __,   __,     __,     __]),
+    (checks::local_account,      [ON, __,   __,     __,     __,    __, __]),
     // These two doors have no other name service to go by, and run as root.
-    (checks::not_in_maps,        [__, __,   __,     ON,     ON]),
+    (checks::not_in_maps,        [__, __,   __,     ON,     ON,    __, __]),
     // pam_unix refuses her by itself, unless the site has told it not to.
-    (checks::not_in_shadow,      [ON, __,   __,     ON,     ON]),
-    (checks::root,               [__, __,   __,     ON,     __]),
-    (checks::denied_by_hand,     [ON, ON,   ON,     ON,     ON]),
-    (checks::clash_of_group,     [ON, ON,   ON,     ON,     ON]),
-    (checks::granted_to_another, [ON, ON,   ON,     ON,     ON]),
-    (checks::no_rules,           [ON, ON,   ON,     ON,     ON]),
-    (checks::denied,             [ON, ON,   ON,     ON,     ON]),
-    (checks::pending_policy,     [ON, ON,   ON,     ON,     ON]),
-    (checks::past_max_age,       [ON, ON,   ON,     ON,     ON]),
-    (checks::host_attribute,     [ON, ON,   __,     __,     __]),
-    (checks::not_allowed,        [ON, ON,   __,     __,     __]),
+    (checks::not_in_shadow,      [ON, __,   __,     ON,     ON,    ON, __]),
+    (checks::root,               [__, __,   __,     ON,     __,    __, __]),
+    (checks::denied_by_hand,     [ON, ON,   ON,     ON,     ON,    ON, ON]),
+    (checks::clash_of_group,     [ON, ON,   ON,     ON,     ON,    ON, __]),
+    (checks::granted_to_another, [ON, ON,   ON,     ON,     ON,    ON, __]),
+    (checks::no_rules,           [ON, ON,   ON,     ON,     ON,    ON, ON]),
+    (checks::denied,             [ON, ON,   ON,     ON,     ON,    ON, ON]),
+    (checks::pending_policy,     [ON, ON,   ON,     ON,     ON,    ON, __]),
+    (checks::past_max_age,       [ON, ON,   ON,     ON,     ON,    ON, __]),
+    (checks::host_attribute,     [ON, ON,   __,     __,     __,    __, __]),
+    (checks::not_allowed,        [ON, ON,   __,     __,     __,    __, __]),
 ];
 
 pub fn decide<'a>(
@@ -85,8 +90,8 @@ pub fn decide<'a>(
     now: SystemTime,
     facts: &'a dyn Facts,
 ) -> Result<Admission<'a>, Refusal<'a>> {
-    // Tickets are given out for the whole cluster, so no denial for some nodes counts.
-    let request = Request::new(user, now, facts, door == Door::Ticket);
+    // Tickets and jobs are decided for the whole cluster, so no denial for some nodes counts.
+    let request = Request::new(user, now, facts, matches!(door, Door::Ticket | Door::Job));
     for (check, _) in CHECKS.iter().filter(|(_, doors)| doors.get(door as usize) == Some(&ON)) {
         if let Some(permission) = check(&request)? {
             return Ok(request.admit(permission));

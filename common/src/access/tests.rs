@@ -206,6 +206,27 @@ fn the_shadow_map_of_another_program_shuts_out_too() {
 }
 
 #[test]
+fn a_session_is_cut_only_for_what_is_known_against_her() {
+    let on_some_nodes = Rule::new(Kind::DenyUser, "ann", "site.toml");
+    let clashing = Node { local: local("other:x:20001:1:::"), ..node() };
+    for (node, expected) in [
+        (node().with(Map::Shutout, "ann:20001:"), "ShutOut ShutOut"),
+        (Node { denied: Ok("ann"), ..node().with(Map::Passwd, "") }, "DeniedByHand DeniedByHand"),
+        (with_rules(&[(Kind::DenyGroup, "lab")]), "Denied Denied"),
+        (node().and(on_some_nodes), "- Denied"),
+        (clashing.clone(), "Clash -"),
+        (clashing.with(Map::Shutout, "ann:20001:"), "Clash ShutOut"),
+        (Node { read_at: None, ..with_rules(&[(Kind::MaxAge, "60")]) }, "Stale -"),
+        (with_rules(&[(Kind::Pending, "")]), "PendingPolicy -"),
+        (with_rules(&[(Kind::AllowUser, "bob")]), "- -"),
+        (node().with(Map::Passwd, ""), "- -"),
+    ] {
+        let answers = [Door::Job, Door::Session].map(|it| answer(User::named(b"ann"), it, &node));
+        assert_eq!(answers.join(" "), expected);
+    }
+}
+
+#[test]
 fn only_a_recorded_leaver_is_gone() {
     let absent = node().with(Map::Passwd, "").with(Map::Shadow, "");
     assert_answers(absent.clone(), "- - - NotInCache NotInCache");

@@ -1,5 +1,6 @@
 //! The loop of every verb that runs until it is stopped, and its pauses.
 
+mod pace;
 mod shutdown;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::libc;
 
+pub use pace::{POLL, Pace};
 pub use shutdown::{Shutdown, block_stop_signals};
 
 /// Calls `round` until a signal ends the process, or until it returns an error. A service that

@@ -15,6 +15,7 @@ use nsscache_sync::config::Config;
 use crate::flags::{Common, FeedTarget, PolicyFolder, address_parser, folder_or_default};
 use crate::report::output::{Printer, say, warning};
 use crate::report::{audit, edits};
+use crate::sessions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -77,7 +78,9 @@ pub fn run(args: &Args, is_denied: bool, before_verb: &Common) -> Result<bool> {
     let folder = folder_or_default(&args.folder.dir);
     let enforcer = Enforcer::new(&folder, args.dry_run, &Printer);
     let (user, changed) = (Escaped(name), enforcer.set_denied(name, is_denied));
-    if edits::report_applied(&verb, args.dry_run, changed)?.is_empty() {
+    let changes = edits::report_applied(&verb, args.dry_run, changed);
+    let changes = if args.dry_run { changes } else { sessions::after(changes, &folder) };
+    if changes?.is_empty() {
         say!(
             "{user} is {}; nothing to change",
             if is_denied { "shut out already" } else { "not shut out by `deny`" }

@@ -19,6 +19,7 @@ use super::pull::{self, Node};
 use crate::flags::{FeedAccess, address_parser};
 use crate::report::edits;
 use crate::report::output::{Printer, say, warning};
+use crate::sessions;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
@@ -91,7 +92,7 @@ pub fn run(args: &Args) -> Result<bool> {
     if !changes.is_empty() {
         say!("enabled; `nsscachectl doctor USER` checks a login");
     }
-    kept_up.map(|()| is_well)
+    sessions::after(kept_up, Path::new(FOLDER)).map(|()| is_well)
 }
 
 /// The options with which the service pulls now, if it does.

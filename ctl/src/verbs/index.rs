@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::flags::{CacheDir, IndexFlags};
 use crate::report::output::{Printer, problem, report_json, warning};
+use crate::sessions;
 
 /// Build the index of each map, unless it is up to date
 #[derive(clap::Args)]
@@ -44,6 +45,8 @@ pub fn run(args: &Args) -> Result<bool> {
         let mut upkeep = Upkeep::new(&folder);
         upkeep.before(&notes);
         is_well &= upkeep.after(&notes).map_err(problem).is_ok();
+        let say = if args.json { |line: &str| problem(line) } else { sessions::print };
+        is_well &= sessions::sweep(&folder, say).map_err(problem).is_ok();
     }
     if args.json {
         report_json(&json!({"ok": is_well, "maps": maps}))?;

@@ -6,6 +6,7 @@ mod deny;
 mod disable;
 mod doctor;
 mod enable;
+mod end;
 mod export;
 mod fleet;
 mod history;
@@ -19,6 +20,7 @@ mod refused;
 mod release;
 mod rollback;
 mod serve_nscd;
+mod slurm;
 mod status;
 mod sync;
 mod watch;
@@ -55,6 +57,8 @@ enum Verb {
     /// Undo `deny`
     #[command(after_help = "Example:\n  nsscachectl allow jdoe")]
     Allow(deny::Args),
+    End(end::Args),
+    Slurm(slurm::Args),
     Release(release::Args),
     Refused(refused::Args),
     Fleet(fleet::Args),
@@ -89,6 +93,8 @@ impl Cli {
             Verb::Policy(args) => policy::run(args),
             Verb::Deny(args) => deny::run(args, true, &self.before_verb),
             Verb::Allow(args) => deny::run(args, false, &self.before_verb),
+            Verb::End(args) => end::run(args),
+            Verb::Slurm(args) => slurm::run(args),
             Verb::Release(args) => release::run(args, &self.before_verb),
             Verb::Refused(args) => refused::run(args),
             Verb::Fleet(args) => fleet::run(args),

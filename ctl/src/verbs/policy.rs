@@ -15,6 +15,7 @@ use nsscache_node::upkeep::Upkeep;
 use crate::flags::{CacheDir, PolicyFolder, folder_or_default};
 use crate::report::edits;
 use crate::report::output::{Printer, report, say, warning};
+use crate::sessions;
 
 /// Check, show or apply a folder of items that say who may log in where, and use sudo
 #[derive(clap::Args)]
@@ -122,7 +123,9 @@ pub fn run(args: &Args) -> Result<bool> {
                         )
                     });
             let kept_up = if *dry_run { Ok(()) } else { Upkeep::new(&folder).after(&Printer) };
-            if edits::report_applied("policy apply", *dry_run, applied)?.is_empty() {
+            let changes = edits::report_applied("policy apply", *dry_run, applied);
+            let changes = if *dry_run { changes } else { sessions::after(changes, &folder) };
+            if changes?.is_empty() {
                 say!("already in force; nothing to change");
             }
             kept_up?;

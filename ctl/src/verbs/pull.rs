@@ -19,6 +19,7 @@ use crate::report::output::{say, warn_unless_root};
 use crate::report::repeats::RepeatFilter;
 use crate::report::{audit, edits};
 use crate::service::{self, Pause, Shutdown, return_freed_texts};
+use crate::sessions;
 
 /// Of a pull that something else repeats, as cron does.
 const ASSUMED_PERIOD: Duration = Duration::from_secs(300);
@@ -61,12 +62,14 @@ pub fn run(args: &Args) -> Result<bool> {
     let mut node = Node::new(&args.sources, &args.access, &folder, &shutdown.write_lock, &warn);
     if let Some(period) = args.every {
         node.period = period;
+        let maps = folder.clone();
+        sessions::keep_sweeping(move || Some(maps.clone()));
         return service::run(|| {
             repeats.report_round(node.pull(false).err().as_ref(), "feed");
             Ok(Pause::RestOf(period))
         });
     }
-    let pulled = node.pull(args.start_over)?;
+    let pulled = sessions::after(node.pull(args.start_over), &folder)?;
     if pulled.changed.is_empty() {
         say!("{}: serial {} up to date", shown(&folder), pulled.serial);
     }

@@ -74,6 +74,7 @@ impl Args {
             };
         let places = self.cache.cache().0;
         status.add_policy(PolicyStatus::of(places), places);
+        status.add_leavers(places);
         let folder = status
             .maps
             .first()

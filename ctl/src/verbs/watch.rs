@@ -11,6 +11,7 @@ use crate::flags::{CacheDir, IndexFlags};
 use crate::report::output::{Printer, warn_unless_root};
 use crate::report::repeats::RepeatFilter;
 use crate::service::{self, Pause, Shutdown};
+use crate::sessions;
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
 
@@ -52,10 +53,12 @@ pub fn run(args: &Args) -> Result<bool> {
     };
     if args.once || args.indexes.dry_run {
         service::block_stop_signals()?;
-        return Ok(poll(&mut args.watcher()));
+        let is_well = Ok(poll(&mut args.watcher()));
+        return if args.indexes.dry_run { is_well } else { sessions::after(is_well, &folder) };
     }
     let shutdown = Shutdown::on_signal()?;
-    let mut watcher = args.watcher();
+    let (mut watcher, maps) = (args.watcher(), folder.clone());
+    sessions::keep_sweeping(move || Some(maps.clone()));
     service::run(|| {
         let _writing = shutdown.write_lock.hold();
         poll(&mut watcher);

@@ -74,6 +74,27 @@ kube:
     requests: { cpu: 50m, memory: 256Mi }
     limits: { memory: 384Mi }
 
+# A pod that runs `nsscachectl slurm --follow`; docs/reference/slurm.md explains it. It also follows the
+# [[slurm_account]] of the feed's policy.
+slurmUserProvisioning:
+  enabled: false
+  # The members of these groups get this account. With none, only the feed's policy counts.
+  groups: [slurm-users]
+  defaultSlurmAccount: cw-sup
+  # Take over the associations that this account has already, such as SUNK's.
+  adopt: false
+  # Your Slurm image, with our layer.
+  image:
+    repository: ""
+    tag: ""
+    pullPolicy: IfNotPresent
+  # What sacctmgr needs to reach Slurm as root: slurm.conf, and a container with munged or sackd.
+  volumes: []
+  volumeMounts: []
+  sidecars: []
+  # For the record of what it has to put back. Without one, the chart makes a claim of 100Mi.
+  existingClaim: ""
+
 # A Secret with the key nsscache-ldap-password or nsscache-scim-auth-token.
 existingSecret: ""
 # Without one, the chart makes it of these.

@@ -11,13 +11,13 @@ use std::time::Duration;
 use anyhow::Result;
 use nsscache_common::clock::now;
 use nsscache_krb_wire::{Reply, Request};
+use nsscache_node::system::timeout::output_within;
 
 use super::file;
 use super::state::{JobState, LockedState};
 use crate::client::{unexpected_reply, with_client};
 use crate::config::Config;
 use crate::kerberos::Ticket;
-use crate::timeout::output_within;
 
 /// A claim lasts longer than asking the keeper can take.
 const CLAIM_SECONDS: u64 = 6;

@@ -13,7 +13,7 @@ use super::state::Keeper;
 use crate::config::Config;
 use crate::kerberos::{Acceptor, Kerberos, Keytab};
 use crate::log::audit;
-use crate::timeout::TimedStream;
+use crate::timed_stream::TimedStream;
 
 /// A caller has this long for the whole of its request, and as long again for the reply.
 const TIME_LIMIT: Duration = Duration::from_secs(5);

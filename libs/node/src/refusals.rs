@@ -33,6 +33,8 @@ pub fn name_of(door: Door) -> &'static str {
         Door::Command => "sudo",
         Door::Kubectl => "kubectl",
         Door::Ticket => "tickets",
+        Door::Job => "jobs",
+        Door::Session => "sessions",
     }
 }
 

@@ -20,6 +20,7 @@ mod keys;
 mod krb;
 mod kube;
 mod kubernetes;
+mod leavers;
 mod limits;
 mod login;
 mod lookups;

@@ -10,11 +10,13 @@ mod syncer;
 use std::thread;
 
 use anyhow::Result;
+use nsscache_sync::config::Config;
 
 use crate::flags::Common;
 use crate::report::console::{Console, Detail};
 use crate::report::output::{problem, say};
 use crate::service::{self, Pause, Shutdown};
+use crate::sessions;
 pub use args::Args;
 pub use setup::Setup;
 use syncer::Syncer;
@@ -24,12 +26,23 @@ pub fn run(args: &Args, before_verb: &Common) -> Result<bool> {
     let shutdown = Shutdown::on_signal_if(args.every.is_some() || args.follow)?;
     let detail = if common.verbose > 0 || args.dry_run { Detail::Entries } else { Detail::Counts };
     let syncer = || Syncer::new(args, common.config_path(), detail, &shutdown);
+    let (path, is_real) = (common.config_path(), !args.dry_run);
+    let maps = move || {
+        Some(Config::read(&path).ok()?.ledger_folder().ok()?.to_owned()).filter(|_| is_real)
+    };
+    if args.every.is_some() || args.follow {
+        sessions::keep_sweeping(maps.clone());
+    }
     thread::sleep(args.sleep.unwrap_or_default());
     if args.follow {
         return follow::run(syncer());
     }
     let Some(period) = args.every else {
-        return syncer().run().map(|()| say_if_dry_run(args)).map(|()| true);
+        let synced = syncer().run().map(|()| say_if_dry_run(args)).map(|()| true);
+        return match maps() {
+            Some(folder) => sessions::after(synced, &folder),
+            None => synced,
+        };
     };
     service::run(|| {
         syncer().run().map_or_else(problem, |()| say_if_dry_run(args));

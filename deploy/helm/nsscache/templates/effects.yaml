@@ -15,6 +15,9 @@
       "service" (dict "type" "ClusterIP" "clusterIP" "" "annotations" dict)
       "resources" (dict "requests" $resources.requests "limits" (dict "memory" "512Mi"))
       "pullResources" (dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "384Mi")))) }}
+{{- include "nsscache.needs" (list ($values.slurmUserProvisioning).enabled "slurmUserProvisioning.enabled" "slurmUserProvisioning." ($values.slurmUserProvisioning | default dict) (dict
+      "groups" (list "slurm-users") "defaultSlurmAccount" "cw-sup"
+      "image" (dict "repository" "" "tag" "" "pullPolicy" "IfNotPresent"))) }}
 {{- include "nsscache.needs" (list $values.openldap.enabled "openldap.enabled" "openldap." $values.openldap (dict
       "image" (dict "repository" "nsscache-openldap" "tag" "" "pullPolicy" "IfNotPresent"))) }}
 {{- include "nsscache.needs" (list (not $values.openldap.ldif) "the example user, whom openldap.ldif replaces" "openldap." (pick $values.openldap "sshPublicKey") dict) }}

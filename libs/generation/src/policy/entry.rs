@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::kubernetes::{ApiServer, Issuer};
+use super::leavers::{OnRevoke, SlurmAccount};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
@@ -16,6 +17,10 @@ pub enum Key {
     Share(Subject),
     Issuer(String),
     ApiServer,
+    OnRevoke,
+    MaxRevokedPercent,
+    /// By its group and its account.
+    SlurmAccount(String, Option<String>),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +44,9 @@ pub enum Entry {
     Share(Subject),
     Issuer(Issuer),
     ApiServer(ApiServer),
+    OnRevoke(OnRevoke),
+    MaxRevokedPercent(u8),
+    SlurmAccount(SlurmAccount),
 }
 
 #[derive(PartialEq)]
@@ -77,6 +85,12 @@ impl fmt::Display for Key {
             Self::Share(subject) => write!(f, "share {subject}"),
             Self::Issuer(url) => write!(f, "issuer {url}"),
             Self::ApiServer => f.write_str("api_server"),
+            Self::OnRevoke => f.write_str("on_revoke"),
+            Self::MaxRevokedPercent => f.write_str("max_revoked_percent"),
+            Self::SlurmAccount(group, None) => write!(f, "slurm_account for group {group}"),
+            Self::SlurmAccount(group, Some(account)) => {
+                write!(f, "slurm_account {account} for group {group}")
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use super::entry::{Entry, Key, Subject, Sudo};
 use super::kubernetes::{ApiServer, Issuer};
+use super::leavers::{OnRevoke, ROOT_ACCOUNT, SlurmAccount};
 use super::names;
 
 pub type Labels = BTreeMap<String, String>;
@@ -37,6 +38,19 @@ struct RawItem {
     share: Vec<Spanned<RawShare>>,
     issuer: Vec<Spanned<Issuer>>,
     api_server: Option<Spanned<ApiServer>>,
+    on_revoke: Option<Spanned<OnRevoke>>,
+    max_revoked_percent: Option<Spanned<u8>>,
+    slurm_account: Vec<Spanned<RawSlurmAccount>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawSlurmAccount {
+    group: String,
+    account: Option<String>,
+    parent: Option<String>,
+    adopt: Option<bool>,
+    exist: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +107,9 @@ impl RawItem {
             each(self.share.drain(..), share),
             each(self.issuer.drain(..), issuer),
             each(self.api_server.take(), api_server),
+            each(self.on_revoke.take(), |it| Ok((Key::OnRevoke, Some(Entry::OnRevoke(it))))),
+            each(self.max_revoked_percent.take(), max_revoked_percent),
+            each(self.slurm_account.drain(..), slurm_account),
         ];
         kinds.into_iter().flatten()
     }
@@ -187,6 +204,19 @@ fn max_age(text: String) -> Parsed {
         "max_age {text:?} is neither \"off\" nor a time such as \"3d\""
     );
     Ok((Key::MaxAge, age.map(Entry::MaxAge)))
+}
+
+fn max_revoked_percent(percent: u8) -> Parsed {
+    ensure!(percent <= 100, "max_revoked_percent is above 100");
+    Ok((Key::MaxRevokedPercent, Some(Entry::MaxRevokedPercent(percent))))
+}
+
+fn slurm_account(rule: RawSlurmAccount) -> Parsed {
+    let RawSlurmAccount { group, account, parent, adopt, exist } = rule;
+    let (key, parent) =
+        (Key::SlurmAccount(group.clone(), account.clone()), parent.unwrap_or(ROOT_ACCOUNT.into()));
+    let rule = SlurmAccount { group, account, parent, adopt: adopt == Some(true) };
+    rule.check().map(|()| (key, (exist != Some(false)).then_some(Entry::SlurmAccount(rule))))
 }
 
 fn exempt(groups: BTreeSet<String>) -> Parsed {

@@ -7,6 +7,7 @@ use anyhow::{Error, Result, anyhow};
 
 use super::entry::{Entry, Key, Subject, Sudo};
 use super::item::Item;
+use super::leavers::{Leavers, OnRevoke};
 
 /// One entry of one item.
 #[derive(Clone, Copy)]
@@ -34,8 +35,20 @@ impl<'a> ItemEntry<'a> {
         entries.map(move |(key, (line, it))| Self { key, entry: it.as_ref(), item, line: *line })
     }
 
-    /// Of two entries that disagree, one that limits stays, and one that grants goes.
+    /// Of two entries that disagree, one that limits stays, and one that grants goes. What would destroy
+    /// work or records never wins so.
     fn stricter(self, other: Self) -> Self {
+        match (self.entry, other.entry) {
+            (Some(Entry::OnRevoke(a)), Some(Entry::OnRevoke(b))) if b < a => return other,
+            (Some(Entry::MaxRevokedPercent(a)), Some(Entry::MaxRevokedPercent(b))) if b < a => {
+                return other;
+            }
+            (Some(Entry::OnRevoke(_) | Entry::MaxRevokedPercent(_)), _) => return self,
+            (Some(Entry::SlurmAccount(rule)), Some(_)) => {
+                return if rule.adopt { other } else { self };
+            }
+            _ => {}
+        }
         let limits = |it: &Self| {
             matches!(
                 it.entry,
@@ -53,6 +66,10 @@ impl<'a> ItemEntry<'a> {
 
     pub fn is_a_denial(&self) -> bool {
         matches!(self.entry, Some(Entry::Login { allow: false, .. }))
+    }
+
+    pub(super) fn on_revoke(&self) -> Option<OnRevoke> {
+        if let Some(Entry::OnRevoke(it)) = self.entry { Some(*it) } else { None }
     }
 
     pub fn item(&self) -> &'a str {
@@ -80,8 +97,14 @@ impl<'a> ItemEntry<'a> {
             Some(Entry::MaxAgeExempt(groups)) => {
                 groups.iter().cloned().map(Subject::Group).collect()
             }
+            Some(Entry::SlurmAccount(rule)) if !rule.group.contains(['*', '?', '[']) => {
+                vec![Subject::Group(rule.group.clone())]
+            }
             Some(
                 Entry::MaxAge(_)
+                | Entry::OnRevoke(_)
+                | Entry::MaxRevokedPercent(_)
+                | Entry::SlurmAccount(_)
                 | Entry::HostAttribute
                 | Entry::Share(_)
                 | Entry::Issuer(_)
@@ -134,6 +157,20 @@ impl<'a> Merged<'a> {
         )
     }
 
+    pub fn leavers(&self) -> Leavers {
+        let mut all = Leavers::default();
+        for (entry, _) in self.entries() {
+            if let Entry::OnRevoke(it) = entry {
+                all.on_revoke = Some(*it);
+            } else if let Entry::MaxRevokedPercent(it) = entry {
+                all.max_revoked_percent = Some(*it);
+            } else if let Entry::SlurmAccount(it) = entry {
+                all.slurm_accounts.push(it.clone());
+            }
+        }
+        all
+    }
+
     /// The entries that are in force, each with the name of its item.
     pub fn entries(&self) -> impl Iterator<Item = (&'a Entry, &'a str)> {
         self.winners.iter().filter_map(|given| Some((given.entry?, given.item())))
@@ -154,6 +191,11 @@ impl fmt::Display for ItemEntry<'_> {
                 let commands = if commands.is_empty() { "any command" } else { &commands };
                 let with = if *needs_password { "with" } else { "without" };
                 format!("{commands} as {run_as}, {with} a password")
+            }
+            Some(Entry::OnRevoke(it)) => it.to_string(),
+            Some(Entry::MaxRevokedPercent(it)) => it.to_string(),
+            Some(Entry::SlurmAccount(it)) => {
+                format!("below {}{}", it.parent, if it.adopt { ", adopting" } else { "" })
             }
             Some(Entry::Issuer(issuer)) => {
                 format!("for the audiences {:?}", Vec::from_iter(&issuer.audiences))

@@ -7,6 +7,7 @@ mod entry;
 mod item;
 mod kubernetes;
 mod last;
+mod leavers;
 mod merge;
 mod names;
 mod narrow;
@@ -23,6 +24,7 @@ use item::Item;
 pub use item::Labels;
 pub use kubernetes::{ApiServer, Issuer, certificates, check_prefix};
 pub use last::LastItems;
+pub use leavers::{Leavers, OnRevoke, ROOT_ACCOUNT, SlurmAccount, is_slurm_name};
 pub use merge::{ItemEntry, Merged};
 pub use names::NOBODY;
 
@@ -82,22 +84,35 @@ impl Policy {
         Merged::despite_conflicts(self.items.iter().filter(|item| item.selects(labels)))
     }
 
-    /// The denials, and what may be shared, for a node which takes nothing else from the policy. If it has
-    /// been given no labels, any item may be meant for it, and so may lift a denial.
+    /// The denials, what may be shared and what becomes of leavers, for a node which takes nothing else
+    /// from the policy. If it has been given no labels, any item may be meant for it, and so may lift a
+    /// denial or spare a session.
     pub fn denials(&self, labels: &Labels, has_labels: bool) -> Merged<'_> {
         let (mut merged, _) = self.merged_despite_conflicts(labels);
         let mut lifted_up_to = BTreeMap::new();
         let others = self.items.iter().filter(|it| !has_labels && it.may_select(labels));
-        for other in others.flat_map(ItemEntry::all_of).filter(|it| !it.is_a_denial()) {
+        for other in others.clone().flat_map(ItemEntry::all_of).filter(|it| !it.is_a_denial()) {
             let highest = lifted_up_to.entry(other.key).or_insert(i64::MIN);
             *highest = other.priority().max(*highest);
         }
         let is_lifted =
             |it: &ItemEntry<'_>| lifted_up_to.get(it.key).is_some_and(|&to| to > it.priority());
         merged.overruled = None;
+        let own = merged.winners.iter().copied().find(|it| *it.key == Key::OnRevoke);
+        let may_win = |it: &ItemEntry<'_>| match own {
+            Some(own) => it.priority() > own.priority(),
+            None => it.on_revoke() == Some(OnRevoke::Keep),
+        };
+        let rivals = others.flat_map(ItemEntry::all_of).filter(|it| *it.key == Key::OnRevoke);
+        let gentlest =
+            own.into_iter().chain(rivals.filter(may_win)).min_by_key(|it| it.on_revoke());
         merged.winners.retain(|it| {
-            matches!(it.entry, Some(Entry::Share(_))) || (it.is_a_denial() && !is_lifted(it))
+            matches!(
+                it.entry,
+                Some(Entry::Share(_) | Entry::MaxRevokedPercent(_) | Entry::SlurmAccount(_))
+            ) || (it.is_a_denial() && !is_lifted(it))
         });
+        merged.winners.extend(gentlest);
         merged
     }
 

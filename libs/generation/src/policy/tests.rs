@@ -259,3 +259,36 @@ fn a_faulty_sudo_rule_uncovers_no_wider_one() {
     let (new, _) = salvaged(&[("wide", wide), ("narrow", &narrow.replace("/bin/", ""))], &last);
     assert_eq!(merged(&new, &[]).unwrap(), "narrow.toml sudo user ann: removed\n");
 }
+
+#[test]
+fn a_node_that_cannot_tell_which_on_revoke_is_meant_takes_the_gentlest() {
+    let of = |items: &[(&str, &str)], has_labels| {
+        policy(items).unwrap().denials(&Labels::new(), has_labels).leavers().on_revoke
+    };
+    let (end, keep) = (("a", "on_revoke = 'end'"), ("b", "on_revoke = 'keep'"));
+    let on_some = |it| format!("priority = 1\nselect = {{role = 'x'}}\non_revoke = '{it}'");
+    assert_eq!(of(&[end], false), Some(OnRevoke::End));
+    assert_eq!(of(&[end, keep], true), Some(OnRevoke::Keep));
+    assert_eq!(of(&[end, ("b", &on_some("keep"))], false), Some(OnRevoke::Keep));
+    assert_eq!(of(&[end, ("b", &on_some("keep"))], true), Some(OnRevoke::End));
+    assert_eq!(of(&[("b", &on_some("keep"))], false), Some(OnRevoke::Keep));
+    assert_eq!(of(&[("b", &on_some("end"))], false), None);
+}
+
+#[test]
+fn what_slurm_or_a_node_could_mistake_is_refused_with_its_line() {
+    for (text, cause) in [
+        ("on_revoke = 'kill'", "expected one of `keep`, `disconnect`, `end`"),
+        ("max_revoked_percent = 101", "above 100"),
+        ("slurm_account = [{group = ''}]", "neither a group's name nor a pattern"),
+        ("slurm_account = [{group = 'a[', account = 'b'}]", "nor a pattern"),
+        ("slurm_account = [{group = 'a', account = ''}]", "no name for an account"),
+        ("slurm_account = [{group = 'a', account = 'b,c'}]", "no name for an account"),
+        ("slurm_account = [{group = 'a', parent = 'Lab'}]", "no name for an account"),
+        ("slurm_account = [{group = 'a', parent = 'a'}]", "its own parent"),
+        ("slurm_account = [{group = 'a', account = 'root', parent = 'b'}]", "the account root"),
+    ] {
+        let fault = format!("{:#}", policy(&[("a", &format!("\n{text}"))]).err().unwrap());
+        assert!(fault.starts_with("a.toml:2: ") && fault.contains(cause), "{fault}");
+    }
+}

@@ -6,6 +6,7 @@ mod maps;
 mod nss;
 mod policy;
 mod selinux;
+mod slurm;
 mod sshd_rules;
 mod steps;
 mod sync;
@@ -32,6 +33,7 @@ pub fn run(
     sync::check(&mut steps);
     user.inspect(|user| sync::check_user(user.as_encoded_bytes(), parse_ledger, &mut steps));
     policy::check(user, &mut steps);
+    slurm::check(&mut steps);
     for Unread { what, is_fault } in unread_files() {
         steps.fail_if(is_fault, "settings", what, "change the setting that it names");
     }

@@ -2,15 +2,17 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use nsscache_common::Places;
-use nsscache_common::access::{Door, Files, User, decide};
+use nsscache_common::access::{Door, FOLDER, Files, User, decide};
 
 use super::steps::{ENABLE, Steps};
 use crate::policy::PolicyStatus;
 use crate::refusals::{self, Refused};
 use crate::state::StateFile;
+use crate::state::sessions::SessionRecord;
 use crate::system::pam;
 
 const STEP: &str = "policy";
@@ -27,6 +29,11 @@ pub fn check(user: Option<&OsStr>, steps: &mut Steps) {
         warnings
             .iter()
             .for_each(|warning| steps.warn(STEP, warning, "see docs/reference/policy.md"));
+    }
+    for problem in
+        SessionRecord::read(Path::new(FOLDER)).ok().flatten().unwrap_or_default().problems
+    {
+        steps.fail("sessions", problem, "see docs/reference/sessions.md");
     }
     if StateFile::enabled().path.exists() {
         for path in pam::unhooked() {

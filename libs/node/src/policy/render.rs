@@ -35,7 +35,12 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             }
             Entry::Share(Subject::User(name)) => add(Kind::ShareUser, name),
             Entry::Share(subject) => add(Kind::ShareGroup, subject.name()),
-            Entry::Sudo(..) | Entry::Issuer(_) | Entry::ApiServer(_) => {}
+            Entry::Sudo(..)
+            | Entry::Issuer(_)
+            | Entry::ApiServer(_)
+            | Entry::OnRevoke(_)
+            | Entry::MaxRevokedPercent(_)
+            | Entry::SlurmAccount(_) => {}
         }
     }
     all.extend(merged.overruled.map(|item| (Kind::AllowUser, NOBODY.into(), item, false)));
@@ -55,7 +60,14 @@ pub fn place_of(merged: &Merged<'_>, rule: &Rule<'_>) -> String {
         Key::MaxAge => rule.kind == Kind::MaxAge,
         Key::HostAttribute => rule.kind == Kind::Host,
         Key::Login(subject) => subject.name() == rule.value,
-        Key::MaxAgeExempt | Key::Sudo(_) | Key::Share(_) | Key::Issuer(_) | Key::ApiServer => false,
+        Key::MaxAgeExempt
+        | Key::Sudo(_)
+        | Key::Share(_)
+        | Key::Issuer(_)
+        | Key::ApiServer
+        | Key::OnRevoke
+        | Key::MaxRevokedPercent
+        | Key::SlurmAccount(..) => false,
     };
     let entry = merged.winners.iter().find(|it| it.item() == rule.item && gives_it(it.key));
     entry.map_or(rule.item.into(), |it| it.place())
@@ -110,7 +122,10 @@ pub fn kubernetes(merged: &Merged<'_>) -> Kubernetes {
             | Entry::MaxAgeExempt(_)
             | Entry::HostAttribute
             | Entry::Sudo(..)
-            | Entry::Share(_) => {}
+            | Entry::Share(_)
+            | Entry::OnRevoke(_)
+            | Entry::MaxRevokedPercent(_)
+            | Entry::SlurmAccount(_) => {}
         }
     }
     all

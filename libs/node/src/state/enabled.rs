@@ -17,7 +17,7 @@ pub const HEADING: &[u8] =
     b"# Written by `nsscachectl enable`, and removed by `nsscachectl disable`.\n";
 
 /// JSON has no bytes, so the format stores each as the character of the same number.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Bytes(pub Vec<u8>);
 

@@ -38,6 +38,10 @@ pub const REVOKED: FileName = FileName(access::REVOKED, PUBLIC);
 pub const FEED_SERIAL: FileName = FileName(".nsscache-serial-1", PUBLIC);
 pub const SHARED: FileName = FileName(access::SHARED, PUBLIC);
 pub const GRANTED: FileName = FileName(access::GRANTED, PUBLIC);
+/// Who has lately been shut out, and whose sessions wait for an operator.
+pub const SESSIONS: FileName = FileName(".nsscache-sessions-1", PUBLIC);
+/// What `nsscachectl slurm` has made, and what it has to put back.
+pub const SLURM: FileName = FileName("slurm-1.json", PRIVATE);
 
 /// The name and the mode of a state file that lies beside the maps.
 pub struct FileName(&'static str, u32);
@@ -135,5 +139,6 @@ pub fn is_state_file(path: &str) -> bool {
         || Path::new(path).ends_with(APPLIED_POLICY.0)
         || Path::new(path).ends_with(APPLIED_ITEMS.0)
         || Path::new(path).ends_with(SHARED.0)
+        || Path::new(path).ends_with(SESSIONS.0)
         || path.starts_with("/etc/.nsscache-sub")
 }

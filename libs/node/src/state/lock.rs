@@ -20,6 +20,8 @@ use crate::fs::create_folder;
 pub(crate) const PULL: &str = ".nsscache-pull-lock";
 pub(crate) const POLICY: &str = ".nsscache-policy-lock";
 pub(crate) const DERIVED: &str = ".nsscache-derived-lock";
+pub(crate) const SESSIONS: &str = ".nsscache-sessions-lock";
+pub(crate) const SLURM: &str = "slurm.lock";
 const DEFAULT_PID_FILE: &str = "/var/run/nsscache";
 const ACCOUNTS_LOCK: &str = "/etc/.pwd.lock";
 

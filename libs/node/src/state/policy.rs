@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nsscache_common::shown;
-use nsscache_generation::policy::{ApiServer, Issuer, Labels};
+use nsscache_generation::policy::{ApiServer, Issuer, Labels, Leavers};
 use serde::{Deserialize, Serialize};
 
 use super::enabled::Bytes;
@@ -41,6 +41,11 @@ pub(crate) struct AppliedPolicy {
     /// Those to whom it grants something, each as `user:NAME` or `group:NAME`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub grantees: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Leavers::is_empty")]
+    pub leavers: Leavers,
+    /// The same, as a pull without `--apply-policy` has taken it from the feed.
+    #[serde(default, skip_serializing_if = "Leavers::is_empty")]
+    pub feed_leavers: Leavers,
 }
 
 /// By each denial's kind and name.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::errno::Errno;
+use nsscache_common::access::{FOLDER, folder_of_rules};
 use nsscache_common::{Error, Map, MapFile, Places, Stamp, Text, shown};
 use nsscache_generation::entry_name;
 use serde::Serialize;
@@ -17,6 +18,8 @@ use crate::install::derived::Derived;
 use crate::maps::folders::Cache;
 use crate::maps::index_state::IndexState;
 use crate::state::serial::Serial;
+use crate::state::sessions::SessionRecord;
+use crate::state::slurm::{self, SlurmRecord};
 
 #[derive(Default)]
 pub struct Status {
@@ -67,6 +70,19 @@ impl Status {
             }
             Err(error) => self.problems.push(format!("{error:#}")),
         }
+    }
+
+    /// Adds why somebody who is shut out still has a session, or Slurm does not follow the maps.
+    pub fn add_leavers(&mut self, places: Places<'_>) {
+        let folder = folder_of_rules(places);
+        let of_sessions = SessionRecord::read(folder).ok().flatten().map(|it| it.problems);
+        let is_this_machines = folder == Path::new(FOLDER);
+        let of_slurm =
+            SlurmRecord::read(Path::new(slurm::FOLDER)).ok().flatten().filter(|_| is_this_machines);
+        self.problems.extend(of_sessions.into_iter().flatten());
+        self.problems.extend(
+            of_slurm.into_iter().flat_map(|it| it.problems).map(|it| format!("slurm: {it}")),
+        );
     }
 
     pub fn add_serial(&mut self, folder: &Path) {

@@ -199,9 +199,11 @@ fn a_ticket_that_is_handed_in_late_regains_its_whole_life() {
 #[ignore = "needs root"]
 fn the_newest_slurm_runs_the_plugin_that_was_built_for_it() {
     rig::newest_slurm::fetch();
+    rig::newest_slurm::build_plugin();
     on_node(|| {
         let _realm = Realm::start("");
         rig::newest_slurm::install();
+        rig::newest_slurm::install_plugin();
         let _slurm = Slurm::start();
         run_every_kind_of_job();
         as_user("jdoe", "nsscache-krb forget; kdestroy").ok();

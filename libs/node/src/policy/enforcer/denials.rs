@@ -51,6 +51,9 @@ impl Enforcer<'_> {
                 ))
             };
             state.feed_denials = if has_faults { both() } else { new.clone() };
+            if !has_faults {
+                state.feed_leavers = merged.leavers();
+            }
         }
         (done.is_repair, state.denied) = (state.feed_denials == old, self.denied(state, &mut done));
         let node = Capabilities::of(self.folder);

@@ -6,11 +6,11 @@ pub(super) mod parts;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::Places;
 use nsscache_common::access::rules::BY_HAND;
-use nsscache_common::access::{self, FOLDER};
-use nsscache_generation::policy::{Labels, LastItems, Merged, Policy};
+use nsscache_common::access::{self, FOLDER, Refusal};
+use nsscache_generation::policy::{Labels, LastItems, Leavers, Merged, Policy};
 
 use super::capabilities::Capabilities;
 use super::items::node_labels;
@@ -114,6 +114,8 @@ impl<'a> Enforcer<'a> {
             denied: self.denied(&old, &mut done),
             bindings: old.bindings.clone(),
             grantees: render::grantees(&merged),
+            leavers: merged.leavers(),
+            feed_leavers: if is_the_feeds { Leavers::default() } else { old.feed_leavers.clone() },
             ..AppliedPolicy::none()
         };
         self.enforce_logins(&mut new, &node, &mut done);
@@ -159,6 +161,15 @@ impl<'a> Enforcer<'a> {
         self.enforce_sudo(&last, &node, false, &mut done);
         self.enforce_api_server(&last.kubernetes, &node, false, &mut done);
         Ok(done)
+    }
+
+    /// What the policy in force says of leavers, if there is any. It fails while that cannot be told.
+    pub fn leavers(&self) -> Result<Option<Leavers>> {
+        let Some(state) = self.recorded().context("the policy")? else { return Ok(None) };
+        ensure!(state.failure.as_deref() != Some(LOST_RECORD), "the policy: {LOST_RECORD}");
+        ensure!(state.login != login::pending(), "{}", Refusal::PendingPolicy);
+        let is_any = !state.name.is_empty() || !state.feed_leavers.is_empty();
+        Ok(is_any.then(|| state.leavers.or(state.feed_leavers)))
     }
 
     /// A resolver that is down must not change what selects this node.

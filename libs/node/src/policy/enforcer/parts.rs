@@ -14,7 +14,9 @@ use crate::fs::{FileAccess, is_replaceable};
 use crate::policy::capabilities::Capabilities;
 use crate::policy::{bindings, control_plane, login};
 use crate::state::policy::{AppliedPolicy, Kubernetes};
-use crate::state::{APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, GRANTED, LOGIN_RULES, lock};
+use crate::state::{
+    APPLIED_ITEMS, APPLIED_POLICY, DENY_LIST, GRANTED, LOGIN_RULES, SESSIONS, lock,
+};
 use crate::system::{pam, sudoers};
 
 /// It sorts before the drop-in of `enable`, and of two rules sudo takes the later.
@@ -131,7 +133,8 @@ impl Enforcer<'_> {
         let is_blank = state.is_for_denials_alone()
             && state.login.is_none()
             && state.denied.is_empty()
-            && state.feed_denials.is_none();
+            && state.feed_denials.is_none()
+            && state.feed_leavers.is_empty();
         let json = (!is_blank).then(|| serde_json::to_vec(state)).transpose()?;
         APPLIED_POLICY.at(self.folder).plan(changes, json)
     }
@@ -144,10 +147,10 @@ pub fn plan_removing(changes: &mut Changes) -> Result<()> {
     pam::plan(changes, None)?;
     changes.extend(control_plane::plan(&Kubernetes::default())?);
     let folder = Path::new(FOLDER);
-    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY, APPLIED_ITEMS, GRANTED]
+    let paths = [LOGIN_RULES, DENY_LIST, APPLIED_POLICY, APPLIED_ITEMS, GRANTED, SESSIONS]
         .map(|it| it.at(folder).path)
         .into_iter();
-    for path in paths.chain([folder.join(lock::POLICY)]) {
+    for path in paths.chain([lock::POLICY, lock::SESSIONS].map(|it| folder.join(it))) {
         // In a pod the files are the sidecar's.
         if path.exists() && is_replaceable(&path) {
             changes.remove(path)?;

@@ -1,0 +1,25 @@
+//! Running Slurm's own commands, which outlast changes of its protocol.
+
+use std::env;
+use std::ffi::OsStr;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::timeout::output_within;
+
+/// These could hide jobs and nodes, spare jobs, or reach another cluster.
+const MISLEADING: [&str; 5] = ["SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS"];
+
+pub fn run(timeout: Duration, program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        if MISLEADING.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+    // Times come as seconds since 1970, and an array's tasks are not cut short.
+    command.envs([("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")]);
+    output_within(timeout, command.args(arguments))
+}
