@@ -108,7 +108,7 @@ pub fn run(sizes: impl Iterator<Item = u32>) {
 }
 
 /// The rounds fall evenly between two polls. At random, a median of so few would vary by tenths of a second.
-fn phase(round: u32, rounds: u32) -> Duration {
+pub fn phase(round: u32, rounds: u32) -> Duration {
     Duration::from_secs(1) * (2 * round + 1) / (2 * rounds)
 }
 

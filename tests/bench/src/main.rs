@@ -15,6 +15,7 @@ mod glibc;
 mod homes;
 mod kerberos;
 mod kubectl;
+mod leavers;
 mod measure;
 mod netgroups;
 mod peers;
@@ -49,6 +50,10 @@ fn main() -> ExitCode {
             is_overlay == "true",
         ),
         ["afresh", work, users] => measure::afresh(work::named(work), users.parse().unwrap()),
+        ["--leavers"] => {
+            node::set_up();
+            leavers::run();
+        }
         ["usage", ref command @ ..] => sampling::print_usage(command),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
@@ -89,6 +94,9 @@ fn use_programs_of(plan: &Plan) {
 
 fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
     let mut results = run_on_node(arguments);
+    if plan.has_leavers {
+        results.add(run_on_node(&["--leavers"]));
+    }
     if plan.needs_a_node_for_the_release() {
         eprintln!("measuring the last release");
         results.add_as_released(run_on_node(&[arguments, &["--released"]].concat()));

@@ -9,7 +9,7 @@ use rig::{Repl, built, released};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, Work};
+use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, OF_LEAVERS, Work};
 use crate::{feed, kerberos, kubectl, peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
@@ -21,6 +21,7 @@ pub struct Plan {
     has_feed: bool,
     pub has_kerberos: bool,
     pub has_kubectl: bool,
+    pub has_leavers: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     /// Whether the programs are those of `make dist`.
@@ -46,7 +47,9 @@ impl Plan {
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
         let is_slow = |work: &Work| {
-            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL].concat().contains(work)
+            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL, &OF_LEAVERS]
+                .concat()
+                .contains(work)
         };
         let usual = work::all().filter(|work| !is_quick || !is_slow(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
@@ -55,6 +58,9 @@ impl Plan {
         let has_kerberos = works.extract_if(.., |work| OF_KERBEROS.contains(work)).count() > 0;
         let has_kubectl = works.extract_if(.., |work| OF_KUBECTL.contains(work)).count() > 0;
         let is_released = flags.contains(&"--released");
+        // The last release has none of that.
+        let has_leavers =
+            works.extract_if(.., |work| OF_LEAVERS.contains(work)).count() > 0 && !is_released;
         if is_released {
             // It has been interleaved with the others on the first node.
             works.clear();
@@ -71,6 +77,7 @@ impl Plan {
             has_feed,
             has_kerberos,
             has_kubectl,
+            has_leavers,
             is_overlay: flags.contains(&"--overlay"),
             is_dist: flags.contains(&"--dist"),
             is_released,

@@ -81,6 +81,10 @@ impl Results {
         Self(table.lines().map(|line| Row::parse(line).expect(line)).collect())
     }
 
+    pub fn add(&mut self, run: Self) {
+        self.0.extend(run.0);
+    }
+
     /// Adds our rows of a run in which the last release stood in for ours.
     pub fn add_as_released(&mut self, run: Self) {
         let ours = run.0.into_iter().filter(|row| row.contestant == Contestant::Ours);

@@ -94,11 +94,14 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (ProxyMemory, 100_000, "MB", 100.0),
         (ProxyRemoval, 100_000, "s", 0.8),
         (WatchCut, 100_000, "s", 5.0),
+        (SessionCut, 10_000, "s", 2.0),
+        (SbatchRefuses, 10_000, "s", 5.0),
+        (SbatchAccepts, 10_000, "s", 5.0),
         (WebhookRemoval, 100_000, "s", 15.0),
     ] {
         let scale = match work {
             Delay | ChurnDelay | MemberDelay | FleetDelay | FleetReport | ProxyRemoval
-            | WatchCut | WebhookRemoval => 1e9,
+            | WatchCut | WebhookRemoval | SessionCut | SbatchRefuses | SbatchAccepts => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
             SrunAdded | ProxyAdded => 1e6,
             _ => 1.0,
@@ -172,6 +175,8 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.push((Sync, 100_000, Ours, Floor, AtMost(0.8)));
     targets.push((Delay, 100_000, Ours, Floor, AtMost(1.0)));
     targets.push((PullTime, 100_000, Ours, Floor, AtMost(1.2)));
+    targets.push((SlurmFirstRun, 10_000, Ours, Floor, AtMost(1.5)));
+    targets.push((SlurmQuietRun, 10_000, Ours, Floor, AtMost(2.0)));
     targets.push((Review, 100_000, Ours, Floor, AtMost(2.0)));
     targets
 }

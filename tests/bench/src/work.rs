@@ -68,6 +68,11 @@ pub enum Work {
     ProxyRemoval,
     WatchCut,
     WebhookRemoval,
+    SessionCut,
+    SbatchRefuses,
+    SbatchAccepts,
+    SlurmFirstRun,
+    SlurmQuietRun,
 }
 
 use Work::*;
@@ -151,8 +156,18 @@ pub const OF_KUBECTL: [Work; 8] = [
     WebhookRemoval,
 ];
 
+/// And these.
+pub const OF_LEAVERS: [Work; 5] =
+    [SessionCut, SbatchRefuses, SbatchAccepts, SlurmFirstRun, SlurmQuietRun];
+
 pub fn all() -> impl Iterator<Item = Work> {
-    WORKS.into_iter().chain(OF_KUBERNETES).chain(OF_FEED).chain(OF_KERBEROS).chain(OF_KUBECTL)
+    WORKS
+        .into_iter()
+        .chain(OF_KUBERNETES)
+        .chain(OF_FEED)
+        .chain(OF_KERBEROS)
+        .chain(OF_KUBECTL)
+        .chain(OF_LEAVERS)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -232,6 +247,11 @@ impl Work {
             ProxyRemoval => "`ldapmodify` until the proxy refuses",
             WatchCut => "`ldapmodify` until the proxy cuts a watch",
             WebhookRemoval => "`ldapmodify` until the webhook's API server refuses, at worst",
+            SessionCut => "`ldapmodify` until a node cuts her open connection",
+            SbatchRefuses => "`ldapmodify` until `sbatch` refuses her",
+            SbatchAccepts => "`ldapmodify` until `sbatch` accepts a newcomer",
+            SlurmFirstRun => "A first `nsscachectl slurm`, with 500 accounts",
+            SlurmQuietRun => "`nsscachectl slurm` with nothing to do",
         }
     }
 
@@ -247,7 +267,10 @@ impl Work {
             MoreRules | MoreItems | MoreNetgroups | FleetReport => {
                 contestant == Ours && !is_released
             }
-            Srun | Review | Kubectl => matches!(contestant, Ours | Floor),
+            SessionCut | SbatchRefuses | SbatchAccepts => contestant == Ours,
+            Srun | Review | Kubectl | SlurmFirstRun | SlurmQuietRun => {
+                matches!(contestant, Ours | Floor)
+            }
             SrunAdded | ArrayDeposits => contestant == Ours,
             ProxyAdded | WebhookMemory | ProxyMemory | ProxyRemoval | WatchCut | WebhookRemoval => {
                 contestant == Ours
@@ -270,6 +293,8 @@ impl Work {
     pub fn label_of(self, contestant: Contestant) -> &'static str {
         match (self, contestant) {
             (Authkeys, Floor) => "`/bin/true`",
+            (SlurmFirstRun, Floor) => "one `sacctmgr load`",
+            (SlurmQuietRun, Floor) => "one `sacctmgr show assoc`",
             (Srun, Floor) => "no plugin",
             (Review, Floor) => "its signature check",
             (Kubectl, Floor) => "no proxy",

@@ -1,5 +1,6 @@
 //! The suite of `make test-slow`: real systemd, upgrading, building the RPMs, and SELinux. It needs root.
 
+mod leavers;
 #[allow(dead_code)]
 #[path = "../e2e/machine.rs"]
 mod machine;

@@ -45,7 +45,7 @@ pub struct Fleet {
     pub publisher: Host,
     pub node: Host,
     pub slapd: Slapd,
-    key: KeyPair,
+    pub key: KeyPair,
     _nginx: Nginx,
 }
 

@@ -7,6 +7,7 @@ mod job_tickets;
 mod kubernetes;
 mod one_node;
 mod sync;
+mod when_somebody_leaves;
 mod when_something_goes_wrong;
 mod who_may_log_in;
 

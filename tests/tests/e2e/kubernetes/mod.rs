@@ -5,6 +5,7 @@ mod faults;
 mod ledger;
 mod parts;
 mod secrets;
+mod slurm;
 mod stepped;
 mod values;
 mod watch_from;

@@ -1,5 +1,6 @@
 //! What a node does by itself.
 
+use nix::sys::signal::Signal;
 use rig::accounting::as_uid;
 use rig::node::on_old_and_new_nodes;
 
@@ -134,6 +135,7 @@ fn a_flood_ends_nothing_until_an_operator_agrees() {
 #[ignore = "needs root"]
 fn a_sidecar_that_was_cut_off_catches_up_and_goes_on_ending() {
     on_node(|| {
+        node::tmpfs("/etc/nsscache", "mode=755");
         let host = Host::start();
         let publish = "cd /tmp; nsscachectl publish --dir source --feed /tmp/feed --sign-key key --policy policy";
         sh("cd /tmp; ssh-keygen -q -t ed25519 -N '' -f key; mkdir source policy; cp /etc/nsscache/*.cache source
@@ -157,15 +159,18 @@ fn a_sidecar_that_was_cut_off_catches_up_and_goes_on_ending() {
             .replace(", ", ",+");
         let sidecar = format!(
             "echo passwd: files >/tmp/plain; mount --bind /tmp/plain /etc/nsswitch.conf; mount -t tmpfs none /var/lib
+            mount -t tmpfs -o ro none /etc/pam.d
             mount -t devpts -o newinstance none /dev/pts; mount -t tmpfs none /run
             exec setpriv --bounding-set -all,+{added} --inh-caps -all nsscachectl pull /tmp/feed --trust /tmp/key.pub --every 1s"
         );
-        let _sidecar =
+        let sidecar =
             sh("exec unshare --mount sh -ec \"$sidecar\"").env("sidecar", sidecar).in_background();
         assert!(ann.wait_for_cut().contains("`nsscachectl deny` has shut this user out"));
         wait_for_sleepers("");
 
+        sidecar.signal(Signal::SIGSTOP);
         let (mut late, ended) = (as_uid(ANN, "exec sleep 600").in_background(), start_forking());
+        sidecar.signal(Signal::SIGCONT);
         wait_until("what came later has ended", || {
             late.0.try_wait().unwrap().is_some() && has_stopped(&ended)
         });
