@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use nsscache_node::sessions::{Outcome, Sweeper, Swept};
 
 use crate::report::audit;
-use crate::report::output::{problem, say, warning};
+use crate::report::output::{problem, say};
 use crate::report::repeats::RepeatFilter;
 use crate::service::{self, POLL, Pace, Pause};
 
@@ -17,13 +17,8 @@ const VERB: &str = "on_revoke";
 /// For a verb that runs once, after its own work however that went. It fails if a session that should
 /// end is still there. `say` gets each act.
 pub fn sweep(maps: &Path, say: fn(&str)) -> Result<()> {
-    let looked = Sweeper::of(maps).map(|mut it| it.look(false, false)).transpose();
-    let Swept { outcomes, problems } = looked
-        .unwrap_or_else(|error| {
-            warning(&format!("{error:#}"));
-            None
-        })
-        .unwrap_or_default();
+    let Swept { outcomes, problems } =
+        Sweeper::of(maps).map(|mut it| it.look(false, false)).unwrap_or_default();
     record(VERB, &outcomes, say);
     problems.iter().for_each(|it| audit::record(VERB, &[], Some(&anyhow!("{it}"))));
     ensure!(problems.is_empty(), problems.join("; "));
@@ -51,11 +46,7 @@ pub fn keep_sweeping(maps: impl Fn() -> Option<PathBuf> + Send + 'static) {
                 return Ok(Pause::Exactly(Duration::from_secs(5)));
             };
             if pace.is_due(sweeper.stamps()) {
-                let Swept { outcomes, problems } =
-                    sweeper.look(false, false).unwrap_or_else(|error| Swept {
-                        problems: vec![format!("{error:#}")],
-                        ..Swept::default()
-                    });
+                let Swept { outcomes, problems } = sweeper.look(false, false);
                 record(VERB, &outcomes, print);
                 for it in problems.iter().filter(|it| repeats.is_new(it)) {
                     problem(it);

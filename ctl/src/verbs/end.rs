@@ -58,9 +58,9 @@ impl Args {
     fn end(&self) -> Result<Swept> {
         let folder = folder_or_default(&self.folder.dir);
         let Some(user) = &self.user else {
-            return Sweeper::of(&folder)
-                .context("logins on this machine do not go by those maps")?
-                .look(true, self.dry_run);
+            let sweeper =
+                Sweeper::of(&folder).context("logins on this machine do not go by those maps");
+            return Ok(sweeper?.look(true, self.dry_run));
         };
         let enforcer = Enforcer::new(&folder, true, &Printer);
         let outcome = end_user(user.as_bytes(), enforcer.places(), self.dry_run, &Printer)?;

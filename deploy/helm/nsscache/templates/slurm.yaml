@@ -51,7 +51,6 @@ spec:
           volumeMounts:
             - { name: maps, mountPath: /etc/nsscache, readOnly: true }
             - { name: record, mountPath: /var/lib/nsscache }
-            - { name: scratch, mountPath: /tmp }
             - { name: policy, mountPath: /run/nsscache/policy, readOnly: true }
             {{- range $slurm.volumeMounts }}
             - {{ toJson . }}
@@ -69,7 +68,6 @@ spec:
         {{- end }}
       volumes:
         - { name: record, persistentVolumeClaim: { claimName: {{ $slurm.existingClaim | default $name | quote }} } }
-        - { name: scratch, emptyDir: {} }
         - name: policy
           projected:
             defaultMode: 292 # 0444

@@ -36,6 +36,12 @@ pub fn check(steps: &mut Steps) {
     for qos in Settings::overriding_qos().unwrap_or_default() {
         steps.warn(STEP, qos, "clear its GrpSubmitJobs and GrpJobs; until then, `nsscachectl slurm --follow` holds or cancels such jobs");
     }
+    for account in Settings::self_governed_accounts() {
+        let detail = format!(
+            "every user of {account} is its coordinator, and can lift our limits while she is shut out"
+        );
+        steps.warn(STEP, detail, "give it Flags=NoUsersAreCoords, and name its coordinators");
+    }
     let problems = record.into_iter().flat_map(|it| it.problems);
     for problem in problems.filter(|it| Some(it) != fault.as_ref()) {
         steps.fail(STEP, problem, "see `nsscachectl slurm --dry-run`");

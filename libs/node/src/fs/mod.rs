@@ -9,6 +9,6 @@ pub mod space;
 pub use access::{ACL, FileAccess};
 pub use paths::{
     create_folder, exists_and_is_trusted, folder_of, is_read_only, is_replaceable, read_if_present,
-    read_trusted, remove_if_present, secure_folder,
+    read_plain, read_trusted, remove_if_present, secure_folder,
 };
 pub use replace::{Draft, remove_stale_drafts, replace};

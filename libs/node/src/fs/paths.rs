@@ -1,11 +1,12 @@
 //! Examining, reading and removing files that may be missing, and creating folders.
 
 use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, geteuid};
 use nsscache_common::{Error, Stamp, shown};
@@ -80,4 +81,16 @@ pub fn is_replaceable(path: &Path) -> bool {
 pub fn is_read_only(path: &Path) -> bool {
     let volume = statvfs(path).or_else(|_| statvfs(folder_of(path)));
     volume.is_ok_and(|volume| volume.flags().contains(FsFlags::ST_RDONLY))
+}
+
+/// The start of a file in a place that others may control, and its owner. Nothing else is read: a pipe
+/// or a device could keep us waiting.
+pub fn read_plain(path: &Path, limit: u64) -> Option<(Vec<u8>, u32)> {
+    let file = fs::File::options()
+        .read(true)
+        .custom_flags(O_NONBLOCK | O_NOFOLLOW | O_NOCTTY)
+        .open(path)
+        .ok()?;
+    let (found, mut text) = (file.metadata().ok().filter(fs::Metadata::is_file)?, Vec::new());
+    file.take(limit).read_to_end(&mut text).ok().map(|_| (text, found.uid()))
 }

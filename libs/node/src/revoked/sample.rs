@@ -2,7 +2,7 @@
 //!
 //! A fixed sample keeps the cost the same at any size, and lets the decision itself do the counting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use nsscache_common::access::Refusal;
@@ -12,14 +12,18 @@ use nsscache_common::{Error, Map, MapFile, shown};
 use super::standing::Standing;
 
 /// A directory with no more users is counted whole.
-const MAX_SIZE: usize = 512;
+const USUAL_SIZE: usize = 512;
+
+/// Where most are old leavers, the sample grows until it has so many others, or is this large.
+const MIN_ADMITTED: usize = 128;
+const MAX_SIZE: usize = 8192;
 
 #[derive(Default)]
 pub struct Sample {
     /// It has one uid of every 2 to this power.
     pub level: u32,
-    pub size: usize,
-    /// The names by uid, other than those that `deny` has.
+    pub admitted: BTreeSet<u32>,
+    /// The names by uid. Those whom `deny` has named count as admitted.
     pub shut_out: BTreeMap<u32, Vec<u8>>,
 }
 
@@ -52,9 +56,23 @@ impl Sample {
                 read => read.with_context(|| shown(&file.path()))?,
             }
         }
-        let size = users.len();
-        users
-            .retain(|_, name| standing.against(name).is_some_and(|it| it != Refusal::DeniedByHand));
-        Ok(Self { level, size, shut_out: users })
+        let at_least = |level| users.keys().filter(|&&it| level_of(it) >= level).count();
+        let usual = (level..).find(|&it| at_least(it) <= USUAL_SIZE).unwrap_or(level);
+        let mut sample = Self::default();
+        for next in (level..=usual).rev() {
+            sample.level = next;
+            let is_new =
+                |uid: u32| level_of(uid) == next || (next == usual && level_of(uid) > next);
+            for (&uid, name) in users.iter().filter(|it| is_new(*it.0)) {
+                match standing.against(name) {
+                    None | Some(Refusal::DeniedByHand) => drop(sample.admitted.insert(uid)),
+                    Some(_) => drop(sample.shut_out.insert(uid, name.clone())),
+                }
+            }
+            if sample.admitted.len() >= MIN_ADMITTED {
+                break;
+            }
+        }
+        Ok(sample)
     }
 }

@@ -29,9 +29,7 @@ impl Guard<'_> {
     /// Takes those who are shut out and have work here. Gives those whose work may end, and the others.
     pub fn judge(&self, surge: &mut Surge, mut revoked: Vec<Revoked>) -> Result<[Vec<Revoked>; 2]> {
         let by_hand = Vec::from_iter(revoked.extract_if(.., |it| it.is_by_hand));
-        let is_settled =
-            |it: &Seen| !self.is_recent(it.since) && !matches!(it.ruling, Ruling::Held(_));
-        surge.users.retain(|_, it| is_settled(it) || (self.is_shut_out)(&it.name.0));
+        surge.users.retain(|_, it| self.is_settled(it) || (self.is_shut_out)(&it.name.0));
         if !self.is_recent(surge.sampled_at)
             || revoked.iter().any(|it| !surge.users.contains_key(&it.uid))
         {
@@ -52,40 +50,57 @@ impl Guard<'_> {
 
     fn rule_on_the_new(&self, surge: &mut Surge, sample: &Sample, revoked: &[Revoked]) {
         let has_work = |uid: &u32| revoked.iter().any(|it| it.uid == *uid);
+        surge.old.extend(surge.users.iter().filter(|it| self.is_settled(it.1)).map(|it| it.0));
+        surge.old.retain(|it| sample.shut_out.contains_key(it) || has_work(it));
         surge.users.retain(|uid, it| {
-            sample.shut_out.contains_key(uid) || has_work(uid) || self.is_recent(it.since)
+            !self.is_settled(it)
+                && (sample.shut_out.contains_key(uid) || has_work(uid) || self.is_recent(it.since))
         });
         let is_first = surge.sampled_at == 0;
         let mut new = sample.shut_out.clone();
         new.extend(revoked.iter().map(|it| (it.uid, it.name.clone())));
         new.retain(|uid, _| !surge.users.contains_key(uid));
-        // Of these, nobody knows since when they are shut out.
-        let is_old = |uid: &u32| !has_work(uid) && (is_first || level_of(*uid) < surge.level);
+        // A flood makes the sample grow. Of those whom it gains, nobody knows since when they are shut out.
+        let was_sampled = |uid: &u32| is_first || level_of(*uid) >= surge.level;
+        let counts = |uid: &u32| !surge.old.contains(uid) && (has_work(uid) || was_sampled(uid));
 
         let lately = surge
             .users
             .values()
             .filter(|it| it.ruling == Ruling::Passed && self.is_recent(it.since));
-        let lost = lately.clone().count() + new.keys().filter(|it| is_first || !is_old(it)).count();
-        let (gone_here, new_here) =
-            (lately.filter(|it| it.had_work).count(), new.keys().filter(|it| has_work(it)).count());
+        let lost = lately.clone().count() + new.keys().filter(|it| counts(it)).count();
+        let (gone_here, new_here) = (
+            lately.filter(|it| it.had_work).count(),
+            new.keys().filter(|it| has_work(it) && counts(it)).count(),
+        );
         let shares = [
-            (lost, sample.size - sample.shut_out.len() + lost),
+            (lost, sample.admitted.iter().filter(|it| was_sampled(it)).count() + lost),
             (gone_here + new_here, gone_here + self.present),
         ];
         let excess = shares.into_iter().filter(|&(lost, of)| is_too_many(lost, of, self.percent));
         let percent = excess.map(|(lost, of)| (lost * 100).div_ceil(of.max(lost)) as u8).max();
 
-        let seen = |(uid, name): (u32, Vec<u8>)| {
-            let (since, ruling) = match is_old(&uid) {
-                true => (0, Ruling::Agreed),
-                false => (self.now, percent.map_or(Ruling::Passed, Ruling::Held)),
+        let (mut seen, mut old) = (Vec::new(), Vec::new());
+        for (uid, name) in new {
+            let (since, ruling) = match (counts(&uid), has_work(&uid)) {
+                (true, has_work) if has_work || !is_first => {
+                    (self.now, percent.map_or(Ruling::Passed, Ruling::Held))
+                }
+                (_, true) => (0, Ruling::Agreed),
+                (_, false) => {
+                    old.push(uid);
+                    continue;
+                }
             };
-            (uid, Seen { name: Bytes(name), since, had_work: has_work(&uid), ruling })
-        };
-        let new = Vec::from_iter(new.into_iter().map(seen));
-        surge.users.extend(new);
+            seen.push((uid, Seen { name: Bytes(name), since, had_work: has_work(&uid), ruling }));
+        }
+        surge.users.extend(seen);
+        surge.old.extend(old);
         (surge.sampled_at, surge.level) = (self.now, sample.level);
+    }
+
+    fn is_settled(&self, seen: &Seen) -> bool {
+        !self.is_recent(seen.since) && !matches!(seen.ruling, Ruling::Held(_))
     }
 
     fn is_recent(&self, time: u64) -> bool {

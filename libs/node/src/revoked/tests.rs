@@ -47,7 +47,13 @@ impl Site {
             is_agreed: self.is_agreed,
             present: self.present.len(),
             is_shut_out: &|it| self.locked.iter().any(|&uid| name(uid) == it),
-            sample: &|| Ok(Sample { level: 0, size: 100, shut_out: shut_out() }),
+            sample: &|| {
+                Ok(Sample {
+                    level: 0,
+                    admitted: (0..100).filter(|it| !self.locked.contains(it)).collect(),
+                    shut_out: shut_out(),
+                })
+            },
         };
         let [passed, _] = guard.judge(&mut self.surge, revoked.collect()).unwrap();
         self.present.retain(|uid| passed.iter().all(|it| it.uid != *uid));

@@ -1,11 +1,11 @@
 //! Which processes are hers to end. It touches none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, iter};
+use std::fmt;
 
 use bstr::ByteSlice;
 
-use super::process::{Process, Processes};
+use super::process::{Container, Process, Processes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spared {
@@ -26,15 +26,19 @@ pub struct Choice {
 }
 
 pub struct Chooser<'a> {
-    pub uid: u32,
-    pub all: &'a Processes,
-    /// This program's pid.
-    pub own: i32,
-    /// It is `None` where we may not look.
-    pub is_daemon: &'a dyn Fn(&Process) -> Option<bool>,
-    /// What earlier rounds have found, since an orphan no longer shows whose it is.
-    pub earlier: &'a Choice,
+    uid: u32,
+    all: &'a Processes,
+    children: BTreeMap<i32, Vec<i32>>,
+    /// The processes of containers that are not hers.
+    foreign: BTreeSet<i32>,
+    /// The mount namespaces of a pod's other containers that run as her number.
+    foreign_mounts: BTreeSet<u32>,
+    /// This program, those above it, and process 1.
+    ours: BTreeSet<i32>,
 }
+
+/// It is `None` where we may not look.
+pub type IsDaemon<'a> = &'a dyn Fn(&Process) -> Option<bool>;
 
 enum Fate {
     Taken,
@@ -49,48 +53,38 @@ struct Family {
     attached: BTreeSet<i32>,
     doors: BTreeSet<i32>,
     /// For each other one that has come from her login, whether it is a daemon.
-    daemons: BTreeMap<i32, Option<bool>>,
+    verdicts: BTreeMap<i32, Option<bool>>,
+    /// The daemons among those, and all below them.
+    of_daemons: BTreeSet<i32>,
 }
 
-impl Family {
-    fn of(chooser: &Chooser<'_>) -> Self {
-        let Chooser { uid, all, earlier, .. } = *chooser;
-        let (taken, doors) = (identities(&earlier.taken), identities(&earlier.doors));
-        let is_known = |it: &Process| chooser.is_her_own(it) || taken.contains(&(it.pid, it.start));
-        let known = pids_of(all.values().filter(|it| is_known(it)));
-        let mut leaders =
-            pids_of(all.values().filter(|it| chooser.line(it).any(|it| known.contains(&it.pid))));
-        // No pid is used again while a session has it.
-        leaders.extend(
-            earlier
-                .taken
-                .iter()
-                .filter(|it| it.pid == it.session && !all.contains_key(&it.pid))
-                .map(|it| it.pid),
-        );
-        leaders.remove(&1);
-        let is_tied = |it: &Process| leaders.contains(&it.pid) || leaders.contains(&it.session);
-        let attached = pids_of(all.values().filter(|it| chooser.line(it).any(is_tied)));
-
-        let parents =
-            BTreeSet::from_iter(all.values().filter(|it| it.uid == uid).map(|it| it.parent));
-        let is_door = |it: &&Process| {
-            !attached.contains(&it.pid)
-                && (parents.contains(&it.pid) || doors.contains(&(it.pid, it.start)))
+impl<'a> Chooser<'a> {
+    /// `own` is this program's pid.
+    pub fn new(uid: u32, all: &'a Processes, own: i32) -> Self {
+        let (children, foreign, foreign_mounts, ours) = Default::default();
+        let mut chooser = Self { uid, all, children, foreign, foreign_mounts, ours };
+        for process in all.values() {
+            if let Some(parent) = chooser.parent_of(process) {
+                chooser.children.entry(parent.pid).or_default().push(process.pid);
+            }
+        }
+        // A login inside a container gives her login uid too, so only its first process tells whose it is.
+        let is_first =
+            |it: &&Process| chooser.parent_of(it).is_none_or(|it| it.container.is_none());
+        let firsts =
+            all.values().filter(is_first).filter(|it| chooser.is_in_anothers_container(it));
+        chooser.foreign = chooser.below(firsts.map(|it| it.pid));
+        // With a shared pid namespace, a runtime starts each container as a child of nobody.
+        let mounts = |is_hers| {
+            let entered =
+                all.values().filter(move |it| it.parent == 0 && (it.uid == uid) == is_hers);
+            BTreeSet::from_iter(entered.filter_map(|it| it.first_mount))
         };
-        let is_from_her = |it: &&Process| {
-            it.uid != uid && (attached.contains(&it.pid) || it.login_uid == Some(uid))
-        };
-        let daemons = all.values().filter(is_from_her).map(|it| (it.pid, (chooser.is_daemon)(it)));
-        Self { doors: pids_of(all.values().filter(is_door)), daemons: daemons.collect(), attached }
+        chooser.foreign_mounts = &mounts(true) - &mounts(false);
+        chooser.ours = chooser.above([own]).into_iter().chain([1]).collect();
+        chooser
     }
-}
 
-fn pids_of<'a>(processes: impl Iterator<Item = &'a Process>) -> BTreeSet<i32> {
-    processes.map(|it| it.pid).collect()
-}
-
-impl Chooser<'_> {
     /// sshd forks one process for each connection, and that carries all its channels. Only the
     /// name of its parent counts, which is root's.
     pub fn connections(&self) -> Choice {
@@ -100,11 +94,14 @@ impl Chooser<'_> {
             };
             it.uid == self.uid
                 && self.all.get(&it.parent).is_some_and(is_sshd)
-                && !self.is_contained(it)
+                && self.is_her_own(it)
         };
-        let ours = self.ours();
-        let (left, taken): (Vec<_>, _) =
-            self.all.values().filter(is_connection).cloned().partition(|it| ours.contains(&it.pid));
+        let (left, taken): (Vec<_>, _) = self
+            .all
+            .values()
+            .filter(is_connection)
+            .cloned()
+            .partition(|it| self.ours.contains(&it.pid));
         Choice {
             taken,
             left: left.into_iter().map(|it| (it, Spared::Ours)).collect(),
@@ -112,14 +109,15 @@ impl Chooser<'_> {
         }
     }
 
-    pub fn everything(&self) -> Choice {
-        let (ours, family, mut choice) = (self.ours(), Family::of(self), Choice::default());
+    /// `earlier` is what earlier rounds have found, since an orphan no longer shows whose it is.
+    pub fn everything(&self, is_daemon: IsDaemon<'_>, earlier: &Choice) -> Choice {
+        let (family, mut choice) = (self.family(is_daemon, earlier), Choice::default());
         for process in self.all.values() {
             match self.fate_of(process, &family) {
                 Fate::Unrelated => {}
                 Fate::Door => choice.doors.push(process.clone()),
                 Fate::Left(why) => choice.left.push((process.clone(), why)),
-                Fate::Taken if ours.contains(&process.pid) => {
+                Fate::Taken if self.ours.contains(&process.pid) => {
                     choice.left.push((process.clone(), Spared::Ours))
                 }
                 Fate::Taken => choice.taken.push(process.clone()),
@@ -127,79 +125,138 @@ impl Chooser<'_> {
         }
         let taken = identities(&choice.taken);
         let is_safe = |it: &Process| {
-            ![it.uid, it.saved_uid].contains(&self.uid) || taken.contains(&(it.pid, it.start))
+            ![Some(it.uid), Some(it.saved_uid), it.owner].contains(&Some(self.uid))
+                || taken.contains(&(it.pid, it.start))
         };
         Choice { has_all_of_her_uid: self.all.values().all(is_safe), ..choice }
     }
 
+    /// Whether it has her uid or is in her user namespace, outside any other's container. It may be
+    /// newer than the scan.
+    pub fn is_her_own(&self, process: &Process) -> bool {
+        let is_foreign =
+            match (self.all.contains_key(&process.pid), self.all.contains_key(&process.parent)) {
+                (true, _) => self.foreign.contains(&process.pid),
+                (false, has_parent) => {
+                    self.foreign.contains(&process.parent)
+                        || (self.is_in_anothers_container(process) && !has_parent)
+                }
+            };
+        (process.uid == self.uid || process.owner == Some(self.uid))
+            && !is_foreign
+            && process.first_mount.is_none_or(|it| !self.foreign_mounts.contains(&it))
+    }
+
+    fn is_in_anothers_container(&self, process: &Process) -> bool {
+        let her = Some(self.uid);
+        let is_hers = process.slice == her
+            || (process.uid == self.uid && process.login_uid == her)
+            || (process.owner == her && process.container == Some(Container::Namespace));
+        process.container.is_some() && !is_hers
+    }
+
+    fn family(&self, is_daemon: IsDaemon<'_>, earlier: &Choice) -> Family {
+        let (uid, all) = (self.uid, self.all);
+        let (taken, doors) = (identities(&earlier.taken), identities(&earlier.doors));
+        let known =
+            all.values().filter(|it| self.is_her_own(it) || taken.contains(&(it.pid, it.start)));
+        let mut leaders = self.below(known.map(|it| it.pid));
+        // No pid is used again while a session has it.
+        let gone =
+            earlier.taken.iter().filter(|it| it.pid == it.session && !all.contains_key(&it.pid));
+        leaders.extend(gone.map(|it| it.pid));
+        leaders.remove(&1);
+        let tied =
+            all.values().filter(|it| leaders.contains(&it.pid) || leaders.contains(&it.session));
+        let attached = self.below(tied.map(|it| it.pid));
+
+        let parents =
+            BTreeSet::from_iter(all.values().filter(|it| it.uid == uid).map(|it| it.parent));
+        let is_door = |it: &&Process| {
+            !attached.contains(&it.pid)
+                && (parents.contains(&it.pid) || doors.contains(&(it.pid, it.start)))
+        };
+        let is_from_her = |it: &&Process| {
+            it.uid != uid
+                && !self.is_her_own(it)
+                && (attached.contains(&it.pid) || it.login_uid == Some(uid))
+        };
+        let verdicts =
+            BTreeMap::from_iter(all.values().filter(is_from_her).map(|it| (it.pid, is_daemon(it))));
+        let daemons = verdicts.iter().filter(|it| *it.1 == Some(true)).map(|it| *it.0);
+        // What is hers below a daemon, as through an sshd that she has restarted, starts anew.
+        let of_daemons = self.below_until(daemons, |it| self.is_her_own(it));
+        Family {
+            doors: all.values().filter(is_door).map(|it| it.pid).collect(),
+            verdicts,
+            of_daemons,
+            attached,
+        }
+    }
+
     fn fate_of(&self, process: &Process, family: &Family) -> Fate {
-        let is_attached = family.attached.contains(&process.pid);
-        if self.is_her_own(process) || (is_attached && process.own_uids.is_some()) {
+        let (is_attached, is_of_a_daemon) =
+            (family.attached.contains(&process.pid), family.of_daemons.contains(&process.pid));
+        if self.is_her_own(process) {
             return Fate::Taken;
         }
         if process.uid == self.uid {
-            return if is_attached { Fate::Taken } else { Fate::Left(Spared::Container) };
+            return if is_attached && !is_of_a_daemon {
+                Fate::Taken
+            } else {
+                Fate::Left(Spared::Container)
+            };
         }
         if family.doors.contains(&process.pid) {
             return Fate::Door;
         }
-        let Some(verdict) = family.daemons.get(&process.pid) else { return Fate::Unrelated };
-        if self.line(process).any(|it| family.daemons.get(&it.pid) == Some(&Some(true))) {
-            return Fate::Left(Spared::Daemon);
-        }
+        let Some(verdict) = family.verdicts.get(&process.pid) else { return Fate::Unrelated };
         let is_in_her_scope =
-            process.uid == 0 && process.slice == Some(self.uid) && !process.is_in_container;
-        if is_attached || (is_in_her_scope && verdict.is_some()) {
-            Fate::Taken
-        } else {
-            Fate::Left(Spared::Detached)
+            process.uid == 0 && process.slice == Some(self.uid) && process.container.is_none();
+        match (is_of_a_daemon, is_attached || (is_in_her_scope && verdict.is_some())) {
+            (true, _) => Fate::Left(Spared::Daemon),
+            (false, true) => Fate::Taken,
+            (false, false) => Fate::Left(Spared::Detached),
         }
     }
 
-    /// Whether it has her uid, and is in no container but one of her own.
-    pub fn is_her_own(&self, process: &Process) -> bool {
-        process.uid == self.uid && !self.is_contained(process)
+    /// Process 1 gets every orphan, and a pid may have been used again during the scan.
+    fn parent_of(&self, process: &Process) -> Option<&'a Process> {
+        self.all.get(&process.parent).filter(|it| it.start <= process.start && it.pid != 1)
     }
 
-    fn is_contained(&self, process: &Process) -> bool {
-        // Without privileges, she can map no uid but her own.
-        let is_her_namespace =
-            process.own_uids.as_ref().is_some_and(|it| it.iter().all(|it| *it == (self.uid, 1)));
-        let is_hers =
-            is_her_namespace || [process.login_uid, process.slice].contains(&Some(self.uid));
-        !is_hers
-            && self.line(process).take_while(|it| it.uid == self.uid).any(|it| it.is_in_container)
+    /// These and their descendants.
+    pub fn below(&self, tops: impl IntoIterator<Item = i32>) -> BTreeSet<i32> {
+        self.below_until(tops, |_| false)
     }
 
-    /// The process and its ancestors. Pids that were used again during the scan could make a circle.
-    fn line<'s>(&'s self, process: &'s Process) -> impl Iterator<Item = &'s Process> {
-        let parent = |it: &&Process| {
-            self.all.get(&it.parent).filter(|parent| parent.start <= it.start && parent.pid != 1)
-        };
-        iter::successors(Some(process), parent).take(self.all.len() + 1)
+    fn below_until(
+        &self,
+        tops: impl IntoIterator<Item = i32>,
+        stops: impl Fn(&Process) -> bool,
+    ) -> BTreeSet<i32> {
+        closure(tops, |pid| {
+            let children = self.children.get(&pid).into_iter().flatten();
+            children.copied().filter(|it| !stops(&self.all[it])).collect()
+        })
     }
 
-    fn ours(&self) -> BTreeSet<i32> {
-        self.all
-            .get(&self.own)
-            .into_iter()
-            .flat_map(|it| self.line(it))
-            .map(|it| it.pid)
-            .chain([1])
-            .collect()
+    /// These and their ancestors.
+    pub fn above(&self, pids: impl IntoIterator<Item = i32>) -> BTreeSet<i32> {
+        closure(pids, |pid| {
+            Vec::from_iter(self.all.get(&pid).and_then(|it| Some(self.parent_of(it)?.pid)))
+        })
     }
+}
 
-    /// These and all below them.
-    pub fn with_descendants<'s>(&'s self, tops: &[Process]) -> impl Iterator<Item = &'s Process> {
-        let tops = identities(tops);
-        self.all
-            .values()
-            .filter(move |it| self.line(it).any(|it| tops.contains(&(it.pid, it.start))))
+fn closure(start: impl IntoIterator<Item = i32>, next: impl Fn(i32) -> Vec<i32>) -> BTreeSet<i32> {
+    let (mut found, mut to_visit) = (BTreeSet::new(), Vec::from_iter(start));
+    while let Some(pid) = to_visit.pop() {
+        if found.insert(pid) {
+            to_visit.extend(next(pid));
+        }
     }
-
-    pub fn ancestors_of(&self, left: &[(Process, Spared)]) -> BTreeSet<i32> {
-        left.iter().flat_map(|it| self.line(&it.0)).map(|it| it.pid).collect()
-    }
+    found
 }
 
 fn identities(processes: &[Process]) -> BTreeSet<(i32, u64)> {

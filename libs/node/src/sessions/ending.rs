@@ -111,15 +111,17 @@ impl Outcome {
         format!("{} (uid {})", Escaped(&self.user.name), self.user.uid)
     }
 
-    fn with_chooser<T>(&self, all: &Processes, work: impl FnOnce(&Chooser<'_>) -> T) -> T {
-        let (own, is_daemon) = (process::id().cast_signed(), &daemon::recogniser(all));
-        work(&Chooser { uid: self.user.uid, all, own, is_daemon, earlier: &self.choice })
+    fn chooser<'a>(&self, all: &'a Processes) -> Chooser<'a> {
+        Chooser::new(self.user.uid, all, process::id().cast_signed())
     }
 
     fn look(&mut self, all: &Processes) {
-        let found = self.with_chooser(all, |it| {
-            if self.reach == Reach::Connections { it.connections() } else { it.everything() }
-        });
+        let found = match self.reach {
+            Reach::Connections => self.chooser(all).connections(),
+            Reach::Everything => {
+                self.chooser(all).everything(&daemon::recogniser(all), &self.choice)
+            }
+        };
         let Choice { taken, left, doors, has_all_of_her_uid } = found;
         self.note_taken(&taken);
         (self.running, self.choice.left) = (taken, left);
@@ -134,9 +136,8 @@ impl Outcome {
     }
 
     fn tell(&self, all: &Processes) -> bool {
-        self.with_chooser(all, |it| {
-            terminal::tell(self.user.uid, it.with_descendants(&self.running), &self.user.reason)
-        })
+        let hers = self.chooser(all).below(self.running.iter().map(|it| it.pid));
+        terminal::tell(self.user.uid, hers.iter().filter_map(|it| all.get(it)), &self.user.reason)
     }
 
     /// Linger goes first, or logind would keep her manager.
@@ -146,7 +147,7 @@ impl Outcome {
             self.faults.insert(format!("{error:#}"));
         }
         // sudo would pass SIGTERM on to a daemon that is to stay.
-        let above_spared = self.with_chooser(all, |it| it.ancestors_of(&self.choice.left));
+        let above_spared = self.chooser(all).above(self.choice.left.iter().map(|it| it.0.pid));
         for process in &self.running {
             let is_gentle = self.reach == Reach::Everything && !above_spared.contains(&process.pid);
             let signals =
@@ -165,9 +166,9 @@ impl Outcome {
         let in_use = all.values().flat_map(|it| [it.uid, it.saved_uid]).collect();
         if !self.choice.has_all_of_her_uid || signals::kill_all(self.user.uid, &in_use).is_err() {
             let ours = BTreeSet::from_iter(self.choice.left.iter().map(|it| it.0.pid));
-            let caught = self.with_chooser(all, |chooser| {
-                signals::chase(proc, |it| chooser.is_her_own(it) && !ours.contains(&it.pid))
-            });
+            let chooser = self.chooser(all);
+            let caught =
+                signals::chase(proc, |it| chooser.is_her_own(it) && !ours.contains(&it.pid));
             self.note_taken(&caught);
         }
     }

@@ -7,6 +7,8 @@ mod choice;
 mod daemon;
 mod ending;
 mod named;
+mod namespace;
+mod neighbours;
 mod process;
 mod signals;
 mod sweep;

@@ -7,6 +7,7 @@ use nsscache_common::record::{Record, Shutout};
 use nsscache_common::{Escaped, Map, Places};
 
 use super::ending::{Outcome, Reach, carry_out};
+use super::neighbours;
 use super::process::Proc;
 use super::signals::CHASE;
 use crate::Notes;
@@ -24,7 +25,7 @@ pub fn end_user(
     ensure!(!local.has_user(user), "{shown} is a local account, whose processes we never end");
     let named = uid_of(user, &files);
     let Some(uid) = named.or_else(|| str::from_utf8(user).ok()?.parse().ok()) else {
-        let nameless = proc.uids(CHASE)?.into_iter().filter(|&it| resolve(it).is_none());
+        let nameless = proc.uids()?.into_iter().filter(|&it| resolve(it).is_none());
         let nameless = Vec::from_iter(nameless.map(|it| it.to_string())).join(", ");
         let hint = if nameless.is_empty() {
             nameless
@@ -60,6 +61,10 @@ pub fn end_user(
     });
     let (user, all) =
         (Revoked { uid, name: name.into(), reason, is_by_hand: true }, proc.all(CHASE)?);
+    ensure!(
+        !neighbours::have_local_account(&all, uid),
+        "uid {uid} is a local account's in another container"
+    );
     let mut outcomes = [Outcome::planned(user, Reach::Everything, &all)];
     if !dry_run {
         carry_out(&mut outcomes, &proc, &all).context("some processes may have been ended")?;

@@ -15,6 +15,8 @@ use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process, pidfd_send_signal};
 
+use super::namespace;
+
 const NO_LOGIN: u32 = u32::MAX;
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
@@ -47,9 +49,18 @@ pub struct Process {
     pub login_uid: Option<u32>,
     /// Whose `user-UID.slice` it is in.
     pub slice: Option<u32>,
-    pub is_in_container: bool,
-    /// The ranges of uids that its user namespace has, if that is not ours: each first one and count.
-    pub own_uids: Option<Vec<(u32, u32)>>,
+    pub container: Option<Container>,
+    /// Who has made the outermost user namespace between us and it.
+    pub owner: Option<u32>,
+    /// The same for all processes of one mount namespace, and for no others.
+    pub first_mount: Option<u32>,
+}
+
+/// How a container shows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Container {
+    Cgroup,
+    Namespace,
 }
 
 /// By pid.
@@ -77,19 +88,10 @@ impl Proc {
         Ok(all)
     }
 
-    /// The real uids in use, and those who have logged in and become root. It costs less than `all`.
-    pub fn uids(&self, watch: Duration) -> Result<BTreeSet<u32>> {
-        let uid_of = |pid| {
-            let folder = Folder::open(pid)?;
-            let status = folder.read("status").filter(|it| is_alive(it))?;
-            let uid = number_after(&status, "\nUid:", 0)?;
-            // A large machine has thousands of kernel threads.
-            let may_have_logged_in = uid == 0 && number_after(&status, "\nPPid:", 0) != Some(2);
-            if may_have_logged_in { folder.login_uid() } else { Some(uid) }
-        };
-        let mut uids = BTreeSet::from_iter(pids()?.filter_map(uid_of));
-        watch_births(watch, |pid| uids.extend(uid_of(pid)));
-        Ok(uids)
+    /// The real uids in use. It costs much less than `all`.
+    pub fn uids(&self) -> Result<BTreeSet<u32>> {
+        let uid_of = |pid| number_after(&Folder::open(pid)?.read("status")?, "\nUid:", 0);
+        Ok(pids()?.filter_map(uid_of).collect())
     }
 
     /// It is `None` for a kernel thread, and for one that has ended.
@@ -100,9 +102,9 @@ impl Proc {
         (is_leader && stat.field::<u64>(9)? & KERNEL_THREAD == 0).then_some(())?;
         let (parent, cgroup) = (stat.field(4)?, folder.read("cgroup").unwrap_or_default());
         let uid_map = folder.read("uid_map").filter(|it| *it != self.uid_map);
-        // With a shared pid namespace, a runtime starts each container as a child of nobody.
-        let is_entered =
-            parent == 0 && pid != 1 && folder.first_mount() != Folder::open(1)?.first_mount();
+        let is_nested = uid_map.is_some() || number_after(&status, "\nNSpid:", 1).is_some();
+        let by_cgroup =
+            (!self.is_in_container && is_a_containers(&cgroup)).then_some(Container::Cgroup);
         let process = Process {
             pid,
             start: stat.field(22)?,
@@ -114,11 +116,11 @@ impl Proc {
             saved_uid: number_after(&status, "\nUid:", 2)?,
             login_uid: folder.login_uid(),
             slice: slice_in(&cgroup),
-            is_in_container: number_after(&status, "\nNSpid:", 1).is_some()
-                || is_entered
-                || uid_map.is_some()
-                || (!self.is_in_container && is_a_containers(&cgroup)),
-            own_uids: uid_map.map(|it| it.lines().filter_map(range_in).collect()),
+            container: by_cgroup.or(is_nested.then_some(Container::Namespace)),
+            owner: uid_map.and_then(|map| {
+                folder.file("ns/user").map_or_else(|| only_uid_in(&map), namespace::owner)
+            }),
+            first_mount: folder.first_mount(),
         };
         // A file that was missing must not pass for a fact.
         folder.stat().map(|_| process)
@@ -197,7 +199,9 @@ impl Folder {
 
     /// No two mount namespaces have a mount of the same id.
     fn first_mount(&self) -> Option<u32> {
-        number_after(&self.read("mountinfo")?, "", 0)
+        let mut start = [0; 16];
+        self.file("mountinfo")?.read_exact(&mut start).ok()?;
+        number_after(start.split_once_str(" ")?.0, "", 0)
     }
 }
 
@@ -226,8 +230,10 @@ fn number_after(text: &[u8], label: &str, index: usize) -> Option<u32> {
     line.to_str().ok()?.split_whitespace().nth(index)?.parse().ok()
 }
 
-fn range_in(line: &[u8]) -> Option<(u32, u32)> {
-    number_after(line, "", 1).zip(number_after(line, "", 2))
+/// Where we may not ask for the owner: without privileges, a user can map no uid but her own.
+fn only_uid_in(map: &[u8]) -> Option<u32> {
+    number_after(map, "", 1)
+        .filter(|_| map.lines().count() == 1 && number_after(map, "", 2) == Some(1))
 }
 
 fn cgroups(text: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -2,27 +2,31 @@
 //!
 //! A look goes by the present state and not by news, so a node that has missed some catches up.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::unistd::geteuid;
 use nsscache_common::access::{Door, FOLDER, Local, folder_of_rules, folders_for_services};
 use nsscache_common::clock::now;
-use nsscache_common::{Escaped, Places, Stamp, count};
+use nsscache_common::{Escaped, Map, MapFile, Places, Stamp, count};
 use nsscache_generation::policy::OnRevoke;
 
 use super::ending::{Outcome, Reach, carry_out};
+use super::neighbours;
 use super::process::{Proc, Processes};
 use crate::Warnings;
 use crate::fs::is_replaceable;
 use crate::policy::Enforcer;
-use crate::revoked::{Guard, Sample, Standing, is_reserved, stamps};
+use crate::revoked::{Guard, Revoked, Sample, Standing, is_reserved, stamps};
 use crate::state::lock;
 use crate::state::sessions::SessionRecord;
+use crate::system::timeout::within;
 
 /// Long enough to see a process that keeps forking.
 const WATCH: Duration = Duration::from_millis(10);
+const LOCK_LIMIT: Duration = Duration::from_secs(15);
 const MAX_NAMED: usize = 10;
 const ATTEMPTS: usize = 5;
 
@@ -63,46 +67,46 @@ impl Sweeper {
         stamps(self.places())
     }
 
-    /// `is_agreed` lets through what is held. An error means that nothing was ended.
-    pub fn look(&mut self, is_agreed: bool, dry_run: bool) -> Result<Swept> {
-        let proc = Proc::open()?;
-        let looked = self.look_at(&proc, is_agreed, dry_run);
-        // Most machines have nobody whom a fault could concern.
-        let is_local = |uid: u32, local: &Local| is_reserved(uid) || local.has_uid(uid);
-        let is_empty = || {
-            Local::read().is_ok_and(|local| {
-                proc.uids(Duration::ZERO)
-                    .is_ok_and(|all| all.iter().all(|&it| is_local(it, &local)))
-            })
-        };
-        if looked.is_err() && is_empty() {
-            Ok(Swept::default())
-        } else {
-            looked.context("no session is ended")
+    /// `is_agreed` lets through what is held.
+    pub fn look(&mut self, is_agreed: bool, dry_run: bool) -> Swept {
+        // Without users, there is nobody whom a machine could shut out.
+        if !MapFile::new(Map::Passwd, self.places()).stamp().is_ok_and(|it| it.size > 0) {
+            return Swept::default();
         }
-    }
-
-    fn look_at(&mut self, proc: &Proc, is_agreed: bool, dry_run: bool) -> Result<Swept> {
-        Standing::new(self.places(), Door::Session)?;
         let is_writable =
             !dry_run && (is_replaceable(&self.folder.join("any")) || !self.folder.exists());
-        let _lock = is_writable.then(|| lock::wait_for(&self.folder, lock::SESSIONS).ok());
+        let _lock = is_writable.then(|| self.lock());
         let saved = SessionRecord::read(&self.folder).ok().flatten();
-        let last = self.unsaved.clone().or(saved.clone()).unwrap_or_default();
-        let Plan { mut swept, all, mut record } = self.steady_plan(proc, &last, is_agreed)?;
-        if dry_run {
-            return Ok(swept);
+        let mut record = self.unsaved.clone().or(saved.clone()).unwrap_or_default();
+        let swept = self.act(&mut record, is_agreed, dry_run).unwrap_or_else(|error| {
+            let problem = has_strangers().then(|| format!("no session is ended: {error:#}"));
+            Swept { problems: Vec::from_iter(problem), outcomes: Vec::new() }
+        });
+        if !dry_run {
+            record.problems = swept.problems.clone();
+            let is_saved = saved.as_ref() == Some(&record)
+                || (is_writable && record.write(&self.folder).is_ok());
+            self.unsaved = (!is_saved).then_some(record);
         }
-        if !swept.outcomes.is_empty() {
+        swept
+    }
+
+    /// Two that act at once only tell her twice, so a holder that hangs must not stop us.
+    fn lock(&self) -> Option<File> {
+        let folder = self.folder.clone();
+        within(LOCK_LIMIT, move || lock::wait_for(&folder, lock::SESSIONS).ok()).flatten()
+    }
+
+    fn act(&self, record: &mut SessionRecord, is_agreed: bool, dry_run: bool) -> Result<Swept> {
+        let proc = Proc::open()?;
+        let Plan { mut swept, all, record: judged } = self.steady_plan(&proc, record, is_agreed)?;
+        *record = judged;
+        if !dry_run && !swept.outcomes.is_empty() {
             swept.problems.extend(
-                carry_out(&mut swept.outcomes, proc, &all).err().map(|it| format!("{it:#}")),
+                carry_out(&mut swept.outcomes, &proc, &all).err().map(|it| format!("{it:#}")),
             );
+            swept.problems.extend(swept.outcomes.iter().filter_map(Outcome::failure));
         }
-        swept.problems.extend(swept.outcomes.iter().filter_map(Outcome::failure));
-        record.problems = swept.problems.clone();
-        let is_saved =
-            saved.as_ref() == Some(&record) || (is_writable && record.write(&self.folder).is_ok());
-        self.unsaved = (!is_saved).then_some(record);
         Ok(swept)
     }
 
@@ -121,22 +125,32 @@ impl Sweeper {
     fn plan(&self, proc: &Proc, mut record: SessionRecord, is_agreed: bool) -> Result<Plan> {
         let notes = Warnings(&|_| {});
         let leavers = Enforcer::new(&self.folder, true, &notes).leavers()?.unwrap_or_default();
-        let (reach, watch) = match leavers.on_revoke.unwrap_or_default() {
+        let reach = match leavers.on_revoke.unwrap_or_default() {
             OnRevoke::Keep => {
                 return Ok(Plan { swept: Swept::default(), all: Processes::new(), record });
             }
-            OnRevoke::Disconnect => (Reach::Connections, Duration::ZERO),
-            OnRevoke::End => (Reach::Everything, WATCH),
+            OnRevoke::Disconnect => Reach::Connections,
+            OnRevoke::End => Reach::Everything,
         };
-        let standing = Standing::new(self.places(), Door::Session)?;
-        let present =
-            Vec::from_iter(proc.uids(watch)?.into_iter().filter(|&it| !standing.is_protected(it)));
+        let (standing, mut all) = (Standing::new(self.places(), Door::Session)?, Processes::new());
+        let mut present = if reach == Reach::Everything {
+            all = proc.all(WATCH)?;
+            all.values().flat_map(|it| [Some(it.uid), it.login_uid, it.owner]).flatten().collect()
+        } else {
+            proc.uids()?
+        };
+        present.retain(|&it| !standing.is_protected(it));
         let mut revoked = present
             .iter()
             .filter_map(|&it| standing.revoked(it).transpose())
             .collect::<Result<Vec<_>>>()?;
-        let all = if revoked.is_empty() { Processes::new() } else { proc.all(watch)? };
-        revoked.retain(|it| !Outcome::planned(it.clone(), Reach::Everything, &all).is_empty());
+        if reach == Reach::Connections && !revoked.is_empty() {
+            all = proc.all(Duration::ZERO)?;
+        }
+        revoked.retain(|it| {
+            !Outcome::planned(it.clone(), reach, &all).is_empty()
+                && !neighbours::have_local_account(&all, it.uid)
+        });
         let guard = Guard {
             now: now(),
             percent: leavers.percent(),
@@ -145,14 +159,8 @@ impl Sweeper {
             is_shut_out: &|name| standing.against(name).is_some(),
             sample: &|| Sample::take(&standing),
         };
-        let [outcomes, held] = guard.judge(&mut record.surge, revoked)?.map(|users| {
-            Vec::from_iter(
-                users
-                    .into_iter()
-                    .map(|it| Outcome::planned(it, reach, &all))
-                    .filter(|it| !it.is_empty()),
-            )
-        });
+        let [passed, held] = guard.judge(&mut record.surge, revoked)?;
+        let outcomes = passed.into_iter().map(|it| Outcome::planned(it, reach, &all)).collect();
         let problems = Vec::from_iter((!held.is_empty()).then(|| describe_held(&held)));
         Ok(Plan { swept: Swept { outcomes, problems }, all, record })
     }
@@ -166,10 +174,15 @@ impl Sweeper {
     }
 }
 
-fn describe_held(held: &[Outcome]) -> String {
-    let names =
-        Vec::from_iter(held.iter().take(MAX_NAMED).map(|it| Escaped(&it.user.name).to_string()))
-            .join(", ");
+/// Whether anybody runs here whom a fault could concern.
+fn has_strangers() -> bool {
+    let (local, uids) = (Local::read().unwrap_or_default(), Proc::open().and_then(|it| it.uids()));
+    uids.is_ok_and(|all| all.iter().any(|&uid| !is_reserved(uid) && !local.has_uid(uid)))
+}
+
+fn describe_held(held: &[Revoked]) -> String {
+    let names = Vec::from_iter(held.iter().take(MAX_NAMED).map(|it| Escaped(&it.name).to_string()))
+        .join(", ");
     format!(
         "many users were shut out at once, so the sessions of {} are held: {names}{}; `nsscachectl end --held` ends them",
         count(held.len(), "user"),

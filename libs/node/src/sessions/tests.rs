@@ -1,5 +1,5 @@
 use super::choice::{Choice, Chooser};
-use super::process::{Process, Processes};
+use super::process::{Container, Process, Processes};
 
 const HER: u32 = 5001;
 const BOB: u32 = 5002;
@@ -20,8 +20,12 @@ fn processes(table: &str) -> Processes {
             name: words[4].into(),
             login_uid: has("her").then_some(HER).or(has("bob").then_some(BOB)),
             slice: has("scope").then_some(HER),
-            is_in_container: has("contained") || has("userns"),
-            own_uids: has("userns").then(|| vec![(HER, 1)]),
+            container: has("cgroup")
+                .then_some(Container::Cgroup)
+                .or((has("contained") || has("userns") || has("bobs"))
+                    .then_some(Container::Namespace)),
+            owner: has("userns").then_some(HER).or(has("bobs").then_some(BOB)),
+            first_mount: Some(u32::from(has("neighbour"))),
             ..Process::default()
         };
         (pid, process)
@@ -29,10 +33,10 @@ fn processes(table: &str) -> Processes {
     format!("1 0 1 0 init\n{}", table.trim()).lines().map(process).collect()
 }
 
-fn choose(table: &str, earlier: &Choice, how: fn(&Chooser<'_>) -> Choice) -> Choice {
+fn choose(table: &str, earlier: &Choice) -> Choice {
     let is_daemon =
         |it: &Process| (it.name != b"hidden").then(|| it.name == b"munged" || it.name == b"slurmd");
-    how(&Chooser { uid: HER, all: &processes(table), own: 99, is_daemon: &is_daemon, earlier })
+    Chooser::new(HER, &processes(table), 99).everything(&is_daemon, earlier)
 }
 
 /// The pids that are taken, and then those that are left, with why.
@@ -42,7 +46,7 @@ fn words(choice: &Choice) -> String {
 }
 
 fn everything(table: &str) -> Choice {
-    choose(table, &Choice::default(), |it| it.everything())
+    choose(table, &Choice::default())
 }
 
 const LOGIN: &str = "10 1 10 0 sshd
@@ -63,9 +67,9 @@ fn a_connection_is_what_sshd_has_forked_for_her() {
         40 1 40 0 cron
         41 40 40 5001 cron
         50 1 50 0 sshd contained
-        51 50 50 5001 sshd contained"
+        51 50 50 5001 sshd contained her"
     );
-    assert_eq!(words(&choose(&table, &Choice::default(), |it| it.connections())), "12 21");
+    assert_eq!(words(&Chooser::new(HER, &processes(&table), 99).connections()), "12 21");
 }
 
 #[test]
@@ -80,6 +84,7 @@ fn what_she_runs_through_sudo_is_hers_and_a_daemon_is_not() {
         19 18 19 0 slurmd her
         20 19 20 5002 job her
         21 19 21 5001 job her
+        22 20 20 5002 apptainer her bobs
         30 1 30 0 munged her scope
         31 30 30 0 worker her scope
         32 1 32 0 sleep her scope
@@ -89,7 +94,8 @@ fn what_she_runs_through_sudo_is_hers_and_a_daemon_is_not() {
         40 1 40 0 sleep
         41 1 41 5002 sleep bob"
     ));
-    let left = "19:Daemon 20:Daemon 30:Daemon 31:Daemon 33:Detached 34:Detached 35:Detached";
+    let left =
+        "19:Daemon 20:Daemon 22:Daemon 30:Daemon 31:Daemon 33:Detached 34:Detached 35:Detached";
     assert_eq!(words(&choice), format!("12 13 14 15 16 17 18 21 32 {left}"));
     assert!(choice.has_all_of_her_uid);
 }
@@ -99,17 +105,23 @@ fn a_container_is_hers_only_if_she_has_made_it() {
     let choice = everything(
         "10 1 10 0 shim
         11 10 11 5001 app contained
-        12 0 12 5001 exporter contained
-        13 12 12 5001 worker
-        20 1 20 5001 unshare
+        12 0 12 5001 exporter neighbour
+        13 1 13 5001 worker neighbour
+        14 10 14 0 sshd contained
+        15 14 15 5001 sh contained her
+        16 14 16 5001 sandbox userns
+        17 1 17 5001 app cgroup userns
+        20 1 20 5001 apptainer
         21 20 21 5001 sh contained
-        22 21 21 100000 sh userns
+        22 1 22 100000 sh userns
         23 1 23 5001 sh userns
         24 1 24 5001 sh contained her
-        30 0 30 0 sshd contained
+        25 1 25 5001 conmon cgroup scope
+        30 0 30 0 sshd
         31 30 31 5001 sh",
     );
-    assert_eq!(words(&choice), "20 21 22 23 24 31 11:Container 12:Container 13:Container");
+    let left = [11, 12, 13, 15, 16, 17].map(|it| format!("{it}:Container")).join(" ");
+    assert_eq!(words(&choice), format!("20 21 22 23 24 25 31 {left}"));
     assert!(!choice.has_all_of_her_uid);
 }
 
@@ -125,5 +137,5 @@ fn no_signal_goes_to_all_of_her_uid_if_that_would_reach_us_or_another() {
 fn an_orphan_stays_hers_and_the_door_may_tidy_up() {
     let first = everything(&format!("{LOGIN}\n14 13 14 0 vi\n15 14 14 0 child"));
     let later = "11 1 11 0 login her scope\n15 1 14 0 child\n16 1 14 0 new\n17 1 17 0 other";
-    assert_eq!(words(&choose(later, &first, |it| it.everything())), "15 16");
+    assert_eq!(words(&choose(later, &first)), "15 16");
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use nsscache_common::access::names::is_alike;
 use nsscache_common::access::{Door, Facts, User, decide};
-use nsscache_common::record::{Group, Passwd};
+use nsscache_common::record::{Group, Host, Passwd, Record};
 use nsscache_common::{Escaped, Map, MapFile, shown};
 use nsscache_generation::policy::{ROOT_ACCOUNT, SlurmAccount, is_slurm_name};
 
@@ -31,6 +32,10 @@ pub trait People {
     fn uid_of(&self, name: &str) -> Option<u32>;
     /// The present name of a user or a leaver.
     fn name_of(&self, uid: u32) -> Option<String>;
+    /// Whether the maps allow that this user had that name. Another program's do not tell.
+    fn may_have_been(&self, name: &str, former: &str) -> bool;
+    /// Whether any name service of this machine has her.
+    fn resolves(&self, name: &str) -> bool;
     /// Why Slurm could not take her as a new user, if it could not.
     fn obstacle(&self, name: &str) -> Option<Obstacle>;
 }
@@ -93,13 +98,9 @@ impl People for Directory<'_> {
         let (is_listed, files) = (self.users.contains_key(name.as_bytes()), &self.standing.files);
         match decide(User::named(name.as_bytes()), Door::Job, SystemTime::now(), files) {
             Ok(_) if is_listed => Status::Admitted,
-            Err(refusal) if refusal.is_passing() && is_listed => {
-                Status::Waiting(refusal.to_string())
-            }
-            Err(refusal) if !refusal.is_passing() => {
-                Status::Barred { reason: refusal.to_string(), is_gone: !is_listed }
-            }
-            _ => Status::Unknown,
+            Err(refusal) if refusal.is_passing() => Status::Waiting(refusal.to_string()),
+            Err(refusal) => Status::Barred { reason: refusal.to_string(), is_gone: !is_listed },
+            Ok(_) => Status::Unknown,
         }
     }
 
@@ -118,6 +119,18 @@ impl People for Directory<'_> {
         .ok()
     }
 
+    fn may_have_been(&self, name: &str, former: &str) -> bool {
+        match self.standing.files.line(Map::Names, name.as_bytes()) {
+            Ok(line) => Host::parse(&line)
+                .is_ok_and(|mut it| it.hosts.any(|it| is_alike(it, former.as_bytes()))),
+            Err(error) => error.is_missing,
+        }
+    }
+
+    fn resolves(&self, name: &str) -> bool {
+        resolved_uid(name).is_some()
+    }
+
     fn obstacle(&self, name: &str) -> Option<Obstacle> {
         let lower = name.to_ascii_lowercase();
         let is_anothers = || {
@@ -127,9 +140,12 @@ impl People for Directory<'_> {
         if lower != name && (!self.preserves_case || is_anothers()) {
             return Some(Obstacle::Capitals);
         }
-        let resolved = nix::unistd::User::from_name(name).ok().flatten().map(|it| it.uid.as_raw());
-        (resolved != self.uid_of(name)).then_some(Obstacle::Unresolved)
+        (resolved_uid(name) != self.uid_of(name)).then_some(Obstacle::Unresolved)
     }
+}
+
+fn resolved_uid(name: &str) -> Option<u32> {
+    Some(nix::unistd::User::from_name(name).ok()??.uid.as_raw())
 }
 
 impl Wanted {

@@ -47,10 +47,9 @@ pub struct Controller {
     pub jobs: Vec<Job>,
 }
 
-/// One that waits or runs. An array's waiting tasks are one.
+/// A job or a task of an array that waits or runs.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
-    pub id: u32,
     /// What scontrol and scancel take.
     pub name: String,
     pub uid: u32,
@@ -64,6 +63,8 @@ pub enum JobState {
     Waiting,
     HeldByOwner,
     HeldByAdmin,
+    /// As after a failed launch. It goes on showing that reason, whoever holds it.
+    HeldBySlurm,
     /// Since then.
     Running(u64),
     Ending,
@@ -114,9 +115,12 @@ impl Controller {
         let users = slurm::run(TIMEOUT, "scontrol", &["-o", "show", "assoc_mgr", "flags=users"])?;
         // Without enforcement, a job's account is any text, and could pass for further rows.
         let mark = format!("{:x}|", RandomState::new().hash_one(()));
-        let format = format!("{mark}%A|%i|%U|%T|%Q|%S|%r|%a");
-        let rows =
-            slurm::run(TIMEOUT, "squeue", &["-h", "-a", "--local", "-t", "all", "-o", &format])?;
+        let format = format!("{mark}%i|%U|%T|%Q|%S|%r|%a");
+        let rows = slurm::run(
+            TIMEOUT,
+            "squeue",
+            &["-h", "-a", "-r", "--local", "-t", "all", "-o", &format],
+        )?;
         let rows = rows.lines().filter_map(|row| row.strip_prefix(&mark));
         let jobs = rows.filter_map(|row| Job::parse(row).transpose()).collect::<Result<_>>()?;
         Ok(Self { uids: users.lines().filter_map(user_in).collect(), jobs })
@@ -125,10 +129,11 @@ impl Controller {
 
 impl Job {
     fn parse(row: &str) -> Result<Option<Self>> {
-        let [id, name, uid, state, priority, start, reason, account] = fields(row)?;
+        let [name, uid, state, priority, start, reason, account] = fields(row)?;
         let state = match (state, priority, reason) {
             ("PENDING", "0", "JobHeldAdmin") | ("SPECIAL_EXIT", ..) => JobState::HeldByAdmin,
-            ("PENDING", "0", _) | ("REQUEUE_HOLD" | "RESV_DEL_HOLD", ..) => JobState::HeldByOwner,
+            ("PENDING", "0", "JobHeldUser") => JobState::HeldByOwner,
+            ("PENDING", "0", _) | ("REQUEUE_HOLD" | "RESV_DEL_HOLD", ..) => JobState::HeldBySlurm,
             ("PENDING" | "REQUEUED" | "REQUEUE_FED", ..) => JobState::Waiting,
             (
                 "RUNNING" | "CONFIGURING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING",
@@ -137,10 +142,8 @@ impl Job {
             ("COMPLETING" | "STAGE_OUT", ..) => JobState::Ending,
             _ => return Ok(None),
         };
-        // An array's `%N` says how many tasks may run at once.
-        let name = name.split_once('%').map_or(name.into(), |(tasks, _)| format!("{tasks}]"));
-        let number = |word: &str| word.parse().with_context(|| format!("squeue printed {row:?}"));
-        Ok(Some(Self { id: number(id)?, name, uid: number(uid)?, account: account.into(), state }))
+        let uid = uid.parse().with_context(|| format!("squeue printed {row:?}"))?;
+        Ok(Some(Self { name: name.into(), uid, account: account.into(), state }))
     }
 }
 

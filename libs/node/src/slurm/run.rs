@@ -79,7 +79,7 @@ fn converge(
                 .for_each(|(step, names)| notes.tell(&format!("would {}", step.describe(names))));
         } else if !steps.0.is_empty() && steps != last && number < MAX_PASSES {
             save(record)?;
-            steps.take(&record.cluster, |step, names, outcome| match outcome {
+            steps.take(&record.cluster, options.state, |step, names, outcome| match outcome {
                 Ok(()) => notes.tell(&step.describe(names)),
                 Err(error) => drop(complaints.insert(format!("{error:#}"))),
             });

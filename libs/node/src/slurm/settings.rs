@@ -66,6 +66,17 @@ impl Settings {
         Ok(rows.lines().filter_map(describe).collect())
     }
 
+    /// The accounts whose every user is a coordinator. Releases before 24.05 have no such flag.
+    pub fn self_governed_accounts() -> Vec<String> {
+        let rows =
+            slurm::run(TIMEOUT, "sacctmgr", &["-nP", "show", "account", "format=Flags,Account"])
+                .unwrap_or_default();
+        let rows = rows.lines().filter_map(|row| row.split_once('|'));
+        rows.filter(|it| it.0.split(',').any(|it| it == "UsersAreCoords"))
+            .map(|it| it.1.into())
+            .collect()
+    }
+
     /// Otherwise slurmdbd puts each user's name in lower case.
     pub(super) fn preserves_case() -> Result<bool> {
         let text = slurm::run(TIMEOUT, "sacctmgr", &["show", "config"])?;

@@ -1,17 +1,20 @@
 //! The changes that can be asked of Slurm, each for many names at once.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nsscache_common::shown;
 use nsscache_generation::policy::is_slurm_name;
-use tempfile::NamedTempFile;
 
 use super::observed::NAMES_A_CALL;
+use crate::fs::remove_if_present;
 use crate::system::slurm;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TASK_LIST: usize = 1000;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// They are taken in this order: what takes access away comes first, and of that the rights with
@@ -77,8 +80,35 @@ impl Steps {
         self.0.entry(step).or_default().push(name.into());
     }
 
+    /// Tasks of an array that follow each other go as a range, or Slurm would keep a record for each.
+    pub fn add_job(&mut self, step: Step, name: &str) {
+        let names = self.0.entry(step).or_default();
+        let extended = || {
+            let ((array, task), (last_array, tasks)) =
+                (name.split_once('_')?, names.last()?.split_once('_')?);
+            let (task, tasks) = (task.parse::<u32>().ok()?, tasks.trim_matches(['[', ']']));
+            let (start, last) = tasks.split_at(tasks.rfind([',', '-']).map_or(0, |it| it + 1));
+            let tasks = match (last.parse::<u32>().ok()? + 1 == task, start.ends_with('-')) {
+                (true, true) => format!("{start}{task}"),
+                (true, false) => format!("{tasks}-{task}"),
+                (false, _) => format!("{tasks},{task}"),
+            };
+            (array == last_array && tasks.len() < MAX_TASK_LIST)
+                .then(|| format!("{array}_[{tasks}]"))
+        };
+        match extended() {
+            Some(range) => drop(names.splice(names.len() - 1.., [range])),
+            None => names.push(name.into()),
+        }
+    }
+
     /// Goes on after a failure. `done` hears of each part, and how its command went.
-    pub fn take(&self, cluster: &str, mut done: impl FnMut(&Step, &[String], &Result<()>)) {
+    pub fn take(
+        &self,
+        cluster: &str,
+        state: &Path,
+        mut done: impl FnMut(&Step, &[String], &Result<()>),
+    ) {
         let mut loaded = None;
         for (step, names) in self.parts() {
             match step.command(cluster, names) {
@@ -90,7 +120,11 @@ impl Steps {
                         .and_then(|()| slurm::run(TIMEOUT, program, &words))
                         .map(drop),
                 ),
-                None => done(step, names, loaded.get_or_insert_with(|| self.load(cluster))),
+                None => done(
+                    step,
+                    names,
+                    loaded.get_or_insert_with(|| self.load(cluster, &state.join("slurm-load.cfg"))),
+                ),
             }
         }
     }
@@ -100,7 +134,7 @@ impl Steps {
     }
 
     /// One `load` takes a fraction of the time of an `add` for each account.
-    fn load(&self, cluster: &str) -> Result<()> {
+    fn load(&self, cluster: &str, file: &Path) -> Result<()> {
         let mut text = format!("Cluster - '{cluster}'\n");
         for (step, names) in &self.0 {
             let (parent, kind, options) = if let Step::AddAccount { parent, .. } = step {
@@ -118,14 +152,13 @@ impl Steps {
                 }),
             );
         }
-        let mut file = NamedTempFile::new().context("a file for sacctmgr")?;
-        file.write_all(text.as_bytes()).context("a file for sacctmgr")?;
-        slurm::run(
+        fs::write(file, text).with_context(|| shown(file))?;
+        let loaded = slurm::run(
             LOAD_TIMEOUT,
             "sacctmgr",
-            &["-iQ", "load", &format!("file={}", file.path().display())],
-        )
-        .map(drop)
+            &["-iQ", "load", &format!("file={}", file.display())],
+        );
+        remove_if_present(file).and(loaded).map(drop)
     }
 }
 

@@ -20,8 +20,8 @@ pub struct SlurmRecord {
     /// Each account that we have made, and the parent that we last gave it.
     pub accounts: BTreeMap<String, String>,
     pub users: BTreeMap<String, UserRecord>,
-    /// Each job that we hold, and whether its owner had held it before.
-    pub jobs: BTreeMap<u32, bool>,
+    /// Each job or task of an array that we hold, and whether its owner could release it before.
+    pub jobs: BTreeMap<String, bool>,
     pub surge: Surge,
     /// Those of the last run.
     pub problems: Vec<String>,
@@ -37,6 +37,9 @@ pub struct UserRecord {
     /// Whether we have just made her, and slurmctld has yet to show that it knows her uid.
     #[serde(skip_serializing_if = "is_default")]
     pub is_new: bool,
+    /// Whether we have seen her as a leaver, so that a later holder of her uid is somebody else.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_left: bool,
     /// The accounts that she keeps only since a guard holds their loss.
     #[serde(skip_serializing_if = "is_default")]
     pub held: BTreeSet<String>,
@@ -62,6 +65,13 @@ pub struct Closed {
 pub struct Rights {
     pub admin_level: Option<String>,
     pub coordinates: BTreeSet<String>,
+}
+
+impl Closed {
+    /// Whether it keeps waiting jobs from starting, or is about to.
+    pub fn is_whole(&self) -> bool {
+        self.since.is_some() || self.saved[2..].iter().any(Option::is_some)
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,6 +1,6 @@
 //! The guard's memory of who has lately been shut out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,9 @@ pub struct Surge {
     pub sampled_at: u64,
     /// It had one uid of every 2 to this power.
     pub level: u32,
-    /// Those of the sample who are shut out, and those with work here, by uid.
+    /// Those of the sample who have been shut out for a while.
+    pub old: BTreeSet<u32>,
+    /// Those who are new or held, or have work here, by uid.
     pub users: BTreeMap<u32, Seen>,
 }
 

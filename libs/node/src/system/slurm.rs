@@ -19,7 +19,7 @@ pub fn run(timeout: Duration, program: &str, arguments: &[impl AsRef<OsStr>]) ->
             command.env_remove(name);
         }
     }
-    // Times come as seconds since 1970, and an array's tasks are not cut short.
-    command.envs([("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")]);
+    // Times then come as seconds since 1970.
+    command.env("SLURM_TIME_FORMAT", "%s");
     output_within(timeout, command.args(arguments))
 }

@@ -129,7 +129,10 @@ fn a_lock_stops_even_an_operator_and_an_unlock_puts_all_back() {
         let [running, waiting, array, own_hold] =
             ["", "-b now+1hour", "-b now+1hour -a 1-9:2%2", "-H"].map(|it| submit(ANN, it));
         let (admins_hold, bobs) = (submit(ANN, "-b now+1hour"), submit(BOB, "-b now+1hour"));
-        sh(&format!("scontrol hold {admins_hold}")).ok();
+        let (mixed, requeued) = (submit(ANN, "-b now+1hour -a 1-4"), submit(ANN, ""));
+        wait_until("it runs", || state_of(&requeued).starts_with("RUNNING"));
+        sh(&format!("scontrol hold {admins_hold} {mixed}_2; scontrol uhold {mixed}_3; scontrol requeuehold {requeued}")).ok();
+        wait_until("it waits", || state_of(&requeued).starts_with("PENDING"));
         wait_until("her job runs", || state_of(&running).starts_with("RUNNING"));
         let (before, is_held) =
             (settings(), |job: &String| state_of(job) == "PENDING JobHeldAdmin");
@@ -149,11 +152,18 @@ fn a_lock_stops_even_an_operator_and_an_unlock_puts_all_back() {
         assert!([&waiting, &array, &own_hold].into_iter().all(is_held) && !is_held(&bobs));
         assert!(state_of(&running).starts_with("RUNNING") && run().contains("nothing to change"));
 
+        sh("install -o bob /dev/null /etc/nsscache/.nsscache-denied-1").ok();
         Maps::write("").0.write("group", GROUPS);
+        assert!(ctl(&["slurm"]).run().stderr.contains("no new jobs") && is_held(&waiting));
+        sh("rm /etc/nsscache/.nsscache-denied-1").ok();
         run();
         assert_eq!(settings(), before);
         assert!(!is_held(&waiting) && !is_held(&array) && is_held(&admins_hold));
         assert_eq!(state_of(&own_hold), "PENDING JobHeldUser");
+        let holds = sh(&format!("squeue -h -r -j {mixed} -o '%K %r' | grep Held | sort")).ok();
+        assert_eq!(holds, "2 JobHeldAdmin\n3 JobHeldUser\n");
+        rig::accounting::as_uid(ANN, &format!("scontrol release {requeued}; scancel {requeued}"))
+            .ok();
         assert_submits(ANN, "", true);
 
         apply(&format!("on_revoke = 'keep'\n{RULES}"));

@@ -133,6 +133,51 @@ fn a_flood_ends_nothing_until_an_operator_agrees() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_flood_is_held_however_many_have_left_before() {
+    on_node(|| {
+        let host = Host::start();
+        let leavers = String::from_iter((30_000..35_000).map(|it| format!("left{it}:{it}:\n")));
+        host.maps.0.write("shutout", &leavers);
+        sh("rm /etc/nsscache/.nsscache-sessions-1").ok();
+        look();
+        let [mut ann, mut bob] = ["ann", "bob"].map(|it| host.shell(it, ""));
+        host.maps.0.write("shutout", format!("{leavers}bob:{BOB}:\n"));
+        look();
+        bob.wait_for_cut();
+        host.maps.0.write(
+            "shutout",
+            leavers
+                + &String::from_iter(Maps::names().map(|(name, uid)| format!("{name}:{uid}:\n"))),
+        );
+        assert!(ctl(&["index"]).run().stderr.contains("are held: ann") && ann.is_open());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn her_subordinate_uids_are_hers_and_a_neighbours_local_account_is_not() {
+    on_node(|| {
+        node::install();
+        let maps = Maps::write("");
+        apply("on_revoke = 'end'");
+        let rootless = as_uid(ANN, "exec unshare --user sh -c 'sleep 0.5; exec perl -e \"\\$< = \\$> = 1; exec qw(sleep 801)\"'").in_background();
+        let uid_map = format!("/proc/{}/uid_map", rootless.0.id());
+        wait_until("she has a namespace", || fs::read(&uid_map).unwrap().is_empty());
+        fs::write(&uid_map, format!("0 {ANN} 1\n1 100000 65536\n")).unwrap();
+        let neighbour = "echo munge:x:20002:1::: >/tmp/passwd; mount --bind /tmp/passwd /etc/passwd; setpriv --reuid 20002 sleep 901";
+        let _neighbour =
+            sh("exec unshare --mount sh -ec \"$script\"").env("script", neighbour).in_background();
+        sh("mkdir -m 1777 /run/lock; mkfifo /run/lock/a.pid /run/b.pid").ok();
+        wait_for_sleepers("801 901");
+        assert_eq!(sh("ps -o uid= -p $(pgrep -f '^sleep 801')").ok().trim(), "100000");
+        maps.lock([ANN, BOB]);
+        look();
+        assert_eq!(sleepers(), "901");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_sidecar_that_was_cut_off_catches_up_and_goes_on_ending() {
     on_node(|| {
         node::tmpfs("/etc/nsscache", "mode=755");
@@ -187,6 +232,9 @@ fn a_session_that_cannot_be_ended_is_a_failure() {
         let ran = sh("setpriv --bounding-set -kill nsscachectl deny ann").run();
         assert!(ran.code == Some(1) && ran.stderr.contains("CAP_KILL") && ann.is_open(), "{ran:?}");
         assert!(ctl(&["status"]).run().stderr.contains("could not be ended"));
+        sh("chown bob /etc/nsscache/shutout.cache").ok();
+        assert!(ctl(&["deny", "ann"]).run().stderr.contains("no session is ended"));
+        sh("chown root /etc/nsscache/shutout.cache").ok();
         let _watch = ctl(&["watch"]).in_background();
         ann.wait_for_cut();
         wait_until("all is well", || ctl(&["status"]).run().code == Some(0));

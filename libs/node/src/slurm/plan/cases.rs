@@ -8,7 +8,7 @@ use nsscache_generation::policy::is_slurm_name;
 
 use crate::slurm::directory::{Obstacle, People, Status, Wanted};
 use crate::slurm::observed::{Association, Controller, Tree};
-use crate::state::slurm::UserRecord;
+use crate::state::slurm::{Closed, UserRecord};
 
 const MAX_NAMED: usize = 10;
 
@@ -107,6 +107,13 @@ impl<'a> Review<'a> {
                 some_of(&unknown)
             )
         }));
+        let mut waiting = review
+            .cases
+            .iter()
+            .filter_map(|it| if let Status::Waiting(why) = &it.status { Some(why) } else { None });
+        review.problems.extend(waiting.next().map(|why| {
+            format!("Slurm takes no new jobs from {}: {why}", count(waiting.count() + 1, "user"))
+        }));
         review.add_newcomers(wanted, people, tree);
         review.guard(records, limits);
         review
@@ -148,19 +155,17 @@ impl<'a> Review<'a> {
         }));
     }
 
-    /// Opens again what would be closed only for being absent, if that is too much.
+    /// Leaves open what would be closed only for a lost membership, if that is too much at once.
     fn guard(&mut self, records: &mut BTreeMap<String, UserRecord>, limits: &Limits) {
         let before = records.values().map(|it| it.accounts.len()).sum();
         let mut absent = BTreeMap::new();
         for case in self.cases.iter().filter(|it| !matches!(it.status, Status::Barred { .. })) {
             let Some(record) = records.get(&case.name) else { continue };
-            let is_closed = |it: &Association| {
-                record.closed.get(&it.key()).is_some_and(|it| it.since.is_some())
-            };
-            let lost = case
-                .associations
-                .iter()
-                .filter(|it| it.1 == Gate::Closed(Removal::Later) && !is_closed(it.0));
+            let is_closed =
+                |it: &Association| record.closed.get(&it.key()).is_some_and(Closed::is_whole);
+            let lost = case.associations.iter().filter(|it| {
+                matches!(it.1, Gate::Closed(Removal::Soon | Removal::Later)) && !is_closed(it.0)
+            });
             absent.extend(lost.map(|(it, _)| {
                 ((case.name.clone(), it.account.clone()), record.held.contains(&it.account))
             }));
@@ -193,7 +198,7 @@ impl<'a> Review<'a> {
         }
         self.problems.extend((!absent.is_empty()).then(|| {
             let names = Vec::from_iter(absent.keys().map(|(user, account)| format!("{user} in {account}")));
-            let (cause, number) = (if limits.has_policy { "their groups or users have vanished" } else { "no policy is in force" }, names.len());
+            let (cause, number) = (if limits.has_policy { "they are too many at once" } else { "no policy is in force" }, names.len());
             format!("the loss of {} is held, since {cause}: {}; `nsscachectl slurm --allow-removed {number}` lets it through", count(number, "association"), some_of(&names))
         }));
     }
@@ -212,10 +217,10 @@ impl<'a> Case<'a> {
         let renamed = record
             .uid
             .or(known.flatten())
-            .filter(|_| status == Status::Unknown)
+            .filter(|_| status == Status::Unknown && !record.has_left)
             .and_then(|it| people.name_of(it));
         let present_name = renamed
-            .filter(|it| it != name)
+            .filter(|it| it != name && people.may_have_been(it, name))
             .inspect(|it| status = people.status(it))
             .unwrap_or(name.into());
         let (hers, has) = (wanted.accounts_of(&present_name), |account: &str| {
@@ -232,14 +237,31 @@ impl<'a> Case<'a> {
             people.uid_of(&present_name).or(record.uid).filter(|_| !record.accounts.is_empty());
         record.is_new &= known.flatten().is_none();
 
-        let gate = |Association { account, .. }: &Association| {
+        record.has_left = match status {
+            Status::Barred { is_gone, .. } => is_gone,
+            Status::Admitted => false,
+            Status::Waiting(_) | Status::Unknown => record.has_left,
+        };
+        // Another service's user is let in again. One whom nobody knows any more is not.
+        let has_saved = !record.closed.is_empty() || record.rights != Default::default();
+        if status == Status::Unknown && has_saved && people.resolves(name) {
+            status = Status::Admitted;
+        }
+
+        let gate = |association: &Association| {
+            let (account, was_closed) = (
+                &association.account,
+                record.closed.get(&association.key()).is_some_and(Closed::is_whole),
+            );
             let (is_ours, is_lost) = (record.accounts.contains(account), !hers.contains(account));
             let has_others = wanted.accounts.get(account).is_some_and(|it| it.has_members);
             match &status {
                 Status::Barred { is_gone: true, .. } if is_ours => Gate::Closed(Removal::Later),
                 Status::Barred { .. } => Gate::Closed(Removal::Never),
                 Status::Admitted if is_ours && is_lost && has_others => Gate::Closed(Removal::Soon),
+                Status::Waiting(_) if was_closed => Gate::Closed(Removal::Never),
                 _ if is_ours && is_lost => Gate::Closed(Removal::Later),
+                Status::Unknown if was_closed => Gate::Closed(Removal::Never),
                 Status::Waiting(_) => Gate::NoNewJobs,
                 Status::Admitted | Status::Unknown => Gate::Open,
             }
@@ -268,7 +290,9 @@ impl<'a> Case<'a> {
 /// Moves the record of each user whom Slurm now has under her new name, and drops those whom it lacks.
 fn follow_renames(people: &dyn People, tree: &Tree, records: &mut BTreeMap<String, UserRecord>) {
     let gone = Vec::from_iter(records.keys().filter(|it| !tree.users.contains_key(*it)).cloned());
-    for record in Vec::from_iter(gone.iter().filter_map(|it| records.remove(it))) {
+    for record in
+        Vec::from_iter(gone.iter().filter_map(|it| records.remove(it)).filter(|it| !it.has_left))
+    {
         if let Some(name) =
             record.uid.and_then(|it| people.name_of(it)).filter(|it| tree.users.contains_key(it))
         {

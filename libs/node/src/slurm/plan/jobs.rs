@@ -34,21 +34,26 @@ pub fn plan_jobs(
         let closed = case.into_iter().flat_map(|it| &it.associations).filter(|(it, gate)| {
             matches!(gate, Gate::Closed(_)) && (is_barred || it.account == job.account)
         });
-        let (is_closed, was_owners) =
-            (is_barred || closed.clone().next().is_some(), record.jobs.get(&job.id).copied());
-        match job.state {
-            JobState::Waiting | JobState::HeldByOwner if is_closed => {
-                held.insert(job.id, was_owners.unwrap_or(job.state == JobState::HeldByOwner));
-                steps.add(Step::Hold { user }, &job.name);
+        let is_closed = is_barred || closed.clone().next().is_some();
+        let may_return = !is_closed && !name.is_empty() && !matches!(status, Status::Waiting(_));
+        match (job.state, record.jobs.get(&job.name).copied()) {
+            (JobState::Waiting | JobState::HeldByOwner, saved)
+            | (JobState::HeldBySlurm, saved @ None)
+                if is_closed =>
+            {
+                held.insert(job.name.clone(), saved.unwrap_or(job.state != JobState::Waiting));
+                steps.add_job(Step::Hold { user }, &job.name);
             }
-            JobState::HeldByAdmin => {
-                held.extend(was_owners.map(|it| (job.id, it)));
-                was_owners
-                    .into_iter()
-                    .filter(|_| !is_closed)
-                    .for_each(|to_owner| steps.add(Step::Release { to_owner }, &job.name));
+            (JobState::HeldByAdmin | JobState::HeldBySlurm, Some(to_owner)) => {
+                // Of the second kind, no reading would tell that it is done.
+                if !may_return || job.state == JobState::HeldByAdmin {
+                    held.insert(job.name.clone(), to_owner);
+                }
+                if may_return {
+                    steps.add_job(Step::Release { to_owner }, &job.name);
+                }
             }
-            JobState::Running(start) => {
+            (JobState::Running(start), _) => {
                 let of_user = case.and_then(|it| record.users.get(&it.name));
                 let since = closed.filter_map(|it| of_user?.closed.get(&it.0.key())?.since).max();
                 let slipped = since
@@ -59,10 +64,11 @@ pub fn plan_jobs(
                     .find(|it| it.uid == job.uid)
                     .map(|it| it.reason.clone())
                     .or(slipped);
-                why.into_iter()
-                    .for_each(|why| steps.add(Step::Cancel { user: user.clone(), why }, &job.name));
+                why.into_iter().for_each(|why| {
+                    steps.add_job(Step::Cancel { user: user.clone(), why }, &job.name)
+                });
             }
-            JobState::Waiting | JobState::HeldByOwner | JobState::Ending => {}
+            _ => {}
         }
     }
     record.jobs = held;

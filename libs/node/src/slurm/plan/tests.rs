@@ -33,6 +33,8 @@ fn words(steps: &Steps) -> String {
 /// ann's one association, which is ours, in the account a.
 struct Site {
     status: Status,
+    /// Who has her uid, if it is another.
+    holder: Option<&'static str>,
     limits: [String; 4],
     details: Details,
     record: UserRecord,
@@ -40,8 +42,8 @@ struct Site {
 }
 
 impl People for Site {
-    fn status(&self, _: &str) -> Status {
-        self.status.clone()
+    fn status(&self, name: &str) -> Status {
+        if name == "ann" { self.status.clone() } else { Status::Admitted }
     }
 
     fn uid_of(&self, _: &str) -> Option<u32> {
@@ -49,7 +51,15 @@ impl People for Site {
     }
 
     fn name_of(&self, _: u32) -> Option<String> {
-        None
+        self.holder.map(String::from)
+    }
+
+    fn may_have_been(&self, _: &str, _: &str) -> bool {
+        true
+    }
+
+    fn resolves(&self, _: &str) -> bool {
+        false
     }
 
     fn obstacle(&self, _: &str) -> Option<Obstacle> {
@@ -61,7 +71,7 @@ impl Site {
     fn new(status: Status) -> Self {
         let record = UserRecord { accounts: ["a".into()].into(), ..UserRecord::default() };
         let details = Details { default: "a".into(), ..Details::default() };
-        Self { status, limits: Default::default(), details, record, now: 1_000_000 }
+        Self { status, holder: None, limits: Default::default(), details, record, now: 1_000_000 }
     }
 
     /// Plans one pass, and plays Slurm for its limits.
@@ -144,12 +154,12 @@ fn her_own_limits_return_through_any_order_of_states_and_crashes() {
         let mut site = Site { limits: own.clone(), ..Site::new(Status::Admitted) };
         for event in (0..4).map(|it| history / 6_usize.pow(it) % 6) {
             let before = site.limits.clone();
+            let was_closed = site.record.closed.values().any(|it| it.is_whole());
             site.status = states[event % 3].clone();
             site.pass("a:*:1:ann");
-            assert_eq!(
-                site.limits,
-                [["7", "", "0", "3"], ["0", "0", "0", "3"], ["0"; 4]][event % 3]
-            );
+            // What says nothing of her opens nothing.
+            let level = if event % 3 == 1 && was_closed { 2 } else { event % 3 };
+            assert_eq!(site.limits, [["7", "", "0", "3"], ["0", "0", "0", "3"], ["0"; 4]][level]);
             // The record is written, and the step is never taken.
             if event >= 3 {
                 site.limits = before;
@@ -188,4 +198,28 @@ fn parents_come_first_also_where_rules_make_a_circle() {
         words(&steps).replace("add the account ", ""),
         "x, y below root; top below root; b below top; a below b"
     );
+}
+
+#[test]
+fn a_leaver_stays_closed_once_she_is_forgotten_and_her_uid_brings_nobody_her_records() {
+    let mut renamed = Site { holder: Some("zed"), ..Site::new(Status::Admitted) };
+    renamed.pass("a:*:1:ann");
+    renamed.status = Status::Unknown;
+    assert!(renamed.pass("a:*:1:").ends_with("rename ann to zed"));
+    for accounts in [["a".into()].into(), Default::default()] {
+        let mut site = Site::new(barred(true));
+        site.record.accounts = accounts;
+        site.pass("a:*:1:");
+        (site.status, site.holder) = (Status::Unknown, Some("zed"));
+        assert_eq!((site.pass("a:*:1:"), site.limits), (String::new(), ["0"; 4].map(String::from)));
+    }
+}
+
+#[test]
+fn tasks_of_an_array_go_as_ranges() {
+    let mut steps = Steps::default();
+    "7 8_1 8_2 8_3 8_5 8_7 8_8 9_9 10+1"
+        .split(' ')
+        .for_each(|it| steps.add_job(Step::Release { to_owner: false }, it));
+    assert_eq!(words(&steps), "release the jobs 7, 8_[1-3,5,7-8], 9_9, 10+1");
 }

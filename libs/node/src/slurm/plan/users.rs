@@ -165,6 +165,13 @@ impl Planner<'_> {
 
     /// Only what holds nothing of the site's is deleted. The rest stays closed.
     fn plan_removals(&mut self, case: &Case<'_>, details: &Details, record: &UserRecord) {
+        // With rights, she could make it again as one that is not ours. They would also go with her last.
+        if [&details.rights, &record.rights].iter().any(|it| **it != Default::default()) {
+            return;
+        }
+        // So would her choice of a default account.
+        let has_a_choice_to_lose =
+            case.associations.len() > 1 && case.associations.iter().all(|it| it.1 != Gate::Open);
         let is_due = |&(association, gate): &(&Association, Gate)| {
             let (account, closed) = (&association.account, record.closed.get(&association.key()));
             let is_old = closed
@@ -175,9 +182,9 @@ impl Planner<'_> {
                 None => association.limits.iter().any(|it| !it.is_empty()),
             };
             let is_time = match gate {
-                Gate::Closed(Removal::Soon) => {
-                    is_old.is_some_and(|it| it || !details.used.contains(account))
-                }
+                Gate::Closed(Removal::Soon) => is_old.is_some_and(|it| {
+                    it || !(details.used.contains(account) || has_a_choice_to_lose)
+                }),
                 Gate::Closed(Removal::Later) => is_old == Some(true),
                 Gate::Closed(Removal::Never) | Gate::NoNewJobs => false,
                 Gate::Open => case.is_stillborn && record.accounts.contains(account),
@@ -191,10 +198,7 @@ impl Planner<'_> {
         let kept = BTreeSet::from_iter(
             case.associations.iter().filter(|it| !is_due(it)).map(|it| &it.0.account),
         );
-        // Her rights would go with her last association.
-        let may_all_go = kept.is_empty()
-            && case.missing.is_empty()
-            && [&details.rights, &record.rights].iter().all(|it| **it == Default::default());
+        let may_all_go = kept.is_empty() && case.missing.is_empty();
         for account in
             case.associations.iter().map(|it| &it.0.account).filter(|it| !kept.contains(it))
         {
