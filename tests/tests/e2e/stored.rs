@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use rig::accounting::{Accounting, ENFORCED, as_uid, sacctmgr};
 use rig::node::{self, on_node};
 use rig::slapd::{SUFFIX, Slapd, TREE};
-use rig::{Run, sh};
+use rig::{Run, sh, wait_until};
 
 use crate::machine::{ctl, json, reset_login_settings};
 use crate::sync::{configure, group, many_users, user};
@@ -185,5 +186,29 @@ fn the_first_records_of_grants_and_of_shadows_ends_are_read() {
         assert!(refusal("ann").contains("is disabled"), "{}", refusal("ann"));
         assert!(refusal("vera").contains("after this node granted"), "{}", refusal("vera"));
         assert_eq!(refusal("gus"), "");
+    });
+}
+
+/// Its policy has `on_revoke = "end"` and an account for the group gpu. u1 to u30 were locked at once, and
+/// u1's process is held. So was mira, an operator with a limit of 5 jobs.
+#[test]
+#[ignore = "needs root"]
+fn a_held_session_stays_and_a_slurm_user_gets_back_what_was_taken() {
+    on_node(|| {
+        node::install();
+        restore("leavers-1", "/");
+        let mut hers = as_uid(20_001, "exec sleep 600").in_background();
+        wait_until("it is held", || ctl(&["index"]).run().stderr.contains("are held: u1;"));
+        ctl(&["end", "--held"]).ok();
+        hers.0.wait().unwrap();
+
+        let _slurm = Accounting::start(ENFORCED, "");
+        sacctmgr("add account gpu");
+        sacctmgr("add user mira account=gpu maxjobs=0 grpjobs=0 maxsubmit=0 grpsubmit=0");
+        sh("sed -i /^mira:/d /etc/nsscache/shutout.cache; nsscachectl slurm").ok();
+        assert_eq!(
+            sacctmgr("show user mira withassoc format=adminlevel,maxjobs,grpsubmit"),
+            "Operator|5|\n"
+        );
     });
 }

@@ -84,7 +84,7 @@ fn the_unit_for_slurm_adds_and_stops_users() {
         node::tmpfs("/srv", "mode=755");
         sh("cd /etc; echo ann:*:20001:10000::/:/bin/sh >passwd.cache; echo lab:*:10000: >group.cache").ok();
         let (_slurm, host) = (Accounting::start(ENFORCED, ""), Host::boot("n1", false));
-        sh("cd /; mkdir /srv/munge; cp /etc/*.cache /etc/slurm/slurm.conf /srv
+        sh("cd /; mkdir /srv/munge; cp /etc/passwd.cache /etc/group.cache /etc/slurm/slurm.conf /srv
             tar chf /srv/slurm.tar usr/bin/sacctmgr usr/bin/scontrol usr/bin/squeue usr/bin/scancel usr/lib/*/slurm-wlm \
                 usr/lib/*/libmunge.so.* usr/lib/*/libreadline.so.* usr/lib/*/libhistory.so.*").ok();
         let _munged = sh("exec munged -F --force --key-file=/run/munge/key -S /srv/munge/socket --pid-file=/run/munge/2.pid 2>/dev/null").in_background();

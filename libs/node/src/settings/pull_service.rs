@@ -70,7 +70,7 @@ fn refuse_hiding_maps() -> Result<()> {
             || first.canonicalize().ok() == ours.canonicalize().ok();
         ensure!(
             !first.exists() || is_linked,
-            "{} would hide the maps that are pulled; stop what writes it, and remove /etc/*.cache",
+            "{} would hide the maps that are pulled; stop what writes it, and remove each map from /etc",
             shown(&first)
         );
     }

@@ -39,35 +39,26 @@ fn the_charts_pod_gives_the_members_of_a_group_sunks_account_in_each_layout() {
         );
 
         // The node's own slurm.conf and munged stand in for the site's.
-        let site = crate::machine::fill_etc("");
-        node::use_services("files cache");
+        let site = Site::on_node("/etc/nsscache");
+        crate::machine::maps("").iter().for_each(|(map, text)| site.write(map, text));
         let _slurm = Accounting::start(ENFORCED, "");
-        sh("mkdir /tmp/maps; cp /etc/*.cache /tmp/maps").ok();
-        for parts in ["", "--parts=2"] {
-            let values = format!(
-                "slurmUserProvisioning.enabled=true,slurmUserProvisioning.image.repository=slurm,parts={}",
-                parts.len().min(2)
+        for (parts, uid, name) in [(0, 10_001, "jdoe"), (2, 10_002, "ann")] {
+            let values =
+                "slurmUserProvisioning.enabled=true,slurmUserProvisioning.image.repository=slurm";
+            assert_eq!(
+                helm(&format!("upgrade --install --set {values},parts={parts}")).code,
+                Some(0)
             );
-            assert_eq!(helm(&format!("upgrade --install --set {values}")).code, Some(0));
-            let publish = || {
-                sh(&format!(
-                    "nsscachectl publish --dir /tmp/maps --prefix slurm-nsscache {parts} {}",
-                    cluster.flags(rig::cluster::ADMIN_TOKEN_FILE)
-                ))
-                .ok()
-            };
+            let flags =
+                cluster.flags(ADMIN_TOKEN_FILE) + if parts == 0 { "" } else { " --parts=2" };
+            let publish =
+                || sh(&format!("nsscachectl publish --prefix slurm-nsscache {flags}")).ok();
             publish();
             let mut pod = Pod::of(&cluster, "deployment/site-slurm");
-            let hide = format!(
-                "rm {}/*.cache; mount --bind /tmp/maps /etc/nsscache",
-                site.folder.display()
-            );
-            sh(&format!("mkdir -p /etc/nsscache; [ ! -e /etc/passwd.cache ] || ({hide})")).ok();
-            let names = if parts.is_empty() { &["slurm"][..] } else { &["maps", "slurm"] };
+            let names = if parts == 0 { &["slurm"][..] } else { &["maps", "slurm"] };
             let _containers = Vec::from_iter(names.iter().map(|it| pod.start(it).in_background()));
-            let (uid, name) = if parts.is_empty() { (10_001, "jdoe") } else { (10_002, "ann") };
             rig::krb::wait_until("she can submit", || sbatch(uid, "-H -A cw-sup").is_some());
-            sh(&format!("sed -i 's/^{name}:.*/{name}:*::::::1:/' /tmp/maps/shadow.cache")).ok();
+            sh(&format!("sed -i 's/^{name}:.*/{name}:*::::::1:/' /etc/nsscache/shadow.cache")).ok();
             publish();
             pod.refresh(|_| true);
             rig::krb::wait_until("she cannot", || sbatch(uid, "-H -A cw-sup").is_none());
