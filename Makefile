@@ -26,13 +26,15 @@ build-packages:
 .PHONY: krb install-krb
 all: krb
 krb: build-packages
-	$(CARGO) build --release --locked -p nsscache-krb -p nsscache-spank
+	$(CARGO) build --release --locked -p nsscache-krb -p nsscache-spank -p nsscache-password
 
-install-krb: $(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so
-	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-krb
+OF_KERBEROS = $(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so $(BUILT)/nsscache-password
+
+install-krb: $(OF_KERBEROS)
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-krb $(BUILT)/nsscache-password
 	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/nsscache" $(BUILT)/libnsscache_spank.so
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-krb-keeper.service
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" debian/nsscache-krb.1
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-krb-keeper.service debian/nsscache-password.socket debian/nsscache-password@.service
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" debian/nsscache-krb.1 debian/nsscache-password.1
 
 # The plugin alone, for this machine's Slurm or for SLURM_VERSION=25.05. It needs only Rust.
 .PHONY: spank
@@ -41,7 +43,7 @@ spank:
 	SLURM_VERSION='$(SLURM_VERSION)' $(CARGO) build --release --locked -p nsscache-spank --target-dir $(CARGO_TARGET_DIR)/spank
 	@echo "Copy $(CARGO_TARGET_DIR)/spank/release/libnsscache_spank.so to where plugstack.conf names it."
 
-$(BUILT)/nsscache-krb $(BUILT)/libnsscache_spank.so:
+$(OF_KERBEROS):
 	$(MAKE) krb
 
 # Unoptimised, since a release build takes three times as long.

@@ -82,8 +82,10 @@ pub fn pam_refusal(Pam { user, caller, service, host }: &Pam) -> Option<String> 
     if caller.is_some_and(|it| it == b"root") {
         return None;
     }
+    // A rule for a service is about its target.
     let ask = |name: &[u8]| {
-        refusal(User::named(name), Door::of_service(service), &files).unwrap_or_else(Some)
+        let asking = User::named(name).asking_for((name == user).then_some(service));
+        refusal(asking, Door::of_service(service), &files).unwrap_or_else(Some)
     };
     let of_caller = |name: &Vec<u8>| Some(format!("{} asks, and is {}", Escaped(name), ask(name)?));
     ask(user).or_else(|| caller.filter(|it| *it != user).and_then(of_caller))

@@ -27,6 +27,8 @@ pub enum Map {
     Names,
     /// Which account each address, principal name and lasting id stands for.
     Identity,
+    /// The directory's own rules on who may use which service where, and whose password is each user's.
+    Access,
 }
 
 /// The properties of a map, apart from the type of its record.
@@ -58,7 +60,7 @@ pub struct About {
 }
 
 impl Map {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Passwd,
         Self::Group,
         Self::Shadow,
@@ -74,6 +76,7 @@ impl Map {
         Self::Shutout,
         Self::Names,
         Self::Identity,
+        Self::Access,
     ];
 
     #[inline]
@@ -173,6 +176,13 @@ impl Map {
                 mode: 0o600,
                 ..IMPLIED
             },
+            Self::Access => About {
+                name: "access",
+                fields: &["name", "rules"],
+                lists_from: Some(1),
+                write_order: 5,
+                ..IMPLIED
+            },
         }
     }
 
@@ -202,7 +212,7 @@ impl Map {
             Self::Shadow => Shadow::parse(line).map(|record| record.keys()),
             Self::Gshadow => Gshadow::parse(line).map(|record| record.keys()),
             Self::Sshkey => Sshkey::parse(line).map(|record| record.keys()),
-            Self::Host | Self::Origin | Self::Names | Self::Identity => {
+            Self::Host | Self::Origin | Self::Names | Self::Identity | Self::Access => {
                 Host::parse(line).map(|record| record.keys())
             }
             Self::Shutout => Shutout::parse(line).map(|record| record.keys()),

@@ -1,6 +1,6 @@
 # In the checkout:  rpmbuild -bb --build-in-place deploy/rpm/nss-cache.spec
 #
-#   --without krb    leaves out nsscache-krb, and so needs no Slurm headers.
+#   --without krb    leaves out nsscache-krb and nsscache-password, and so needs no Slurm headers.
 #   --with prebuilt  packs what is in $CARGO_TARGET_DIR/release, for `make dist`. The macro
 #                    `programs` then names a folder of programs that run on this machine.
 %bcond_with prebuilt
@@ -72,6 +72,11 @@ The user's side of nsscache-kube.
 Summary:        Kerberos tickets and AFS tokens that follow a Slurm job
 %description -n nsscache-krb
 The keeper, and a plugin for the release of Slurm that it was built for.
+
+%package -n nsscache-password
+Summary:        Password check for the users of cached directory files
+%description -n nsscache-password
+A program for pam_exec that checks a password by Kerberos or by an LDAP bind.
 %endif
 
 %prep
@@ -82,7 +87,7 @@ The keeper, and a plugin for the release of Slurm that it was built for.
 cargo build --release --locked --all-features
 %endif
 %if %{with krb}
-cargo build --release --locked -p nsscache-krb -p nsscache-spank
+cargo build --release --locked -p nsscache-krb -p nsscache-spank -p nsscache-password
 %endif
 
 %install
@@ -170,6 +175,14 @@ fi
 %{libdir}/nsscache
 %{units}/nsscache-krb-keeper.service
 /usr/share/man/man1/nsscache-krb.1*
+
+%preun -n nsscache-password
+if [ "$1" = 0 ] && %{has_systemd}; then systemctl disable --now nsscache-password.socket || :; fi
+
+%files -n nsscache-password
+/usr/bin/nsscache-password
+%{units}/nsscache-password*
+/usr/share/man/man1/nsscache-password.1*
 %endif
 
 %files -n libnss-cache-rs
@@ -183,7 +196,8 @@ fi
 
 %files -n nsscachectl
 /usr/bin/nsscachectl
-%{units}/nsscache-[!k]*
+%{units}/nsscache-[!kp]*
+%{units}/nsscache-pull.service
 /usr/share/bash-completion/completions/nsscachectl
 /usr/share/fish/vendor_completions.d/nsscachectl.fish
 /usr/share/man/man1/nsscachectl*

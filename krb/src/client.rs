@@ -7,16 +7,17 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::unistd::gethostname;
+use nix::unistd::{geteuid, gethostname};
 use nsscache_common::clock::now;
 use nsscache_common::{Escaped, shown};
 use nsscache_krb_wire::{Frame, Reply, Request, decode, encode};
 use nsscache_node::system::timeout::within;
 
 use crate::config::Config;
-use crate::kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
 use crate::log::one_line;
+use crate::privileged;
 use crate::timed_stream::TimedStream;
+use nsscache_kerberos::{Cache, Initiator, Kerberos, Keytab, Principal, Ticket};
 
 /// This covers everything that a submission or the start of a step waits for.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -55,8 +56,13 @@ impl Client {
         Ok((cache, ticket))
     }
 
-    /// Picks the keytab's principal that is named like Slurm's node, or else like this machine.
-    pub fn host_principal(&self, keytab: &Keytab<'_>, node: Option<&str>) -> Result<Principal> {
+    /// The keytab's principals that may stand for this node, the better first: `host/NAME`, named like Slurm's
+    /// node or else like this machine, and Active Directory's `NAME$`.
+    pub fn node_principals(
+        &self,
+        keytab: &Keytab<'_>,
+        node: Option<&str>,
+    ) -> Result<Vec<Principal>> {
         let machine = gethostname()?.to_string_lossy().into_owned();
         let match_length = |host: &[u8], name: &str| {
             let first =
@@ -74,20 +80,25 @@ impl Client {
             );
             Some((rank, &key.principal))
         });
-        let best = hosts.max_by_key(|(rank, _)| *rank).map(|(_, principal)| principal.clone());
-        best.with_context(|| format!("{} has no key of host/NAME", shown(&self.config.keytab)))
+        let host = hosts.max_by_key(|(rank, _)| *rank).map(|(_, principal)| principal);
+        let accounts =
+            keytab.keys.iter().rev().map(|key| &key.principal).filter(|it| it.machine().is_some());
+        let account = accounts.max_by_key(|it| {
+            (node.is_some_and(|node| it.is_machine(node)), it.is_machine(&machine))
+        });
+        let all = Vec::from_iter(host.into_iter().chain(account).cloned());
+        ensure!(!all.is_empty(), "{} has no key of host/NAME or NAME$", shown(&self.config.keytab));
+        Ok(all)
     }
 
-    /// A cache with this machine's own ticket, which never reaches a file.
+    /// A cache with this machine's own ticket.
     pub fn node(&self, name: Option<&str>) -> Result<(Cache<'_>, Ticket)> {
         let keytab = Keytab::read(&self.kerberos, &self.config.keytab)?;
-        self.log_in(&keytab, &self.host_principal(&keytab, name)?)
-    }
-
-    pub fn log_in(&self, keytab: &Keytab<'_>, name: &Principal) -> Result<(Cache<'_>, Ticket)> {
-        let (ticket, cache) = (keytab.ticket_of(name)?, Cache::in_memory(&self.kerberos)?);
-        cache.fill(&ticket)?;
-        Ok((cache, ticket))
+        let mut outcome = Err(anyhow!("no principal"));
+        for principal in self.node_principals(&keytab, name)? {
+            outcome = outcome.or_else(|_| keytab.log_in(&principal));
+        }
+        outcome
     }
 
     pub fn ask(&self, cache: &Cache<'_>, request: &Request) -> Result<Reply> {
@@ -96,8 +107,10 @@ impl Client {
             .with_context(|| format!("getting a ticket for {service}"))?;
         let keeper = format!("the keeper at {}", self.config.keeper);
         keeper.clone_into(&mut self.waits_for.lock().unwrap());
+        let is_machine =
+            geteuid().is_root() && cache.ticket().is_ok_and(|it| it.client.machine().is_some());
         let exchange = || {
-            let (mut stream, answer) = self.greet(&Frame::Token(token))?;
+            let (mut stream, answer) = self.greet(&Frame::Token(token), is_machine)?;
             let mut session = initiator.finish(&token_of(answer)?)?;
             Frame::Token(session.seal(&encode(request))?).write(&mut stream)?;
             anyhow::Ok(decode(&session.open(&token_of(Frame::read(&mut stream)?)?)?)?)
@@ -106,10 +119,10 @@ impl Client {
     }
 
     /// A keeper that is busy closes the connection unread, so the greeting can be sent again.
-    fn greet(&self, greeting: &Frame) -> io::Result<(TimedStream, Frame)> {
+    fn greet(&self, greeting: &Frame, is_machine: bool) -> io::Result<(TimedStream, Frame)> {
         let pause = Duration::from_millis(200);
         loop {
-            let mut stream = self.connect()?;
+            let mut stream = self.connect(is_machine)?;
             let answer = greeting.write(&mut stream).and_then(|()| Frame::read(&mut stream));
             let may_retry = answer.as_ref().is_err_and(|it| it.kind() != ErrorKind::InvalidData);
             if !may_retry || Instant::now() + pause >= self.deadline {
@@ -119,12 +132,13 @@ impl Client {
         }
     }
 
-    fn connect(&self) -> io::Result<TimedStream> {
+    fn connect(&self, is_machine: bool) -> io::Result<TimedStream> {
         let keeper = &self.config.keeper;
         let addresses: Vec<_> = (&*keeper.host, keeper.port).to_socket_addrs()?.collect();
         let mut failure = io::Error::other("its name has no address");
         for address in &addresses {
-            match TcpStream::connect_timeout(address, TIMEOUT / addresses.len() as u32) {
+            let connect = if is_machine { privileged::connect } else { TcpStream::connect_timeout };
+            match connect(address, TIMEOUT / addresses.len() as u32) {
                 Ok(stream) => return Ok(TimedStream { stream, deadline: self.deadline }),
                 Err(error) => failure = error,
             }

@@ -13,9 +13,9 @@ use nsscache_node::system::timeout::output_within;
 
 use crate::client::{Client, unexpected_reply, with_client};
 use crate::config::Config;
-use crate::kerberos::{Cache, Keytab, Ticket};
 use crate::log::one_line;
 use crate::slurm;
+use nsscache_kerberos::{Cache, Keytab, Ticket};
 
 /// Kerberos usually allows five minutes, but renewals are timed by our own clock.
 const MAX_SKEW_SECONDS: u64 = 60;
@@ -60,7 +60,11 @@ fn identity(client: &Client) -> Result<(Cache<'_>, Ticket)> {
     }
     let keytab = Keytab::read(&client.kerberos, &client.config.keytab)?;
     let keeper = client.config.keeper_principal(&client.kerberos)?;
-    client.log_in(&keytab, &client.host_principal(&keytab, None).unwrap_or(keeper))
+    if client.node_principals(&keytab, None).is_ok() {
+        client.node(None)
+    } else {
+        keytab.log_in(&keeper)
+    }
 }
 
 fn follow_ticket(steps: &mut Steps, config: &Config) {
@@ -103,7 +107,8 @@ fn keys(client: &Client) -> Result<String> {
     let keytab = Keytab::read(&client.kerberos, &client.config.keytab)?;
     let keeper = client.config.keeper_principal(&client.kerberos)?;
     let of_keeper = keytab.keys.iter().any(|key| key.principal == keeper).then_some(keeper);
-    let names = match (client.host_principal(&keytab, None), of_keeper) {
+    let names = match (client.node_principals(&keytab, None).map(|mut it| it.remove(0)), of_keeper)
+    {
         (Ok(host), Some(keeper)) => format!("{host} and {keeper}"),
         (Ok(one), None) | (Err(_), Some(one)) => one.to_string(),
         (Err(error), None) => return Err(error),

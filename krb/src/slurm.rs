@@ -75,7 +75,7 @@ pub fn uids_with_jobs() -> Result<BTreeSet<u32>> {
 #[derive(Default)]
 pub struct Layout {
     /// Each node's `NodeName`, `NodeHostname` and `NodeAddr`, in lower case.
-    pub names: BTreeMap<String, Vec<String>>,
+    pub names: BTreeMap<String, [String; 3]>,
     /// Each partition's limit for a job that names none. The default partition is also `""`.
     limits: BTreeMap<String, u64>,
 }
@@ -88,7 +88,7 @@ impl Layout {
             else {
                 continue;
             };
-            layout.names.insert(node.into(), [node, host, address].map(str::to_lowercase).into());
+            layout.names.insert(node.into(), [node, host, address].map(str::to_lowercase));
             let limit = TimeLimit::parse(default).or(TimeLimit::parse(max));
             if let Some(TimeLimit::Seconds(limit)) = limit {
                 layout.limits.insert(partition.trim_end_matches('*').into(), limit);

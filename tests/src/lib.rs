@@ -4,6 +4,7 @@
 pub mod accounting;
 pub mod built;
 pub mod cluster;
+pub mod domain;
 pub mod ds389;
 pub mod guide;
 pub mod https;

@@ -129,6 +129,19 @@ impl Sshd {
         (ran.code == Some(0)).then_some(ran.stdout)
     }
 
+    pub fn admits_password(user: &str, password: &str) -> bool {
+        let script = r#"printf '#!/bin/sh\nprintf "%%s\\n" "$password"\n' >/run/askpass; chmod +x /run/askpass
+            SSH_ASKPASS=/run/askpass SSH_ASKPASS_REQUIRE=force exec ssh -F none -oStrictHostKeyChecking=no \
+                -oUserKnownHostsFile=/dev/null -oPreferredAuthentications=password -oNumberOfPasswordPrompts=1 \
+                -l "$user" 127.0.0.1 true"#;
+        let ran = crate::sh(script).envs([("user", user), ("password", password)]).run();
+        let is_refused = ["Permission denied (", "Connection closed by"]
+            .iter()
+            .any(|it| ran.stderr.contains(it));
+        assert!(ran.code == Some(0) || is_refused, "{ran:?}");
+        !is_refused
+    }
+
     /// It lacks only the host and the command.
     pub fn client(user: &str, key: &KeyPair) -> Command {
         let mut ssh = Command::new("ssh");

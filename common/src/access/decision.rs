@@ -61,7 +61,7 @@ const __: bool = false;
 /// The checks in the order in which they run, and the doors at which each does. A check that cannot
 /// read a fact refuses.
 #[rustfmt::skip]
-const CHECKS: [(Check, [bool; Door::Session as usize + 1]); 16] = [
+const CHECKS: [(Check, [bool; Door::Session as usize + 1]); 18] = [
     //                            Key Login Command Kubectl Ticket Job Session
     (checks::local_account,      [__, ON,   ON,     __,     __,    ON, ON]),
     (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON,    ON, __]),
@@ -80,8 +80,10 @@ const CHECKS: [(Check, [bool; Door::Session as usize + 1]); 16] = [
     (checks::denied,             [ON, ON,   ON,     ON,     ON,    ON, ON]),
     (checks::pending_policy,     [ON, ON,   ON,     ON,     ON,    ON, __]),
     (checks::past_max_age,       [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::host_attribute,     [ON, ON,   __,     __,     __,    __, __]),
-    (checks::not_allowed,        [ON, ON,   __,     __,     __,    __, __]),
+    (checks::access_map,         [ON, ON,   ON,     __,     __,    __, __]),
+    (checks::only_ssh_limited,   [__, __,   ON,     __,     __,    __, __]),
+    (checks::host_attribute,     [ON, ON,   ON,     __,     __,    __, __]),
+    (checks::not_allowed,        [ON, ON,   ON,     __,     __,    __, __]),
 ];
 
 pub fn decide<'a>(
@@ -90,6 +92,8 @@ pub fn decide<'a>(
     now: SystemTime,
     facts: &'a dyn Facts,
 ) -> Result<Admission<'a>, Refusal<'a>> {
+    let of_ssh = matches!(door, Door::Key | Door::Login).then_some(&b"sshd"[..]);
+    let user = user.asking_for(user.service.or(of_ssh));
     // Tickets and jobs are decided for the whole cluster, so no denial for some nodes counts.
     let request = Request::new(user, now, facts, matches!(door, Door::Ticket | Door::Job));
     for (check, _) in CHECKS.iter().filter(|(_, doors)| doors.get(door as usize) == Some(&ON)) {

@@ -1,6 +1,7 @@
 //! Whether a user may come in. Every door asks [`decide`], and only words the reason that it gets.
 //! The module never asks, so no rule changes what `getent` answers.
 
+pub mod access_map;
 mod checks;
 mod clash;
 mod decision;

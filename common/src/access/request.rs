@@ -20,15 +20,21 @@ pub struct User<'a> {
     pub(super) may_be_guest: bool,
     /// Whether the site has said that her entry may share a local account's name or uid.
     pub(super) is_shared: bool,
+    /// The PAM service that she asks for. With none, any will do.
+    pub(super) service: Option<&'a [u8]>,
 }
 
 impl<'a> User<'a> {
     pub fn named(name: &'a [u8]) -> Self {
-        Self { name, token_groups: &[], may_be_guest: false, is_shared: false }
+        Self { name, token_groups: &[], may_be_guest: false, is_shared: false, service: None }
     }
 
     pub fn with_token(name: &'a str, token_groups: &'a [String], may_be_guest: bool) -> Self {
         Self { token_groups, may_be_guest, ..Self::named(name.as_bytes()) }
+    }
+
+    pub fn asking_for(self, service: Option<&'a [u8]>) -> Self {
+        Self { service, ..self }
     }
 
     pub fn shared_if(self, is_shared: bool) -> Self {

@@ -23,6 +23,10 @@ pub enum Kind {
     Exempt,
     /// A name of this node, one of which a user's `host` attribute has to have.
     Host,
+    /// A name of this node, on which the access map has to admit her.
+    Access,
+    /// The limits on SSH hold for su, sudo, cron and the console too.
+    EveryDoor,
     /// A local account whose name or uid the directory may have.
     ShareUser,
     ShareGroup,
@@ -30,7 +34,7 @@ pub enum Kind {
     Pending,
 }
 
-const KINDS: [(Kind, &str); 13] = [
+const KINDS: [(Kind, &str); 15] = [
     (Kind::AllowUser, "allow user"),
     (Kind::AllowGroup, "allow group"),
     (Kind::DenyUser, "deny user"),
@@ -41,6 +45,8 @@ const KINDS: [(Kind, &str); 13] = [
     (Kind::MaxAge, "max_age"),
     (Kind::Exempt, "max_age_exempt"),
     (Kind::Host, "host_attribute"),
+    (Kind::Access, "access_map"),
+    (Kind::EveryDoor, "every_door"),
     (Kind::ShareUser, "share user"),
     (Kind::ShareGroup, "share group"),
     (Kind::Pending, "pending"),

@@ -510,3 +510,47 @@ fn the_age_of_the_maps_is_that_of_the_oldest_and_no_failures_text_can_set_it() {
         assert_eq!(oldest_success(damaged.as_bytes()), None);
     }
 }
+
+#[test]
+fn one_rule_of_the_access_map_has_to_have_her_this_node_and_the_service() {
+    let admits = |text: &str, door, service: Option<&'static str>| {
+        let node = with_rules(&[(Kind::Access, "N1.example.org")]).with(Map::Access, text);
+        let user = User::named(b"ann").asking_for(service.map(str::as_bytes));
+        decide(user, door, UNIX_EPOCH + Duration::from_secs(NOW), &node).is_ok()
+    };
+    let map = "/host/*:a\n/host/n1.example.org:b\n/host/n2:c\n/service/*:c\n/service/sshd:a\n/service/sudo:b\nann:";
+    for (hers, door, service, expected) in [
+        ("a", Door::Key, None, true),
+        ("a", Door::Command, Some("sudo"), false),
+        ("a", Door::Command, None, true),
+        ("b", Door::Login, None, false),
+        ("b,c", Door::Command, Some("SUDO"), true),
+        ("c", Door::Command, None, false),
+        ("dn=a", Door::Key, None, false),
+        ("", Door::Session, None, true),
+    ] {
+        assert_eq!(
+            admits(&format!("{map}{hers}"), door, service),
+            expected,
+            "{hers} {door:?} {service:?}"
+        );
+    }
+    let without_map = with_rules(&[(Kind::Access, "n1")]);
+    assert!(decide(User::named(b"ann"), Door::Key, UNIX_EPOCH, &without_map).is_err());
+}
+
+#[test]
+fn every_door_takes_the_limits_on_ssh_to_the_other_services() {
+    for limit in [(Kind::AllowUser, "bob"), (Kind::Host, "n1")] {
+        let admits = |rules: &[_]| {
+            decide(
+                User::named(b"ann"),
+                Door::Command,
+                UNIX_EPOCH,
+                &with_rules(rules).with(Map::Host, ""),
+            )
+            .is_ok()
+        };
+        assert!(admits(&[limit]) && !admits(&[limit, (Kind::EveryDoor, "on")]));
+    }
+}

@@ -49,6 +49,7 @@ pub enum Refusal<'a> {
     NoNetgroupMap,
     PendingPolicy,
     Stale(Staleness<'a>),
+    NoAccessRule(Rule<'a>),
     OtherHost(Rule<'a>),
     NotAllowed,
 }
@@ -94,6 +95,9 @@ impl Display for Refusal<'_> {
             Self::Denied(rule) => return rule.fmt(f),
             Self::NoNetgroupMap => "a rule denies a netgroup, and there is no netgroup map",
             Self::Stale(stale) => return write!(f, "max_age, in {}: {stale}", stale.rule.item),
+            Self::NoAccessRule(Rule { item, value, .. }) => {
+                return write!(f, "access_map, in {item}: no rule of the directory admits this user to this service on {value}");
+            }
             Self::OtherHost(Rule { item, value, .. }) => {
                 return write!(f, "host_attribute, in {item}: the user's does not name {value}");
             }

@@ -46,6 +46,14 @@ pub struct Args {
     #[arg(long)]
     force: bool,
 
+    /// Check directory users' passwords with nsscache-password, wherever PAM asks pam_unix
+    #[arg(long)]
+    passwords: bool,
+
+    /// Take sss out of nsswitch.conf and PAM; `disable` puts it back
+    #[arg(long)]
+    without_sss: bool,
+
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -68,6 +76,8 @@ pub fn run(args: &Args) -> Result<bool> {
         sudo_groups: args.sudo_group.iter().map(|group| group.as_bytes().into()).collect(),
         command_user: args.command_user.clone(),
         force: args.force,
+        passwords: args.passwords,
+        without_sss: args.without_sss,
         pull: pulls.then(|| args.pull_service(&access, every)).transpose()?,
     };
     let node = || Node::new(&args.sources, &access, Path::new(FOLDER), &write_lock, &warning);

@@ -2,6 +2,7 @@
 
 mod after_upgrade;
 mod check;
+mod compare;
 mod deny;
 mod disable;
 mod doctor;
@@ -11,6 +12,7 @@ mod export;
 mod fleet;
 mod history;
 mod homes;
+mod import_sssd;
 mod index;
 mod manuals;
 mod policy;
@@ -67,6 +69,8 @@ enum Verb {
     /// End a `rollback`
     #[command(after_help = "Example:\n  nsscachectl resume --feed /srv/feed --sign-key feed.key")]
     Resume(rollback::Publisher),
+    ImportSssd(import_sssd::Args),
+    Compare(compare::Args),
     Doctor(doctor::Args),
     Check(check::Args),
     Status(status::Args),
@@ -102,6 +106,8 @@ impl Cli {
             Verb::Rollback(args) => rollback::run(args, &self.before_verb),
             Verb::Resume(args) => rollback::resume(args, &self.before_verb),
             Verb::AfterUpgrade => after_upgrade::run(),
+            Verb::ImportSssd(args) => import_sssd::run(args),
+            Verb::Compare(args) => compare::run(args),
             Verb::Doctor(args) => doctor::run(args),
             Verb::Check(args) => check::run(args),
             Verb::Status(args) => status::run(args, &self.before_verb),

@@ -12,7 +12,7 @@ use nsscache_common::{limited, shown};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::kerberos::{Kerberos, Principal};
+use nsscache_kerberos::{Kerberos, Principal};
 
 pub const DEFAULT_PATH: &str = "/etc/nsscache-krb.toml";
 

@@ -11,7 +11,7 @@ use nsscache_node::fs::folder_of;
 use ring::rand::{self, SystemRandom};
 
 use super::state;
-use crate::kerberos::{Cache, Kerberos, Ticket};
+use nsscache_kerberos::{Cache, Kerberos, Ticket};
 
 /// rpc.gssd looks at names that start with `krb5cc`. Nobody can guess this one and take it first.
 pub fn new_name(folder: &Path, uid: u32, job: u32) -> Result<PathBuf> {

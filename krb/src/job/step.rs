@@ -17,7 +17,7 @@ use super::file;
 use super::state::{JobState, LockedState};
 use crate::client::{unexpected_reply, with_client};
 use crate::config::Config;
-use crate::kerberos::Ticket;
+use nsscache_kerberos::Ticket;
 
 /// A claim lasts longer than asking the keeper can take.
 const CLAIM_SECONDS: u64 = 6;

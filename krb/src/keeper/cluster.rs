@@ -1,12 +1,15 @@
 //! Whether Slurm says that a job runs on the node that asks.
 
 use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use nsscache_kerberos::Principal;
 
 use super::users::refuse;
+use crate::privileged;
 use crate::slurm::{self, Job, Layout};
 
 /// The nodes of a wide job all ask at once, and share one answer.
@@ -50,16 +53,12 @@ impl Cluster {
             self.layout()
                 .names
                 .iter()
-                .filter(|it| is_this_host(it.1))
+                .filter(|it| is_this_host(&it.1[..]))
                 .map(|it| it.0.clone())
                 .collect()
         };
         if find().is_empty() {
-            let mut asked = self.layout_asked_at.lock().unwrap();
-            if asked.is_none_or(|at| at < started) {
-                *asked = Some(Instant::now());
-                self.read_layout(slurm::SHORT_TIMEOUT).inspect_err(|_| *asked = None)?;
-            }
+            self.read_layout_since(started)?;
         }
         match find() {
             nodes if nodes.is_empty() => refuse(format!(
@@ -67,6 +66,45 @@ impl Cluster {
             )),
             nodes => Ok(nodes),
         }
+    }
+
+    /// Slurm's name for the machine of `NAME$`. Any user may be able to make such an account for a node that has
+    /// none, and to run a job there. So the call has to come from that node's address, and from root's ports.
+    pub fn node_of_account(&self, account: &Principal, from: SocketAddr) -> Result<String> {
+        if from.port() >= privileged::PORTS.end {
+            return refuse(format!("{account} counts only from a port below 1024"));
+        }
+        let is_its = |[node, host, address]: &[String; 3]| {
+            let addresses = || (address.as_str(), 0).to_socket_addrs().into_iter().flatten();
+            (account.is_machine(node) || account.is_machine(host))
+                && addresses().any(|it| it.ip().to_canonical() == from.ip())
+        };
+        let (started, find) = (Instant::now(), || {
+            self.layout().names.values().find(|it| is_its(it)).map(|it| it[0].clone())
+        });
+        if let Some(node) = find() {
+            return Ok(node);
+        }
+        self.read_layout_since(started)?;
+        find().map_or_else(
+            || {
+                refuse(format!(
+                    "Slurm has no node named like {account} whose NodeAddr is {}",
+                    from.ip()
+                ))
+            },
+            Ok,
+        )
+    }
+
+    /// Callers that wait together share one reading.
+    fn read_layout_since(&self, started: Instant) -> Result<()> {
+        let mut asked = self.layout_asked_at.lock().unwrap();
+        if asked.is_none_or(|at| at < started) {
+            *asked = Some(Instant::now());
+            self.read_layout(slurm::SHORT_TIMEOUT).inspect_err(|_| *asked = None)?;
+        }
+        Ok(())
     }
 
     pub fn confirm_job(&self, id: u32, uid: u32, host: &[u8]) -> Result<()> {

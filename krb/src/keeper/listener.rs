@@ -1,6 +1,6 @@
 //! The keeper's port, on which input is bounded in size, time and number.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,9 +11,9 @@ use nsscache_krb_wire::{Frame, decode, encode};
 use super::requests;
 use super::state::Keeper;
 use crate::config::Config;
-use crate::kerberos::{Acceptor, Kerberos, Keytab};
 use crate::log::audit;
 use crate::timed_stream::TimedStream;
+use nsscache_kerberos::{Acceptor, Kerberos, Keytab};
 
 /// A caller has this long for the whole of its request, and as long again for the reply.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -77,7 +77,9 @@ pub fn serve(keeper: &Keeper, listener: &TcpListener) -> ! {
                 continue;
             };
             let work = move || {
-                if let Err(error) = serve_connection(keeper, stream, address) {
+                if let Err(error) =
+                    serve_connection(keeper, stream, SocketAddr::new(address, from.port()))
+                {
                     refuse(&format!("{error:#}"));
                 }
                 drop(slot);
@@ -90,7 +92,7 @@ pub fn serve(keeper: &Keeper, listener: &TcpListener) -> ! {
 }
 
 /// An error means that no request was understood.
-fn serve_connection(keeper: &Keeper, stream: TcpStream, address: IpAddr) -> Result<()> {
+fn serve_connection(keeper: &Keeper, stream: TcpStream, address: SocketAddr) -> Result<()> {
     let mut stream = TimedStream { stream, deadline: Instant::now() + TIME_LIMIT };
     let token = read_token(&mut stream)?;
     let kerberos = Kerberos::new()?;

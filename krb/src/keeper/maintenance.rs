@@ -9,9 +9,9 @@ use nsscache_common::clock::now;
 use super::state::Keeper;
 use super::tickets::{StoredTicket, Tickets};
 use super::users;
-use crate::kerberos::{Kerberos, Ticket};
 use crate::log::{audit, date};
 use crate::slurm;
+use nsscache_kerberos::{Kerberos, Ticket};
 
 /// A check that has failed is repeated after this long at the latest.
 const RETRY_SECONDS: u64 = 30;

@@ -1,6 +1,6 @@
 //! Answering a caller whom Kerberos has authenticated.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use nsscache_common::Escaped;
@@ -10,14 +10,15 @@ use nsscache_krb_wire::{Bytes, Reply, Request};
 use super::state::Keeper;
 use super::users;
 use super::users::{Refused, refuse};
-use crate::kerberos::{Kerberos, Principal, Ticket};
 use crate::log::{audit, date};
 use crate::slurm;
+use nsscache_kerberos::{Kerberos, Principal, Ticket};
 
 struct Call<'a> {
     keeper: &'a Keeper,
     kerberos: &'a Kerberos,
     caller: &'a Principal,
+    address: SocketAddr,
     /// The caller and her address, for the audit line.
     who: String,
 }
@@ -26,10 +27,11 @@ pub fn answer(
     keeper: &Keeper,
     kerberos: &Kerberos,
     caller: &Principal,
-    address: IpAddr,
+    address: SocketAddr,
     request: Request,
 ) -> Reply {
-    let call = Call { keeper, kerberos, caller, who: format!("{caller} at {address}") };
+    let call =
+        Call { keeper, kerberos, caller, address, who: format!("{caller} at {}", address.ip()) };
     let (what, outcome) = match request {
         Request::Deposit { ticket, uid, partitions } => {
             ("storing a ticket".into(), call.deposit(ticket, uid, partitions.as_deref()))
@@ -48,7 +50,7 @@ pub fn answer(
 
 impl Call<'_> {
     fn deposit(&self, bytes: Bytes, uid: Option<u32>, partitions: Option<&str>) -> Result<Reply> {
-        let Self { keeper, kerberos, caller, who } = self;
+        let Self { keeper, kerberos, caller, who, .. } = self;
         let user = users::enabled(kerberos, caller)?;
         if let Some(uid) = uid.filter(|&uid| uid != user.uid) {
             let name = Escaped(&user.name);
@@ -86,9 +88,9 @@ impl Call<'_> {
 
     fn fetch(&self, job: u32, uid: u32) -> Result<Reply> {
         let Self { keeper, kerberos, who, .. } = self;
-        let Some(host) = self.host() else {
+        let Some(host) = &self.host()? else {
             let realm = Escaped(&keeper.principal.realm);
-            return refuse(format!("only host/NAME@{realm} may fetch"));
+            return refuse(format!("only host/NAME@{realm}, or NAME$ there, may fetch"));
         };
         // This comes first, so that a revocation reaches the node even while Slurm is down.
         keeper.revoke_if_disabled(kerberos, uid)?;
@@ -116,10 +118,11 @@ impl Call<'_> {
     }
 
     fn ping(&self) -> Reply {
-        let time = now();
+        let (time, host) = (now(), self.host());
+        let nodes = host.iter().flatten().find_map(|host| self.keeper.cluster.nodes_of(host).ok());
         let check = || {
             // Only a machine may make the keeper ask Slurm.
-            if self.host().is_some() || *self.caller == self.keeper.principal {
+            if host?.is_some() || *self.caller == self.keeper.principal {
                 self.keeper.cluster.read_layout(slurm::SHORT_TIMEOUT)?;
             } else {
                 users::enabled(self.kerberos, self.caller)?;
@@ -127,12 +130,17 @@ impl Call<'_> {
             users::check_maps()
         };
         let problem = check().err().map(|error| format!("{error:#}"));
-        let nodes = self.host().and_then(|host| self.keeper.cluster.nodes_of(host).ok());
         Reply::Pong { time, problem, nodes: nodes.unwrap_or_default() }
     }
 
     /// Another realm that ours trusts could name any of its machines like a node.
-    fn host(&self) -> Option<&[u8]> {
-        self.caller.instance_of("host").filter(|_| self.caller.realm == self.keeper.principal.realm)
+    fn host(&self) -> Result<Option<Vec<u8>>> {
+        let Self { keeper, caller, address, .. } = self;
+        if caller.realm != keeper.principal.realm {
+            return Ok(None);
+        } else if caller.machine().is_some() {
+            return keeper.cluster.node_of_account(caller, *address).map(|it| Some(it.into()));
+        }
+        Ok(caller.instance_of("host").map(Vec::from))
     }
 }

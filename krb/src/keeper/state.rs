@@ -7,7 +7,7 @@ use super::ticket_files::TicketFiles;
 use super::tickets::{StoredTicket, Tickets};
 use super::users;
 use crate::config::Config;
-use crate::kerberos::{Kerberos, Principal};
+use nsscache_kerberos::{Kerberos, Principal};
 
 pub struct Keeper {
     pub config: Config,

@@ -15,7 +15,7 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{self, SystemRandom};
 
 use crate::config::Config;
-use crate::kerberos::{Kerberos, Keytab, Principal, Ticket};
+use nsscache_kerberos::{Kerberos, Keytab, Principal, Ticket};
 
 const HEADING: &[u8] = b"nsscache-ticket 1\n";
 

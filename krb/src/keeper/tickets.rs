@@ -8,8 +8,8 @@ use nsscache_common::clock::now;
 use nsscache_krb_wire::Summary;
 
 use super::ticket_files::TicketFiles;
-use crate::kerberos::{Kerberos, Ticket};
 use crate::log::audit;
+use nsscache_kerberos::{Kerberos, Ticket};
 
 #[derive(Clone)]
 pub struct StoredTicket {

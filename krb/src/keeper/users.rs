@@ -11,7 +11,7 @@ use nsscache_common::{DIR_VARIABLE, Escaped, Map, Places};
 use nsscache_node::health::sync_problems;
 use nsscache_node::maps::folders::Cache;
 
-use crate::kerberos::{Kerberos, Principal};
+use nsscache_kerberos::{Kerberos, Principal};
 
 /// Any other error means that the keeper cannot tell now, and the caller should ask again.
 #[derive(Debug, thiserror::Error)]

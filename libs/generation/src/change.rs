@@ -144,6 +144,7 @@ impl Entry<'_> {
             | Map::Shadow
             | Map::Gshadow
             | Map::Host
+            | Map::Access
             | Map::Origin
             | Map::Shutout
             | Map::Names

@@ -5,6 +5,7 @@ pub mod jwt;
 pub mod pod;
 mod retry;
 pub mod s3;
+pub mod srv;
 pub mod stream;
 pub mod tls;
 

@@ -1,6 +1,7 @@
 //! This machine: its maps and their indexes, its login settings and policy, and its homes.
 
 pub mod check;
+pub mod comparison;
 pub mod doctor;
 pub mod export;
 pub mod fs;

@@ -13,6 +13,7 @@ mod resolve;
 mod run;
 pub mod schedule;
 mod source;
+pub mod sssd;
 #[cfg(test)]
 mod testing;
 
@@ -22,6 +23,6 @@ pub use render::has_name;
 pub use resolve::ledger;
 pub use run::{Entries, Run, Synced};
 pub use source::{
-    Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable,
+    Bounds, Downloads, Follower, Mirrored, Revoked, Snapshot, Sources, Unreachable, check_password,
     report_keys_without_effect,
 };

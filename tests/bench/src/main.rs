@@ -6,6 +6,7 @@
 
 #![allow(clippy::wildcard_enum_match_arm, reason = "it tells works apart, and no maps")]
 
+mod against_sssd;
 mod chart;
 mod contestant;
 mod data;
@@ -54,6 +55,10 @@ fn main() -> ExitCode {
             node::set_up();
             leavers::run();
         }
+        ["--domain"] => {
+            node::set_up();
+            against_sssd::run();
+        }
         ["usage", ref command @ ..] => sampling::print_usage(command),
         _ => {
             let Some(plan) = Plan::from_arguments(&arguments) else {
@@ -96,6 +101,10 @@ fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
     let mut results = run_on_node(arguments);
     if plan.has_leavers {
         results.add(run_on_node(&["--leavers"]));
+    }
+    if plan.has_domain {
+        rig::domain::packages();
+        results.add(run_on_node(&["--domain"]));
     }
     if plan.needs_a_node_for_the_release() {
         eprintln!("measuring the last release");

@@ -9,7 +9,9 @@ use rig::{Repl, built, released};
 
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
-use crate::work::{self, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, OF_LEAVERS, Work};
+use crate::work::{
+    self, OF_A_DOMAIN, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, OF_LEAVERS, Work,
+};
 use crate::{feed, kerberos, kubectl, peers, publishing, syncing};
 
 const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
@@ -22,6 +24,7 @@ pub struct Plan {
     pub has_kerberos: bool,
     pub has_kubectl: bool,
     pub has_leavers: bool,
+    pub has_domain: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     /// Whether the programs are those of `make dist`.
@@ -47,7 +50,7 @@ impl Plan {
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
         let is_slow = |work: &Work| {
-            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL, &OF_LEAVERS]
+            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL, &OF_LEAVERS, &OF_A_DOMAIN]
                 .concat()
                 .contains(work)
         };
@@ -61,6 +64,8 @@ impl Plan {
         // The last release has none of that.
         let has_leavers =
             works.extract_if(.., |work| OF_LEAVERS.contains(work)).count() > 0 && !is_released;
+        let has_domain =
+            works.extract_if(.., |work| OF_A_DOMAIN.contains(work)).count() > 0 && !is_released;
         if is_released {
             // It has been interleaved with the others on the first node.
             works.clear();
@@ -78,6 +83,7 @@ impl Plan {
             has_kerberos,
             has_kubectl,
             has_leavers,
+            has_domain,
             is_overlay: flags.contains(&"--overlay"),
             is_dist: flags.contains(&"--dist"),
             is_released,

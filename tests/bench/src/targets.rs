@@ -177,6 +177,9 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
     targets.push((PullTime, 100_000, Ours, Floor, AtMost(1.2)));
     targets.push((SlurmFirstRun, 10_000, Ours, Floor, AtMost(1.5)));
     targets.push((SlurmQuietRun, 10_000, Ours, Floor, AtMost(2.0)));
+    targets.extend(
+        [ColdId, ColdOwners, StartRequests].map(|work| (work, 2_000, Sssd, Ours, AtLeast(20.0))),
+    );
     targets.push((Review, 100_000, Ours, Floor, AtMost(2.0)));
     targets
 }

@@ -73,6 +73,9 @@ pub enum Work {
     SbatchAccepts,
     SlurmFirstRun,
     SlurmQuietRun,
+    ColdId,
+    ColdOwners,
+    StartRequests,
 }
 
 use Work::*;
@@ -160,6 +163,9 @@ pub const OF_KUBECTL: [Work; 8] = [
 pub const OF_LEAVERS: [Work; 5] =
     [SessionCut, SbatchRefuses, SbatchAccepts, SlurmFirstRun, SlurmQuietRun];
 
+/// And these.
+pub const OF_A_DOMAIN: [Work; 3] = [ColdId, ColdOwners, StartRequests];
+
 pub fn all() -> impl Iterator<Item = Work> {
     WORKS
         .into_iter()
@@ -168,6 +174,7 @@ pub fn all() -> impl Iterator<Item = Work> {
         .chain(OF_KERBEROS)
         .chain(OF_KUBECTL)
         .chain(OF_LEAVERS)
+        .chain(OF_A_DOMAIN)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -252,6 +259,11 @@ impl Work {
             SbatchAccepts => "`ldapmodify` until `sbatch` accepts a newcomer",
             SlurmFirstRun => "A first `nsscachectl slurm`, with 500 accounts",
             SlurmQuietRun => "`nsscachectl slurm` with nothing to do",
+            ColdId => "A node's first `id USER`, in Active Directory",
+            ColdOwners => "Its first `ls -l`, over 2,000 owners",
+            StartRequests => {
+                "Searches at the controller while 50 nodes start and look up one user each"
+            }
         }
     }
 
@@ -277,7 +289,9 @@ impl Work {
             }
             Id | Getent => contestant != Floor,
             Delay | PullTime => matches!(contestant, Ours | Floor),
-            StaleLock | StaleMembership => matches!(contestant, Ours | Sssd),
+            StaleLock | StaleMembership | ColdId | ColdOwners | StartRequests => {
+                matches!(contestant, Ours | Sssd)
+            }
             ChurnDelay | MemberDelay | FollowTime | FleetDelay | ChangeBytes | QuietBytes
             | PullMemory | FirstPullMemory | FollowMemory | WholeRunTime | WholeRunMemory
             | QuietPolls | FullPolls | NewPolls => contestant == Ours,
@@ -336,7 +350,7 @@ impl Work {
                 format!("{value:.0} MB")
             }
             Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),
-            ArrayDeposits => format!("{value:.0}"),
+            ArrayDeposits | StartRequests => format!("{value:.0}"),
             SrunAdded => format!("{:.1} ms", value / 1e6),
             ProxyAdded => format!("{:.2} ms", value / 1e6),
             ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),

@@ -34,6 +34,7 @@ mod samples;
 mod secrets;
 mod shipping;
 mod slurm;
+mod sssd;
 mod status;
 mod statuses;
 mod stored;

@@ -10,7 +10,7 @@ fn every_unit_is_sound_and_confined() {
     on_node(|| {
         make_with_programs("install").arg("install-krb").ok();
         let find = format!(
-            "find {0}/deploy {0}/debian -name '*.service' -o -name '*.timer'",
+            "find {0}/deploy {0}/debian -name '*.service' -o -name '*.timer' -o -name '*.socket'",
             node::PROJECT
         );
         let units = sh(&find).ok();

@@ -1,8 +1,9 @@
 //! The rules that limit who may come in without naming her.
 
 use crate::Map;
-use crate::access::facts::age_of_maps;
-use crate::access::names::{may_name_node, names_node};
+use crate::access::access_map::{EVERY, HOST, SERVICE, is_a_rule};
+use crate::access::facts::{Fact, age_of_maps};
+use crate::access::names::{folded, may_name_node, names_node};
 use crate::access::netgroups::Search;
 use crate::access::request::Request;
 use crate::access::rules::Kind;
@@ -26,6 +27,30 @@ pub fn past_max_age<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
     let age = age_of_maps(request.facts.read_at(), request.now);
     let is_fresh = age.is_some_and(|age| rule.value.parse().is_ok_and(|limit: u64| age <= limit));
     refuse((!is_fresh).then_some(Refusal::Stale(Staleness { rule, age })))
+}
+
+/// As in FreeIPA, one rule has to have her, this node and the service.
+pub fn access_map<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
+    let (Some(rule), Some(_)) = (request.rules(Kind::Access)?.next(), request.account()?) else {
+        return Ok(None);
+    };
+    let mut ids = request.list(Map::Access, request.user.name)?;
+    ids.retain(|it| is_a_rule(it));
+    let mut narrow = |start: &[u8], names: Vec<&[u8]>| -> Fact<()> {
+        let mut listed = Vec::new();
+        for name in names.into_iter().chain([EVERY]) {
+            listed.extend(request.list(Map::Access, &[start, &folded(name)].concat())?);
+        }
+        ids.retain(|id| listed.contains(id));
+        Ok(())
+    };
+    narrow(HOST, request.node_names(Kind::Access)?.into_iter().map(str::as_bytes).collect())?;
+    request.user.service.map_or(Ok(()), |service| narrow(SERVICE, vec![service]))?;
+    refuse(ids.is_empty().then_some(Refusal::NoAccessRule(rule)))
+}
+
+pub fn only_ssh_limited<'a>(request: &Request<'a, '_>) -> Outcome<'a> {
+    Ok((!request.has_rule(Kind::EveryDoor)?).then_some(Permission::NotLimited))
 }
 
 /// As in pam_ldap and SSSD: `*` is every node, `!NAME` rules one out, and no value names none.

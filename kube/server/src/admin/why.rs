@@ -189,6 +189,7 @@ fn remedy(refusal: &Refusal<'_>) -> (usize, &'static str) {
         Refusal::DeniedByHand => (2, "run `nsscachectl allow USER`"),
         Refusal::Denied(_)
         | Refusal::NoNetgroupMap
+        | Refusal::NoAccessRule(_)
         | Refusal::OtherHost(_)
         | Refusal::NotAllowed => (2, "change that [[login]] rule, or her groups"),
         Refusal::Stale(_) | Refusal::PendingPolicy => {

@@ -12,7 +12,8 @@ use super::values::Old;
 use super::{Batch, Facts, Guard, Kind, Names, Subject};
 use crate::{Change, Texts, named_lines};
 
-const OF_USERS: [Map; 8] = [
+const OF_USERS: [Map; 9] = [
+    Map::Access,
     Map::Passwd,
     Map::Shadow,
     Map::Sshkey,

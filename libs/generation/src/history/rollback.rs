@@ -194,7 +194,7 @@ pub fn limit(then: &Texts, present: &Texts, forgives: Forgives<'_>) -> Texts {
         let words = names.get(now).into_iter().flatten().cloned().chain([now.into()]).collect();
         names.insert(name, words);
     }
-    for (map, at) in [(Map::Host, 0), (Map::Identity, 1)] {
+    for (map, at) in [(Map::Host, 0), (Map::Access, 0), (Map::Identity, 1)] {
         let with_earlier_name = |(_, line): (_, &[u8])| {
             let mut fields = Vec::from_iter(line.trim_ascii_end().splitn(2, |&byte| byte == b':'));
             fields.get_mut(at).into_iter().for_each(|it| *it = earlier.get(*it).unwrap_or(it));

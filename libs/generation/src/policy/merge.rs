@@ -52,7 +52,13 @@ impl<'a> ItemEntry<'a> {
         let limits = |it: &Self| {
             matches!(
                 it.entry,
-                Some(Entry::Login { allow: false, .. } | Entry::HostAttribute | Entry::MaxAge(_))
+                Some(
+                    Entry::Login { allow: false, .. }
+                        | Entry::HostAttribute
+                        | Entry::AccessMap
+                        | Entry::EveryDoor
+                        | Entry::MaxAge(_)
+                )
             )
         };
         // Without its last rule that allows, a node would be open to all.
@@ -106,6 +112,8 @@ impl<'a> ItemEntry<'a> {
                 | Entry::MaxRevokedPercent(_)
                 | Entry::SlurmAccount(_)
                 | Entry::HostAttribute
+                | Entry::AccessMap
+                | Entry::EveryDoor
                 | Entry::Share(_)
                 | Entry::Issuer(_)
                 | Entry::ApiServer(_),
@@ -183,7 +191,9 @@ impl fmt::Display for ItemEntry<'_> {
             None => "removed".into(),
             Some(Entry::MaxAge(age)) => humantime::format_duration(*age).to_string(),
             Some(Entry::MaxAgeExempt(groups)) => Vec::from_iter(groups.iter().cloned()).join(", "),
-            Some(Entry::HostAttribute | Entry::Share(_)) => "on".into(),
+            Some(Entry::HostAttribute | Entry::AccessMap | Entry::EveryDoor | Entry::Share(_)) => {
+                "on".into()
+            }
             Some(Entry::Login { allow, .. }) => if *allow { "allow" } else { "deny" }.into(),
             Some(Entry::Sudo(_, Sudo { commands, run_as, needs_password })) => {
                 let commands =

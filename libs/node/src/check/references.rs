@@ -38,7 +38,7 @@ pub fn check(map: Map, entries: &Entries, maps: &Maps, report: &mut FileReport<'
         Map::Sshkey => check_key_owners(entries, users().as_ref(), report),
         Map::Sudoers => check_sudo_rules(entries, report),
         Map::Shadow | Map::Host | Map::Automount | Map::Origin => {}
-        Map::Shutout | Map::Names | Map::Identity => {}
+        Map::Shutout | Map::Names | Map::Identity | Map::Access => {}
     }
 }
 

@@ -119,7 +119,7 @@ fn report_missing(map: Map, steps: &mut Steps) {
         Map::Shadow => false,
         Map::Sshkey | Map::Gshadow | Map::Host | Map::Netgroup | Map::Automount => return,
         Map::Sudoers | Map::Subuid | Map::Subgid | Map::Origin => return,
-        Map::Shutout | Map::Names | Map::Identity => return,
+        Map::Shutout | Map::Names | Map::Identity | Map::Access => return,
     };
     let detail = format!("{}.cache is missing from /etc and /etc/nsscache", map.name());
     let fix = format!("add {} to the maps that are synced or mounted", map.name());

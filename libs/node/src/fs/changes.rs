@@ -68,6 +68,26 @@ impl Changes {
         self.plan(path, target, content, |old| old.cloned().unwrap_or(FileAccess::of_root(0o644)))
     }
 
+    /// As [`Self::edit`], but on top of what is planned for the file so far. A missing file stays so.
+    pub fn rewrite(
+        &mut self,
+        path: &str,
+        new: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let target = fs::canonicalize(path).unwrap_or(path.into());
+        let content = match self.0.iter().find(|change| change.target == target) {
+            Some(change) => change.new.as_ref().map(|(content, _)| content.clone()),
+            None => read_if_present(&target)?,
+        };
+        let Some((content, old)) = content.map(|it| (new(&it), it)) else { return Ok(()) };
+        let content = content.context(path.to_owned())?;
+        if content == old {
+            return Ok(());
+        }
+        self.0.retain(|change| change.target != target);
+        self.edit(path, Some(content))
+    }
+
     pub fn extend(&mut self, others: Self) {
         self.0.extend(others.0);
     }

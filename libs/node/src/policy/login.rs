@@ -68,6 +68,10 @@ fn lack(rule: &Rule<'_>, places: Places<'_>) -> Option<&'static str> {
             Cache(places).has(Map::Host),
             "host_attribute is refused, since there is no host map; add `host` to the sync's maps",
         ),
+        Kind::Access => (
+            Cache(places).has(Map::Access),
+            "access_map is refused, since there is no access map; give the sync ldap_access_filter or ldap_hbac_base",
+        ),
         Kind::DenyGroup => (
             Cache(places).has(Map::Group),
             "a rule that denies a group is refused, since there is no group map",
@@ -84,6 +88,7 @@ fn lack(rule: &Rule<'_>, places: Places<'_>) -> Option<&'static str> {
         | Kind::ShareUser
         | Kind::ShareGroup
         | Kind::Pending
+        | Kind::EveryDoor
         | Kind::Exempt => return None,
     };
     (!is_met).then_some(why)

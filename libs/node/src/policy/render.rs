@@ -21,6 +21,8 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             Entry::MaxAge(age) => add(Kind::MaxAge, &age.as_secs().to_string()),
             Entry::MaxAgeExempt(groups) => groups.iter().for_each(|group| add(Kind::Exempt, group)),
             Entry::HostAttribute => node_names.clone().for_each(|name| add(Kind::Host, name)),
+            Entry::AccessMap => node_names.clone().for_each(|name| add(Kind::Access, name)),
+            Entry::EveryDoor => add(Kind::EveryDoor, "on"),
             Entry::Login { subject: Subject::Netgroup(name), allow } => {
                 add(if *allow { Kind::AllowNetgroup } else { Kind::DenyNetgroup }, name);
                 if !std::mem::replace(&mut has_netgroups, true) {
@@ -59,8 +61,10 @@ pub fn place_of(merged: &Merged<'_>, rule: &Rule<'_>) -> String {
     let gives_it = |key: &Key| match key {
         Key::MaxAge => rule.kind == Kind::MaxAge,
         Key::HostAttribute => rule.kind == Kind::Host,
+        Key::AccessMap => rule.kind == Kind::Access,
         Key::Login(subject) => subject.name() == rule.value,
         Key::MaxAgeExempt
+        | Key::EveryDoor
         | Key::Sudo(_)
         | Key::Share(_)
         | Key::Issuer(_)
@@ -121,6 +125,8 @@ pub fn kubernetes(merged: &Merged<'_>) -> Kubernetes {
             | Entry::MaxAge(_)
             | Entry::MaxAgeExempt(_)
             | Entry::HostAttribute
+            | Entry::AccessMap
+            | Entry::EveryDoor
             | Entry::Sudo(..)
             | Entry::Share(_)
             | Entry::OnRevoke(_)

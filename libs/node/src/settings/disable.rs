@@ -11,7 +11,7 @@ use crate::install::derived::{subids, sudo};
 use crate::state::StateFile;
 use crate::state::enabled::Enabled;
 use crate::system::nsswitch::{Line, PATH, SERVICE};
-use crate::system::{authselect, sudoers};
+use crate::system::{authselect, pam_passwords, pam_sss, sudoers};
 
 /// Returns what was changed, or in a dry run would be. On failure nothing is.
 pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
@@ -28,6 +28,8 @@ pub fn disable(dry_run: bool, notes: &dyn Notes) -> Result<Changes> {
     enabled.plan_removing(&mut changes, &[sudoers::DROP_IN, sudo::DROP_IN])?;
     subids::plan_removing(&mut changes)?;
     crate::policy::plan_removing(&mut changes)?;
+    pam_passwords::plan(&mut changes, None)?;
+    pam_sss::plan(&mut changes, false)?;
     sshd_hook::plan_removing(&mut changes, &enabled)?;
     enabled.plan_removing(&mut changes, &[pull_service::SETTINGS, pull_service::KEYS])?;
     plan_nsswitch(&mut changes, &enabled, notes)?;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::User;
+use nsscache_common::access::{Facts, Files};
 use nsscache_common::{Escaped, Map, Places};
 
 use super::pull_service::{KEYS, Pull, SETTINGS};
@@ -14,7 +15,7 @@ use crate::maps::folders::Cache;
 use crate::state::enabled::{Bytes, Enabled, HEADING};
 use crate::state::{StateFile, lock};
 use crate::system::nsswitch::{self, Line};
-use crate::system::{accounts, authselect, pam, programs, sshd, sudoers};
+use crate::system::{accounts, authselect, pam, pam_passwords, pam_sss, programs, sshd, sudoers};
 use crate::upkeep::shared;
 use crate::{Notes, Warnings};
 
@@ -26,6 +27,8 @@ pub struct Options {
     pub command_user: Option<String>,
     /// Whether another `AuthorizedKeysCommand` is no longer asked.
     pub force: bool,
+    pub passwords: bool,
+    pub without_sss: bool,
     pub pull: Option<Pull>,
 }
 
@@ -42,6 +45,8 @@ pub fn enable(
         enabled.sudo_groups = options.sudo_groups.iter().cloned().map(Bytes).collect();
     }
     enabled.command_user = options.command_user.clone().unwrap_or(enabled.command_user);
+    enabled.passwords |= options.passwords;
+    enabled.without_sss |= options.without_sss;
     if !dry_run && options.pull.is_some() {
         // The plan is made again below, since it depends on which maps there are.
         plan(enabled.clone(), &options, &Warnings(&|_| {}))?;
@@ -72,6 +77,7 @@ fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Ch
         notes.tell("sshd is not installed; run this again if it is later");
     }
     plan_doors(&mut changes, notes)?;
+    plan_passwords(&mut changes, &enabled, notes)?;
     plan_sudo(&mut changes, &enabled.sudo_groups, notes)?;
     for map in subids::MAPS {
         subids::plan(map, &mut changes)?.inspect(|warning| notes.warn(warning));
@@ -83,6 +89,7 @@ fn plan(mut enabled: Enabled, options: &Options, notes: &dyn Notes) -> Result<Ch
 fn plan_nsswitch(changes: &mut Changes, enabled: &mut Enabled, notes: &dyn Notes) -> Result<()> {
     let current = nsswitch::read()?;
     let wanted = nsswitch::enabled(&current, CACHE.has(Map::Netgroup));
+    let wanted = if enabled.without_sss { nsswitch::without_sss(&wanted) } else { wanted };
     for database in ["passwd", "group", "shadow"] {
         if let Some(risk) =
             Line::find(&wanted, database).and_then(|it| it.earlier_directory_warning())
@@ -108,6 +115,24 @@ fn plan_doors(changes: &mut Changes, notes: &dyn Notes) -> Result<()> {
         }
     }
     sudoers::plan_live_groups(changes, true)
+}
+
+fn plan_passwords(changes: &mut Changes, enabled: &Enabled, notes: &dyn Notes) -> Result<()> {
+    if enabled.without_sss {
+        pam_sss::plan(changes, true)?;
+        if Files::new(Places::Standard).rules().is_ok_and(|it| it.is_none()) {
+            notes.warn(
+                "no policy is in force, so whoever SSSD's access rules refused may now log in",
+            );
+        }
+    }
+    if enabled.passwords {
+        pam_passwords::plan(changes, Some(&programs::plain_path(programs::PASSWORD_COMMAND)?))?;
+        if !CACHE.has(Map::Access) {
+            notes.warn("no password will pass until the sync has `passwords = kerberos` or `ldap`");
+        }
+    }
+    Ok(())
 }
 
 fn plan_sudo(changes: &mut Changes, groups: &[Bytes], notes: &dyn Notes) -> Result<()> {

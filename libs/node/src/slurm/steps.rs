@@ -13,6 +13,9 @@ use super::observed::NAMES_A_CALL;
 use crate::fs::remove_if_present;
 use crate::system::slurm;
 
+/// `load` first reads every user and association, which is slower than a few `add`s.
+const MAX_SINGLE_ADDS: usize = 8;
+
 const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TASK_LIST: usize = 1000;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -109,9 +112,12 @@ impl Steps {
         state: &Path,
         mut done: impl FnMut(&Step, &[String], &Result<()>),
     ) {
-        let mut loaded = None;
+        let is_new = |step: &Step| matches!(step, Step::AddAccount { .. } | Step::AddUser { .. });
+        let (mut loaded, new) = (None, Vec::from_iter(self.0.iter().filter(|it| is_new(it.0))));
+        let is_bulk = new.iter().map(|it| it.1.len()).sum::<usize>() > MAX_SINGLE_ADDS
+            || new.iter().any(|it| matches!(it.0, Step::AddAccount { .. }));
         for (step, names) in self.parts() {
-            match step.command(cluster, names) {
+            match step.command(cluster, names).filter(|_| !(is_bulk && is_new(step))) {
                 Some((program, words)) => done(
                     step,
                     names,
@@ -182,7 +188,7 @@ impl Step {
         Ok(())
     }
 
-    /// It is `None` for what is loaded from a file.
+    /// It is `None` for what is always loaded from a file.
     fn command(&self, cluster: &str, names: &[String]) -> Option<(&'static str, Vec<String>)> {
         let (listed, cluster) =
             (format!("names={}", names.join(",")), format!("clusters={cluster}"));
@@ -225,7 +231,15 @@ impl Step {
             }
             Self::Cancel { .. } => on_jobs("scancel", &[]),
             Self::Rename { to } => modify(&[], &format!("newname={to}")),
-            Self::AddAccount { .. } | Self::AddUser { .. } => None,
+            Self::AddAccount { .. } => None,
+            Self::AddUser { account, default } => {
+                let (account, default) = (
+                    format!("accounts={account}"),
+                    default.as_ref().map(|it| format!("defaultaccount={it}")),
+                );
+                let words = ["add", "user", &listed, &cluster, &account];
+                sacctmgr(&Vec::from_iter(words.into_iter().chain(default.as_deref())))
+            }
             Self::MoveAccount { parent } => sacctmgr(&[
                 "modify",
                 "account",

@@ -1,5 +1,6 @@
 //! What `enable` remembers, so that `disable` takes back that and no more.
 
+use std::ops::Not;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -52,6 +53,10 @@ pub struct Enabled {
     /// What its command line sets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sshd_options: Vec<Bytes>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub passwords: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub without_sss: bool,
     pub created_files: Vec<String>,
     pub created_folders: Vec<PathBuf>,
 }

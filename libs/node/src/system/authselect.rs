@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use bstr::ByteSlice;
 
 use super::nsswitch::{self, Line};
@@ -14,6 +14,17 @@ const OUR_PROFILE: &str = "nsscache";
 /// It puts a link into its own folder in place of each file that it manages.
 pub fn owns(path: &str) -> bool {
     fs::canonicalize(path).is_ok_and(|target| target.parent() == Some(Path::new(FOLDER)))
+}
+
+/// For a PAM stack that is authselect's, and should become `wanted`.
+pub fn pam_refusal(current: &[u8], wanted: &[u8]) -> Error {
+    let lines =
+        (1..).zip(wanted.lines()).filter(|(_, line)| !current.lines().any(|old| old == *line));
+    let lines =
+        String::from_iter(lines.map(|(number, line)| format!("\n  {number}: {}", line.as_bstr())));
+    anyhow!(
+        "authselect owns it, and would undo an edit. Make a custom profile give these lines, and run this again:{lines}"
+    )
 }
 
 /// Fails, with the commands that turn `current` into `wanted`, if the file is authselect's.

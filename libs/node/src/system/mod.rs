@@ -9,6 +9,8 @@ pub mod name_service;
 pub mod nscd;
 pub mod nsswitch;
 pub mod pam;
+pub mod pam_passwords;
+pub mod pam_sss;
 pub mod programs;
 pub mod slurm;
 pub mod sshd;

@@ -55,6 +55,20 @@ pub unsafe fn bypass_nscd() -> Result<()> {
     Ok(())
 }
 
+/// Keeps this process to one service, whatever `nsswitch.conf` says.
+///
+/// # Safety
+/// No other thread looks anything up meanwhile.
+pub unsafe fn use_only(service: &str) -> Result<()> {
+    let services = CString::new(service)?;
+    for database in [c"passwd", c"group", c"initgroups"] {
+        // SAFETY: both are C strings, and the caller rules out a race.
+        let status = unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        ensure!(status == 0, "glibc rejects the service {service:?}");
+    }
+    Ok(())
+}
+
 pub fn user(wanted: &Wanted) -> nix::Result<Option<User>> {
     // SAFETY: the pointers are those of `look_up`, and the strings those of an entry that glibc has filled.
     unsafe {

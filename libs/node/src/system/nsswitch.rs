@@ -249,6 +249,20 @@ pub fn enabled(settings: &[u8], has_netgroups: bool) -> Vec<u8> {
     result
 }
 
+/// `settings` with SSSD's service gone from every line.
+pub fn without_sss(settings: &[u8]) -> Vec<u8> {
+    let without =
+        |text: &[u8]| {
+            let line = Line::parse(text)?;
+            let sss = line.services.iter().find(|it| it.name == b"sss")?;
+            Some(line.replacing(
+                sss.span.clone(),
+                if line.services.len() == 1 { b" files" } else { b"" },
+            ))
+        };
+    settings.lines_with_terminator().flat_map(|text| without(text).unwrap_or(text.into())).collect()
+}
+
 /// `current` without what was done in turning `before` into `after`, but with what others have
 /// done since.
 pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
@@ -256,7 +270,14 @@ pub fn reverted(current: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
         return before.to_owned();
     }
     let reverted_line = |text: &[u8]| {
-        let Some(line) = Line::parse(text).filter(Line::is_ours_to_edit) else {
+        let had_sss = |it: &Line<'_>| {
+            let has = |settings| {
+                Line::find(settings, it.database)
+                    .is_some_and(|it| it.services.iter().any(|it| it.name == b"sss"))
+            };
+            has(before) && !has(after)
+        };
+        let Some(line) = Line::parse(text).filter(|it| it.is_ours_to_edit() || had_sss(it)) else {
             return text.to_owned();
         };
         let lines_of = |settings| {

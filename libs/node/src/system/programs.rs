@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 use nsscache_common::{Escaped, check_ownership, shown};
 
 pub const KEY_COMMAND: &str = "nsscache-authkeys";
+pub const PASSWORD_COMMAND: &str = "nsscache-password";
 
 /// These are searched whatever `PATH` holds, which under pam_exec or cron is little or nothing.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -40,10 +41,14 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
 
 /// The key command that sshd would agree to run: the one beside this program, or the system's.
 pub fn key_command() -> Result<PathBuf> {
-    let beside = env::current_exe().ok().map(|this| this.with_file_name(KEY_COMMAND));
+    trusted(KEY_COMMAND)
+}
+
+fn trusted(name: &str) -> Result<PathBuf> {
+    let beside = env::current_exe().ok().map(|this| this.with_file_name(name));
     let found: Vec<_> =
-        beside.filter(|path| path.is_file()).into_iter().chain(find(KEY_COMMAND)).collect();
-    let first = found.first().with_context(|| format!("{KEY_COMMAND} is not installed"))?;
+        beside.filter(|path| path.is_file()).into_iter().chain(find(name)).collect();
+    let first = found.first().with_context(|| format!("{name} is not installed"))?;
     let chosen = found.iter().find(|path| check_ownership(path).is_ok()).unwrap_or(first);
     check_ownership(chosen)
         .map_err(anyhow::Error::msg)
@@ -51,9 +56,13 @@ pub fn key_command() -> Result<PathBuf> {
     Ok(chosen.clone())
 }
 
-/// The path of the key command, which must be one word that needs no quoting in any settings file.
 pub fn plain_key_command() -> Result<String> {
-    let command = key_command()?;
+    plain_path(KEY_COMMAND)
+}
+
+/// The path of one of our programs, which must be one word that needs no quoting in any settings file.
+pub fn plain_path(name: &str) -> Result<String> {
+    let command = trusted(name)?;
     let is_plain = |path: &&str| {
         path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(&byte))
     };

@@ -12,13 +12,16 @@ const GENERAL: &str = "source cache maps timestamp_dir lockfile files_dir files_
     max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_heartbeat_seconds \
     follow_reread_seconds shadow_ageing shadow_expire_zero_is_never subid_start subid_count subid_group \
     merge id_range name_suffix may_join_groups may_name_users_of may_take_ids_of keep_leavers \
-    shared_homes history_days history_max_bytes automount_master_name";
+    shared_homes history_days history_max_bytes automount_master_name name_case name_blank \
+    name_format domain_name home_override home_fallback private_groups passwords passwords_realm";
 
 const LDAP: &str = "uri base filter scope bind_dn bind_password bind_password_file use_sasl sasl_mech \
     sasl_authzid timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir \
     tls_cacertfile tls_certfile tls_keyfile ad use_rid offset uidattr uidregex groupregex rfc2307bis \
     rfc2307bis_alt nested_groups override_shell home_dir default_shell override_home_dir debug \
-    disabled_filter allow_missing_account_control";
+    disabled_filter allow_missing_account_control id_mapping idmap_range_min idmap_range_max \
+    idmap_range_size idmap_default_domain_sid idmap_autorid_compat idmap_slices idmap_base_rid \
+    discovery_domain site krb5_keytab krb5_principal access_filter hbac_base";
 
 /// Each of these follows `ldap_attr_`.
 const ATTRIBUTES: &str = "uid cn entryuuid uidnumber gidnumber objectsid sambasid primarygroupid gecos \
@@ -45,7 +48,7 @@ const BUCKET: &str =
 
 /// An empty value of such a key counts as none, so that it cannot undo one in `[DEFAULT]`.
 pub fn is_for_safety(key: &str) -> bool {
-    const STARTS: &str = "max_ min_id ldap_attr_ ldap_disabled_filter ldap_tls_cacert \
+    const STARTS: &str = "max_ min_id ldap_attr_ ldap_disabled_filter ldap_access_filter ldap_tls_cacert \
         ldap_tls_require_cert ldap_tls_starttls scim_tls_cacert scim_verify_ssl http_tls_cacert consul_tls_cacert";
     STARTS.split_whitespace().any(|start| key.starts_with(start))
 }

@@ -103,6 +103,12 @@ impl Config {
     pub fn has_map(&self, map: Map) -> bool {
         match map.about().is_implied {
             true if map == Map::Origin => !self.merged.is_empty(),
+            true if map == Map::Access => {
+                let keys = ["ldap_access_filter", "ldap_hbac_base", "passwords"];
+                let has_one =
+                    |it: &Self| keys.iter().any(|key| it.settings(map).get(key).is_some());
+                self.has_map(Map::Passwd) && self.directories().any(has_one)
+            }
             true => self.has_map(Map::Passwd),
             false => self.settings(Map::Passwd).list("maps").contains(&map.name()),
         }
@@ -268,6 +274,12 @@ impl Config {
         }
         for other in &self.merged {
             let merges = other.settings(Map::Passwd).get("merge").is_some();
+            let has_rules = other.settings(Map::Passwd).get("ldap_hbac_base").is_some();
+            ensure!(
+                !has_rules,
+                "{} has ldap_hbac_base, which only the first directory may have",
+                other.file
+            );
             ensure!(!merges, "{} has a `merge` of its own; list them all here", other.file);
         }
         Ok(())

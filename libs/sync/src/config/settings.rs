@@ -74,6 +74,14 @@ impl<'a> Settings<'a> {
         })
     }
 
+    /// What `choices` has for the value, in any capitals.
+    pub(crate) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(text) = self.get(key) else { return Ok(None) };
+        let names = Vec::from_iter(choices.iter().map(|it| it.0)).join(", ");
+        let found = choices.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| Some(it.1));
+        found.with_context(|| format!("{}: {text:?} is none of {names}", self.place(key)))
+    }
+
     pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
         let Some(text) = self.get(key) else { return Ok(None) };
         let fault = || format!("{}: {text:?} is not a number that fits", self.place(key));

@@ -23,7 +23,7 @@ use nsscache_generation::{Change, Contents, Generation, Text};
 use crate::progress::DeferredWarnings;
 use crate::proposal::Proposal;
 use crate::resolve::ledger::{Ledger, LedgerText};
-use crate::resolve::{Inputs, PreviousState};
+use crate::resolve::{Inputs, PreviousState, reshapes};
 use crate::source::Mirrored;
 use crate::source::mirrored::Edited;
 pub use basis::Basis;
@@ -122,7 +122,7 @@ pub fn revise(
 /// Accounts end with a day, roles begin at their time, and another publisher may know more than we do.
 fn holds(inputs: &Inputs<'_>, basis: &Basis) -> bool {
     let Inputs { previous, rules, .. } = inputs;
-    !(inputs.is_forced || rules[0].changes_entries())
+    !(inputs.is_forced || rules[0].changes_entries() || reshapes(inputs.config))
         && inputs.released.is_empty()
         && inputs.writes(Map::Passwd)
         && inputs.today() == day_of(basis.read_at)

@@ -1,5 +1,6 @@
 //! Writing what was resolved as sorted lines that parse back to it.
 
+mod access;
 mod accounts;
 mod automount;
 mod hosts;
@@ -153,6 +154,7 @@ impl Renderer<'_, '_> {
             },
             Map::Shutout => shutout::render(inputs, users, merged, &ledger.users),
             Map::Identity => identity::render(inputs, users, merged, &ledger.users),
+            Map::Access => access::render(inputs, users, merged),
             Map::Origin => accounts::origin(inputs, users),
             Map::Shadow => shadow::render(inputs, users, &take(&mut entries.shadows))?,
             Map::Sshkey => sshkey::render(inputs, users, &take(&mut entries.keys))?,

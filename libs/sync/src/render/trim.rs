@@ -35,6 +35,8 @@ pub fn maps_left_alone(inputs: &Inputs, users: &Users, shadows: &[Shadow]) -> Re
             ),
             Map::Shadow | Map::Host | Map::Subuid | Map::Subgid => without_lines(text, has_ended),
             Map::Group => lines(text).flat_map(|it| without_members(it, leaves_groups)).collect(),
+            // Nothing keeps it up to date any more.
+            Map::Access => Vec::new(),
             Map::Passwd
             | Map::Gshadow
             | Map::Netgroup

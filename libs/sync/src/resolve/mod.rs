@@ -11,6 +11,7 @@ mod members;
 mod merge;
 mod replaced;
 mod rules;
+mod shaping;
 #[cfg(test)]
 mod tests;
 mod user_checks;
@@ -32,7 +33,8 @@ pub use limits::{Limits, breaks_a_line, listed_as, name_fault};
 pub use members::Resolver;
 pub use merge::names_in;
 pub use merge::{Merged, holders_with_ranks};
-pub use rules::{DirectoryRules, directory_of, rank_of_origin};
+pub use rules::{DirectoryRules, directory_of, rank_of_origin, untagged};
+pub use shaping::reshapes;
 pub use users::{UserList, Users};
 
 pub struct Resolved {
@@ -51,6 +53,7 @@ pub fn resolve(
     ledger: &mut Ledger,
     guard: &mut Guard,
 ) -> Result<Resolved> {
+    shaping::shape(inputs, &mut directories, &mut ledger.slices)?;
     let review = |(own, it): (_, &mut Option<_>)| {
         it.as_mut().map(|it| held::review(inputs, own, it, &mut ledger.versions))
     };
@@ -59,7 +62,7 @@ pub fn resolve(
     );
     ledger.act_on_releases(inputs.released, inputs.read_at);
     let mut merged = Merged { reviews, ..merge::merge(inputs, directories, ledger)? };
-    let (users, groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
+    let (users, mut groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
     let (of_users, of_groups) =
         (users.iter().map(|it| &it.claim).collect(), groups.iter().map(|it| &it.claim).collect());
     ledger.is_reloading = detect_reload(
@@ -70,6 +73,7 @@ pub fn resolve(
     if inputs.writes(Map::Passwd) {
         ledger.ranges.follow(&users.renumberings());
     }
+    shaping::add_private_groups(inputs, users.accepted(), &mut groups)?;
     let groups = match inputs.writes(Map::Group) {
         true => groups::assign(inputs, (groups, &users), &mut merged, &mut ledger.groups, guard)?,
         false => Assignment::default(),

@@ -33,6 +33,9 @@ pub struct Directory {
     pub mounts: Vec<Mount>,
     pub sudo_roles: Vec<SudoRole>,
     pub subids: Vec<Subids>,
+    pub hbac: Vec<HbacEntry>,
+    /// Each user's Kerberos principal, where that checks her password.
+    pub principals: Vec<(Origin, Bytes)>,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// The directories, by rank, whose servers have not shown any group's members.
@@ -125,6 +128,10 @@ pub struct User {
     pub primary_group: Option<Bytes>,
     /// Her addresses, principal names and lasting ids, as the identity map has them.
     pub identities: List,
+    /// Her principal name as the directory spells it, where a home is made of that.
+    pub upn: Option<Bytes>,
+    /// Whether `ldap_access_filter` fails to match her.
+    pub is_filtered_out: bool,
 }
 
 #[derive(Clone, Default)]
@@ -214,6 +221,23 @@ pub struct Subids {
     pub count: Option<i64>,
 }
 
+/// One of FreeIPA's host-based rules, or something that such a rule can name.
+#[derive(Clone)]
+pub struct HbacEntry {
+    pub origin: Origin,
+    pub kind: HbacKind,
+}
+
+#[derive(Clone)]
+pub enum HbacKind {
+    /// The origins of its users, hosts and services, or of their groups. `None` stands for all.
+    Rule([Option<List>; 3]),
+    Host(Bytes),
+    Service(Bytes),
+    /// The origins of its members.
+    Group(List),
+}
+
 impl Directory {
     pub fn append(&mut self, other: Self) {
         fn take<T>(own: &mut Vec<T>, other: Vec<T>) {
@@ -228,6 +252,8 @@ impl Directory {
         take(&mut self.mounts, other.mounts);
         take(&mut self.sudo_roles, other.sudo_roles);
         take(&mut self.subids, other.subids);
+        take(&mut self.hbac, other.hbac);
+        take(&mut self.principals, other.principals);
         self.hints.extend(other.hints);
         self.withheld_members.extend(other.withheld_members);
         self.failures.extend(other.failures);
@@ -253,6 +279,7 @@ impl Directory {
         self.shadows.retain_mut(|it| moved(&mut it.origin));
         self.keys.retain_mut(|it| moved(&mut it.origin));
         self.hosts.retain_mut(|it| moved(&mut it.0));
+        self.principals.retain_mut(|it| moved(&mut it.0));
         self.subids.retain_mut(|it| moved(&mut it.owner));
     }
 }

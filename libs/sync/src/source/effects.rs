@@ -11,7 +11,7 @@ const LDAP: [(&str, &[Map]); 9] = [
     ("debug", &[]),
     ("ad", &[Passwd, Group, Shadow]),
     (
-        "use_rid offset uidattr attr_entryuuid attr_gidnumber attr_objectsid attr_sambasid",
+        "use_rid offset id_mapping idmap_* uidattr attr_entryuuid attr_gidnumber attr_objectsid attr_sambasid",
         &[Passwd, Group],
     ),
     ("groupregex rfc2307bis* attr_cn attr_member* attr_uniquemember", &[Group]),
@@ -20,7 +20,7 @@ const LDAP: [(&str, &[Map]); 9] = [
     ("attr_sshpublickey", &[Sshkey]),
     ("attr_host", &[Host]),
     (
-        "attr_* disabled_filter allow_missing_account_control uidregex override_* default_shell home_dir",
+        "attr_* disabled_filter access_filter hbac_base allow_missing_account_control uidregex override_* default_shell home_dir",
         &[Passwd],
     ),
 ];
@@ -36,13 +36,15 @@ const SCIM: [(&str, &[Map]); 6] = [
 
 /// These are read with the users.
 const OF_USERS: &str = "max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_* id_range name_suffix \
-    may_* keep_leavers shared_homes";
+    may_* keep_leavers shared_homes name_* domain_name home_* private_groups passwords*";
 
 /// A merged file has no say in these.
 const OF_THE_FIRST: &str = "lockfile history_* files_* timestamp_dir follow_reread_seconds keep_leavers subid_* automount_*";
 
 /// The first keys count for nothing while the second is on, or has a value.
-const OVERRIDDEN: [(&str, &str); 9] = [
+const OVERRIDDEN: [(&str, &str); 11] = [
+    ("ldap_offset", "ldap_id_mapping"),
+    ("home_fallback", "home_override"),
     (
         "ldap_uidattr ldap_uidregex ldap_use_rid ldap_attr_uidnumber ldap_attr_gidnumber ldap_attr_sambasid",
         "ldap_ad",
@@ -58,8 +60,10 @@ const OVERRIDDEN: [(&str, &str); 9] = [
 ];
 
 /// The first keys count only then.
-const DEPENDENT: [(&str, &str); 4] = [
-    ("ldap_sasl_*", "ldap_use_sasl"),
+const DEPENDENT: [(&str, &str); 6] = [
+    ("ldap_idmap_*", "ldap_id_mapping"),
+    ("passwords_realm", "passwords"),
+    ("ldap_sasl_* ldap_krb5_*", "ldap_use_sasl"),
     ("ldap_bind_password*", "ldap_bind_dn"),
     ("ldap_attr_sambasid", "ldap_use_rid"),
     ("ldap_attr_pwdlastset", "ldap_ad"),
@@ -203,6 +207,24 @@ fn reads(key: &str, source: Source, map: Map, config: &Config) -> bool {
 
 fn why_passed_over(key: &str, settings: &Settings<'_>) -> Option<String> {
     let is_on = |key: &str| settings.switch(key, false).unwrap_or(true);
+    let of_other_mappings = match settings.get("ldap_id_mapping").map(str::to_lowercase).as_deref()
+    {
+        Some("posix") if is_among(key, "ldap_attr_uidnumber ldap_attr_gidnumber") => return None,
+        Some("posix") => "ldap_idmap_*",
+        Some("rid") => {
+            "ldap_idmap_range_size ldap_idmap_default_* ldap_idmap_autorid_* ldap_idmap_slices"
+        }
+        Some(_) => "ldap_idmap_base_rid",
+        None => "",
+    };
+    if is_among(key, of_other_mappings) {
+        return Some("it is for another ldap_id_mapping".into());
+    }
+    if is_among(key, "ldap_site ldap_discovery_domain")
+        && !settings.get("ldap_uri")?.contains("_srv_")
+    {
+        return Some("it needs _srv_ in ldap_uri".into());
+    }
     let own_file = format!("{key}_file");
     let overriding =
         OVERRIDDEN.iter().filter(|it| is_among(key, it.0)).map(|it| it.1).chain([&*own_file]);

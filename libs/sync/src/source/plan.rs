@@ -108,6 +108,6 @@ fn users_of_other_source(config: &Config, map: Map, source: Source) -> Option<Se
         Group => lists_entries.then(|| config.user_settings()),
         Map::Subuid | Map::Subgid => Some(config.user_settings()),
         Passwd | Map::Gshadow | Netgroup | Automount | Map::Sudoers => None,
-        Map::Origin | Map::Shutout | Map::Names | Map::Identity => None,
+        Map::Origin | Map::Shutout | Map::Names | Map::Identity | Map::Access => None,
     }
 }

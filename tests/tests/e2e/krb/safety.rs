@@ -328,3 +328,31 @@ fn input_on_the_port_is_bounded_in_size_time_and_number() {
         as_user("jdoe", "nsscache-krb status").ok();
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_machine_account_is_a_node_only_for_root_at_that_nodes_address() {
+    on_node(|| {
+        let (_realm, _slurm) = (Realm::start("require_ticket = true"), Slurm::start());
+        // As in Active Directory, the keytab's `host/` name gets no ticket.
+        sh("kadmin.local delprinc -force host/n1.cluster.test").ok();
+        add_key("'N1$'", "/run/n1/keytab");
+        kinit("jdoe", "-f -l 10h -r 1d");
+        as_user("jdoe", "nsscache-krb deposit").ok();
+        let (job, _) = sbatch("jdoe", "-w n1", STAY);
+        wait_until_started(&job);
+        let handed = audit("hand-out");
+        assert!(handed.concat().contains("to N1$@TEST"), "{handed:?}");
+
+        // A user of that node, who has made its account.
+        sh("install -m 644 /run/n1/keytab /run/made.keytab").ok();
+        let ran =
+            as_user("ann", "kinit -f -k -t /run/made.keytab 'N1$'; nsscache-krb doctor").run();
+        assert!(ran.stdout.contains("only from a port below 1024"), "{ran:?}");
+        // Root on another machine.
+        sh("scontrol update nodename=n1 nodeaddr=127.0.0.2").ok();
+        on("n1", "nsscache-krb doctor").run();
+        assert!(ask_on("n1", &job, 10_001).contains("whose NodeAddr is 127.0.0.1"));
+        assert_eq!(audit("hand-out"), handed);
+    });
+}

@@ -4,12 +4,19 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rig::node::{self, on_node};
-use rig::{Background, built, wait_until};
+use rig::{Background, wait_until};
 
 use super::logins::Logins;
 use super::*;
 
 const PASSWORD: &str = "Test-passw0rd";
+
+/// With no `ldap_id_mapping`, ids are as nsscache makes them.
+const WITH_OFFSET: &str = "[group]\nldap_filter = (objectClass=group)\nldap_nested_groups = true
+[DEFAULT]\nsource = ldap\nmaps = passwd, group, shadow, sshkey\ntimestamp_dir = /var/lib/nsscache
+ldap_bind_password_file = /etc/nsscache.secret\nldap_base = cn=Users,dc=example,dc=com\nldap_scope = sub
+ldap_filter = (&(objectCategory=person)(objectClass=user))\nldap_ad = true\nldap_offset = 100000
+ldap_override_home_dir = /home/%%u\nldap_default_shell = /bin/bash\n";
 
 fn entries() -> String {
     let dn = |cn: &str| format!("CN={cn},CN=Users,DC=example,DC=com");
@@ -101,9 +108,6 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         };
 
         write_secret(PASSWORD);
-        let example =
-            fs::read_to_string(built::project().join("deploy/examples/active-directory.conf"))
-                .unwrap();
         let line = |map: &str, name: &str| lines_by_name(&text(map))[name].clone();
         let expiry = |name| line("shadow", name).split(':').nth(7).unwrap().to_owned();
         let site = |uri: &str| {
@@ -113,7 +117,7 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         };
         let sliced = proxy::start(u64::MAX, in_slices_of_two);
         for uri in ["ldap://127.0.0.1", &sliced] {
-            configure(&example, &site(uri));
+            configure(WITH_OFFSET, &site(uri));
             sync();
             let id = 100_000 + rid("jdoe");
             assert_eq!(
@@ -135,7 +139,7 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         // Without ldap_ad the names and ids are POSIX ones, and all the rest still applies.
         fs::remove_dir_all("/etc/nsscache").unwrap();
         configure(
-            &example,
+            WITH_OFFSET,
             &format!(
                 "{}\nldap_ad = False\nldap_offset = 0\nldap_rfc2307bis = 1\nldap_nested_groups = 0",
                 site(&sliced)
@@ -149,9 +153,9 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
             in_slices_of_two(attribute).map(|_| "member;range=0-1".into())
         });
         fs::remove_dir_all("/etc/nsscache").unwrap();
-        configure(&example, &site(&sliced));
+        configure(WITH_OFFSET, &site(&sliced));
         sync();
-        configure(&example, &site(&withholding));
+        configure(WITH_OFFSET, &site(&withholding));
         assert_fails_unchanged("withheld member");
 
         // A real login, through an ordinary account's eyes.
@@ -162,7 +166,7 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         modify(&format!("{}add: altSecurityIdentities\n{key}\n", dn("Bob")));
         ldap(&format!("samba-tool user create reader {PASSWORD} -s /tmp/dc/etc/smb.conf"));
         let as_reader = site("ldap://127.0.0.1").replace("Administrator", "reader");
-        configure(&example, &as_reader);
+        configure(WITH_OFFSET, &as_reader);
         fs::remove_dir_all("/etc/nsscache").unwrap();
         sync();
         logins.assert_let_in("bob");
@@ -181,7 +185,7 @@ fn ids_ranges_primary_groups_and_disabled_accounts() {
         );
         assert_eq!(text("group"), before);
         logins.assert_shut_out("bob");
-        configure(&example, &(as_reader + "\nldap_allow_missing_account_control = true"));
+        configure(WITH_OFFSET, &(as_reader + "\nldap_allow_missing_account_control = true"));
         sync();
     });
 }

@@ -9,7 +9,7 @@ use crate::source::directory::{Age, Bytes, Claim, Directory, Origin, digest};
 
 /// The starts of the settings that can lock users or empty groups. None of them holds a secret.
 const SETTINGS: &str = "ldap_ad ldap_attr_ ldap_base ldap_disabled_filter ldap_filter ldap_groupregex \
-    ldap_nested_groups ldap_rfc2307bis ldap_scope may_ scim_path_ scim_shadow_ shadow_expire_";
+    ldap_id_mapping ldap_nested_groups ldap_rfc2307bis ldap_scope may_ private_groups scim_path_ scim_shadow_ shadow_expire_";
 
 /// Gives each user, group, sudo role and netgroup its age.
 pub fn review(

@@ -104,6 +104,11 @@ impl Ledger {
     pub(crate) fn to_text(&self) -> Vec<u8> {
         let mut text = format!("{HEADING}{VERSION}\n{WRITTEN}{:0TIME_DIGITS$}\n", self.written_at);
         // Writing to memory cannot fail.
+        for (layout, slices) in &self.slices.0 {
+            text.extend(
+                slices.iter().map(|(name, number)| format!("slice\t{layout}\t{name}\t{number}\n")),
+            );
+        }
         for AccountTable { kind, leavers, restrictions, .. } in [&self.users, &self.groups] {
             for Leaver { name, id, is_listed, directory } in leavers {
                 let listed = if *is_listed { "listed" } else { "" };
@@ -226,6 +231,14 @@ impl Ledger {
                     at: seconds(at)?,
                     is_new: *state == "new",
                 });
+                return Ok(());
+            }
+            ["slice", layout, name, number] => {
+                self.slices
+                    .0
+                    .entry((*layout).into())
+                    .or_default()
+                    .insert((*name).into(), number.parse()?);
                 return Ok(());
             }
             ["role", digest] => {

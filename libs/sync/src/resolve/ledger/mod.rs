@@ -15,6 +15,7 @@ mod recognise;
 mod release;
 mod reload;
 mod reservations;
+mod slices;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub(crate) use grant::{Account, Key};
 pub(crate) use ranges::Ranges;
 pub(crate) use reload::detect_reload;
 pub(crate) use reservations::release_advice;
+pub(crate) use slices::{Layout, Slices};
 use table::Release;
 pub use table::{AccountTable, Restriction, RestrictionKind};
 pub(crate) use table::{FormerHome, Holder, Leaver};
@@ -46,6 +48,7 @@ pub struct Ledger {
     pub users: AccountTable,
     pub groups: AccountTable,
     pub(crate) ranges: Ranges,
+    pub(crate) slices: Slices,
     pub(crate) versions: Versions,
     pub(crate) holds: Holds,
     /// The digests of the origins of the sudo roles that count though `[sudoers]` has no base.
@@ -68,6 +71,7 @@ impl Ledger {
             users,
             groups,
             ranges,
+            slices: Slices::default(),
             versions,
             holds,
             roles,
@@ -97,7 +101,7 @@ impl Ledger {
             if number == 0 {
                 (ledger.versions, ledger.holds) = (found.versions, found.holds);
                 (ledger.roles, ledger.releases) = (found.roles, found.releases);
-                ledger.written_at = found.written_at;
+                (ledger.slices, ledger.written_at) = (found.slices, found.written_at);
             }
             ledger.users.append(found.users);
             ledger.groups.append(found.groups);

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 use nsscache_generation::guard::Names;
 use nsscache_generation::identity::{Match, owners};
@@ -146,6 +146,11 @@ fn mark_members(own: &DirectoryRules<'_>, inputs: &Inputs<'_>, all: &mut Merged)
         by_name.entry((&*claim.name, claim.rank)).or_insert(&claim.origin);
         by_origin.insert(&*claim.origin, &claim.origin);
     }
+    // Within a forest, a group can hold another domain's group.
+    let is_in_forest =
+        own.names_others() && own.config.user_settings().get("ldap_id_mapping").is_some();
+    let groups = all.entries.groups.iter().take_while(|_| is_in_forest);
+    let groups = HashSet::from_iter(groups.map(|it| it.claim.origin.clone()));
     let others = || rules.iter().filter(|other| other.rank != own.rank && own.may_name(other.rank));
     let of_name = |name: &[u8]| -> Option<Origin> {
         let theirs = others().find_map(|other| by_name.get(&(name, other.rank)))?;
@@ -155,7 +160,7 @@ fn mark_members(own: &DirectoryRules<'_>, inputs: &Inputs<'_>, all: &mut Merged)
         let mut tagged = [own].into_iter().chain(others()).map(|it| it.tagged(origin));
         let foreign = || by_sid.get(&Match::Id.key(dn::foreign_sid(origin)?))?.clone();
         tagged
-            .find(|it| by_origin.contains_key(&**it))
+            .find(|it| by_origin.contains_key(&**it) || groups.contains(it))
             .or_else(foreign)
             .unwrap_or_else(|| own.tagged(origin))
     };

@@ -39,6 +39,14 @@ pub fn foreign_sid(origin: &[u8]) -> Option<&[u8]> {
     first_rdn(origin).strip_prefix(b"cn=").filter(|it| is_foreign && it.starts_with(b"s-1-"))
 }
 
+/// The DNS name that the `dc=` parts at the end of `origin` spell.
+pub fn domain(origin: &[u8]) -> Vec<u8> {
+    let rdns = Vec::from_iter(split_unescaped(origin, b','));
+    let mut labels = Vec::from_iter(rdns.iter().rev().map_while(|rdn| rdn.strip_prefix(b"dc=")));
+    labels.reverse();
+    labels.join(&b'.')
+}
+
 pub fn parent(origin: &[u8]) -> &[u8] {
     origin.get(first_rdn(origin).len() + 1..).unwrap_or_default()
 }

@@ -12,7 +12,7 @@ use super::job::{self, Job, Matches};
 use super::server::Server;
 use super::session::Session;
 use super::state::Root;
-use super::{dn, other_maps};
+use super::{dn, hbac, other_maps};
 use crate::progress::{Progress, Summary};
 use crate::source::bounds::Bounds;
 use crate::source::directory::{Directory, Origin, Reading, User};
@@ -50,7 +50,7 @@ pub fn fetch(
             directory: Directory::failed(job.maps(), error),
             ..Fetched::default()
         };
-        let server = Server::read(&jobs[0].settings, progress)?;
+        let server = Server::read(&jobs[0].settings, bounds, progress)?;
         let in_part = RefCell::new(None);
         let fetched = server.with_replica(bounds, progress, |replica| {
             // One bind goes first, since several with an old password would lock the account.
@@ -106,19 +106,20 @@ fn run(
     }
     if let Some(schema) = job.schema(Map::Passwd) {
         let id_of = |entry: &Entry<'_>| schema.lasting_id(entry);
-        let disabled = Matches::search(
-            &mut session,
-            job.disabled.as_ref(),
-            schema.lasting_attributes(),
-            id_of,
-        )?;
         let open = root.search_for_open(job)?;
-        let open =
-            Matches::search(&mut session, open.as_ref(), schema.lasting_attributes(), id_of)?;
+        let mut search = |it| Matches::search(&mut session, it, schema.lasting_attributes(), id_of);
+        let matches = [
+            search(job.disabled.as_ref())?,
+            search(open.as_ref())?,
+            search(job.admitted.as_ref())?,
+        ];
         for user in &mut fetched.directory.users {
-            let [is_disabled, is_open] = [&disabled, &open]
-                .map(|it| it.contains(&user.claim.origin, &user.claim.lasting_id));
-            note_matches(user, is_disabled, is_open);
+            note_matches(
+                user,
+                matches
+                    .each_ref()
+                    .map(|it| it.contains(&user.claim.origin, &user.claim.lasting_id)),
+            );
         }
     }
     fetched.add_reading(job, &root.reading(&mut session, job)?);
@@ -127,7 +128,8 @@ fn run(
 }
 
 /// Each is `None` if there was no such search.
-pub fn note_matches(user: &mut User, is_disabled: Option<bool>, is_open: Option<bool>) {
+pub fn note_matches(user: &mut User, [is_disabled, is_open, is_admitted]: [Option<bool>; 3]) {
+    user.is_filtered_out = is_admitted == Some(false);
     if is_open == Some(false) && user.disabled.is_none() {
         user.hidden_lock = Some(ACCOUNT_LOCK);
     }
@@ -178,6 +180,7 @@ impl Fetched {
                 Map::Subuid | Map::Subgid => {
                     directory.subids.extend(other_maps::subids(*map, entry, origin));
                 }
+                Map::Access => directory.hbac.extend(hbac::entry(entry, origin)),
                 Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => {}
             }
         }

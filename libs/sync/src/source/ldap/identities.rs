@@ -6,12 +6,13 @@ use nsscache_generation::identity::Match;
 use super::attributes::Attribute;
 use super::entry::Entry;
 use crate::config::Settings;
+use crate::source::id_mapping::sid_text;
 use crate::source::list::List;
 
 #[derive(Clone)]
 pub struct IdentityAttributes<'a> {
     mail: Attribute<'a>,
-    upn: Attribute<'a>,
+    pub upn: Attribute<'a>,
 }
 
 impl<'a> IdentityAttributes<'a> {
@@ -51,15 +52,6 @@ fn guid_text(guid: &[u8]) -> Option<String> {
     let part =
         |places: &[usize]| String::from_iter(places.iter().map(|&at| format!("{:02x}", guid[at])));
     (guid.len() == 16).then(|| ORDER.map(part).join("-"))
-}
-
-fn sid_text(sid: &[u8]) -> Option<String> {
-    let ([revision, count, 0, 0, 0, 0, 0, authority], rest) = sid.split_first_chunk()? else {
-        return None;
-    };
-    let numbers = rest.as_chunks().0.iter().map(|it| format!("-{}", u32::from_le_bytes(*it)));
-    (rest.len() == 4 * usize::from(*count))
-        .then(|| format!("S-{revision}-{authority}{}", String::from_iter(numbers)))
 }
 
 #[cfg(test)]

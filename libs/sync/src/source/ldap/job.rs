@@ -13,10 +13,12 @@ use super::filter::{self, AND};
 use super::schema::Schema;
 use super::search::{CAPABILITIES, NO_ATTRIBUTES, Scope, Search, is_active_directory};
 use super::session::Session;
-use super::{dn, other_maps, server};
+use super::{dn, hbac, other_maps, server};
 use crate::config::Settings;
 use crate::source::directory::Origin;
 use crate::source::plan::Request;
+
+const HBAC_BASE: &str = "ldap_hbac_base";
 
 /// One search, and the maps whose records it gives.
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Job<'a> {
     pub maps: Vec<(Map, Schema<'a>)>,
     /// Finds those of its users whom `ldap_disabled_filter` matches.
     pub disabled: Option<Search<'a>>,
+    /// The same for `ldap_access_filter`.
+    pub admitted: Option<Search<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -44,7 +48,8 @@ impl<'a> Job<'a> {
 
     /// Whether a change to a group can change which entries it finds.
     pub fn depends_on_groups(&self) -> bool {
-        let filters = ["ldap_filter", "ldap_disabled_filter"].map(|key| self.settings.get(key));
+        let filters = ["ldap_filter", "ldap_disabled_filter", "ldap_access_filter"]
+            .map(|key| self.settings.get(key));
         filters.iter().flatten().any(|filter| filter.to_lowercase().contains("memberof"))
     }
 
@@ -86,15 +91,26 @@ pub fn by_server<'a>(request: &Request<'a>) -> Result<Vec<Vec<Job<'a>>>> {
     let users = request.users.map(|settings| (Map::Passwd, settings));
     let others = request.maps.iter().filter(|&&map| map != Map::Passwd);
     let others = others.map(|&map| (map, request.config.settings(map)));
+    let rules = request
+        .users
+        .filter(|it| request.maps.contains(&Map::Passwd) && it.get(HBAC_BASE).is_some());
     let mut servers: Vec<Vec<Job<'a>>> = Vec::new();
-    for (map, settings) in users.into_iter().chain(others) {
+    for (map, settings) in users.into_iter().chain(others).chain(rules.map(|it| (Map::Access, it)))
+    {
         let search = search_of(map, &settings)?;
         let maps = vec![(map, Schema::read(&settings, map == Map::Group)?)];
-        let key = "ldap_disabled_filter";
-        let filter = settings.get(key).filter(|_| map == Map::Passwd);
-        let filter = filter.map(|_| read_filter(&settings, key)).transpose()?;
-        let narrowed = |own| Search { filter: nest(AND, &[search.filter.clone(), own]), ..search };
-        let job = Job { disabled: filter.map(narrowed), settings, search, maps };
+        let narrowed =
+            |key| {
+                let filter = settings.get(key).filter(|_| map == Map::Passwd);
+                let filter = filter.map(|_| read_filter(&settings, key)).transpose()?;
+                anyhow::Ok(filter.map(|own| Search {
+                    filter: nest(AND, &[search.filter.clone(), own]),
+                    ..search
+                }))
+            };
+        let (disabled, admitted) =
+            (narrowed("ldap_disabled_filter")?, narrowed("ldap_access_filter")?);
+        let job = Job { disabled, admitted, settings, search, maps };
         match servers.iter_mut().find(|jobs| server::is_the_same(&jobs[0].settings, &settings)) {
             None => servers.push(vec![job]),
             Some(jobs) => match jobs.iter_mut().find(|other| other.search == job.search) {
@@ -113,6 +129,10 @@ pub fn describe(jobs: &[Job<'_>]) -> String {
 }
 
 fn search_of<'a>(map: Map, settings: &Settings<'a>) -> Result<Search<'a>> {
+    if map == Map::Access {
+        let base = settings.required(HBAC_BASE)?.as_bytes();
+        return Ok(Search { base, scope: Scope::Sub, filter: filter::parse(hbac::FILTER)? });
+    }
     let base = settings.required("ldap_base")?.as_bytes();
     let default = other_maps::default_filter(map);
     // nsscache ignores both settings for automount.

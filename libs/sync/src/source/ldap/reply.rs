@@ -9,6 +9,11 @@ use super::ber::{self, Elements};
 pub const SEARCH_ENTRY: u8 = 0x64;
 pub const SEARCH_DONE: u8 = 0x65;
 
+/// The controls by which OpenLDAP and 389 DS tell of a password that has run out or been reset.
+pub const PASSWORD_POLICY: &[u8] = b"1.3.6.1.4.1.42.2.27.8.5.1";
+const PASSWORD_EXPIRED: &[u8] = b"2.16.840.1.113730.3.4.4";
+const POLICY_ERROR: u8 = 0x81;
+
 pub struct Reply<'a> {
     pub request_id: u64,
     pub tag: u8,
@@ -32,7 +37,15 @@ impl<'a> Reply<'a> {
     }
 
     pub fn result(&self) -> Result<LdapResult> {
-        LdapResult::decode(self.content).ok_or_else(malformed)
+        let has_error = self
+            .control(PASSWORD_POLICY)
+            .flatten()
+            .is_some_and(|mut it| it.any(|it| it.0 == POLICY_ERROR));
+        let must_change_password = has_error || self.control(PASSWORD_EXPIRED).is_some();
+        Ok(LdapResult {
+            must_change_password,
+            ..LdapResult::decode(self.content).ok_or_else(malformed)?
+        })
     }
 }
 
@@ -40,6 +53,7 @@ impl<'a> Reply<'a> {
 pub struct LdapResult {
     pub code: u64,
     text: Vec<u8>,
+    pub must_change_password: bool,
     /// The server's part of a SASL exchange.
     #[cfg_attr(not(feature = "gssapi"), allow(dead_code))]
     pub challenge: Vec<u8>,
@@ -51,7 +65,12 @@ impl LdapResult {
         let code = parts.content().filter(|digits| !digits.is_empty()).and_then(ber::to_number)?;
         let (_matched_dn, text) = (parts.content()?, parts.content()?);
         let challenge = parts.find(|&(tag, _)| tag == 0x87).unwrap_or_default().1;
-        Some(Self { code, text: text[..text.len().min(500)].into(), challenge: challenge.into() })
+        Some(Self {
+            code,
+            text: text[..text.len().min(500)].into(),
+            challenge: challenge.into(),
+            must_change_password: false,
+        })
     }
 
     pub fn check(&self, doing: &str) -> Result<(), Failure> {

@@ -8,13 +8,14 @@ use super::attributes::Attribute;
 use super::dn;
 use super::entry::Entry;
 use super::identities::IdentityAttributes;
-use super::other_maps;
 use super::times::{CHANGED_AT, changed_at};
+use super::{hbac, other_maps};
 use crate::config::{Pattern, Settings};
 use crate::source::directory::{
     Bytes, Claim, Group, Keys, Member, Members, Origin, Shadow, User, integer, lasting_id,
     shadow_numbers,
 };
+use crate::source::id_mapping::{IdMapping, domain_of, split_sid};
 use crate::source::list::List;
 use crate::source::locks::{
     self, ACCOUNT_CONTROL, ACCOUNT_EXPIRES, DAY, LOCKS, LockState, windows_time,
@@ -45,9 +46,16 @@ const MEMBERS: [(&str, &str); 3] = [
 ];
 const BY_NAME: usize = 0;
 
+/// A group without this bit is a mailing list.
+const GROUP_TYPE: &str = "groupType";
+const FOR_SECURITY: i64 = 0x8000_0000;
+
 #[derive(Clone)]
 pub struct Schema<'a> {
     is_ad: bool,
+    mapping: Option<IdMapping>,
+    /// Whether a template for homes has her principal name.
+    needs_upn: bool,
     pub allows_hidden_locks: bool,
     uses_samba_rid: bool,
     offset: i64,
@@ -90,14 +98,21 @@ impl<'a> Schema<'a> {
         };
         let among = |name, default: &[&'a str]| Attribute::read(settings, name, default);
         let one = |name| among(name, &[name]);
-        let is_ad = is_on("ldap_ad")?;
+        let (is_ad, mapping) = (is_on("ldap_ad")?, IdMapping::read(settings)?);
         let (name, gecos, home): (_, &[_], &[_]) = match is_ad {
             // Active Directory's `homeDirectory` is a Windows share.
+            true if mapping.is_some() => {
+                ("sAMAccountName", &["gecos", "name", "cn"], &["unixHomeDirectory"])
+            }
             true => ("sAMAccountName", &["displayName"], &["unixHomeDirectory"]),
             false => (settings.get("ldap_uidattr").unwrap_or("uid"), &GECOS, &HOMES),
         };
         Ok(Self {
             is_ad,
+            mapping,
+            needs_upn: ["home_override", "home_fallback"]
+                .iter()
+                .any(|key| settings.get(key).is_some_and(|it| it.contains("%P"))),
             allows_hidden_locks: is_on(ALLOW_HIDDEN)?,
             uses_samba_rid: is_on("ldap_use_rid")?,
             offset: settings.number("ldap_offset")?.unwrap_or(0),
@@ -162,10 +177,13 @@ impl<'a> Schema<'a> {
             Map::Netgroup | Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {
                 return other_maps::attributes(map);
             }
+            Map::Access => return hbac::attributes(),
             Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => Vec::new(),
         };
         let times = CHANGED_AT.iter().filter(|_| matches!(map, Map::Passwd | Map::Group));
-        attributes.into_iter().flat_map(|attribute| &attribute.0).chain(times).copied().collect()
+        let kind =
+            [&GROUP_TYPE].into_iter().filter(|_| map == Map::Group && self.mapping.is_some());
+        attributes.into_iter().flat_map(|it| &it.0).chain(times).chain(kind).copied().collect()
     }
 
     /// There are none where members are listed by name.
@@ -214,7 +232,12 @@ impl<'a> Schema<'a> {
         User {
             claim: self.claim(entry, origin),
             password: None,
-            gid: self.id(entry, &self.gid),
+            gid: match self.mapping.filter(|it| *it != IdMapping::Posix) {
+                Some(mapping) => {
+                    self.primary_rid(entry).and_then(|it| mapping.id_of(it)).map(i64::from)
+                }
+                None => self.id(entry, &self.gid),
+            },
             gecos: self.gecos.first(entry).unwrap_or_default().into(),
             home: home.unwrap_or_default().into(),
             is_home_a_pattern: self.home_pattern.is_some(),
@@ -235,6 +258,8 @@ impl<'a> Schema<'a> {
                 .min(),
             primary_group: self.primary_group(entry),
             identities: self.identities.of(entry, &self.lasting_id, self.sid.first(entry)),
+            upn: self.identities.upn.first(entry).filter(|_| self.needs_upn).map(Bytes::from),
+            is_filtered_out: false,
         }
     }
 
@@ -288,7 +313,26 @@ impl<'a> Schema<'a> {
             other_names: names.collect(),
             id: self.id(entry, if self.is_for_groups { &self.gid } else { &self.uid }),
             changed_at: changed_at(entry),
+            fault: self.mapping.and_then(|it| self.why_unmapped(entry, it)).map(Box::from),
             ..Claim::default()
+        }
+    }
+
+    /// To SSSD and winbind, such an entry does not exist.
+    fn why_unmapped(&self, entry: &Entry<'_>, mapping: IdMapping) -> Option<&'static str> {
+        let (kind, sid) = (entry.first(GROUP_TYPE).and_then(integer), self.sid.first(entry));
+        let rid = sid.and_then(split_sid).map(|it| it.1);
+        if self.is_for_groups && kind.is_some_and(|it| it & FOR_SECURITY == 0) {
+            Some("it is a mailing list")
+        } else if mapping == IdMapping::Posix {
+            None
+        } else if sid.and_then(domain_of).is_none() {
+            Some("its objectSid is builtin or missing")
+        } else if !self.is_for_groups && self.primary_rid(entry).is_none() {
+            Some("it has no primaryGroupID")
+        } else {
+            let is_outside = rid.and_then(|it| mapping.id_of(it)).is_none();
+            is_outside.then_some("its RID leads outside ldap_idmap_range_min and _max")
         }
     }
 
@@ -310,6 +354,14 @@ impl<'a> Schema<'a> {
     }
 
     fn id(&self, entry: &Entry<'_>, attribute: &Attribute<'_>) -> Option<i64> {
+        if let Some(mapping) = self.mapping {
+            return match mapping {
+                IdMapping::Posix => Some(integer(attribute.first(entry)?).unwrap_or(-1)),
+                IdMapping::Sssd | IdMapping::Rid { .. } => {
+                    mapping.id_of(split_sid(self.sid.first(entry)?)?.1).map(i64::from)
+                }
+            };
+        }
         let id = if self.is_ad {
             split_sid(self.sid.first(entry)?).map(|(_, rid)| rid.into())
         } else if self.uses_samba_rid {
@@ -322,19 +374,15 @@ impl<'a> Schema<'a> {
 
     fn primary_group(&self, user: &Entry<'_>) -> Option<Bytes> {
         let (domain, _) = split_sid(self.sid.first(user)?)?;
-        let rid = u32::try_from(self.primary_group.integer(user)?).ok()?;
-        Some([domain, &rid.to_le_bytes()].concat().into())
+        Some([domain, &self.primary_rid(user)?.to_le_bytes()].concat().into())
+    }
+
+    fn primary_rid(&self, user: &Entry<'_>) -> Option<u32> {
+        self.primary_group.integer(user)?.try_into().ok()
     }
 }
 
 fn after<'v>(prefix: &[u8], value: &'v [u8]) -> Option<&'v [u8]> {
     let (start, rest) = value.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
-}
-
-/// A binary SID's domain and its last number.
-fn split_sid(sid: &[u8]) -> Option<(&[u8], u32)> {
-    let count = usize::from(*sid.get(1).filter(|&&count| count > 0)?);
-    let (domain, rid) = sid.split_last_chunk().filter(|_| sid.len() == 8 + 4 * count)?;
-    Some((domain, u32::from_le_bytes(*rid)))
 }

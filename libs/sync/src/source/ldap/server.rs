@@ -11,8 +11,8 @@ use nsscache_net::{Failure, Retry, is_local};
 
 use super::ber::{OCTETS, element, nest};
 use super::session::Session;
-use super::tls;
 use super::uri::{self, Address};
+use super::{discovery, tls};
 use crate::config::Settings;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
@@ -28,14 +28,14 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 /// Maps that agree on these can share a connection's set-up, and its retries.
 const KEYS: &str = "uri bind_dn bind_password bind_password_file use_sasl sasl_mech sasl_authzid \
     timelimit retry_max retry_delay tls_starttls tls_require_cert tls_cacertdir tls_cacertfile \
-    tls_certfile tls_keyfile";
+    tls_certfile tls_keyfile discovery_domain site krb5_keytab krb5_principal";
 
 pub fn is_the_same(a: &Settings<'_>, b: &Settings<'_>) -> bool {
     KEYS.split_whitespace().map(|key| format!("ldap_{key}")).all(|key| a.get(&key) == b.get(&key))
 }
 
 pub struct Server<'a> {
-    replicas: Vec<Replica<'a>>,
+    replicas: Vec<Replica>,
     tls: Option<ClientConfig>,
     bind: Bind<'a>,
     /// How long to wait for each reply.
@@ -49,9 +49,9 @@ pub struct Server<'a> {
 }
 
 #[derive(Clone)]
-pub struct Replica<'a> {
-    pub uri: &'a str,
-    address: Address,
+pub struct Replica {
+    pub uri: String,
+    pub address: Address,
     has_tls: bool,
     /// Whether it gets StartTLS if it offers that, since a password is to travel there.
     tries_tls: bool,
@@ -69,12 +69,13 @@ enum Bind<'a> {
     /// A SASL bind has the identity to act as, which may be empty.
     External(&'a str),
     #[cfg(feature = "gssapi")]
-    Gssapi(&'a str),
+    Gssapi(super::gssapi::Gssapi<'a>),
 }
 
 impl<'a> Server<'a> {
-    pub fn read(settings: &Settings<'a>, progress: &dyn Progress) -> Result<Self> {
-        let (mut replicas, bind) = (Replica::read_all(settings)?, Bind::read(settings)?);
+    pub fn read(settings: &Settings<'a>, bounds: &Bounds, progress: &dyn Progress) -> Result<Self> {
+        let (bind, mut replicas) =
+            (Bind::read(settings)?, Replica::read_all(settings, bounds, progress)?);
         let (place, advice) = (settings.place("ldap_uri"), USE_TLS);
         for Replica { uri, address, tries_tls, .. } in
             replicas.iter_mut().filter(|replica| !replica.has_tls)
@@ -90,6 +91,8 @@ impl<'a> Server<'a> {
                 }
                 (Bind::Anonymous | Bind::Simple { .. }, _)
                 | (Bind::External(_), Address::Socket(_)) => {}
+                #[cfg(feature = "gssapi")]
+                (Bind::Gssapi(_), Address::Tcp { .. }) => {}
                 _ => bail!("{place}: a SASL bind to {uri} needs TLS; {advice}"),
             }
         }
@@ -118,7 +121,7 @@ impl<'a> Server<'a> {
         &self,
         bounds: &Bounds,
         progress: &dyn Progress,
-        work: impl Fn(&Replica<'_>) -> Result<T, Failure>,
+        work: impl Fn(&Replica) -> Result<T, Failure>,
     ) -> Result<T> {
         let mut candidates = self.replicas.clone();
         let outcome =
@@ -131,33 +134,33 @@ impl<'a> Server<'a> {
                     let is_awaited = untried > 0 || self.is_in_a_hurry;
                     replica.is_on_trial = is_awaited && !self.has_short_timelimit;
                     let start = Instant::now();
-                    let error = match work(&replica).map_err(|failure| failure.context(replica.uri))
-                    {
-                        Err(Failure::Temporary(error, _)) => {
-                            if replica.is_on_trial
-                                && !self.is_in_a_hurry
-                                && start.elapsed() >= PATIENCE
-                            {
-                                replicas.push_back(replica);
-                            } else {
-                                candidates.push(replica);
+                    let error =
+                        match work(&replica).map_err(|failure| failure.context(&replica.uri)) {
+                            Err(Failure::Temporary(error, _)) => {
+                                if replica.is_on_trial
+                                    && !self.is_in_a_hurry
+                                    && start.elapsed() >= PATIENCE
+                                {
+                                    replicas.push_back(replica);
+                                } else {
+                                    candidates.push(replica);
+                                }
+                                if replicas.is_empty() {
+                                    return Err(Failure::Temporary(error, None));
+                                }
+                                format!("{:#}", temporary.insert(error))
                             }
-                            if replicas.is_empty() {
-                                return Err(Failure::Temporary(error, None));
+                            // Another replica may have a better certificate, though trying again cannot mend one.
+                            Err(Failure::OfThisServer(error)) if !replicas.is_empty() => {
+                                format!("{error:#}")
                             }
-                            format!("{:#}", temporary.insert(error))
-                        }
-                        // Another replica may have a better certificate, though trying again cannot mend one.
-                        Err(Failure::OfThisServer(error)) if !replicas.is_empty() => {
-                            format!("{error:#}")
-                        }
-                        Err(Failure::OfThisServer(error)) => {
-                            let Some(temporary) = temporary else { return Err(error.into()) };
-                            progress.warn(&format!("{error:#}"));
-                            return Err(Failure::Temporary(temporary, None));
-                        }
-                        outcome => return outcome,
-                    };
+                            Err(Failure::OfThisServer(error)) => {
+                                let Some(temporary) = temporary else { return Err(error.into()) };
+                                progress.warn(&format!("{error:#}"));
+                                return Err(Failure::Temporary(temporary, None));
+                            }
+                            outcome => return outcome,
+                        };
                     progress.warn(&format!("{error}; trying the next server"));
                 }
             });
@@ -167,7 +170,7 @@ impl<'a> Server<'a> {
 
     pub fn connect<'b>(
         &self,
-        replica: &Replica<'_>,
+        replica: &Replica,
         bounds: &'b Bounds,
     ) -> Result<Session<'b>, Failure> {
         let tls = self.tls.as_ref().filter(|_| replica.has_tls || replica.tries_tls);
@@ -180,7 +183,7 @@ impl<'a> Server<'a> {
                 replica.uri
             ));
         }
-        (session.server, session.is_standby) = (replica.uri.into(), replica.is_standby);
+        (session.server, session.is_standby) = (replica.uri.clone(), replica.is_standby);
         match &self.bind {
             Bind::Anonymous => {}
             Bind::Simple { dn, password } => session
@@ -190,25 +193,40 @@ impl<'a> Server<'a> {
                 .bind("", sasl("EXTERNAL", identity.as_bytes()))?
                 .check_sasl_bind("binding by EXTERNAL", "ldap_tls_certfile")?,
             #[cfg(feature = "gssapi")]
-            Bind::Gssapi(identity) => {
+            Bind::Gssapi(gssapi) => {
                 let Address::Tcp { host, .. } = &replica.address else {
                     return Err(anyhow::anyhow!("no host").into());
                 };
-                super::gssapi::bind(&mut session, host, identity, &|token| sasl("GSSAPI", token))?
+                gssapi.bind(&mut session, host, &|token| sasl("GSSAPI", token))?
             }
         }
         Ok(session)
     }
 }
 
-impl<'a> Replica<'a> {
-    fn read_all(settings: &Settings<'a>) -> Result<Vec<Self>> {
+impl Replica {
+    pub fn read_all(
+        settings: &Settings<'_>,
+        bounds: &Bounds,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Self>> {
         let starttls = settings.switch("ldap_tls_starttls", false)?;
-        let (place, mut replicas) = (settings.place("ldap_uri"), Vec::new());
-        let uris = settings.required("ldap_uri")?.split([',', ' ', '\t', '\n']);
-        for uri in uris.filter(|uri| !uri.is_empty()) {
+        let (place, mut replicas, mut uris) = (settings.place("ldap_uri"), Vec::new(), Vec::new());
+        let words = settings.required("ldap_uri")?.split([',', ' ', '\t', '\n']);
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        for &word in &words {
+            match if word == discovery::WORD {
+                discovery::uris(settings, bounds)
+            } else {
+                Ok(vec![word.into()])
+            } {
+                Err(error) if words.len() > 1 => progress.warn(&format!("{place}: {error:#}")),
+                found => uris.extend(found.with_context(|| place.clone())?),
+            }
+        }
+        for uri in uris {
             let form = "ldap://HOST, ldaps://HOST or ldapi://";
-            let address = uri::parse(uri).context(format!("{place}: not of the form {form}"))?;
+            let address = uri::parse(&uri).context(format!("{place}: not of the form {form}"))?;
             let has_tls = matches!(address, Address::Tcp { is_ldaps, .. } if is_ldaps || starttls);
             replicas.push(Self {
                 uri,
@@ -241,7 +259,7 @@ impl<'a> Bind<'a> {
         match settings.get("ldap_sasl_mech").unwrap_or_default().to_lowercase().as_str() {
             "external" => Ok(Self::External(identity)),
             #[cfg(feature = "gssapi")]
-            "gssapi" => Ok(Self::Gssapi(identity)),
+            "gssapi" => Ok(Self::Gssapi(super::gssapi::Gssapi::read(settings, identity))),
             #[cfg(not(feature = "gssapi"))]
             "gssapi" => bail!("this build lacks GSSAPI; install the package, or run `make all`"),
             other => bail!(

@@ -11,8 +11,9 @@ use nsscache_net::stream::Stream;
 use nsscache_net::tls::{self, ClientConfig};
 
 use super::ber::{self, Elements, INTEGER, OCTETS, SEQUENCE, element, nest, number};
-use super::reply::{LdapResult, Reply, malformed};
+use super::reply::{LdapResult, PASSWORD_POLICY, Reply, malformed};
 use super::uri::Address;
+use super::wire::Wire;
 use crate::source::bounds::Bounds;
 
 const START_TLS: &[u8] = b"1.3.6.1.4.1.1466.20037";
@@ -27,7 +28,7 @@ const LOST_AT_TLS: &str = "the connection was lost as TLS began; the server may 
     certificate that it trusts, in ldap_tls_certfile, or speak no TLS on this port";
 
 pub struct Session<'a> {
-    stream: BufReader<Stream>,
+    stream: BufReader<Wire>,
     pub bounds: &'a Bounds,
     /// The URI, and whether it is not the first of those that the site names.
     pub server: String,
@@ -77,7 +78,8 @@ impl<'a> Session<'a> {
                 return Ok(session);
             }
             // What the server sent in the clear after its reply is dropped with the old buffer.
-            session.stream = buffered(session.stream.into_inner().secured(host, tls), LOST_AT_TLS)?;
+            session.stream =
+                buffered(session.stream.into_inner().stream.secured(host, tls), LOST_AT_TLS)?;
             (session.lost, session.is_secured) = (LOST_AT_TLS, true);
         }
         Ok(session)
@@ -89,9 +91,23 @@ impl<'a> Session<'a> {
         self.call(&nest(0x60, &parts), 0x61).map_err(|failure| failure.context("binding"))
     }
 
+    /// It also asks for the state of her password, which a server tells only then.
+    pub fn bind_as_user(&mut self, dn: &str, password: &[u8]) -> Result<LdapResult, Failure> {
+        let parts = [number(INTEGER, 3), element(OCTETS, dn.as_bytes()), element(0x80, password)];
+        let control = nest(0xa0, &[nest(SEQUENCE, &[element(OCTETS, PASSWORD_POLICY)])]);
+        self.call(&[nest(0x60, &parts), control].concat(), 0x61)
+    }
+
     #[cfg(feature = "gssapi")]
     pub fn channel_binding(&self) -> Option<Vec<u8>> {
-        self.stream.get_ref().channel_binding()
+        self.stream.get_ref().stream.channel_binding()
+    }
+
+    /// What has come in the clear after the bind's reply must not pass for an encrypted message.
+    #[cfg(feature = "gssapi")]
+    pub fn encrypt_with(&mut self, layer: Box<dyn super::wire::Layer>) {
+        self.stream.consume(self.stream.buffer().len());
+        self.stream.get_mut().layer = Some(layer);
     }
 
     /// `request` is the BER of an operation, and of its controls if it has any.
@@ -126,7 +142,10 @@ impl<'a> Session<'a> {
 
     /// `None` brings back the configured timeout.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.stream.get_mut().set_limits(timeout.or(self.timeout), self.bounds.deadline().at);
+        self.stream
+            .get_mut()
+            .stream
+            .set_limits(timeout.or(self.timeout), self.bounds.deadline().at);
     }
 
     /// A server sends each entry by itself, and waking us for each costs it more than the entry.
@@ -214,9 +233,9 @@ impl<'a> Session<'a> {
     }
 }
 
-fn buffered(stream: io::Result<Stream>, lost: &str) -> Result<BufReader<Stream>, Failure> {
+fn buffered(stream: io::Result<Stream>, lost: &str) -> Result<BufReader<Wire>, Failure> {
     let stream = stream.map_err(|error| broken(error, lost).context("connecting"))?;
-    Ok(BufReader::with_capacity(BUFFER_BYTES, stream))
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Wire::new(stream)))
 }
 
 fn broken(error: io::Error, lost: &str) -> Failure {

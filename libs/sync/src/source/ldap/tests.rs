@@ -242,7 +242,8 @@ fn a_faulty_setting_is_named_before_any_connection_is_made() {
     ] {
         let config = config(lines);
         let server = |jobs: Vec<Vec<Job<'_>>>| {
-            Server::read(&jobs[0][0].settings, &Warnings::default()).map(drop)
+            Server::read(&jobs[0][0].settings, &crate::Bounds::read(&config)?, &Warnings::default())
+                .map(drop)
         };
         let error = error_of(jobs(&config).and_then(server));
         assert!(error.contains(cause), "{error}");

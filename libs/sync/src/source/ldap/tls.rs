@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nsscache_common::shown;
 use nsscache_net::tls::{self, ClientConfig, Identity, Trust};
 
@@ -24,6 +24,17 @@ type Options = BTreeMap<&'static str, PathBuf>;
 pub fn config(settings: &Settings<'_>) -> Result<ClientConfig> {
     let libldap = libldap_options();
     tls::client_config(trust(settings, &libldap)?, identity(settings, &libldap)?)
+}
+
+/// For a user's password. It has no client certificate, which a server could take in her place.
+pub fn verifying_config(settings: &Settings<'_>) -> Result<ClientConfig> {
+    let (trust, place) =
+        (trust(settings, &libldap_options())?, settings.place("ldap_tls_require_cert"));
+    ensure!(
+        !matches!(trust, Trust::Anyone),
+        "{place}: no password goes to a server that is not verified"
+    );
+    tls::client_config(trust, None)
 }
 
 fn trust(settings: &Settings<'_>, libldap: &Options) -> Result<Trust> {

@@ -108,7 +108,12 @@ impl Reader {
                 });
             }
             Map::Automount | Map::Sudoers | Map::Subuid | Map::Subgid => {}
-            Map::Gshadow | Map::Origin | Map::Shutout | Map::Names | Map::Identity => {}
+            Map::Gshadow
+            | Map::Origin
+            | Map::Shutout
+            | Map::Names
+            | Map::Identity
+            | Map::Access => {}
         }
         Ok(())
     }

@@ -8,9 +8,13 @@ use super::*;
 
 /// Shows the directory to the identities that the tests bind as, and to nobody else.
 fn start() -> Slapd {
+    start_with("")
+}
+
+fn start_with(further: &str) -> Slapd {
     make_certificates("");
     let settings = format!(
-        "{}TLSCACertificateFile /tmp/ca.pem\nTLSVerifyClient try\nsasl-host server.test
+        "{further}\n{}TLSCACertificateFile /tmp/ca.pem\nTLSVerifyClient try\nsasl-host server.test
 access to * by dn.exact=cn=client read by dn.exact=uid=sync,cn=gssapi,cn=auth read
   by dn.exact=gidNumber=0+uidNumber=0,cn=peercred,cn=external,cn=auth read by * auth\n",
         serving("server")
@@ -66,12 +70,14 @@ fn start_kdc() -> Background {
 
 #[test]
 #[ignore = "needs root"]
-fn gssapi_binds_by_a_keytab_or_a_ticket_over_tls_only() {
+fn gssapi_binds_by_a_keytab_or_a_ticket_and_never_in_the_clear() {
     on_node(|| {
         node::install();
-        let (_kdc, _slapd) = (start_kdc(), start());
+        let (_kdc, slapd) = (start_kdc(), start());
         use_sasl("gssapi", "");
-        assert_fails_at_once("run kinit, or name a keytab in KRB5_CLIENT_KTNAME");
+        assert_fails_at_once(
+            "run kinit, or name a keytab in ldap_krb5_keytab or KRB5_CLIENT_KTNAME",
+        );
         for cache in ["KRB5CCNAME=MEMORY:", ""] {
             let _ = fs::remove_dir_all("/etc/nsscache");
             sh(&format!("{cache} KRB5_CLIENT_KTNAME=/tmp/sync.keytab nsscachectl sync")).ok();
@@ -79,18 +85,22 @@ fn gssapi_binds_by_a_keytab_or_a_ticket_over_tls_only() {
         }
 
         sh("kdestroy; kinit -k -t /tmp/sync.keytab sync").ok();
-        for changes in ["", STARTTLS, "ldap_sasl_authzid = u:sync"] {
+        for changes in ["", STARTTLS, "ldap_sasl_authzid = u:sync", "ldap_uri = ldap://server.test"]
+        {
             use_sasl("GSSAPI", changes);
             assert_eq!(names_synced_anew(), ["u0"], "{changes}");
         }
         for (changes, cause) in [
-            ("ldap_uri = ldap://server.test", "needs TLS"),
-            ("ldap_uri = ldaps://server.test ldap://server.test", "needs TLS"),
             ("ldap_uri = ldaps://127.0.0.1", "ldap/127.0.0.1"),
             (&format!("ldap_sasl_authzid = dn:{ADMIN}"), "ldap_sasl_authzid"),
         ] {
             use_sasl("GSSAPI", changes);
             assert_fails_at_once(cause);
         }
+
+        drop(slapd);
+        let _slapd = start_with("sasl-secprops maxssf=1");
+        use_sasl("GSSAPI", "ldap_uri = ldap://server.test");
+        assert_fails_at_once("offers no encryption");
     });
 }

@@ -152,7 +152,7 @@ impl<'a> Mirror<'a> {
             fetched.add(&self.job, &stored.entry(), origin);
             fetched.date_last(&self.job, stored.changed_at);
             if let Some(user) = fetched.directory.users.last_mut() {
-                note_matches(user, stored.matches[0], stored.matches[1]);
+                note_matches(user, stored.matches);
             }
         }
         fetched.add_reading(&self.job, &self.reading);
@@ -349,6 +349,8 @@ impl<'a> Mirror<'a> {
         }
         stored.matches[1] =
             self.root.search_for_open(job)?.map(|it| session.finds(&at_dn(&it))).transpose()?;
+        stored.matches[2] =
+            job.admitted.as_ref().map(|it| session.finds(&at_dn(it))).transpose()?;
         Ok(found)
     }
 
@@ -356,11 +358,15 @@ impl<'a> Mirror<'a> {
         self.changes_at = self.entries.values().filter_map(|stored| stored.changes_at).min();
     }
 
-    fn search_matches(&self, session: &mut Session<'_>) -> Result<[Matches<u64>; 2], Failure> {
+    fn search_matches(&self, session: &mut Session<'_>) -> Result<[Matches<u64>; 3], Failure> {
         let (id, open) = (self.id_attribute, self.root.search_for_open(&self.job)?);
         let mut search =
             |it| Matches::search(session, it, &[id], |entry| entry.first(id).map(digest));
-        Ok([search(self.job.disabled.as_ref())?, search(open.as_ref())?])
+        Ok([
+            search(self.job.disabled.as_ref())?,
+            search(open.as_ref())?,
+            search(self.job.admitted.as_ref())?,
+        ])
     }
 }
 

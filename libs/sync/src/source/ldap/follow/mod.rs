@@ -88,10 +88,10 @@ pub fn start<'a>(
     let mut servers = Vec::<FollowedServer<'_>>::new();
     for jobs in job::by_server(request)? {
         let may_fail = request.users.is_some() && !servers.is_empty();
-        let mut server = Server::read(&jobs[0].settings, progress)?;
+        let mut server = Server::read(&jobs[0].settings, bounds, progress)?;
         // Our caller tries again, and sooner.
         (server.retry.attempts, server.is_in_a_hurry) = (1, is_awaited || may_fail);
-        let open = |replica: &Replica<'_>| {
+        let open = |replica: &Replica| {
             let (mut session, read_at) = (server.connect(replica, bounds)?, now());
             // This comes first, so that nothing that changes during the reading is missed.
             let subscription = match Subscription::start(&mut session, &jobs)? {
@@ -106,7 +106,7 @@ pub fn start<'a>(
             for job in &jobs {
                 mirrors.add(&mut session, job, subscription.id_attribute(), &root)?;
             }
-            Ok(Ok((Listener::new(replica.uri, session, subscription), mirrors, read_at)))
+            Ok(Ok((Listener::new(&replica.uri, session, subscription), mirrors, read_at)))
         };
         let is_temporary = Cell::new(false);
         let note = |it: &Failure| is_temporary.set(matches!(it, Failure::Temporary(..)));

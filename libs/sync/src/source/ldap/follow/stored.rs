@@ -17,7 +17,7 @@ use crate::source::locks::generalized_time;
 pub const MEMBER_URL: &str = "memberURL";
 
 /// No access depends on these.
-const FULL_NAMES: [&str; 4] = ["gecos", "cn", "displayName", "fullName"];
+const FULL_NAMES: [&str; 5] = ["gecos", "cn", "name", "displayName", "fullName"];
 
 pub struct StoredEntry {
     /// It lacks its time of change, which also moves for attributes that we do not read.
@@ -27,8 +27,9 @@ pub struct StoredEntry {
     pub id: Option<u64>,
     /// For a group, the [`member_key`] of each that it names.
     pub named: Box<[u32]>,
-    /// Whether `ldap_disabled_filter` matches it, and whether the server shows that it is not locked.
-    pub matches: [Option<bool>; 2],
+    /// Whether `ldap_disabled_filter` matches it, whether the server shows that it is not locked, and
+    /// whether `ldap_access_filter` matches it.
+    pub matches: [Option<bool>; 3],
     pub is_dynamic: bool,
     /// When it starts or expires, in seconds since 1970.
     pub changes_at: Option<i64>,
@@ -60,7 +61,7 @@ impl StoredEntry {
         let named = group.iter().flat_map(Group::named).map(member_key).collect();
         (
             dn::normal(entry.dn),
-            Self { encoded, changed_at, id, named, matches: [None; 2], is_dynamic, changes_at },
+            Self { encoded, changed_at, id, named, matches: [None; 3], is_dynamic, changes_at },
         )
     }
 

@@ -7,15 +7,15 @@ use std::slice;
 use anyhow::{Context, Result, anyhow, ensure};
 use nsscache_common::Escaped;
 
-use super::sys;
+use crate::sys;
 
 /// The library's state, for one thread. Whatever borrows it was allocated through it.
-pub struct Kerberos(pub(super) sys::krb5_context);
+pub struct Kerberos(pub(crate) sys::krb5_context);
 
 /// What the library has allocated, and how it is freed.
-pub(super) struct Owned<'k, T> {
-    pub(super) kerberos: &'k Kerberos,
-    pub(super) value: T,
+pub(crate) struct Owned<'k, T> {
+    pub(crate) kerberos: &'k Kerberos,
+    pub(crate) value: T,
     free: fn(sys::krb5_context, &mut T),
 }
 
@@ -28,7 +28,7 @@ impl<T> Drop for Owned<'_, T> {
 /// A name as Kerberos spells it, with its realm.
 #[derive(Clone, PartialEq)]
 pub struct Principal {
-    pub(super) text: CString,
+    pub(crate) text: CString,
     parts: Vec<Vec<u8>>,
     pub realm: Vec<u8>,
 }
@@ -40,6 +40,19 @@ impl Principal {
             [first, name] if first == service.as_bytes() => Some(name),
             _ => None,
         }
+    }
+
+    /// `NAME`, if this is `NAME$`, as Active Directory calls a machine's account.
+    pub fn machine(&self) -> Option<&[u8]> {
+        if let [name] = &self.parts[..] { name.strip_suffix(b"$") } else { None }
+    }
+
+    /// Whether this is the account of the machine `host`, whose name it may have only the start of.
+    pub fn is_machine(&self, host: &str) -> bool {
+        const MAX_BYTES: usize = 15;
+        let short = host.split('.').next().unwrap_or_default().as_bytes();
+        let names = [short, &short[..short.len().min(MAX_BYTES)]];
+        self.machine().is_some_and(|name| names.iter().any(|it| it.eq_ignore_ascii_case(name)))
     }
 }
 
@@ -92,11 +105,11 @@ impl Kerberos {
         Some(CStr::from_bytes_until_nul(&name).ok()?.to_bytes().into())
     }
 
-    pub(super) fn own<T>(&self, value: T, free: fn(sys::krb5_context, &mut T)) -> Owned<'_, T> {
+    pub(crate) fn own<T>(&self, value: T, free: fn(sys::krb5_context, &mut T)) -> Owned<'_, T> {
         Owned { kerberos: self, value, free }
     }
 
-    pub(super) fn check(&self, code: sys::krb5_error_code) -> Result<()> {
+    pub(crate) fn check(&self, code: sys::krb5_error_code) -> Result<()> {
         if code == 0 {
             return Ok(());
         }
@@ -109,12 +122,12 @@ impl Kerberos {
         }
     }
 
-    pub(super) fn no_principal(&self) -> Owned<'_, sys::krb5_principal> {
+    pub(crate) fn no_principal(&self) -> Owned<'_, sys::krb5_principal> {
         // SAFETY: null, or what the library has put there.
         self.own(null_mut(), |context, it| unsafe { sys::krb5_free_principal(context, *it) })
     }
 
-    pub(super) fn parse(&self, text: &CStr) -> Result<Owned<'_, sys::krb5_principal>> {
+    pub(crate) fn parse(&self, text: &CStr) -> Result<Owned<'_, sys::krb5_principal>> {
         let mut parsed = self.no_principal();
         // SAFETY: a C string, and a place for the result.
         self.check(unsafe { sys::krb5_parse_name(self.0, text.as_ptr(), &mut parsed.value) })?;
@@ -123,7 +136,7 @@ impl Kerberos {
 
     /// # Safety
     /// `principal` is null, or one that the library has made.
-    pub(super) unsafe fn read_principal(
+    pub(crate) unsafe fn read_principal(
         &self,
         principal: sys::krb5_principal,
     ) -> Result<Principal> {
@@ -150,7 +163,7 @@ impl Drop for Kerberos {
 
 /// # Safety
 /// The library has filled `data`.
-pub(super) unsafe fn copied(data: &sys::krb5_data) -> Vec<u8> {
+pub(crate) unsafe fn copied(data: &sys::krb5_data) -> Vec<u8> {
     if data.length == 0 {
         return Vec::new();
     }
@@ -159,6 +172,6 @@ pub(super) unsafe fn copied(data: &sys::krb5_data) -> Vec<u8> {
 }
 
 /// The library takes many things as mutable that it only reads.
-pub(super) fn as_input<T>(value: &T) -> *mut T {
+pub(crate) fn as_input<T>(value: &T) -> *mut T {
     ptr::from_ref(value).cast_mut()
 }

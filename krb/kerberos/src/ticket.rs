@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use anyhow::{Result, ensure};
 use nsscache_krb_wire::is_one_whole_ticket;
 
-use super::context::{Owned, as_input, copied};
-use super::{Kerberos, Principal, sys};
+use crate::context::{Owned, as_input, copied};
+use crate::{Kerberos, Principal, sys};
 
 /// Its fields are what its holder claims. Only the KDC can read the ticket itself.
 #[derive(Clone, PartialEq)]
@@ -23,10 +23,10 @@ pub struct Ticket {
 }
 
 /// The library's list of credentials, which has exactly one.
-pub(super) struct Decoded<'k>(Owned<'k, *mut *mut sys::krb5_creds>);
+pub(crate) struct Decoded<'k>(Owned<'k, *mut *mut sys::krb5_creds>);
 
 impl Decoded<'_> {
-    pub(super) fn first(&self) -> &sys::krb5_creds {
+    pub(crate) fn first(&self) -> &sys::krb5_creds {
         // SAFETY: `decode` has checked that there is one.
         unsafe { &**self.0.value }
     }
@@ -63,12 +63,12 @@ impl Ticket {
         self.expires.saturating_sub(self.starts)
     }
 
-    pub(super) fn decoded<'k>(&self, kerberos: &'k Kerberos) -> Result<Decoded<'k>> {
+    pub(crate) fn decoded<'k>(&self, kerberos: &'k Kerberos) -> Result<Decoded<'k>> {
         decode(kerberos, &self.bytes)
     }
 
     /// `fill` is a call of the library that fills the credentials it is given, or fails.
-    pub(super) fn filled_by(
+    pub(crate) fn filled_by(
         kerberos: &Kerberos,
         fill: impl FnOnce(&mut sys::krb5_creds) -> sys::krb5_error_code,
     ) -> Result<Self> {
@@ -117,7 +117,7 @@ fn decode<'k>(kerberos: &'k Kerberos, bytes: &[u8]) -> Result<Decoded<'k>> {
 }
 
 /// With no key and no flags, a KRB-CRED is neither encrypted nor checked for replay.
-pub(super) fn keyless(kerberos: &Kerberos) -> Result<Owned<'_, sys::krb5_auth_context>> {
+pub(crate) fn keyless(kerberos: &Kerberos) -> Result<Owned<'_, sys::krb5_auth_context>> {
     let mut auth = kerberos.own(null_mut(), |context, auth| {
         // SAFETY: null, or made below.
         unsafe { sys::krb5_auth_con_free(context, *auth) };

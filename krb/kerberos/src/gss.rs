@@ -10,19 +10,26 @@ use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_KRB5_PRINCIPAL};
 use nsscache_common::Escaped;
 
-use super::{Cache, Keytab, Principal, sys};
+use crate::{Cache, Keytab, Principal, sys};
 
 const NEEDED: CtxFlags = CtxFlags::GSS_C_MUTUAL_FLAG
     .union(CtxFlags::GSS_C_CONF_FLAG)
     .union(CtxFlags::GSS_C_INTEG_FLAG)
     .union(CtxFlags::GSS_C_SEQUENCE_FLAG);
 
+impl Cache<'_> {
+    /// For a GSSAPI context. The cache is in use until that is complete.
+    pub fn credentials(&self) -> Result<Cred> {
+        import(self.0.value, null_mut(), null_mut())
+    }
+}
+
 pub struct Initiator(ClientCtx);
 
 impl Initiator {
     /// Also returns the token to send. `cache` is in use until the session ends.
     pub fn start(cache: &Cache<'_>, service: &Principal) -> Result<(Self, Vec<u8>)> {
-        let cred = import(cache.0.value, null_mut(), null_mut())?;
+        let cred = cache.credentials()?;
         let name =
             Name::new(service.text.as_bytes(), Some(GSS_NT_KRB5_PRINCIPAL)).map_err(cause)?;
         let mut context = ClientCtx::new(Some(cred), name, NEEDED, Some(GSS_MECH_KRB5));

@@ -13,7 +13,7 @@ fn main() {
         .header_contents("kerberos.h", HEADERS)
         .clang_args(library.include_paths.iter().map(|path| format!("-I{}", path.display())))
         .allowlist_function("krb5_.*|gss_krb5_import_cred")
-        .allowlist_var("TKT_FLG_.*|KRB5_KT_END")
+        .allowlist_var("TKT_FLG_.*|KRB5_KT_END|KRB5KDC_ERR_KEY_EXP")
         .generate_comments(false)
         .derive_default(true)
         .generate()

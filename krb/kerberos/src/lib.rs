@@ -7,6 +7,7 @@ mod context;
 mod gss;
 mod kdc;
 mod keytab;
+mod password;
 mod ticket;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
@@ -16,6 +17,6 @@ mod sys {
 
 pub use cache::Cache;
 pub use context::{Kerberos, Principal};
-pub use gss::{Acceptor, Initiator};
+pub use gss::{Acceptor, Initiator, Session};
 pub use keytab::Keytab;
 pub use ticket::Ticket;

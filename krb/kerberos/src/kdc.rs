@@ -4,9 +4,9 @@ use std::ptr::null;
 
 use anyhow::{Result, ensure};
 
-use super::context::copied;
-use super::ticket::keyless;
-use super::{Cache, Kerberos, Ticket, sys};
+use crate::context::copied;
+use crate::ticket::keyless;
+use crate::{Cache, Kerberos, Ticket, sys};
 
 impl Ticket {
     pub fn renewed(&self, kerberos: &Kerberos) -> Result<Self> {

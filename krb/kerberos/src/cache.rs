@@ -7,10 +7,10 @@ use std::ptr::{null, null_mut};
 
 use anyhow::Result;
 
-use super::context::{Owned, as_input};
-use super::{Kerberos, Principal, Ticket, sys};
+use crate::context::{Owned, as_input};
+use crate::{Kerberos, Principal, Ticket, sys};
 
-pub struct Cache<'k>(pub(super) Owned<'k, sys::krb5_ccache>);
+pub struct Cache<'k>(pub(crate) Owned<'k, sys::krb5_ccache>);
 
 fn close(context: sys::krb5_context, cache: &mut sys::krb5_ccache) {
     if !cache.is_null() {
@@ -58,7 +58,7 @@ impl<'k> Cache<'k> {
         self.fill_with(ticket.decoded(self.0.kerberos)?.first())
     }
 
-    pub(super) fn fill_with(&self, creds: &sys::krb5_creds) -> Result<()> {
+    pub(crate) fn fill_with(&self, creds: &sys::krb5_creds) -> Result<()> {
         let (kerberos, cache) = (self.0.kerberos, self.0.value);
         // SAFETY: the cache is open, and both calls copy from `creds`.
         unsafe {

@@ -7,13 +7,14 @@ use std::ptr::{null, null_mut};
 use std::slice;
 
 use anyhow::{Context, Result};
+use nix::unistd::gethostname;
 use nsscache_common::shown;
 
-use super::context::Owned;
-use super::{Kerberos, Principal, Ticket, sys};
+use crate::context::Owned;
+use crate::{Cache, Kerberos, Principal, Ticket, sys};
 
 pub struct Keytab<'k> {
-    pub(super) handle: Owned<'k, sys::krb5_keytab>,
+    pub(crate) handle: Owned<'k, sys::krb5_keytab>,
     /// The newest key comes first.
     pub keys: Vec<Key>,
 }
@@ -41,8 +42,26 @@ impl<'k> Keytab<'k> {
         Ok(Self { handle, keys })
     }
 
+    /// The name under which this machine gets a ticket. In Active Directory `host/NAME` only names a service.
+    pub fn own_principal(&self) -> Option<&Principal> {
+        let host = gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let rank = |it: &&Principal| {
+            let is_host =
+                it.instance_of("host").map(|name| name.eq_ignore_ascii_case(host.as_bytes()));
+            (it.is_machine(&host), is_host == Some(true), it.machine().is_some(), is_host.is_some())
+        };
+        self.keys.iter().rev().map(|key| &key.principal).max_by_key(rank)
+    }
+
+    /// A cache with the principal's ticket, which never reaches a file.
+    pub fn log_in(&self, principal: &Principal) -> Result<(Cache<'k>, Ticket)> {
+        let (ticket, cache) = (self.ticket_of(principal)?, Cache::in_memory(self.handle.kerberos)?);
+        cache.fill(&ticket)?;
+        Ok((cache, ticket))
+    }
+
     /// Gets a ticket with the principal's key, as `kinit -k` does.
-    pub fn ticket_of(&self, principal: &Principal) -> Result<Ticket> {
+    fn ticket_of(&self, principal: &Principal) -> Result<Ticket> {
         let (kerberos, keytab) = (self.handle.kerberos, self.handle.value);
         let parsed = kerberos.parse(&principal.text)?;
         Ticket::filled_by(kerberos, |creds| {

@@ -1,0 +1,47 @@
+//! Giving a directory's entries the ids, names and homes that SSSD would, before anything is decided about them.
+
+mod homes;
+mod ids;
+mod names;
+mod private_groups;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use nsscache_common::Map;
+
+use super::inputs::Inputs;
+use super::ledger::Slices;
+use crate::config::Config;
+use crate::source::directory::Directory;
+use homes::Templates;
+use names::Naming;
+pub use private_groups::add_private_groups;
+
+const KEYS: &str =
+    "ldap_id_mapping name_case name_blank name_format home_override home_fallback private_groups";
+
+/// Whether the maps can differ from the entries in ways that only a whole run works out.
+pub fn reshapes(config: &Config) -> bool {
+    config.has_map(Map::Access)
+        || KEYS.split(' ').any(|key| config.user_settings().get(key).is_some())
+}
+
+/// `directories` are in the order of their ranks.
+pub fn shape(
+    inputs: &Inputs<'_>,
+    directories: &mut [Option<Directory>],
+    slices: &mut Slices,
+) -> Result<()> {
+    ids::map_all(inputs, directories, slices)?;
+    for (own, directory) in inputs.rules.iter().zip(directories) {
+        let Some(directory) = directory.as_mut().filter(|_| reshapes(own.config)) else { continue };
+        let settings = own.config.user_settings();
+        let naming = Naming::read(&settings)?;
+        directory.principals = naming.principals(&settings, &directory.users)?;
+        Templates::read(&settings)?.fill_in(&naming, &mut directory.users);
+        naming.rename(directory)?;
+        private_groups::make_primary(&settings, directory)?;
+    }
+    Ok(())
+}

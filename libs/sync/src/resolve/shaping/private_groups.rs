@@ -1,0 +1,78 @@
+//! A group of her own for each user, which no entry stands for.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use nsscache_common::Map;
+
+use crate::config::Settings;
+use crate::resolve::inputs::Inputs;
+use crate::resolve::rules::untagged;
+use crate::source::directory::{Claim, Directory, Group, Member, User, lasting_id};
+use crate::source::reasons::HAS_LEFT;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Off,
+    /// Only for a user whose gid is her uid already.
+    Hybrid,
+    On,
+}
+
+fn mode(settings: &Settings<'_>) -> Result<Mode> {
+    let key = "private_groups";
+    if settings.get(key).is_some_and(|it| it.eq_ignore_ascii_case("hybrid")) {
+        return Ok(Mode::Hybrid);
+    }
+    Ok(if settings.switch(key, false)? { Mode::On } else { Mode::Off })
+}
+
+/// Each user's gid becomes her uid, and the group that it was becomes a further one.
+pub fn make_primary(settings: &Settings<'_>, directory: &mut Directory) -> Result<()> {
+    if mode(settings)? != Mode::On {
+        return Ok(());
+    }
+    let by_gid =
+        directory.groups.iter().enumerate().filter_map(|(at, it)| Some((it.claim.id?, at)));
+    let by_gid = HashMap::from_iter(by_gid);
+    for user in &mut directory.users {
+        let old = std::mem::replace(&mut user.gid, user.claim.id);
+        if let Some(&at) = old.filter(|_| old != user.gid).and_then(|gid| by_gid.get(&gid)) {
+            directory.groups[at].members.push(Member::Entry(&user.claim.origin));
+        }
+    }
+    Ok(())
+}
+
+/// `users` are those who are served. A real group with her uid as its gid stands in for hers.
+pub fn add_private_groups(
+    inputs: &Inputs<'_>,
+    users: &[User],
+    groups: &mut Vec<Group>,
+) -> Result<()> {
+    let modes = inputs.by_rank(Map::Passwd, mode)?;
+    if modes.iter().all(|&it| it == Mode::Off) {
+        return Ok(());
+    }
+    let taken = HashSet::from_iter(groups.iter().map(|it| it.claim.id));
+    for User { claim, gid, disabled, .. } in
+        users.iter().filter(|it| modes[usize::from(it.claim.rank)] != Mode::Off)
+    {
+        if *gid != claim.id || taken.contains(gid) || *disabled == Some(HAS_LEFT) {
+            continue;
+        }
+        let origin = inputs.rules[usize::from(claim.rank)]
+            .tagged(&[b"the group of ", untagged(&claim.origin)].concat());
+        let lasting_id =
+            claim.lasting_id.and_then(|it| lasting_id("private group", &it.to_be_bytes()));
+        let claim = Claim {
+            origin,
+            lasting_id,
+            name: claim.name.clone(),
+            id: claim.id,
+            rank: claim.rank,
+            ..Claim::default()
+        };
+        groups.push(Group { claim, password: b"*".into(), ..Group::default() });
+    }
+    Ok(())
+}
