@@ -37,7 +37,7 @@ impl Request {
 
 pub fn read_all(from: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    from.take(MAX_BYTES + 1).read_to_end(&mut bytes).context("no answer in time")?;
+    from.take(MAX_BYTES + 1).read_to_end(&mut bytes).context("reading")?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "more than the limit of {MAX_BYTES} bytes");
     Ok(bytes)
 }

@@ -3,6 +3,7 @@
 use std::io::{Write, stdin};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sys::socket::{getsockopt, sockopt};
@@ -16,6 +17,7 @@ pub fn run() -> Result<()> {
     let mut stream = UnixStream::from(stdin().as_fd().try_clone_to_owned()?);
     let caller = getsockopt(&stream, sockopt::PeerCredentials).context("standard input")?.uid();
     let input = stream.try_clone()?;
+    input.set_read_timeout(Some(Duration::from_secs(1)))?;
     let outcome = within(DEADLINE, move || check(&Request::decode(&read_all(input)?)?, caller));
     let late = || Err(anyhow!("the directory gave no answer in {} s", DEADLINE.as_secs()));
     let answer = match outcome.unwrap_or_else(late) {

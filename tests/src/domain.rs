@@ -21,7 +21,10 @@ const SET_UP: &str = r#"
     rm -rf /etc/resolv.conf /etc/krb5.keytab /etc/samba/smb.conf /var/lib/samba/*
     mkdir -p /etc/sssd /var/log/sssd /var/lib/samba/private /run/samba /etc/ldap
     hostname node1.$domain
-    printf '127.0.0.1 dc.%s dc localhost\n127.0.0.2 node1.%s node1\n' $domain $domain >/etc/hosts
+    # With only 127.0.0.1, getaddrinfo takes the machine for one without IPv4.
+    ip addr replace 127.0.0.2/8 dev lo
+    # Samba puts no loopback address into DNS, and Kerberos asks with a final dot.
+    printf '127.0.0.1 dc.%s dc.%s. dc localhost\n127.0.0.2 node1.%s node1\n' $domain $domain $domain >/etc/hosts
     echo 'nameserver 127.0.0.1' >/etc/resolv.conf; echo 'SASL_NOCANON on' >/etc/ldap/ldap.conf
     printf '[libdefaults]\ndefault_realm = %s\nrdns = false\ndns_canonicalize_hostname = false\n' $realm >/etc/krb5.conf
     samba-tool domain provision --realm=$realm --domain=EXAMPLE --domain-sid=$sid --adminpass=$password \
@@ -151,8 +154,8 @@ pub fn generated_name(number: u32) -> String {
     }
 }
 
-/// Users with capitals, blanks and RIDs in five slices. Each is in one group of twenty, which is in the group of half
-/// its number. There are also a mailing list between two groups, and the group by which [`Sssd::start`] knows it is up.
+/// Users with capitals, blanks and RIDs in five slices. Each is in one group of twenty, and those nest
+/// four deep. There are also a mailing list between two groups, and the group by which [`Sssd::start`] knows it is up.
 pub fn generated(users: u32) -> String {
     let user = |it: u32| {
         let posix = format!(
@@ -165,8 +168,7 @@ pub fn generated(users: u32) -> String {
     };
     let (teams, name) = (users / 20, |it: u32| format!("Team {it}"));
     let team = |it: u32| {
-        let inner =
-            [2 * it, 2 * it + 1].into_iter().filter(|&inner| inner > it && inner < teams).map(name);
+        let inner = Some(it + 1).filter(|&inner| inner % 4 > 0 && inner < teams).map(name);
         let members = Vec::from_iter((20 * it..20 * it + 20).map(generated_name).chain(inner));
         group(&name(it), 5000 + it + it % 2 * 400_000, &members, "")
     };

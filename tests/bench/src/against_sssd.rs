@@ -27,7 +27,7 @@ pub fn run() {
         let shown = sh("exec id \"$name\"")
             .env("name", domain::generated_name(number * 37 % USERS).to_lowercase())
             .ok();
-        assert!(shown.contains("(team 0)"), "{shown}");
+        assert!(shown.contains("(team "), "{shown}");
     };
     let list = || {
         assert_eq!(

@@ -212,3 +212,23 @@ fn a_held_session_stays_and_a_slurm_user_gets_back_what_was_taken() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_access_map_admits_whom_it_did() {
+    on_node(|| {
+        node::install();
+        restore("sssd-1", "/etc/nsscache");
+        let admits = |(user, service)| {
+            sh("nsscache-authkeys --pam")
+                .envs([("PAM_USER", user), ("PAM_SERVICE", service)])
+                .run()
+                .code
+                == Some(0)
+        };
+        assert_eq!(
+            [("ann", "sshd"), ("ann", "cron"), ("bob", "sshd")].map(admits),
+            [true, false, false]
+        );
+    });
+}

@@ -17,12 +17,20 @@ const STACKS: [&str; 3] = ["common-auth", "system-auth", "password-auth"];
 
 const MARK: &str = " # nsscachectl passwords";
 
+/// These check a directory's passwords. A line that stands in for `pam_sss` names it in its comment.
+const OF_DIRECTORIES: [&str; 4] = ["pam_sss.so", "pam_krb5.so", "pam_ldap.so", "pam_winbind.so"];
+
+/// These only tell local accounts from the others.
+const SORTING: [&str; 3] = ["pam_localuser.so", "pam_usertype.so", "pam_succeed_if.so uid >"];
+
 struct Rule {
     /// Its position among the file's lines.
     line: usize,
     /// In lower case, without its brackets.
     control: String,
     module: String,
+    is_of_a_directory: bool,
+    only_sorts: bool,
 }
 
 /// With no `command`, our lines go.
@@ -58,9 +66,20 @@ fn edited(text: &[u8], command: Option<&str>) -> Result<Vec<u8>> {
     {
         first = earlier;
     }
-    let is_counted = |it: &Rule| !["include", "substack", "@include"].contains(&&*it.control);
-    if let Some(Rule { line, .. }) =
-        rules[first..unix].iter().find(|it| !is_counted(it) || it.can_refuse())
+    // Directory users have had to pass what stands before the module that has checked their passwords so far.
+    let goes_on = ["required", "requisite", "ok"].contains(&rules[unix].on_success());
+    let last = rules
+        .iter()
+        .rposition(|it| it.is_of_a_directory)
+        .filter(|_| !goes_on)
+        .unwrap_or(unix)
+        .max(unix);
+    let matters = |&(at, it): &(usize, &Rule)| {
+        let diverts = at < unix && it.jumps().next().is_some();
+        at != unix && !it.is_of_a_directory && !it.only_sorts && (diverts || it.can_refuse())
+    };
+    if let Some((_, Rule { line, .. })) =
+        rules.iter().enumerate().take(last).skip(first).find(matters)
     {
         bail!("a directory password would pass over line {}, which can refuse a user", line + 1);
     }
@@ -86,16 +105,37 @@ fn edited(text: &[u8], command: Option<&str>) -> Result<Vec<u8>> {
 
 impl Rule {
     fn parse(line: usize, text: &[u8]) -> Option<Self> {
+        let words = Vec::from_iter(
+            text.to_str_lossy()
+                .split_whitespace()
+                .filter(|it| !it.starts_with("quiet"))
+                .map(String::from),
+        )
+        .join(" ");
+        let [is_of_a_directory, only_sorts] =
+            [&OF_DIRECTORIES[..], &SORTING].map(|all| all.iter().any(|it| words.contains(it)));
         let text = text.split_str("#").next()?.to_str_lossy().to_lowercase();
         let (kind, rest) = text.trim().split_once(char::is_whitespace)?;
         if kind == "@include" {
-            return Some(Self { line, control: kind.into(), module: String::new() });
+            return Some(Self {
+                line,
+                control: kind.into(),
+                module: String::new(),
+                is_of_a_directory,
+                only_sorts,
+            });
         }
         let rest = Some(rest.trim_start()).filter(|_| kind.trim_start_matches('-') == "auth")?;
         let (control, rest) = rest
             .strip_prefix('[')
             .map_or(rest.split_once(char::is_whitespace), |it| it.split_once(']'))?;
-        Some(Self { line, control: control.into(), module: rest.split_whitespace().next()?.into() })
+        Some(Self {
+            line,
+            control: control.into(),
+            module: rest.split_whitespace().next()?.into(),
+            is_of_a_directory,
+            only_sorts,
+        })
     }
 
     fn actions(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -109,7 +149,10 @@ impl Rule {
     /// An outcome for which a bracket says nothing is a failure.
     fn can_refuse(&self) -> bool {
         self.actions().all(|it| it.0 != "default")
-            || self.actions().any(|it| ["required", "requisite", "bad", "die"].contains(&it.1))
+            || self.actions().any(|it| {
+                ["required", "requisite", "bad", "die", "include", "substack", "@include"]
+                    .contains(&it.1)
+            })
     }
 
     fn on_success(&self) -> &str {
@@ -181,6 +224,24 @@ mod tests {
                 placed(&["[success=2 default=ignore] pam_krb5.so", line, "sufficient pam_unix.so"]);
             assert!(refusal.unwrap_err().to_string().contains("line 2"), "{line}");
         }
+        for rules in [
+            ["sufficient pam_unix.so", "required pam_oath.so", "sufficient pam_sss.so"],
+            [
+                "required pam_env.so",
+                "[success=1 default=ignore] pam_succeed_if.so user ingroup otp",
+                "sufficient pam_unix.so",
+            ],
+        ] {
+            assert!(placed(&rules).unwrap_err().to_string().contains("line 2"), "{rules:?}");
+        }
+        assert!(
+            placed(&[
+                "sufficient pam_unix.so",
+                "requisite pam_succeed_if.so uid >= 1000 quiet_success",
+                "sufficient pam_sss.so"
+            ])
+            .is_ok()
+        );
         assert!(
             placed(&["optional pam_unix.so"]).is_err()
                 && placed(&["required pam_ldap.so"]).is_err()

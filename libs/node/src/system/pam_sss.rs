@@ -52,6 +52,12 @@ fn without(line: &[u8]) -> Result<Vec<u8>> {
     let new = match &kind.to_ascii_lowercase()[..] {
         // Were it ignored, any other module's success would let her in with no password.
         b"auth" | b"-auth" | b"password" | b"-password" => {
+            let spares_others =
+                code.contains_str("user_unknown") || code.contains_str("ignore_unknown_user");
+            ensure!(
+                !spares_others,
+                "a line of pam_sss lets other users pass, and what stands in would refuse root; take it out by hand"
+            );
             [&start.join(&b' '), B(" pam_deny.so")].concat()
         }
         _ => [kind, B(" [default=ignore] pam_permit.so")].concat(),
@@ -86,5 +92,6 @@ mod tests {
             );
             assert_eq!(restored(&new), old.as_bytes());
         }
+        assert!(without(b"auth required pam_sss.so ignore_unknown_user\n").is_err());
     }
 }

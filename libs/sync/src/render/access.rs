@@ -11,7 +11,7 @@ use nsscache_generation::named_lines;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::resolve::{Inputs, Merged, Users, name_fault, untagged};
-use crate::source::directory::{HbacEntry, HbacKind, digest};
+use crate::source::directory::{Age, HbacEntry, HbacKind, digest};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b',').add(b':').add(b' ');
 
@@ -70,7 +70,10 @@ pub fn render(inputs: &Inputs<'_>, users: &Users<'_>, merged: &Merged) -> Vec<u8
             [start, percent_encode(it, ESCAPED).to_string().as_bytes()].concat()
         });
         // Whoever has taken the name or the DN of a user who is held must not get her account by its password.
-        words.extend(checked_as.filter(|it| !is_as_before || last.contains(it)));
+        words.extend(
+            checked_as
+                .filter(|it| claim.age != Age::Absent && (!is_as_before || last.contains(it))),
+        );
         if merged.is_fallback[usize::from(claim.rank)] {
             words.extend(last.iter().filter(|it| !is_a_rule(it)).cloned());
         }

@@ -1,8 +1,10 @@
 //! Who may log in. What cannot be said in our terms is a lost rule, and never passed over.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use anyhow::Result;
+use nsscache_common::record::{claimed_name, lines};
 
 use super::accounts::{base_of, bracketed};
 use super::domain::{Domain, Provider};
@@ -52,6 +54,15 @@ pub fn carry_over(
         "ipa" if is_first => {
             if domain.switch("ipa_hbac_support_srchost", false)? {
                 domain.lose_rule("ipa_hbac_support_srchost", "source hosts are not checked");
+            }
+            let own =
+                fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().to_lowercase();
+            let short = |name: &str| name.trim().split('.').next().map(String::from);
+            if short(&domain.word("ipa_hostname", &own)) != short(&own) {
+                domain.lose_rule(
+                    "ipa_hostname",
+                    "the rules would go by the host name; apply the policy with --label host=NAME",
+                );
             }
             domain.set("ldap_hbac_base", base_of(&domain.word("krb5_realm", &domain.dns_name())));
             rules.by_access_map = true;
@@ -138,7 +149,19 @@ fn simple(domain: &mut Domain<'_>, rules: &mut Rules, is_alone: bool) -> Result<
                 domain.lose_rule(key, "groups nest without the limit of ldap_group_nesting_level");
             }
         }
+        if !allows && kind == "group" && !written.is_empty() && domain.lacks_groups {
+            domain.lose_rule(
+                key,
+                "a group may be in filter_groups or below a further base, which are not read",
+            );
+        }
         for name in written {
+            if allows
+                && kind == "group"
+                && in_the_maps(domain, name, true).is_some_and(|it| is_a_local_group(&it))
+            {
+                domain.lose_rule(key, &format!("{name:?} would also mean the group of /etc/group"));
+            }
             match in_the_maps(domain, name, allows) {
                 Some(name) => *rules.logins.entry((kind, name)).or_insert(allows) &= allows,
                 None => domain.leave_out(key, &format!("{name:?} may be of another domain")),
@@ -146,6 +169,10 @@ fn simple(domain: &mut Domain<'_>, rules: &mut Rules, is_alone: bool) -> Result<
         }
     }
     Ok(())
+}
+
+fn is_a_local_group(name: &str) -> bool {
+    lines(&fs::read("/etc/group").unwrap_or_default()).any(|it| claimed_name(it) == name.as_bytes())
 }
 
 /// Where it is unsure whether a name is this domain's, it denies but does not allow.

@@ -5,7 +5,8 @@ use anyhow::{Result, bail};
 use super::domain::{Domain, Provider};
 use super::file::Setting;
 
-const AD_USERS: &str = "(objectCategory=person)(objectClass=user)";
+/// Computers have this class too, and SSSD serves them.
+const AD_USERS: &str = "(objectClass=user)";
 
 /// Neither mailing lists nor builtin groups.
 const AD_GROUPS: &str = "(objectClass=group)(groupType:1.2.840.113556.1.4.803:=-2147483648)(!(groupType:1.2.840.113556.1.4.803:=1))";
@@ -47,12 +48,14 @@ pub fn carry_over(domain: &mut Domain<'_>) -> Result<()> {
     } else if schema != "rfc2307" {
         domain.of_groups.push(("ldap_rfc2307bis", "true".into()));
     }
-    if schema != "rfc2307" && domain.get("ldap_group_nesting_level") != Some("0") {
+    // The server works out all of her groups for these two, whatever the level.
+    let is_flat =
+        domain.get("ldap_group_nesting_level") == Some("0") && schema != "ad" && schema != "ipa";
+    if schema != "rfc2307" && !is_flat {
         domain.of_groups.push(("ldap_nested_groups", "true".into()));
     }
     domain.copy(&ATTRIBUTES);
-    let keys = if domain.provider == Provider::Ipa { "ipaSshPubKey" } else { "sshPublicKey" };
-    domain.set("ldap_attr_sshPublicKey", domain.get("ldap_user_ssh_public_key").unwrap_or(keys));
+    keys(domain);
     let members = if schema == "rfc2307" { "ldap_attr_memberUid" } else { "ldap_attr_member" };
     let name = domain.get("ldap_group_name").or((schema != "ad").then_some("cn"));
     let gid = domain
@@ -72,6 +75,24 @@ pub fn carry_over(domain: &mut Domain<'_>) -> Result<()> {
     Ok(())
 }
 
+/// A key that has opened nothing so far must not begin to.
+fn keys(domain: &mut Domain<'_>) {
+    let (key, services) = ("ldap_user_ssh_public_key", domain.conf.get("sssd", "services"));
+    let usual = match domain.provider {
+        Provider::Ad => None,
+        Provider::Ipa => Some("ipaSshPubKey"),
+        Provider::Ldap => Some("sshPublicKey"),
+    };
+    let served = domain
+        .get(key)
+        .or(usual)
+        .filter(|_| services.is_some_and(|it| it.list().any(|it| it == "ssh")));
+    if served.is_none() {
+        domain.leave_out(key, "SSSD is not set to serve keys; to have them, name their attribute in ldap_attr_sshPublicKey");
+    }
+    domain.set("ldap_attr_sshPublicKey", served.unwrap_or("none"));
+}
+
 fn searches(domain: &mut Domain<'_>, schema: &str, is_mapped: bool) -> Result<()> {
     let root = base_of(&domain.dns_name());
     let (users, groups, below) = match schema {
@@ -88,9 +109,6 @@ fn searches(domain: &mut Domain<'_>, schema: &str, is_mapped: bool) -> Result<()
             ["", ""],
         ),
     };
-    if schema == "ad" {
-        domain.leave_out("ldap_user_object_class", "the accounts of computers are left out");
-    }
     for (kind, default, below) in [("user", users, below[0]), ("group", groups, below[1])] {
         let keys = [format!("ldap_{kind}_search_base"), "ldap_search_base".into()];
         let [own, common] = keys.each_ref().map(|key| domain.setting(key));
@@ -105,6 +123,7 @@ fn searches(domain: &mut Domain<'_>, schema: &str, is_mapped: bool) -> Result<()
         let mut parts = written.split('?').map(str::trim);
         let [base, scope, narrower] = [(); 3].map(|()| parts.next().unwrap_or_default());
         if parts.any(|it| !it.is_empty()) {
+            domain.lacks_groups |= kind == "group";
             domain.leave_out(&keys[usize::from(own.is_none())], "only the first base is searched");
         }
         let class = domain
@@ -124,6 +143,7 @@ fn searches(domain: &mut Domain<'_>, schema: &str, is_mapped: bool) -> Result<()
             .filter(|it| *it != "root")
             .flat_map(|it| [it].into_iter().chain(it.rsplit_once('@').map(|it| it.0)));
         let hidden = String::from_iter(hidden.map(|it| format!("(!({name}={}))", escaped(it))));
+        domain.lacks_groups |= kind == "group" && !hidden.is_empty();
         let filter = format!("(&{}{}{hidden})", class.unwrap_or(default), bracketed(narrower));
         let scope = if scope.is_empty() { "sub".into() } else { scope.to_lowercase() };
         let section = if kind == "user" { &mut domain.settings } else { &mut domain.of_groups };

@@ -94,6 +94,9 @@ fn simple_bind(domain: &mut Domain<'_>, folder: &Path, files: &mut Vec<Output>) 
 
 fn passwords(domain: &mut Domain<'_>, is_joined: bool) {
     match domain.word("auth_provider", if is_joined { "krb5" } else { "ldap" }).as_str() {
+        "ad" | "ipa" | "krb5" if has_other_principals(domain) => {
+            domain.leave_out("auth_provider", "a login name is not her principal, so no password will pass; see `passwords = ldap`");
+        }
         "ad" | "ipa" | "krb5" => {
             domain.set("passwords", "kerberos");
             let realm = domain.get("krb5_realm").map(String::from);
@@ -121,4 +124,14 @@ fn passwords(domain: &mut Domain<'_>, is_joined: bool) {
         "none" => {}
         _ => domain.leave_out("auth_provider", "no password will pass"),
     }
+}
+
+fn has_other_principals(domain: &Domain<'_>) -> bool {
+    let is_ad = domain.provider == Provider::Ad || domain.word("ldap_schema", "") == "ad";
+    let usual = [
+        ("ldap_user_name", if is_ad { "samaccountname" } else { "uid" }),
+        ("ldap_user_principal", if is_ad { "userprincipalname" } else { "krbprincipalname" }),
+        ("krb5_map_user", ""),
+    ];
+    usual.iter().any(|(key, usual)| domain.word(key, usual) != *usual)
 }

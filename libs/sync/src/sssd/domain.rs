@@ -20,6 +20,8 @@ pub struct Domain<'a> {
     /// Our `[DEFAULT]`, and our `[group]`.
     pub settings: Section,
     pub of_groups: Section,
+    /// Whether the sync will not read some groups that SSSD goes by.
+    pub lacks_groups: bool,
     pub left_out: Vec<String>,
     pub lost_rules: Vec<String>,
 }
@@ -45,8 +47,17 @@ impl<'a> Domain<'a> {
             is_plain && name != "nsscache",
             "the domain {name:?} has too odd a name for a file"
         );
-        let (settings, of_groups, left_out, lost_rules) = Default::default();
-        Ok(Some(Self { conf, name, provider, settings, of_groups, left_out, lost_rules }))
+        let (settings, of_groups, lacks_groups, left_out, lost_rules) = Default::default();
+        Ok(Some(Self {
+            conf,
+            name,
+            provider,
+            settings,
+            of_groups,
+            lacks_groups,
+            left_out,
+            lost_rules,
+        }))
     }
 
     pub fn setting(&self, key: &str) -> Option<&'a Setting> {

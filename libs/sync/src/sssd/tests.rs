@@ -62,6 +62,8 @@ fn sssds_defaults_and_its_settings_become_ours() {
         ),
         ("id_provider = ipa\naccess_provider = ipa", "ldap_hbac_base", "dc=ad,dc=test"),
         (LDAP, "passwords", "ldap"),
+        (LDAP, "ldap_attr_sshpublickey", "none"),
+        (&format!("{LDAP}[sssd]\nservices = nss, ssh"), "ldap_attr_sshpublickey", "sshPublicKey"),
         (
             &format!("{LDAP}ldap_user_search_base = ou=p?one?(a=b)\nfilter_users = root, x*"),
             "ldap_filter",
@@ -126,6 +128,15 @@ fn a_rule_that_has_none_is_named() {
             ),
             "sssd.conf:7",
         ),
+        (
+            format!("{AD}access_provider = simple\nsimple_deny_groups = a\nfilter_groups = a"),
+            "filter_groups",
+        ),
+        (format!("{AD}access_provider = simple\nsimple_allow_groups = root"), "/etc/group"),
+        (
+            "id_provider = ipa\naccess_provider = ipa\nipa_hostname = not-this-one.test".into(),
+            "ipa_hostname",
+        ),
         (format!("{AD}access_provider = krb5"), "sssd.conf:5: access_provider"),
         (
             format!("{LDAP}access_provider = ldap\nldap_access_order = filter, authorized_service"),
@@ -177,4 +188,14 @@ fn snippets_win_and_a_secret_is_only_in_its_own_file() {
         Import::read(&folder.path().join("sssd.conf"), Path::new("/out")).err().unwrap()
     );
     assert!(error.contains("30.conf:2: ") && !error.contains("s3cret"), "{error}");
+}
+
+#[test]
+fn no_login_name_is_taken_for_a_principal_that_may_be_anothers() {
+    for setting in ["ldap_user_name = uid", "krb5_map_user = a:b"] {
+        assert_eq!(
+            imported(&format!("{AD}{setting}")).1.settings(Map::Passwd).get("passwords"),
+            None
+        );
+    }
 }

@@ -81,7 +81,7 @@ fn compare_finds_nothing_among_2000_users_and_the_same_people_get_in_before_and_
         );
         let ran = guide.step("Sync beside SSSD").run();
         assert!(
-            ran.code == Some(0) && ran.stdout.contains("0 differences among 2,008 users"),
+            ran.code == Some(0) && ran.stdout.contains("0 differences among 2010 users"),
             "{ran:?}"
         );
         assert!(ran.stderr.contains("compared 1000 of "), "{ran:?}");

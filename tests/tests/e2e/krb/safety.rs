@@ -350,9 +350,11 @@ fn a_machine_account_is_a_node_only_for_root_at_that_nodes_address() {
             as_user("ann", "kinit -f -k -t /run/made.keytab 'N1$'; nsscache-krb doctor").run();
         assert!(ran.stdout.contains("only from a port below 1024"), "{ran:?}");
         // Root on another machine.
-        sh("scontrol update nodename=n1 nodeaddr=127.0.0.2").ok();
-        on("n1", "nsscache-krb doctor").run();
-        assert!(ask_on("n1", &job, 10_001).contains("whose NodeAddr is 127.0.0.1"));
+        sh("cp /run/n1/keytab /run/n2/keytab; scontrol update nodename=n1 nodeaddr=127.0.0.2").ok();
+        // That makes the keeper ask Slurm again.
+        sh("nsscache-krb doctor").run();
+        let heard = ask_on("n2", &job, 10_001);
+        assert!(heard.contains("whose NodeAddr is 127.0.0.1"), "{heard}");
         assert_eq!(audit("hand-out"), handed);
     });
 }

@@ -62,6 +62,16 @@ impl<'a> Naming<'a> {
         users: &[User],
     ) -> Result<Vec<(Origin, Bytes)>> {
         let uses_kerberos = settings.choice("passwords", &[("kerberos", true), ("ldap", false)])?;
+        let has_other_names = settings.get("ldap_uidregex").is_some()
+            || (settings.switch("ldap_ad", false)?
+                && settings
+                    .get("ldap_attr_uid")
+                    .is_some_and(|it| !it.eq_ignore_ascii_case("sAMAccountName")));
+        ensure!(
+            uses_kerberos != Some(true) || !has_other_names,
+            "{}: these login names could be other people's principals; use `ldap`",
+            settings.place("passwords")
+        );
         let principal = |User { claim, .. }: &User| {
             let realm = settings.get("passwords_realm").map(Vec::from);
             let realm = realm.unwrap_or_else(|| self.domain(&claim.origin).to_ascii_uppercase());
@@ -99,13 +109,20 @@ impl<'a> Naming<'a> {
             all.get(&self.cased(name)).map_or(name.into(), |it| it.to_vec())
         };
         for role in &mut directory.sudo_roles {
-            let word = |word: &[u8]| {
-                let (signs, name) =
-                    word.split_at(word.iter().take_while(|it| b"!%".contains(it)).count());
-                let all = if signs.contains(&b'%') { &groups } else { &users };
-                if name == b"ALL" { word.into() } else { [signs, &known(all, name)].concat() }
-            };
-            role.users = role.users.iter().map(word).collect();
+            let lists = [
+                (&mut role.users, &users),
+                (&mut role.run_as_users, &users),
+                (&mut role.run_as_groups, &groups),
+            ];
+            for (list, plain) in lists {
+                let word = |word: &[u8]| {
+                    let (signs, name) =
+                        word.split_at(word.iter().take_while(|it| b"!%".contains(it)).count());
+                    let all = if signs.contains(&b'%') { &groups } else { plain };
+                    if name == b"ALL" { word.into() } else { [signs, &known(all, name)].concat() }
+                };
+                *list = list.iter().map(word).collect();
+            }
         }
         for netgroup in &mut directory.netgroups {
             let member = |member: &[u8]| match Vec::from_iter(member.split(|&it| it == b','))[..] {

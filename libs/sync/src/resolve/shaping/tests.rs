@@ -200,3 +200,26 @@ fn while_the_rules_cannot_be_read_the_old_ones_hold_and_the_filter_still_takes_a
     assert!(site.sync().contains("admits nobody"));
     assert_eq!(site.text(Map::Access), "u0:\nu1:\nu2:\n");
 }
+
+#[test]
+fn no_password_opens_the_account_of_a_user_who_is_only_held() {
+    let mut site = Site::with_users(20);
+    site.staff.settings = "passwords = ldap".into();
+    site.sync();
+    site.staff.remove_users("u", 0..15);
+    site.run(Flags::default()).fails("held");
+    let text = site.text(Map::Access);
+    assert!(text.contains("\nu0:*\n") && text.contains("\nu19:*,dn=uid=u19\n"), "{text}");
+}
+
+#[test]
+fn a_stored_ledger_keeps_the_slice_that_a_collision_has_moved() {
+    let mut site = site(domain("a", D, &[1000], ""));
+    let ledger = std::fs::read(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/stored/sssd-1/.nsscache-ledger"
+    ));
+    site.files.ledger = Some(ledger.unwrap().into());
+    site.sync();
+    assert_eq!(site.users(), "a-1000:1940801000");
+}
