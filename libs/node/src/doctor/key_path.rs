@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use bstr::BString;
-use nsscache_common::access::{Door, Files, Refusal, User, decide};
+use nsscache_common::access::access_map::is_a_rule;
+use nsscache_common::access::{Door, Facts, Files, Refusal, User, decide};
 use nsscache_common::key_line::KeyLine;
-use nsscache_common::record::lines;
-use nsscache_common::{Escaped, Places, UserKeys, check_ownership, shown};
+use nsscache_common::record::{Host, Record, lines};
+use nsscache_common::{Escaped, Map, Places, UserKeys, check_ownership, shown};
 use nsscache_generation::keys::fingerprint;
 
 use super::account::Account;
@@ -63,7 +64,14 @@ pub fn check_listing(
         return None;
     }
     if keys.iter().all(|line| fingerprint(line).is_err()) {
-        steps.fail("keys", "the user has no keys in sshkey.cache that sshd can use", ADD_KEY);
+        let line = files.line(Map::Access, user.as_bytes()).unwrap_or_default();
+        let has_password = Host::parse(&line).is_ok_and(|mut it| !it.hosts.all(is_a_rule));
+        steps.fail_if(
+            !has_password,
+            "keys",
+            "the user has no keys in sshkey.cache that sshd can use",
+            ADD_KEY,
+        );
     }
     keys.iter().for_each(|line| describe_key(line, steps));
     let Some(offered) = offered else {
