@@ -141,7 +141,10 @@ fn a_full_disk_leaves_the_old_index_and_no_litter() {
             "{ran:?}"
         );
         assert_eq!(fs::read(site.index_of("passwd")).unwrap(), old);
-        assert_eq!(listing(&site.folder), ".nsscache-shared-1 passwd.cache passwd.cache.idx ");
+        assert_eq!(
+            listing(&site.folder),
+            ".nsscache-sessions-1 .nsscache-sessions-lock .nsscache-shared-1 passwd.cache passwd.cache.idx "
+        );
     });
 }
 

@@ -124,7 +124,7 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
             }
         }
         assert_eq!(login_settings(), before);
-        run("mkdir /var/lib/nsscache-krb; apt-get purge -y nsscache-krb");
+        run("mkdir /var/lib/nsscache-krb; apt-get purge -y nsscache-krb nsscache-password");
         run("apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache");
         assert_eq!(
             run(

@@ -74,7 +74,7 @@ fn a_node_gets_only_a_short_ticket_and_only_for_a_job_that_runs_there() {
         refused("n2", &job, 10_001, "Slurm has no node n1.office.test");
         // The node's very name, in a realm that ours trusts.
         let _other_kdc = start_other_realm("host/n1.cluster.test", "/run/n2/keytab");
-        refused("n2", &job, 10_001, "only host/NAME@TEST may fetch");
+        refused("n2", &job, 10_001, "only host/NAME@TEST, or NAME$ there, may fetch");
         assert_eq!(audit("hand-out"), handed);
         assert_eq!(sh("cat /run/n2/tmp/krb5cc_*").ok(), "");
 

@@ -265,7 +265,9 @@ fn a_local_policy_and_the_feeds_denials_outlast_each_other_and_the_loss_of_their
         apply(&rule("group", "admins", true));
         host.assert_lets_in("ann");
         for command in [PULL, "nsscachectl deny eve"] {
-            sh(&format!("rm /etc/nsscache/.nsscache-policy; {command}")).ok();
+            // What is to become of open sessions was in that record alone.
+            let ran = sh(&format!("rm /etc/nsscache/.nsscache-policy; {command}")).run();
+            assert!(ran.code == Some(1) && ran.stderr.contains("no session is ended"), "{ran:?}");
             host.assert_lets_in("ann");
             assert!(ctl(&["status"]).run().stderr.contains("apply the policy again"));
         }

@@ -133,6 +133,8 @@ fn with_keys() -> String {
 
 /// The login settings, and all beside the maps but the locks and the reserve.
 fn everything() -> String {
-    login_settings()
-        + &sh("find /etc/nsscache -type f ! -name '*-lock' ! -name '*-reserve' -exec cksum {} + | sort").ok()
+    let all =     login_settings()
+        + &sh("find /etc/nsscache -type f ! -name '*-lock' ! -name '*-reserve' -exec cksum {} + | sort").ok();
+    // That record has the time at which it was begun.
+    all.split_inclusive('\n').filter(|it| !it.contains(".nsscache-sessions-1")).collect()
 }
