@@ -131,10 +131,9 @@ fn with_keys() -> String {
     Vec::from_iter(["ann", "bob", "cy"].into_iter().filter(has_keys)).join(" ")
 }
 
-/// The login settings, and all beside the maps but the locks and the reserve.
+/// The login settings, and all beside the maps but the locks, the reserve and a record that has its own start.
 fn everything() -> String {
-    let all =     login_settings()
-        + &sh("find /etc/nsscache -type f ! -name '*-lock' ! -name '*-reserve' -exec cksum {} + | sort").ok();
-    // That record has the time at which it was begun.
-    all.split_inclusive('\n').filter(|it| !it.contains(".nsscache-sessions-1")).collect()
+    let find =
+        "find /etc/nsscache -type f ! -name '*-lock' ! -name '*-reserve' ! -name '*-sessions-1'";
+    login_settings() + &sh(&format!("{find} -exec cksum {{}} + | sort")).ok()
 }
