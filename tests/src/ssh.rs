@@ -122,7 +122,8 @@ impl Sshd {
     pub fn login_at(port: u16, user: &str, key: &KeyPair, command: &str) -> Option<String> {
         let ran =
             Self::client(user, key).args(["-p", &port.to_string(), "127.0.0.1", command]).run();
-        let is_refused = ["Permission denied", "Connection closed by"]
+        // A revocation can also cut a login that it has come just too late to refuse.
+        let is_refused = ["Permission denied", "Connection closed by", "closed by remote host"]
             .iter()
             .any(|sign| ran.stderr.contains(sign));
         assert!(ran.code == Some(0) || is_refused, "{ran:?}");
