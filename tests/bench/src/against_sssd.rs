@@ -30,14 +30,9 @@ pub fn run() {
         assert!(shown.contains("(team "), "{shown}");
     };
     let list = || {
-        assert_eq!(
-            sh("exec ls -l /tmp/owned")
-                .ok()
-                .lines()
-                .filter(|it| it.matches("user").count() == 2)
-                .count(),
-            USERS as usize
-        )
+        let listing = sh("exec ls -l /tmp/owned").ok();
+        let owners = listing.lines().filter_map(|line| line.split_whitespace().nth(2));
+        assert_eq!(owners.filter(|it| it.parse::<u32>().is_err()).count(), USERS as usize);
     };
 
     let mut samples = Vec::new();

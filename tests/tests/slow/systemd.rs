@@ -187,3 +187,28 @@ fn the_servers_answer_under_their_units() {
         assert!(!host.is_active("nsscache-kube") && !host.is_active("nsscache-krb-keeper"));
     });
 }
+
+#[test]
+fn the_socket_for_passwords_knows_its_caller_and_reads_the_keytab() {
+    let (packages, _) = (&*built::PACKAGES, systemd::base());
+    on_node(|| {
+        let host = Host::boot("n1", false);
+        host.install(packages, &format!("{PACKAGES},nsscache-password"));
+        host.write("/etc/passwd.cache", "ann:*:20001:10000::/:/bin/sh\n");
+        host.write("/etc/access.cache", "ann:*,principal=ann@TEST\n");
+        // A keytab with no key, that only root can read.
+        host.sh(
+            r"umask 77; printf '\5\2' >/etc/krb5.keytab; systemctl start nsscache-password.socket",
+        )
+        .ok();
+        let ask = |uid: u32| {
+            let script = format!(
+                "printf pw | PAM_USER=ann PAM_SERVICE=locker setpriv --reuid={uid} nsscache-password"
+            );
+            host.sh(&script).run().stderr
+        };
+        let [hers, anothers] = [20_001, 20_002].map(ask);
+        assert!(hers.contains("KDC for realm"), "{hers}");
+        assert!(anothers.contains("only its own password"), "{anothers}");
+    });
+}
