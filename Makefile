@@ -7,7 +7,7 @@ export CARGO CARGO_TARGET_DIR
 
 BUILT = $(CARGO_TARGET_DIR)/release
 PRODUCTS = $(BUILT)/libnss_cache.so $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
-KUBE = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache
+OF_TOKENS = $(BUILT)/nsscache-kube $(BUILT)/kubectl-nsscache $(BUILT)/nsscache-ssh-ca $(BUILT)/nsscache-ssh
 
 .PHONY: build all build-packages demo lint install deb dist windows
 .PHONY: check test test-slow test-portable test-all fuzz bench bench-quick
@@ -94,12 +94,12 @@ windows:
 	@scripts/build-windows
 
 # Builds only what is missing, because root often has no cargo.
-install: $(PRODUCTS) $(KUBE)
+install: $(PRODUCTS) $(OF_TOKENS)
 	install -D -m 644 $(BUILT)/libnss_cache.so "$(DESTDIR)$(LIBDIR)/libnss_cache.so.2"
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(BUILT)/nsscache-authkeys $(BUILT)/nsscachectl
-	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(KUBE)
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(OF_TOKENS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/systemd/system" deploy/systemd/nsscache-pull.service deploy/systemd/nsscache-follow.service deploy/systemd/nsscache-nscd.service deploy/systemd/nsscache-slurm.service
 	if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
-$(PRODUCTS) $(KUBE):
+$(PRODUCTS) $(OF_TOKENS):
 	$(MAKE) build

@@ -6,10 +6,12 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{env, fs};
 
-use nsscache_common::access::{Door, Facts, Files, Refusal, User, decide, is_standard_folder};
+use nsscache_common::access::{
+    Door, Facts, Files, Refusal, User, authority, decide, is_standard_folder,
+};
 use nsscache_common::record::{claimed_name, lines};
 use nsscache_common::{
-    DIR_VARIABLE, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
+    DIR_VARIABLE, Error, Escaped, Map, MapFile, Method, Places, UserKeys, skipped_lines,
 };
 
 use crate::options::{Options, Pam};
@@ -37,7 +39,18 @@ pub fn gather(options: &Options) -> Result<Found, String> {
     }
     let places = options.cache_file.as_deref().map_or(usual_places, Places::File);
     let file = MapFile::new(Map::Sshkey, places);
-    let listed = UserKeys::gather(places, &options.user).map_err(|error| file.describe(error))?;
+    let other_passwd = options.cache_file.as_ref().map(|path| path.with_file_name("passwd.cache"));
+    let mut files = Files::new(usual_places);
+    files.other_passwd = other_passwd.as_deref();
+    let authorities = authority::keys(&files);
+    let mut listed = match UserKeys::gather(places, &options.user) {
+        // A site that has only certificates needs no such map.
+        Err(Error::Missing) if !authorities.is_empty() => {
+            UserKeys { keys: Vec::new(), faults: Vec::new(), method: Method::Scan }
+        }
+        listed => listed.map_err(|error| file.describe(error))?,
+    };
+    listed.keys.extend(authority::lines(&authorities, &options.user, &files));
 
     let mut keys = Vec::new();
     for key in listed.keys.iter().filter(|key| options.filter.keeps(key)) {
@@ -47,7 +60,7 @@ pub fn gather(options: &Options) -> Result<Found, String> {
     let mut warning = listed.faults.first().map(|_| name_bad_line(&file, &options.user));
 
     if !keys.is_empty()
-        && let Some(refusal) = key_refusal(options, usual_places)?
+        && let Some(refusal) = key_refusal(options, usual_places, &files)?
     {
         (keys, warning) = (Vec::new(), Some(refusal));
     }
@@ -55,15 +68,16 @@ pub fn gather(options: &Options) -> Result<Found, String> {
 }
 
 /// The maps and rules beside `--cache-file` count as well as the usual ones.
-fn key_refusal(options: &Options, places: Places<'_>) -> Result<Option<String>, String> {
+fn key_refusal(
+    options: &Options,
+    places: Places<'_>,
+    files: &Files<'_>,
+) -> Result<Option<String>, String> {
     let Options { user, cache_file, allow_local, .. } = options;
-    let other_passwd = cache_file.as_ref().map(|path| path.with_file_name("passwd.cache"));
-    let mut files = Files::new(places);
-    files.other_passwd = other_passwd.as_deref();
     let user = User::named(user).shared_if(allow_local.contains(user));
     let is_another = |it: &&Path| !matches!(places, Places::Standard) || !is_standard_folder(it);
     let folder = cache_file.as_deref().and_then(Path::parent).filter(is_another);
-    match (refusal(user, Door::Key, &files)?, folder) {
+    match (refusal(user, Door::Key, files)?, folder) {
         (None, Some(folder)) => {
             refusal(user.shared_if(true), Door::Key, &Files::new(Places::Folder(folder)))
         }

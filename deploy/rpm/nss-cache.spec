@@ -20,6 +20,7 @@
 # Spelt out, because Debian's rpm has other values or none.
 %global libdir /usr/lib64
 %global units /usr/lib/systemd/system
+%global ctl_units nsscache-[!ks]* nsscache-s[!s]*
 %global has_systemd [ -d /run/systemd/system ]
 
 Name:           nss-cache
@@ -66,6 +67,16 @@ A token webhook and an impersonating proxy. Installing it starts nothing.
 Summary:        kubectl plugin that logs in to an OpenID Connect issuer
 %description -n kubectl-nsscache
 The user's side of nsscache-kube.
+
+%package -n nsscache-ssh-ca
+Summary:        SSH certificates by single sign-on from cached directory files
+%description -n nsscache-ssh-ca
+Certifies a user's SSH key for some hours. Installing it starts nothing.
+
+%package -n nsscache-ssh
+Summary:        Login to an OpenID Connect issuer for ssh
+%description -n nsscache-ssh
+The user's side of nsscache-ssh-ca.
 
 %if %{with krb}
 %package -n nsscache-krb
@@ -128,8 +139,8 @@ if [ "$1" = 0 ]; then
     # If only a reload failed, the record is gone and the files are right.
     nsscachectl disable || [ ! -e /var/lib/nsscache/enabled.json ] || exit 1
     cd %{units}
-    systemctl --quiet disable nsscache-[!k]* || :
-    if %{has_systemd}; then systemctl stop nsscache-[!k]* || :; fi
+    systemctl --quiet disable %{ctl_units} || :
+    if %{has_systemd}; then systemctl stop %{ctl_units} || :; fi
 fi
 
 %postun -n nsscachectl
@@ -144,7 +155,7 @@ if [ "$1" = 0 ]; then
     if selinuxenabled 2>/dev/null; then semodule -r nsscache || :; fi
 elif %{has_systemd}; then
     cd %{units}
-    systemctl daemon-reload && systemctl try-restart nsscache-[!k]* || :
+    systemctl daemon-reload && systemctl try-restart %{ctl_units} || :
 fi
 
 %preun -n nsscache-kube
@@ -153,6 +164,14 @@ if [ "$1" = 0 ] && %{has_systemd}; then systemctl disable --now nsscache-kube.se
 %postun -n nsscache-kube
 if [ "$1" != 0 ] && %{has_systemd}; then
     systemctl daemon-reload && systemctl try-restart nsscache-kube.service || :
+fi
+
+%preun -n nsscache-ssh-ca
+if [ "$1" = 0 ] && %{has_systemd}; then systemctl disable --now nsscache-ssh-ca.service || :; fi
+
+%postun -n nsscache-ssh-ca
+if [ "$1" != 0 ] && %{has_systemd}; then
+    systemctl daemon-reload && systemctl try-restart nsscache-ssh-ca.service || :
 fi
 
 %if %{with krb}
@@ -196,7 +215,8 @@ if [ "$1" = 0 ] && %{has_systemd}; then systemctl disable --now nsscache-passwor
 
 %files -n nsscachectl
 /usr/bin/nsscachectl
-%{units}/nsscache-[!kp]*
+%{units}/nsscache-[!kps]*
+%{units}/nsscache-s[!s]*
 %{units}/nsscache-pull.service
 /usr/share/bash-completion/completions/nsscachectl
 /usr/share/fish/vendor_completions.d/nsscachectl.fish
@@ -213,3 +233,13 @@ if [ "$1" = 0 ] && %{has_systemd}; then systemctl disable --now nsscache-passwor
 %files -n kubectl-nsscache
 /usr/bin/kubectl-nsscache
 /usr/share/man/man1/kubectl-nsscache*
+
+%files -n nsscache-ssh-ca
+/usr/bin/nsscache-ssh-ca
+%{units}/nsscache-ssh-ca.service
+/usr/share/man/man1/nsscache-ssh-ca*
+
+%files -n nsscache-ssh
+/usr/bin/nsscache-ssh
+/usr/share/man/man1/nsscache-ssh.1*
+/usr/share/man/man1/nsscache-ssh-[!c]*

@@ -6,6 +6,7 @@ pub mod built;
 pub mod cluster;
 pub mod domain;
 pub mod ds389;
+pub mod graph;
 pub mod guide;
 pub mod https;
 mod images;
@@ -28,6 +29,7 @@ pub mod scim;
 mod site;
 pub mod slapd;
 pub mod ssh;
+pub mod sso;
 pub mod systemd;
 mod volume;
 

@@ -174,3 +174,16 @@ pub fn browse(url: &str, user: &str) -> String {
     }
     panic!("the forms do not end: {page}");
 }
+
+/// The address that a login has shown in `file`.
+pub fn shown_address(file: &str) -> String {
+    let find = || {
+        let text = fs::read_to_string(file).ok()?;
+        let line = text
+            .split_inclusive('\n')
+            .find(|it| it.starts_with("To log in") && it.ends_with('\n'))?;
+        line.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
+    };
+    wait_until("an address is shown", || find().is_some());
+    find().unwrap()
+}

@@ -20,6 +20,8 @@ pub enum Door {
     Kubectl,
     /// The keeper of Kerberos tickets.
     Ticket,
+    /// `nsscache-ssh-ca`. Each node decides again at the login.
+    Certificate,
     /// Slurm's queue.
     Job,
     /// What she has open already. Only what is known against her herself closes it.
@@ -62,28 +64,28 @@ const __: bool = false;
 /// read a fact refuses.
 #[rustfmt::skip]
 const CHECKS: [(Check, [bool; Door::Session as usize + 1]); 18] = [
-    //                            Key Login Command Kubectl Ticket Job Session
-    (checks::local_account,      [__, ON,   ON,     __,     __,    ON, ON]),
-    (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::shut_out,           [ON, ON,   ON,     ON,     ON,    ON, ON]),
+    //                            Key Login Command Kubectl Ticket Certificate Job Session
+    (checks::local_account,      [__, ON,   ON,     __,     __,    __,         ON, ON]),
+    (checks::clash_of_user,      [ON, ON,   ON,     ON,     ON,    ON,         ON, __]),
+    (checks::shut_out,           [ON, ON,   ON,     ON,     ON,    ON,         ON, ON]),
     // The directory's keys open a local account only if the directory's entry passes so far.
-    (checks::local_account,      [ON, __,   __,     __,     __,    __, __]),
-    // These two doors have no other name service to go by, and run as root.
-    (checks::not_in_maps,        [__, __,   __,     ON,     ON,    __, __]),
+    (checks::local_account,      [ON, __,   __,     __,     __,    __,         __, __]),
+    // These doors have no other name service to go by.
+    (checks::not_in_maps,        [__, __,   __,     ON,     ON,    ON,         __, __]),
     // pam_unix refuses her by itself, unless the site has told it not to.
-    (checks::not_in_shadow,      [ON, __,   __,     ON,     ON,    ON, __]),
-    (checks::root,               [__, __,   __,     ON,     __,    __, __]),
-    (checks::denied_by_hand,     [ON, ON,   ON,     ON,     ON,    ON, ON]),
-    (checks::clash_of_group,     [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::granted_to_another, [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::no_rules,           [ON, ON,   ON,     ON,     ON,    ON, ON]),
-    (checks::denied,             [ON, ON,   ON,     ON,     ON,    ON, ON]),
-    (checks::pending_policy,     [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::past_max_age,       [ON, ON,   ON,     ON,     ON,    ON, __]),
-    (checks::access_map,         [ON, ON,   ON,     __,     __,    __, __]),
-    (checks::only_ssh_limited,   [__, __,   ON,     __,     __,    __, __]),
-    (checks::host_attribute,     [ON, ON,   ON,     __,     __,    __, __]),
-    (checks::not_allowed,        [ON, ON,   ON,     __,     __,    __, __]),
+    (checks::not_in_shadow,      [ON, __,   __,     ON,     ON,    ON,         ON, __]),
+    (checks::root,               [__, __,   __,     ON,     __,    ON,         __, __]),
+    (checks::denied_by_hand,     [ON, ON,   ON,     ON,     ON,    ON,         ON, ON]),
+    (checks::clash_of_group,     [ON, ON,   ON,     ON,     ON,    ON,         ON, __]),
+    (checks::granted_to_another, [ON, ON,   ON,     ON,     ON,    ON,         ON, __]),
+    (checks::no_rules,           [ON, ON,   ON,     ON,     ON,    ON,         ON, ON]),
+    (checks::denied,             [ON, ON,   ON,     ON,     ON,    ON,         ON, ON]),
+    (checks::pending_policy,     [ON, ON,   ON,     ON,     ON,    ON,         ON, __]),
+    (checks::past_max_age,       [ON, ON,   ON,     ON,     ON,    ON,         ON, __]),
+    (checks::access_map,         [ON, ON,   ON,     __,     __,    __,         __, __]),
+    (checks::only_ssh_limited,   [__, __,   ON,     __,     __,    __,         __, __]),
+    (checks::host_attribute,     [ON, ON,   ON,     __,     __,    __,         __, __]),
+    (checks::not_allowed,        [ON, ON,   ON,     __,     __,    __,         __, __]),
 ];
 
 pub fn decide<'a>(
@@ -94,8 +96,13 @@ pub fn decide<'a>(
 ) -> Result<Admission<'a>, Refusal<'a>> {
     let of_ssh = matches!(door, Door::Key | Door::Login).then_some(&b"sshd"[..]);
     let user = user.asking_for(user.service.or(of_ssh));
-    // Tickets and jobs are decided for the whole cluster, so no denial for some nodes counts.
-    let request = Request::new(user, now, facts, matches!(door, Door::Ticket | Door::Job));
+    // Tickets, certificates and jobs are decided for the whole cluster, so no denial for some nodes counts.
+    let request = Request::new(
+        user,
+        now,
+        facts,
+        matches!(door, Door::Ticket | Door::Certificate | Door::Job),
+    );
     for (check, _) in CHECKS.iter().filter(|(_, doors)| doors.get(door as usize) == Some(&ON)) {
         if let Some(permission) = check(&request)? {
             return Ok(request.admit(permission));

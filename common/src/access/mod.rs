@@ -2,6 +2,7 @@
 //! The module never asks, so no rule changes what `getent` answers.
 
 pub mod access_map;
+pub mod authority;
 mod checks;
 mod clash;
 mod decision;

@@ -30,11 +30,13 @@ pub enum Kind {
     /// A local account whose name or uid the directory may have.
     ShareUser,
     ShareGroup,
+    /// The public key of an authority whose SSH certificates count.
+    Authority,
     /// A policy is due here, and none has come into force yet.
     Pending,
 }
 
-const KINDS: [(Kind, &str); 15] = [
+const KINDS: [(Kind, &str); 16] = [
     (Kind::AllowUser, "allow user"),
     (Kind::AllowGroup, "allow group"),
     (Kind::DenyUser, "deny user"),
@@ -49,6 +51,7 @@ const KINDS: [(Kind, &str); 15] = [
     (Kind::EveryDoor, "every_door"),
     (Kind::ShareUser, "share user"),
     (Kind::ShareGroup, "share group"),
+    (Kind::Authority, "ssh_authority"),
     (Kind::Pending, "pending"),
 ];
 

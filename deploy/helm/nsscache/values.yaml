@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Deployment or CronJob; or None, for no sync and only `kube`.
+# Deployment or CronJob; or None, for no sync and only `kube` or `sshCa`.
 kind: Deployment
 # For a Deployment: the seconds between runs. With a feed, only if the server tells of no changes.
 fetchInterval: 60
@@ -74,6 +74,26 @@ kube:
     requests: { cpu: 50m, memory: 256Mi }
     limits: { memory: 384Mi }
 
+# SSH certificates by single sign-on, as the Service <release>-ssh-ca; docs/reference/ssh-certificates.md explains it.
+sshCa:
+  enabled: false
+  # A Secret with the key `key`, from `ssh-keygen -t ed25519 -N '' -f key`.
+  signingKeySecret: ""
+  validFor: 8h
+  # The rest is as for `kube`.
+  tlsSecret: ""
+  feedUrl: ""
+  trustConfigMap: ""
+  labels: {}
+  replicas: 2
+  service: { type: ClusterIP, clusterIP: "", annotations: {} }
+  resources:
+    requests: { cpu: 50m, memory: 128Mi }
+    limits: { memory: 512Mi }
+  pullResources:
+    requests: { cpu: 50m, memory: 256Mi }
+    limits: { memory: 384Mi }
+
 # A pod that runs `nsscachectl slurm --follow`; docs/reference/slurm.md explains it. It also follows the
 # [[slurm_account]] of the feed's policy.
 slurmUserProvisioning:
@@ -95,12 +115,14 @@ slurmUserProvisioning:
   # For the record of what it has to put back. Without one, the chart makes a claim of 100Mi.
   existingClaim: ""
 
-# A Secret with the key nsscache-ldap-password or nsscache-scim-auth-token.
+# A Secret with the key nsscache-ldap-password, nsscache-scim-auth-token or nsscache-client-secret.
 existingSecret: ""
 # Without one, the chart makes it of these.
 credentials:
   ldapPassword: ""
   scimAuthToken: ""
+  # For Entra ID, or for SCIM with scim_token_url.
+  clientSecret: ""
 
 # For the sync's cloud role with `source: s3` or `gcs`, such as eks.amazonaws.com/role-arn.
 serviceAccountAnnotations: {}

@@ -1,128 +1,32 @@
-//! Getting a current token with as little as will do: the stored one, a refresh, or a login.
+//! Handing kubectl a token.
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use nsscache_sso_login::{Session, Settings};
 use serde_json::{Value, json};
-
-use crate::flows::{self, Tokens};
-use crate::provider::{Provider, Settings};
-use crate::store::{Lock, Store, Stored};
-use crate::terminal::tell;
 
 pub const API_VERSION: &str = "client.authentication.k8s.io/v1";
 
-/// So that a token does not expire on its way.
-const MARGIN_SECONDS: u64 = 30;
-
-const MAX_LIFE_SECONDS: u64 = 366 * 24 * 60 * 60;
+pub fn session(settings: &Settings) -> Session<'_> {
+    Session { settings, login_command: "kubectl nsscache login" }
+}
 
 pub fn print(settings: &Settings) -> Result<()> {
     let asked = env::var("KUBERNETES_EXEC_INFO").ok().map(|json| serde_json::from_str(&json));
     let asked: Value = asked.transpose().context("$KUBERNETES_EXEC_INFO")?.unwrap_or_default();
     let may_log_in = asked["spec"]["interactive"].as_bool();
-    let stored = current(settings, may_log_in.unwrap_or_else(|| io::stdin().is_terminal()))?;
-    let end = UNIX_EPOCH + Duration::from_secs(stored.renew_at.min(now() + MAX_LIFE_SECONDS));
+    let token = session(settings).token(may_log_in.unwrap_or_else(|| io::stdin().is_terminal()))?;
+    let end = UNIX_EPOCH + Duration::from_secs(token.renew_at);
     let credential = json!({
         "apiVersion": asked["apiVersion"].as_str().unwrap_or(API_VERSION),
         "kind": "ExecCredential",
         "status": {
-            "token": stored.id_token,
+            "token": token.id_token,
             "expirationTimestamp": humantime::format_rfc3339_seconds(end).to_string(),
         },
     });
     Ok(writeln!(io::stdout(), "{credential}")?)
-}
-
-pub fn log_in(settings: &Settings) -> Result<()> {
-    let store = Store::open(settings)?;
-    let lock = store.lock()?;
-    by_login(&Provider::discover(settings)?, &store, &lock)?;
-    tell(&format!("Logged in at {}.", settings.issuer));
-    Ok(())
-}
-
-fn current(settings: &Settings, may_log_in: bool) -> Result<Stored> {
-    let is_current = |stored: &Stored| stored.id_token.is_some() && now() < stored.renew_at;
-    let store = Store::open(settings)?;
-    let stored = store.read()?;
-    if is_current(&stored) {
-        return Ok(stored);
-    }
-    let lock = store.lock()?;
-    let mut stored = store.read()?;
-    if is_current(&stored) {
-        return Ok(stored);
-    }
-    if let Some(token) = &stored.refresh_token {
-        let provider = Provider::discover(settings)?;
-        stored = keep(flows::refresh(&provider, token)?, &provider, &store, &lock)?;
-        if stored.id_token.is_some() {
-            return Ok(stored);
-        }
-    }
-    ensure!(may_log_in, "not logged in at {}; run `kubectl nsscache login`", settings.issuer);
-    // Or each that has waited would open a tab of its own.
-    ensure!(
-        !(lock.has_waited && stored.is_login_open),
-        "the login that another kubectl began was not finished; run `kubectl nsscache login`"
-    );
-    by_login(&Provider::discover(settings)?, &store, &lock)
-}
-
-fn by_login(provider: &Provider<'_>, store: &Store, lock: &Lock) -> Result<Stored> {
-    let mut stored = store.read()?;
-    stored.is_login_open = true;
-    store.write(&mut stored, lock)?;
-    keep(flows::log_in(provider)?, provider, store, lock)
-}
-
-/// The refresh token is kept whatever the other is like, since the one before it is spent.
-fn keep(tokens: Tokens, provider: &Provider<'_>, store: &Store, lock: &Lock) -> Result<Stored> {
-    let life = tokens.id_token.as_ref().map(|token| life_of(token, provider)).transpose();
-    let mut stored = Stored::default();
-    stored.refresh_token = tokens.refresh_token;
-    if let Ok(Some(life)) = life {
-        stored.id_token = tokens.id_token;
-        stored.renew_at = now() + life - MARGIN_SECONDS.min(life / 2);
-    }
-    store.write(&mut stored, lock)?;
-    life.map(|_| stored)
-}
-
-fn life_of(token: &str, provider: &Provider<'_>) -> Result<u64> {
-    let (claims, settings) = (flows::claims(token), provider.settings);
-    let audience = Value::from(&*settings.client_id);
-    let is_for_us = claims["aud"] == audience
-        || claims["aud"].as_array().is_some_and(|all| all.contains(&audience));
-    ensure!(
-        claims["iss"] == *settings.issuer && is_for_us,
-        "the ID token is of another issuer, or for another client"
-    );
-    let end = claims["exp"].as_f64().context("the ID token has no end")?;
-    let start = claims["iat"].as_f64().map(|it| it as u64);
-    Ok(time_left(start, end as u64, provider.time.get(), now()).min(MAX_LIFE_SECONDS))
-}
-
-/// By the issuer's own clock, since this machine's may be off. A token's start may be dated back, as Entra ID does.
-fn time_left(start: Option<u64>, end: u64, of_issuer: Option<u64>, ours: u64) -> u64 {
-    let mut clocks = of_issuer.into_iter().chain([ours]);
-    let plausible = clocks.find(|now| (start.unwrap_or(0)..end).contains(now));
-    plausible.or(start).map_or(0, |now| end.saturating_sub(now))
-}
-
-fn now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_token_lasts_from_the_issuers_time_or_else_from_ours_or_else_from_its_start() {
-        let left = |of_issuer, ours| super::time_left(Some(700), 4600, of_issuer, ours);
-        assert_eq!([left(Some(1000), 800), left(Some(1000), 9999), left(None, 1000)], [3600; 3]);
-        assert_eq!([left(None, 9999), left(Some(1), 1)], [3900; 2]);
-    }
 }

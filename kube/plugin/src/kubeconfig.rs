@@ -1,15 +1,14 @@
 //! Our entry in the kubeconfig. kubectl itself reads and writes it, with its own rules for merging.
 
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use nsscache_sso_login::{Settings, secure, tell, whole};
 use serde_json::Value;
 
-use crate::credential::API_VERSION;
-use crate::provider::{Provider, Settings, secure};
-use crate::terminal::tell;
+use crate::credential::{API_VERSION, session};
 
 const PROGRAM: &str = "kubectl-nsscache";
 
@@ -63,7 +62,7 @@ impl Setup {
         let Self { name, file, .. } = self;
         ensure!(!name.is_empty() && !name.starts_with('-'), "{name:?} is no name for a context");
         secure(&self.server)?;
-        Provider::discover(&self.settings)?.client_secret()?;
+        session(&self.settings).check()?;
         self.check_name_is_free()?;
 
         let mut cluster = vec![format!("--server={}", self.server)];
@@ -78,7 +77,7 @@ impl Setup {
         ];
         // kubectl reads this flag as a row of CSV.
         let quoted = |word: String| format!("--exec-arg=\"{}\"", word.replace('"', "\"\""));
-        user.extend(arguments(&self.settings)?.into_iter().map(quoted));
+        user.extend(["token".into()].into_iter().chain(self.settings.to_flags()?).map(quoted));
         let mut context = vec![format!("--cluster={name}"), format!("--user={name}")];
         context.extend(self.namespace.iter().map(|it| format!("--namespace={it}")));
         // The user comes first, since it is by her that a second try knows the name for ours.
@@ -153,34 +152,4 @@ fn is_ours(user: &Value) -> bool {
     user["user"]["exec"]["command"]
         .as_str()
         .is_some_and(|command| command.trim_end_matches(".exe").ends_with(PROGRAM))
-}
-
-fn arguments(settings: &Settings) -> Result<Vec<String>> {
-    let Settings {
-        issuer,
-        client_id,
-        client_secret_file,
-        issuer_ca,
-        scope,
-        flow,
-        port,
-        redirect_url,
-    } = settings;
-    let mut words =
-        vec!["token".into(), format!("--issuer={issuer}"), format!("--client-id={client_id}")];
-    for (flag, file) in [("--client-secret-file", client_secret_file), ("--issuer-ca", issuer_ca)] {
-        words.extend(file.as_deref().map(whole).transpose()?.map(|file| format!("{flag}={file}")));
-    }
-    words.extend(scope.iter().map(|scope| format!("--scope={scope}")));
-    words.extend(flow.to_possible_value().map(|flow| format!("--flow={}", flow.get_name())));
-    words.extend(port.map(|port| format!("--port={port}")));
-    words.extend(redirect_url.iter().map(|url| format!("--redirect-url={url}")));
-    Ok(words)
-}
-
-/// kubectl runs in any folder.
-fn whole(file: &Path) -> Result<String> {
-    ensure!(file.is_file(), "there is no file {}", file.display());
-    let path = path::absolute(file)?.into_os_string().into_string().ok();
-    path.with_context(|| format!("a kubeconfig cannot name {}: it is not UTF-8", file.display()))
 }

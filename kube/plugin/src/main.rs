@@ -1,12 +1,7 @@
 //! `kubectl nsscache`: logging in to an OpenID Connect issuer, and handing kubectl the token.
 
-mod browser;
 mod credential;
-mod flows;
 mod kubeconfig;
-mod provider;
-mod store;
-mod terminal;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,10 +9,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use nsscache_sso_login::Settings;
 
+use credential::session;
 use kubeconfig::{Chosen, Setup};
-use provider::Settings;
-use store::Store;
 
 /// Log in to a cluster whose users are those of the directory
 #[derive(Parser)]
@@ -39,14 +34,12 @@ enum Verb {
 fn main() -> ExitCode {
     let outcome = match Verb::parse() {
         Verb::Setup(setup) => setup.run(),
-        Verb::Login(chosen) => chosen.settings().and_then(|settings| credential::log_in(&settings)),
-        Verb::Logout(chosen) => chosen.settings().and_then(|it| Store::open(&it)?.clear()),
+        Verb::Login(chosen) => chosen.settings().and_then(|it| session(&it).log_in()),
+        Verb::Logout(chosen) => chosen.settings().and_then(|it| session(&it).log_out()),
         Verb::Token(settings) => credential::print(&settings),
         Verb::Manuals { dir } => write_manuals(&dir),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    terminal::tell(&format!("kubectl-nsscache: {error:#}"));
-    ExitCode::FAILURE
+    nsscache_sso_login::end("kubectl-nsscache", outcome)
 }
 
 fn write_manuals(folder: &Path) -> Result<()> {

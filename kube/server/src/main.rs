@@ -1,12 +1,7 @@
 //! `nsscache-kube`: the directory's users and groups, for `kubectl`.
 
 mod admin;
-mod counters;
-mod flags;
-mod identity;
-mod output;
 mod serve;
-mod token;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use nsscache_sso_service::output;
 
 /// Let the directory's users into Kubernetes, with the groups that the cache has for them now
 #[derive(Parser)]
@@ -30,18 +26,13 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Verb::parse() {
+    output::run("nsscache-kube", || match Verb::parse() {
         Verb::Webhook(args) => serve::webhook::run(args).map(|()| true),
         Verb::Proxy(args) => serve::proxy::run(args).map(|()| true),
         Verb::Bind(args) => admin::bind::run(&args),
         Verb::Why(args) => admin::why::run(&args),
         Verb::Manuals { dir } => write_manuals(&dir).map(|()| true),
-    };
-    let is_well = outcome.unwrap_or_else(|error| {
-        output::log(&format!("{error:#}"));
-        false
-    });
-    if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    })
 }
 
 fn write_manuals(folder: &Path) -> Result<()> {

@@ -33,6 +33,7 @@ pub fn name_of(door: Door) -> &'static str {
         Door::Command => "sudo",
         Door::Kubectl => "kubectl",
         Door::Ticket => "tickets",
+        Door::Certificate => "certificates",
         Door::Job => "jobs",
         Door::Session => "sessions",
     }

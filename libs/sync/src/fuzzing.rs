@@ -8,6 +8,7 @@ use crate::ledger::Ledger;
 use crate::source::directory::Group;
 pub use crate::source::ldap::{ber, dn, entry, filter};
 use crate::source::map_files::{automount, lines};
+use crate::source::rest;
 use crate::source::scim::members::Reader;
 use crate::source::scim::resource;
 
@@ -26,7 +27,7 @@ pub fn scim_members(config: &Config, json: &[u8]) -> Vec<(usize, usize)> {
     let groups = all.iter().map(|it| (resource::group(&settings, it), reader.read(it))).collect();
     let count = |(resource, group): (&Value, Group)| {
         resource::keys("keys", resource, group.claim.origin.clone());
-        let listed = resource::field(resource, "members").map(resource::items);
+        let listed = rest::field(resource, "members").map(resource::items);
         (listed.unwrap_or_default().len(), group.members.iter().count())
     };
     all.iter().zip(reader.resolve(groups)).map(count).collect()

@@ -8,6 +8,7 @@
 
 mod against_sssd;
 mod chart;
+mod cloud;
 mod contestant;
 mod data;
 mod feed;
@@ -55,6 +56,10 @@ fn main() -> ExitCode {
             node::set_up();
             leavers::run();
         }
+        ["--cloud"] => {
+            node::set_up();
+            cloud::run();
+        }
         ["--domain"] => {
             node::set_up();
             against_sssd::run();
@@ -101,6 +106,10 @@ fn measure_all(arguments: &[&str], plan: &Plan) -> Results {
     let mut results = run_on_node(arguments);
     if plan.has_leavers {
         results.add(run_on_node(&["--leavers"]));
+    }
+    if plan.has_cloud {
+        rig::oidc::packages();
+        results.add(run_on_node(&["--cloud"]));
     }
     if plan.has_domain {
         rig::domain::packages();

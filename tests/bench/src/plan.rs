@@ -10,7 +10,8 @@ use rig::{Repl, built, released};
 use crate::contestant::{CONTESTANTS, Contestant, MOST_USERS_OF_A_DAEMON};
 use crate::report::Row;
 use crate::work::{
-    self, OF_A_DOMAIN, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, OF_LEAVERS, Work,
+    self, OF_A_CLOUD, OF_A_DOMAIN, OF_FEED, OF_KERBEROS, OF_KUBECTL, OF_KUBERNETES, OF_LEAVERS,
+    Work,
 };
 use crate::{feed, kerberos, kubectl, peers, publishing, syncing};
 
@@ -25,6 +26,7 @@ pub struct Plan {
     pub has_kubectl: bool,
     pub has_leavers: bool,
     pub has_domain: bool,
+    pub has_cloud: bool,
     /// Whether `/etc` is an overlay, as in a container. `stat` costs more there than on a node.
     is_overlay: bool,
     /// Whether the programs are those of `make dist`.
@@ -50,9 +52,17 @@ impl Plan {
         let is_quick = flags.contains(&"--quick");
         // These take minutes at any pace.
         let is_slow = |work: &Work| {
-            [&OF_KUBERNETES[..], &OF_FEED, &OF_KERBEROS, &OF_KUBECTL, &OF_LEAVERS, &OF_A_DOMAIN]
-                .concat()
-                .contains(work)
+            [
+                &OF_KUBERNETES[..],
+                &OF_FEED,
+                &OF_KERBEROS,
+                &OF_KUBECTL,
+                &OF_LEAVERS,
+                &OF_A_DOMAIN,
+                &OF_A_CLOUD,
+            ]
+            .concat()
+            .contains(work)
         };
         let usual = work::all().filter(|work| !is_quick || !is_slow(work));
         let mut works = if works.is_empty() { usual.collect() } else { works };
@@ -66,6 +76,8 @@ impl Plan {
             works.extract_if(.., |work| OF_LEAVERS.contains(work)).count() > 0 && !is_released;
         let has_domain =
             works.extract_if(.., |work| OF_A_DOMAIN.contains(work)).count() > 0 && !is_released;
+        let has_cloud =
+            works.extract_if(.., |work| OF_A_CLOUD.contains(work)).count() > 0 && !is_released;
         if is_released {
             // It has been interleaved with the others on the first node.
             works.clear();
@@ -84,6 +96,7 @@ impl Plan {
             has_kubectl,
             has_leavers,
             has_domain,
+            has_cloud,
             is_overlay: flags.contains(&"--overlay"),
             is_dist: flags.contains(&"--dist"),
             is_released,

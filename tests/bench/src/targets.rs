@@ -98,12 +98,18 @@ pub fn table(results: &Results, programs: &Path) -> String {
         (SbatchRefuses, 10_000, "s", 5.0),
         (SbatchAccepts, 10_000, "s", 5.0),
         (WebhookRemoval, 100_000, "s", 15.0),
+        (EntraMemory, 100_000, "MB", 250.0),
+        // Far fewer than there are groups.
+        (EntraRequests, 100_000, "", 2000.0),
+        (EntraDelay, 100_000, "s", 1.5),
+        (RenewalAdded, 100_000, "ms", 10.0),
     ] {
         let scale = match work {
             Delay | ChurnDelay | MemberDelay | FleetDelay | FleetReport | ProxyRemoval
-            | WatchCut | WebhookRemoval | SessionCut | SbatchRefuses | SbatchAccepts => 1e9,
+            | WatchCut | WebhookRemoval | SessionCut | SbatchRefuses | SbatchAccepts
+            | EntraDelay => 1e9,
             ChangeBytes | QuietBytes => 1024.0,
-            SrunAdded | ProxyAdded => 1e6,
+            SrunAdded | ProxyAdded | RenewalAdded => 1e6,
             _ => 1.0,
         };
         add(
@@ -171,6 +177,7 @@ fn between_contestants() -> Vec<(Work, u32, Contestant, Contestant, Bound)> {
             .map(|users| (Authkeys, users, Ours, Floor, AtMost(1.4))),
     );
     targets.push((Authkeys, 10_000, OursUnindexed, Floor, AtMost(2.0)));
+    targets.push((AuthorityLine, 100_000, Ours, Floor, AtMost(1.4)));
     targets.push((TwoThreads, 100_000, Ours, Floor, AtLeast(0.9)));
     targets.push((Sync, 100_000, Ours, Floor, AtMost(0.8)));
     targets.push((Delay, 100_000, Ours, Floor, AtMost(1.0)));

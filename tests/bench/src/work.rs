@@ -76,6 +76,11 @@ pub enum Work {
     ColdId,
     ColdOwners,
     StartRequests,
+    EntraMemory,
+    EntraRequests,
+    EntraDelay,
+    RenewalAdded,
+    AuthorityLine,
 }
 
 use Work::*;
@@ -166,6 +171,10 @@ pub const OF_LEAVERS: [Work; 5] =
 /// And these.
 pub const OF_A_DOMAIN: [Work; 3] = [ColdId, ColdOwners, StartRequests];
 
+/// And these.
+pub const OF_A_CLOUD: [Work; 5] =
+    [EntraMemory, EntraRequests, EntraDelay, RenewalAdded, AuthorityLine];
+
 pub fn all() -> impl Iterator<Item = Work> {
     WORKS
         .into_iter()
@@ -175,6 +184,7 @@ pub fn all() -> impl Iterator<Item = Work> {
         .chain(OF_KUBECTL)
         .chain(OF_LEAVERS)
         .chain(OF_A_DOMAIN)
+        .chain(OF_A_CLOUD)
 }
 
 pub fn find(name: &str) -> Option<Work> {
@@ -259,6 +269,13 @@ impl Work {
             SbatchAccepts => "`ldapmodify` until `sbatch` accepts a newcomer",
             SlurmFirstRun => "A first `nsscachectl slurm`, with 500 accounts",
             SlurmQuietRun => "`nsscachectl slurm` with nothing to do",
+            EntraMemory => "Peak memory of a first sync from the mock of Entra ID",
+            EntraRequests => "Its requests, at 200 objects or 3,000 members a page",
+            EntraDelay => {
+                "From a lock in that mock until a node refuses her, at worst, less the delta interval"
+            }
+            RenewalAdded => "Added to `ssh` by the check of a good certificate",
+            AuthorityLine => "Whole key command, for a user who has only the authority's line",
             ColdId => "A node's first `id USER`, in Active Directory",
             ColdOwners => "Its first `ls -l`, over 2,000 owners",
             StartRequests => {
@@ -280,9 +297,10 @@ impl Work {
                 contestant == Ours && !is_released
             }
             SessionCut | SbatchRefuses | SbatchAccepts => contestant == Ours,
-            Srun | Review | Kubectl | SlurmFirstRun | SlurmQuietRun => {
+            Srun | Review | Kubectl | AuthorityLine | SlurmFirstRun | SlurmQuietRun => {
                 matches!(contestant, Ours | Floor)
             }
+            EntraMemory | EntraRequests | EntraDelay | RenewalAdded => contestant == Ours,
             SrunAdded | ArrayDeposits => contestant == Ours,
             ProxyAdded | WebhookMemory | ProxyMemory | ProxyRemoval | WatchCut | WebhookRemoval => {
                 contestant == Ours
@@ -306,7 +324,7 @@ impl Work {
     /// What stands for the floor where there is no lookup through glibc.
     pub fn label_of(self, contestant: Contestant) -> &'static str {
         match (self, contestant) {
-            (Authkeys, Floor) => "`/bin/true`",
+            (Authkeys | AuthorityLine, Floor) => "`/bin/true`",
             (SlurmFirstRun, Floor) => "one `sacctmgr load`",
             (SlurmQuietRun, Floor) => "one `sacctmgr show assoc`",
             (Srun, Floor) => "no plugin",
@@ -345,14 +363,14 @@ impl Work {
                 format!("{value:.2}×")
             }
             PrivateMemory => format!("{value:.0} KiB"),
-            SyncMemory | ScimMemory | HomesMemory | InstallMemory | PullMemory
+            SyncMemory | ScimMemory | EntraMemory | HomesMemory | InstallMemory | PullMemory
             | FirstPullMemory | FollowMemory | WholeRunMemory | WebhookMemory | ProxyMemory => {
                 format!("{value:.0} MB")
             }
             Parts | QuietPolls | FullPolls | NewPolls => format!("{value:.0}"),
-            ArrayDeposits | StartRequests => format!("{value:.0}"),
+            ArrayDeposits | StartRequests | EntraRequests => format!("{value:.0}"),
             SrunAdded => format!("{:.1} ms", value / 1e6),
-            ProxyAdded => format!("{:.2} ms", value / 1e6),
+            ProxyAdded | RenewalAdded => format!("{:.2} ms", value / 1e6),
             ChangeBytes | QuietBytes => three_digits(value / 1024.0, "KiB"),
             PartBytes | InstalledBytes | NodeBytes => three_digits(value / 1e6, "MB"),
             _ if value < 1e3 => three_digits(value, "ns"),

@@ -34,6 +34,7 @@ mod samples;
 mod secrets;
 mod shipping;
 mod slurm;
+mod sso;
 mod sssd;
 mod status;
 mod statuses;

@@ -34,6 +34,9 @@ fn the_packages_are_whole_and_lintian_finds_no_error() {
         "/man1/nsscache-kube-webhook.1.gz",
         "/man1/kubectl-nsscache-setup.1.gz",
         "/systemd/system/nsscache-kube.service",
+        "/man1/nsscache-ssh-ca-serve.1.gz",
+        "/man1/nsscache-ssh-setup.1.gz",
+        "/systemd/system/nsscache-ssh-ca.service",
         "/bash-completion/completions/nsscache-authkeys",
         "/bash-completion/completions/nsscachectl",
         "/zsh/vendor-completions/_nsscachectl",
@@ -125,7 +128,9 @@ fn install_over_libnss_cache_enable_log_in_upgrade_and_purge() {
         }
         assert_eq!(login_settings(), before);
         run("mkdir /var/lib/nsscache-krb; apt-get purge -y nsscache-krb nsscache-password");
-        run("apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache");
+        run(
+            "apt-get purge -y nsscachectl libnss-cache-rs nsscache-kube kubectl-nsscache nsscache-ssh-ca nsscache-ssh",
+        );
         assert_eq!(
             run(
                 "find /etc /usr/bin /usr/lib /var/cache /var/lib -name '*.cache.idx' -o -name '*nss*cache*'"

@@ -78,7 +78,7 @@ fn make_install_honours_destdir_and_prefix() {
     assert_eq!(
         sh("find . -type f -printf '%p %m\n' | LC_ALL=C sort").current_dir(&root.folder).ok(),
         "./opt/x/bin/kubectl-nsscache 755\n./opt/x/bin/nsscache-authkeys 755\n./opt/x/bin/nsscache-kube 755\n\
-         ./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n\
+         ./opt/x/bin/nsscache-ssh 755\n./opt/x/bin/nsscache-ssh-ca 755\n./opt/x/bin/nsscachectl 755\n./opt/x/lib/libnss_cache.so.2 644\n\
          ./opt/x/lib/systemd/system/nsscache-follow.service 644\n./opt/x/lib/systemd/system/nsscache-nscd.service 644\n./opt/x/lib/systemd/system/nsscache-pull.service 644\n\
          ./opt/x/lib/systemd/system/nsscache-slurm.service 644\n"
     );

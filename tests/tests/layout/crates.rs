@@ -34,8 +34,12 @@ fn each_crate_uses_just_these_of_ours() {
         ("krb/spank", ""),
         ("krb/wire", ""),
         ("ctl", "common delivery generation node sync"),
-        ("kube/server", "common generation net node"),
-        ("kube/plugin", "net"),
+        ("sso/service", "common generation net node"),
+        ("sso/login", "net"),
+        ("sso/ca", "common node sso-service"),
+        ("sso/client", "net sso-login"),
+        ("kube/server", "common generation net sso-service"),
+        ("kube/plugin", "sso-login"),
     ] {
         let linked = linked(folder, 1);
         let ours: Vec<_> =

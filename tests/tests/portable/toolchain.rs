@@ -41,18 +41,22 @@ fn the_oldest_rust_builds_everything_and_cargo_installs_the_programs_from_git() 
 }
 
 #[test]
-fn the_kubectl_plugin_compiles_for_macos() {
+fn the_users_programs_compile_for_macos() {
     // Nothing is linked, so ring's C needs neither Apple's compiler nor its SDK.
     let script = "export CC_x86_64_apple_darwin=true AR_x86_64_apple_darwin=true SDKROOT=$PWD
-        cd $checkout; cargo check --locked --target x86_64-apple-darwin -p kubectl-nsscache 2>&1";
+        cd $checkout; cargo check --locked --target x86_64-apple-darwin -p kubectl-nsscache -p nsscache-ssh 2>&1";
     assert!(run_with_oldest(&TempDir::new().unwrap(), script).contains("Finished"));
 }
 
 #[test]
-fn the_kubectl_plugin_builds_for_windows_and_needs_only_its_own_libraries() {
+fn the_users_programs_build_for_windows_and_need_only_its_own_libraries() {
     built::make("windows").ok();
-    let mut objdump =
-        rig::sh("x86_64-w64-mingw32-objdump -p windows/kubectl-nsscache.exe | grep 'DLL Name'");
+    let mut objdump = rig::sh(
+        "x86_64-w64-mingw32-objdump -p windows/kubectl-nsscache.exe windows/nsscache-ssh.exe | grep 'DLL Name'",
+    );
     let libraries = objdump.current_dir(built::target()).ok().to_lowercase();
-    assert!(libraries.contains("ws2_32.dll") && !libraries.contains(": lib"), "{libraries}");
+    assert!(
+        libraries.matches("ws2_32.dll").count() >= 2 && !libraries.contains(": lib"),
+        "{libraries}"
+    );
 }

@@ -153,24 +153,30 @@ fn the_servers_answer_under_their_units() {
         realm.keeper = None;
         sh("cd /etc; cp -p krb5.conf krb5.keytab nsscache-krb.toml passwd.cache shadow.cache group.cache /srv
             cd /srv; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=kube \
-                -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt")
+                -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt
+            ssh-keygen -q -t ed25519 -N '' -f ssh-ca")
         .ok();
         let mut host = Host::boot("n1", false);
-        host.install(packages, &format!("{PACKAGES},nsscache-kube,nsscache-krb"));
+        host.install(packages, &format!("{PACKAGES},nsscache-kube,nsscache-krb,nsscache-ssh-ca"));
         host.write(
             "/etc/policy/site.toml",
             "[[issuer]]\nurl = 'https://localhost:1'\naudiences = ['kubectl']\nclaim = 'sub'\nprefix = 'dir:'\n",
         );
         let webhook = "webhook --policy /etc/policy --listen 127.0.0.1:8443 --cert /etc/tls.crt --key /etc/tls.key";
         host.write("/etc/default/nsscache-kube", &format!("OPTIONS=\"{webhook}\"\n"));
+        let authority =
+            webhook.replace("webhook", "serve --signing-key /etc/ssh-ca").replace("8443", "8445");
+        host.write("/etc/default/nsscache-ssh-ca", &format!("OPTIONS=\"{authority}\"\n"));
         host.sh("cp -p /srv/* /etc; nsscachectl enable; install -d -o jdoe /home/jdoe
-            systemctl enable nsscache-nscd nsscache-kube nsscache-krb-keeper")
+            systemctl enable nsscache-nscd nsscache-kube nsscache-ssh-ca nsscache-krb-keeper")
             .ok();
         host.reboot();
 
         let succeeds = |mut command: std::process::Command| command.run().code == Some(0);
-        wait_until("the webhook is ready", || {
-            succeeds(sh("curl -sf --cacert /srv/tls.crt https://localhost:8443/readyz"))
+        wait_until("the webhook and the authority are ready", || {
+            succeeds(sh(
+                "for port in 8443 8445; do curl -sf --cacert /srv/tls.crt https://localhost:$port/readyz; done",
+            ))
         });
         // Without the module, glibc can know her only from the socket.
         wait_until("nscd's socket answers", || {
@@ -181,10 +187,14 @@ fn the_servers_answer_under_their_units() {
         });
         let deposit = "su jdoe -c 'echo pw | kinit -f -r 1d && nsscache-krb deposit'";
         wait_until("the keeper takes a ticket", || succeeds(host.sh(deposit)));
-        host.sh("test -s /var/lib/nsscache-krb/10001.ticket; apt-get purge -y nsscache-krb nsscache-kube
+        host.sh("test -s /var/lib/nsscache-krb/10001.ticket; apt-get purge -y nsscache-krb nsscache-kube nsscache-ssh-ca
             test ! -e /var/lib/nsscache-krb")
         .ok();
-        assert!(!host.is_active("nsscache-kube") && !host.is_active("nsscache-krb-keeper"));
+        assert!(
+            ["kube", "krb-keeper", "ssh-ca"]
+                .iter()
+                .all(|it| !host.is_active(&format!("nsscache-{it}")))
+        );
     });
 }
 

@@ -44,7 +44,7 @@
   {{- end }}
 {{- end }}
 
-{{- $servers := dict "ldap" "ldap_uri" "scim" "scim_base_url" "s3" "s3_bucket" "gcs" "gcs_bucket" }}
+{{- $servers := dict "ldap" "ldap_uri" "scim" "scim_base_url" "entra" "entra_tenant" "s3" "s3_bucket" "gcs" "gcs_bucket" }}
 {{- range $map, $settings := omit $whole "subuid" "subgid" }}
   {{- with get $servers (get $settings "source") }}
     {{- if not (get $settings .) }}{{ fail (printf "set nsscacheConfig.default.%s for the map %s, or openldap.enabled to try the chart out" . $map) }}{{ end }}
@@ -65,12 +65,14 @@
 {{- end }}
 
 {{- /* A file, unlike a variable, follows the Secret when it is rotated. */}}
-{{- range list (list "ldapPassword" "ldap" "ldap_bind_dn" "ldap_bind_password" "nsscache-ldap-password") (list "scimAuthToken" "scim" "scim_base_url" "scim_auth_token" "nsscache-scim-auth-token") }}
+{{- $client := dict "source" "scim" "needs" "scim_token_url" }}
+{{- range $whole }}{{ if eq (get . "source") "entra" }}{{ $client = dict "source" "entra" "needs" "entra_client_id" }}{{ end }}{{ end }}
+{{- range list (list "clientSecret" $client.source $client.needs (print $client.source "_client_secret") "nsscache-client-secret") (list "ldapPassword" "ldap" "ldap_bind_dn" "ldap_bind_password" "nsscache-ldap-password") (list "scimAuthToken" "scim" "scim_base_url" "scim_auth_token" "nsscache-scim-auth-token") }}
   {{- $value := index . 0 }}{{ $source := index . 1 }}{{ $needs := index . 2 }}{{ $secret := index . 3 }}
   {{- $file := print $secret "_file" }}
   {{- $isNeeded := false }}
   {{- range $settings := $whole }}
-    {{- $isNeeded = or $isNeeded (and (eq (get $settings "source") $source) (get $settings $needs) (not (or (get $settings $secret) (get $settings $file)))) }}
+    {{- $isNeeded = or $isNeeded (and (eq (get $settings "source") $source) (get $settings $needs) (not (or (get $settings $secret) (get $settings $file) (and (eq $value "scimAuthToken") $settings.scim_token_url)))) }}
   {{- end }}
   {{- if and $isNeeded (include "nsscache.credentials" $) }}
     {{- range $section := omit $sections "default" }}
@@ -100,5 +102,5 @@
 
 {{/* The kind that holds nsscache.conf: a password that is written into it stays out of a ConfigMap. */}}
 {{- define "nsscache.configKind" -}}
-{{ include "nsscache.conf" . | regexMatch "(?m)^(ldap_bind_password|scim_auth_token|consul_token) =|://[^/\\s]*:[^/\\s]*@" | ternary "Secret" "ConfigMap" }}
+{{ include "nsscache.conf" . | regexMatch "(?m)^(ldap_bind_password|scim_auth_token|(scim|entra)_client_secret|consul_token) =|://[^/\\s]*:[^/\\s]*@" | ternary "Secret" "ConfigMap" }}
 {{- end }}

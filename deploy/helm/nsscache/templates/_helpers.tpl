@@ -24,7 +24,7 @@ labels:
 {{- define "nsscache.credentials" -}}
 {{- if .Values.existingSecret -}}
 {{ .Values.existingSecret }}
-{{- else if or .Values.credentials.ldapPassword .Values.credentials.scimAuthToken -}}
+{{- else if or .Values.credentials.ldapPassword .Values.credentials.scimAuthToken .Values.credentials.clientSecret -}}
 {{ include "nsscache.name" . }}-credentials
 {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- /* What the API server asks of a pod and a schema cannot: values that have to agree. Renders nothing. */}}
-{{- range $file := list "deployment" "cronjob" "kube" "slurm" }}
+{{- range $file := list "deployment" "cronjob" "kube" "ssh-ca" "slurm" }}
 {{- range include (printf "%s/%s.yaml" $.Template.BasePath $file) $ | splitList "\n---" }}
 {{- $spec := (fromYaml .).spec | default dict }}
 {{- with (($spec.jobTemplate).spec | default $spec).template }}

@@ -7,4 +7,5 @@ metadata:
 data:
   nsscache-ldap-password: {{ .Values.credentials.ldapPassword | default "" | b64enc | quote }}
   nsscache-scim-auth-token: {{ .Values.credentials.scimAuthToken | default "" | b64enc | quote }}
+  nsscache-client-secret: {{ .Values.credentials.clientSecret | default "" | b64enc | quote }}
 {{- end }}

@@ -10,11 +10,13 @@
       "image" (dict "repository" "nginx" "tag" "1.28" "pullPolicy" "IfNotPresent")
       "resources" (dict "requests" (dict "cpu" "50m" "memory" "64Mi")))) }}
 {{- include "nsscache.needs" (list (not $feed.existingClaim) "a claim that the chart makes" "feed." (pick $feed "size" "storageClassName") (dict "size" "2Gi")) }}
-{{- include "nsscache.needs" (list $kube.mode "kube.mode" "kube." $kube (dict
+{{- $ofService := dict
       "replicas" 2
       "service" (dict "type" "ClusterIP" "clusterIP" "" "annotations" dict)
       "resources" (dict "requests" $resources.requests "limits" (dict "memory" "512Mi"))
-      "pullResources" (dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "384Mi")))) }}
+      "pullResources" (dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "384Mi")) }}
+{{- include "nsscache.needs" (list $kube.mode "kube.mode" "kube." $kube $ofService) }}
+{{- include "nsscache.needs" (list ($values.sshCa).enabled "sshCa.enabled" "sshCa." ($values.sshCa | default dict) (merge (dict "validFor" "8h") $ofService)) }}
 {{- include "nsscache.needs" (list ($values.slurmUserProvisioning).enabled "slurmUserProvisioning.enabled" "slurmUserProvisioning." ($values.slurmUserProvisioning | default dict) (dict
       "groups" (list "slurm-users") "defaultSlurmAccount" "cw-sup"
       "image" (dict "repository" "" "tag" "" "pullPolicy" "IfNotPresent"))) }}
@@ -23,7 +25,7 @@
 {{- include "nsscache.needs" (list (not $values.openldap.ldif) "the example user, whom openldap.ldif replaces" "openldap." (pick $values.openldap "sshPublicKey") dict) }}
 {{- include "nsscache.needs" (list $hasSync "a sync, and kind is None" "" (pick $values "nsscacheConfig" "sudoGroups" "dryRun" "existingSecret" "credentials" "resources" "serviceAccountAnnotations") (dict
       "nsscacheConfig" (dict "default" (dict "source" "ldap" "maps" (list "passwd" "group" "shadow" "sshkey")))
-      "credentials" (dict "ldapPassword" "" "scimAuthToken" "")
+      "credentials" (dict "ldapPassword" "" "scimAuthToken" "" "clientSecret" "")
       "resources" $resources)) }}
 {{- include "nsscache.needs" (list (eq $values.kind "Deployment") "kind: Deployment" "" (pick $values "fetchInterval" "maxAge") (dict "fetchInterval" 60)) }}
 {{- include "nsscache.needs" (list (eq $values.kind "CronJob") "kind: CronJob" "" (pick $values "cronJobSchedule") (dict "cronJobSchedule" "* * * * *")) }}

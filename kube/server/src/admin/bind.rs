@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use nsscache_common::{Map, MapFile, Store};
 use nsscache_generation::policy::Issuer;
+use nsscache_sso_service::flags::Sources;
+use nsscache_sso_service::output::{log, say, warning};
 use serde_json::Value;
 
 use super::kubectl::Kubectl;
 use super::tenants::{LABEL, Tenants};
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
-use crate::flags::Sources;
-use crate::output::{log, say, warning};
 
 const EVERYWHERE: &str = "--all-namespaces";
 

@@ -3,19 +3,20 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Error, Result, ensure};
+use nsscache_common::access::Door;
 use nsscache_common::access::{Facts, Refusal, User};
 use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
+use nsscache_sso_service::flags::Sources;
+use nsscache_sso_service::identity::cache::Cache;
+use nsscache_sso_service::identity::facts::{Snapshot, WarmFacts};
+use nsscache_sso_service::output::say;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kubectl::Kubectl;
 use super::tenants::is_a_namespace;
 use super::{has_role_of, list, place_of, prefixes, role_of, text};
-use crate::flags::Sources;
-use crate::identity::cache::Cache;
-use crate::identity::facts::{Snapshot, WarmFacts};
-use crate::output::say;
 
 /// Say whether a user may do something, and if not, which link is broken and how to mend it
 ///
@@ -126,7 +127,7 @@ fn identify(args: &Args) -> Result<Option<Identity>> {
     let snapshot = Snapshot::read(cache.places, &rules).map_err(Error::msg)?;
     let user = User::with_token(name, &[], issuer.admit_unknown);
     let facts = WarmFacts::new(&cache, &snapshot);
-    let member = match facts.decide(user) {
+    let member = match facts.decide(user, Door::Kubectl) {
         Ok(member) => member,
         Err(refusal) => {
             let (number, fix) = remedy(&refusal);

@@ -9,8 +9,8 @@ use hyper::header::{
     AUTHORIZATION, CONNECTION, HeaderName, HeaderValue, InvalidHeaderValue, SEC_WEBSOCKET_PROTOCOL,
     UPGRADE,
 };
-
-use crate::identity::Grant;
+use nsscache_sso_service::identity::Grant;
+use nsscache_sso_service::serve;
 
 /// That of the user's one extra. With no `/`, it is the same in a header as in a review.
 pub const ISSUER_KEY: &str = "nsscache-issuer";
@@ -35,14 +35,11 @@ const OF_IDENTITY: [&str; 7] =
 const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 pub fn bearer_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
-    let Some(value) = headers.get(AUTHORIZATION) else {
-        let encoded = protocols(headers).find_map(|it| it.strip_prefix(TOKEN_PROTOCOL))?;
-        return String::from_utf8(BASE64URL_NOPAD.decode(encoded.as_bytes()).ok()?)
-            .ok()
-            .map(Cow::Owned);
-    };
-    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim().into())
+    if headers.contains_key(AUTHORIZATION) {
+        return serve::bearer_token(headers).map(Cow::Borrowed);
+    }
+    let encoded = protocols(headers).find_map(|it| it.strip_prefix(TOKEN_PROTOCOL))?;
+    String::from_utf8(BASE64URL_NOPAD.decode(encoded.as_bytes()).ok()?).ok().map(Cow::Owned)
 }
 
 fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {

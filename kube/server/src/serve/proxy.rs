@@ -14,17 +14,22 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use nsscache_common::access::Door;
 use nsscache_net::pod;
 use nsscache_net::tls::{self};
+use nsscache_sso_service::counters::REVIEWS;
+use nsscache_sso_service::flags::Sources;
+use nsscache_sso_service::identity::{Authenticator, Grant, Refusal};
+use nsscache_sso_service::output::log;
+use nsscache_sso_service::serve::{
+    Listening, Peer, Reply, Session, TIMEOUT, audit, metrics, renewed, reply,
+};
 use serde_json::json;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Listening, Peer, Reply, Session, TIMEOUT, audit, headers, metrics, renewed, reply};
-use crate::flags::Sources;
-use crate::identity::{Authenticator, Grant, Refusal};
-use crate::output::log;
+use super::headers;
 
 /// Every other path is the API server's.
 const OWN_PATHS: &str = "/nsscache";
@@ -95,7 +100,7 @@ struct Proxy {
 
 pub fn run(args: Args) -> Result<()> {
     let upstream: &Upstream = Box::leak(Upstream::new(&args)?.into());
-    let authenticator = Authenticator::start(args.sources)?;
+    let authenticator = Authenticator::start(args.sources, Door::Kubectl)?;
     args.listening.serve(None, move |peer| Proxy {
         authenticator,
         upstream,
@@ -161,7 +166,7 @@ impl Session for Proxy {
             false => Ok(grant),
         });
         audit::decision(self.peer.address, Some(&line), &outcome);
-        crate::counters::REVIEWS.record(start);
+        REVIEWS.record(start);
         let open = match outcome {
             Ok(grant) => Arc::new(Open { grant, request: line }),
             Err(refusal) if impersonates => {

@@ -6,20 +6,21 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Bytes, Incoming};
+use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
+use nsscache_common::access::Door;
+use nsscache_sso_service::counters::REVIEWS;
+use nsscache_sso_service::flags::Sources;
+use nsscache_sso_service::identity::{Authenticator, Grant, Refusal};
+use nsscache_sso_service::serve::{
+    Fault, Listening, Peer, Reply, Session, audit, metrics, plain, read_body, reply,
+};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
 use super::headers::ISSUER_KEY;
-use super::{Listening, Peer, Reply, Session, TIMEOUT, audit, metrics, plain, reply};
-use crate::flags::Sources;
-use crate::identity::{Authenticator, Grant, Refusal};
 
 const VERSIONS: [&str; 2] = ["authentication.k8s.io/v1", "authentication.k8s.io/v1beta1"];
 const KIND: &str = "TokenReview";
-const MAX_BODY_BYTES: usize = 128 << 10;
 
 /// Answer the API server's TokenReviews at /review, with the groups that the cache has now
 ///
@@ -91,7 +92,8 @@ struct UserInfo<'a> {
 }
 
 pub fn run(Args { sources, listening, client_ca }: Args) -> Result<()> {
-    let (authenticator, needs_certificate) = (Authenticator::start(sources)?, client_ca.is_some());
+    let (authenticator, needs_certificate) =
+        (Authenticator::start(sources, Door::Kubectl)?, client_ca.is_some());
     listening.serve(client_ca, move |peer| Webhook { authenticator, peer, needs_certificate })
 }
 
@@ -109,8 +111,6 @@ impl Session for Webhook {
     }
 }
 
-type Fault = (StatusCode, &'static str);
-
 impl Webhook {
     async fn review(&self, request: Request<Incoming>) -> Result<Reply, Fault> {
         if self.needs_certificate && !self.peer.is_certified {
@@ -118,7 +118,7 @@ impl Webhook {
         } else if request.method() != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "a review is a POST"));
         }
-        let (body, start) = (read(request.into_body()).await?, Instant::now());
+        let (body, start) = (read_body(request.into_body()).await?, Instant::now());
         // The parser's own error could quote the token.
         let question = serde_json::from_slice::<Question<'_>>(&body)
             .ok()
@@ -131,7 +131,7 @@ impl Webhook {
         let mut json = Vec::with_capacity(512);
         serde_json::to_writer(&mut json, &answer)
             .or(Err((StatusCode::INTERNAL_SERVER_ERROR, "the answer cannot be written")))?;
-        crate::counters::REVIEWS.record(start);
+        REVIEWS.record(start);
         Ok(reply(StatusCode::OK, "application/json", json))
     }
 }
@@ -145,17 +145,4 @@ fn status(outcome: &Result<Grant, Refusal>) -> Status<'_> {
     });
     let error = outcome.as_ref().err().map(|refusal| &*refusal.why);
     Status { authenticated: user.is_some(), user, error }
-}
-
-async fn read(body: Incoming) -> Result<Bytes, Fault> {
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than the limit of 128 KiB");
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large);
-    }
-    match timeout(TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large),
-        Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body is cut short")),
-        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, "the body took longer than the limit of 10 s")),
-    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::kubernetes::{ApiServer, Issuer};
 use super::leavers::{OnRevoke, SlurmAccount};
+use crate::keys::fingerprint;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
@@ -17,6 +18,8 @@ pub enum Key {
     Login(Subject),
     Sudo(Subject),
     Share(Subject),
+    /// By its key.
+    SshAuthority(String),
     Issuer(String),
     ApiServer,
     OnRevoke,
@@ -46,6 +49,8 @@ pub enum Entry {
     Sudo(Subject, Sudo),
     /// A local account or group whose name or id the directory may have.
     Share(Subject),
+    /// Its key's type and base64.
+    SshAuthority(String),
     Issuer(Issuer),
     ApiServer(ApiServer),
     OnRevoke(OnRevoke),
@@ -89,6 +94,9 @@ impl fmt::Display for Key {
             Self::Login(subject) => write!(f, "login {subject}"),
             Self::Sudo(subject) => write!(f, "sudo {subject}"),
             Self::Share(subject) => write!(f, "share {subject}"),
+            Self::SshAuthority(key) => {
+                write!(f, "ssh_authority {}", fingerprint(key.as_bytes()).unwrap_or_default())
+            }
             Self::Issuer(url) => write!(f, "issuer {url}"),
             Self::ApiServer => f.write_str("api_server"),
             Self::OnRevoke => f.write_str("on_revoke"),

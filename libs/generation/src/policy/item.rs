@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use glob::Pattern;
+use nsscache_common::key_line::{KeyLine, known_type};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -11,6 +12,7 @@ use super::entry::{Entry, Key, Subject, Sudo};
 use super::kubernetes::{ApiServer, Issuer};
 use super::leavers::{OnRevoke, ROOT_ACCOUNT, SlurmAccount};
 use super::names;
+use crate::keys;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -38,6 +40,7 @@ struct RawItem {
     login: Vec<Spanned<RawLogin>>,
     sudo: Vec<Spanned<RawSudo>>,
     share: Vec<Spanned<RawShare>>,
+    ssh_authority: Vec<Spanned<RawSshAuthority>>,
     issuer: Vec<Spanned<Issuer>>,
     api_server: Option<Spanned<ApiServer>>,
     on_revoke: Option<Spanned<OnRevoke>>,
@@ -84,6 +87,13 @@ struct RawShare {
     exist: Option<bool>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawSshAuthority {
+    key: String,
+    exist: Option<bool>,
+}
+
 type Parsed = Result<(Key, Option<Entry>)>;
 
 impl RawItem {
@@ -109,6 +119,7 @@ impl RawItem {
             each(self.login.drain(..), login),
             each(self.sudo.drain(..), sudo),
             each(self.share.drain(..), share),
+            each(self.ssh_authority.drain(..), ssh_authority),
             each(self.issuer.drain(..), issuer),
             each(self.api_server.take(), api_server),
             each(self.on_revoke.take(), |it| Ok((Key::OnRevoke, Some(Entry::OnRevoke(it))))),
@@ -221,6 +232,24 @@ fn slurm_account(rule: RawSlurmAccount) -> Parsed {
         (Key::SlurmAccount(group.clone(), account.clone()), parent.unwrap_or(ROOT_ACCOUNT.into()));
     let rule = SlurmAccount { group, account, parent, adopt: adopt == Some(true) };
     rule.check().map(|()| (key, (exist != Some(false)).then_some(Entry::SlurmAccount(rule))))
+}
+
+/// No message quotes the text, which may be a secret.
+fn ssh_authority(RawSshAuthority { key, exist }: RawSshAuthority) -> Parsed {
+    ensure!(
+        !key.contains("PRIVATE KEY"),
+        "`key` is a private key, which every node would get; give the .pub file's line"
+    );
+    let line = key.trim().as_bytes();
+    keys::check(line).map_err(|fault| anyhow!("`key` is no public key of OpenSSH: {fault}"))?;
+    let is_plain = |it: &KeyLine<'_>| {
+        it.options.is_empty() && known_type(it.key_type).is_some() && !line.contains(&b'\n')
+    };
+    let parts = KeyLine::parse(line)
+        .filter(is_plain)
+        .context("`key` has to be one plain key, with no options")?;
+    let key = String::from_utf8([parts.key_type, parts.blob].join(&b' '))?;
+    Ok((Key::SshAuthority(key.clone()), (exist != Some(false)).then_some(Entry::SshAuthority(key))))
 }
 
 fn exempt(groups: BTreeSet<String>) -> Parsed {

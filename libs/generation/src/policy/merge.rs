@@ -115,6 +115,7 @@ impl<'a> ItemEntry<'a> {
                 | Entry::AccessMap
                 | Entry::EveryDoor
                 | Entry::Share(_)
+                | Entry::SshAuthority(_)
                 | Entry::Issuer(_)
                 | Entry::ApiServer(_),
             )
@@ -202,6 +203,7 @@ impl fmt::Display for ItemEntry<'_> {
                 let with = if *needs_password { "with" } else { "without" };
                 format!("{commands} as {run_as}, {with} a password")
             }
+            Some(Entry::SshAuthority(_)) => "trusted".into(),
             Some(Entry::OnRevoke(it)) => it.to_string(),
             Some(Entry::MaxRevokedPercent(it)) => it.to_string(),
             Some(Entry::SlurmAccount(it)) => {

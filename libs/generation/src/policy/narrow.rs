@@ -9,6 +9,7 @@ use super::names::NOBODY;
 
 const LOGIN: &str = "login";
 const SUDO: &str = "sudo";
+const AUTHORITY: &str = "ssh_authority";
 const SUBJECTS: [&str; 3] = ["user", "group", "netgroup"];
 
 /// Gives `old` without the grants that `edited` has dropped, and with the denials that it has added.
@@ -45,8 +46,15 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
             login.push(toml::toml! { user = NOBODY allow = true }.into());
         }
     }
+    // A key that has leaked must not stay trusted for a typo elsewhere in its item.
+    let (mut authorities, kept) = (rules(&before, AUTHORITY), rules(&new, AUTHORITY));
+    let is_kept =
+        |rule: &Value| kept.iter().any(|it| blob(it) == blob(rule) && !is_off(it, "exist"));
+    for rule in authorities.iter_mut().filter(|it| !is_kept(it)).filter_map(Value::as_table_mut) {
+        rule.insert("exist".into(), false.into());
+    }
     let mut after = before.clone();
-    for (kind, all) in [(LOGIN, login), (SUDO, sudo)] {
+    for (kind, all) in [(LOGIN, login), (SUDO, sudo), (AUTHORITY, authorities)] {
         if all != rules(&before, kind) {
             after.insert(kind.into(), all.into());
         }
@@ -67,6 +75,10 @@ pub fn denials_of(text: &str) -> Option<String> {
 
 fn rules(item: &Table, kind: &str) -> Vec<Value> {
     item.get(kind).and_then(Value::as_array).cloned().unwrap_or_default()
+}
+
+fn blob(authority: &Value) -> Option<&str> {
+    authority.get("key")?.as_str()?.split_whitespace().nth(1)
 }
 
 fn is_off(rule: &Value, key: &str) -> bool {

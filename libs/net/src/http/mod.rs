@@ -1,7 +1,8 @@
 //! The one HTTP client, and its rules.
 //!
 //! - A redirect is followed only to the same scheme, host and port, since the token goes along.
-//! - A lost connection, a timeout and the statuses 408, 429 and 5xx are tried again.
+//! - A lost connection, a timeout and the statuses 408, 429 and 5xx are tried again. After each 429
+//!   that names no pause, the next is twice as long.
 //! - No cache may answer, unless the request has a `Cache-Control` of its own.
 //! - The proxy variables count as in curl, unless the caller knows that the server is near.
 
@@ -9,6 +10,7 @@ mod connector;
 mod forwarded;
 mod proxy;
 
+use std::cell::Cell;
 use std::env;
 use std::io::Read;
 use std::time::{Duration, Instant, SystemTime};
@@ -130,10 +132,13 @@ impl<'a> Client<'a> {
         request: &Request<'_>,
         interpret: impl Fn(Reply) -> Result<T, Failure>,
     ) -> Result<T> {
+        let backoff = Cell::new(self.options.retry.delay);
         let attempt = || {
             let reply = self.past_caches(request)?;
             let (status, pause) =
                 (reply.status(), header(&reply, "Retry-After").and_then(parse_pause));
+            let longer = || backoff.replace((backoff.get() * 2).min(MAX_PAUSE)).min(MAX_PAUSE);
+            let pause = pause.or_else(|| (status == 429).then(longer));
             match (interpret(reply), status.as_u16()) {
                 (Err(Failure::Permanent(error)), 408 | 429 | 500..) => {
                     Err(retry_later(error, pause))
@@ -287,11 +292,11 @@ fn retry_later(error: Error, pause: Option<Duration>) -> Failure {
     }
 }
 
-/// `Retry-After` holds seconds or a date.
+/// `Retry-After` holds seconds or a date. Microsoft Graph gives fractions too.
 fn parse_pause(value: &str) -> Option<Duration> {
     let until = || {
         let date = httpdate::parse_http_date(value).ok()?;
         Some(date.duration_since(SystemTime::now()).unwrap_or_default())
     };
-    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
+    value.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok()).or_else(until)
 }

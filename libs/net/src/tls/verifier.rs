@@ -14,7 +14,7 @@ use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureSc
 use super::p521::provider;
 
 /// Which servers to believe.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Trust {
     /// The site has switched checking off.
     Anyone,

@@ -1,6 +1,7 @@
 //! From `sshkey.cache` through the key command to sshd.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::time::SystemTime;
@@ -8,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow};
 use bstr::BString;
 use nsscache_common::access::access_map::is_a_rule;
-use nsscache_common::access::{Door, Facts, Files, Refusal, User, decide};
+use nsscache_common::access::{Door, Facts, Files, Refusal, User, authority, decide};
 use nsscache_common::key_line::KeyLine;
 use nsscache_common::record::{Host, Record, lines};
 use nsscache_common::{Escaped, Map, Places, UserKeys, check_ownership, shown};
@@ -51,19 +52,21 @@ pub fn check_listing(
     offered: Option<&OfferedKey>,
     steps: &mut Steps,
 ) -> Option<OfferedKey> {
+    let files = Files::new(Places::Standard);
+    let trusted = authority::lines(&authority::keys(&files), user.as_bytes(), &files);
+    trusted.iter().for_each(|line| describe_key(line, steps));
     // A map that cannot be read has failed a step of its own.
     let UserKeys { keys, faults, .. } = UserKeys::gather(Places::Standard, user.as_bytes()).ok()?;
     for cause in faults {
         let detail = format!("one of the user's lines gives no keys: {cause}");
         steps.fail("keys", detail, "see `nsscachectl check`");
     }
-    let files = Files::new(Places::Standard);
     let refusal = decide(User::named(user.as_bytes()), Door::Key, SystemTime::now(), &files).err();
     // The maps leave out the keys of such a user, and an earlier step has failed for her.
     if keys.is_empty() && matches!(refusal, Some(Refusal::ShutOut | Refusal::DeniedByHand)) {
         return None;
     }
-    if keys.iter().all(|line| fingerprint(line).is_err()) {
+    if trusted.is_empty() && keys.iter().all(|line| fingerprint(line).is_err()) {
         let line = files.line(Map::Access, user.as_bytes()).unwrap_or_default();
         let has_password = Host::parse(&line).is_ok_and(|mut it| !it.hosts.all(is_a_rule));
         steps.fail_if(
@@ -99,12 +102,28 @@ fn describe_key(line: &[u8], steps: &mut Steps) {
     steps.ok("keys", format!("{fingerprint} {comment} ({key_type}){with}{options}"));
 }
 
+/// sshd would take that authority's certificates without asking the key command.
+fn check_trusted_authorities(settings: &Effective, steps: &mut Steps) {
+    let (files, path) = (
+        Files::new(Places::Standard),
+        Path::new(OsStr::from_bytes(settings.get("trustedusercakeys"))),
+    );
+    let trusted = fs::read_to_string(path).unwrap_or_default();
+    let is_listed = |key: &&str| trusted.lines().any(|line| line.trim_start().starts_with(key));
+    if authority::keys(&files).iter().any(is_listed) {
+        let detail =
+            format!("TrustedUserCAKeys has the policy's ssh_authority, in {}", shown(path));
+        steps.fail(COMMAND_STEP, detail, "take it out, since that trusts it for root too");
+    }
+}
+
 pub fn check_command(
     settings: &Effective,
     account: Option<&Account>,
     listed: Option<&OfferedKey>,
     steps: &mut Steps,
 ) {
+    check_trusted_authorities(settings, steps);
     let words = sshd_config::words(settings.get(KEY_COMMAND));
     if words == ["none"] {
         return steps.fail(COMMAND_STEP, "sshd has no AuthorizedKeysCommand", ENABLE);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use nix::errno::Errno;
+use nsscache_common::access::{Files, authority};
 use nsscache_common::record::Passwd;
 use nsscache_common::{Error, Escaped, Map, MapFile, Places, Skipped, count, shown, skipped_lines};
 
@@ -114,7 +115,12 @@ pub fn check_users(checks_uids: bool, steps: &mut Steps) {
 fn report_missing(map: Map, steps: &mut Steps) {
     let is_fatal = match map {
         Map::Passwd | Map::Group => true,
-        Map::Sshkey if sshd::is_installed() => true,
+        Map::Sshkey
+            if sshd::is_installed()
+                && authority::keys(&Files::new(Places::Standard)).is_empty() =>
+        {
+            true
+        }
         // The steps for a user show whether she needs a shadow entry.
         Map::Shadow => false,
         Map::Sshkey | Map::Gshadow | Map::Host | Map::Netgroup | Map::Automount => return,

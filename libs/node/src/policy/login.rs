@@ -87,6 +87,7 @@ fn lack(rule: &Rule<'_>, places: Places<'_>) -> Option<&'static str> {
         | Kind::Node
         | Kind::ShareUser
         | Kind::ShareGroup
+        | Kind::Authority
         | Kind::Pending
         | Kind::EveryDoor
         | Kind::Exempt => return None,
@@ -117,7 +118,11 @@ pub fn narrowed<'a>(new: Vec<Rule<'a>>, old: &[Rule<'a>]) -> Vec<Rule<'a>> {
     let [in_old, in_new] = [old, &new].map(|all| BTreeSet::from_iter(all.iter().map(key)));
     let (was_open, is_open) = (!old.iter().any(allows), !new.iter().any(allows));
     let grants = |rule: &Rule<'_>| {
-        allows(rule) || matches!(rule.kind, Kind::Exempt | Kind::ShareUser | Kind::ShareGroup)
+        allows(rule)
+            || matches!(
+                rule.kind,
+                Kind::Exempt | Kind::ShareUser | Kind::ShareGroup | Kind::Authority
+            )
     };
     let of_new = new
         .iter()

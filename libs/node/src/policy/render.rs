@@ -37,6 +37,7 @@ pub fn login(merged: &Merged<'_>, labels: &Labels) -> Result<Option<String>> {
             }
             Entry::Share(Subject::User(name)) => add(Kind::ShareUser, name),
             Entry::Share(subject) => add(Kind::ShareGroup, subject.name()),
+            Entry::SshAuthority(key) => add(Kind::Authority, key),
             Entry::Sudo(..)
             | Entry::Issuer(_)
             | Entry::ApiServer(_)
@@ -67,6 +68,7 @@ pub fn place_of(merged: &Merged<'_>, rule: &Rule<'_>) -> String {
         | Key::EveryDoor
         | Key::Sudo(_)
         | Key::Share(_)
+        | Key::SshAuthority(_)
         | Key::Issuer(_)
         | Key::ApiServer
         | Key::OnRevoke
@@ -129,6 +131,7 @@ pub fn kubernetes(merged: &Merged<'_>) -> Kubernetes {
             | Entry::EveryDoor
             | Entry::Sudo(..)
             | Entry::Share(_)
+            | Entry::SshAuthority(_)
             | Entry::OnRevoke(_)
             | Entry::MaxRevokedPercent(_)
             | Entry::SlurmAccount(_) => {}

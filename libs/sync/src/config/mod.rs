@@ -58,6 +58,8 @@ pub struct ConfigError {
     pub folders: Vec<PathBuf>,
 }
 
+pub(crate) const ASSIGN_IDS: &str = "assign_ids";
+
 impl From<ConfigError> for anyhow::Error {
     fn from(error: ConfigError) -> Self {
         error.cause
@@ -114,6 +116,10 @@ impl Config {
         }
     }
 
+    pub(crate) fn assigns_ids(&self) -> bool {
+        self.user_settings().get(ASSIGN_IDS).is_some()
+    }
+
     /// The maps to write: those `asked` for, or else all that `maps` lists.
     pub fn maps(&self, asked: &[String]) -> Result<Vec<Map>> {
         let settings = self.settings(Map::Passwd);
@@ -154,9 +160,10 @@ impl Config {
         self.duration("follow_heartbeat_seconds", 10)
     }
 
-    /// How often a follower reads the whole directory anew.
+    /// How often a follower reads the whole directory anew. A large tenant takes minutes, for which its locks wait.
     pub fn reread_period(&self) -> Result<Duration> {
-        self.duration("follow_reread_seconds", 3600)
+        let are_tenants = self.directories().all(|it| it.user_settings().is_of_entra());
+        self.duration("follow_reread_seconds", if are_tenants { 86_400 } else { 3600 })
     }
 
     /// Whether no guard would hold so many deletions of so many users. It leaves room for other losses.

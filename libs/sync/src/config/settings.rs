@@ -48,6 +48,15 @@ impl<'a> Settings<'a> {
         self.own("ldap_base").or(self.own("ldap_filter")).is_some()
     }
 
+    pub(crate) fn is_of_entra(&self) -> bool {
+        self.get("source") == Some("entra")
+    }
+
+    /// Whether a group has the members of the groups in it.
+    pub(crate) fn nests_groups(&self) -> Result<bool> {
+        Ok(self.is_of_entra() || self.switch("ldap_nested_groups", false)?)
+    }
+
     pub fn required(&self, key: &str) -> Result<&'a str> {
         self.get(key).with_context(|| {
             format!("{}: {key} is not set, in [{}] or [DEFAULT]", self.file, self.map.name())

@@ -14,8 +14,10 @@ use nsscache_generation::guard::KeptMembers;
 use nsscache_generation::named_lines;
 
 use crate::resolve::ledger::{Assignment, Ledger};
-use crate::resolve::{Inputs, Limits, Merged, Resolver, Users, listed_as, name_fault};
-use crate::source::directory::{Age, Group, digest, valid_id};
+use crate::resolve::{
+    ENTRY_MARK, Inputs, Limits, Merged, Resolver, Users, is_private, listed_as, mark_of, name_fault,
+};
+use crate::source::directory::{Age, Claim, Group, digest, valid_id};
 
 /// Marks a group that had a line when it went, so that the ledger decides who may have its name next.
 const SERVED: &[u8] = b"+served";
@@ -104,7 +106,7 @@ impl<'a> Writer<'a> {
             true,
         )?;
         let (limits, mut present) = (inputs.by_rank(Map::Group, Limits::read)?, HashSet::default());
-        let nests = inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?;
+        let nests = inputs.by_rank(Map::Group, |it| it.nests_groups())?;
         let holders = HashMap::from_iter(ledger.groups.holders.iter().map(|it| (&*it.origin, it)));
         let by_gid = std::cell::LazyCell::new(|| by_primary_gid(users));
         let has_disabled = users.accepted.iter().any(|it| it.disabled.is_some());
@@ -133,6 +135,9 @@ impl<'a> Writer<'a> {
                     .entry([GROUP, &claim.name].concat())
                     .or_default()
                     .insert(mark.into());
+            }
+            if is_served && own.config.assigns_ids() && !is_private(claim) {
+                self.mark_entry(claim);
             }
             let former =
                 groups.renamed.get(&claim.name).filter(|_| is_served).or(holder.map(|it| &it.name));
@@ -171,6 +176,15 @@ impl<'a> Writer<'a> {
             }
         }
         Ok(present)
+    }
+
+    /// With this, a group keeps its assigned gid and name when the ledger is lost.
+    fn mark_entry(&mut self, claim: &Claim) {
+        let key = [GROUP, &claim.name].concat();
+        let old = self.old_words(&key).find(|it| it.starts_with(ENTRY_MARK.as_bytes()));
+        let kept = old.filter(|_| claim.lasting_id.is_none() && claim.age == Age::Absent);
+        let mark = kept.map_or_else(|| mark_of(claim.entry_id()), Vec::from);
+        self.of_groups.entry(key).or_default().insert(mark);
     }
 
     fn add_entry<'n>(

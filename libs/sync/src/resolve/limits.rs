@@ -10,18 +10,18 @@ use crate::source::directory::valid_id;
 const ORDINARY_GIDS: [u32; 2] = [100, 513];
 
 /// `nobody`, its old 16-bit neighbour -1, and NFS's -2. Squashed and unmapped users become these.
-const NOBODYS_IDS: [u32; 3] = [65_534, 65_535, 4_294_967_294];
+pub const NOBODYS_IDS: [u32; 3] = [65_534, 65_535, 4_294_967_294];
 
 pub const SYSTEM_USERS: &str = "root";
 pub const SYSTEM_GROUPS: &str = "root sudo wheel shadow docker";
 
 /// Stock sudoers and polkit rules, daemons' sockets, raw devices or the logs make these root's
 /// equals. They are also names that a directory may have had for years.
-const POWERFUL_GROUPS: &str =
+pub const POWERFUL_GROUPS: &str =
     "adm admin disk google-sudoers incus-admin kmem libvirt libvirtd lxd microk8s snap_microk8s";
 
 pub struct Limits<'a> {
-    min_id: u32,
+    pub min_id: u32,
     allowed: Vec<&'a str>,
 }
 

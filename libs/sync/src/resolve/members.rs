@@ -109,7 +109,7 @@ impl<'a> Resolver<'a> {
                 .for_each(|it| by_primary_group.entry(&**it).or_default().push(at));
         }
         Ok(Self {
-            nests: inputs.by_rank(Map::Group, |it| it.switch("ldap_nested_groups", false))?,
+            nests: inputs.by_rank(Map::Group, |it| it.nests_groups())?,
             contributions: join(inputs, assignment, contributions, first_contribution),
             listed_leavers: listed.map(|member| member.value().into()).collect(),
             by_origin: groups

@@ -34,7 +34,7 @@ pub use members::Resolver;
 pub use merge::names_in;
 pub use merge::{Merged, holders_with_ranks};
 pub use rules::{DirectoryRules, directory_of, rank_of_origin, untagged};
-pub use shaping::reshapes;
+pub use shaping::{ENTRY_MARK, is_private, mark_of, reshapes};
 pub use users::{UserList, Users};
 
 pub struct Resolved {
@@ -53,14 +53,16 @@ pub fn resolve(
     ledger: &mut Ledger,
     guard: &mut Guard,
 ) -> Result<Resolved> {
-    shaping::shape(inputs, &mut directories, &mut ledger.slices)?;
+    let ranges = shaping::assigned_ranges(inputs)?;
+    let is_assigned = |id| ranges.iter().flatten().any(|it| it.contains(&id));
+    ledger.act_on_releases(inputs.released, inputs.read_at, &is_assigned);
+    shaping::shape(inputs, &mut directories, ledger)?;
     let review = |(own, it): (_, &mut Option<_>)| {
         it.as_mut().map(|it| held::review(inputs, own, it, &mut ledger.versions))
     };
     let reviews = Vec::from_iter(
         inputs.rules.iter().zip(&mut directories).map(review).map(Option::unwrap_or_default),
     );
-    ledger.act_on_releases(inputs.released, inputs.read_at);
     let mut merged = Merged { reviews, ..merge::merge(inputs, directories, ledger)? };
     let (users, mut groups) = (take(&mut merged.entries.users), take(&mut merged.entries.groups));
     let (of_users, of_groups) =

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nsscache_common::has_control;
 
 use crate::config::Config;
-use crate::source::directory::{Bytes, Origin, integer};
+use crate::source::directory::{Bytes, Claim, Origin, digest, integer, lasting_id};
 
 pub struct DirectoryRules<'a> {
     pub config: &'a Config,
@@ -150,6 +150,25 @@ impl<'a> DirectoryRules<'a> {
         }
     }
 
+    /// The origin that the ledger has for an entry of this directory.
+    pub fn origin(&self, origin: &Origin) -> Origin {
+        if self.changes_entries() { self.tagged(origin) } else { origin.clone() }
+    }
+
+    /// The same for its lasting id.
+    pub fn lasting_id(&self, id: Option<u64>) -> Option<u64> {
+        if self.rank == 0 { id } else { lasting_id(self.name, &id?.to_be_bytes()) }
+    }
+
+    /// What [`Claim::entry_id`] will give once the entry is among those of all directories.
+    pub fn entry_id(&self, claim: &Claim) -> u64 {
+        self.lasting_id(claim.lasting_id).unwrap_or_else(|| digest(&self.origin(&claim.origin)))
+    }
+
+    pub fn unsuffixed<'n>(&self, name: &'n [u8]) -> &'n [u8] {
+        name.strip_suffix(self.suffix.as_bytes()).unwrap_or(name)
+    }
+
     /// A home that is named after its user gets the same suffix as she does.
     pub fn suffixed_home(&self, home: &[u8], name: &[u8]) -> Option<Bytes> {
         let home = home.strip_suffix(b"/").unwrap_or(home);
@@ -162,7 +181,7 @@ impl<'a> DirectoryRules<'a> {
     }
 }
 
-fn range(text: &str) -> Option<RangeInclusive<i64>> {
+pub fn range(text: &str) -> Option<RangeInclusive<i64>> {
     let (low, high) = text.split_once('-')?;
     Some(integer(low.as_bytes())?..=integer(high.as_bytes())?).filter(|range| !range.is_empty())
 }

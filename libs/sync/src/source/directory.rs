@@ -11,13 +11,16 @@ use crate::source::list::List;
 
 pub type Bytes = Box<[u8]>;
 
+/// For a user whose directory knows no shells.
+pub const USUAL_SHELL: &str = "/bin/bash";
+
 /// Why a user is disabled.
 pub type Reason = &'static str;
 
 /// The attributes that can lock a user, and that her entry shows: a bit for each.
 pub type ShownLocks = u16;
 
-/// Where in the directory something comes from: a DN in normal form, or a SCIM id. An entry's
+/// Where in the directory something comes from: a DN in normal form, or an id. An entry's
 /// records share it.
 pub type Origin = Arc<[u8]>;
 
@@ -36,6 +39,8 @@ pub struct Directory {
     pub hbac: Vec<HbacEntry>,
     /// Each user's Kerberos principal, where that checks her password.
     pub principals: Vec<(Origin, Bytes)>,
+    /// The users who are left out, and of whom the directory says that they are disabled or deleted.
+    pub locked_absentees: Vec<Origin>,
     /// The likely causes of an empty map.
     pub hints: BTreeMap<Map, String>,
     /// The directories, by rank, whose servers have not shown any group's members.
@@ -89,6 +94,8 @@ pub struct Claim {
     /// A digest of the id that stays with the entry through a rename.
     pub lasting_id: Option<u64>,
     pub name: Bytes,
+    /// Whether `assign_ids` has made that name, so that no other setting shapes it.
+    pub has_made_name: bool,
     /// The further values of the attribute that has its name.
     pub other_names: List,
     /// Its uid or gid. One that is there but makes no sense is negative.
@@ -254,6 +261,7 @@ impl Directory {
         take(&mut self.subids, other.subids);
         take(&mut self.hbac, other.hbac);
         take(&mut self.principals, other.principals);
+        take(&mut self.locked_absentees, other.locked_absentees);
         self.hints.extend(other.hints);
         self.withheld_members.extend(other.withheld_members);
         self.failures.extend(other.failures);
@@ -280,6 +288,7 @@ impl Directory {
         self.keys.retain_mut(|it| moved(&mut it.origin));
         self.hosts.retain_mut(|it| moved(&mut it.0));
         self.principals.retain_mut(|it| moved(&mut it.0));
+        self.locked_absentees.retain_mut(moved);
         self.subids.retain_mut(|it| moved(&mut it.owner));
     }
 }

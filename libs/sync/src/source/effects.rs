@@ -36,13 +36,14 @@ const SCIM: [(&str, &[Map]); 6] = [
 
 /// These are read with the users.
 const OF_USERS: &str = "max_run_seconds max_entries max_reply_bytes max_fetched_bytes follow_* id_range name_suffix \
-    may_* keep_leavers shared_homes name_* domain_name home_* private_groups passwords*";
+    may_* keep_leavers shared_homes name_* domain_name home_* private_groups passwords* assign_ids avoid_names";
 
 /// A merged file has no say in these.
 const OF_THE_FIRST: &str = "lockfile history_* files_* timestamp_dir follow_reread_seconds keep_leavers subid_* automount_*";
 
 /// The first keys count for nothing while the second is on, or has a value.
-const OVERRIDDEN: [(&str, &str); 11] = [
+const OVERRIDDEN: [(&str, &str); 12] = [
+    ("scim_auth_token*", "scim_token_url"),
     ("ldap_offset", "ldap_id_mapping"),
     ("home_fallback", "home_override"),
     (
@@ -60,7 +61,9 @@ const OVERRIDDEN: [(&str, &str); 11] = [
 ];
 
 /// The first keys count only then.
-const DEPENDENT: [(&str, &str); 6] = [
+const DEPENDENT: [(&str, &str); 8] = [
+    ("avoid_names", "assign_ids"),
+    ("scim_client_* scim_scope", "scim_token_url"),
     ("ldap_idmap_*", "ldap_id_mapping"),
     ("passwords_realm", "passwords"),
     ("ldap_sasl_* ldap_krb5_*", "ldap_use_sasl"),
@@ -187,6 +190,8 @@ fn reads(key: &str, source: Source, map: Map, config: &Config) -> bool {
     let (prefix, table) = match source {
         Source::Ldap => ("ldap_", &LDAP[..]),
         Source::Scim => ("scim_", &SCIM[..]),
+        Source::Entra if key.starts_with("ldap_idmap_") => return true,
+        Source::Entra => ("entra_", &[("*", &[Passwd][..])][..]),
         Source::Files(Service::Http) => ("http_", &[][..]),
         Source::Files(Service::S3) => ("s3_", &[][..]),
         Source::Files(Service::Gcs) => ("gcs_", &[][..]),
@@ -207,6 +212,9 @@ fn reads(key: &str, source: Source, map: Map, config: &Config) -> bool {
 
 fn why_passed_over(key: &str, settings: &Settings<'_>) -> Option<String> {
     let is_on = |key: &str| settings.switch(key, false).unwrap_or(true);
+    if settings.is_of_entra() && key.starts_with("ldap_idmap_") {
+        return (!is_on("entra_id_mapping")).then(|| "it needs entra_id_mapping".into());
+    }
     let of_other_mappings = match settings.get("ldap_id_mapping").map(str::to_lowercase).as_deref()
     {
         Some("posix") if is_among(key, "ldap_attr_uidnumber ldap_attr_gidnumber") => return None,

@@ -11,10 +11,12 @@ use nsscache_common::clock::now;
 use super::background::{Background, GRACE, StillReading};
 use super::bounds::Bounds;
 use super::directory::{Directory, Origin};
+use super::entra::{Inbox, Tenant};
 use super::ldap;
-use super::ldap::follow::{self, FollowedServer, Mirror, Mirrors, SendAhead, Unreachable};
+use super::ldap::follow::{self, FollowedServer, Mirror, Mirrors, Unreachable};
 use super::mirrored::{Edited, Mirrored};
 use super::plan::{self, Source};
+use super::revoked::SendAhead;
 use super::snapshot::{Snapshot, Sources};
 use crate::config::Config;
 use crate::progress::Progress;
@@ -24,6 +26,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// How often a directory that is being read is looked at.
 const TICK: Duration = Duration::from_millis(250);
+
+/// While a generation is written, its end is noticed within this.
+const BRIEFLY: Duration = Duration::from_millis(20);
 
 /// To spare the server, a pause lasts this many times as long as the reading before it.
 const PAUSE_FACTOR: u32 = 10;
@@ -35,6 +40,9 @@ pub struct Follower<'a> {
     /// The time between polls of a directory that reports no changes.
     period: Duration,
     servers: Vec<FollowedServer<'a>>,
+    /// Each with the name of its directory.
+    tenants: Vec<(&'a str, Tenant)>,
+    inbox: Inbox<'a>,
     /// There is one for each directory, which is `None` if the directory is followed.
     polls: Vec<Option<Poll>>,
     send_ahead: Option<SendAhead<'a>>,
@@ -61,12 +69,24 @@ impl<'a> Follower<'a> {
         send_ahead: Option<SendAhead<'a>>,
         progress: &dyn Progress,
     ) -> Result<Result<Self, String>> {
-        let (servers, polls) = Default::default();
-        let mut follower =
-            Self { sources, bounds, period, servers, polls, send_ahead, has_polled: false };
+        let ((servers, tenants, polls, has_polled), inbox) =
+            (Default::default(), Inbox::new(send_ahead));
+        let mut follower = Self {
+            sources,
+            bounds,
+            period,
+            servers,
+            tenants,
+            inbox,
+            polls,
+            send_ahead,
+            has_polled,
+        };
         if config.merged.is_empty() {
             follower.polls.push(None);
-            return Ok(follower.follow(config, progress)?.map(|()| follower));
+            let outcome = follower.follow(config, progress)?;
+            follower.await_tenants(None, progress);
+            return Ok(outcome.map(|()| follower));
         }
         follower.polls = Vec::from_iter(config.directories().map(|_| None));
         for (rank, own) in config.directories().enumerate() {
@@ -78,6 +98,7 @@ impl<'a> Follower<'a> {
             .iter_mut()
             .flatten()
             .for_each(|poll| _ = poll.collect(end, period, progress));
+        follower.await_tenants(Some(end), progress);
         Ok(Ok(follower))
     }
 
@@ -85,7 +106,7 @@ impl<'a> Follower<'a> {
     pub fn wait(&mut self, limit: Duration, progress: &dyn Progress) -> Result<bool> {
         let (end, period) = (Instant::now() + limit, self.period);
         loop {
-            let mut has_changed = false;
+            let mut has_changed = self.inbox.take(progress);
             for (rank, own) in self.sources.config.directories().enumerate() {
                 let Some(poll) = &mut self.polls[rank] else { continue };
                 has_changed |= poll.collect(Instant::now(), period, progress);
@@ -96,7 +117,10 @@ impl<'a> Follower<'a> {
             self.has_polled |= has_changed;
             let next =
                 |it: &Poll| if it.running.is_some() { Instant::now() + TICK } else { it.next_at };
-            let until = self.polls.iter().flatten().map(next).fold(end, Instant::min);
+            let has_both = !self.servers.is_empty() && !self.tenants.is_empty();
+            let until = self.polls.iter().flatten().map(next);
+            let until =
+                until.chain(has_both.then(|| Instant::now() + TICK)).fold(end, Instant::min);
             if has_changed || self.listen(until.saturating_duration_since(Instant::now()))? {
                 return Ok(true);
             } else if Instant::now() >= end {
@@ -115,10 +139,13 @@ impl<'a> Follower<'a> {
             .map(|it| ((it.directory, &it.mirrors), (&mut it.listener, &it.mirrors)));
         let (servers, mut listeners): (Vec<_>, Vec<_>) = split.unzip();
         listeners.retain(|(listener, _)| listener.ahead.is_some());
-        let copy = Copied { config: self.sources.config, servers, polls: &self.polls, read_at };
+        let (config, tenants, polls) = (self.sources.config, &self.tenants[..], &self.polls[..]);
+        let (copy, inbox) = (Copied { config, servers, tenants, polls, read_at }, &mut self.inbox);
+        let has_news = !listeners.is_empty() || !tenants.is_empty();
         let (written, listened) = thread::scope(|scope| {
             let listening = scope.spawn(move || {
-                while !listeners.is_empty() && is_over.try_recv() == Err(TryRecvError::Empty) {
+                while has_news && is_over.try_recv() == Err(TryRecvError::Empty) {
+                    inbox.listen(if listeners.is_empty() { BRIEFLY } else { Duration::ZERO });
                     listeners.iter_mut().try_for_each(|(it, mirrors)| it.listen(mirrors))?;
                 }
                 Ok(())
@@ -144,13 +171,24 @@ impl<'a> Follower<'a> {
     pub fn read_at(&self) -> u64 {
         let polled = self.polls.iter().flatten().filter(|it| matches!(it.result, Some(Ok(_))));
         let followed = self.servers.iter().map(|server| server.read_at);
+        let followed = followed.chain(self.tenants.iter().filter_map(|it| it.1.read_at()));
         followed.chain(polled.map(|poll| poll.read_at)).min().unwrap_or_default()
     }
 
-    /// Says whether a followed directory has changed within `limit`.
+    /// With no `end`, each reading's own limits end the wait.
+    fn await_tenants(&mut self, end: Option<Instant>, progress: &dyn Progress) {
+        while self.tenants.iter().any(|it| it.1.is_in_its_first_round())
+            && end.is_none_or(|end| Instant::now() < end)
+        {
+            self.inbox.listen(TICK);
+            self.inbox.take(progress);
+        }
+    }
+
+    /// Says whether an LDAP server has told of a change within `limit`. A tenant's news only ends the wait.
     fn listen(&mut self, limit: Duration) -> Result<bool> {
         if self.servers.is_empty() {
-            thread::sleep(limit);
+            self.inbox.listen(limit);
             return Ok(false);
         }
         follow::wait(&mut self.servers, limit).map_err(|error| self.lost(error))
@@ -167,6 +205,11 @@ impl<'a> Follower<'a> {
     /// The inner error says why the directory cannot be followed.
     fn follow(&mut self, own: &'a Config, progress: &dyn Progress) -> Result<Result<(), String>> {
         self.bounds.restart();
+        let tag = if own.name() == self.sources.config.name() {
+            String::new()
+        } else {
+            format!("[{}] ", own.name())
+        };
         let servers = match &plan::for_directory(own, self.sources.config, self.sources.maps)?[..] {
             [(Source::Ldap, request)] => follow::start(
                 request,
@@ -174,13 +217,15 @@ impl<'a> Follower<'a> {
                 self.bounds,
                 progress,
             )?,
+            [(Source::Entra, request)] => {
+                self.tenants.push((own.name(), Tenant::follow(request, &tag, &self.inbox)?));
+                Ok(Vec::new())
+            }
             [(Source::Scim, _)] => Err("SCIM has no way to tell of changes".into()),
-            _ => Err("only LDAP tells of changes, and not every map comes from there".into()),
-        };
-        let tag = if own.name() == self.sources.config.name() {
-            String::new()
-        } else {
-            format!("[{}] ", own.name())
+            _ => Err(
+                "only LDAP and Entra ID tell of changes, and not every map comes from one of them"
+                    .into(),
+            ),
         };
         Ok(servers.map(|mut servers| {
             servers
@@ -248,6 +293,7 @@ struct Copied<'s, 'a> {
     config: &'a Config,
     /// Each with the name of the directory that it serves.
     servers: Vec<(&'a str, &'s Mirrors<'a>)>,
+    tenants: &'s [(&'a str, Tenant)],
     polls: &'s [Option<Poll>],
     read_at: u64,
 }
@@ -268,6 +314,9 @@ impl Mirrored for Copied<'_, '_> {
             Some(Poll { result: None, .. }) => Err(StillReading.into()),
             Some(Poll { result: Some(result), .. }) => result.clone().map_err(|why| anyhow!(why)),
             None => {
+                if let Some((_, tenant)) = self.tenants.iter().find(|it| it.0 == own.name()) {
+                    return tenant.directory(progress);
+                }
                 let servers = self.servers.iter().filter(|it| it.0 == own.name());
                 Ok(ldap::combine(servers.flat_map(|it| it.1.fetched()), progress))
             }
@@ -277,7 +326,7 @@ impl Mirrored for Copied<'_, '_> {
     }
 
     fn edited(&self) -> Option<Edited> {
-        let mut all = Edited::default();
+        let mut all = self.tenants.is_empty().then(Edited::default)?;
         for mirror in self.mirrors() {
             all.origins.extend(mirror.edited()?.cloned());
         }

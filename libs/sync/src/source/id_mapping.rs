@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::config::Settings;
+use crate::source::directory::Bytes;
 
 const KEY: &str = "ldap_id_mapping";
 pub const RANGE_MIN: &str = "ldap_idmap_range_min";
@@ -38,6 +39,10 @@ impl IdMapping {
         }))
     }
 
+    pub fn is_sssds_for_entra(settings: &Settings<'_>) -> Result<bool> {
+        Ok(settings.choice("entra_id_mapping", &[("sssd", ())])?.is_some())
+    }
+
     /// It is `None` for a RID that winbind would not map.
     pub fn id_of(self, rid: u32) -> Option<u32> {
         let Self::Rid { low, high, base } = self else { return Some(rid) };
@@ -59,6 +64,14 @@ pub fn sid_text(sid: &[u8]) -> Option<String> {
     let numbers = rest.as_chunks().0.iter().map(|it| format!("-{}", u32::from_le_bytes(*it)));
     (rest.len() == 4 * usize::from(*count))
         .then(|| format!("S-{revision}-{authority}{}", String::from_iter(numbers)))
+}
+
+/// `domain` is the text of a domain's SID.
+pub fn binary_sid(domain: &str, rid: u32) -> Option<Bytes> {
+    let numbers = domain.strip_prefix("S-1-5-")?.split('-').map(|it| it.parse().ok());
+    let numbers: Vec<u32> = numbers.chain([Some(rid)]).collect::<Option<_>>()?;
+    let head = [1, numbers.len().try_into().ok()?, 0, 0, 0, 0, 0, 5];
+    Some(head.into_iter().chain(numbers.into_iter().flat_map(u32::to_le_bytes)).collect())
 }
 
 /// The text of a binary SID's domain. A builtin or well-known SID has none.

@@ -37,7 +37,7 @@ pub struct Lock {
     read: fn(&[u8]) -> Option<Meaning>,
 }
 
-pub const LOCKS: [Lock; 12] = [
+pub const LOCKS: [Lock; 14] = [
     Lock { attribute: ACCOUNT_LOCK, why: "nsAccountLock is true", read: switch },
     Lock { attribute: "loginDisabled", why: "loginDisabled is true", read: switch },
     Lock { attribute: "krbPrincipalExpiration", why: "krbPrincipalExpiration is past", read: end },
@@ -75,6 +75,13 @@ pub const LOCKS: [Lock; 12] = [
         why: "ak-active is false",
         read: |value| Some(if matches!(switch(value)?, Locked) { Open } else { Locked }),
     },
+    Lock {
+        attribute: "organizationalStatus",
+        why: "organizationalStatus says suspended, deprovisioned or staged",
+        // Okta's words. Elsewhere the attribute says such things as `student`.
+        read: |value| Some(locked_by(value, &["suspended", "deprovisioned", "staged"])),
+    },
+    Lock { attribute: "suspended", why: "suspended is true", read: switch },
 ];
 
 #[derive(Debug, Default, PartialEq)]
@@ -143,12 +150,11 @@ fn switch(value: &[u8]) -> Option<Meaning> {
 
 /// GLAuth's and qmail's words. Other schemas give the attribute values that are about mail alone.
 fn status(value: &[u8]) -> Option<Meaning> {
-    let words = ["inactive", "disabled", "locked", "suspended", "deleted"];
-    Some(if words.iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes())) {
-        Locked
-    } else {
-        Open
-    })
+    Some(locked_by(value, &["inactive", "disabled", "locked", "suspended", "deleted"]))
+}
+
+fn locked_by(value: &[u8], words: &[&str]) -> Meaning {
+    if words.iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes())) { Locked } else { Open }
 }
 
 /// `hour` counts from 1970, which began on a Thursday.
@@ -214,6 +220,14 @@ mod tests {
             ("accountStatus", "noaccess", false, None),
             ("ak-active", "FALSE", true, None),
             ("ak-active", "TRUE", false, None),
+            ("organizationalStatus", "SUSPENDED", true, None),
+            ("organizationalStatus", "DEPROVISIONED", true, None),
+            ("organizationalStatus", "STAGED", true, None),
+            ("organizationalStatus", "LOCKED_OUT", false, None),
+            ("organizationalStatus", "PROVISIONED", false, None),
+            ("organizationalStatus", "student", false, None),
+            ("suspended", "true", true, None),
+            ("suspended", "false", false, None),
             ("logonHours", "too short", true, None),
             ("accountExpires", "0", false, None),
             ("accountExpires", "116444736000000001", true, None),

@@ -20,6 +20,7 @@ pub struct Request<'a> {
 pub enum Source {
     Ldap,
     Scim,
+    Entra,
     Files(Service),
 }
 
@@ -33,9 +34,10 @@ pub enum Service {
 }
 
 /// Each value of the key `source`, and the maps that it can give.
-const SOURCES: [(&str, Source, &[Map]); 6] = [
+const SOURCES: [(&str, Source, &[Map]); 7] = [
     ("ldap", Source::Ldap, &Map::ALL),
     ("scim", Source::Scim, &[Passwd, Group, Shadow, Sshkey]),
+    ("entra", Source::Entra, &[Passwd, Group, Shadow, Sshkey]),
     ("http", Source::Files(Service::Http), &[Passwd, Group, Shadow, Sshkey, Netgroup, Automount]),
     ("s3", Source::Files(Service::S3), &[Passwd, Group, Shadow, Sshkey]),
     ("gcs", Source::Files(Service::Gcs), &[Passwd, Group, Shadow, Sshkey]),
@@ -102,7 +104,8 @@ fn users_of_other_source(config: &Config, map: Map, source: Source) -> Option<Se
     let lists_dns = ["ldap_ad", "ldap_rfc2307bis", "ldap_rfc2307bis_alt"]
         .iter()
         .any(|key| settings.switch(key, false).is_ok_and(|is_on| is_on));
-    let lists_entries = source == Source::Scim || (source == Source::Ldap && lists_dns);
+    let lists_entries =
+        matches!(source, Source::Scim | Source::Entra) || (source == Source::Ldap && lists_dns);
     match map {
         Shadow | Sshkey | Map::Host => Some(settings),
         Group => lists_entries.then(|| config.user_settings()),

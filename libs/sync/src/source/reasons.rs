@@ -5,6 +5,7 @@ use super::locks::{LOCKS, SENSELESS};
 
 pub const BY_FILTER: Reason = "ldap_disabled_filter matches the entry";
 pub const INACTIVE: Reason = "active is not true";
+pub const NOT_ENABLED: Reason = "Entra ID has disabled or deleted the account";
 pub const HIDDEN: Reason = "the bind account is not shown its lock";
 pub const AS_BEFORE: Reason = "it was when its directory was last read";
 
@@ -15,11 +16,19 @@ pub const ALLOW_HIDDEN: &str = "ldap_allow_missing_account_control";
 /// The bit of `nsAccountLock`, which is the first of the locks.
 pub const SHOWS_ACCOUNT_LOCK: ShownLocks = 1;
 
-/// The bit of SCIM's `active`.
+pub const ACCOUNT_ENABLED: &str = "accountEnabled";
+
+/// The bit of SCIM's `active`, and of Entra ID's `accountEnabled`.
 pub const SHOWS_ACTIVE: ShownLocks = 1 << 15;
 
 pub fn known(why: &str) -> Reason {
-    let all = LOCKS.iter().map(|lock| lock.why).chain([BY_FILTER, INACTIVE, SENSELESS, HIDDEN]);
+    let all = LOCKS.iter().map(|lock| lock.why).chain([
+        BY_FILTER,
+        INACTIVE,
+        NOT_ENABLED,
+        SENSELESS,
+        HIDDEN,
+    ]);
     all.into_iter().find(|it| *it == why).unwrap_or(AS_BEFORE)
 }
 

@@ -16,7 +16,7 @@ use super::directory::{Directory, Member, Origin, User};
 use super::ldap::Servers;
 use super::map_files::{self, Downloads};
 use super::plan::{self, Request, Source};
-use super::{ldap, scim};
+use super::{entra, ldap, scim};
 use crate::config::Config;
 use crate::progress::{DeferredWarnings, Progress, Summary};
 
@@ -114,6 +114,7 @@ impl Sources<'_> {
                     progress: &dyn Progress| match *source {
             Source::Ldap => ldap::fetch(request, servers, bounds, progress),
             Source::Scim => scim::fetch(request, bounds, progress),
+            Source::Entra => entra::fetch(request, bounds, progress),
             Source::Files(service) => {
                 map_files::fetch(service, request, bounds, downloads, progress)
             }

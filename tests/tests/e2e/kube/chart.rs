@@ -1,4 +1,4 @@
-//! The chart's webhook and proxy, fed by its own sync.
+//! The chart's webhook, proxy and SSH authority, fed by its own sync.
 
 use std::ffi::OsStr;
 
@@ -25,6 +25,7 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
              kubectl label namespace {} pod-security.kubernetes.io/warn=restricted
              kubectl create secret generic key --from-file feed.key
              kubectl create configmap slurm-nsscache-trust --from-file feed.key.pub
+             ssh-keygen -q -t ed25519 -N '' -f key; kubectl create secret generic ssh-ca --from-file key
              kubectl create configmap clients --from-file ca.crt
              kubectl create secret tls tls --cert server.crt --key server.key
              echo 127.0.0.1 slurm-nsscache-feed >>/etc/hosts",
@@ -36,6 +37,7 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
             "nsscacheConfig": {"default": {"ldap_uri": slapd.uri, "ldap_base": SUFFIX, "ldap_scope": "sub"}},
             "feed": {"enabled": true, "signKeySecret": "key", "policy": {"site.toml": item}},
             "kube": {"mode": "proxy", "tlsSecret": "tls", "labels": {"cluster": "east"}},
+            "sshCa": {"enabled": true, "signingKeySecret": "ssh-ca", "tlsSecret": "tls", "validFor": "2h", "labels": {"cluster": "east"}},
         });
         let alone = json!({"kind": "None", "kube": {"mode": "webhook", "tlsSecret": "tls", "feedUrl": "https://feed/feed"}});
         let check = |values| {
@@ -73,6 +75,19 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
         let (proxy, token) = (start("proxy"), issuer.token("ann", json!({})));
         assert_eq!(whoami(8443, CA_FILE, &token)["groups"][0], "dir:lab");
         drop(proxy);
+        let (authority, key) = (start("ssh-ca"), rig::ssh::KeyPair::new("ann").line());
+        let mut connection = https::Connection::open(8443, &https::trusting(CA_FILE));
+        let (_, answer) = connection.exchange("POST /sign", &bearer(&token), &key);
+        assert!(answer.contains("\"seconds\":7200") && answer.contains("-cert-v01@"), "{answer}");
+        drop(authority);
+        let beside_pods = json!({"openldap": {"enabled": true}, "sshCa": values["sshCa"]});
+        assert_fails(&helm("template", &beside_pods).run(), "could read the signing key");
+        let entra = json!({
+            "nsscacheConfig": {"default": {"source": "entra", "entra_tenant": "t", "entra_client_id": "c"}},
+            "credentials": {"clientSecret": "s"},
+        });
+        let file = "entra_client_secret_file = /run/nsscache/credentials/nsscache-client-secret";
+        assert!(helm("template", &entra).ok().contains(file));
 
         values["kube"]["mode"] = "webhook".into();
         values["kube"]["clientCaConfigMap"] = "clients".into();

@@ -96,7 +96,7 @@ fn twenty_kubectls_cause_one_tab_and_one_refresh() {
             || {
                 let tab = the_tab();
                 assert!(tab.contains("code_challenge_method=S256"), "{tab}");
-                assert!(oidc::browse(&tab, "ann").contains("go back to kubectl"));
+                assert!(oidc::browse(&tab, "ann").contains("go back to the terminal"));
             },
         );
         assert!(

@@ -83,19 +83,6 @@ pub fn as_user(home: &str, script: &str) -> Command {
     command
 }
 
-/// The address that a login has shown in `file`.
-pub fn shown_address(file: &str) -> String {
-    let find = || {
-        let text = fs::read_to_string(file).ok()?;
-        let line = text
-            .split_inclusive('\n')
-            .find(|it| it.starts_with("To log in") && it.ends_with('\n'))?;
-        line.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
-    };
-    wait_until("an address is shown", || find().is_some());
-    find().unwrap()
-}
-
 #[track_caller]
 fn assert_refused(status: &Value, cause: &str) {
     assert_eq!((&status["authenticated"], status.get("user")), (&json!(false), None), "{cause}");

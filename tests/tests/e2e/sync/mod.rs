@@ -2,7 +2,9 @@
 
 mod active_directory;
 mod bounds;
+mod cloud;
 mod command_line;
+mod entra;
 mod entries;
 mod follow;
 mod holds;

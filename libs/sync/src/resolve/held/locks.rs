@@ -9,7 +9,7 @@ use crate::progress::Summary;
 use crate::resolve::ledger::Holder;
 use crate::resolve::rules::DirectoryRules;
 use crate::source::directory::{Age, User};
-use crate::source::reasons::{self, ALLOW_HIDDEN, HIDDEN};
+use crate::source::reasons::{self, ACCOUNT_ENABLED, ALLOW_HIDDEN, HIDDEN};
 
 const DAY: u64 = 86_400;
 
@@ -43,10 +43,11 @@ fn hold_hidden(
     let is_most = hiding.clone().count() > (count / 2).max(usize::from(count > 1));
     let objection = hiding.clone().next().filter(|_| is_most).map(|user| {
         let (label, lock) = (user.claim.label("user"), user.hidden_lock.unwrap_or_default());
-        format!(
-            "{label} shows no {lock}, nor do most others, so disabled users would be let in; \
-                 let the bind account read that, or set {ALLOW_HIDDEN}"
-        )
+        let advice = match lock {
+            ACCOUNT_ENABLED => "give the application the right User.Read.All".into(),
+            _ => format!("let the bind account read that, or set {ALLOW_HIDDEN}"),
+        };
+        format!("{label} shows no {lock}, nor do most others, so disabled users would be let in; {advice}")
     });
     let is_first = users.inputs.previous.text(Map::Passwd).is_empty() && served.is_empty();
     ensure!(objection.is_none() || !is_first, "refused: {}", objection.unwrap_or_default());

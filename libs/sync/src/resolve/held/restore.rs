@@ -15,6 +15,7 @@ use crate::resolve::merge::Merged;
 use crate::resolve::rules::DirectoryRules;
 use crate::source::directory::{Age, Directory, Keys, Origin, Shadow, User};
 use crate::source::list::List;
+use crate::source::reasons::NOT_ENABLED;
 
 /// What the directory has for one user, besides her entry.
 #[derive(Clone, Copy, Default)]
@@ -191,6 +192,9 @@ impl<'a> HeldUsers<'a, '_> {
         let locks = HashMap::from_iter(
             waiting.filter_map(|it| Some((it.claim.name.clone(), it.disabled?))),
         );
+        let stated =
+            self.merged.entries.locked_absentees.iter().take_while(|_| !numbers.is_empty());
+        let stated = HashSet::from_iter(stated);
         for number in numbers {
             let holder = self.entries.holders[number].0;
             let LastUser { user, shadow, keys, hosts } = self.last.user(&holder.name);
@@ -199,6 +203,7 @@ impl<'a> HeldUsers<'a, '_> {
             self.kept.keys.push(Keys { origin: claim.origin.clone(), values: keys });
             self.kept.hosts.extend(hosts.map(|hosts| (claim.origin.clone(), hosts)));
             let disabled = user.disabled.or(locks.get(&holder.name).copied());
+            let disabled = disabled.or(stated.contains(&holder.origin).then_some(NOT_ENABLED));
             self.kept.users.push(User { claim, disabled, ..user });
         }
     }

@@ -163,6 +163,9 @@ impl Ledger {
                 let _ = writeln!(text, "{kind}\treloading\t{id:016x}\t{}", reloading.until);
             }
         }
+        text.extend(
+            self.retired.iter().map(|(id, entry)| format!("retired\t{id}\t{entry:016x}\n")),
+        );
         text.extend(self.roles.iter().map(|role| format!("role\t{role:016x}\n")));
     }
 
@@ -239,6 +242,10 @@ impl Ledger {
                     .entry((*layout).into())
                     .or_default()
                     .insert((*name).into(), number.parse()?);
+                return Ok(());
+            }
+            ["retired", id, entry] => {
+                self.retired.insert(id.parse()?, u64::from_str_radix(entry, 16)?);
                 return Ok(());
             }
             ["role", digest] => {

@@ -36,7 +36,7 @@ pub use format::user_at;
 pub(crate) use format::written_at;
 pub(crate) use grant::{Account, Key};
 pub(crate) use ranges::Ranges;
-pub(crate) use reload::detect_reload;
+pub(crate) use reload::{MIN_SUCCESSORS, detect_reload};
 pub(crate) use reservations::release_advice;
 pub(crate) use slices::{Layout, Slices};
 use table::Release;
@@ -49,6 +49,8 @@ pub struct Ledger {
     pub groups: AccountTable,
     pub(crate) ranges: Ranges,
     pub(crate) slices: Slices,
+    /// The assigned ids whose entries have been released, each with its entry's id.
+    pub(crate) retired: BTreeMap<u32, u64>,
     pub(crate) versions: Versions,
     pub(crate) holds: Holds,
     /// The digests of the origins of the sudo roles that count though `[sudoers]` has no base.
@@ -72,6 +74,7 @@ impl Ledger {
             groups,
             ranges,
             slices: Slices::default(),
+            retired: BTreeMap::new(),
             versions,
             holds,
             roles,
@@ -103,6 +106,10 @@ impl Ledger {
                 (ledger.roles, ledger.releases) = (found.roles, found.releases);
                 (ledger.slices, ledger.written_at) = (found.slices, found.written_at);
             }
+            found
+                .retired
+                .into_iter()
+                .for_each(|(id, it)| _ = ledger.retired.entry(id).or_insert(it));
             ledger.users.append(found.users);
             ledger.groups.append(found.groups);
             found.ranges.iter().for_each(|(uid, ids)| ledger.ranges.keep(uid, ids));

@@ -19,6 +19,10 @@ impl Ranges {
         self.by_uid.get(&uid).cloned()
     }
 
+    pub fn has(&self, id: u32) -> bool {
+        self.ends.range(..=id).next_back().is_some_and(|(_, &end)| id < end)
+    }
+
     /// The first id after all of them.
     pub fn end(&self) -> u32 {
         self.ends.last_key_value().map_or(0, |(_, &end)| end)

@@ -2,12 +2,13 @@
 //! merely deleted.
 
 use anyhow::{Result, ensure};
+use foldhash::HashSet;
 use nsscache_common::Escaped;
 
 use super::Ledger;
 use super::reservations::{release_advice, though_it_has_gone};
-use super::table::{AccountTable, Release, Restriction, RestrictionKind};
-use crate::source::directory::Bytes;
+use super::table::{AccountTable, Holder, Release, Restriction, RestrictionKind};
+use crate::source::directory::{Bytes, digest};
 
 /// By then every copy of the ledger has been written again.
 const KEPT_SECONDS: u64 = 30 * 86_400;
@@ -30,14 +31,28 @@ impl Ledger {
         Ok(ledger.next_text(None, now))
     }
 
-    /// Frees what has been released. `names` are released by this run.
-    pub(crate) fn act_on_releases(&mut self, names: &[Vec<u8>], now: u64) {
+    /// Frees what has been released. `names` are released by this run. An id that `is_assigned` stays its entry's.
+    pub(crate) fn act_on_releases(
+        &mut self,
+        names: &[Vec<u8>],
+        now: u64,
+        is_assigned: &dyn Fn(u32) -> bool,
+    ) {
         self.releases.extend(names.iter().map(|name| Release {
             name: name[..].into(),
             at: now,
             is_new: true,
         }));
         self.releases.retain(|it| it.is_new || now < it.at + KEPT_SECONDS);
+        let new =
+            HashSet::from_iter(self.releases.iter().filter(|it| it.is_new).map(|it| &it.name));
+        let accounts =
+            self.users.accounts().chain(self.groups.accounts()).take_while(|_| !new.is_empty());
+        for Holder { id, lasting_id, origin, .. } in accounts.filter(|it| new.contains(&it.name)) {
+            if let Some(id) = id.filter(|&it| is_assigned(it)) {
+                self.retired.entry(id).or_insert(lasting_id.unwrap_or_else(|| digest(origin)));
+            }
+        }
         for release in &mut self.releases {
             [&mut self.users, &mut self.groups].into_iter().for_each(|table| table.free(release));
             self.just_released

@@ -17,7 +17,7 @@ const RECENT_SECONDS: u64 = 86_400;
 const PAUSE_SECONDS: u64 = 3600;
 
 /// Fewer users, or groups, are no reload unless they are most of both together.
-const MIN_SUCCESSORS: usize = 4;
+pub const MIN_SUCCESSORS: usize = 4;
 
 /// Of one directory's entries with lasting ids: how many have successors, and how many there are.
 type Tally = (usize, usize);

@@ -128,6 +128,11 @@ impl AccountTable {
         self.reservations.iter().filter(|it| it.has_left)
     }
 
+    /// Those that entries have, and those that are kept for them.
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = &Holder> {
+        self.holders.iter().chain(self.reservations.iter().map(|it| &it.holder))
+    }
+
     /// A reservation is needless while its name and id both have holders.
     pub(super) fn tidy_reservations(&mut self) {
         if self.reservations.is_empty() {

@@ -19,9 +19,7 @@ use nsscache_generation::identity::{Match, owners};
 use super::inputs::Inputs;
 use super::ledger::{Ledger, Review};
 use super::rules::DirectoryRules;
-use crate::source::directory::{
-    Age, Bytes, Claim, Directory, Group, Member, Origin, User, lasting_id,
-};
+use crate::source::directory::{Age, Bytes, Claim, Directory, Group, Member, Origin, User};
 use crate::source::ldap::dn;
 pub use granted::names_in;
 pub use holders::{holders_with_directories, holders_with_ranks};
@@ -104,10 +102,7 @@ pub fn merge(
 fn mark(own: &DirectoryRules<'_>, mut directory: Directory) -> (Directory, Vec<Group>) {
     let mark_claim = |claim: &mut Claim, id_word| {
         (claim.rank, claim.origin) = (own.rank, own.tagged(&claim.origin));
-        if own.rank > 0 {
-            claim.lasting_id =
-                claim.lasting_id.and_then(|id| lasting_id(own.name, &id.to_be_bytes()));
-        }
+        claim.lasting_id = own.lasting_id(claim.lasting_id);
         claim.name = own.suffixed(&claim.name);
         claim.other_names = claim.other_names.iter().map(|name| own.suffixed(name)).collect();
         claim.fault = claim.fault.take().or_else(|| own.range_fault(id_word, claim.id));

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::names::Naming;
-use crate::config::Settings;
+use crate::config::{ASSIGN_IDS, Settings};
 use crate::source::directory::User;
 use crate::source::id_mapping::IdMapping;
 
@@ -30,6 +30,8 @@ impl<'a> Templates<'a> {
         };
         let default =
             (IdMapping::read(settings)? == Some(IdMapping::Sssd)).then_some("/home/%d/%u");
+        let has_no_homes = settings.get(ASSIGN_IDS).is_some() || settings.is_of_entra();
+        let default = default.or(has_no_homes.then_some("/home/%u"));
         Ok(Self {
             for_all: template("home_override")?,
             for_the_homeless: template("home_fallback")?.or(default),

@@ -17,8 +17,11 @@ pub fn map_all(
     slices: &mut Slices,
 ) -> Result<()> {
     let layout = |settings: &Settings<'_>| {
-        let is_sliced = settings.get("source") == Some("ldap")
-            && IdMapping::read(settings)? == Some(IdMapping::Sssd);
+        let is_sliced = match settings.get("source") {
+            Some("ldap") => IdMapping::read(settings)? == Some(IdMapping::Sssd),
+            Some("entra") => IdMapping::is_sssds_for_entra(settings)?,
+            _ => false,
+        };
         is_sliced.then(|| Layout::read(settings)).transpose()
     };
     let (of_users, of_groups) =

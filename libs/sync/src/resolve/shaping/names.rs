@@ -85,7 +85,12 @@ impl<'a> Naming<'a> {
                 [backslashed(&claim.name, b"\\@/"), realm].join(&b'@').into(),
             ))
         };
-        users.iter().filter(|_| uses_kerberos == Some(true)).map(principal).collect()
+        // A name that we have made could be somebody else's principal.
+        users
+            .iter()
+            .filter(|it| uses_kerberos == Some(true) && !it.claim.has_made_name)
+            .map(principal)
+            .collect()
     }
 
     pub fn rename(&self, directory: &mut Directory) -> Result<()> {
@@ -139,7 +144,7 @@ impl<'a> Naming<'a> {
     fn rename_claims<'c>(&self, claims: impl Iterator<Item = &'c mut Claim>) -> Result<Renamed> {
         let (mut renamed, needs_domain) =
             (Renamed::default(), [self.format.0, self.format.1].concat().contains("%d"));
-        for claim in claims.filter(|it| !it.name.is_empty()) {
+        for claim in claims.filter(|it| !it.name.is_empty() && !it.has_made_name) {
             let (place, origin) = (&self.place, &claim.origin);
             ensure!(
                 !needs_domain || !self.domain(origin).is_empty(),
@@ -154,7 +159,7 @@ impl<'a> Naming<'a> {
         Ok(renamed)
     }
 
-    fn name(&self, name: &[u8], origin: &[u8]) -> Bytes {
+    pub fn name(&self, name: &[u8], origin: &[u8]) -> Bytes {
         let part = |text: &str| {
             Vec::from_iter(text.split("%d").map(str::as_bytes)).join(&self.domain(origin)[..])
         };

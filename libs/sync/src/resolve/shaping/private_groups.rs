@@ -4,11 +4,14 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 
-use crate::config::Settings;
+use crate::config::{ASSIGN_IDS, Settings};
 use crate::resolve::inputs::Inputs;
 use crate::resolve::rules::untagged;
 use crate::source::directory::{Claim, Directory, Group, Member, User, lasting_id};
 use crate::source::reasons::HAS_LEFT;
+
+/// Starts the origin of each.
+const ORIGIN: &[u8] = b"the group of ";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -20,10 +23,21 @@ enum Mode {
 
 fn mode(settings: &Settings<'_>) -> Result<Mode> {
     let key = "private_groups";
-    if settings.get(key).is_some_and(|it| it.eq_ignore_ascii_case("hybrid")) {
+    if settings
+        .get(key)
+        .map_or(settings.get(ASSIGN_IDS).is_some(), |it| it.eq_ignore_ascii_case("hybrid"))
+    {
         return Ok(Mode::Hybrid);
     }
     Ok(if settings.switch(key, false)? { Mode::On } else { Mode::Off })
+}
+
+pub fn are_wanted(settings: &Settings<'_>) -> Result<bool> {
+    Ok(mode(settings)? != Mode::Off)
+}
+
+pub fn is_private(group: &Claim) -> bool {
+    untagged(&group.origin).starts_with(ORIGIN)
 }
 
 /// Each user's gid becomes her uid, and the group that it was becomes a further one.
@@ -61,7 +75,7 @@ pub fn add_private_groups(
             continue;
         }
         let origin = inputs.rules[usize::from(claim.rank)]
-            .tagged(&[b"the group of ", untagged(&claim.origin)].concat());
+            .tagged(&[ORIGIN, untagged(&claim.origin)].concat());
         let lasting_id =
             claim.lasting_id.and_then(|it| lasting_id("private group", &it.to_be_bytes()));
         let claim = Claim {

@@ -1,23 +1,19 @@
 use nsscache_common::Map;
 
-use crate::source::directory::{Bytes, HbacEntry, HbacKind, Member, Netgroup};
+use crate::source::directory::{HbacEntry, HbacKind, Member, Netgroup};
+use crate::source::id_mapping::binary_sid;
 use crate::testing::{FORCED, Flags, MemorySource, Site, bytes};
 
 const D: &str = "S-1-5-21-1111111111-2222222222-3333333333";
 const MAPPED: &str = "source = ldap\nldap_ad = true\nldap_id_mapping = sssd\n";
 
-fn sid(domain: &str, rid: i64) -> Option<Bytes> {
-    let numbers = domain.split('-').skip(3).map(|it| it.parse().unwrap()).chain([rid as u32]);
-    Some([1, 5, 0, 0, 0, 0, 0, 5].into_iter().chain(numbers.flat_map(u32::to_le_bytes)).collect())
-}
-
 /// It has the group `NAME-users`, and a user `NAME-RID` for each of `rids`.
 fn domain(name: &'static str, domain: &str, rids: &[i64], settings: &str) -> MemorySource {
     let mut source = MemorySource::new(name, &format!("{name}-users"), 513);
-    source.entries.groups[0].sid = sid(domain, 513);
+    source.entries.groups[0].sid = binary_sid(domain, 513);
     source.settings = [MAPPED, settings].concat();
     rids.iter().for_each(|&rid| {
-        source.add_user(&format!("{name}-{rid}"), rid).primary_group = sid(domain, 513)
+        source.add_user(&format!("{name}-{rid}"), rid).primary_group = binary_sid(domain, 513)
     });
     source
 }
@@ -81,9 +77,9 @@ fn a_group_holds_the_users_and_groups_of_a_domain_that_it_may_name() {
             &[1000, 1001, 1002],
             "ldap_nested_groups = true",
         ));
-        site.merged[0].add_group("team", 2000, "b-1001").sid = sid("S-1-5-21-1-2-3", 2000);
+        site.merged[0].add_group("team", 2000, "b-1001").sid = binary_sid("S-1-5-21-1-2-3", 2000);
         let all = site.staff.add_group("all", 2000, "");
-        all.sid = sid(D, 2000);
+        all.sid = binary_sid(D, 2000);
         [&b"uid=b-1000"[..], b"cn=team"]
             .into_iter()
             .for_each(|it| all.members.push(Member::Entry(it)));

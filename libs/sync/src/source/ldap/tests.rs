@@ -176,6 +176,8 @@ fn every_lock_is_asked_for_and_named_as_the_cause() {
         ("logonHours", "", &no_hours),
         ("accountStatus", "active", "inactive"),
         ("ak-active", "TRUE", "FALSE"),
+        ("organizationalStatus", "ACTIVE", "SUSPENDED"),
+        ("suspended", "false", "true"),
     ];
     assert_eq!(cases.map(|it| it.0), locks::LOCKS.map(|lock| lock.attribute));
     for (attribute, open, locked) in cases {

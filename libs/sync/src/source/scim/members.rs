@@ -3,10 +3,11 @@
 use foldhash::HashSet;
 use serde_json::Value;
 
-use super::resource::{field, items, text_at, value_of};
+use super::resource::{items, text_at, value_of};
 use crate::config::Settings;
 use crate::source::directory::{Group, Member, Members, User};
 use crate::source::list::List;
+use crate::source::rest::field;
 
 pub struct Reader<'a> {
     /// The attribute that lists a group's members, and the path to a name within each.

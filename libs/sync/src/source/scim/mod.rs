@@ -18,23 +18,29 @@ use crate::progress::Progress;
 use crate::source::bounds::Bounds;
 use crate::source::directory::{Directory, Group, Reading, Shadow, WithheldMembers};
 use crate::source::plan::Request;
-use client::Client;
+use crate::source::rest::Client;
 use members::{Listed, Reader};
 use paging::Listing;
 
 pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) -> Result<Directory> {
     let (warn, mut warned) = (|warning: &str| progress.warn(warning), HashSet::new());
     let mut connect = |settings: &Settings<'_>| {
-        let client = Client::read(settings, bounds, &warn)?;
-        let warnings = client.cleartext_warning.iter().filter(|&it| warned.insert(it.clone()));
-        warnings.for_each(|warning| warn(warning));
+        let (client, place) =
+            (client::connect(settings, bounds, &warn)?, settings.place("scim_base_url"));
+        if client.is_in_the_clear && warned.insert(place.clone()) {
+            warn(&format!("{place}: the token travels without TLS; use https://"));
+        }
         Ok(client)
     };
     let mut directory = fetch_users(request, &mut connect, progress).context("fetching users")?;
     if request.maps.contains(&Map::Group) {
         let settings = request.config.settings(Map::Group);
-        let fetched = connect(&settings)
-            .and_then(|client| fetch_groups(&settings, &client, progress, &mut directory));
+        let fetched = connect(&settings).and_then(|client| {
+            if !request.config.assigns_ids() {
+                settings.required("scim_path_gid")?;
+            }
+            fetch_groups(&settings, &client, progress, &mut directory)
+        });
         match fetched.context("fetching groups") {
             Ok(()) => drop(directory.readings.insert(Map::Group, reading(&settings))),
             Err(error) => directory.append(Directory::failed([Map::Group], &error)),
@@ -49,7 +55,8 @@ fn fetch_users<'a>(
     progress: &dyn Progress,
 ) -> Result<Directory> {
     let (users, mut directory) = (users.unwrap_or(config.user_settings()), Directory::default());
-    if config.has_map(Map::Passwd) && config.user_settings().get("source") == Some("scim") {
+    let needs_uids = config.has_map(Map::Passwd) && !config.assigns_ids();
+    if needs_uids && config.user_settings().get("source") == Some("scim") {
         users.required("scim_path_uid")?;
     }
     let (shadow, sshkey) = (config.settings(Map::Shadow), config.settings(Map::Sshkey));
@@ -110,7 +117,6 @@ fn fetch_groups(
     progress: &dyn Progress,
     directory: &mut Directory,
 ) -> Result<()> {
-    settings.required("scim_path_gid")?;
     let listing = Listing::read(settings, "Groups")?;
     let reader = Reader::new(settings, &directory.users);
     let mut groups = listing.all(client, &|group| {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use url::Url;
 
-use super::client::{Client, Rejection};
-use super::resource::{field, number, origin};
+use super::resource::{number, origin};
 use crate::config::Settings;
 use crate::source::directory::Origin;
+use crate::source::rest::{Client, Rejection, field};
 
 /// A server may refuse a page that is too large. AWS allows 100, and with none the server chooses.
 const PAGE_SIZES: [Option<&str>; 3] = [Some("1000"), Some("100"), None];
@@ -129,7 +129,7 @@ impl<T> Reading<'_, T> {
             self.page_size = size;
             match self.get(&[paging])? {
                 Ok(page) => return Ok(page),
-                Err(rejection) => refusal = rejection,
+                Err(rejection) => refusal = rejection.into(),
             }
         }
         Err(refusal)

@@ -6,19 +6,14 @@ use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::config::Settings;
+use crate::config::{ASSIGN_IDS, Settings};
 use crate::source::directory::{Bytes, Claim, Group, Keys, Origin, User};
-use crate::source::directory::{SHADOW_FIELDS, integer, lasting_id, shadow_numbers};
+use crate::source::directory::{SHADOW_FIELDS, USUAL_SHELL, integer, lasting_id, shadow_numbers};
 use crate::source::list::List;
 use crate::source::reasons::{INACTIVE, SHOWS_ACTIVE};
+use crate::source::rest::field;
 
 const ENTERPRISE: &str = "urn:ietf:params:scim:schemas:extension:enterprise:2.0:User";
-
-/// Attribute names ignore case, and null is the same as absent.
-pub fn field<'v>(object: &'v Value, name: &str) -> Option<&'v Value> {
-    let in_any_case = || object.as_object()?.iter().find(|it| it.0.eq_ignore_ascii_case(name));
-    object.get(name).or_else(|| Some(in_any_case()?.1)).filter(|value| !value.is_null())
-}
 
 pub fn number(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| integer(value.as_str()?.as_bytes()))
@@ -34,12 +29,14 @@ pub fn user(settings: &Settings<'_>, resource: &Value) -> User {
         .map(|name| format!("{ENTERPRISE}/{name}"));
     let read = |key, fallback| first_text(resource, settings.get(key), &[fallback]);
     let number_at = |path| number(at(resource, path)?);
-    let uid_paths = settings.get("scim_path_uid").into_iter();
-    let id = uid_paths.chain(["id", "externalId", &employee]).find_map(number_at);
+    // A number that happens to stand there is no uid to a site that assigns them.
+    let others = ["id", "externalId", &employee].into_iter();
+    let others = others.filter(|_| settings.get(ASSIGN_IDS).is_none());
+    let id = settings.get("scim_path_uid").into_iter().chain(others).find_map(number_at);
     let name = read("scim_path_username", "userName").unwrap_or_default();
     let pattern = settings.get("scim_override_home_directory");
     let home = read("scim_path_home_directory", &home).filter(|_| pattern.is_none());
-    let default_shell = settings.get("scim_default_shell").unwrap_or("/bin/bash").as_bytes();
+    let default_shell = settings.get("scim_default_shell").unwrap_or(USUAL_SHELL).as_bytes();
     let active = field(resource, "active").map(|active| text(active).unwrap_or_default());
     let shown_locks = if active.is_some() { SHOWS_ACTIVE } else { 0 };
     let is_active = active.is_none_or(|it| it.eq_ignore_ascii_case(b"true") || *it == *b"1");

@@ -3,7 +3,7 @@
 use nsscache_common::Map;
 use serde_json::{Value, json};
 
-use super::client::Client;
+use super::client::connect;
 use super::members::Reader;
 use super::resource;
 use crate::source::bounds::Bounds;
@@ -97,7 +97,7 @@ fn a_faulty_setting_is_named_and_the_token_never_is() {
     ] {
         let config = config(lines);
         let bounds = Bounds::read(&config).unwrap();
-        let error = error_of(Client::read(&config.settings(Map::Passwd), &bounds, &|_| ()));
+        let error = error_of(connect(&config.settings(Map::Passwd), &bounds, &|_| ()));
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
     let config = config("scim_shadow_default_max = many");

@@ -7,15 +7,13 @@ use rig::cluster::{self, Cluster};
 use rig::guide::Guide;
 use rig::https::{self, CA_FILE, Connection};
 use rig::kube::{self, Server, WEBHOOK_PORT};
-use rig::oidc::{self, Provider};
+use rig::oidc::{self, Provider, shown_address};
 use rig::slapd::{SUFFIX, SYNCPROV, Slapd, TREE};
 use rig::ssh::{KeyPair, Sshd};
 use rig::{Run, node, sh, wait_until};
 use serde_json::{Value, json};
 
-use crate::kube::{
-    as_user, assert_fails, create_namespaces_and_role, on_kube_node, shown_address, whoami,
-};
+use crate::kube::{as_user, assert_fails, create_namespaces_and_role, on_kube_node, whoami};
 use crate::sync::{configure, group, lab, user};
 
 /// The guide, with the rig's issuer, certificates, cluster and role, and with ann for jdoe.

@@ -1,5 +1,6 @@
 //! The guides that need a cluster.
 
+mod cloud_directory;
 mod from_sunk;
 mod kubectl;
 mod pods;

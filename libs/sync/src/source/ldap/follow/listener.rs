@@ -8,19 +8,14 @@ use anyhow::{Error, Result};
 use nsscache_net::Failure;
 
 use super::mirrors::Mirrors;
-use super::notice::{Notice, Revoked};
+use super::notice::Notice;
 use super::subscription::Subscription;
 use crate::source::ldap::session::Session;
+use crate::source::revoked::{MAX_AHEAD, SendAhead};
 
 /// A burst is over after this long with no notice, and is cut off after the longer time.
 const QUIET_TIME: Duration = Duration::from_millis(200);
 const LONGEST_BURST: Duration = Duration::from_secs(2);
-
-/// Of more notices at once, the rest wait for the generation, since each costs a request.
-const MAX_LOOKS_AHEAD: usize = 200;
-
-/// Is told of revocations as soon as they are noticed.
-pub type SendAhead<'a> = &'a (dyn Fn(Vec<Revoked>) + Sync);
 
 /// With several servers, each is listened to for this long before the next.
 const LISTENING_TIME: Duration = Duration::from_millis(250);
@@ -109,7 +104,7 @@ impl<'a> Listener<'a> {
         };
         self.session.set_timeout(None);
         let mut all = Vec::new();
-        for notice in notices.iter().take(MAX_LOOKS_AHEAD) {
+        for notice in notices.iter().take(MAX_AHEAD) {
             for mirror in &mirrors.read {
                 all.extend(mirror.revoked_by(&mut self.session, notice)?);
             }

@@ -7,7 +7,7 @@ use nsscache_common::Map;
 use nsscache_common::clock::{day_of, now};
 use nsscache_net::Failure;
 
-use super::notice::{Notice, Revoked};
+use super::notice::Notice;
 use super::stored::{MEMBER_URL, StoredEntry, has_passed, member_key};
 use crate::source::directory::{Bytes, Origin, Reading, digest, integer};
 use crate::source::ldap::ber::{OCTETS, element, nest};
@@ -20,6 +20,7 @@ use crate::source::ldap::schema::Schema;
 use crate::source::ldap::search::{NO_ATTRIBUTES, Scope, Search};
 use crate::source::ldap::session::Session;
 use crate::source::ldap::state::Root;
+use crate::source::revoked::Revoked;
 
 /// For more entries than this, and than a tenth of all, one search is quicker than one for each.
 const MAX_SINGLE_READS: usize = 1000;

@@ -27,11 +27,10 @@ use super::state::Root;
 use crate::progress::Progress;
 use crate::source::bounds::Bounds;
 use crate::source::plan::Request;
-pub use listener::{Listener, SendAhead, Unreachable};
+pub use listener::{Listener, Unreachable};
 use mirror::Dns;
 pub use mirror::Mirror;
 pub use mirrors::Mirrors;
-pub use notice::Revoked;
 use notice::{Kind, Notice};
 use subscription::Subscription;
 

@@ -33,13 +33,6 @@ pub struct Notice {
     pub has_children: bool,
 }
 
-/// A user's entry that has just been locked or deleted.
-pub struct Revoked {
-    pub origin: Vec<u8>,
-    /// If it is deleted, how many users there were.
-    pub deleted_among: Option<usize>,
-}
-
 /// The kind of an entry tells what else can change along with it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

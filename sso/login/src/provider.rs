@@ -1,4 +1,4 @@
-//! An issuer: how it is named, where its endpoints are, and the way to them.
+//! An issuer: where its endpoints are, and the way to them.
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -11,53 +11,10 @@ use nsscache_net::tls::Trust;
 use oauth2::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use serde_json::Value;
-use url::Url;
+
+use crate::settings::{Settings, secure};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Flow {
-    /// The device flow where there is no browser, and else the code flow
-    Auto,
-    /// Open a browser, which comes back to a port of this machine
-    Code,
-    /// Show an address and a code, for a browser anywhere
-    Device,
-}
-
-#[derive(clap::Args)]
-pub struct Settings {
-    /// The issuer, just as the policy has it
-    #[arg(long, value_name = "URL")]
-    pub issuer: String,
-
-    /// The client's id at the issuer, which is one of the policy's audiences
-    #[arg(long, value_name = "ID", default_value = "kubectl")]
-    pub client_id: String,
-
-    /// For an issuer that gives even a public client a secret
-    #[arg(long, value_name = "FILE")]
-    pub client_secret_file: Option<PathBuf>,
-
-    /// The issuer's CA [default: the system's]
-    #[arg(long, value_name = "FILE")]
-    pub issuer_ca: Option<PathBuf>,
-
-    /// May be repeated [default: email, profile and offline_access, if the issuer has them]
-    #[arg(long)]
-    pub scope: Vec<String>,
-
-    #[arg(long, value_enum, default_value = "auto")]
-    pub flow: Flow,
-
-    /// For an issuer that wants http://127.0.0.1:PORT/callback registered whole [default: any]
-    #[arg(long)]
-    pub port: Option<u16>,
-
-    /// The client's registered address, if that is another, such as http://localhost/callback; without a port, any
-    #[arg(long, value_name = "URL", conflicts_with = "port", value_parser = loopback)]
-    pub redirect_url: Option<Url>,
-}
 
 #[derive(Deserialize)]
 pub struct Discovery {
@@ -140,23 +97,6 @@ fn with_numbers(body: Vec<u8>) -> Vec<u8> {
         }
     }
     Value::Object(fields).to_string().into()
-}
-
-fn loopback(address: &str) -> Result<Url> {
-    let is_ours = |url: &Url| {
-        url.scheme() == "http"
-            && matches!(url.host_str(), Some("localhost" | "127.0.0.1"))
-            && url.query().is_none()
-    };
-    Url::parse(address)
-        .ok()
-        .filter(is_ours)
-        .context("it has to be http://localhost or http://127.0.0.1, with any port and path")
-}
-
-pub fn secure(address: &str) -> Result<Url> {
-    let url = Url::parse(address).ok().filter(|url| url.scheme() == "https");
-    url.with_context(|| format!("{address:?} is no https:// URL"))
 }
 
 fn send(settings: &Settings, request: &HttpRequest) -> Result<HttpResponse> {

@@ -2,8 +2,8 @@
 
 use std::env;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use data_encoding::HEXLOWER;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::provider::Settings;
+use crate::settings::Settings;
 use crate::terminal::tell;
 
 const VERSION: u32 = 1;
@@ -29,7 +29,6 @@ pub struct Stored {
 }
 
 pub struct Store {
-    folder: PathBuf,
     path: PathBuf,
 }
 
@@ -42,13 +41,10 @@ impl Store {
     pub fn open(settings: &Settings) -> Result<Self> {
         let home = env::home_dir().context("there is no home folder to keep the tokens in")?;
         let folder = home.join(".kube/cache/nsscache");
-        let mut builder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&folder).with_context(|| folder.display().to_string())?;
+        make_private_folder(&folder)?;
         let key = json!([settings.issuer, settings.client_id, settings.scope]).to_string();
         let path = folder.join(HEXLOWER.encode(&Sha256::digest(key)[..16]) + ".json");
-        Ok(Self { folder, path })
+        Ok(Self { path })
     }
 
     /// A damaged file costs only a login.
@@ -60,7 +56,7 @@ impl Store {
         let stored: Value = serde_json::from_slice(&json).unwrap_or_default();
         ensure!(
             stored["version"].as_u64().is_none_or(|version| version <= VERSION.into()),
-            "{} is from a later release; `kubectl nsscache logout` removes it",
+            "{} is from a later release; `logout` removes it",
             self.shown()
         );
         Ok(serde_json::from_value(stored).unwrap_or_default())
@@ -68,14 +64,7 @@ impl Store {
 
     pub fn write(&self, stored: &mut Stored, _: &Lock) -> Result<()> {
         stored.version = VERSION;
-        let write = || {
-            // It is made with the mode 0600.
-            let mut draft = NamedTempFile::new_in(&self.folder)?;
-            draft.write_all(&serde_json::to_vec(stored)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
-        };
-        write().with_context(|| self.shown())
+        write_private(&self.path, &serde_json::to_vec(stored)?)
     }
 
     pub fn clear(&self) -> Result<()> {
@@ -89,11 +78,8 @@ impl Store {
     /// Its holder bounds each of its own waits, and the system frees it if that one dies.
     pub fn lock(&self) -> Result<Lock> {
         let path = self.path.with_extension("lock");
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut lock = || {
-            let file = options.create(true).write(true).truncate(false).open(&path)?;
+        let lock = || {
+            let file = lock_file(&path)?;
             let has_waited = match file.try_lock() {
                 Ok(()) => false,
                 Err(TryLockError::WouldBlock) => true,
@@ -101,7 +87,7 @@ impl Store {
             };
             if has_waited {
                 if self.read().is_ok_and(|stored| stored.is_login_open) {
-                    tell("Waiting for the login that another kubectl has begun.");
+                    tell("Waiting for the login that another command has begun.");
                 }
                 file.lock()?;
             }
@@ -113,4 +99,30 @@ impl Store {
     fn shown(&self) -> String {
         self.path.display().to_string()
     }
+}
+
+pub fn make_private_folder(folder: &Path) -> Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder).with_context(|| folder.display().to_string())
+}
+
+/// Replaces the file in one step, with one of the mode 0600.
+pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let mut draft = NamedTempFile::new_in(path.with_file_name(""))?;
+        draft.write_all(content)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| path.display().to_string())
+}
+
+/// Opens a file that is only there to be locked.
+pub fn lock_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true).truncate(false).open(path)
 }

@@ -1,4 +1,4 @@
-//! From a token to a user and her groups, the same way for the webhook and the proxy.
+//! From a token to a user and her groups, the same way for every service.
 
 pub mod cache;
 mod claims;
@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use nsscache_common::access::{self, Facts};
+use nsscache_common::access::{self, Door, Facts};
 use nsscache_common::count;
 use nsscache_generation::policy::Issuer;
 use nsscache_node::policy::Rules;
@@ -26,6 +26,7 @@ const REREAD_PERIOD: Duration = Duration::from_millis(500);
 const MAX_VIEW_AGE: Duration = Duration::from_secs(30);
 
 pub struct Authenticator {
+    door: Door,
     cache: Cache<'static>,
     view: RwLock<Arc<View>>,
 }
@@ -37,8 +38,9 @@ pub struct View {
     made: Instant,
 }
 
-/// As Kubernetes is told of her.
 pub struct User {
+    pub account: String,
+    /// It has the issuer's prefix, as her groups have.
     pub name: String,
     pub uid: Option<u32>,
     pub groups: Vec<String>,
@@ -65,10 +67,11 @@ impl From<String> for Refusal {
 
 impl Authenticator {
     /// It follows the policy for as long as the process lives.
-    pub fn start(sources: Sources) -> Result<&'static Self> {
+    pub fn start(sources: Sources, door: Door) -> Result<&'static Self> {
         let sources: &Sources = Box::leak(sources.into());
         let view = View::new(sources, sources.rules()?, None);
-        let this = Self { cache: Cache::new(sources.places()), view: RwLock::new(view.into()) };
+        let this =
+            Self { door, cache: Cache::new(sources.places()), view: RwLock::new(view.into()) };
         let this: &Self = Box::leak(this.into());
         thread::spawn(move || this.keep_reading(sources));
         Ok(this)
@@ -122,7 +125,7 @@ impl Authenticator {
         let mut groups = member.groups;
         groups.retain(|group| claims::is_a_name(group));
         groups.iter_mut().for_each(|group| group.insert_str(0, issuer.groups_prefix()));
-        Ok(User { name: prefixed(name), uid: member.uid, groups })
+        Ok(User { account: name.into(), name: prefixed(name), uid: member.uid, groups })
     }
 
     fn account_of(&self, issuer: &Issuer, claims: &Claims) -> Result<String, String> {
@@ -153,7 +156,7 @@ impl Authenticator {
         let facts = WarmFacts::new(&self.cache, view.snapshot()?);
         let token_groups = &claims::groups(issuer, claims)?;
         let user = access::User::with_token(name, token_groups, issuer.admit_unknown);
-        facts.decide(user).map_err(|refusal| refusal.about(name))
+        facts.decide(user, self.door).map_err(|refusal| refusal.about(name))
     }
 
     fn keep_reading(&self, sources: &Sources) {

@@ -36,7 +36,7 @@ pub fn open(url: &Url) {
         None => ("xdg-open".into(), &[]),
     };
     if is_at_hand() {
-        // kubectl waits for whoever holds our output open.
+        // kubectl and ssh wait for whoever holds our output open.
         let mut command = Command::new(program);
         command
             .args(arguments)
@@ -108,9 +108,11 @@ impl Callback {
 fn answer(mut stream: TcpStream, state: &str) -> Option<Query> {
     let query = read_query(&mut stream).filter(|it| it.get("state").is_some_and(|it| it == state));
     let (status, text) = match &query {
-        Some(query) if query.contains_key("code") => ("200 OK", "You can go back to kubectl now."),
-        Some(_) => ("200 OK", "The login has failed. kubectl says why."),
-        None => ("404 Not Found", "This is not the login that kubectl waits for."),
+        Some(query) if query.contains_key("code") => {
+            ("200 OK", "You can go back to the terminal now.")
+        }
+        Some(_) => ("200 OK", "The login has failed. The terminal says why."),
+        None => ("404 Not Found", "This is not the login that is awaited here."),
     };
     let head = format!("HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close");
     let _ = write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len());

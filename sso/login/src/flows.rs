@@ -21,7 +21,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::browser::{self, Callback};
-use crate::provider::{Flow, Provider, secure};
+use crate::provider::Provider;
+use crate::settings::{Flow, secure};
 use crate::terminal::tell;
 
 /// How long a user has to log in.

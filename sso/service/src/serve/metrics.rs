@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::StatusCode;
 
-use super::{Reply, plain};
+use super::message::{Reply, plain};
 use crate::counters::{ALLOWED, CONNECTIONS, CUT, LOST_LINES, REFUSED, REVIEWS, SIGNATURES};
 use crate::identity::Authenticator;
+use crate::output::program;
 
 /// `None` unless `path` is one of these endpoints.
 pub fn answer(path: &str, authenticator: &Authenticator) -> Option<Reply> {
@@ -26,19 +27,19 @@ pub fn answer(path: &str, authenticator: &Authenticator) -> Option<Reply> {
 #[derive(Default)]
 struct Exposition {
     text: String,
-    family: &'static str,
+    family: String,
 }
 
 impl Exposition {
     fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
-        self.family = name;
-        let name = format!("nsscache_kube_{name}");
+        self.family = format!("{}_{name}", program().replace('-', "_"));
+        let name = &self.family;
         let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         self
     }
 
     fn sample(&mut self, suffix: &str, value: impl Display) -> &mut Self {
-        let _ = writeln!(self.text, "nsscache_kube_{}{suffix} {value}", self.family);
+        let _ = writeln!(self.text, "{}{suffix} {value}", self.family);
         self
     }
 }

@@ -60,8 +60,8 @@ impl<'a> WarmFacts<'a> {
     }
 
     /// RBAC has no way to name a group that is not UTF-8, so such a group is left out.
-    pub fn decide(&self, user: User<'_>) -> Result<Member, Refusal<'_>> {
-        let admission = access::decide(user, Door::Kubectl, SystemTime::now(), self)?;
+    pub fn decide(&self, user: User<'_>, door: Door) -> Result<Member, Refusal<'_>> {
+        let admission = access::decide(user, door, SystemTime::now(), self)?;
         let names = admission.groups.into_iter().filter_map(|name| String::from_utf8(name).ok());
         let mut groups = Vec::from_iter(names);
         groups.sort_unstable();
