@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use crate::flags::{Cluster, Common, FeedTarget, parse_duration, parse_name, parse_period};
 
-/// Fetch the directory from LDAP or SCIM, and write its maps
+/// Fetch the directory from LDAP, Entra ID or SCIM, and write its maps
 #[derive(Default, clap::Args)]
 #[command(
     visible_aliases = ["update", "repair"],
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "feed")]
     pub map: Vec<String>,
 
-    /// Download each file even if it is unchanged. LDAP and SCIM are always read whole
+    /// Download each file even if it is unchanged. A directory is always read whole
     #[arg(short, long)]
     pub full: bool,
 
