@@ -28,11 +28,13 @@ pub fn new_signing_key() -> String {
 }
 
 impl Authority {
-    pub fn start(flags: &str) -> Self {
+    pub fn start(issuer: &Provider) -> Self {
         https::make_certificates();
         let tls = format!("--cert {FOLDER}/server.crt --key {FOLDER}/server.key");
-        let words =
-            format!("serve --signing-key {SIGNING_KEY} --listen 127.0.0.1:{PORT} {tls} {flags}");
+        let words = format!(
+            "serve --signing-key {SIGNING_KEY} --listen 127.0.0.1:{PORT} {tls} --issuer {}",
+            issuer.url
+        );
         let process =
             sh(&format!("exec nsscache-ssh-ca {words} >>/run/ssh-ca.audit")).in_background();
         wait_until("the authority listens", || TcpStream::connect(("127.0.0.1", PORT)).is_ok());
@@ -62,14 +64,14 @@ pub fn on_laptop(script: &str) -> Command {
     command
 }
 
-/// Sets ssh up for the host 127.0.0.1.
-pub fn set_up(issuer: &Provider) {
+/// They are for the host 127.0.0.1.
+pub fn setup_flags(issuer: &Provider) -> String {
     let authority = format!("--server https://127.0.0.1:{PORT} --server-ca {CA_FILE}");
-    on_laptop(&format!(
-        "nsscache-ssh setup --host '127.0.0.?' {authority} --issuer {} --issuer-ca {CA_FILE}",
-        issuer.url
-    ))
-    .ok();
+    format!("--host '127.0.0.?' {authority} --issuer {} --issuer-ca {CA_FILE}", issuer.url)
+}
+
+pub fn set_up(issuer: &Provider) {
+    on_laptop(&format!("nsscache-ssh setup {}", setup_flags(issuer))).ok();
 }
 
 /// Runs `script`, and plays the browser for the one sign-in that it asks for. Gives all that it has shown.

@@ -473,6 +473,25 @@ fn nothing_keeps_root_or_a_local_account_from_the_node() {
 }
 
 #[test]
+fn only_a_user_of_the_maps_gets_a_certificate_or_a_line_that_trusts_one() {
+    let denial = Rule::new(Kind::DenyUser, "ann", "site.toml");
+    for (user, node, expected) in [
+        ("ann", node(), "-"),
+        ("ann", with_rules(&[(Kind::AllowUser, "bob")]).and(denial), "-"),
+        ("ann", with_rules(&[(Kind::DenyUser, "ann")]), "Denied"),
+        ("root", node(), "LocalAccount"),
+    ] {
+        assert_eq!(answer(User::named(user.as_bytes()), Door::Certificate, &node), expected);
+    }
+    let passwd = "a,\"b:x:20001:1:::\nadmin:x:20002:1:::\ntwin:x:1000:1:::\ntoor:x:0:1:::";
+    let node = with_rules(&[(Kind::Authority, "KEY")]).with(Map::Passwd, passwd);
+    let lines =
+        |user: &str| authority::lines(&authority::keys(&node), user.as_bytes(), &node).concat();
+    assert_eq!(lines("a,\"b"), b"cert-authority,principals=\"20001:a%2C%22b\" KEY");
+    assert_eq!(["admin", "twin", "toor", "root", "nobody"].map(lines).concat(), b"");
+}
+
+#[test]
 fn a_user_who_is_shut_out_cannot_come_back_as_a_guest() {
     let groups = ["visitors".to_owned(), "/site/interns/2026".to_owned()];
     let as_guest =

@@ -79,6 +79,8 @@ sshCa:
   enabled: false
   # A Secret with the key `key`, from `ssh-keygen -t ed25519 -N '' -f key`.
   signingKeySecret: ""
+  # The url of each [[issuer]] whose users get certificates.
+  issuers: []
   validFor: 8h
   # The rest is as for `kube`.
   tlsSecret: ""

@@ -1,16 +1,19 @@
 //! The identity map, and which account the claim of a token stands for.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
 use percent_encoding::percent_decode;
 
-pub use crate::identity_kind::{Match, marker_of};
+pub use crate::identity_kind::{MADE, Match, marker_of};
 use crate::named_lines;
 use crate::policy::Issuer;
 
-/// For each value, its account. That is empty if it stands for nobody.
 #[derive(Default, PartialEq)]
-pub struct Identities(HashMap<Box<[u8]>, Box<[u8]>>);
+pub struct Identities {
+    /// For each value, its account. That is empty if it stands for nobody.
+    values: HashMap<Box<[u8]>, Box<[u8]>>,
+    made_names: HashSet<Box<[u8]>>,
+}
 
 /// Each value of the map with its account.
 pub fn owners(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -20,7 +23,15 @@ pub fn owners(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 impl Identities {
     pub fn parse(text: &[u8]) -> Self {
-        Self(owners(text).map(|(key, account)| (key.into(), account.into())).collect())
+        let mut this = Self::default();
+        for (key, account) in owners(text) {
+            if key.starts_with(MADE.as_bytes()) {
+                this.made_names.insert(account.into());
+            } else {
+                this.values.insert(key.into(), account.into());
+            }
+        }
+        this
     }
 
     /// `value` is that of the issuer's claim.
@@ -35,8 +46,18 @@ impl Identities {
             .ok_or_else(|| format!("{value:?} is in none of the `domains`"))?;
         let by_name = if is_account(value) { value } else { cut };
         let kinds = issuer.kinds(value.contains('@'));
+        // No issuer knows a made name, so whoever it calls that may well be another.
+        let is_made = issuer.match_by.is_none_or(|it| it != Match::Name)
+            && self.made_names.contains(by_name.as_bytes());
+        let named = if is_made {
+            Err(format!(
+                "no account has {value:?}, and the name {by_name:?} was made for another value"
+            ))
+        } else {
+            Ok(by_name)
+        };
         if kinds == [Match::Name] {
-            return Ok(by_name);
+            return named;
         }
         let is_guessed_id = kinds == [Match::Id] && issuer.match_by.is_none();
         if let Some(owner) = kinds.iter().find_map(|&kind| self.owner(kind, value)) {
@@ -53,7 +74,7 @@ impl Identities {
             .iter()
             .any(|&it| self.owner(it, value).is_some_and(|it| it != by_name));
         let has_own_marker =
-            |kind: &Match| self.0.contains_key(&*marker_of(&kind.key(value.as_bytes())));
+            |kind: &Match| self.values.contains_key(&*marker_of(&kind.key(value.as_bytes())));
         let has_values =
             !is_guessed_id && (self.has_values_for(issuer) || kinds.iter().any(has_own_marker));
         let is_whole_name = value.contains('@') && is_account(value);
@@ -64,7 +85,7 @@ impl Identities {
                 "no account has {value:?} as its {word}; the issuer's `match` says what is compared"
             ));
         }
-        Ok(by_name)
+        named
     }
 
     /// Why an API server, which only cuts the domain off, would name the wrong person.
@@ -106,8 +127,7 @@ impl Identities {
         if !self.has_values_for(issuer) {
             return Vec::new();
         }
-        let reached =
-            foldhash::HashSet::from_iter(self.in_domains(issuer).map(|it| it.1.as_bytes()));
+        let reached = HashSet::from_iter(self.in_domains(issuer).map(|it| it.1.as_bytes()));
         accounts.filter(|name| !reached.contains(name) && !name.contains(&b'@')).collect()
     }
 
@@ -120,13 +140,13 @@ impl Identities {
     }
 
     fn owner(&self, kind: Match, value: &str) -> Option<&str> {
-        Some(str::from_utf8(self.0.get(&*kind.key(value.as_bytes()))?).unwrap_or_default())
+        Some(str::from_utf8(self.values.get(&*kind.key(value.as_bytes()))?).unwrap_or_default())
     }
 
     /// The values that the issuer's tokens can have, each with its account.
     fn in_domains<'a>(&'a self, issuer: &'a Issuer) -> impl Iterator<Item = (String, &'a str)> {
         let starts = Vec::from_iter(issuer.kinds(true).iter().map(|kind| kind.key(b"")));
-        self.0.iter().filter_map(move |(key, owner)| {
+        self.values.iter().filter_map(move |(key, owner)| {
             let value = starts.iter().find_map(|start| key.strip_prefix(&start[..]))?;
             let value = percent_decode(value).decode_utf8().ok()?.into_owned();
             let is_ours = !issuer.domains.is_empty() && issuer.without_domain(&value).is_some();
@@ -165,6 +185,10 @@ mod tests {
             (MAP, "claim = 'preferred_username'", "kim", "kim"),
             (MAP, &by_name, "kim@example.org", "kim"),
             ("", BY_EMAIL, "kim@example.org", "kim"),
+            ("made=1:kim\n", BY_EMAIL, "kim@example.org", ""),
+            ("made=1:kim\n", "claim = 'preferred_username'", "kim", ""),
+            ("made=1:kim\n", &by_name, "kim@example.org", "kim"),
+            ("made=1:kim\nmail=k@example.org:kim\n", BY_EMAIL, "k@example.org", "kim"),
             ("mail=@other.org:\nmail=k@other.org:klee\n", BY_EMAIL, "kim@example.org", "kim"),
             ("mail=whole@example.org:klee\n", BY_EMAIL, "whole@example.org", ""),
             (MAP, "claim = 'preferred_username'", "kim@example.org", ""),

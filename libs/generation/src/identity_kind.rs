@@ -4,6 +4,9 @@ use nsscache_common::access::names::folded;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::{Deserialize, Serialize};
 
+/// Starts the name of the line which says that the sync has made up its account's name.
+pub const MADE: &str = "made=";
+
 /// What a claim is compared with.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -33,7 +33,7 @@ const SYSLOG: Syslog = Syslog { program: "nsscache-ssh-ca", has_timestamp: true,
 /// standard output, and each certificate is in syslog too.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  nsscache-ssh-ca serve --signing-key ca --listen :443 --cert tls.crt --key tls.key"
+    after_help = "Example:\n  nsscache-ssh-ca serve --signing-key ca --issuer https://sso.example.org --listen :443 --cert tls.crt --key tls.key"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -46,6 +46,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     signing_key: PathBuf,
 
+    /// The `url` of an [[issuer]] whose users get certificates; may be repeated
+    #[arg(long, value_name = "URL", required = true)]
+    issuer: Vec<String>,
+
     /// How long a certificate lasts, up to 7d
     #[arg(long, value_name = "TIME", default_value = "8h", value_parser = parse_life)]
     valid_for: Duration,
@@ -55,12 +59,21 @@ pub struct Args {
 struct Signer {
     authenticator: &'static Authenticator,
     authority: &'static watch::Receiver<Authority>,
+    /// A `prefix` keeps another issuer's users apart in Kubernetes, but a node has nothing like it.
+    issuers: &'static [String],
     life: Duration,
     peer: Peer,
 }
 
-pub fn run(Args { sources, listening, signing_key, valid_for: life }: Args) -> Result<()> {
+pub fn run(Args { sources, listening, signing_key, issuer, valid_for: life }: Args) -> Result<()> {
     let authenticator = Authenticator::start(sources, Door::Certificate)?;
+    let issuers = &*issuer.leak();
+    for url in issuers
+        .iter()
+        .filter(|url| authenticator.view().verifiers.iter().all(|it| it.issuer.url != **url))
+    {
+        warning(&format!("--issuer: no [[issuer]] that selects this machine has the url {url}"));
+    }
     let file = shown(&signing_key);
     if is_world_readable(&signing_key) {
         warning(&format!("every user can read {file}, and so log in as anybody; chmod o-r {file}"));
@@ -74,7 +87,7 @@ pub fn run(Args { sources, listening, signing_key, valid_for: life }: Args) -> R
         Ok(authority)
     })?;
     let authority = &*Box::leak(Box::new(authority));
-    listening.serve(None, move |peer| Signer { authenticator, authority, life, peer })
+    listening.serve(None, move |peer| Signer { authenticator, authority, issuers, life, peer })
 }
 
 impl Session for Signer {
@@ -121,6 +134,10 @@ impl Signer {
                 },
             )
         };
+        if !self.issuers.contains(&grant.issuer) {
+            let why = format!("{} is no --issuer of this authority", grant.issuer);
+            return Err(refusal(StatusCode::FORBIDDEN, why));
+        }
         let guest =
             || refusal(StatusCode::FORBIDDEN, format!("{} has no account", grant.user.account));
         let answer = self.certify(&grant, grant.user.uid.ok_or_else(guest)?, &key);

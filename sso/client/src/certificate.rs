@@ -1,5 +1,6 @@
 //! Her key, and getting it certified. Only its public half is ever sent.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal};
 use std::path::Path;
@@ -24,6 +25,8 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// A certificate is renewed this long before its end, or in its last quarter if that is shorter.
 const MARGIN_SECONDS: u64 = 15 * 60;
 
+const NO_LOGIN: &str = "NSSCACHE_SSH_NO_LOGIN";
+
 const MAX_REASON_BYTES: usize = 500;
 
 #[derive(Deserialize)]
@@ -36,18 +39,21 @@ struct Answer {
 /// It succeeds as long as there is a valid certificate, since ssh would otherwise not offer that.
 pub fn renew(profile: &Profile) -> Result<()> {
     let (record, folder) = (profile.read()?, profile.folder()?);
-    let has_files = || [KEY, CERTIFICATE].iter().all(|it| folder.join(it).exists());
+    let has_files = || is_certified(&folder) == Some(true);
     let is_good = |record: &Record| now() < record.renew_at && has_files();
     if is_good(&record) {
         return Ok(());
     }
     let is_valid = now() < record.ends_at && has_files();
-    // ssh gives us neither its standard input nor its output.
-    let renewed =
-        token(profile, &record, !is_valid && io::stderr().is_terminal()).and_then(|token| {
-            let (lock, record) = (profile.lock()?, profile.read()?);
-            if is_good(&record) { Ok(()) } else { fetch(profile, record, &token, &lock).map(drop) }
-        });
+    if is_valid && with_session(profile, &record, |it| Ok(it.has_open_login())).unwrap_or(false) {
+        return Ok(());
+    }
+    // ssh gives us neither its standard input nor its output, nor tells us of `BatchMode`.
+    let may_log_in = !is_valid && io::stderr().is_terminal() && env::var_os(NO_LOGIN).is_none();
+    let renewed = token(profile, &record, may_log_in).and_then(|token| {
+        let (lock, record) = (profile.lock()?, profile.read()?);
+        if is_good(&record) { Ok(()) } else { fetch(profile, record, &token, &lock).map(drop) }
+    });
     match renewed {
         Err(error) if is_valid => {
             tell(&format!(
@@ -70,8 +76,7 @@ pub fn log_in(profile: &Profile) -> Result<()> {
 
 pub fn log_out(profile: &Profile) -> Result<()> {
     let record = profile.read()?;
-    Session { settings: &record.settings()?, login_command: &profile.command("login") }
-        .log_out()?;
+    with_session(profile, &record, |it| it.log_out())?;
     let (lock, path) = (profile.lock()?, profile.folder()?.join(CERTIFICATE));
     profile.write(record.with_times(0, 0), &lock)?;
     match fs::remove_file(&path) {
@@ -85,10 +90,26 @@ pub fn check_server(record: &Record) -> Result<()> {
     ask(record, &Request::get(&endpoint(record, "healthz")?, &[])).map(drop)
 }
 
+fn with_session<T>(
+    profile: &Profile,
+    record: &Record,
+    work: impl FnOnce(Session<'_>) -> Result<T>,
+) -> Result<T> {
+    work(Session { settings: &record.settings()?, login_command: &profile.command("login") })
+}
+
 fn token(profile: &Profile, record: &Record, may_log_in: bool) -> Result<String> {
-    let session =
-        Session { settings: &record.settings()?, login_command: &profile.command("login") };
-    Ok(session.token(may_log_in)?.id_token)
+    with_session(profile, record, |it| Ok(it.token(may_log_in)?.id_token))
+}
+
+/// Whether the certificate is for the key that is there now.
+fn is_certified(folder: &Path) -> Option<bool> {
+    let read = |name| fs::read_to_string(folder.join(name)).ok();
+    let certificate = Certificate::from_openssh(&read(CERTIFICATE)?).ok()?;
+    Some(
+        certificate.public_key()
+            == PrivateKey::from_openssh(read(KEY)?).ok()?.public_key().key_data(),
+    )
 }
 
 fn fetch(profile: &Profile, record: Record, token: &str, lock: &File) -> Result<Answer> {

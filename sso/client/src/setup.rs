@@ -10,6 +10,8 @@ use nsscache_sso_login::{Session, Settings, make_private_folder, tell, whole, wr
 use crate::profile::{CONFIG, Profile, Record, ssh_folder};
 use crate::{certificate, ssh_config};
 
+const PROGRAM: &str = "nsscache-ssh";
+
 /// Have ssh get and renew a certificate by itself, for some hosts
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  nsscache-ssh setup --host 'login*.example.org' --server \
@@ -43,7 +45,7 @@ impl Args {
         certificate::check_server(&record)?;
         Session { settings: &settings, login_command }.check()?;
 
-        let (folder, program) = (profile.folder()?, env::current_exe()?);
+        let (folder, program) = (profile.folder()?, program()?);
         let block = ssh_config::block(&host, &program, &profile.name, &folder)?;
         make_private_folder(&folder)?;
         profile.write(record, &profile.lock()?)?;
@@ -57,6 +59,19 @@ impl Args {
         ));
         Ok(())
     }
+}
+
+/// How ssh is to name this program. A link on `PATH` outlasts an upgrade that moves it.
+fn program() -> Result<String> {
+    let own = env::current_exe()?;
+    let (name, real) = (format!("{PROGRAM}{}", env::consts::EXE_SUFFIX), own.canonicalize()?);
+    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .map(|it| it.join(&name))
+        .find(|it| it.is_absolute() && it.canonicalize().is_ok_and(|it| it == real));
+    let plain = ssh_config::runnable(on_path.as_ref().unwrap_or(&own));
+    plain.or(on_path.map(|_| PROGRAM.into())).with_context(|| {
+        format!("ssh cannot run {}, for a character in its path; put it on PATH", own.display())
+    })
 }
 
 /// The file is often a link into a repository of her settings, and stays one.

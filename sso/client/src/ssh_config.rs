@@ -20,11 +20,13 @@ pub fn parse_pattern(text: &str) -> Result<String> {
     Ok(text.trim().into())
 }
 
+/// Windows' ssh cannot run a path in quotes.
+pub fn runnable(program: &Path) -> Option<String> {
+    slashed(program).filter(|it| has_only(it, "/:._-+"))
+}
+
 /// ssh runs the program before it reads the rest, so that can make all three files.
-pub fn block(hosts: &[String], program: &Path, name: &str, folder: &Path) -> Result<String> {
-    // Windows' ssh cannot run a path in quotes.
-    let program =
-        slashed(program).filter(|it| has_only(it, "/:._-+")).unwrap_or("nsscache-ssh".into());
+pub fn block(hosts: &[String], program: &str, name: &str, folder: &Path) -> Result<String> {
     let (hosts, folder) = (hosts.join(","), quotable(folder)?);
     Ok(format!(
         "# Written by `nsscache-ssh setup`.\n\
@@ -51,7 +53,12 @@ pub fn user_line(name: &str) -> String {
 pub fn with_line_first(old: &[u8], line: &str) -> Result<Option<Vec<u8>>> {
     ensure!(!old.contains(&0), "it is not UTF-8");
     let rest = old.strip_prefix(BYTE_ORDER_MARK).unwrap_or(old);
-    if rest.split(|&byte| byte == b'\n').any(|it| it.trim_ascii() == line.as_bytes()) {
+    let starts_a_block = |line: &[u8]| {
+        let word = line.split(|byte| b" \t=".contains(byte)).next().unwrap_or_default();
+        word.eq_ignore_ascii_case(b"host") || word.eq_ignore_ascii_case(b"match")
+    };
+    let lines = rest.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    if lines.take_while(|it| !starts_a_block(it)).any(|it| it == line.as_bytes()) {
         return Ok(None);
     }
     let end: &[u8] = if rest.contains(&b'\r') { b"\r\n" } else { b"\n" };
@@ -85,6 +92,7 @@ mod tests {
         assert_eq!(with("Host a\n  Port 1").unwrap(), "Include x\nHost a\n  Port 1");
         assert_eq!(with("\u{feff}Host a\r\n").unwrap(), "\u{feff}Include x\r\nHost a\r\n");
         assert_eq!([with("\u{feff}Include x\r\n"), with("# mine\n Include x")], [None, None]);
+        assert_eq!(with("HOST=a\nInclude x\n").unwrap(), "Include x\nHOST=a\nInclude x\n");
         assert!(with_line_first(b"\xff\xfeH\0o\0", "Include x").is_err());
     }
 
@@ -93,14 +101,8 @@ mod tests {
         assert_eq!(user_line("ann.lee@ad"), "User ann.lee@ad\n");
         assert_eq!(["a\nProxyCommand x", "-oX", "%h", "${A}", "a b", ""].map(user_line), [""; 6]);
         assert!(["a\" exec \"x", "a b", "", "#"].iter().all(|it| parse_pattern(it).is_err()));
-        let block = |program: &str, folder: &str| {
-            block(&["a".into()], program.as_ref(), "n", folder.as_ref())
-        };
-        assert!(
-            block("/my tools/p", "/home/a b")
-                .unwrap()
-                .contains("exec \"nsscache-ssh renew --name n\"\n")
-        );
-        assert!(block("/bin/p", "/home/%h").is_err());
+        assert_eq!(runnable("/my tools/p".as_ref()), None);
+        let block = |folder: &str| block(&["a".into()], "p", "n", folder.as_ref());
+        assert!(block("/home/a b").is_ok() && block("/home/%h").is_err());
     }
 }

@@ -40,6 +40,11 @@ impl Session<'_> {
         Ok(Token { id_token, renew_at: renew_at.min(now() + MAX_LIFE_SECONDS) })
     }
 
+    /// Whether [`Self::token`] may have to wait for another command's user.
+    pub fn has_open_login(&self) -> bool {
+        Store::open(self.settings).and_then(|it| it.read()).is_ok_and(|it| it.is_login_open)
+    }
+
     /// Logs in anew, whatever is stored.
     pub fn log_in(&self) -> Result<()> {
         let store = Store::open(self.settings)?;

@@ -63,7 +63,7 @@ pub fn run() {
     let _pull = start(pull + " --every 1s");
     Sshd::configure("Include /etc/ssh/sshd_config.d/*.conf\n");
     sh("nsscachectl enable").ok();
-    let (_sshd, _authority) = (Sshd::start(), Authority::start(""));
+    let (_sshd, _authority) = (Sshd::start(), Authority::start(&issuer));
     sso::set_up(&issuer);
 
     let admits = || on_laptop(&format!("{SSH} 127.0.0.1 true")).run().code == Some(0);

@@ -56,7 +56,7 @@ fn a_valid_certificate_opens_only_her_own_account_and_only_while_the_decision_ad
     node::on_old_and_new_nodes(|| {
         let (site, issuer, sshd, entry) = start("");
         let (authority, key, syslog) =
-            (Authority::start(""), KeyPair::new("ann"), Syslog::listen());
+            (Authority::start(&issuer), KeyPair::new("ann"), Syslog::listen());
         let admits = |user: &str| sshd.login(user, &key, "true").is_some();
         assert!(!admits("ann"));
         certify(&authority, &issuer.token("ann", json!({})), &key);
@@ -125,10 +125,14 @@ fn the_authority_certifies_nobody_whom_the_decision_refuses_and_nothing_that_it_
     node::on_node(|| {
         let (site, issuer, _sshd, entry) = start("groups_claim = 'groups'\nadmit_unknown = true");
         site.write("shutout", "bob:20002:\n");
-        let (authority, key) = (Authority::start(""), KeyPair::new("ann").line());
+        let partner = Provider::start(9002, &["ec"]);
+        let apart = partner.entry("").replace("dir:", "partner:");
+        apply(&(issuer.entry("groups_claim = 'groups'\nadmit_unknown = true") + &apart + &entry));
+        let (authority, key) = (Authority::start(&issuer), KeyPair::new("ann").line());
         let (good, rsa) = (issuer.token("ann", json!({})), KeyPair::of_type("rsa", "ann").line());
         let cases = [
             (issuer.token("bob", json!({})), &*key, 403, "is disabled"),
+            (partner.token("ann", json!({})), &key, 403, "is no --issuer"),
             (issuer.token("root", json!({})), &key, 403, "local account"),
             (issuer.token("guest", json!({})), &key, 403, "has no account"),
             (issuer.token("ann", json!({"aud": "other"})), &key, 403, "audiences"),
@@ -149,7 +153,7 @@ fn the_authority_certifies_nobody_whom_the_decision_refuses_and_nothing_that_it_
         let denial = "[[login]]\nuser = 'ann'\nallow = false\n";
         apply(&format!("select = {{ host = '*' }}\n{}{entry}{denial}", issuer.entry("")));
         drop(authority);
-        let authority = Authority::start("");
+        let authority = Authority::start(&issuer);
         assert_eq!(authority.sign(&good, &key).0, 200);
         apply(&format!("{}{entry}{denial}", issuer.entry("")));
         wait_until("she is refused", || authority.sign(&good, &key).1.contains("deny user ann"));
@@ -157,7 +161,7 @@ fn the_authority_certifies_nobody_whom_the_decision_refuses_and_nothing_that_it_
         apply(&(issuer.entry("") + &entry));
         drop(authority);
         sh("ln -sf /dev/full /run/ssh-ca.audit").ok();
-        let answer = Authority::start("").sign(&good, &key);
+        let answer = Authority::start(&issuer).sign(&good, &key);
         assert!(answer.0 == 500 && answer.1.contains("audit line"), "{answer:?}");
 
         sh("nsscachectl enable; cp /run/new.pub /etc/ssh/ca; echo 'TrustedUserCAKeys /etc/ssh/ca' >>/etc/ssh/sshd_config").ok();
@@ -174,7 +178,7 @@ fn after_one_set_up_plain_ssh_signs_in_and_renews_by_itself() {
     oidc::packages();
     node::on_old_and_new_nodes(|| {
         let (_site, issuer, _sshd, _) = start("");
-        let authority = Authority::start("");
+        let authority = Authority::start(&issuer);
         on_laptop("mkdir .ssh; printf 'Host *\\n  User nobody\\n' >mine; chmod 644 mine; ln -s ../mine .ssh/config").ok();
         sso::set_up(&issuer);
         sso::set_up(&issuer);
@@ -191,6 +195,10 @@ fn after_one_set_up_plain_ssh_signs_in_and_renews_by_itself() {
         assert_eq!(on_laptop(&format!("{SSH} -G other | grep -c nsscache || :")).ok(), "0\n");
         // `script` is her terminal.
         fs::write("/run/ssh", &ssh).unwrap();
+        let ran =
+            on_laptop("NSSCACHE_SSH_NO_LOGIN=1 script -qefc 'sh /run/ssh' /dev/null </dev/null")
+                .run();
+        assert!(ran.stdout.contains("run `nsscache-ssh login`"), "{ran:?}");
         assert!(
             sign_in("script -qefc 'sh /run/ssh' /dev/null </dev/null", "ann").contains("ann\r\n")
         );
@@ -213,6 +221,26 @@ fn after_one_set_up_plain_ssh_signs_in_and_renews_by_itself() {
             (authority.audit().len(), issuer.grants("device_code"), issuer.grants("refresh_token")),
             (2, 1, 1)
         );
+
+        // A key of her own is certified at once.
+        on_laptop("cd .ssh/nsscache/default; rm key; ssh-keygen -q -t ed25519 -N '' -f key").ok();
+        assert_eq!((&*on_laptop(&ssh).ok(), authority.audit().len()), ("ann\n", 3));
+
+        // An upgrade moves the program and keeps its link; a path that ssh cannot run has to be on PATH.
+        let flags = sso::setup_flags(&issuer);
+        sh("mkdir /run/bin '/run/my tools'; cp /usr/local/bin/nsscache-ssh '/run/my tools'").ok();
+        assert_fails(
+            &on_laptop(&format!("PATH=/run/bin '/run/my tools/nsscache-ssh' setup {flags}")).run(),
+            "PATH",
+        );
+        on_laptop(&format!(
+            "ln -s '/run/my tools/nsscache-ssh' /run/bin; PATH=/run/bin nsscache-ssh setup {flags}"
+        ))
+        .ok();
+        on_laptop(
+            "grep 'exec \"/run/bin/nsscache-ssh ' .ssh/nsscache/default/config; nsscache-ssh login",
+        )
+        .ok();
 
         // While the authority is down, the certificate serves to its end.
         drop(authority);

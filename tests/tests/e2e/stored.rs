@@ -3,9 +3,11 @@
 use std::fs;
 
 use rig::accounting::{Accounting, ENFORCED, as_uid, sacctmgr};
+use rig::graph::{self, Tenant};
 use rig::node::{self, on_node};
 use rig::slapd::{SUFFIX, Slapd, TREE};
-use rig::{Run, sh, wait_until};
+use rig::sso::on_laptop;
+use rig::{Run, built, sh, wait_until};
 
 use crate::machine::{ctl, json, reset_login_settings};
 use crate::sync::{configure, group, many_users, user};
@@ -230,5 +232,37 @@ fn an_access_map_admits_whom_it_did() {
             [("ann", "sshd"), ("ann", "cron"), ("bob", "sshd")].map(admits),
             [true, false, false]
         );
+    });
+}
+
+/// Its tenant had two users called ann and a group. The id of a third user, who was released, is retired.
+#[test]
+#[ignore = "needs root"]
+fn assigned_ids_an_authority_and_a_users_profile_are_read() {
+    on_node(|| {
+        built::make_with_programs("install").ok();
+        configure(&graph::config(), "assign_ids = 2076997071-2076997079");
+        let tenant = Tenant::start();
+        let ids = ["one@a.org", "two@a.org"].map(|it| tenant.add_user(it));
+        tenant.add_group("Renamed", &[&ids[0], &ids[1]]);
+        let synced = || {
+            sh("nsscachectl sync >/dev/null; cd /etc/nsscache; cut -d: -f1,3 passwd.cache; grep hpc group.cache").ok()
+        };
+        let expected = "ann:2004590027\nann2:2053246866\nhpc-users:*:2017086848:ann,ann2\n";
+        restore("cloud-1", "/etc/nsscache");
+        let line = sh("nsscache-authkeys ann").ok();
+        assert!(
+            line.starts_with("cert-authority,principals=\"2004590027:ann\" ssh-ed25519 "),
+            "{line}"
+        );
+        assert_eq!(synced(), expected);
+        sh("grep -q ^retired.2076997071 /etc/nsscache/.nsscache-ledger").ok();
+
+        restore("cloud-1", "/etc/nsscache");
+        sh("find /etc/nsscache /var/lib/nsscache -name '*ledger*' -delete").ok();
+        assert_eq!(synced(), expected);
+
+        let renew = "mkdir -p .ssh/nsscache/default; cp /etc/nsscache/profile.json .ssh/nsscache/default; nsscache-ssh renew";
+        assert!(on_laptop(renew).run().stderr.contains("not logged in at https://127.0.0.1:9001"));
     });
 }

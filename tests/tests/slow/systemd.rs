@@ -164,8 +164,9 @@ fn the_servers_answer_under_their_units() {
         );
         let webhook = "webhook --policy /etc/policy --listen 127.0.0.1:8443 --cert /etc/tls.crt --key /etc/tls.key";
         host.write("/etc/default/nsscache-kube", &format!("OPTIONS=\"{webhook}\"\n"));
-        let authority =
-            webhook.replace("webhook", "serve --signing-key /etc/ssh-ca").replace("8443", "8445");
+        let authority = webhook
+            .replace("webhook", "serve --signing-key /etc/ssh-ca --issuer https://sso.example.org")
+            .replace("8443", "8445");
         host.write("/etc/default/nsscache-ssh-ca", &format!("OPTIONS=\"{authority}\"\n"));
         host.sh("cp -p /srv/* /etc; nsscachectl enable; install -d -o jdoe /home/jdoe
             systemctl enable nsscache-nscd nsscache-kube nsscache-ssh-ca nsscache-krb-keeper")

@@ -31,7 +31,19 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
         rule.retain(|key, _| SUBJECTS.contains(&key));
         rule.insert("exist".into(), false.into());
     }
+    // A key that has leaked must not stay trusted for a typo elsewhere in its item.
+    let (mut authorities, new_authorities) = (rules(&before, AUTHORITY), rules(&new, AUTHORITY));
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        new_authorities.iter().partition(|it| is_off(it, "exist"));
+    authorities
+        .retain(|rule| is_off(rule, "exist") || kept.iter().any(|it| blob(it) == blob(rule)));
     if ["select", "priority"].iter().all(|key| before.get(*key) == new.get(*key)) {
+        for rule in removed.into_iter().filter(|it| is_sound(AUTHORITY, it)) {
+            match authorities.iter_mut().find(|it| blob(it) == blob(rule)) {
+                Some(old) => *old = rule.clone(),
+                None => authorities.push(rule.clone()),
+            }
+        }
         replace(&mut sudo, new_sudo.iter().filter(|it| is_off(it, "exist") && is_sound(SUDO, it)));
         let was_limited = login.iter().any(allows);
         let denials = new_login.iter().filter(|it| is_off(it, "allow") && !is_off(it, "exist"));
@@ -46,13 +58,6 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
             login.push(toml::toml! { user = NOBODY allow = true }.into());
         }
     }
-    // A key that has leaked must not stay trusted for a typo elsewhere in its item.
-    let (mut authorities, kept) = (rules(&before, AUTHORITY), rules(&new, AUTHORITY));
-    let is_kept =
-        |rule: &Value| kept.iter().any(|it| blob(it) == blob(rule) && !is_off(it, "exist"));
-    for rule in authorities.iter_mut().filter(|it| !is_kept(it)).filter_map(Value::as_table_mut) {
-        rule.insert("exist".into(), false.into());
-    }
     let mut after = before.clone();
     for (kind, all) in [(LOGIN, login), (SUDO, sudo), (AUTHORITY, authorities)] {
         if all != rules(&before, kind) {
@@ -65,7 +70,7 @@ pub fn narrowed(old: &str, edited: &str, keeps_logins: bool) -> String {
 /// The denials of a new item that is faulty, if it is clear which nodes it selects.
 pub fn denials_of(text: &str) -> Option<String> {
     let mut head = text.parse::<Table>().ok()?;
-    head.retain(|key, _| ![LOGIN, SUDO].contains(&key));
+    head.retain(|key, _| ![LOGIN, SUDO, AUTHORITY].contains(&key));
     // An unknown key may be a mistyped `select`.
     Item::parse("", "", &head.to_string()).ok()?;
     head.retain(|key, _| ["select", "priority"].contains(&key));

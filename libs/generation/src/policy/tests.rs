@@ -292,3 +292,49 @@ fn what_slurm_or_a_node_could_mistake_is_refused_with_its_line() {
         assert!(fault.starts_with("a.toml:2: ") && fault.contains(cause), "{fault}");
     }
 }
+
+const CA_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+
+fn authority(key: &str, more: &str) -> String {
+    format!("[[ssh_authority]]\nkey = '{key}'\n{more}\n")
+}
+
+#[test]
+fn an_authority_is_one_plain_public_key_whatever_its_comment() {
+    let shown = |key: &str| merged(&policy(&[("ca", &authority(key, ""))])?, &[]);
+    assert_eq!(shown(&format!(" {CA_KEY} root@ca ")).unwrap(), shown(CA_KEY).unwrap());
+    for (key, cause) in [
+        ("-----BEGIN OPENSSH PRIVATE KEY-----", "is a private key"),
+        (&format!("cert-authority {CA_KEY}"), "with no options"),
+        (&CA_KEY[..40], "no public key"),
+    ] {
+        let fault = format!("{:#}", shown(key).unwrap_err());
+        assert!(fault.contains("ca.toml:1") && fault.contains(cause), "{fault}");
+    }
+}
+
+#[test]
+fn no_fault_keeps_an_authority_that_is_revoked_or_ends_one_that_is_not() {
+    let (ca, revoked) = (authority(CA_KEY, ""), authority(CA_KEY, "exist = false"));
+    let (typo, last) = ("[[login]]\nuser = 'bob'\nalow = true\n", policy(&[("ca", &ca)]).unwrap());
+    let cut_short = format!("{DENY_EVE}\n{}", authority(&CA_KEY[..40], ""));
+    for (items, is_trusted, is_eve_denied) in [
+        (&[("ca", &*ca), ("new", &*revoked)][..], false, false),
+        (&[("ca", &ca), ("new", &format!("priority = 9\n{revoked}{typo}"))], false, false),
+        (&[("ca", &format!("{revoked}{typo}"))], false, false),
+        (&[("ca", typo)], false, false),
+        (&[("new", typo)], false, false),
+        (&[("ca", &format!("{ca}{typo}"))], true, false),
+        (&[("10-ca", &ca), ("new", typo)], true, false),
+        (&[("ca", &ca), ("new", &cut_short)], true, true),
+    ] {
+        let (new, faults) = salvaged(items, &last);
+        let labels = Labels::new();
+        let in_force = new.merged_despite_conflicts(&labels).0;
+        let has_authority = in_force.entries().any(|it| matches!(it.0, Entry::SshAuthority(_)));
+        let has_denial = !new.denials(&labels, false).winners.is_empty();
+        assert_eq!((has_authority, has_denial), (is_trusted, is_eve_denied), "{items:?}");
+        assert_ne!(faults, "");
+    }
+}

@@ -8,7 +8,7 @@ mod identity;
 #[cfg(test)]
 mod implied;
 mod local;
-mod names;
+pub(crate) mod names;
 mod netgroups;
 mod shadow;
 mod shutout;

@@ -175,14 +175,25 @@ impl<'a> Writer<'a> {
                 self.add_entry(claim.entry_id(), [&*claim.name], disabled);
             }
         }
+        // The ledger knows one that was absent when it was mended only by its name.
+        for gone in ledger.groups.reserved_leavers().filter(|it| it.holder.lasting_id.is_none()) {
+            let key = [GROUP, &gone.holder.name].concat();
+            if let Some(mark) = self.old_mark(&key) {
+                self.of_groups.entry(key).or_default().insert(mark.into());
+            }
+        }
         Ok(present)
+    }
+
+    fn old_mark(&self, key: &[u8]) -> Option<&'a [u8]> {
+        self.old_words(key).find(|it| it.starts_with(ENTRY_MARK.as_bytes()))
     }
 
     /// With this, a group keeps its assigned gid and name when the ledger is lost.
     fn mark_entry(&mut self, claim: &Claim) {
         let key = [GROUP, &claim.name].concat();
-        let old = self.old_words(&key).find(|it| it.starts_with(ENTRY_MARK.as_bytes()));
-        let kept = old.filter(|_| claim.lasting_id.is_none() && claim.age == Age::Absent);
+        let kept =
+            self.old_mark(&key).filter(|_| claim.lasting_id.is_none() && claim.age == Age::Absent);
         let mark = kept.map_or_else(|| mark_of(claim.entry_id()), Vec::from);
         self.of_groups.entry(key).or_default().insert(mark);
     }

@@ -19,10 +19,20 @@ use super::merge::Merged;
 use super::replaced::limit_replacements;
 use super::users::{UserList, Users};
 use crate::progress::{DeferredWarnings, Progress, Summary};
-use crate::source::directory::{Age, Bytes, Group, WithheldMembers};
+use crate::source::directory::{Age, Bytes, Group, Member, WithheldMembers};
 
 /// By a directory's rank, why its lost memberships are not to be believed, however few they are.
 pub type Objections = BTreeMap<u8, String>;
+
+/// Makes room for a group for each user: her name, now that it is settled, is far shorter than an object id.
+pub fn shorten_members(users: &Users<'_>, groups: &mut [Group]) {
+    for group in groups {
+        group.members = group.members.rewritten(|member, new| {
+            let user = users.position(member).map(|at| &users.accepted[at]);
+            new.push(user.map_or(member, |it| Member::Name(&it.claim.name)));
+        });
+    }
+}
 
 pub fn assign(
     inputs: &Inputs<'_>,

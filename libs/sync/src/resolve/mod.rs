@@ -75,6 +75,9 @@ pub fn resolve(
     if inputs.writes(Map::Passwd) {
         ledger.ranges.follow(&users.renumberings());
     }
+    if ranges.iter().any(Option::is_some) {
+        groups::shorten_members(&users.index(), &mut groups);
+    }
     shaping::add_private_groups(inputs, users.accepted(), &mut groups)?;
     let groups = match inputs.writes(Map::Group) {
         true => groups::assign(inputs, (groups, &users), &mut merged, &mut ledger.groups, guard)?,

@@ -37,7 +37,7 @@ fn its_pods_get_maps_and_issuers_from_the_feed() {
             "nsscacheConfig": {"default": {"ldap_uri": slapd.uri, "ldap_base": SUFFIX, "ldap_scope": "sub"}},
             "feed": {"enabled": true, "signKeySecret": "key", "policy": {"site.toml": item}},
             "kube": {"mode": "proxy", "tlsSecret": "tls", "labels": {"cluster": "east"}},
-            "sshCa": {"enabled": true, "signingKeySecret": "ssh-ca", "tlsSecret": "tls", "validFor": "2h", "labels": {"cluster": "east"}},
+            "sshCa": {"enabled": true, "signingKeySecret": "ssh-ca", "issuers": [issuer.url], "tlsSecret": "tls", "validFor": "2h", "labels": {"cluster": "east"}},
         });
         let alone = json!({"kind": "None", "kube": {"mode": "webhook", "tlsSecret": "tls", "feedUrl": "https://feed/feed"}});
         let check = |values| {

@@ -90,7 +90,8 @@ fn a_reply_that_may_be_partial_changes_nothing_and_a_lock_does_not_wait_for_the_
     on_node(|| {
         let tenant = start("entra_retry_max = 1");
         let ann = tenant.add_user("ann@example.org");
-        tenant.add_group("Lab", &[&ann, &tenant.add_user("bob@example.org")]);
+        let bob = tenant.add_user("bob@example.org");
+        let lab = tenant.add_group("Lab", &[&ann, &bob]);
         sync();
         let circle = format!("{}/v1.0/users/delta?$skiptoken=again", graph::URL);
         for (page, cause) in [
@@ -113,6 +114,20 @@ fn a_reply_that_may_be_partial_changes_nothing_and_a_lock_does_not_wait_for_the_
         let ran = ctl(&["sync"]).run();
         assert!(ran.code == Some(1) && ran.stderr.contains("group map stays as it was"), "{ran:?}");
         assert!(has("shutout", "ann") && members_of("lab") == "bob");
+
+        // Nor does a lock wait where the groups say who is synced.
+        configure(&graph::config(), &format!("entra_members_of = {lab}"));
+        let before = text("passwd");
+        tenant.change(&bob, json!({"accountEnabled": false}));
+        let ran = ctl(&["sync"]).run();
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains("passwd map stays as it was"),
+            "{ran:?}"
+        );
+        assert!(
+            has("shutout", "bob") && text("passwd") == before && !ran.stderr.contains("older"),
+            "{ran:?}"
+        );
 
         write_secret("n0t it");
         assert!(!assert_fails_unchanged("AADSTS7000215").stderr.contains("n0t it"));

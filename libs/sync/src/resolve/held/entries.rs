@@ -7,6 +7,7 @@ use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{AccountTable, Assignment, Holder};
 use crate::resolve::merge::{Merged, holders_with_directories};
 use crate::resolve::rules::{DirectoryRules, rank_of};
+use crate::resolve::shaping::is_private;
 use crate::source::directory::{Age, Claim};
 
 /// Starts the origin of a held entry of which only the maps know.
@@ -138,12 +139,13 @@ impl<'a, T: AsRef<Claim> + AsMut<Claim>> Entries<'a, T> {
             at.is_none_or(|at| at >= self.accepted) && !is_held(&held, holder)
         });
         let gone = Vec::from_iter(gone);
-        let its = |entries: &[T]| entries.iter().filter(|it| it.as_ref().rank == own.rank).count();
+        let is_its = |it: &Claim| it.rank == own.rank && !is_private(it);
+        let its = |entries: &[T]| entries.iter().filter(|it| is_its(it.as_ref())).count();
         // The site's own rules may well leave nothing of a small directory that has entries.
         let left = its(if inputs.is_merged() { &self.all } else { &self.all[..self.accepted] });
         let accepted = self.all[..self.accepted].iter().map(T::as_ref);
         let held_gone = guard.judge(Batch {
-            gained: accepted.filter(|it| it.rank == own.rank && it.holder.is_none()).count(),
+            gained: accepted.filter(|it| is_its(it) && it.holder.is_none()).count(),
             undecided: &self.settled,
             hint: merged.hint(own.rank, map),
             ..Batch::new(subject(Kind::Gone), gone.iter().map(|it| &*it.1.name), &before)

@@ -10,6 +10,7 @@ use super::entries::{Entries, absent_claim, has_moved, restore_claim};
 use crate::resolve::inputs::Inputs;
 use crate::resolve::ledger::{AccountTable, Assignment, Holder};
 use crate::resolve::merge::Merged;
+use crate::resolve::shaping::private_holders;
 use crate::source::directory::{Age, Group, Members};
 
 /// Gives all the groups if any has changed, and so has to be assigned again. `table` is the ledger's
@@ -28,7 +29,10 @@ pub fn hold_groups(
     }
     let gid = |holder: &Holder| last.get(&*holder.name).map(|it| it.gid);
     let is_moved = |holder: &Holder, group: &Group| has_moved(holder, gid(holder), &group.claim);
-    let mut entries = Entries::new(inputs, table, assignment, |it| last.contains_key(&*it.name));
+    // Private groups follow their users, and are so many that they would hide the loss of all others.
+    let is_private = private_holders(inputs, table);
+    let is_guarded = |it: &Holder| last.contains_key(&*it.name) && !is_private(it);
+    let mut entries = Entries::new(inputs, table, assignment, is_guarded);
     let (mut absent, mut is_changed) = (Vec::new(), false);
     for own in inputs.rules.iter() {
         if merged.is_fallback[usize::from(own.rank)] {

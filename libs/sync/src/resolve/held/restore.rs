@@ -61,7 +61,13 @@ impl<'a> HeldUsers<'a, '_> {
         }
         let lacking = self.entries.lacking(self.merged, own, Map::Passwd);
         older.extend(lacking.iter().map(|&it| self.entries.holders[it].0.name.to_vec()));
-        hold_older(guard, own.key(), Map::Passwd, older.iter().map(Vec::as_slice));
+        let is_unread = self.merged.has_failed(own.rank, Map::Passwd);
+        hold_older(
+            guard,
+            own.key(),
+            Map::Passwd,
+            older.iter().filter(|_| !is_unread).map(Vec::as_slice),
+        );
         self.restore_absent(own, lacking);
         self.entries.settle(older);
 

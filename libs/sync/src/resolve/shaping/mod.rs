@@ -18,7 +18,7 @@ use crate::source::directory::Directory;
 pub use assigned::{ENTRY_MARK, mark_of, ranges as assigned_ranges};
 use homes::Templates;
 use names::Naming;
-pub use private_groups::{add_private_groups, is_private};
+pub use private_groups::{add_private_groups, is_private, is_private_origin, private_holders};
 
 const KEYS: &str = "ldap_id_mapping name_case name_blank name_format home_override home_fallback private_groups \
     assign_ids entra_id_mapping";
@@ -43,6 +43,7 @@ pub fn shape(
         let naming = Naming::read(&settings)?;
         directory.principals = naming.principals(&settings, &directory.users)?;
         Templates::read(&settings)?.fill_in(&naming, &mut directory.users);
+        directory.users.iter_mut().for_each(|it| it.upn = None);
         naming.rename(directory)?;
         private_groups::make_primary(&settings, directory)?;
     }

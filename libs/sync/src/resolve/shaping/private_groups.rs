@@ -3,9 +3,11 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Map;
+use nsscache_generation::named_lines;
 
 use crate::config::{ASSIGN_IDS, Settings};
 use crate::resolve::inputs::Inputs;
+use crate::resolve::ledger::{AccountTable, Holder};
 use crate::resolve::rules::untagged;
 use crate::source::directory::{Claim, Directory, Group, Member, User, lasting_id};
 use crate::source::reasons::HAS_LEFT;
@@ -37,7 +39,29 @@ pub fn are_wanted(settings: &Settings<'_>) -> Result<bool> {
 }
 
 pub fn is_private(group: &Claim) -> bool {
-    untagged(&group.origin).starts_with(ORIGIN)
+    is_private_origin(&group.origin)
+}
+
+pub fn is_private_origin(origin: &[u8]) -> bool {
+    untagged(origin).starts_with(ORIGIN)
+}
+
+/// Tells the holders of private groups. One that only the map tells of has a user's very name and id.
+pub fn private_holders<'a>(
+    inputs: &Inputs<'a>,
+    table: &AccountTable,
+) -> impl Fn(&Holder) -> bool + use<'a> {
+    let may_be_any = table.holders.iter().any(|it| it.origin.is_empty())
+        && inputs.rules.iter().any(|own| are_wanted(&own.config.user_settings()).unwrap_or(false));
+    let users =
+        named_lines(Map::Passwd, inputs.previous.text(Map::Passwd)).take_while(|_| may_be_any);
+    let uids = HashMap::from_iter(
+        users.filter_map(|(name, line)| Some((name, Map::Passwd.keys(line).ok()?.id))),
+    );
+    move |it| {
+        is_private_origin(&it.origin)
+            || (it.origin.is_empty() && uids.get(&*it.name) == Some(&it.id))
+    }
 }
 
 /// Each user's gid becomes her uid, and the group that it was becomes a further one.

@@ -97,15 +97,13 @@ impl Tenant {
     }
 
     pub fn directory(&self, progress: &dyn Progress) -> Result<Directory> {
-        let (users, groups, none) = (lock(&self.users), lock(&self.groups), Objects::default());
-        let (users, current) = (users.current()?, groups.current());
-        // The last known groups still tell who is synced, so that her lock need not wait for them.
-        let known = match &groups.objects {
-            Some(known) => known,
-            None if self.selection.is_limited() => groups.current()?,
-            None => &none,
-        };
-        Ok(self.selection.directory(users, (known, current.as_ref().err()), progress))
+        let (users, groups) = (lock(&self.users), lock(&self.groups));
+        let (users, failure) = (users.current()?, groups.current().err());
+        if self.selection.is_limited() && groups.is_awaited() {
+            return Err(StillReading.into());
+        }
+        // The last known groups still tell who is synced.
+        Ok(self.selection.directory(users, (groups.objects.as_ref(), failure.as_ref()), progress))
     }
 }
 

@@ -32,13 +32,8 @@ pub fn fetch(request: &Request<'_>, bounds: &Bounds, progress: &dyn Progress) ->
         let users = all::<User>(settings, bounds, progress);
         (users, groups.map(|it| it.join().unwrap_or_else(|it| panic::resume_unwind(it))))
     });
-    let (users, mut groups) = (users?, groups.unwrap_or(Ok(Objects::default())));
-    // Where they say who is synced, nothing can be made of the users alone.
-    if selection.is_limited() {
-        groups = Ok(groups?);
-    }
-    let (none, failure) = (Objects::default(), groups.as_ref().err());
-    Ok(selection.directory(&users, (groups.as_ref().unwrap_or(&none), failure), progress))
+    let (users, groups) = (users?, groups.unwrap_or(Ok(Objects::default())));
+    Ok(selection.directory(&users, (groups.as_ref().ok(), groups.as_ref().err()), progress))
 }
 
 fn all<T: Object>(

@@ -82,9 +82,19 @@ impl Selection {
     pub fn directory(
         &self,
         users: &Objects<objects::User>,
-        (groups, failure): (&Objects<objects::Group>, Option<&Error>),
+        (groups, failure): (Option<&Objects<objects::Group>>, Option<&Error>),
         progress: &dyn Progress,
     ) -> Directory {
+        // Nothing tells who is synced, so all stay as they were. But no lock waits for that.
+        if let Some(failure) = failure.filter(|_| groups.is_none() && self.is_limited()) {
+            let locked = users.iter().filter(|it| it.2.is_shut_out()).map(|it| it.1.clone());
+            return Directory {
+                locked_absentees: locked.collect(),
+                ..Directory::failed([Map::Passwd, Map::Shadow, Map::Group], failure)
+            };
+        }
+        let none = Objects::default();
+        let groups = groups.unwrap_or(&none);
         let mut directory =
             failure.map_or_else(Directory::default, |it| Directory::failed([Map::Group], it));
         let within = self.is_limited().then(|| self.reached(groups, progress));

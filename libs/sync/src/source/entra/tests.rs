@@ -35,7 +35,7 @@ fn read(site: &mut Site, settings: &str, users: &[Value], groups: &[Value]) {
     let selection = Selection::read(&request).unwrap();
     site.staff.entries = selection.directory(
         &applied(users),
-        (&applied(groups), None),
+        (Some(&applied(groups)), None),
         &DeferredWarnings::default(),
     );
     site.staff.settings = settings;

@@ -26,7 +26,11 @@ fn open_guide(issuer: &Provider) -> Guide {
         .replace("entra_tenant", &(graph::addresses() + "entra_delta_seconds = 0.2\nentra_tenant"))
         .without_systemd("nsscache-follow")
         .replace(&format!("\"{ISSUER}\""), &format!("'{url}'\nca = '''\n{ca}'''"))
-        .replace(ISSUER, &format!("{url} --issuer-ca {CA_FILE}"))
+        .replace(
+            &format!("{ISSUER} --client-id"),
+            &format!("{url} --issuer-ca {CA_FILE} --client-id"),
+        )
+        .replace(ISSUER, url)
         .replace("CLIENT-ID", "kubectl")
         .replace("\"oid\"", "'sub'")
         .replace("/etc/nsscache-ssh-ca/tls", &format!("{}/server", https::FOLDER))

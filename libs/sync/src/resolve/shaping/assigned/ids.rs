@@ -49,6 +49,10 @@ pub fn ranges(inputs: &Inputs<'_>) -> Result<Vec<Option<Range>>> {
             !is_outside(ids.start()) && !is_outside(ids.end()),
             "{place}: it is not within id_range"
         );
+        ensure!(
+            settings.list("may_join_groups").is_empty(),
+            "{place}: it does not go with may_join_groups, since anybody may be able to make a group of such a name"
+        );
         Ok(Some(ids))
     };
     inputs.rules.iter().map(read).collect()

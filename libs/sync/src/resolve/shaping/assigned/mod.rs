@@ -10,11 +10,12 @@ mod tests;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use nsscache_common::Escaped;
+use nsscache_generation::identity::MADE;
 
 use super::private_groups;
 use crate::progress::Summary;
 use crate::resolve::inputs::Inputs;
-use crate::resolve::ledger::Ledger;
+use crate::resolve::ledger::{Ledger, release_advice};
 use crate::resolve::rules::DirectoryRules;
 use crate::source::directory::{Bytes, Claim, Directory, Member, Origin, USUAL_SHELL, User};
 pub use ids::ranges;
@@ -39,6 +40,7 @@ struct Applicant<'c> {
     claim: &'c mut Claim,
     /// What its name is made of, unless the directory gives it one.
     source: Option<Bytes>,
+    is_a_newcomer: bool,
 }
 
 /// `directories` are in the order of their ranks.
@@ -76,20 +78,27 @@ impl Assigner<'_> {
         let before =
             Vec::from_iter(users.iter().take_while(|_| has_names).map(|it| it.claim.name.clone()));
 
-        let known = Known::users(self.inputs, own, &self.ledger.users, users);
+        let known = Known::users(self.inputs, own, &self.ledger.users, users)?;
         let gids = Vec::from_iter(users.iter().map(|it| (it.claim.id, it.gid)));
         let entries = users.iter_mut().map(|it| (names::address_of(it), &mut it.claim)).collect();
         let assigned = self.assign_to(own, (Kind::User, entries), &known, range);
         let shared_gid = (!private_groups::are_wanted(&settings)?).then_some(USERS_GID);
         for at in assigned {
-            let (User { claim, gid, shell, .. }, (passed_over, given)) = (&mut users[at], gids[at]);
-            *gid = given.filter(|_| given != passed_over).or(shared_gid).or(claim.id);
+            let (User { claim, gid, shell, primary_group, identities, .. }, (passed_over, given)) =
+                (&mut users[at], gids[at]);
+            // One that has come with the id which she does not take is passed over too.
+            let has_come = passed_over.is_some() && primary_group.take().is_some();
+            *gid = given.filter(|_| given != passed_over && !has_come).or(shared_gid).or(claim.id);
+            if claim.has_made_name {
+                let mark = format!("{MADE}{:016x}", own.entry_id(claim));
+                *identities = [mark.as_bytes()].into_iter().chain(identities.iter()).collect();
+            }
             if shell.is_empty() {
                 *shell = USUAL_SHELL.as_bytes().into();
             }
         }
 
-        let known = Known::groups(self.inputs, own, &self.ledger.groups, groups);
+        let known = Known::groups(self.inputs, own, &self.ledger.groups, groups)?;
         let entries =
             groups.iter_mut().map(|it| (Some(it.claim.name.clone()), &mut it.claim)).collect();
         self.assign_to(own, (Kind::Group, entries), &known, range);
@@ -138,7 +147,10 @@ impl Assigner<'_> {
                 continue;
             }
             claim.id = held.map(i64::from);
-            let mut source = source.or(claim.name.is_empty().then(Bytes::default));
+            let was_made = holder.is_some_and(|it| known.made.contains(&*it.name));
+            let mut source =
+                source.or_else(|| (was_made || claim.name.is_empty()).then(|| claim.name.clone()));
+            let wanted = source.as_ref().filter(|_| !known.gone.is_empty()).map(|it| kind.safe(it));
             if source.is_some() {
                 (claim.has_made_name, claim.other_names) = (true, Default::default());
                 let kept = holder.map(|it| own.unsuffixed(&it.name));
@@ -146,10 +158,27 @@ impl Assigner<'_> {
                     (claim.name, source) = (name.into(), None);
                 }
             }
+            // One that was deleted and made again must go on denying.
+            if let Some(old) =
+                wanted.filter(|it| known.gone.contains(&*own.suffixed(it.as_bytes())))
+                && holder.is_none_or(|it| own.unsuffixed(&it.name) != old.as_bytes())
+            {
+                claim.other_names = [&old].into_iter().collect();
+                let cause = "only denials take it for the group of that name that has gone";
+                summary.add(cause, || {
+                    format!(
+                        "{}; with its name in avoid_names, {}",
+                        claim.label(kind.word()),
+                        release_advice(&own.suffixed(old.as_bytes()))
+                    )
+                });
+            }
             assigned.push(at);
-            applicants.extend(
-                (claim.id.is_none() || source.is_some()).then_some(Applicant { claim, source }),
-            );
+            applicants.extend((claim.id.is_none() || source.is_some()).then_some(Applicant {
+                claim,
+                source,
+                is_a_newcomer: holder.is_none(),
+            }));
         }
         // So that the order of a server's pages decides nothing.
         applicants.sort_by_cached_key(|it| (it.source.clone(), it.claim.entry_id()));
@@ -157,12 +186,14 @@ impl Assigner<'_> {
             self.ids.give(own, claim, range);
         }
         let mut unnamed = Vec::from_iter(
-            applicants.into_iter().filter_map(|it| Some((kind.safe(&it.source?), it.claim))),
+            applicants
+                .into_iter()
+                .filter_map(|it| Some((kind.safe(&it.source?), it.claim, it.is_a_newcomer))),
         );
         // All that can have their own names come first, or `ann2` could go to the second ann.
-        unnamed.retain_mut(|(name, claim)| {
+        unnamed.retain_mut(|(name, claim, is_a_newcomer)| {
             let is_free = self.names.is_free(own, name) && !avoided.contains(name.as_bytes());
-            if is_free && contested.contains(name) {
+            if is_free && *is_a_newcomer && contested.contains(name) {
                 // Neither gets it, but a denial of that name means both.
                 claim.other_names = [&name].into_iter().collect();
             } else if is_free {
@@ -171,7 +202,7 @@ impl Assigner<'_> {
             }
             true
         });
-        for (name, claim) in unnamed {
+        for (name, claim, _) in unnamed {
             let (wanted, mut others) =
                 (claim.name.clone(), kind.alternatives(&name, claim.entry_id()));
             let other =

@@ -4,6 +4,7 @@ use nsscache_common::Map;
 use nsscache_generation::identity::Match;
 
 use super::names::Kind;
+use crate::render::names::meanings;
 use crate::source::directory::{Claim, Group, Member, Members, User};
 use crate::testing::{FORCED, Flags, MemorySource, Site, bytes};
 
@@ -155,6 +156,106 @@ fn a_second_group_of_a_name_gains_nothing() {
 }
 
 #[test]
+fn a_group_that_is_made_again_goes_on_denying_until_the_operator_gives_it_the_name() {
+    let mut site = site(RANGE);
+    add_user(&mut site.staff, 1, "ann@a.org");
+    add_user(&mut site.staff, 2, "bob@a.org");
+    add_group(&mut site.staff, 10, "Blocked", &[1]);
+    add_group(&mut site.staff, 11, "Other", &[]);
+    site.sync();
+    add_group(&mut site.staff, 1 << 40, "blocked", &[]);
+    site.sync();
+    site.staff.remove("10");
+    add_group(&mut site.staff, 2 << 40, "Blocked", &[1, 2]);
+    for _ in 0..2 {
+        assert!(site.sync().contains("`nsscachectl release blocked`"));
+        let names = site.text(Map::Names);
+        assert!(meanings(names.as_bytes())[&b"%blocked"[..]].contains(&&b"bob"[..]), "{names}");
+    }
+    site.staff.settings += "avoid_names = blocked-000002";
+    site.release(&["blocked"]);
+    assert_eq!((&*site.sync(), &*site.members_of("blocked")), ("", "ann bob"));
+}
+
+#[test]
+fn private_groups_do_not_hide_the_loss_of_all_others() {
+    let mut site = site("assign_ids = 5000-5999");
+    (0..300).for_each(|it| _ = add_user(&mut site.staff, it, &format!("u{it}@a.org")));
+    (300..320).for_each(|it| add_group(&mut site.staff, it, &format!("g{it}"), &[0]));
+    site.sync();
+    (0..20).for_each(|it| site.staff.remove(&(it + 1).to_string()));
+    assert_eq!(site.sync(), "");
+    site.staff.entries.groups.clear();
+    site.run(Flags::default()).fails("g300");
+    assert_eq!(site.members_of("g319"), "u0");
+}
+
+#[test]
+fn a_ledger_from_before_a_release_renames_nobody() {
+    let mut site = site(RANGE);
+    add_user(&mut site.staff, 1, "ann@a.org");
+    add_user(&mut site.staff, 2, "bob@a.org");
+    site.sync();
+    let old = site.files.ledger.clone();
+    site.staff.remove("1");
+    site.sync();
+    add_user(&mut site.staff, 3, "ann@a.org");
+    site.release(&["ann"]);
+    site.files.ledger = old;
+    site.run(Flags::default()).fails("the ledger is older than the maps");
+    site.files.ledger = None;
+    site.sync();
+    assert_eq!(site.users(), "ann:5003 bob:5002");
+}
+
+#[test]
+fn a_group_that_is_absent_while_the_ledger_is_mended_comes_back_as_it_was() {
+    let mut site = site(RANGE);
+    add_user(&mut site.staff, 1, "ann@a.org");
+    add_group(&mut site.staff, 2, "Lab", &[1]);
+    add_group(&mut site.staff, 3, "Ops", &[1]);
+    site.sync();
+    let (before, ops) = (site.text(Map::Group), site.staff.entries.groups.pop());
+    site.files.ledger = None;
+    site.sync();
+    site.sync();
+    site.staff.entries.groups.extend(ops);
+    site.sync();
+    assert_eq!(site.text(Map::Group), before);
+}
+
+#[test]
+fn a_made_name_stays_when_the_directory_starts_to_give_a_name_or_an_account() {
+    let mut site = site(RANGE);
+    add_user(&mut site.staff, 1, "ann.lee@a.org");
+    site.sync();
+    let before = site.text(Map::Passwd);
+    assert!(site.text(Map::Identity).contains("made=0000000000000001:ann.lee\n"));
+    site.staff.user("1").claim.name = bytes("alee");
+    site.sync();
+    let ann = site.staff.user("1");
+    (ann.claim.id, ann.gid, ann.primary_group) = (Some(30_000), Some(30_513), Some(bytes("sid")));
+    site.sync();
+    assert_eq!(site.text(Map::Passwd), before);
+}
+
+#[test]
+fn a_new_entry_in_a_leavers_place_waits_for_a_release_and_then_gets_an_id_of_its_own() {
+    let mut site = site(RANGE);
+    (0..6).for_each(|it| _ = add_user(&mut site.staff, it, &format!("u{it}")));
+    add_group(&mut site.staff, 10, "Lab", &[0]);
+    site.sync();
+    site.staff.user("1").claim.lasting_id = Some(101);
+    site.staff.group("10").claim.lasting_id = Some(110);
+    site.staff.group("10").members.push(Member::Entry(b"2"));
+    site.sync();
+    site.sync();
+    assert!(!site.users().contains("u1:") && site.members_of("lab") == "u0");
+    site.release(&["u1", "lab"]);
+    assert!(site.users().contains("u1:5101") && site.text(Map::Group).contains("lab:*:5110:u0,u2"));
+}
+
+#[test]
 fn an_avoided_name_is_made_anew() {
     let mut site = site(RANGE);
     add_user(&mut site.staff, 1, "jenkins@a.org");
@@ -226,7 +327,9 @@ fn merged_directories_share_no_id_and_no_name() {
     add_user(site.guests(), 1001, "ann@b.org");
     site.sync();
     assert_eq!((site.sync(), &*site.users()), (String::new(), "ann:5001 ann2:5002"));
-    site.guests().settings += "name_suffix = -g";
+    site.guests().settings += "may_join_groups = lab";
+    site.run(Flags::default()).fails("does not go with may_join_groups");
+    site.guests().settings = format!("{RANGE}name_suffix = -g");
     site.run(FORCED).ok();
     assert_eq!((site.sync(), &*site.users()), (String::new(), "ann:5001 ann2-g:5002"));
 }
