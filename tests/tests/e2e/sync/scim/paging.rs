@@ -198,7 +198,7 @@ fn a_page_is_never_taken_for_the_whole_list() {
             (
                 mock(|_, _| ("403 No".into(), json!({"detail": "lacks\u{1b} users:read"}))),
                 "",
-                "HTTP 403 Forbidden: lacks\\x1b users:read",
+                "refused the token: HTTP 403: lacks\\x1b users:read",
             ),
         ] {
             use_server(&url, &format!("maps = passwd\n{changes}"));
